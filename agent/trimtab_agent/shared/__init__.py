@@ -1,0 +1,1 @@
+"""What agent and server must agree on. Nothing here does I/O or reads a clock."""

@@ -1,0 +1,26 @@
+"""Network addresses as users write them."""
+
+import ipaddress
+
+
+def split_address(text: str) -> tuple[str, int]:
+    """Reads `host:port` or `[v6]:port`, or raises ValueError."""
+    host, _, port = text.rpartition(":")
+    if not host or not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= 65535):
+        raise ValueError("expected HOST:PORT with a port up to 65535, such as 127.0.0.1:8500")
+    return host.removeprefix("[").removesuffix("]"), int(port)
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def is_wildcard(host: str) -> bool:
+    return host in ("0.0.0.0", "::", "[::]")

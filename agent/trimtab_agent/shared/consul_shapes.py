@@ -1,0 +1,91 @@
+"""Trimtab's values in the JSON shapes that Consul's clients expect."""
+
+import ipaddress
+from typing import Any
+
+from trimtab_agent.shared.catalog import ListedCheck, ListedNode, ListedService
+from trimtab_agent.shared.services import Check, Service
+
+DATACENTER = "dc1"
+Json = dict[str, Any]
+
+
+def _indexes(listed: ListedNode | ListedService | ListedCheck) -> Json:
+    return {"CreateIndex": listed.create_index, "ModifyIndex": listed.modify_index}
+
+
+def _tagged_addresses(service: Service) -> Json:
+    try:
+        version = ipaddress.ip_address(service.address).version
+    except ValueError:
+        return {}
+    endpoint = {"Address": service.address, "Port": service.port}
+    return {"TaggedAddresses": {f"lan_ipv{version}": endpoint, f"wan_ipv{version}": endpoint}}
+
+
+def agent_service(service: Service) -> Json:
+    return {
+        "ID": service.id,
+        "Service": service.name,
+        "Tags": service.tags,
+        "Meta": service.meta,
+        "Port": service.port,
+        "Address": service.address,
+        **_tagged_addresses(service),
+        "Weights": {"Passing": service.weights[0], "Warning": service.weights[1]},
+        "EnableTagOverride": service.enable_tag_override,
+    }
+
+
+def agent_check(node: str, check: Check, service: Service | None) -> Json:
+    return {
+        "Node": node,
+        "CheckID": check.id,
+        "Name": check.name,
+        "Status": check.status,
+        "Notes": check.notes,
+        "Output": check.output,
+        "ServiceID": service.id if service else "",
+        "ServiceName": service.name if service else "",
+        "ServiceTags": service.tags if service else (),
+        "Type": check.type,
+        "Definition": {},
+    }
+
+
+def catalog_node(node: ListedNode) -> Json:
+    return {
+        "ID": node.id,
+        "Node": node.name,
+        "Address": node.address,
+        "Datacenter": DATACENTER,
+        "TaggedAddresses": {"lan": node.address, "wan": node.address},
+        "Meta": node.meta,
+        **_indexes(node),
+    }
+
+
+def catalog_service(listed: ListedService) -> Json:
+    return {**agent_service(listed.service), "Proxy": {}, "Connect": {}, **_indexes(listed)}
+
+
+def catalog_checks(node: str, checks: tuple[ListedCheck, ...], service: Service | None = None) -> list[Json]:
+    return [{**agent_check(node, listed.check, service), **_indexes(listed)} for listed in checks]
+
+
+def flat_service(node: ListedNode, listed: ListedService) -> Json:
+    """`catalog/service` puts node and service in one object, with the service's keys prefixed."""
+    entry = catalog_node(node)
+    entry["NodeMeta"] = entry.pop("Meta")
+    service = agent_service(listed.service)
+    service["Name"] = service.pop("Service")
+    prefixed = {f"Service{key}": value for key, value in service.items()}
+    return {**entry, **prefixed, "ServiceKind": "", "ServiceProxy": {}, "ServiceConnect": {}, **_indexes(listed)}
+
+
+def health_entry(node: ListedNode, listed: ListedService) -> Json:
+    return {
+        "Node": catalog_node(node),
+        "Service": catalog_service(listed),
+        "Checks": catalog_checks(node.name, node.checks) + catalog_checks(node.name, listed.checks, listed.service),
+    }

@@ -1,0 +1,142 @@
+"""A reader for HCL 1, the dialect of Consul's policies and service files.
+
+The HCL libraries on PyPI either drop repeated blocks or reject this dialect.
+"""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from trimtab_agent.shared.tree import MAX_DEPTH, BadInput, Entry, Table, Value, too_deep
+
+_TOKEN = re.compile(
+    r"""(?P<skip>\s+|\#[^\n]*|//[^\n]*|/\*.*?\*/)
+      | (?P<string>"(?:[^"\\\n]|\\[^\n])*")
+      | (?P<heredoc><<-?(?P<marker>\w+)\n(?:[^\n]*\n)*?[ \t]*(?P=marker)[ \t]*(?=\n|\Z))
+      | (?P<number>-?[0-9]{1,20}(?:\.[0-9]{1,20})?(?![\w.]))
+      | (?P<word>[\w][\w.-]*)
+      | (?P<mark>[{}\[\]=,])""",
+    re.VERBOSE | re.DOTALL,
+)
+_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
+_ESCAPED = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\"}
+_UNCLOSED = {'"': "a string", "/*": "a comment", "<<": "a heredoc"}
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    line: int
+
+    def unexpected(self, wanted: str) -> BadInput:
+        # Never the text of a word or string: it may be a token's secret.
+        found = {"end": "the end of the text", "mark": f"'{self.text}'"}.get(self.kind, f"a {self.kind}")
+        return BadInput(f"expected {wanted}, found {found}", self.line)
+
+
+def parse_hcl(text: str) -> Table:
+    return _Parser(text.replace("\r\n", "\n")).table(opened_on=None, depth=1)
+
+
+def _tokens(text: str) -> Iterator[_Token]:
+    position, line = 0, 1
+    while position < len(text):
+        match = _TOKEN.match(text, position)
+        if match is None:
+            for opening, what in _UNCLOSED.items():
+                if text.startswith(opening, position):
+                    raise BadInput(f"{what} is never closed", line)
+            raise BadInput(f"unexpected character {text[position]!r}", line)
+        if match.lastgroup != "skip":
+            yield _Token(str(match.lastgroup), match.group(), line)
+        line += match.group().count("\n")
+        position = match.end()
+    while True:
+        yield _Token("end", "", line)
+
+
+def _unquote(token: _Token) -> str:
+    def decode(match: re.Match[str]) -> str:
+        code = match.group(1)
+        if len(code) == 5:
+            return chr(int(code[1:], 16))
+        if code not in _ESCAPED:
+            raise BadInput(f"unknown escape \\{code} in a string", token.line)
+        return _ESCAPED[code]
+
+    return _ESCAPE.sub(decode, token.text[1:-1])
+
+
+def _heredoc(token: _Token) -> str:
+    opening, *lines, _closing = token.text.split("\n")
+    body = "".join(line + "\n" for line in lines)
+    return textwrap.dedent(body) if opening.startswith("<<-") else body
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self._tokens = _tokens(text)
+        self._next = next(self._tokens)
+
+    def _take(self) -> _Token:
+        token, self._next = self._next, next(self._tokens)
+        return token
+
+    def _skip(self, mark: str) -> bool:
+        found = self._next.kind == "mark" and self._next.text == mark
+        if found:
+            self._take()
+        return found
+
+    def table(self, opened_on: int | None, depth: int) -> Table:
+        entries = []
+        while not (opened_on and self._skip("}")):
+            if self._next.kind == "end":
+                if opened_on:
+                    raise BadInput("this '{' is never closed", opened_on)
+                break
+            entries.append(self._entry(depth))
+            self._skip(",")
+        return Table(tuple(entries))
+
+    def _entry(self, depth: int) -> Entry:
+        """`key = value`, or `key "label" { ... }`, where each label is one more level of table."""
+        token = self._take()
+        if depth > MAX_DEPTH:
+            raise too_deep(token.line)
+        if token.kind not in ("word", "string"):
+            raise token.unexpected("a key")
+        key = _unquote(token) if token.kind == "string" else token.text
+        if self._skip("=") or self._next.text == "{":
+            return Entry(key, self._value(depth), token.line)
+        if self._next.kind in ("word", "string") and self._next.line == token.line:
+            return Entry(key, Table((self._entry(depth + 1),)), token.line)
+        raise BadInput("expected '=' or '{' after the key", token.line)
+
+    def _value(self, depth: int) -> Value:
+        token = self._take()
+        if depth > MAX_DEPTH:
+            raise too_deep(token.line)
+        match token.kind, token.text:
+            case "string", _:
+                return _unquote(token)
+            case "heredoc", _:
+                return _heredoc(token)
+            case "number", digits:
+                return float(digits) if "." in digits else int(digits)
+            case "word", "true" | "false":
+                return token.text == "true"
+            case "mark", "{":
+                return self.table(token.line, depth + 1)
+            case "mark", "[":
+                return self._list(depth + 1)
+        raise token.unexpected("a value (text goes in double quotes)")
+
+    def _list(self, depth: int) -> list[Value]:
+        items = []
+        while not self._skip("]"):
+            items.append(self._value(depth))
+            if not self._skip(",") and self._next.text != "]":
+                raise self._next.unexpected("',' or ']'")
+        return items

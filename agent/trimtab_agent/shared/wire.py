@@ -1,0 +1,171 @@
+"""The messages between agent and server. docs/agent-protocol.md tells how they fit together.
+
+Within a protocol version, fields are only ever added, each with a default, and unknown fields are ignored.
+"""
+
+from typing import Annotated
+from uuid import UUID
+
+import msgspec
+
+from trimtab_agent.shared.acl import Rule
+from trimtab_agent.shared.catalog import Slice
+from trimtab_agent.shared.services import Check, CheckName, FileProblem, Name, ServiceReport
+
+PROTOCOL = 1
+PREFIX = f"/agent/v{PROTOCOL}/"
+SESSION_HEADER = "X-Trimtab-Session"
+MAX_MESSAGE_BYTES = 32 * 1024 * 1024
+LONGEST_POLL = 45.0  # some NATs cut an idle connection at 60 s
+MAX_WATCHED_TOPICS = 4096
+MAX_WATCHED_TOKENS = 1024
+
+Number = Annotated[int, msgspec.Meta(ge=0, lt=2**63 - 1)]
+Short = Annotated[str, msgspec.Meta(pattern=r"\A[ -~]{0,64}\Z")]
+
+
+class Message(msgspec.Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Failure(Message):
+    """The body of every answer that is not 200."""
+
+    code: str
+    message: str
+
+
+# Failure codes that an agent acts on.
+JOIN_REFUSED = "join-refused"
+UNKNOWN_AGENT = "unknown-agent"
+REVOKED = "revoked"
+CONFLICT = "conflict"
+WAIT = "wait"
+NO_SESSION = "no-session"
+
+
+class Enrol(Message):
+    join_key: Name
+    agent_id: UUID
+    secret: Name  # the agent makes its own, so that a lost reply can be asked for again
+    name: Name
+    machine: Short
+    address: Short
+
+
+class Hello(Message):
+    """Opens a session: one run of one agent process."""
+
+    session: Short
+    run: Annotated[int, msgspec.Meta(ge=0, lt=2**31)]  # rises by one with each start
+    machine: Short  # differs between machines
+    place: Short  # differs between boots, and between copies of the data folder
+    address: Short
+    version: Short
+
+
+class Welcome(Message):
+    host: str
+    environment: str
+    heartbeat_seconds: float
+
+
+class Heartbeat(Message):
+    digests: dict[Short, Short] = {}  # by feature
+
+
+class HeartbeatReply(Message):
+    heartbeat_seconds: float
+    out_of_step: tuple[str, ...] = ()  # features whose digest differs from the server's
+
+
+class Verdict(Message):
+    sync: str
+    reason: str = ""
+
+
+IN_SYNC = "in_sync"
+UNAUTHORIZED = "unauthorized"
+ZOMBIE = "zombie"
+ORPHAN = "orphan"
+STALE = "stale"
+EVICTED = "evicted"
+UNLISTED = (ZOMBIE, EVICTED)
+
+
+class ServiceOrders(Message):
+    seq: int  # the agent's last message that these reflect
+    index: int
+    verdicts: dict[str, Verdict] = {}  # by service ID; a reported service that is not here is in sync
+    report_wanted: bool = False
+
+
+class Admission(Message):
+    """A registration through the API, which the agent holds only once the server has committed it."""
+
+    report: ServiceReport
+    new_script: bool = False
+
+
+class Act(Message):
+    """A change that a token made on the agent, for the audit log."""
+
+    number: Number
+    token: Name
+    action: Short
+    subject: CheckName
+
+
+class Sync(Message):
+    seq: Number
+    full: bool = False  # `services` is all that the host has
+    services: tuple[ServiceReport, ...] = ()
+    removed: tuple[Name, ...] = ()
+    admissions: tuple[Admission, ...] = ()
+    node_checks: tuple[Check, ...] = ()  # always all of them, like `problems`
+    problems: tuple[FileProblem, ...] = ()
+    acts: tuple[Act, ...] = ()
+
+
+class SyncReply(Message):
+    orders: ServiceOrders
+    refusals: dict[str, str] = {}  # admissions that were turned down, by service ID
+
+
+class TokenRights(Message):
+    rules: tuple[Rule, ...] = ()
+    expires_at: float | None = None
+    refusal: str = ""  # set when the token is unknown, deleted or expired
+
+
+# Consul's clients look for the first three words.
+TOKEN_UNKNOWN = "ACL not found: the token is unknown or was deleted"
+TOKEN_EXPIRED = "ACL not found: the token has expired"
+
+
+class Poll(Message):
+    """What the agent follows, with the version that it has of each. The answer comes when any differs."""
+
+    wait: Annotated[float, msgspec.Meta(ge=0, le=LONGEST_POLL)] = 0
+    service_orders: int = -1
+    tokens: Annotated[dict[Name, int], msgspec.Meta(max_length=MAX_WATCHED_TOKENS)] = {}  # by proof
+    topics: Annotated[dict[CheckName, Short], msgspec.Meta(max_length=MAX_WATCHED_TOPICS)] = {}
+
+
+class TokenUpdate(Message):
+    version: int
+    rights: TokenRights
+
+
+class TopicUpdate(Message):
+    version: str
+    index: int
+    slice: Slice
+
+
+class PollReply(Message):
+    index: int  # everything asked for is current up to here
+    service_orders_version: int = -1
+    service_orders: ServiceOrders | None = None
+    tokens: dict[str, TokenUpdate] = {}
+    topics: dict[str, TopicUpdate] = {}
