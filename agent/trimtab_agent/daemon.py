@@ -1,0 +1,132 @@
+"""`trimtab-agent run`: wires the runtime and the features, and runs them until told to stop."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+from aiohttp import web
+
+from trimtab_agent.runtime import status
+from trimtab_agent.runtime.errors import CannotRun
+from trimtab_agent.runtime.folder import DataFolder
+from trimtab_agent.runtime.identity import start_run
+from trimtab_agent.runtime.link import Link
+from trimtab_agent.runtime.poller import Poller
+from trimtab_agent.runtime.presence import Joining, Presence
+from trimtab_agent.runtime.trust import checked_server_url
+from trimtab_agent.runtime.waiting import wait_for
+from trimtab_agent.services.feature import Services
+from trimtab_agent.services.files import ConfigFolder
+from trimtab_agent.shared.addresses import join_address
+from trimtab_agent.shared.credentials import split_join_secret
+
+log = logging.getLogger(__name__)
+STATUS_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Options:
+    server: str
+    data: Path
+    name: str | None
+    join: str
+    advertise: str
+    http: tuple[str, int] | None
+    config: ConfigFolder
+    allow_plain_http: bool
+
+
+async def run(options: Options) -> None:
+    pinned = bool(split_join_secret(options.join)[1])
+    url = checked_server_url(options.server, pinned=pinned, allow_plain_http=options.allow_plain_http)
+    folder = DataFolder(options.data)
+    folder.own()
+    listener = _listen(*options.http) if options.http else None
+    identity = start_run(folder, options.name, can_join=bool(options.join))
+    async with _client() as http, _client(force_close=True) as probe_http:
+        link = Link(url, identity, http)
+        poller = Poller(link)
+        services = Services(folder, link, poller, options.config, probe_http)
+        joining = Joining(options.name or identity.host or socket.gethostname(), options.advertise, options.join)
+        presence = Presence(link, folder, joining, {"services": services.syncer})
+
+        stop = asyncio.Event()
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGHUP, services.syncer.reload_files)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, stop.set)
+
+        api = f"http://{join_address(*listener.getsockname()[:2])}" if listener else "off"
+        loops = [
+            presence.run(),
+            poller.run([services.syncer, services.copy]),
+            *services.loops(),
+            _keep_status(folder, link, services, api),
+            *([_serve(services.app, listener, presence.tried, api)] if listener else []),
+            stop.wait(),
+        ]
+        tasks = [asyncio.create_task(each) for each in loops]
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        if link.welcome:
+            await presence.leave()
+        for task in ended:
+            task.result()
+
+
+def _client(force_close: bool = False) -> aiohttp.ClientSession:
+    connector = aiohttp.TCPConnector(limit=0, force_close=force_close)
+    no_limit = aiohttp.ClientTimeout()  # each request sets its own
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), timeout=no_limit)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """Takes the port before joining, so that a taken one does not use up the join token."""
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
+        address = join_address(host, port)
+        raise CannotRun(f"Cannot listen on {address}: {reason}. Choose another with --http, or --http off.") from None
+
+
+async def _serve(app: web.Application, listener: socket.socket, tried: asyncio.Event, api: str) -> None:
+    # Early callers wait in the socket's backlog, rather than be told that the server is away.
+    await wait_for(tried, 2)
+    # No access log: a token can be part of the URL.
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2, handler_cancellation=False)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener).start()
+        log.info("Serving Consul's API on %s.", api)
+        await asyncio.Event().wait()
+    finally:
+        await runner.cleanup()
+
+
+async def _keep_status(folder: DataFolder, link: Link, services: Services, api: str) -> None:
+    written = None
+    while True:
+        current = status.Status(
+            host=link.identity.host,
+            agent_id=str(link.identity.agent_id),
+            server=link.url,
+            http=api,
+            connected=link.up.is_set(),
+            problem=link.problem,
+            services=services.statuses(),
+            file_problems=services.file_problems(),
+        )
+        if current != written:
+            with contextlib.suppress(OSError):  # the store logs a full disk already
+                folder.write(status.FILE, current)
+                written = current
+        await asyncio.sleep(STATUS_SECONDS)

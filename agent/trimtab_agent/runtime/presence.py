@@ -1,0 +1,130 @@
+"""Enrols the agent, opens its session and keeps it alive with heartbeats."""
+
+import asyncio
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from trimtab_agent import __version__
+from trimtab_agent.runtime import identity as identities
+from trimtab_agent.runtime.errors import CannotRun, Unreachable
+from trimtab_agent.runtime.folder import DataFolder
+from trimtab_agent.runtime.link import Link
+from trimtab_agent.runtime.trust import fingerprint_of
+from trimtab_agent.runtime.waiting import Backoff, wait_for
+from trimtab_agent.shared import wire
+from trimtab_agent.shared.credentials import sha256, split_join_secret
+
+
+class Reporter(Protocol):
+    """A feature whose state the server mirrors."""
+
+    def digest(self) -> str: ...
+
+    def report_all(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Joining:
+    name: str
+    address: str
+    secret: str = field(repr=False)
+
+
+class Presence:
+    def __init__(self, link: Link, folder: DataFolder, joining: Joining, reporters: Mapping[str, Reporter]) -> None:
+        self._link = link
+        self._identity = link.identity
+        self._folder = folder
+        self._joining = joining
+        self._join_key, self._fingerprint = split_join_secret(joining.secret)
+        self._reporters = reporters
+        self._backoff = Backoff()
+        self.tried = asyncio.Event()
+
+    async def run(self) -> None:
+        period = Backoff.LONGEST
+        while True:
+            try:
+                if self._link.welcome is None:
+                    await self._open_session()
+                period = await self._beat()
+            except Unreachable as error:
+                self._link.mark_down(str(error))
+                self.tried.set()
+                await asyncio.sleep(min(self._backoff.next(), period))
+            else:
+                self._backoff.reset()
+                self.tried.set()
+                await self._rest(period * random.uniform(0.9, 1.0))
+
+    async def _rest(self, seconds: float) -> None:
+        """Until the next heartbeat is due, or sooner if another request finds the link down."""
+        floor = min(seconds, 1.0)
+        await asyncio.sleep(floor)
+        await wait_for(self._link.down, seconds - floor)
+
+    async def leave(self) -> None:
+        """Lets the next run start at once, wherever it is."""
+        try:
+            await self._link.exchange("goodbye", wire.Message(), wire.Message, timeout=1)
+        except Unreachable:
+            return
+
+    async def _beat(self) -> float:
+        digests = {name: reporter.digest() for name, reporter in self._reporters.items()}
+        reply = await self._link.send("heartbeat", wire.Heartbeat(digests), wire.HeartbeatReply)
+        for name, reporter in self._reporters.items():
+            if name in reply.out_of_step and reporter.digest() == digests[name]:
+                reporter.report_all()
+        return reply.heartbeat_seconds
+
+    def _has_unused_join_secret(self) -> bool:
+        """The secret that enrolled this agent does not count, or a retired host would walk straight back in."""
+        return bool(self._join_key) and sha256(self._join_key) != self._identity.joined_with
+
+    async def _open_session(self) -> None:
+        pin_differs = self._fingerprint and self._fingerprint != fingerprint_of(self._identity.ca)
+        if pin_differs and self._link.url.startswith("https"):
+            await self._link.pin(self._fingerprint)
+            self._folder.write(identities.FILE, self._identity)
+        if not self._identity.host:
+            await self._enrol()
+        hello = wire.Hello(
+            session=self._link.session,
+            run=self._identity.run,
+            machine=identities.machine_fingerprint(),
+            place=identities.place_fingerprint(self._folder),
+            address=self._joining.address,
+            version=__version__,
+        )
+        try:
+            self._link.welcome = await self._link.exchange("hello", hello, wire.Welcome)
+        except Unreachable as error:
+            if error.code in (wire.REVOKED, wire.UNKNOWN_AGENT) and self._has_unused_join_secret():
+                self._identity.renew()
+                self._folder.write(identities.FILE, self._identity)
+            elif error.code == wire.REVOKED:
+                raise CannotRun(str(error)) from None
+            raise
+        for reporter in self._reporters.values():
+            reporter.report_all()
+
+    async def _enrol(self) -> None:
+        enrol = wire.Enrol(
+            join_key=self._join_key,
+            agent_id=self._identity.agent_id,
+            secret=self._identity.secret,
+            name=self._joining.name,
+            machine=identities.machine_fingerprint(),
+            address=self._joining.address,
+        )
+        try:
+            welcome = await self._link.exchange("enrol", enrol, wire.Welcome)
+        except Unreachable as error:
+            if error.code == wire.JOIN_REFUSED:
+                raise CannotRun(str(error)) from None
+            raise
+        self._identity.host, self._identity.joined_with = welcome.host, sha256(self._join_key)
+        self._folder.write(identities.FILE, self._identity)

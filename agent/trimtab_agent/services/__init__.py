@@ -1,0 +1,1 @@
+"""The service catalog's side of the agent: what runs on this host, its checks, and Consul's API."""

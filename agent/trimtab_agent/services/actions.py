@@ -1,0 +1,148 @@
+"""Changes that callers ask of this agent, each with the right that it needs. `token` is always a token's proof."""
+
+import asyncio
+import contextlib
+
+from trimtab_agent.runtime.errors import Unreachable
+from trimtab_agent.runtime.link import Link
+from trimtab_agent.services.checks import CheckRunner
+from trimtab_agent.services.copy import CatalogCopy
+from trimtab_agent.services.definitions import CheckDefinition
+from trimtab_agent.services.ledger import Refused
+from trimtab_agent.services.registry import Application, Clash, HeldCheck, HeldService
+from trimtab_agent.services.store import Store
+from trimtab_agent.services.sync import Syncer
+from trimtab_agent.shared.acl import denial
+from trimtab_agent.shared.credentials import ANONYMOUS_PROOF
+from trimtab_agent.shared.services import NODE_MAINTENANCE, SERVICE_MAINTENANCE, Status
+from trimtab_agent.shared.text import clip_output, quoted
+
+PUSH_SECONDS = 2.0
+
+
+class Unknown(Exception):
+    """No such service or check on this agent."""
+
+
+class Actions:
+    def __init__(self, store: Store, link: Link, syncer: Syncer, runner: CheckRunner, copy: CatalogCopy) -> None:
+        self._store = store
+        self._registry = store.registry
+        self._link = link
+        self._syncer = syncer
+        self._runner = runner
+        self._copy = copy
+
+    def service(self, service_id: str) -> HeldService:
+        if service_id not in self._registry.services:
+            raise Unknown(f"Unknown service ID {quoted(service_id)}")
+        return self._registry.services[service_id]
+
+    def check(self, check_id: str) -> HeldCheck:
+        if check_id not in self._registry.checks:
+            raise Unknown(f"Unknown check ID {quoted(check_id)}")
+        return self._registry.checks[check_id]
+
+    async def require(self, token: str, level: str, resource: str, name: str, *, fresh: bool = False) -> None:
+        rights = await self._copy.rights(token, fresh=fresh)
+        if not (rights.may_write if level == "write" else rights.may_read)(resource, name):
+            raise Refused(denial(resource, level, name))
+
+    async def register_service(self, application: Application) -> None:
+        if self._link.down.is_set() and self._registry.is_repeat(application):
+            return
+        try:
+            await self._syncer.register(application)
+        except Unreachable:
+            if not self._registry.is_repeat(application):
+                raise
+
+    async def deregister_service(self, service_id: str, token: str) -> None:
+        await self._require_owner(service_id, token)
+        if file := self.service(service_id).file:
+            raise Clash(f"the service {quoted(service_id)} is defined in {file}; remove it there and send SIGHUP")
+        with self._store.promised() as registry:
+            registry.remove_service(service_id)
+            registry.note_act(token, "service.deregister", service_id)
+        await self._push()
+
+    async def register_check(self, definition: CheckDefinition, token: str) -> None:
+        is_holder = self._holds(token, definition.service_id, definition.id)
+        if is_holder and self._registry.has_check(definition):
+            return
+        if is_holder and definition.type != "script":
+            await self._syncer.flush()
+        else:
+            await self.require(token, "write", *self._guarded(definition.service_id), fresh=True)
+        if definition.service_id and not self.service(definition.service_id).is_listed:
+            raise Clash(f"the service {quoted(definition.service_id)} is not in the catalog")
+        earlier = self._registry.checks.get(definition.id)
+        with self._store.promised() as registry:
+            registry.add_check(definition, token)
+            registry.note_act(token, "check.register", definition.id)
+        try:
+            await self._syncer.flush()
+        except Unreachable:
+            with self._store.observed() as registry:
+                if registry.has_check(definition):
+                    del registry.checks[definition.id]
+                    registry.checks |= {definition.id: earlier} if earlier else {}
+            raise
+
+    async def deregister_check(self, check_id: str, token: str) -> None:
+        await self._require_owner(self.check(check_id).service_id, token, check_id)
+        if file := self.check(check_id).file:
+            raise Clash(f"the check {quoted(check_id)} is defined in {file}; remove it there and send SIGHUP")
+        with self._store.promised() as registry:
+            del registry.checks[check_id]
+            registry.note_act(token, "check.deregister", check_id)
+        await self._push()
+
+    async def update_check(self, check_id: str, status: Status, output: str, token: str) -> None:
+        await self._require_owner(self.check(check_id).service_id, token, check_id)
+        check = self.check(check_id)
+        if check.definition.type != "ttl":
+            raise Clash(f"the check {quoted(check_id)} is a {check.definition.type} check; only TTL checks are updated")
+        if not self._registry.may_run(check):
+            verdict = self.service(check.service_id).verdict
+            if verdict is None:
+                raise Unreachable(self._link.problem or "the server has not judged this service yet")
+            raise Refused(f"Permission denied: the service is not in the catalog. {verdict.reason}")
+        self._runner.renew(check_id, status, output)
+
+    async def set_maintenance(self, service_id: str, enable: bool, reason: str, token: str) -> None:
+        """With an empty service ID, for the whole host."""
+        await self._require_owner(service_id, token)
+        check_id = SERVICE_MAINTENANCE + service_id if service_id else NODE_MAINTENANCE
+        if enable == (check_id in self._registry.checks):
+            return
+        with self._store.promised() as registry:
+            if enable:
+                title = "Service Maintenance Mode" if service_id else "Node Maintenance Mode"
+                notes = clip_output(reason) or "In maintenance; no reason was given."
+                registry.add_check(CheckDefinition(check_id, title, "maintenance", service_id, notes), token="")
+            else:
+                del registry.checks[check_id]
+            registry.note_act(token, "maintenance.begin" if enable else "maintenance.end", service_id)
+        await self._push()
+
+    def _guarded(self, service_id: str) -> tuple[str, str]:
+        return ("service", self.service(service_id).service.name) if service_id else ("node", self._link.identity.host)
+
+    def _holds(self, token: str, service_id: str, check_id: str = "") -> bool:
+        """The token that registered a thing can always update and remove it, even lapsed or with the server away."""
+        holder = self.service(service_id) if service_id else self._registry.checks.get(check_id)
+        return holder is not None and holder.token == token != ANONYMOUS_PROOF
+
+    async def _require_owner(self, service_id: str, token: str, check_id: str = "") -> None:
+        if not self._holds(token, service_id, check_id):
+            guarded = self._guarded(service_id)
+            await self.require(token, "write", *guarded)
+            if self._guarded(service_id) != guarded:
+                raise Clash(f"the service {quoted(service_id)} was replaced meanwhile")
+
+    async def _push(self) -> None:
+        """The change holds whatever happens here. Waiting lets the caller read it back from the catalog."""
+        if self._link.up.is_set():
+            with contextlib.suppress(Unreachable, TimeoutError):
+                await asyncio.wait_for(self._syncer.flush(), PUSH_SECONDS)

@@ -1,0 +1,65 @@
+"""Wires the parts of the services feature together."""
+
+from collections.abc import Coroutine
+from typing import Any
+
+import aiohttp
+from aiohttp import web
+
+from trimtab_agent.runtime.folder import DataFolder
+from trimtab_agent.runtime.link import Link
+from trimtab_agent.runtime.poller import Poller
+from trimtab_agent.runtime.status import ServiceStatus
+from trimtab_agent.services.actions import Actions
+from trimtab_agent.services.checks import CheckRunner
+from trimtab_agent.services.copy import CatalogCopy
+from trimtab_agent.services.files import ConfigFolder
+from trimtab_agent.services.http.fleet import FleetApi
+from trimtab_agent.services.http.local import LocalApi
+from trimtab_agent.services.http.requests import plain_errors
+from trimtab_agent.services.probes import Prober
+from trimtab_agent.services.store import Store
+from trimtab_agent.services.sync import Syncer
+from trimtab_agent.shared import wire
+from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES
+from trimtab_agent.shared.services import worst
+
+
+class Services:
+    def __init__(
+        self, folder: DataFolder, link: Link, poller: Poller, config: ConfigFolder, probe_http: aiohttp.ClientSession
+    ) -> None:
+        self._link = link
+        self._store = Store(folder)
+        self.syncer = Syncer(self._store, link, config)
+        self.copy = CatalogCopy(folder, poller)
+        self._runner = CheckRunner(self._store, Prober(probe_http, config.allow_scripts))
+        actions = Actions(self._store, link, self.syncer, self._runner, self.copy)
+        self.app = web.Application(middlewares=[plain_errors], client_max_size=MAX_DOCUMENT_BYTES + 1)
+        self.app.add_routes(
+            LocalApi(link.identity, self._store.registry, actions, self.copy, config.allow_scripts).routes()
+        )
+        self.app.add_routes(FleetApi(link, self.copy, self.syncer).routes())
+        self.syncer.reload_files()
+
+    def loops(self) -> list[Coroutine[Any, Any, None]]:
+        return [self.syncer.run(), self._runner.run(), self._store.save_lazily(), self.copy.keep_saved()]
+
+    def file_problems(self) -> dict[str, str]:
+        return {problem.file: problem.message for problem in self._store.registry.problems}
+
+    def statuses(self) -> tuple[ServiceStatus, ...]:
+        registry, ledger = self._store.registry, self.syncer.ledger
+        unsent, statuses = ledger.unsent(), []
+        why = f": {self._link.problem}" if self._link.problem else "."
+        for key, report in registry.reports().items():
+            held = registry.services[key]
+            verdict = held.verdict
+            if verdict is None or (verdict.sync == wire.IN_SYNC and key in unsent):
+                verdict = wire.Verdict("pending", f"The server has not confirmed its latest state{why}")
+            health = worst(check.status for check in report.checks) if held.is_listed else "not checked"
+            statuses.append(ServiceStatus(key, held.service.name, health, verdict.sync, verdict.reason, held.file))
+        for key, report in ledger.unsent_removals().items():
+            reason = f"The server has not confirmed its removal{why}"
+            statuses.append(ServiceStatus(key, report.service.name, "removed", "pending", reason, report.file))
+        return tuple(sorted(statuses, key=lambda status: status.id))

@@ -1,0 +1,84 @@
+"""Reads the service files in the agent's config folder. A bad file, or a bad service in one, spoils no other."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trimtab_agent.services.definitions import CheckDefinition, Registration, read_check, read_service
+from trimtab_agent.shared.credentials import proof_of
+from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES, decode, parse_json
+from trimtab_agent.shared.fields import Fields
+from trimtab_agent.shared.hcl import parse_hcl
+from trimtab_agent.shared.text import one_line, quoted
+from trimtab_agent.shared.tree import BadInput
+
+_PARSERS = {".json": parse_json, ".hcl": parse_hcl}
+
+
+@dataclass
+class ServiceFile:
+    path: str
+    services: list[tuple[Registration, str]] = field(default_factory=list)  # each with its token's proof
+    node_checks: list[CheckDefinition] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ConfigFolder:
+    path: Path | None
+    default_token: str = field(default="", repr=False)
+    allow_scripts: bool = False
+
+    def read(self) -> list[ServiceFile]:
+        if self.path is None:
+            return []
+        try:
+            paths = sorted(path for path in self.path.iterdir() if path.suffix.lower() in _PARSERS)
+        except OSError as error:
+            return [ServiceFile(one_line(str(self.path)), problems=[f"cannot list this folder: {error.strerror}"])]
+        return [self._read_file(path) for path in paths if not path.name.startswith(".")]
+
+    def _read_file(self, path: Path) -> ServiceFile:
+        file = ServiceFile(one_line(str(path)))
+        try:
+            document = Fields(_PARSERS[path.suffix.lower()](decode(_contents(path))))
+            services = document.tables("service") + document.tables("services")
+            checks = document.tables("check") + document.tables("checks")
+            document.finish()
+        except BadInput as error:
+            file.problems.append(str(error))
+            return file
+        for read, blocks in ((self._add_service, services), (self._add_check, checks)):
+            for block in blocks:
+                try:
+                    read(file, block)
+                except BadInput as error:
+                    file.problems.append(str(error))
+        return file
+
+    def _add_service(self, file: ServiceFile, block: Fields) -> None:
+        token = proof_of(block.text("token") or self.default_token)
+        file.services.append((read_service(block, allow_scripts=self.allow_scripts), token))
+
+    def _add_check(self, file: ServiceFile, block: Fields) -> None:
+        block.text("token")  # Consul wants one here; a check needs no right beyond its service's or host's
+        check = read_check(block, allow_scripts=self.allow_scripts)
+        if not check.service_id:
+            file.node_checks.append(check)
+            return
+        for position, (registration, token) in enumerate(file.services):
+            if registration.service.id == check.service_id:
+                if any(other.id == check.id for other in registration.checks):
+                    raise block.error("id", f"{quoted(check.id)} is used twice")
+                file.services[position] = Registration(registration.service, (*registration.checks, check)), token
+                return
+        raise block.error("service_id", f"{quoted(check.service_id)} is not a service of this file")
+
+
+def _contents(path: Path) -> bytes:
+    try:
+        if not path.is_file():
+            raise BadInput("not a regular file")
+        with path.open("rb") as file:
+            return file.read(MAX_DOCUMENT_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot be read: {error.strerror}") from None

@@ -1,0 +1,69 @@
+"""The calls that concern the whole fleet: reads from the agent's copy, and ACL calls passed on to the server."""
+
+import time
+from urllib.parse import urlsplit
+
+from aiohttp import web
+
+from trimtab_agent.runtime.link import Link
+from trimtab_agent.runtime.waiting import wait_for
+from trimtab_agent.services.copy import CatalogCopy
+from trimtab_agent.services.http.requests import json_response, token_of
+from trimtab_agent.services.ledger import Refused
+from trimtab_agent.services.sync import Syncer
+from trimtab_agent.shared.consul_reads import NO_CATALOG_WRITES, parse_read, read_headers
+from trimtab_agent.shared.consul_shapes import DATACENTER
+from trimtab_agent.shared.credentials import consul_secret
+from trimtab_agent.shared.text import is_one_line
+from trimtab_agent.shared.tree import BadInput
+
+
+class FleetApi:
+    def __init__(self, link: Link, copy: CatalogCopy, syncer: Syncer) -> None:
+        self._link = link
+        self._copy = copy
+        self._syncer = syncer
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/v1/status/leader", self._leader),
+            web.get("/v1/catalog/datacenters", self._datacenters),
+            web.put("/v1/catalog/{verb:register|deregister}", self._refuse_catalog_write),
+            web.get("/v1/{path:(catalog|health)/.+}", self._read),
+            web.route("*", "/v1/acl/{rest:.+}", self._pass_on),
+        ]
+
+    async def _leader(self, _request: web.Request) -> web.Response:
+        return json_response(urlsplit(self._link.url).netloc if self._link.up.is_set() else "")
+
+    async def _datacenters(self, _request: web.Request) -> web.Response:
+        return json_response([DATACENTER])
+
+    async def _refuse_catalog_write(self, _request: web.Request) -> web.Response:
+        raise Refused(NO_CATALOG_WRITES)
+
+    async def _read(self, request: web.Request) -> web.Response:
+        read = parse_read(request.match_info["path"], list(request.query.items()))
+        if read is None:
+            raise web.HTTPNotFound
+        token, topic = token_of(request), read.question.topic
+        deadline = time.monotonic() + read.wait
+        rights, held = await self._copy.read(token, topic, self._syncer.written_index, read.consistent)
+        while held.index <= read.index and (left := deadline - time.monotonic()) > 0:
+            await wait_for(self._copy.changed, left)
+            rights, held = await self._copy.read(token, topic, since=0, fresh=False)
+        body = read.question.answer(held.slice, rights)
+        return web.Response(body=body, headers=read_headers(held.index, self._copy.age()))
+
+    async def _pass_on(self, request: web.Request) -> web.Response:
+        secret = consul_secret(request.query, request.headers)
+        if not is_one_line(secret) or ".." in request.path.split("/"):
+            raise BadInput("the token or the path holds characters that cannot be passed on")
+        path = str(request.rel_url.without_query_params("token"))
+        status, headers, body = await self._link.request(
+            request.method, path, {"X-Consul-Token": secret}, await request.read()
+        )
+        if request.method != "GET" and status == 200:
+            await self._copy.catch_up()
+        kept = {key: value for key, value in headers.items() if key.lower().startswith(("content-type", "x-consul-"))}
+        return web.Response(status=status, body=body, headers={**kept, "X-Content-Type-Options": "nosniff"})

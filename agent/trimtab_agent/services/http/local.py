@@ -1,0 +1,108 @@
+"""/v1/agent/: this host's own services and checks."""
+
+from aiohttp import web
+
+from trimtab_agent import __version__
+from trimtab_agent.runtime.identity import Identity
+from trimtab_agent.services.actions import Actions
+from trimtab_agent.services.copy import CatalogCopy
+from trimtab_agent.services.definitions import read_check, read_service, read_status
+from trimtab_agent.services.http.requests import fields_of, json_response, token_of
+from trimtab_agent.services.registry import Application, Registry
+from trimtab_agent.shared import consul_shapes as shapes
+from trimtab_agent.shared.consul_reads import parse_flag
+from trimtab_agent.shared.services import Status
+from trimtab_agent.shared.tree import BadInput
+
+_STATUS_OF_VERB: dict[str, Status] = {"pass": "passing", "warn": "warning", "fail": "critical"}
+
+
+class LocalApi:
+    def __init__(
+        self, identity: Identity, registry: Registry, actions: Actions, copy: CatalogCopy, allow_scripts: bool
+    ) -> None:
+        self._identity = identity
+        self._registry = registry
+        self._actions = actions
+        self._copy = copy
+        self._allow_scripts = allow_scripts
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/v1/agent/self", self._describe_self),
+            web.get("/v1/agent/services", self._list_services),
+            web.get("/v1/agent/checks", self._list_checks),
+            web.put("/v1/agent/maintenance", self._set_maintenance),
+            web.put("/v1/agent/service/register", self._register_service),
+            web.put("/v1/agent/service/deregister/{id:.+}", self._deregister_service),
+            web.put("/v1/agent/service/maintenance/{id:.+}", self._set_maintenance),
+            web.get("/v1/agent/service/{id:.+}", self._show_service),
+            web.put("/v1/agent/check/register", self._register_check),
+            web.put("/v1/agent/check/deregister/{id:.+}", self._deregister_check),
+            web.put("/v1/agent/check/update/{id:.+}", self._update_check),
+            web.put("/v1/agent/check/{verb:pass|warn|fail}/{id:.+}", self._mark_check),
+        ]
+
+    async def _describe_self(self, request: web.Request) -> web.Response:
+        host = self._identity.host
+        await self._actions.require(token_of(request), "read", "agent", host)
+        config = {"Datacenter": shapes.DATACENTER, "NodeName": host, "NodeID": self._identity.agent_id}
+        return json_response({"Config": {**config, "Server": False, "Version": __version__}, "Member": {"Name": host}})
+
+    async def _list_services(self, request: web.Request) -> web.Response:
+        rights = await self._copy.rights(token_of(request))
+        services = (held.service for held in self._registry.services.values())
+        return json_response({s.id: shapes.agent_service(s) for s in services if rights.may_read("service", s.name)})
+
+    async def _show_service(self, request: web.Request) -> web.Response:
+        service = self._actions.service(request.match_info["id"]).service
+        await self._actions.require(token_of(request), "read", "service", service.name)
+        return json_response(shapes.agent_service(service))
+
+    async def _list_checks(self, request: web.Request) -> web.Response:
+        rights = await self._copy.rights(token_of(request))
+        host, checks = self._identity.host, {}
+        for check_id, held in self._registry.checks.items():
+            service = self._registry.services[held.service_id].service if held.service_id else None
+            if rights.may_read("service", service.name) if service else rights.may_read("node", host):
+                checks[check_id] = shapes.agent_check(host, held.result(), service)
+        return json_response(checks)
+
+    async def _register_service(self, request: web.Request) -> web.Response:
+        registration = read_service(await fields_of(request), allow_scripts=self._allow_scripts)
+        key = "replace-existing-checks"
+        replace_checks = key in request.query and parse_flag(key, request.query[key] or "true")
+        await self._actions.register_service(Application(registration, token_of(request), replace_checks))
+        return web.Response()
+
+    async def _deregister_service(self, request: web.Request) -> web.Response:
+        await self._actions.deregister_service(request.match_info["id"], token_of(request))
+        return web.Response()
+
+    async def _set_maintenance(self, request: web.Request) -> web.Response:
+        if "enable" not in request.query:
+            raise BadInput("enable is required: ?enable=true or ?enable=false")
+        enable, reason = parse_flag("enable", request.query["enable"]), request.query.get("reason", "")
+        await self._actions.set_maintenance(request.match_info.get("id", ""), enable, reason, token_of(request))
+        return web.Response()
+
+    async def _register_check(self, request: web.Request) -> web.Response:
+        definition = read_check(await fields_of(request), allow_scripts=self._allow_scripts)
+        await self._actions.register_check(definition, token_of(request))
+        return web.Response()
+
+    async def _deregister_check(self, request: web.Request) -> web.Response:
+        await self._actions.deregister_check(request.match_info["id"], token_of(request))
+        return web.Response()
+
+    async def _update_check(self, request: web.Request) -> web.Response:
+        fields = await fields_of(request)
+        status, output = read_status(fields), fields.raw_text("Output")
+        fields.finish()
+        await self._actions.update_check(request.match_info["id"], status, output, token_of(request))
+        return web.Response()
+
+    async def _mark_check(self, request: web.Request) -> web.Response:
+        status, note = _STATUS_OF_VERB[request.match_info["verb"]], request.query.get("note", "")
+        await self._actions.update_check(request.match_info["id"], status, note, token_of(request))
+        return web.Response()
