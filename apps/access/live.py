@@ -1,0 +1,47 @@
+"""Tokens' rights, held in the gateway's memory."""
+
+import time
+from dataclasses import dataclass
+
+from apps.access import usage
+from apps.access.lookup import find_token
+from apps.access.models import TOKEN_TOPIC
+from apps.core.errors import Forbidden
+from apps.core.live import ChangeFeed, TopicCache
+from trimtab_agent.shared import wire
+from trimtab_agent.shared.acl import Rights
+
+
+@dataclass(frozen=True)
+class KnownToken:
+    as_sent: wire.TokenRights
+    rights: Rights
+
+    @property
+    def refusal(self) -> str:
+        expires_at = self.as_sent.expires_at
+        return self.as_sent.refusal or (wire.TOKEN_EXPIRED if expires_at and expires_at <= time.time() else "")
+
+
+class LiveTokens:
+    def __init__(self, feed: ChangeFeed) -> None:
+        self._cache = TopicCache(feed, _load)
+
+    async def get(self, digest: str) -> tuple[int, KnownToken]:
+        return await self._cache.get(TOKEN_TOPIC + digest)
+
+    async def use(self, digest: str) -> Rights:
+        _, token = await self.get(digest)
+        if token.refusal:
+            raise Forbidden(token.refusal)
+        usage.note(digest)
+        return token.rights
+
+
+def _load(topic: str) -> KnownToken:
+    token = find_token(topic.removeprefix(TOKEN_TOPIC))
+    if token is None or token.deleted_at:
+        return KnownToken(wire.TokenRights(refusal=wire.TOKEN_UNKNOWN), Rights())
+    rules = token.rules()
+    expires_at = token.expires_at.timestamp() if token.expires_at else None
+    return KnownToken(wire.TokenRights(rules, expires_at), Rights(rules))

@@ -1,0 +1,143 @@
+import uuid
+from typing import ClassVar
+
+from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
+from django.contrib.auth.validators import UnicodeUsernameValidator
+from django.core.exceptions import ValidationError
+from django.core.validators import RegexValidator
+from django.db import models
+from django.utils import timezone
+
+from apps.core.actor import Actor, Role
+from apps.core.validators import validate_names, validate_one_line
+from trimtab_agent.shared.acl import Rights, Rule, parse_policy
+from trimtab_agent.shared.text import quoted
+from trimtab_agent.shared.tree import BadInput
+
+# Consul's own IDs for its two built-in objects.
+MANAGEMENT_POLICY_ID = uuid.UUID(int=1)
+ANONYMOUS_TOKEN_ID = uuid.UUID(int=2)
+TOKEN_TOPIC = "token/"
+
+
+class User(AbstractBaseUser):
+    username = models.CharField(max_length=150, unique=True, validators=[UnicodeUsernameValidator()])
+    email = models.EmailField(blank=True)
+    role = models.CharField(max_length=16, choices=Role, default=Role.VIEWER)
+    is_active = models.BooleanField("may log in", default=True)
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+
+    objects: ClassVar[BaseUserManager["User"]] = BaseUserManager()
+    USERNAME_FIELD = "username"
+    EMAIL_FIELD = "email"
+
+    class Meta:
+        ordering = ["username"]
+
+    @property
+    def actor(self) -> Actor:
+        return Actor("user", self.username, self.role)
+
+    @property
+    def is_staff(self) -> bool:
+        """Django's admin site asks this."""
+        return self.role == Role.ADMIN
+
+
+def validate_rules(text: str) -> None:
+    try:
+        parse_policy(text)
+    except BadInput as error:
+        raise ValidationError(str(error)) from None
+
+
+class Policy(models.Model):
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    name = models.CharField(
+        max_length=128,
+        unique=True,
+        validators=[RegexValidator(r"\A[A-Za-z0-9_-]+\Z", "A name holds letters, digits, dashes and underscores.")],
+    )
+    description = models.CharField(max_length=256, blank=True, validators=[validate_one_line])
+    rules = models.TextField(blank=True, validators=[validate_rules], help_text="In HCL or JSON.")
+    create_index = models.BigIntegerField(default=1, editable=False)
+    modify_index = models.BigIntegerField(default=1, editable=False)
+
+    class Meta:
+        ordering = ["name"]
+        verbose_name_plural = "policies"
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.pk == MANAGEMENT_POLICY_ID
+
+
+class TokenQuerySet(models.QuerySet["Token"]):
+    def kept(self) -> "TokenQuerySet":
+        return self.filter(deleted_at=None).prefetch_related("policies")
+
+
+class Token(models.Model):
+    """A deleted token's row stays, so that a finding can say whose it was and what became of it."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    description = models.CharField(max_length=256, blank=True, validators=[validate_one_line])
+    role = models.CharField(max_length=16, choices=Role, blank=True, help_text="Its rights in the REST API.")
+    deploys = models.JSONField(
+        default=list, blank=True, validators=[validate_names], help_text="Environments that it may deploy to."
+    )
+    policies = models.ManyToManyField(
+        Policy, blank=True, related_name="tokens", help_text="Its rights in Consul's API."
+    )
+    expires_at = models.DateTimeField(null=True, blank=True, db_index=True)
+    last_used_at = models.DateTimeField(null=True, blank=True, editable=False)
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+    created_by = models.TextField(blank=True, editable=False)
+    deleted_at = models.DateTimeField(null=True, blank=True, editable=False)
+    deleted_by = models.TextField(blank=True, editable=False)
+    create_index = models.BigIntegerField(default=1, editable=False)
+    modify_index = models.BigIntegerField(default=1, editable=False)
+
+    objects = TokenQuerySet.as_manager()
+    secret: str | None = None  # known only in the request that made the token
+
+    class Meta:
+        ordering = ["-created_at", "id"]
+
+    def __str__(self) -> str:
+        return f"{quoted(self.description)} ({self.short_id})" if self.description else self.short_id
+
+    @property
+    def short_id(self) -> str:
+        return "anonymous" if self.is_anonymous else self.pk.hex[:8]
+
+    @property
+    def is_anonymous(self) -> bool:
+        return self.pk == ANONYMOUS_TOKEN_ID
+
+    @property
+    def is_privileged(self) -> bool:
+        """Whether it reaches beyond Consul's API."""
+        return bool(self.role or self.deploys)
+
+    @property
+    def state(self) -> str:
+        if self.deleted_at:
+            return "deleted"
+        return "expired" if self.expires_at and self.expires_at <= timezone.now() else "active"
+
+    @property
+    def topic(self) -> str:
+        return TOKEN_TOPIC + self.digest
+
+    @property
+    def actor(self) -> Actor:
+        manages_acl = Rights(self.rules()).may_write("acl")
+        return Actor("token", f"token {self}", self.role, frozenset(self.deploys), manages_acl)
+
+    def rules(self) -> tuple[Rule, ...]:
+        return tuple(rule for policy in self.policies.all() for rule in parse_policy(policy.rules))

@@ -1,0 +1,105 @@
+from django.db.models import Count, Model, Q
+from django.http import HttpResponse
+from django.shortcuts import render
+from django.urls import reverse
+
+from apps.access import actions
+from apps.access.filters import PolicyFilters, TokenFilters, UserFilters
+from apps.access.forms import PolicyForm, TokenForm, UserForm
+from apps.access.models import Policy, Token, User
+from apps.core.actor import Role
+from apps.core.pages.cells import Badge, Button, Code, Link, Prose
+from apps.core.pages.editing import EditPage
+from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
+
+
+class UserList(ListPage):
+    title = "Users"
+    section = "users"
+    role = Role.ADMIN
+    intro = "People who log in to this console."
+    queryset = User.objects.all()
+    filters = UserFilters
+    columns = [
+        Column("User", lambda user: Link(user.username, reverse("user-edit", args=[user.pk])), "username"),
+        Column("Email", lambda user: user.email, "email"),
+        Column("Role", lambda user: user.role, "role"),
+        Column("State", lambda user: Badge("active" if user.is_active else "locked"), "is_active"),
+        Column("Last login", lambda user: user.last_login or "never", "last_login"),
+    ]
+    bulk_actions = [BulkAction("Delete", actions.delete_user, Role.ADMIN, "Delete these users?")]
+    new = NewLink("New user", "user-new", Role.ADMIN)
+
+
+class UserEdit(EditPage):
+    noun = "user"
+    section = "users"
+    queryset = User.objects.all()
+    form_class = UserForm
+    save_action = actions.save_user
+    action_arguments = ("password",)
+
+
+class PolicyList(ListPage):
+    title = "Policies"
+    section = "policies"
+    role = Role.ADMIN
+    intro = "Rules that say which services a token may register and read."
+    queryset = Policy.objects.annotate(holders=Count("tokens", filter=Q(tokens__deleted_at=None))).order_by("name")
+    filters = PolicyFilters
+    columns = [
+        Column("Policy", lambda policy: Link(policy.name, reverse("policy-edit", args=[policy.pk])), "name"),
+        Column("Description", lambda policy: Prose(policy.description), "description"),
+        Column("Tokens", lambda policy: policy.holders, "holders"),
+    ]
+    new = NewLink("New policy", "policy-new", Role.ADMIN)
+
+    def buttons(self, row: Policy) -> list[Button]:
+        warning = f"Delete {row}? The tokens that carry it lose its rights."
+        url = reverse("api:policy-detail", args=[row.name])
+        return [] if row.is_built_in else [Button("Delete", url, Role.ADMIN, warning, "delete")]
+
+
+class PolicyEdit(EditPage):
+    noun = "policy"
+    section = "policies"
+    queryset = Policy.objects.all()
+    form_class = PolicyForm
+    save_action = actions.save_policy
+
+
+class TokenList(ListPage):
+    title = "Tokens"
+    section = "tokens"
+    role = Role.ADMIN
+    intro = "A token carries a role for the REST API, policies for Consul's API, or both."
+    queryset = Token.objects.kept()
+    filters = TokenFilters
+    columns = [
+        Column("Token", lambda t: Link(t.description or t.short_id, reverse("token-edit", args=[t.pk])), "description"),
+        Column("ID", lambda token: Code(token.short_id)),
+        Column("Role", lambda token: token.role, "role"),
+        Column("Policies", lambda token: list(token.policies.all())),
+        Column("State", lambda token: Badge(token.state)),
+        Column("Expires", lambda token: token.expires_at or "never", "expires_at"),
+        Column("Last used", lambda token: token.last_used_at or "never", "last_used_at"),
+    ]
+    new = NewLink("New token", "token-new", Role.ADMIN)
+
+    def buttons(self, row: Token) -> list[Button]:
+        review = Button("Delete…", reverse("token-delete", args=[row.pk]), Role.ADMIN, method="get")
+        return [] if row.is_anonymous else [review]
+
+
+class TokenEdit(EditPage):
+    noun = "token"
+    section = "tokens"
+    queryset = Token.objects.kept()
+    form_class = TokenForm
+    save_action = actions.save_token
+    action_arguments = ("policies",)
+
+    def saved(self, row: Model) -> HttpResponse:
+        if not isinstance(row, Token) or not row.secret:
+            return super().saved(row)
+        return render(self.request, "access/new_token.html", {"view": self, "token": row})

@@ -1,0 +1,112 @@
+import secrets
+
+from django.core.exceptions import ValidationError
+from django.db.models import ProtectedError
+from django.utils import timezone
+
+from apps.agents import pinning
+from apps.agents.models import DEFAULT_ENVIRONMENT, Agent, Contender, Environment, Host, JoinToken
+from apps.core import audit
+from apps.core.actor import Actor, Role
+from apps.core.changes import touch, writing
+from apps.core.errors import Conflict
+from trimtab_agent.shared.credentials import JOIN_PREFIX, join_secret, sha256
+
+
+@writing()
+def save_environment(environment: Environment, *, actor: Actor) -> None:
+    actor.require_deploy(environment.name)
+    if not environment._state.adding and Environment.objects.get(pk=environment.pk).name != environment.name:
+        raise ValidationError({"name": "An environment cannot be renamed: routes, silences and tokens name it."})
+    audit.save(environment, actor)
+
+
+@writing()
+def delete_environment(environment: Environment, *, actor: Actor) -> None:
+    actor.require(Role.ADMIN)
+    if environment.name == DEFAULT_ENVIRONMENT:
+        raise Conflict("The default environment is where hosts go when nothing pins them. It cannot be deleted.")
+    environment.hosts.exclude(retired_at=None).update(environment=Environment.default())
+    spent = [token.pk for token in JoinToken.objects.filter(environment=environment) if token.state != "usable"]
+    JoinToken.objects.filter(pk__in=spent).update(environment=None)
+    try:
+        audit.delete(environment, actor)
+    except ProtectedError:
+        raise Conflict(f"Hosts or usable join tokens are still in {environment}. Move or revoke them first.") from None
+
+
+@writing()
+def create_join_token(token: JoinToken, *, actor: Actor, environment: str | None = None) -> None:
+    """Sets the token's `secret`. An environment that does not exist yet is made."""
+    actor.require_deploy(environment or DEFAULT_ENVIRONMENT)
+    if token.state == "expired":
+        raise ValidationError({"expires_at": "This time has passed."})
+    token.environment = _found_or_made(environment, actor) if environment else None
+    key = JOIN_PREFIX + secrets.token_urlsafe(24)
+    token.digest, token.secret, token.created_by = sha256(key), join_secret(key, pinning.fingerprint()), actor.name
+    audit.save(token, actor)
+
+
+def _found_or_made(name: str, actor: Actor) -> Environment:
+    environment = Environment.objects.filter(name=name).first() or Environment(name=name)
+    try:
+        save_environment(environment, actor=actor)
+    except ValidationError as error:
+        raise ValidationError({"environment": error.messages}) from None
+    return environment
+
+
+@writing()
+def revoke_join_token(token: JoinToken, *, actor: Actor) -> None:
+    """Hosts that have joined with it stay."""
+    actor.require_deploy(token.environment_name)
+    if JoinToken.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):
+        audit.record(actor, "join-token.revoke", token)
+
+
+@writing()
+def save_host(host: Host, *, actor: Actor, pin: Environment | None) -> None:
+    """Saves its labels, and pins it to an environment or, with None, unpins it."""
+    actor.require_deploy(Host.objects.get(pk=host.pk).environment.name)
+    host.environment, host.pinned = pin or Environment.default(), pin is not None
+    actor.require_deploy(host.environment.name)
+    audit.save(host, actor, host=host.name)
+    touch(host.topic)
+
+
+@writing()
+def revoke_host(host: Host, *, actor: Actor) -> None:
+    """Stops trusting its agent. The host stays, and its services are no longer served as passing."""
+    actor.require(Role.OPERATOR)
+    for agent in host.agents.filter(revoked_at=None):
+        withdraw(agent, f"{actor.name} revoked it")
+        audit.record(actor, "host.revoke", host, host=host.name, agent=agent.pk)
+
+
+@writing()
+def retire_host(host: Host, *, actor: Actor) -> None:
+    """Takes it out of the fleet for good, with its services and its findings, and frees its name."""
+    actor.require(Role.OPERATOR)
+    if Host.objects.filter(pk=host.pk, retired_at=None).update(retired_at=timezone.now()):
+        for agent in host.agents.filter(revoked_at=None):
+            withdraw(agent, f"{actor.name} retired its host")
+        host.contenders.all().delete()
+        touch(host.topic)
+        audit.record(actor, "host.retire", host, host=host.name)
+
+
+def withdraw(agent: Agent, why: str) -> None:
+    agent.revoked_at, agent.revoked_why, agent.session = timezone.now(), why, ""
+    agent.save(update_fields=["revoked_at", "revoked_why", "session"])
+    touch(agent.topic, agent.host.topic)
+
+
+@writing()
+def approve_takeover(contender: Contender, *, actor: Actor) -> None:
+    """The contender becomes the host the next time it asks, which it does every few seconds."""
+    host = contender.host
+    actor.require_deploy(host.environment.name)
+    host.contenders.exclude(pk=contender.pk).update(approved_by="")
+    if not host.contenders.filter(pk=contender.pk).update(approved_by=actor.name):
+        raise Conflict("That machine has stopped asking.")
+    audit.record(actor, "host.takeover", host, host=host.name, agent=contender.agent_id, address=contender.address)

@@ -1,0 +1,148 @@
+"""The changes that an agent itself asks for: joining, and opening or closing a session."""
+
+import hmac
+import re
+from fnmatch import fnmatchcase
+from uuid import UUID
+
+from django.conf import settings
+from django.utils import timezone
+
+from apps.agents.actions import withdraw
+from apps.agents.clock import listening_clock
+from apps.agents.models import Agent, Contender, Environment, Host, JoinToken
+from apps.agents.sessions import CLASH_EXPLAINED, Holder, Outcome, judge_hello
+from apps.core import audit
+from apps.core.actor import Actor
+from apps.core.changes import touch, writing
+from trimtab_agent.shared import wire
+from trimtab_agent.shared.credentials import sha256
+from trimtab_agent.shared.text import HOST_NAME, HOST_NAME_RULE, quoted
+
+MOST_CONTENDERS = 5
+
+
+class TurnedAway(Exception):
+    def __init__(self, code: str, message: str, status: int = 409) -> None:
+        super().__init__(message)
+        self.failure = wire.Failure(code, message)
+        self.status = status
+
+
+def enrol(request: wire.Enrol, address: str) -> wire.Welcome:
+    with writing():
+        agent = Agent.objects.filter(pk=request.agent_id).first()
+        if agent and not agent.revoked_at and hmac.compare_digest(agent.digest, sha256(request.secret)):
+            return _welcome(agent.host)  # the first reply was lost
+        if agent:
+            raise TurnedAway(wire.JOIN_REFUSED, "This agent ID has been used. Empty the data folder and join again.")
+        token = _usable_token(request)
+        host = Host.objects.in_service().filter(name__iexact=request.name).first()
+        if host is None:
+            return _admit(request, token, _new_host(request.name, token), address)
+        contender = _note_contender(host, request.agent_id, "", request.machine, address, Outcome.NAME_TAKEN)
+        if contender.approved_by:
+            for agent in host.agents.filter(kind=Agent.Kind.TRIMTAB, revoked_at=None):
+                withdraw(agent, f"{contender.approved_by} let the agent {request.agent_id} take the host over")
+            contender.delete()
+            return _admit(request, token, host, address)
+        holder = host.own_agent() or "that was revoked"
+    raise TurnedAway(
+        wire.CONFLICT,
+        f"The name {host} belongs to the agent {holder}, and this is the agent {request.agent_id}. "
+        f"Join under another --name, or have an admin approve the takeover at {_page(host)}",
+    )
+
+
+def _usable_token(request: wire.Enrol) -> JoinToken:
+    token = JoinToken.objects.filter(digest=sha256(request.join_key)).first()
+    if token is None or token.state != "usable":
+        problem = f"The join token is {token.state if token else 'unknown'}. Make a new one in the console."
+    elif not re.fullmatch(HOST_NAME, request.name):
+        problem = f"The name {quoted(request.name)} cannot be used; a name is {HOST_NAME_RULE}. Pass --name."
+    elif token.name and not fnmatchcase(request.name.lower(), token.name.lower()):
+        problem = f"The join token is for the name {quoted(token.name)}, not {quoted(request.name)}."
+    else:
+        return token
+    raise TurnedAway(wire.JOIN_REFUSED, problem, 403)
+
+
+def _new_host(name: str, token: JoinToken) -> Host:
+    return Host(name=name, environment=Environment.default(), named_by_token=token.name.lower() == name.lower())
+
+
+def _admit(request: wire.Enrol, token: JoinToken, host: Host, address: str) -> wire.Welcome:
+    if token.environment:
+        host.environment, host.pinned = token.environment, True
+    host.labels, host.address = host.labels | token.labels, address
+    host.save()
+    token.uses += 1
+    token.save(update_fields=["uses"])
+    agent = Agent.objects.create(
+        id=request.agent_id, host=host, digest=sha256(request.secret), join_token=token, machine=request.machine
+    )
+    touch(agent.topic, host.topic)
+    audit.record(Actor("token", str(token)), "host.join", host, host=host.name, agent=agent.pk, address=address)
+    return _welcome(host)
+
+
+def open_session(agent_id: UUID, hello: wire.Hello, address: str) -> wire.Welcome:
+    with writing():
+        agent = Agent.objects.select_related("host__environment").get(pk=agent_id)
+        host = agent.host
+        contender = host.contenders.filter(agent_id=agent_id, place=hello.place).first()
+        outcome = _judge(hello, agent, contender)
+        if outcome == Outcome.ACCEPT:
+            host.contenders.filter(agent_id=agent_id, place=hello.place).delete()
+            _hand_session(agent, hello, address)
+            return _welcome(host)
+        _note_contender(host, agent_id, hello.place, hello.machine, address, outcome)
+    if outcome == Outcome.WAIT:
+        raise TurnedAway(wire.WAIT, f"Waiting to be sure that the last agent of {host} has stopped.")
+    raise TurnedAway(
+        wire.CONFLICT,
+        f"This machine is refused as {host}: it {CLASH_EXPLAINED[outcome]}. Empty its data folder and join under "
+        f"another name, or have an admin approve the takeover at {_page(host)}",
+    )
+
+
+def _judge(hello: wire.Hello, agent: Agent, contender: Contender | None) -> Outcome:
+    if contender and contender.approved_by:
+        return Outcome.ACCEPT
+    # A copy that has been caught stays refused when the original stops. The holder's own place is never a copy.
+    if contender and contender.clash and hello.place != agent.place:
+        return Outcome(contender.clash)
+    holder = Holder(agent.session, agent.run, agent.machine, agent.place, max(agent.last_seen, agent.session_at))
+    return judge_hello(hello, holder, contender.first_asked if contender else None, listening_clock())
+
+
+def _hand_session(agent: Agent, hello: wire.Hello, address: str) -> None:
+    agent.session, agent.run, agent.machine, agent.place = hello.session, hello.run, hello.machine, hello.place
+    agent.version, agent.session_at = hello.version, timezone.now()
+    agent.save(update_fields=["session", "run", "machine", "place", "version", "session_at"])
+    touch(agent.topic)
+    if agent.host.address != address:
+        Host.objects.filter(pk=agent.host_id).update(address=address)
+        touch(agent.host.topic)
+
+
+@writing()
+def close_session(agent: Agent) -> None:
+    if Agent.objects.filter(pk=agent.pk, session=agent.session).update(session=""):
+        touch(agent.topic)
+
+
+def _note_contender(host: Host, agent_id: UUID, place: str, machine: str, address: str, clash: Outcome) -> Contender:
+    latest = {"machine": machine, "address": address, "clash": clash.value, "last_asked": timezone.now()}
+    contender = host.contenders.filter(agent_id=agent_id, place=place).first()
+    if contender is None and host.contenders.count() >= MOST_CONTENDERS:
+        return Contender(**latest)  # enough are on show already
+    return host.contenders.update_or_create(agent_id=agent_id, place=place, defaults=latest)[0]
+
+
+def _welcome(host: Host) -> wire.Welcome:
+    return wire.Welcome(host.name, host.environment.name, settings.HEARTBEAT_SECONDS)
+
+
+def _page(host: Host) -> str:
+    return settings.PUBLIC_URL + host.get_absolute_url()

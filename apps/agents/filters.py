@@ -1,0 +1,33 @@
+import django_filters
+from django.db.models import QuerySet, TextField
+from django.db.models.fields.json import KeyTextTransform
+from django.db.models.functions import Cast
+
+from apps.agents.liveness import Liveness
+from apps.agents.models import Environment, HostStatus
+from apps.core.filters import AnyOf, SearchableFilters, searching
+
+EnvironmentFilters = searching("name", "description")
+JoinTokenFilters = searching("description", "name", "environment__name", "created_by")
+
+
+def environment_filter(field: str) -> django_filters.Filter:
+    names = Environment.objects.values_list("name", "name")
+    return AnyOf(lambda: list(names.all()), field_name=f"{field}__name", label="Environment")
+
+
+class HostFilters(SearchableFilters):
+    search_fields = ("name", "address", "labels", "environment__name")
+    status = AnyOf(HostStatus.choices, label="Status")
+    environment = environment_filter("environment")
+    label = django_filters.CharFilter(method="with_label", help_text="key=value")
+
+    def with_label(self, hosts: QuerySet, _name: str, text: str) -> QuerySet:
+        key, _, value = text.partition("=")
+        return hosts.alias(label=Cast(KeyTextTransform(key, "labels"), TextField())).filter(label=value)
+
+
+class AgentFilters(SearchableFilters):
+    search_fields = ("host__name", "id", "version")
+    host = django_filters.CharFilter("host__name")
+    state = AnyOf([(each.value, each.value) for each in Liveness], field_name="liveness", label="State")

@@ -1,0 +1,42 @@
+from typing import Any
+
+from django import forms
+
+from apps.agents.models import Environment, Host, JoinToken
+from apps.core.pages.editing import LabelsField, MomentField, from_now
+
+
+class EnvironmentForm(forms.ModelForm):
+    class Meta:
+        model = Environment
+        fields = ["name", "description"]
+
+
+class HostForm(forms.ModelForm):
+    pin = forms.ModelChoiceField(
+        Environment.objects.all(), required=False, label="Environment", empty_label="Not pinned (default)"
+    )
+    labels = LabelsField()
+    field_order = ["pin", "labels"]
+
+    class Meta:
+        model = Host
+        fields = ["labels"]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.initial["pin"] = self.instance.environment if self.instance.pinned else None
+
+
+class JoinTokenForm(forms.ModelForm):
+    environment = forms.ChoiceField(
+        choices=lambda: [("", "Not pinned (default)"), *Environment.objects.values_list("name", "name")], required=False
+    )
+    labels = LabelsField(help_text="Given to hosts that join with it. One key=value a line.")
+    expires_at = MomentField(label="Expires (UTC)", initial=from_now(days=1))
+    field_order = ["description", "environment"]
+
+    class Meta:
+        model = JoinToken
+        fields = ["description", "name", "labels", "max_uses", "expires_at"]
+        labels = {"name": "Host name", "max_uses": "How many hosts may join with it"}

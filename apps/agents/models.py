@@ -1,0 +1,211 @@
+from datetime import datetime, timedelta
+
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models
+from django.db.models import Case, Count, Exists, OuterRef, Q, Value, When
+from django.db.models.functions import Lower
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.agents.liveness import Liveness
+from apps.core.validators import validate_labels, validate_name, validate_one_line
+from apps.findings.models import Finding
+from apps.findings.observations import Place
+
+DEFAULT_ENVIRONMENT = "default"
+HOST_TOPIC = "host/"
+AGENT_TOPIC = "agent/"
+
+
+class EnvironmentQuerySet(models.QuerySet["Environment"]):
+    def with_host_counts(self) -> "EnvironmentQuerySet":
+        return self.annotate(host_count=Count("hosts", filter=Q(hosts__retired_at=None))).order_by("name")
+
+
+class Environment(models.Model):
+    name = models.CharField(max_length=253, unique=True, validators=[validate_name])
+    description = models.CharField(max_length=256, blank=True, validators=[validate_one_line])
+
+    objects = EnvironmentQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @classmethod
+    def default(cls) -> "Environment":
+        return cls.objects.get_or_create(name=DEFAULT_ENVIRONMENT)[0]
+
+
+class HostStatus(models.TextChoices):
+    HEALTHY = "healthy"
+    DEGRADED = "degraded"
+    SILENT = "silent"
+
+
+class HostQuerySet(models.QuerySet["Host"]):
+    def in_service(self) -> "HostQuerySet":
+        return self.filter(retired_at=None).select_related("environment")
+
+    def with_status(self) -> "HostQuerySet":
+        reporting = Agent.objects.filter(host=OuterRef("pk"), revoked_at=None, liveness=Liveness.ALIVE)
+        troubled = Finding.objects.open().filter(host=OuterRef("name"))
+        return self.annotate(
+            status=Case(
+                When(~Exists(reporting), then=Value(HostStatus.SILENT)),
+                When(Exists(troubled), then=Value(HostStatus.DEGRADED)),
+                default=Value(HostStatus.HEALTHY),
+                output_field=models.CharField(),
+            )
+        )
+
+
+class Host(models.Model):
+    """A machine. A retired host's row stays, and its name is free for a new one."""
+
+    name = models.CharField(max_length=253, validators=[validate_name], editable=False)
+    environment = models.ForeignKey(Environment, models.PROTECT, related_name="hosts")
+    pinned = models.BooleanField(default=False, help_text="Whether a person or a join token chose the environment.")
+    named_by_token = models.BooleanField(default=False, editable=False, help_text="Else the name is its own word.")
+    labels = models.JSONField(default=dict, blank=True, validators=[validate_labels])
+    address = models.CharField(max_length=64, blank=True, editable=False)
+    joined_at = models.DateTimeField(default=timezone.now, editable=False)
+    retired_at = models.DateTimeField(null=True, blank=True, editable=False)
+
+    objects = HostQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [models.UniqueConstraint(Lower("name"), condition=Q(retired_at=None), name="one_host_a_name")]
+        indexes = [models.Index(fields=["name"])]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("host", args=[self.name])
+
+    @property
+    def topic(self) -> str:
+        return f"{HOST_TOPIC}{self.pk}"
+
+    @property
+    def place(self) -> Place:
+        return Place(self.name, self.environment.name, self.labels)
+
+    def own_agent(self) -> "Agent | None":
+        return self.agents.filter(kind=Agent.Kind.TRIMTAB, revoked_at=None).first()
+
+
+def _in_a_day() -> datetime:
+    return timezone.now() + timedelta(days=1)
+
+
+class JoinToken(models.Model):
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    description = models.CharField(max_length=256, blank=True, validators=[validate_one_line])
+    environment = models.ForeignKey(
+        Environment, models.PROTECT, null=True, blank=True, related_name="+", help_text="Pins hosts that join with it."
+    )
+    name = models.CharField(
+        max_length=253,
+        blank=True,
+        validators=[validate_one_line],
+        help_text="Only a host with this name may join. A pattern such as web-* works too.",
+    )
+    labels = models.JSONField(default=dict, blank=True, validators=[validate_labels])
+    hypervisor = models.BooleanField(default=False, help_text="Whether its hosts may be hypervisors.")
+    max_uses = models.PositiveIntegerField(default=1, validators=[MinValueValidator(1), MaxValueValidator(1_000_000)])
+    uses = models.PositiveIntegerField(default=0, editable=False)
+    expires_at = models.DateTimeField(default=_in_a_day)
+    revoked_at = models.DateTimeField(null=True, blank=True, editable=False)
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+    created_by = models.TextField(blank=True, editable=False)
+
+    secret: str | None = None  # known only in the request that made the token
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return f"join token {self.pk}" + (f" ({self.description})" if self.description else "")
+
+    @property
+    def state(self) -> str:
+        if self.revoked_at:
+            return "revoked"
+        if self.uses >= self.max_uses:
+            return "used up"
+        return "expired" if self.expires_at <= timezone.now() else "usable"
+
+    @property
+    def environment_name(self) -> str:
+        return self.environment.name if self.environment else DEFAULT_ENVIRONMENT
+
+
+class Agent(models.Model):
+    class Kind(models.TextChoices):
+        TRIMTAB = "trimtab"
+
+    id = models.UUIDField(primary_key=True)
+    host = models.ForeignKey(Host, models.CASCADE, related_name="agents")
+    kind = models.CharField(max_length=16, choices=Kind, default=Kind.TRIMTAB)
+    digest = models.CharField(max_length=64, editable=False)
+    join_token = models.ForeignKey(JoinToken, models.PROTECT, null=True, related_name="agents")
+    version = models.CharField(max_length=64, blank=True)
+    enrolled_at = models.DateTimeField(default=timezone.now)
+    revoked_at = models.DateTimeField(null=True, blank=True)
+    revoked_why = models.TextField(blank=True)
+
+    # The one process that speaks for this agent now. See `sessions`.
+    session = models.CharField(max_length=64, blank=True, editable=False)
+    session_at = models.DateTimeField(default=timezone.now)
+    run = models.PositiveIntegerField(default=0)
+    machine = models.CharField(max_length=64, blank=True)
+    place = models.CharField(max_length=64, blank=True)
+
+    last_seen = models.DateTimeField(default=timezone.now)
+    last_in_step = models.DateTimeField(default=timezone.now, help_text="When its state was last known to match ours.")
+    liveness = models.CharField(max_length=16, choices=[(each.value, each.value) for each in Liveness], default="alive")
+    silent_since = models.DateTimeField(
+        null=True, blank=True, help_text="The same for agents that fell silent together."
+    )
+    returned_at = models.DateTimeField(null=True, blank=True, help_text="When it last came back from being unverified.")
+
+    class Meta:
+        ordering = ["host__name", "-enrolled_at"]
+        constraints = [models.UniqueConstraint("host", "kind", condition=Q(revoked_at=None), name="one_agent_a_kind")]
+
+    def __str__(self) -> str:
+        return str(self.pk)
+
+    @property
+    def topic(self) -> str:
+        return f"{AGENT_TOPIC}{self.pk}"
+
+    @property
+    def state(self) -> str:
+        return "revoked" if self.revoked_at else self.liveness
+
+
+class Contender(models.Model):
+    """A machine that asks to be a host which another holds. The row lasts while it keeps asking."""
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="contenders")
+    agent_id = models.UUIDField()
+    place = models.CharField(max_length=64, blank=True)
+    machine = models.CharField(max_length=64, blank=True)
+    address = models.CharField(max_length=64, blank=True)
+    clash = models.CharField(max_length=16, blank=True, help_text="Empty while it may yet be the holder, restarted.")
+    first_asked = models.DateTimeField(default=timezone.now)
+    last_asked = models.DateTimeField(default=timezone.now)
+    approved_by = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [models.UniqueConstraint("host", "agent_id", "place", name="one_contender_a_place")]
+
+    def __str__(self) -> str:
+        return f"{self.agent_id} for {self.host}"

@@ -1,0 +1,86 @@
+"""The words for what can be wrong with an agent."""
+
+from datetime import datetime, timedelta
+
+from django.urls import reverse
+
+from apps.agents.liveness import Liveness
+from apps.agents.models import Agent, Contender, Host
+from apps.agents.sessions import CLASH_EXPLAINED, Outcome
+from apps.core.actor import Role
+from apps.core.pages.cells import Button
+from apps.findings.kinds import Kind
+from apps.findings.observations import Cause, Observation, comparison, facts
+
+
+def retire_button(host: Host) -> Button:
+    warning = f"Retire {host}? Its services leave the catalog, and its agent must join again to come back."
+    return Button("Retire host", reverse("api:host-retire", args=[host.name]), Role.OPERATOR, warning)
+
+
+def absence(host: Host, agent: Agent | None) -> Cause:
+    """The one cause behind all that follows from a host not reporting."""
+    if agent is None or agent.silent_since is None:
+        return Cause(f"no agent on {host.pk}", f"No agent vouches for {host}")
+    key = f"silent since {agent.silent_since.isoformat()}"
+    if agent.liveness == Liveness.UNVERIFIED:
+        return Cause(key, "Many hosts fell silent together: suspect the network")
+    return Cause(key)
+
+
+def silent(agent: Agent, period: timedelta) -> Observation:
+    host = agent.host
+    status = "Run `trimtab-agent status` on the host"
+    if agent.liveness == Liveness.UNVERIFIED:
+        cause = (
+            f"{host} stopped reporting together with over 30% of the fleet, which points to the network. "
+            "Its services keep their last health, unverified."
+        )
+        remedy = "Check the network, firewall or proxy between the agents and this server."
+    else:
+        if agent.last_seen - max(agent.last_in_step, agent.session_at) > 1.5 * period:
+            what = "still sends heartbeats, but its reports do not arrive"
+            remedy = f"{status}; it gives the reason. A proxy's limit on request size can do this."
+        elif agent.session or not agent.run:
+            what = "has stopped sending heartbeats"
+            remedy = (
+                f"Check that the host is up and can reach this server. {status}. If it is gone for good, retire it."
+            )
+        else:
+            what = "was shut down"
+            remedy = "Start the agent again. If the host is gone for good, retire it."
+        cause = f"The agent on {host} {what}, so its services are no longer served as passing."
+    evidence = facts({"Last report": _utc(agent.last_in_step), "Address": host.address, "Agent": agent.pk})
+    actions = [] if agent.liveness == Liveness.UNVERIFIED else [retire_button(host)]
+    return Observation(Kind.AGENT_SILENT, host.place, host.name, cause, remedy, absence(host, agent), actions, evidence)
+
+
+def conflict(contender: Contender) -> Observation:
+    host, holder = contender.host, contender.host.own_agent()
+    warning = f"Let the machine at {contender.address} become {host}? The present agent will be locked out."
+    return Observation(
+        Kind.AGENT_CONFLICT,
+        host.place,
+        subject=host.name,
+        cause=(
+            f"A second machine claims to be {host}, and is refused: the agent {contender.agent_id} at "
+            f"{contender.address} {CLASH_EXPLAINED[Outcome(contender.clash)]}."
+        ),
+        remedy=(
+            f"If it replaces {host}, approve the takeover. "
+            "If not, stop it, empty its data folder and join it under a name of its own."
+        ),
+        shared_cause=Cause(f"conflict over {host.pk}"),
+        actions=[
+            Button("Approve takeover", reverse("api:contender-approve", args=[contender.pk]), Role.ADMIN, warning)
+        ],
+        evidence=comparison(
+            ("Holds the name", "Asks for it"),
+            {"Agent": holder or "revoked", "Address": host.address, "Machine": holder.machine[:12] if holder else ""},
+            {"Agent": contender.agent_id, "Address": contender.address, "Machine": contender.machine[:12]},
+        ),
+    )
+
+
+def _utc(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"

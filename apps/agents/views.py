@@ -1,0 +1,137 @@
+from urllib.parse import urlencode
+
+from django.db.models import Model
+from django.http import HttpResponse
+from django.shortcuts import render
+from django.urls import reverse
+
+from apps.agents import actions
+from apps.agents.filters import AgentFilters, EnvironmentFilters, HostFilters, JoinTokenFilters
+from apps.agents.forms import EnvironmentForm, HostForm, JoinTokenForm
+from apps.agents.models import Agent, Environment, Host, JoinToken
+from apps.core.actor import Role
+from apps.core.pages.cells import Badge, Button, Code, Link, Prose, host_link
+from apps.core.pages.editing import EditPage
+from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
+
+JOIN_HOST = NewLink("Join a host", "join-token-new", Role.ADMIN)
+NO_HOSTS = "No host has joined. Make a join token, then run this on the host:"
+JOIN_COMMAND = "trimtab-agent run --server URL --data /var/lib/trimtab-agent --join SECRET"
+
+
+def _hosts_in(environment: Environment) -> str:
+    return f"{reverse('hosts')}?{urlencode({'environment': environment.name})}"
+
+
+class HostList(ListPage):
+    title = "Hosts"
+    section = "hosts"
+    intro = "Silent while no agent reports, degraded while it has an open finding, else healthy."
+    queryset = Host.objects.in_service().with_status()
+    filters = HostFilters
+    columns = [
+        Column("Host", lambda host: host_link(host.name), "name"),
+        Column("Status", lambda host: Badge(host.status), "status"),
+        Column("Environment", lambda host: host.environment.name, "environment__name"),
+        Column("Address", lambda host: Code(host.address), "address"),
+        Column("Labels", lambda host: host.labels),
+        Column("Joined", lambda host: host.joined_at, "joined_at"),
+    ]
+    bulk_actions = [
+        BulkAction("Revoke", actions.revoke_host, Role.OPERATOR, "Lock out the agents of these hosts?"),
+        BulkAction(
+            "Retire", actions.retire_host, Role.OPERATOR, "Retire these hosts? Their services leave the catalog."
+        ),
+    ]
+    new = JOIN_HOST
+    empty, empty_command = NO_HOSTS, JOIN_COMMAND
+
+
+class HostEdit(EditPage):
+    noun = "host"
+    section = "hosts"
+    queryset = Host.objects.in_service()
+    form_class = HostForm
+    save_action = actions.save_host
+    action_arguments = ("pin",)
+
+    def back_url(self) -> str:
+        return self.row.get_absolute_url()
+
+
+class AgentList(ListPage):
+    title = "Agents"
+    section = "agents"
+    intro = "What reports on each host."
+    queryset = Agent.objects.filter(revoked_at=None).select_related("host")
+    filters = AgentFilters
+    columns = [
+        Column("Host", lambda agent: host_link(agent.host.name), "host__name"),
+        Column("State", lambda agent: Badge(agent.state), "liveness"),
+        Column("Last seen", lambda agent: agent.last_seen, "last_seen"),
+        Column("Kind", lambda agent: agent.kind, "kind"),
+        Column("Version", lambda agent: agent.version, "version"),
+        Column("ID", lambda agent: Code(str(agent.pk))),
+    ]
+    new = JOIN_HOST
+    empty, empty_command = NO_HOSTS, JOIN_COMMAND
+
+
+class EnvironmentList(ListPage):
+    title = "Environments"
+    section = "environments"
+    intro = "Each host is in one. A host that nothing pins is in default."
+    queryset = Environment.objects.with_host_counts()
+    filters = EnvironmentFilters
+    columns = [
+        Column("Environment", lambda each: Link(each.name, _hosts_in(each)), "name"),
+        Column("Hosts", lambda each: each.host_count, "host_count"),
+        Column("Description", lambda each: Prose(each.description)),
+    ]
+    bulk_actions = [BulkAction("Delete", actions.delete_environment, Role.ADMIN, "Delete these environments?")]
+    new = NewLink("New environment", "environment-new", Role.ADMIN)
+
+    def buttons(self, row: Environment) -> list[Button]:
+        return [Button("Edit", reverse("environment-edit", args=[row.pk]), Role.ADMIN, method="get")]
+
+
+class EnvironmentEdit(EditPage):
+    noun = "environment"
+    section = "environments"
+    queryset = Environment.objects.all()
+    form_class = EnvironmentForm
+    save_action = actions.save_environment
+
+
+class JoinTokenList(ListPage):
+    title = "Join tokens"
+    section = "join-tokens"
+    role = Role.ADMIN
+    intro = "Secrets that let agents join. Revoking one leaves the hosts that have joined."
+    queryset = JoinToken.objects.select_related("environment")
+    filters = JoinTokenFilters
+    columns = [
+        Column("Token", lambda token: token.description or f"No. {token.pk}", "description"),
+        Column("State", lambda token: Badge(token.state)),
+        Column("Environment", lambda token: token.environment or "not pinned", "environment__name"),
+        Column("Host name", lambda token: token.name or "any", "name"),
+        Column("Used", lambda token: f"{token.uses} of {token.max_uses}", "uses"),
+        Column("Expires", lambda token: token.expires_at, "expires_at"),
+        Column("By", lambda token: token.created_by, "created_by"),
+    ]
+    bulk_actions = [BulkAction("Revoke", actions.revoke_join_token, Role.ADMIN)]
+    new = JOIN_HOST
+    empty = "No join tokens. Press “Join a host” to make one."
+
+
+class JoinTokenNew(EditPage):
+    noun = "join token"
+    section = "join-tokens"
+    intro = "The next page gives the command to run on the host."
+    queryset = JoinToken.objects.all()
+    form_class = JoinTokenForm
+    save_action = actions.create_join_token
+    action_arguments = ("environment",)
+
+    def saved(self, row: Model) -> HttpResponse:
+        return render(self.request, "agents/new_join_token.html", {"view": self, "token": row})

@@ -1,0 +1,116 @@
+import uuid
+
+from django.core.exceptions import ValidationError
+from django.core.validators import MaxValueValidator, MinValueValidator, validate_email
+from django.db import models
+from django.utils import timezone
+
+from apps.core.validators import validate_names, validate_one_line
+from apps.findings.kinds import Kind, Severity
+from apps.findings.models import Finding
+from trimtab_agent.shared.text import quoted
+
+
+def validate_recipients(addresses: object) -> None:
+    if not isinstance(addresses, list):
+        raise ValidationError("This must be a list of addresses.")
+    for address in map(str, addresses):
+        try:
+            validate_email(address)
+        except ValidationError:
+            raise ValidationError(f"{quoted(address)} is not an email address.") from None
+
+
+def validate_kinds(kinds: object) -> None:
+    if not isinstance(kinds, list) or not all(kind in Kind.values for kind in kinds):
+        raise ValidationError(f"This must be a list out of: {', '.join(Kind.values)}.")
+
+
+class Route(models.Model):
+    """Who is told of which findings. An empty list of environments or kinds means all."""
+
+    name = models.CharField(max_length=100, unique=True, validators=[validate_one_line])
+    recipients = models.JSONField(validators=[validate_recipients])
+    environments = models.JSONField(default=list, blank=True, validators=[validate_names])
+    kinds = models.JSONField(default=list, blank=True, validators=[validate_kinds])
+    severity = models.CharField(
+        max_length=16, choices=Severity, default=Severity.WARNING, help_text="This severity and worse."
+    )
+    repeat_seconds = models.PositiveIntegerField(
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1), MaxValueValidator(31 * 86400)],
+        help_text="Repeat critical findings this often, until someone acknowledges them.",
+    )
+    enabled = models.BooleanField(default=True)
+    from_settings = models.BooleanField(
+        default=False, editable=False, help_text="TRIMTAB_ALERT_TO sets its recipients."
+    )
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def wants(self, finding: Finding) -> bool:
+        # A finding that spans environments has none of its own, and concerns every route.
+        return (
+            (not self.environments or finding.environment in ("", *self.environments))
+            and (not self.kinds or finding.kind in self.kinds)
+            and (self.severity == Severity.WARNING or finding.severity == Severity.CRITICAL)
+        )
+
+
+class Reason(models.TextChoices):
+    OPENED = "opened"
+    CLEARED = "cleared"
+    FLAPPING = "flapping"
+    REMINDER = "reminder"
+    TEST = "test"
+
+
+class Notice(models.Model):
+    """A route has been told that a finding is open, or flapping, and has not been told otherwise since."""
+
+    route = models.ForeignKey(Route, models.CASCADE, related_name="notices")
+    finding = models.ForeignKey(Finding, models.CASCADE, related_name="+")
+    reason = models.CharField(max_length=16, choices=Reason)
+    group = models.CharField(max_length=64, help_text="The finding's group when the route was told.")
+    told_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["route", "finding", "reason"], name="one_notice")]
+
+    def __str__(self) -> str:
+        return f"{self.reason} to {self.route}"
+
+
+class Delivery(models.Model):
+    """One mail. It is written down first and marked sent last, so a crash can repeat it but not lose it."""
+
+    class State(models.TextChoices):
+        PENDING = "pending"
+        SENT = "sent"
+        FAILED = "failed"
+
+    route = models.ForeignKey(Route, models.SET_NULL, null=True, related_name="deliveries")
+    reason = models.CharField(max_length=16, choices=Reason)
+    recipients = models.JSONField()
+    subject = models.TextField()
+    text = models.TextField()
+    html = models.TextField()
+    message_id = models.UUIDField(default=uuid.uuid4)
+    state = models.CharField(max_length=16, choices=State, default=State.PENDING, db_index=True)
+    attempts = models.PositiveIntegerField(default=0)
+    error = models.TextField(blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    next_attempt_at = models.DateTimeField(default=timezone.now)
+    sent_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        ordering = ["-id"]
+        verbose_name_plural = "deliveries"
+
+    def __str__(self) -> str:
+        return self.subject

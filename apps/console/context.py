@@ -1,0 +1,52 @@
+"""What every page's frame needs."""
+
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest
+
+from apps.alerts.health import why_mail_is_not_going_out
+from apps.core import pulses
+from apps.core.actor import Role, actor_of
+
+_NAVIGATION = {
+    "": [("overview", "Overview", Role.VIEWER), ("findings", "Findings", Role.VIEWER)],
+    "Fleet": [
+        ("hosts", "Hosts", Role.VIEWER),
+        ("agents", "Agents", Role.VIEWER),
+        ("environments", "Environments", Role.VIEWER),
+        ("join-tokens", "Join tokens", Role.ADMIN),
+    ],
+    "Catalog": [
+        ("services", "Services", Role.VIEWER),
+        ("check-changes", "Check history", Role.VIEWER),
+        ("rulings", "Rulings", Role.VIEWER),
+    ],
+    "Alerts": [
+        ("routes", "Routes", Role.VIEWER),
+        ("deliveries", "Deliveries", Role.VIEWER),
+        ("silences", "Silences", Role.VIEWER),
+    ],
+    "Access": [
+        ("users", "Users", Role.ADMIN),
+        ("tokens", "Tokens", Role.ADMIN),
+        ("policies", "Policies", Role.ADMIN),
+        ("audit", "Audit log", Role.OPERATOR),
+    ],
+}
+
+
+def frame(request: HttpRequest) -> dict[str, Any]:
+    """The functions are called only by templates that show their result."""
+    actor = actor_of(request)
+    navigation = {
+        heading: [(name, label) for name, label, role in entries if actor.has(role)]
+        for heading, entries in _NAVIGATION.items()
+    }
+    return {
+        "actor": actor,
+        "navigation": [(heading, entries) for heading, entries in navigation.items() if entries],
+        "public_url": settings.PUBLIC_URL,
+        "mail_trouble": why_mail_is_not_going_out,
+        "stopped_processes": pulses.stopped,
+    }

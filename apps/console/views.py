@@ -1,0 +1,107 @@
+"""Pages that span apps."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
+from django.utils.http import urlencode
+
+from apps.access.actions import delete_token
+from apps.access.models import Token
+from apps.agents.filters import HostFilters
+from apps.agents.models import Host
+from apps.agents.observations import retire_button
+from apps.core.actor import Role
+from apps.core.models import AuditEntry
+from apps.core.pages.base import LivePage, Page
+from apps.core.pages.cells import Button
+from apps.findings.filters import FindingFilters
+from apps.findings.models import Finding
+from apps.services.filters import ServiceFilters
+from apps.services.models import CatalogCheck, CheckChange, HostReport, Ruling, Service
+from apps.services.observations import sync_button
+from apps.services.views import lift_button
+
+MOST_ROWS = 100
+HISTORY_LENGTH = 10
+
+
+class HostPage(LivePage):
+    template_name = "console/host.html"
+    section = "hosts"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        host = get_object_or_404(Host.objects.in_service().with_status(), name=kwargs["name"])
+        self.title = host.name
+        agent = host.own_agent()
+        findings = Finding.objects.filter(host=host.name)
+        services = Service.objects.filter(host=host)
+        return super().get_context_data(
+            host=host,
+            agent=agent or host.agents.first(),
+            offered=_host_buttons(host, has_agent=agent is not None),
+            sync_pending=HostReport.objects.filter(host=host, report_wanted=True).exists(),
+            findings=findings.open()[:MOST_ROWS],
+            past_findings=findings.exclude(resolved_at=None).order_by("-resolved_at")[:HISTORY_LENGTH],
+            services=services[:MOST_ROWS],
+            service_count=services.count(),
+            checks=CatalogCheck.objects.filter(node=host.pk, service=None).order_by("check_id"),
+            rulings=[(ruling, [lift_button(ruling)]) for ruling in Ruling.objects.filter(host=host)],
+            changes=CheckChange.objects.filter(host=host)[:HISTORY_LENGTH],
+            audit=AuditEntry.objects.filter(host=host.name)[:HISTORY_LENGTH] if self.actor.has(Role.OPERATOR) else None,
+        )
+
+
+def _host_buttons(host: Host, *, has_agent: bool) -> list[Button]:
+    warning = f"Lock out the agent of {host}? Its services stop being served as passing."
+    revoke = Button("Revoke agent", reverse("api:host-revoke", args=[host.name]), Role.OPERATOR, warning)
+    return [
+        *([sync_button(host)] if has_agent else []),
+        Button("Silence…", f"{reverse('silence-new')}?{urlencode({'host': host.name})}", Role.OPERATOR, method="get"),
+        Button("Edit", reverse("host-edit", args=[host.name]), Role.ADMIN, method="get"),
+        *([revoke] if has_agent else []),
+        retire_button(host),
+    ]
+
+
+class Search(Page):
+    template_name = "console/search.html"
+    title = "Search"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        words = {"q": self.request.GET.get("q", "").strip()[:200]}
+        if not words["q"]:
+            return super().get_context_data()
+        return super().get_context_data(
+            words=words["q"],
+            hosts=HostFilters(words, Host.objects.in_service().with_status()).qs[:HISTORY_LENGTH],
+            services=ServiceFilters(words, Service.objects.in_fleet()).qs[:HISTORY_LENGTH],
+            findings=FindingFilters(words, Finding.objects.open()).qs[:HISTORY_LENGTH],
+        )
+
+
+class TokenDeletion(Page):
+    """Shows what depends on a token before it goes."""
+
+    template_name = "console/delete_token.html"
+    title = "Delete token"
+    section = "tokens"
+    role = Role.ADMIN
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        token = get_object_or_404(Token.objects.kept(), pk=kwargs["pk"])
+        services = Service.objects.in_fleet().filter(token_digest=token.digest)
+        return super().get_context_data(token=token, services=services[:MOST_ROWS], service_count=services.count())
+
+    def post(self, request: HttpRequest, pk: str) -> HttpResponse:
+        token = get_object_or_404(Token.objects.kept(), pk=pk)
+        delete_token(token, actor=self.actor)
+        messages.success(request, f"Deleted the token {token}.")
+        return redirect("tokens")
+
+
+class ApiDocs(Page):
+    template_name = "console/api_docs.html"
+    title = "REST API"

@@ -1,0 +1,48 @@
+"""Who is making a change. Actions check the actor themselves, so console and APIs cannot differ."""
+
+from dataclasses import dataclass
+
+from django.db import models
+from django.http import HttpRequest
+
+from apps.core.errors import Forbidden
+
+
+class Role(models.TextChoices):
+    VIEWER = "viewer"
+    OPERATOR = "operator"
+    ADMIN = "admin"
+
+
+_RANK = ["", *Role.values]
+
+
+@dataclass(frozen=True)
+class Actor:
+    kind: str  # user, token, agent or system
+    name: str
+    role: str = ""
+    deploys: frozenset[str] = frozenset()  # environments
+    manages_acl: bool = False
+
+    def has(self, role: str) -> bool:
+        return _RANK.index(self.role) >= _RANK.index(role)
+
+    def require(self, role: str) -> None:
+        if not self.has(role):
+            held = f"the {self.role} role" if self.role else "no role"
+            raise Forbidden(f"This needs the {role} role, and {self.name} has {held}.")
+
+    def require_deploy(self, environment: str) -> None:
+        """For whatever decides what runs on a host."""
+        if not self.has(Role.ADMIN) and environment not in self.deploys:
+            raise Forbidden(f"This needs the admin role, or a token that may deploy to {environment}.")
+
+
+SYSTEM = Actor("system", "Trimtab", Role.ADMIN)
+NOBODY = Actor("user", "a visitor")
+
+
+def actor_of(request: HttpRequest) -> Actor:
+    """The person behind a console request."""
+    return getattr(request.user, "actor", NOBODY)

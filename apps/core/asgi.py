@@ -1,0 +1,80 @@
+"""A request and a reply, just thick enough for the gateway's handlers."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+from urllib.parse import parse_qsl
+
+import msgspec
+
+Scope = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Any]]
+Send = Callable[[Any], Awaitable[None]]
+
+
+class TooLarge(Exception):
+    pass
+
+
+class Request:
+    def __init__(self, scope: Scope, receive: Receive) -> None:
+        self.method: str = scope["method"]
+        self.path: str = scope["path"]
+        self.client: str = (scope.get("client") or [""])[0]
+        self.headers = {key.decode("latin-1"): value.decode("latin-1") for key, value in scope["headers"]}
+        self._query_string: bytes = scope["query_string"]
+        self._receive = receive
+        self._hung_up: asyncio.Future[None] | None = None
+
+    @cached_property
+    def query(self) -> list[tuple[str, str]]:
+        return parse_qsl(self._query_string.decode("latin-1"), keep_blank_values=True)
+
+    async def body(self, limit: int) -> bytes:
+        body = bytearray()
+        while True:
+            message = await self._receive()
+            body += message.get("body", b"")
+            if len(body) > limit:
+                raise TooLarge(f"The body is larger than the limit of {limit // 1024} KiB.")
+            if not message.get("more_body"):
+                return bytes(body)
+
+    @property
+    def hung_up(self) -> asyncio.Future[None]:
+        """Done when the caller has gone. Use it only after reading the body."""
+        if self._hung_up is None:
+            self._hung_up = asyncio.ensure_future(self._wait_for_disconnect())
+        return self._hung_up
+
+    def close(self) -> None:
+        if self._hung_up is not None:
+            self._hung_up.cancel()
+
+    async def _wait_for_disconnect(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    body: bytes
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def text(cls, status: int, text: str, headers: Mapping[str, str] | None = None) -> "Reply":
+        plain = {"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"}
+        return cls(status, text.encode(), {**plain, **(headers or {})})
+
+    @classmethod
+    def json(cls, value: object, status: int = 200) -> "Reply":
+        return cls(status, msgspec.json.encode(value), {"Content-Type": "application/json"})
+
+    async def send(self, send: Send) -> None:
+        headers = [(key.encode(), value.encode()) for key, value in self.headers.items()]
+        headers.append((b"Content-Length", b"%d" % len(self.body)))
+        await send({"type": "http.response.start", "status": self.status, "headers": headers})
+        await send({"type": "http.response.body", "body": self.body})

@@ -1,0 +1,13 @@
+"""How an action says no. Bad values raise Django's ValidationError."""
+
+
+class Refusal(Exception):
+    status = 400
+
+
+class Forbidden(Refusal):
+    status = 403
+
+
+class Conflict(Refusal):
+    status = 409

@@ -1,0 +1,49 @@
+"""Filters that the console's lists and the API share."""
+
+from typing import Any
+
+import django_filters
+from django import forms
+from django.db.models import Q, QuerySet
+
+from apps.core.models import AuditEntry
+
+
+class SearchableFilters(django_filters.FilterSet):
+    """`q` finds the rows in which every word occurs in one of `search_fields`."""
+
+    search_fields: tuple[str, ...] = ()
+    q = django_filters.CharFilter(method="search", label="Search", max_length=200)
+
+    def search(self, rows: QuerySet, _name: str, text: str) -> QuerySet:
+        for word in text.split():
+            rows = rows.filter(Q(*((f"{field}__icontains", word) for field in self.search_fields), _connector=Q.OR))
+        return rows
+
+
+def searching(*fields: str) -> type[SearchableFilters]:
+    """For a list that needs no filter but the search."""
+    return type("Search", (SearchableFilters,), {"search_fields": fields})
+
+
+class _AnyOfField(forms.MultipleChoiceField):
+    def to_python(self, value: Any) -> list[str]:
+        return [each for each in super().to_python(value) or () if each]
+
+
+class AnyOf(django_filters.MultipleChoiceFilter):
+    """One of some fixed values. Repeating the parameter means "or", and an empty one means "any"."""
+
+    field_class = _AnyOfField
+
+    def __init__(self, choices: Any, **options: Any) -> None:
+        super().__init__(choices=choices, distinct=False, **options)
+
+
+class AuditFilters(SearchableFilters):
+    search_fields = ("actor", "action", "target", "host")
+    actor_kind = AnyOf([(kind, kind) for kind in ("user", "token", "agent", "system")], label="By")
+
+    class Meta:
+        model = AuditEntry
+        fields = ["actor", "action", "host"]

@@ -1,0 +1,63 @@
+from django.db import models
+from django.utils import timezone
+
+
+class ChangeIndex(models.Model):
+    """One row. Every writer locks it first, so its value rises in commit order."""
+
+    value = models.BigIntegerField(default=1)
+
+    class Meta:
+        verbose_name_plural = "change index"
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Topic(models.Model):
+    """Something that can be followed, and the index at which it last changed."""
+
+    name = models.TextField(primary_key=True)
+    index = models.BigIntegerField(db_index=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Cursor(models.Model):
+    """How far a background job has followed the change index and the clock."""
+
+    job = models.CharField(max_length=64, primary_key=True)
+    index = models.BigIntegerField(default=0)
+    at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.job
+
+
+class Pulse(models.Model):
+    """A sign of life from one kind of server process."""
+
+    process = models.CharField(max_length=16, primary_key=True)
+    since = models.DateTimeField(help_text="The start of the present unbroken run.")
+    at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.process
+
+
+class AuditEntry(models.Model):
+    at = models.DateTimeField(default=timezone.now, db_index=True)
+    actor_kind = models.CharField(max_length=16)
+    actor = models.TextField()
+    action = models.CharField(max_length=64)
+    target = models.TextField(blank=True)
+    host = models.CharField(max_length=253, blank=True, db_index=True)
+    detail = models.JSONField(default=dict, blank=True)
+
+    class Meta:
+        ordering = ["-id"]
+        verbose_name_plural = "audit entries"
+
+    def __str__(self) -> str:
+        return f"{self.actor} {self.action} {self.target}"

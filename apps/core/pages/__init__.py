@@ -1,0 +1,1 @@
+"""What every app's console pages are built from."""

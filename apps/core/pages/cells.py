@@ -1,0 +1,96 @@
+"""The values that tables show. Each knows its HTML, and its plain text for CSV."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from django.urls import reverse
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
+
+# The stylesheet gives each tone a shape as well as a colour.
+_TONES = {
+    "good": ("passing", "healthy", "in_sync", "alive", "resolved", "sent", "approved", "usable", "active"),
+    "warn": ("warning", "degraded", "unauthorized", "unverified", "pending", "retrying", "open"),
+    "bad": ("critical", "silent", "zombie", "orphan", "stale", "failed"),
+}
+_TONE_OF = {word: tone for tone, words in _TONES.items() for word in words}
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+
+    def html(self) -> SafeString:
+        return format_html('<span class="word">{}</span>', self.text) if self.text else SafeString()
+
+
+@dataclass(frozen=True)
+class Link(Cell):
+    url: str
+    wide: bool = False
+
+    def html(self) -> SafeString:
+        return format_html('<a class="word{}" href="{}">{}</a>', " wide" if self.wide else "", self.url, self.text)
+
+
+def host_link(name: str) -> Cell:
+    return Link(name, reverse("host", args=[name])) if name else Cell("")
+
+
+class Badge(Cell):
+    def html(self) -> SafeString:
+        tone = _TONE_OF.get(self.text, "plain")
+        return format_html('<span class="badge {}">{}</span>', tone, self.text.replace("_", " "))
+
+
+class Code(Cell):
+    def html(self) -> SafeString:
+        return format_html('<code class="word wide">{}</code>', self.text)
+
+
+class Prose(Cell):
+    """A sentence, which may wrap."""
+
+    def html(self) -> SafeString:
+        return format_html('<span class="prose">{}</span>', self.text)
+
+
+@dataclass(frozen=True)
+class _Time(Cell):
+    def html(self) -> SafeString:
+        # The script turns this into "3 min ago", so a page does not change just because time passes.
+        exact = self.text.replace("T", " ").replace("Z", " UTC")
+        return format_html('<time datetime="{}" title="{}">{}</time>', self.text, exact, exact)
+
+
+@dataclass(frozen=True)
+class _Chips(Cell):
+    items: tuple[str, ...]
+
+    def html(self) -> SafeString:
+        return format_html_join(" ", '<span class="chip">{}</span>', ((item,) for item in self.items))
+
+
+def cell(value: object) -> Cell:
+    if isinstance(value, Cell):
+        return value
+    if isinstance(value, datetime):
+        return _Time(value.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
+    if isinstance(value, Mapping):
+        value = [f"{key}={item}" for key, item in sorted(value.items())]
+    if isinstance(value, list | tuple):
+        items = tuple(map(str, value))
+        return _Chips(", ".join(items), items)
+    return Cell("" if value is None else str(value))
+
+
+@dataclass(frozen=True)
+class Button:
+    """Calls a route of the REST API with the person's session, so it can do no more than the API lets them."""
+
+    label: str
+    url: str
+    role: str
+    confirm: str = ""
+    method: str = "post"

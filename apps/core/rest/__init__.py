@@ -1,0 +1,1 @@
+"""What every app's REST API is built from."""

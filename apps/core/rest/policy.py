@@ -1,0 +1,73 @@
+"""How the whole API parses, pages, admits and fails. The settings name these."""
+
+import json
+from collections.abc import Mapping
+from typing import IO, Any
+
+from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
+from rest_framework import exceptions, filters, pagination, parsers, permissions
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.core.actor import Actor, Role
+from apps.core.errors import Refusal
+from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES, decode, parse_json
+from trimtab_agent.shared.text import is_storable
+from trimtab_agent.shared.tree import BadInput, Table, Value
+
+
+class BoundedJsonParser(parsers.JSONParser):
+    def parse(self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None) -> dict[str, Any]:
+        try:
+            text = decode(stream.read(MAX_DOCUMENT_BYTES + 1))
+            _require_storable(parse_json(text), "the body")
+        except BadInput as error:
+            raise exceptions.ParseError(f"The body cannot be used: {error}.") from None
+        return json.loads(text)
+
+
+def _require_storable(value: Value, field: str) -> None:
+    if isinstance(value, str) and not is_storable(value):
+        raise BadInput(f"{field} holds a NUL or a broken Unicode character")
+    for item in value if isinstance(value, list) else ():
+        _require_storable(item, field)
+    for entry in value.entries if isinstance(value, Table) else ():
+        _require_storable(entry.key, field)
+        _require_storable(entry.value, entry.key)
+
+
+class Pages(pagination.PageNumberPagination):
+    page_size = 100
+    page_size_query_param = "page_size"
+    max_page_size = 1000
+
+
+class StableOrdering(filters.OrderingFilter):
+    """Ties are broken by key, or rows would repeat and go missing between pages."""
+
+    def get_ordering(self, request: Request, queryset: Any, view: Any) -> list[str] | None:
+        ordering = super().get_ordering(request, queryset, view)
+        return [*ordering, "pk"] if ordering else None
+
+
+class HasRole(permissions.BasePermission):
+    """A route needs its view's `role`. The action behind a write checks again, and may ask for more."""
+
+    def has_permission(self, request: Request, view: Any) -> bool:
+        if not isinstance(request.auth, Actor):
+            return False
+        if not (request.auth.deploys and request.method in getattr(view, "deployer_methods", ())):
+            request.auth.require(getattr(view, "role", Role.VIEWER))
+        return True
+
+
+def handle_exception(error: Exception, context: Mapping[str, Any]) -> Response | None:
+    from rest_framework.views import exception_handler  # its module reads the settings that name this one
+
+    if isinstance(error, Refusal):
+        return Response({"detail": str(error)}, status=error.status)
+    if isinstance(error, ValidationError):
+        by_field = error.message_dict if hasattr(error, "error_dict") else {NON_FIELD_ERRORS: error.messages}
+        renamed = {"non_field_errors" if key == NON_FIELD_ERRORS else key: value for key, value in by_field.items()}
+        return Response(renamed, status=400)
+    return exception_handler(error, dict(context))

@@ -1,0 +1,72 @@
+from collections.abc import Callable, Mapping
+from typing import Any, cast
+
+from django.db import models
+from rest_framework import mixins, serializers, viewsets
+
+from apps.core.actor import Actor, Role
+from apps.core.changes import writing
+from trimtab_agent.shared.text import quoted
+
+
+class KnownFieldsOnly(serializers.Serializer):
+    """A misspelt field is an error. Ignoring it would answer OK to something that was not done."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, Mapping) and (unknown := data.keys() - self.fields.keys()):
+            known = ", ".join(name for name, field in self.fields.items() if not field.read_only)
+            raise serializers.ValidationError({key: [f"Unknown field {quoted(key)}. Use: {known}."] for key in unknown})
+        return super().to_internal_value(data)
+
+
+class RowSerializer(KnownFieldsOnly, serializers.ModelSerializer):
+    pass
+
+
+def labels_field() -> serializers.DictField:
+    return serializers.DictField(child=serializers.CharField(allow_blank=True), required=False)
+
+
+class Readable(viewsets.ReadOnlyModelViewSet):
+    role: str = Role.VIEWER
+    deployer_methods: tuple[str, ...] = ()  # open to a token that has no role but may deploy somewhere
+    lookup_value_regex = "[^/]+"
+    http_method_names = ["get", "post", "patch", "delete", "head", "options"]
+
+    @property
+    def actor(self) -> Actor:
+        return cast(Actor, self.request.auth)
+
+    def validated(self, serializer: type[serializers.Serializer]) -> dict[str, Any]:
+        reader = serializer(data=self.request.data)
+        reader.is_valid(raise_exception=True)
+        return reader.validated_data
+
+
+class Deletable(mixins.DestroyModelMixin, Readable):
+    delete_action: Callable[..., None]
+
+    def perform_destroy(self, instance: models.Model) -> None:
+        type(self).delete_action(instance, actor=self.actor)
+
+
+class Editable(mixins.CreateModelMixin, mixins.UpdateModelMixin, Deletable):
+    """Hands the changed row to the app's action. `action_arguments` are fields that go to it as arguments."""
+
+    save_action: Callable[..., object]
+    action_arguments: tuple[str, ...] = ()
+
+    def perform_create(self, serializer: serializers.BaseSerializer) -> None:
+        self._save(serializer, self.get_queryset().model())
+
+    @writing()
+    def perform_update(self, serializer: serializers.BaseSerializer) -> None:
+        self._save(serializer, self.get_object())  # read again under the lock, so no other change is undone
+
+    def _save(self, serializer: serializers.BaseSerializer, row: models.Model) -> None:
+        values = dict(serializer.validated_data)
+        arguments = {name: values.pop(name) for name in self.action_arguments if name in values}
+        for name, value in values.items():
+            setattr(row, name, value)
+        type(self).save_action(row, actor=self.actor, **arguments)
+        serializer.instance = row

@@ -1,0 +1,34 @@
+"""Rules for values that several apps store."""
+
+import re
+
+from django.core.exceptions import ValidationError
+from django.core.validators import RegexValidator
+
+from trimtab_agent.shared.text import HOST_NAME, HOST_NAME_RULE, is_one_line, quoted
+
+validate_name = RegexValidator(rf"\A{HOST_NAME}\Z", f"A name is {HOST_NAME_RULE}.")
+_LABEL_KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,62}")
+MAX_LABELS = 64
+
+
+def validate_one_line(text: str) -> None:
+    if not is_one_line(text):
+        raise ValidationError("This must be one line, with no control characters.")
+
+
+def validate_names(names: object) -> None:
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise ValidationError("This must be a list of names.")
+    for name in names:
+        validate_name(name)
+
+
+def validate_labels(labels: object) -> None:
+    if not isinstance(labels, dict) or len(labels) > MAX_LABELS:
+        raise ValidationError(f"Labels are an object with at most {MAX_LABELS} keys.")
+    for key, value in labels.items():
+        if not _LABEL_KEY.fullmatch(key):
+            raise ValidationError(f"The key {quoted(key)} must be up to 63 letters, digits and . _ / - signs.")
+        if not isinstance(value, str) or len(value) > 255 or not is_one_line(value):
+            raise ValidationError(f"The value of {quoted(key)} must be one line of text, up to 255 characters.")

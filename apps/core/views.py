@@ -1,0 +1,52 @@
+import json
+
+from django.db import Error as DatabaseError
+from django.http import HttpRequest, JsonResponse
+
+from apps.core import changes, pulses
+from apps.core.actor import Role
+from apps.core.filters import AuditFilters
+from apps.core.models import AuditEntry
+from apps.core.pages.cells import Code, Prose
+from apps.core.pages.lists import Column, ListPage
+
+
+def health(_request: HttpRequest, full: bool = False) -> JsonResponse:
+    parts = {"web": "ok", "database": "ok"}
+    try:
+        changes.current_index()
+        if full:
+            stopped = pulses.stopped()
+            parts |= {name: "no pulse" if name in stopped else "ok" for name in (pulses.WORKER, pulses.BEAT)}
+    except DatabaseError:
+        parts["database"] = "unreachable"
+    response = JsonResponse(parts, status=200 if set(parts.values()) == {"ok"} else 503)
+    response._has_been_logged = True  # type: ignore[attr-defined]  # this 503 is an answer, not an error to log
+    return response
+
+
+def _describe(entry: AuditEntry) -> Prose:
+    def plain(value: object) -> str:
+        if isinstance(value, dict) and value.keys() == {"from", "to"}:
+            return f"{plain(value['from'])} → {plain(value['to'])}"
+        return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
+
+    return Prose("; ".join(f"{name}: {plain(value)}" for name, value in entry.detail.items()))
+
+
+class AuditList(ListPage):
+    title = "Audit log"
+    section = "audit"
+    role = Role.OPERATOR
+    intro = "Every change that a person or a token has made."
+    queryset = AuditEntry.objects.all()
+    filters = AuditFilters
+    columns = [
+        Column("When", lambda entry: entry.at, "at"),
+        Column("Who", lambda entry: entry.actor, "actor"),
+        Column("Did", lambda entry: Code(entry.action), "action"),
+        Column("To", lambda entry: entry.target, "target"),
+        Column("Host", lambda entry: entry.host, "host"),
+        Column("Detail", _describe),
+    ]
+    empty = "Nobody has changed anything yet."

@@ -1,0 +1,103 @@
+from collections.abc import Iterable
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.utils import timezone
+
+from apps.core import audit
+from apps.core.actor import Actor, Role
+from apps.core.changes import writing
+from apps.core.errors import Conflict
+from apps.findings.models import Finding, FindingEvent, Silence
+from apps.findings.observations import Observation
+
+OWN_SOURCE = "trimtab"
+Event = FindingEvent.Kind
+
+
+@writing()
+def report(scope: str, observations: Iterable[Observation], source: str = OWN_SOURCE) -> None:
+    """Takes all that is wrong now within the scope. What is missing resolves, and no change means no write."""
+    now = timezone.now()
+    was_open = {(each.kind, each.host, each.subject): each for each in Finding.objects.open().filter(scope=scope)}
+    for (kind, host, subject), seen in {(o.kind.value, o.place.host, o.subject): o for o in observations}.items():
+        finding = was_open.pop((kind, host, subject), None)
+        identity = {"source": source, "kind": kind, "host": host, "subject": subject}
+        finding = finding or Finding.objects.filter(**identity).first() or Finding(**identity, state="")
+        _update(finding, {"scope": scope, **_described(seen)}, now)
+    for finding in was_open.values():
+        finding.state, finding.resolved_at = Finding.State.RESOLVED, now
+        finding.save(update_fields=["state", "resolved_at"])
+        finding.events.create(kind=Event.RESOLVED, at=now, lasted=now - finding.opened_at)
+
+
+def _described(seen: Observation) -> dict[str, Any]:
+    return {
+        "severity": seen.kind.severity.value,
+        "cause": seen.cause,
+        "remedy": seen.remedy,
+        "actions": [asdict(action) for action in seen.actions],
+        "evidence": seen.evidence,
+        "group": seen.shared_cause.group,
+        "group_title": seen.shared_cause.title,
+        "environment": seen.place.environment,
+        "labels": seen.place.labels,
+    }
+
+
+def _update(finding: Finding, values: dict[str, Any], now: datetime) -> None:
+    if not finding.is_open:
+        event: Event | None = Event.OPENED
+        values |= {"state": Finding.State.OPEN, "opened_at": now, "resolved_at": None}
+        values |= {"occurrences": finding.occurrences + 1, "acknowledged_at": None, "acknowledged_by": ""}
+    elif any(getattr(finding, name) != value for name, value in values.items()):
+        event = Event.CHANGED if finding.cause != values["cause"] else None
+    else:
+        return
+    for name, value in values.items():
+        setattr(finding, name, value)
+    finding.save()
+    if event:
+        finding.events.create(kind=event, at=now, text=finding.cause)
+
+
+@writing()
+def acknowledge(finding: Finding, *, actor: Actor) -> None:
+    """Says that someone is on it, which stops reminders. It lasts until the finding resolves."""
+    actor.require(Role.OPERATOR)
+    finding.refresh_from_db()
+    if not finding.is_open:
+        raise Conflict(f"This has already resolved: {finding}.")
+    if finding.acknowledged_at is None:
+        finding.acknowledged_at, finding.acknowledged_by = timezone.now(), actor.name
+        finding.save(update_fields=["acknowledged_at", "acknowledged_by"])
+        finding.events.create(kind=Event.ACKNOWLEDGED, actor=actor.name)
+        audit.record(actor, "finding.acknowledge", finding, host=finding.host)
+
+
+@writing()
+def mute(finding: Finding, until: datetime | None, *, actor: Actor) -> None:
+    """None unmutes. A mute also covers the finding's recurrences."""
+    actor.require(Role.OPERATOR)
+    if until is not None and until <= timezone.now():
+        raise ValidationError({"until": "This time has passed."})
+    finding.muted_until = until
+    finding.save(update_fields=["muted_until"])
+    text = f"Until {until:%Y-%m-%d %H:%M} UTC." if until else ""
+    finding.events.create(kind=Event.MUTED if until else Event.UNMUTED, actor=actor.name, text=text)
+    audit.record(actor, "finding.mute" if until else "finding.unmute", finding, host=finding.host, until=until)
+
+
+@writing()
+def save_silence(silence: Silence, *, actor: Actor) -> None:
+    actor.require(Role.OPERATOR)
+    silence.created_by = silence.created_by or actor.name
+    audit.save(silence, actor, host=silence.host)
+
+
+@writing()
+def delete_silence(silence: Silence, *, actor: Actor) -> None:
+    actor.require(Role.OPERATOR)
+    audit.delete(silence, actor, host=silence.host)

@@ -1,0 +1,117 @@
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.core.rest.views import Editable, KnownFieldsOnly, Readable, RowSerializer, labels_field
+from apps.findings import actions
+from apps.findings.filters import FindingFilters, SilenceFilters
+from apps.findings.models import Finding, FindingEvent, Silence
+
+
+class RemedyActionSerializer(serializers.Serializer):
+    label = serializers.CharField()  # type: ignore[assignment]
+    method = serializers.CharField()
+    url = serializers.CharField()
+    role = serializers.CharField()
+
+
+class FindingSerializer(RowSerializer):
+    actions = RemedyActionSerializer(source="buttons", many=True, read_only=True)
+
+    class Meta:
+        model = Finding
+        fields = [
+            *("id", "kind", "severity", "state", "source", "host", "environment", "subject", "group"),
+            *("cause", "remedy", "actions", "evidence", "opened_at", "resolved_at", "occurrences"),
+            *("acknowledged_at", "acknowledged_by", "muted_until"),
+        ]
+
+
+class FindingEventSerializer(RowSerializer):
+    class Meta:
+        model = FindingEvent
+        fields = ["at", "kind", "actor", "text"]
+
+
+class MuteSerializer(KnownFieldsOnly):
+    until = serializers.DateTimeField(required=False)
+    seconds = serializers.IntegerField(required=False, min_value=1, max_value=366 * 86400)
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if len(attrs) != 1:
+            raise serializers.ValidationError({"until": "Give either until or seconds."})
+        return attrs if "until" in attrs else {"until": timezone.now() + timedelta(seconds=attrs["seconds"])}
+
+
+class FindingViewSet(Readable):
+    """What is wrong, or was: each with its cause and its remedy."""
+
+    queryset = Finding.objects.all()
+    serializer_class = FindingSerializer
+    filterset_class = FindingFilters
+    ordering_fields = ["opened_at", "resolved_at", "severity", "kind", "host"]
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def acknowledge(self, request: Request, pk: str) -> Response:
+        """Say that someone is on it. This stops reminders."""
+        actions.acknowledge(self.get_object(), actor=self.actor)
+        return self.retrieve(request)
+
+    @extend_schema(request=MuteSerializer)
+    @action(detail=True, methods=["post"])
+    def mute(self, request: Request, pk: str) -> Response:
+        """Send no mail about it until a time, or for some seconds."""
+        actions.mute(self.get_object(), self.validated(MuteSerializer)["until"], actor=self.actor)
+        return self.retrieve(request)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def unmute(self, request: Request, pk: str) -> Response:
+        """End a mute early."""
+        actions.mute(self.get_object(), None, actor=self.actor)
+        return self.retrieve(request)
+
+    @extend_schema(responses=FindingEventSerializer(many=True), filters=False)
+    @action(detail=True)
+    def events(self, request: Request, pk: str) -> Response:
+        """Its timeline, newest first."""
+        page = self.paginate_queryset(self.get_object().events.all())
+        return self.get_paginated_response(FindingEventSerializer(page, many=True).data)
+
+
+class SilenceSerializer(RowSerializer):
+    labels = labels_field()
+    state = serializers.CharField(read_only=True)
+
+    class Meta:
+        model = Silence
+        fields = [
+            "id",
+            "host",
+            "labels",
+            "environment",
+            "kind",
+            "starts_at",
+            "ends_at",
+            "reason",
+            "state",
+            "created_by",
+        ]
+
+
+class SilenceViewSet(Editable):
+    """Times, set ahead, in which matching findings send no mail."""
+
+    queryset = Silence.objects.all()
+    serializer_class = SilenceSerializer
+    filterset_class = SilenceFilters
+    ordering_fields = ["starts_at", "ends_at"]
+    save_action = actions.save_silence
+    delete_action = actions.delete_silence

@@ -1,0 +1,16 @@
+from apps.core.filters import AnyOf, SearchableFilters, searching
+from apps.findings.kinds import Kind, Severity
+from apps.findings.models import Finding
+
+SilenceFilters = searching("host", "environment", "reason", "created_by")
+
+
+class FindingFilters(SearchableFilters):
+    search_fields = ("kind", "host", "subject", "cause", "environment")
+    state = AnyOf(Finding.State.choices, label="State")
+    severity = AnyOf(Severity.choices, label="Severity")
+    kind = AnyOf(Kind.choices, label="Kind")
+
+    class Meta:
+        model = Finding
+        fields = ["host", "subject", "environment", "group"]

@@ -1,0 +1,64 @@
+"""Findings with one cause, taken together."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.urls import reverse
+
+from apps.findings.models import Finding
+
+
+@dataclass(frozen=True)
+class Group:
+    findings: list[Finding]  # the one that best explains the others comes first
+
+    @property
+    def lead(self) -> Finding:
+        return self.findings[0]
+
+    @property
+    def title(self) -> str:
+        if len(self.findings) > 1 and self.lead.group_title:
+            return self.lead.group_title
+        more = sum(finding.kind == self.lead.kind for finding in self.findings) - 1
+        return f"{self.lead} and {more} more" if more else str(self.lead)
+
+    @property
+    def severity(self) -> str:
+        return self.lead.severity
+
+    @property
+    def since(self) -> datetime:
+        return min(finding.opened_at for finding in self.findings)
+
+    @property
+    def tally(self) -> list[str]:
+        counts = Counter(finding.get_kind_display().lower() for finding in self.findings)
+        return [f"{count} \N{MULTIPLICATION SIGN} {kind}" for kind, count in counts.items()]
+
+    @property
+    def is_about_one_thing(self) -> bool:
+        """Whether the first finding's remedy would cure them all."""
+        return sum(finding.kind == self.lead.kind for finding in self.findings) == 1
+
+    @property
+    def is_acknowledged(self) -> bool:
+        return all(finding.acknowledged_at for finding in self.findings)
+
+    @property
+    def url(self) -> str:
+        if len(self.findings) == 1:
+            return self.lead.get_absolute_url()
+        return f"{reverse('findings')}?state=&group={self.lead.group}"
+
+
+def grouped(findings: Iterable[Finding]) -> list[Group]:
+    """Worst first, then newest first."""
+    members: dict[str, list[Finding]] = {}
+    # By name, an agent's trouble sorts before that of its services, which it explains.
+    for finding in sorted(findings, key=lambda each: (each.severity, each.kind, each.host, each.subject)):
+        members.setdefault(finding.group, []).append(finding)
+    groups = [Group(each) for each in members.values()]
+    return sorted(groups, key=lambda group: (group.severity, -group.since.timestamp()))

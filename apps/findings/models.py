@@ -1,0 +1,156 @@
+from collections.abc import Iterable
+from datetime import datetime
+from fnmatch import fnmatchcase
+
+from django.core.exceptions import ValidationError
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.core.pages.cells import Button
+from apps.core.validators import validate_labels, validate_one_line
+from apps.findings.kinds import Kind, Severity
+
+
+class FindingQuerySet(models.QuerySet["Finding"]):
+    def open(self) -> "FindingQuerySet":
+        return self.filter(state=Finding.State.OPEN)
+
+
+class Finding(models.Model):
+    """One thing that is wrong. When the same fault returns, this row opens again and keeps its history."""
+
+    class State(models.TextChoices):
+        OPEN = "open"
+        RESOLVED = "resolved"
+
+    source = models.CharField(max_length=64)
+    kind = models.CharField(max_length=32, choices=Kind)
+    host = models.CharField(max_length=253, blank=True)
+    subject = models.TextField()
+    scope = models.CharField(max_length=64, help_text="The report that keeps it open.")
+
+    severity = models.CharField(max_length=16, choices=Severity)
+    cause = models.TextField()
+    remedy = models.TextField()
+    actions = models.JSONField(default=list, blank=True, help_text="Routes that carry out the remedy.")
+    evidence = models.JSONField(default=dict, blank=True)
+    group = models.CharField(max_length=64, help_text="Findings with one cause share it.")
+    group_title = models.TextField(blank=True)
+    environment = models.CharField(max_length=253, blank=True)
+    labels = models.JSONField(default=dict, blank=True)
+
+    state = models.CharField(max_length=16, choices=State, default=State.OPEN)
+    opened_at = models.DateTimeField()
+    resolved_at = models.DateTimeField(null=True, blank=True)
+    occurrences = models.PositiveIntegerField(default=0)
+    acknowledged_at = models.DateTimeField(null=True, blank=True)
+    acknowledged_by = models.TextField(blank=True)
+    muted_until = models.DateTimeField(null=True, blank=True)
+
+    objects = FindingQuerySet.as_manager()
+
+    class Meta:
+        # Open before resolved, and critical before warning, both happen to be alphabetical.
+        ordering = ["state", "severity", "-opened_at", "-id"]
+        constraints = [models.UniqueConstraint(fields=["host", "kind", "subject", "source"], name="finding_identity")]
+        indexes = [models.Index(fields=["state", "scope"]), models.Index(fields=["state", "host"])]
+
+    def __str__(self) -> str:
+        return f"{self.get_kind_display()}: {self.where}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("finding", args=[self.pk])
+
+    @property
+    def where(self) -> str:
+        return f"{self.subject} on {self.host}" if self.host and self.host != self.subject else self.subject
+
+    @property
+    def is_open(self) -> bool:
+        return self.state == self.State.OPEN
+
+    @property
+    def is_muted(self) -> bool:
+        return self.muted_until is not None and self.muted_until > timezone.now()
+
+    @property
+    def buttons(self) -> list[Button]:
+        return [Button(**action) for action in self.actions] if self.is_open else []
+
+    def is_quiet(self, silences: Iterable["Silence"]) -> bool:
+        """A quiet finding sends no mail. It is still open, and its host is still degraded."""
+        return self.is_muted or any(silence.covers(self) for silence in silences)
+
+
+class FindingEvent(models.Model):
+    class Kind(models.TextChoices):
+        OPENED = "opened"
+        CHANGED = "changed"
+        RESOLVED = "resolved"
+        ACKNOWLEDGED = "acknowledged"
+        MUTED = "muted"
+        UNMUTED = "unmuted"
+
+    finding = models.ForeignKey(Finding, models.CASCADE, related_name="events")
+    at = models.DateTimeField(default=timezone.now)
+    kind = models.CharField(max_length=16, choices=Kind)
+    actor = models.TextField(blank=True)
+    text = models.TextField(blank=True)
+    lasted = models.DurationField(null=True, blank=True, help_text="On resolving: how long it had been open.")
+
+    class Meta:
+        ordering = ["-id"]
+        indexes = [models.Index(fields=["kind", "at"])]
+
+    def __str__(self) -> str:
+        return self.kind
+
+
+class SilenceQuerySet(models.QuerySet["Silence"]):
+    def in_force(self, now: datetime) -> "SilenceQuerySet":
+        return self.filter(starts_at__lte=now, ends_at__gt=now)
+
+
+class Silence(models.Model):
+    """Holds back mail about the findings that match all that it names."""
+
+    host = models.CharField(
+        max_length=253, blank=True, validators=[validate_one_line], help_text="A name, or a pattern such as web-*."
+    )
+    labels = models.JSONField(default=dict, blank=True, validators=[validate_labels])
+    environment = models.CharField(max_length=253, blank=True, validators=[validate_one_line])
+    kind = models.CharField(max_length=32, choices=Kind, blank=True)
+    starts_at = models.DateTimeField(default=timezone.now)
+    ends_at = models.DateTimeField(db_index=True)
+    reason = models.CharField(max_length=256, blank=True, validators=[validate_one_line])
+    created_by = models.TextField(blank=True, editable=False)
+
+    objects = SilenceQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-ends_at", "-id"]
+
+    def __str__(self) -> str:
+        labels = [f"{key}={value}" for key, value in self.labels.items()] if isinstance(self.labels, dict) else []
+        environment = self.environment and f"environment {self.environment}"
+        return ", ".join(filter(None, [self.host, *labels, environment, self.kind]))
+
+    def clean(self) -> None:
+        if not (self.host or self.labels or self.environment):
+            raise ValidationError("Name a host, a label or an environment.")
+        if self.starts_at and self.ends_at and self.ends_at <= max(self.starts_at, timezone.now()):
+            raise ValidationError({"ends_at": "The end must be in the future, and after the start."})
+
+    @property
+    def state(self) -> str:
+        now = timezone.now()
+        return "planned" if now < self.starts_at else "active" if now < self.ends_at else "ended"
+
+    def covers(self, finding: Finding) -> bool:
+        return (
+            (not self.host or (bool(finding.host) and fnmatchcase(finding.host.lower(), self.host.lower())))
+            and self.labels.items() <= finding.labels.items()
+            and self.environment in ("", finding.environment)
+            and self.kind in ("", finding.kind)
+        )

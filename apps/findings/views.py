@@ -1,0 +1,120 @@
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import Model
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.core.actor import Actor, Role
+from apps.core.pages.base import LivePage
+from apps.core.pages.cells import Badge, Button, Link, Prose, host_link
+from apps.core.pages.editing import EditPage
+from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
+from apps.findings import actions
+from apps.findings.filters import FindingFilters, SilenceFilters
+from apps.findings.forms import MuteForm, SilenceForm
+from apps.findings.models import Finding, Silence
+
+TIMELINE_LENGTH = 50
+
+
+def _state(finding: Finding) -> Badge:
+    if finding.is_open and finding.is_muted:
+        return Badge("muted")
+    return Badge("acknowledged" if finding.is_open and finding.acknowledged_at else finding.state)
+
+
+def _mute_for_an_hour(finding: Finding, *, actor: Actor) -> None:
+    actions.mute(finding, timezone.now() + timedelta(hours=1), actor=actor)
+
+
+class FindingList(ListPage):
+    title = "Findings"
+    section = "findings"
+    intro = "Each way in which the fleet differs from what was asked for."
+    queryset = Finding.objects.all()
+    filters = FindingFilters
+    default_filters = {"state": Finding.State.OPEN}
+    columns = [
+        Column("Severity", lambda finding: Badge(finding.severity), "severity"),
+        Column("Finding", lambda finding: Link(finding.get_kind_display(), finding.get_absolute_url()), "kind"),
+        Column("Subject", lambda finding: finding.subject, "subject"),
+        Column("Host", lambda finding: host_link(finding.host), "host"),
+        Column("Cause", lambda finding: Prose(finding.cause)),
+        Column("Opened", lambda finding: finding.opened_at, "opened_at"),
+        Column("State", _state, "state"),
+    ]
+    bulk_actions = [
+        BulkAction("Acknowledge", actions.acknowledge, Role.OPERATOR),
+        BulkAction("Mute for an hour", _mute_for_an_hour, Role.OPERATOR),
+    ]
+    empty = "Nothing is wrong. A finding opens here within seconds of a fault."
+
+
+class FindingPage(LivePage):
+    template_name = "findings/finding.html"
+    section = "findings"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        finding = get_object_or_404(Finding, pk=kwargs["pk"])
+        self.title = str(finding)
+        rows = [{**row, "differs": len(set(row["values"])) > 1} for row in finding.evidence.get("rows", ())]
+        return super().get_context_data(
+            finding=finding,
+            state=_state(finding),
+            evidence_rows=rows,
+            events=finding.events.all()[:TIMELINE_LENGTH],
+            same_cause=Finding.objects.open().filter(group=finding.group).exclude(pk=finding.pk).count(),
+            silences=[each for each in Silence.objects.in_force(timezone.now()) if each.covers(finding)],
+        )
+
+
+class FindingMute(EditPage):
+    title = "Mute"
+    section = "findings"
+    role = Role.OPERATOR
+    intro = "It stays open and on show. The mute also covers it if it clears and comes back."
+    queryset = Finding.objects.all()
+    form_class = MuteForm
+    save_action = actions.mute
+    action_arguments = ("until",)
+
+    def back_url(self) -> str:
+        return self.row.get_absolute_url()
+
+    def saved(self, row: Model) -> HttpResponse:
+        return redirect(self.back_url())
+
+
+class SilenceList(ListPage):
+    title = "Silences"
+    section = "silences"
+    intro = "Planned quiet. Matching findings still open and show, but send no mail."
+    queryset = Silence.objects.all()
+    filters = SilenceFilters
+    columns = [
+        Column("Covers", str, "host"),
+        Column("State", lambda silence: Badge(silence.state)),
+        Column("Starts", lambda silence: silence.starts_at, "starts_at"),
+        Column("Ends", lambda silence: silence.ends_at, "ends_at"),
+        Column("Reason", lambda silence: Prose(silence.reason)),
+        Column("By", lambda silence: silence.created_by, "created_by"),
+    ]
+    bulk_actions = [BulkAction("Delete", actions.delete_silence, Role.OPERATOR, "Delete these silences?")]
+    new = NewLink("New silence", "silence-new", Role.OPERATOR)
+    empty = "No silences. Set one before planned work on a host, a label or an environment."
+
+    def buttons(self, row: Silence) -> list[Button]:
+        return [Button("Edit", reverse("silence-edit", args=[row.pk]), Role.OPERATOR, method="get")]
+
+
+class SilenceEdit(EditPage):
+    noun = "silence"
+    section = "silences"
+    role = Role.OPERATOR
+    intro = "It covers the findings that match everything you fill in."
+    queryset = Silence.objects.all()
+    form_class = SilenceForm
+    save_action = actions.save_silence

@@ -1,0 +1,50 @@
+from django.utils import timezone
+
+from apps.agents.models import Host
+from apps.core import audit
+from apps.core.actor import Actor, Role
+from apps.core.changes import touch, writing
+from apps.core.errors import Conflict
+from apps.services.models import HostReport, Ruling, Service, orders_topic
+from apps.services.reconcile import reconcile_host
+
+
+def approve(service: Service, *, actor: Actor) -> Ruling:
+    """Lets its host list this name, whatever the token."""
+    return _rule(service, Ruling.Decision.APPROVED, "service.approve", actor)
+
+
+def evict(service: Service, *, actor: Actor) -> Ruling:
+    """Takes this name off its host's part of the catalog at once. An absent agent learns of it when it returns."""
+    return _rule(service, Ruling.Decision.EVICTED, "service.evict", actor)
+
+
+@writing()
+def _rule(service: Service, decision: Ruling.Decision, action: str, actor: Actor) -> Ruling:
+    actor.require(Role.OPERATOR)
+    decided = {"name": service.name, "decision": decision, "decided_by": actor.name, "decided_at": timezone.now()}
+    ruling, _ = Ruling.objects.update_or_create(host=service.host, name_key=service.name_key, defaults=decided)
+    audit.record(actor, action, service.name, host=service.host.name)
+    reconcile_host(service.host_id)
+    return ruling
+
+
+@writing()
+def lift(ruling: Ruling, *, actor: Actor) -> None:
+    """Afterwards tokens decide again. What was approved stays listed, as unauthorized if its token is no good."""
+    actor.require(Role.OPERATOR)
+    audit.record(actor, "service.lift", ruling.name, host=ruling.host.name, was=ruling.decision)
+    ruling.delete()
+    reconcile_host(ruling.host_id)
+
+
+@writing()
+def sync_now(host: Host, *, actor: Actor) -> None:
+    """Has the agent read its files again and report in full. The order stays until such a report arrives."""
+    actor.require(Role.OPERATOR)
+    if host.own_agent() is None:
+        raise Conflict(f"{host} has no agent to ask. Join it again with a new token.")
+    HostReport.objects.filter(host=host).update(report_wanted=True)
+    touch(orders_topic(host.pk))
+    audit.record(actor, "host.sync", host, host=host.name)
+    reconcile_host(host.pk)

@@ -1,0 +1,66 @@
+"""Finds the hosts whose part of the catalog may be wrong, and reconciles them."""
+
+import logging
+import math
+from collections.abc import Iterable
+from datetime import datetime
+
+from django.db import OperationalError
+from django.db.models import Q
+from django.utils import timezone
+
+from apps.access.models import TOKEN_TOPIC, Token
+from apps.agents.models import HOST_TOPIC, Host
+from apps.core.changes import current_index
+from apps.core.models import Cursor, Topic
+from apps.services.models import CatalogNode, Service
+from apps.services.reconcile import reconcile_host
+
+log = logging.getLogger(__name__)
+JOB = "anti-entropy"
+ROUND_TURNS = 60
+MOST_PER_TURN = 25
+
+
+def follow_changes() -> None:
+    """Hosts and tokens change in apps that know nothing of services. Their topics say what to look at again."""
+    cursor = Cursor.objects.filter(job=JOB).first() or Cursor(job=JOB)
+    index, now = current_index(), timezone.now()
+    hosts = _touched_since(cursor, now)
+    _reconcile(sorted(hosts))
+    if hosts or index != cursor.index:
+        Cursor(job=JOB, index=index, at=now).save()
+
+
+def _touched_since(cursor: Cursor, now: datetime) -> set[int]:
+    relevant = Q(name__startswith=HOST_TOPIC) | Q(name__startswith=TOKEN_TOPIC)
+    topics = list(Topic.objects.filter(relevant, index__gt=cursor.index).values_list("name", flat=True))
+    digests = [topic.removeprefix(TOKEN_TOPIC) for topic in topics if topic.startswith(TOKEN_TOPIC)]
+    digests += Token.objects.filter(expires_at__gt=cursor.at, expires_at__lte=now).values_list("digest", flat=True)
+    by_token = Service.objects.filter(token_digest__in=digests).order_by().values_list("host", flat=True)
+    return {int(topic.removeprefix(HOST_TOPIC)) for topic in topics if topic.startswith(HOST_TOPIC)} | set(by_token)
+
+
+class Rounds:
+    """Goes over every host in turn, for whatever no change announced. A round takes a minute, up to 1,500 hosts."""
+
+    def __init__(self) -> None:
+        self._last = 0
+
+    def take_turn(self) -> None:
+        hosts = Host.objects.filter(Q(retired_at=None) | Q(pk__in=CatalogNode.objects.values("host")))
+        keys = hosts.order_by("pk").values_list("pk", flat=True)
+        share = min(math.ceil(keys.count() / ROUND_TURNS), MOST_PER_TURN)
+        turn = list(keys.filter(pk__gt=self._last)[:share]) or list(keys[:share])
+        _reconcile(turn)
+        self._last = max(turn, default=0)
+
+
+def _reconcile(host_ids: Iterable[int]) -> None:
+    for host_id in host_ids:
+        try:
+            reconcile_host(host_id)
+        except OperationalError:
+            raise  # the database is away; the cursor stays, and the next run takes these up again
+        except Exception:  # one host's trouble must not jam the rest; the rounds come back to it
+            log.exception("Cannot reconcile host %s.", host_id)

@@ -1,0 +1,123 @@
+"""The only writer of the catalog. It is told how a host's part should be, and writes just what differs."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+
+import msgspec
+from django.db.models import Q
+from django.utils import timezone
+
+from apps.agents.models import Host
+from apps.core.changes import touch
+from apps.services.models import CatalogCheck, CatalogNode, CatalogService, CheckChange
+from trimtab_agent.shared.catalog import ALL_CHECKS, ALL_NODES, ALL_SERVICES, node_topic, service_topic
+from trimtab_agent.shared.services import Check, ServiceReport
+
+
+def as_json(value: object) -> object:
+    """As it will read back from a JSON column, so that the two can be compared."""
+    return msgspec.json.decode(msgspec.json.encode(value))
+
+
+def list_host(
+    host: Host,
+    node_id: str,
+    node_checks: Iterable[Check],
+    services: Mapping[str, ServiceReport],
+    only: Collection[str] | None = None,
+) -> None:
+    """With `only`, services under other IDs are left as they are."""
+    writer = _Writer(host, node_id, only)
+    writer.put_checks(None, node_checks)
+    for service_id in writer.listed.keys() - services.keys():
+        writer.remove_service(service_id)
+    for report in services.values():
+        writer.put_service(report)
+    writer.finish()
+
+
+def unlist_host(host: Host) -> None:
+    if node := CatalogNode.objects.filter(host=host).first():
+        touch(ALL_SERVICES, ALL_CHECKS, *_topics_showing(node))
+        node.delete()
+
+
+def _topics_showing(node: CatalogNode) -> list[str]:
+    return [ALL_NODES, node_topic(node.name), *map(service_topic, node.services.values_list("name_key", flat=True))]
+
+
+class _Writer:
+    def __init__(self, host: Host, node_id: str, only: Collection[str] | None) -> None:
+        self._host = host
+        self._now = timezone.now()
+        self._history: list[CheckChange] = []
+        self._node = self._put_node(node_id)
+        services, checks = self._node.services.all(), self._node.checks.all()
+        if only is not None:
+            services = services.filter(service_id__in=only)
+            checks = checks.filter(Q(service=None) | Q(service__service_id__in=only))
+        self.listed = {row.service_id: row for row in services}
+        self._checks: dict[int | None, dict[str, CatalogCheck]] = defaultdict(dict)
+        for check in checks:
+            self._checks[check.service_id][check.check_id] = check
+
+    def _put_node(self, node_id: str) -> CatalogNode:
+        host = self._host
+        node = CatalogNode.objects.filter(host=host).first()
+        wanted = (node_id, host.address, {"environment": host.environment.name})
+        if node and (node.node_id, node.address, node.meta) == wanted:
+            return node
+        node = node or CatalogNode(host=host, name=host.name, name_key=host.name.lower(), create_index=touch())
+        node.node_id, node.address, node.meta = wanted
+        node.modify_index = touch()
+        node.save()
+        touch(ALL_CHECKS, *_topics_showing(node))
+        return node
+
+    def put_service(self, report: ServiceReport) -> None:
+        service, definition = report.service, as_json(report.service)
+        row = self.listed.get(service.id)
+        if row is None or (row.definition, row.name_key) != (definition, service.name.lower()):
+            if row:
+                self._touch(row)  # under its old name
+            row = row or CatalogService(node=self._node, service_id=service.id, create_index=touch())
+            row.definition, row.name_key = definition, service.name.lower()
+            row.modify_index = self._touch(row, ALL_SERVICES)
+            row.save()
+        self.put_checks(row, report.checks)
+
+    def remove_service(self, service_id: str) -> None:
+        row = self.listed[service_id]
+        self._touch(row, ALL_SERVICES)
+        row.delete()
+
+    def put_checks(self, service: CatalogService | None, checks: Iterable[Check]) -> None:
+        rows = self._checks[service.pk if service else None]
+        wanted = {check.id: check for check in checks}
+        for check_id in rows.keys() - wanted.keys():
+            self._touch(service)
+            rows[check_id].delete()
+        for check in wanted.values():
+            row = rows.get(check.id) or CatalogCheck(node=self._node, service=service, check_id=check.id)
+            if row.pk and row.result() == check:
+                continue
+            if row.status != check.status:
+                self._note_change(service, row.status, check)
+                row.status, row.status_since = check.status, self._now
+            row.name, row.type, row.output, row.notes = check.name, check.type, check.output, check.notes
+            row.modify_index = self._touch(service)
+            row.create_index = row.create_index or row.modify_index
+            row.save()
+
+    def finish(self) -> None:
+        CheckChange.objects.bulk_create(self._history)
+
+    def _note_change(self, service: CatalogService | None, previous: str, check: Check) -> None:
+        change = CheckChange(host=self._host, at=self._now, check_id=check.id, previous=previous, status=check.status)
+        change.service_id, change.output = service.service_id if service else "", check.output
+        self._history.append(change)
+
+    def _touch(self, service: CatalogService | None, *more: str) -> int:
+        """A node's check shows in the health of every service on it."""
+        showing = [service_topic(service.name_key)] if service else _topics_showing(self._node)
+        return touch(ALL_CHECKS, node_topic(self._node.name), *showing, *more)

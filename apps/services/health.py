@@ -1,0 +1,148 @@
+"""Finds the checks that stay critical, and the services with no instance left."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.db.models import Q
+from django.utils import timezone
+
+from apps.agents.models import Agent, Host
+from apps.agents.observations import absence
+from apps.core.changes import writing
+from apps.findings.actions import report
+from apps.findings.kinds import Kind
+from apps.findings.observations import Cause, Observation, Place, facts
+from apps.services.models import CatalogCheck, CatalogService
+from trimtab_agent.shared.services import LIVENESS_CHECK, is_maintenance
+from trimtab_agent.shared.text import quoted
+
+# A new check is critical until its first result. This keeps each registration from being a finding.
+PATIENCE = timedelta(seconds=3)
+MOST_INSTANCES_SHOWN = 20
+_Checks = dict[tuple[int, int | None], list[CatalogCheck]]
+
+
+@dataclass(frozen=True)
+class _Instance:
+    row: CatalogService
+    critical: list[CatalogCheck]  # its node's, then its own
+
+    @property
+    def host(self) -> Host:
+        return self.row.node.host
+
+    @property
+    def is_absent(self) -> bool:
+        return any(check.check_id == LIVENESS_CHECK for check in self.critical)
+
+
+@writing()
+def report_health() -> None:
+    critical: _Checks = defaultdict(list)
+    for check in CatalogCheck.objects.filter(status="critical").select_related("service", "node__host__environment"):
+        critical[check.node_id, check.service_id].append(check)
+    report("health", [*_failing_checks(critical), *_services_down(critical)])
+
+
+def _has_lasted(check: CatalogCheck) -> bool:
+    return check.check_id == LIVENESS_CHECK or timezone.now() - check.status_since >= PATIENCE
+
+
+def _in_maintenance(checks: list[CatalogCheck]) -> bool:
+    return any(is_maintenance(check.check_id) for check in checks)
+
+
+def _failing_checks(critical: _Checks) -> Iterator[Observation]:
+    for (node_id, _), checks in critical.items():
+        if _in_maintenance(checks + critical.get((node_id, None), [])):
+            continue
+        if failing := [check for check in checks if check.check_id != LIVENESS_CHECK and _has_lasted(check)]:
+            failing.sort(key=lambda check: check.check_id)
+            # A service's checks are one finding, under its ID. A host's own checks are one each.
+            yield from [_failing(failing)] if failing[0].service else [_failing([check]) for check in failing]
+
+
+def _failing(checks: list[CatalogCheck]) -> Observation:
+    first, service, host = checks[0], checks[0].service, checks[0].node.host
+    names = ", ".join(quoted(check.check_id) for check in checks)
+    what = f"The checks {names} are" if len(checks) > 1 else f"The check {names} is"
+    cure = (
+        "Look at the service: it updates this check itself" if first.type == "ttl" else "Look at what the check probes"
+    )
+    return Observation(
+        Kind.CHECK_FAILING,
+        host.place,
+        service.service_id if service else first.check_id,
+        cause=f"{what} critical: {_summary(first)}",
+        remedy=f"{cure}. For planned work, put {'the service' if service else 'the host'} in maintenance.",
+        shared_cause=_ill_health(first),
+        evidence=facts({check.check_id: check.output or "no output" for check in checks}),
+    )
+
+
+def _ill_health(check: CatalogCheck) -> Cause:
+    if check.service:
+        return Cause(f"health of {check.service.name_key}")
+    return Cause(f"host check {check.check_id}", f"The host check {quoted(check.check_id)} is critical")
+
+
+def _summary(check: CatalogCheck) -> str:
+    line = check.output.strip().partition("\n")[0]
+    return line[:200] + ("…" if len(line) > 200 else "") or "it gave no output."
+
+
+def _services_down(critical: _Checks) -> Iterator[Observation]:
+    if not critical:
+        return
+    checks = CatalogCheck.objects.filter(status="critical")
+    struck = Q(pk__in=checks.exclude(service=None).values("service")) | Q(
+        node__in=checks.filter(service=None).values("node")
+    )
+    rows = CatalogService.objects.all()
+    survivors = rows.exclude(pk__in=rows.filter(struck).values("pk")).values("name_key")
+    by_name: dict[str, list[_Instance]] = defaultdict(list)
+    for row in rows.filter(struck).exclude(name_key__in=survivors).select_related("node__host__environment"):
+        of_instance = critical.get((row.node_id, None), []) + critical.get((row.node_id, row.pk), [])
+        if not _in_maintenance(of_instance):
+            by_name[row.name_key].append(_Instance(row, sorted(of_instance, key=lambda check: check.pk)))
+    absent_hosts = {node for (node, _), each in critical.items() if any(c.check_id == LIVENESS_CHECK for c in each)}
+    agents = {agent.host_id: agent for agent in Agent.objects.filter(host__in=absent_hosts, revoked_at=None)}
+    for instances in by_name.values():
+        # One instance that has stayed critical is enough, so that adding a fresh, failing one resolves nothing.
+        if any(_has_lasted(check) for instance in instances for check in instance.critical):
+            yield _down(sorted(instances, key=lambda each: (each.host.name, each.row.service_id)), agents)
+
+
+def _down(instances: list[_Instance], agents: dict[int, Agent]) -> Observation:
+    name = instances[0].row.service().name
+    # The instance that fell last is what took the service down, so the finding goes with that cause.
+    last = max(instances, key=lambda each: max(check.status_since for check in each.critical))
+    count = "Its only instance is" if len(instances) == 1 else f"All {len(instances)} instances are"
+    if last.is_absent:
+        why, remedy = f"{last.host} is not reporting.", f"Bring back {last.host}, or start the service on another host."
+        shared_cause = absence(last.host, agents.get(last.host.pk))
+    else:
+        why, remedy = _summary(last.critical[0]), "Mend an instance, or start another."
+        shared_cause = _ill_health(last.critical[0])
+    shown = instances[:MOST_INSTANCES_SHOWN]
+    return Observation(
+        Kind.SERVICE_DOWN,
+        _common_place([instance.host for instance in instances]),
+        name,
+        cause=f"Nothing serves {quoted(name)}. {count} critical: {why}",
+        remedy=remedy,
+        shared_cause=shared_cause,
+        evidence=facts({f"{each.row.service_id} on {each.host}": _summary(each.critical[0]) for each in shown}),
+    )
+
+
+def _common_place(hosts: list[Host]) -> Place:
+    """What all these hosts have in common, so that a silence or route that covers them all covers this too."""
+    first = hosts[0].place
+    return Place(
+        first.host if all(host.name == first.host for host in hosts) else "",
+        first.environment if all(host.environment.name == first.environment for host in hosts) else "",
+        {key: value for key, value in first.labels.items() if all(host.labels.get(key) == value for host in hosts)},
+    )

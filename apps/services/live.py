@@ -1,0 +1,105 @@
+"""The catalog in the gateway's memory: Consul's reads, and the services' sections of an agent's poll."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from apps.access import usage
+from apps.access.live import LiveTokens
+from apps.access.models import TOKEN_TOPIC
+from apps.core.asgi import Reply, Request
+from apps.core.live import ChangeFeed, TopicCache
+from apps.services.models import HostReport, digest_topic, orders_topic
+from apps.services.reconcile import orders_for
+from apps.services.slices import load_slice
+from trimtab_agent.shared import wire
+from trimtab_agent.shared.acl import Rights
+from trimtab_agent.shared.catalog import Slice
+from trimtab_agent.shared.consul_reads import Question, Read, read_headers
+from trimtab_agent.shared.credentials import consul_secret, digest_of, sha256
+
+MOST_ANSWERS_KEPT = 64
+
+
+@dataclass
+class _Loaded:
+    slice: Slice
+    answers: dict[tuple[Question, str], bytes] = field(default_factory=dict)
+
+    def answer(self, question: Question, rights: Rights) -> bytes:
+        key = question, rights.fingerprint
+        if key not in self.answers:
+            if len(self.answers) >= MOST_ANSWERS_KEPT:
+                self.answers.clear()
+            self.answers[key] = question.answer(self.slice, rights)
+        return self.answers[key]
+
+
+class LiveCatalog:
+    def __init__(self, feed: ChangeFeed, tokens: LiveTokens) -> None:
+        self._feed = feed
+        self._tokens = tokens
+        self._slices = TopicCache(feed, lambda topic: _Loaded(load_slice(topic)), size=20_000)
+        self._orders = TopicCache(feed, lambda topic: orders_for(_host_of(topic)))
+        self._digests = TopicCache(feed, _load_digest)
+
+    async def read(self, read: Read, request: Request) -> Reply:
+        digest, topic = digest_of(consul_secret(dict(request.query), request.headers)), read.question.topic
+        if read.consistent:
+            await self._feed.catch_up()
+        deadline = time.monotonic() + read.wait
+        rights = await self._tokens.use(digest)
+        while self._feed.index_of(topic) <= read.index and (left := deadline - time.monotonic()) > 0:
+            if self._feed.closing or request.hung_up.done():
+                break
+            await self._feed.wait([topic, TOKEN_TOPIC + digest], left, request.hung_up)
+            rights = await self._tokens.use(digest)
+        index, loaded = await self._slices.get(topic)
+        return Reply(200, loaded.answer(read.question, rights), read_headers(index))
+
+    async def digest(self, host_id: int) -> str:
+        return (await self._digests.get(digest_topic(host_id)))[1]
+
+    def poll_topics(self, host_id: int, poll: wire.Poll) -> list[str]:
+        return [orders_topic(host_id), *(TOKEN_TOPIC + sha256(proof) for proof in poll.tokens), *poll.topics]
+
+    async def poll_news(self, host_id: int, poll: wire.Poll) -> dict[str, object]:
+        """Fields of `wire.PollReply`, for whatever differs from the agent's versions."""
+        news: dict[str, object] = {}
+        version, orders = await self._orders.get(orders_topic(host_id))
+        if version != poll.service_orders:
+            news |= {"service_orders": orders, "service_orders_version": version}
+        tokens, readers = await self._token_news(poll.tokens)
+        topics = await self._topic_news(poll.topics, readers)
+        return news | {name: updates for name, updates in (("tokens", tokens), ("topics", topics)) if updates}
+
+    async def _token_news(self, held: Mapping[str, int]) -> tuple[dict[str, wire.TokenUpdate], dict[str, Rights]]:
+        updates, readers = {}, {}
+        for proof, held_version in held.items():
+            version, token = await self._tokens.get(sha256(proof))
+            if version != held_version:
+                updates[proof] = wire.TokenUpdate(version, token.as_sent)
+            if not token.refusal:
+                readers[token.rights.fingerprint] = token.rights
+                if held_version < 0:
+                    usage.note(sha256(proof))
+        return updates, readers
+
+    async def _topic_news(self, held: Mapping[str, str], readers: dict[str, Rights]) -> dict[str, wire.TopicUpdate]:
+        """An agent is sent only what the tokens shown to it may read, so its version covers those rights too."""
+        scope = sha256(" ".join(sorted(readers)))[:24]
+        updates = {}
+        for topic, held_version in held.items():
+            if topic.startswith("catalog/") and held_version != f"{self._feed.index_of(topic)}:{scope}":
+                index, loaded = await self._slices.get(topic)
+                visible = loaded.slice.visible_to(list(readers.values()))
+                updates[topic] = wire.TopicUpdate(f"{index}:{scope}", index, visible)
+        return updates
+
+
+def _host_of(topic: str) -> int:
+    return int(topic.rpartition("/")[2])
+
+
+def _load_digest(topic: str) -> str:
+    return HostReport.objects.filter(host=_host_of(topic)).values_list("digest", flat=True).first() or ""

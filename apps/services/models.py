@@ -1,0 +1,184 @@
+"""Two sides, kept apart so that they can be compared: what agents report, and what the catalog lists."""
+
+import msgspec
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.agents.models import Host
+from trimtab_agent.shared import services as shared
+from trimtab_agent.shared import wire
+
+UNCHECKED = "unchecked"
+
+
+class Sync(models.TextChoices):
+    IN_SYNC = wire.IN_SYNC, "In sync"
+    ZOMBIE = wire.ZOMBIE
+    ORPHAN = wire.ORPHAN
+    STALE = wire.STALE
+    UNAUTHORIZED = wire.UNAUTHORIZED
+    EVICTED = wire.EVICTED
+
+
+def orders_topic(host_id: int) -> str:
+    return f"service-orders/{host_id}"
+
+
+def digest_topic(host_id: int) -> str:
+    return f"service-digest/{host_id}"
+
+
+class HostReport(models.Model):
+    """What a host's agent last said, apart from its services."""
+
+    host = models.OneToOneField(Host, models.CASCADE, primary_key=True, related_name="+")
+    agent_id = models.UUIDField(null=True)
+    seq = models.BigIntegerField(default=0)
+    last_act = models.BigIntegerField(default=0)
+    digest = models.CharField(max_length=64, blank=True)
+    node_checks = models.JSONField(default=list)
+    problems = models.JSONField(default=list)
+    report_wanted = models.BooleanField(default=False)
+
+    def __str__(self) -> str:
+        return str(self.host)
+
+    def checks(self) -> tuple[shared.Check, ...]:
+        return msgspec.convert(self.node_checks, tuple[shared.Check, ...])
+
+    def file_problems(self) -> tuple[shared.FileProblem, ...]:
+        return msgspec.convert(self.problems, tuple[shared.FileProblem, ...])
+
+
+class ServiceQuerySet(models.QuerySet["Service"]):
+    def in_fleet(self) -> "ServiceQuerySet":
+        return self.filter(host__retired_at=None).select_related("host")
+
+
+class Service(models.Model):
+    """A service as its agent reports it, with the server's verdict on it."""
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="+")
+    service_id = models.TextField()
+    name = models.TextField()
+    name_key = models.TextField(db_index=True, help_text="The name in lower case.")
+    reported = models.JSONField()
+    digest = models.CharField(max_length=64)
+    token_digest = models.CharField(max_length=64, db_index=True, editable=False)
+    file = models.TextField(blank=True)
+
+    granted = models.BooleanField(default=False, help_text="Once true, it stays listed even if its token lapses.")
+    sync = models.CharField(max_length=16, choices=Sync, db_index=True)
+    reason = models.TextField(blank=True)
+    sync_since = models.DateTimeField(default=timezone.now)
+    status = models.CharField(max_length=16, choices=[(each, each) for each in (*shared.STATUSES, UNCHECKED)])
+
+    objects = ServiceQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["name_key", "host_id", "service_id"]
+        constraints = [models.UniqueConstraint("host", "service_id", name="one_service_an_id")]
+
+    def __str__(self) -> str:
+        return f"{self.service_id} on {self.host}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("service", args=[self.pk])
+
+    def report(self) -> shared.ServiceReport:
+        return msgspec.convert(self.reported, shared.ServiceReport)
+
+
+class Ruling(models.Model):
+    """An operator's word on a service name on a host. It outranks every token, and stands until it is lifted."""
+
+    class Decision(models.TextChoices):
+        APPROVED = "approved"
+        EVICTED = "evicted"
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="+")
+    name = models.TextField()
+    name_key = models.TextField()
+    decision = models.CharField(max_length=16, choices=Decision)
+    decided_by = models.TextField()
+    decided_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["-decided_at", "-id"]
+        constraints = [models.UniqueConstraint("host", "name_key", name="one_ruling_a_name")]
+
+    def __str__(self) -> str:
+        return f"{self.name} on {self.host}"
+
+
+class Indexed(models.Model):
+    create_index = models.BigIntegerField()
+    modify_index = models.BigIntegerField()
+
+    class Meta:
+        abstract = True
+
+
+class CatalogNode(Indexed):
+    host = models.OneToOneField(Host, models.CASCADE, primary_key=True, related_name="+")
+    name = models.TextField()
+    name_key = models.TextField(db_index=True)
+    node_id = models.TextField(blank=True)
+    address = models.TextField(blank=True)
+    meta = models.JSONField(default=dict)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class CatalogService(Indexed):
+    node = models.ForeignKey(CatalogNode, models.CASCADE, related_name="services")
+    service_id = models.TextField()
+    name_key = models.TextField(db_index=True)
+    definition = models.JSONField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint("node", "service_id", name="one_listing_an_id")]
+
+    def __str__(self) -> str:
+        return self.service_id
+
+    def service(self) -> shared.Service:
+        return msgspec.convert(self.definition, shared.Service)
+
+
+class CatalogCheck(Indexed):
+    node = models.ForeignKey(CatalogNode, models.CASCADE, related_name="checks")
+    service = models.ForeignKey(CatalogService, models.CASCADE, null=True, related_name="checks")
+    check_id = models.TextField()
+    name = models.TextField()
+    type = models.CharField(max_length=16, blank=True)
+    status = models.CharField(max_length=16, db_index=True)
+    output = models.TextField(blank=True)
+    notes = models.TextField(blank=True)
+    status_since = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.check_id
+
+    def result(self) -> shared.Check:
+        return shared.Check(self.check_id, self.name, self.type, self.status, self.output, self.notes)  # type: ignore[arg-type]
+
+
+class CheckChange(models.Model):
+    """The history of a check's status. It outlasts the check."""
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="+")
+    service_id = models.TextField(blank=True)
+    check_id = models.TextField()
+    at = models.DateTimeField()
+    previous = models.CharField(max_length=16, blank=True, help_text="Empty when the check was new.")
+    status = models.CharField(max_length=16)
+    output = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return f"{self.check_id}: {self.status}"

@@ -1,0 +1,139 @@
+"""The words for a service that is out of sync."""
+
+from collections.abc import Iterator
+
+from django.urls import reverse
+
+from apps.agents.models import Host
+from apps.agents.observations import absence, retire_button
+from apps.core.actor import Role
+from apps.core.pages.cells import Button
+from apps.findings.kinds import Kind
+from apps.findings.observations import Cause, Observation, comparison, facts
+from apps.services.credentials import credentials_by_digest
+from apps.services.models import HostReport, Service, Sync
+from apps.services.verdicts import Credential, TokenState
+from trimtab_agent.shared import services as shared
+from trimtab_agent.shared.acl import right
+from trimtab_agent.shared.text import quoted
+
+_SIDES = ("On the agent", "In the catalog")
+_RELOAD = "and press Sync now, or send the agent SIGHUP"
+
+
+def approve_button(service: Service) -> Button:
+    return Button("Approve", reverse("api:service-approve", args=[service.pk]), Role.OPERATOR)
+
+
+def evict_button(service: Service, host: Host) -> Button:
+    warning = (
+        f"Evict {quoted(service.name)} from {host}? It leaves the catalog, and is refused there until you lift that."
+    )
+    return Button("Evict", reverse("api:service-evict", args=[service.pk]), Role.OPERATOR, warning)
+
+
+def sync_button(host: Host) -> Button:
+    return Button("Sync now", reverse("api:host-sync", args=[host.name]), Role.OPERATOR)
+
+
+def about_sync(host: Host, report: HostReport) -> Iterator[Observation]:
+    rows = list(Service.objects.filter(host=host).exclude(sync__in=[Sync.IN_SYNC, Sync.EVICTED]))
+    credentials = credentials_by_digest(row.token_digest for row in rows)
+    for row in rows:
+        if row.sync == Sync.ORPHAN:
+            yield _orphan(host, row)
+        elif row.sync == Sync.STALE:
+            yield _stale(host, row)
+        else:
+            yield _without_the_right(host, row, credentials[row.token_digest])
+    stale = {row.service_id for row in rows if row.sync == Sync.STALE}
+    for problem in report.file_problems():
+        if stale.isdisjoint(problem.kept):
+            yield _unreadable(host, problem)
+
+
+def described(service: shared.Service) -> dict[str, object]:
+    return {
+        "Name": service.name,
+        "Address": service.address or "the host's",
+        "Port": service.port or "none",
+        "Tags": ", ".join(service.tags) or "none",
+    }
+
+
+def _without_the_right(host: Host, row: Service, credential: Credential) -> Observation:
+    needed = right("service", "write", row.name)
+    cure = f"put a token with {needed} in {row.file} {_RELOAD}" if row.file else f"register it again with {needed}"
+    if credential.state == TokenState.ACTIVE:
+        cure = f"add {needed} to a policy of the token {credential.label}"
+    shared_cause = Cause(row.reason, f"{quoted(row.name)}: {credential.shortfall(row.name)}")
+    if credential.state not in (TokenState.ABSENT, TokenState.UNKNOWN):
+        what = {TokenState.DELETED: "was deleted", TokenState.EXPIRED: "has expired"}.get(
+            credential.state, "lacks rights"
+        )
+        shared_cause = Cause(f"token {row.token_digest}", f"The token {credential.label} {what}")
+    token = credential.label if credential.state != TokenState.ABSENT else "none"
+    held = described(row.report().service)
+    asked = {"Listed": "wants to be", **held, "Token": token or "unknown", "Right": f"needs {needed}"}
+    lapse = {TokenState.DELETED: "deleted", TokenState.EXPIRED: "expired"}.get(credential.state)
+    if row.granted:
+        asked["Listed"] = "yes"
+    found = {"Listed": "yes", **held} if row.granted else {"Listed": "no"}
+    found |= {"Token": f"{token}, {lapse}" if lapse else asked["Token"], "Right": "not given"}
+    return Observation(
+        Kind.SERVICE_UNAUTHORIZED if row.granted else Kind.SERVICE_ZOMBIE,
+        host.place,
+        row.service_id,
+        cause=row.reason,
+        remedy=f"Approve it on this host, or {cure}. If it should not run here, evict it.",
+        shared_cause=shared_cause,
+        actions=[approve_button(row), evict_button(row, host), *([sync_button(host)] if row.file else [])],
+        evidence=comparison(_SIDES, asked, found),
+    )
+
+
+def _orphan(host: Host, row: Service) -> Observation:
+    return Observation(
+        Kind.SERVICE_ORPHAN,
+        host.place,
+        row.service_id,
+        cause=row.reason,
+        remedy=f"Join {host} again with a new token, or retire it. Until then the service is not served as passing.",
+        shared_cause=absence(host, None),
+        actions=[retire_button(host)],
+        evidence=comparison(
+            _SIDES, {"Listed": "no agent says so"}, {"Listed": "yes", **described(row.report().service)}
+        ),
+    )
+
+
+def _stale(host: Host, row: Service) -> Observation:
+    last_good = {"File": "its last good version", **described(row.report().service)}
+    return Observation(
+        Kind.SERVICE_STALE,
+        host.place,
+        row.service_id,
+        cause=row.reason,
+        remedy=f"Correct {row.file} {_RELOAD}.",
+        shared_cause=_faulty_file(row.file),
+        actions=[sync_button(host)],
+        evidence=comparison(_SIDES, {"File": "cannot be used"}, last_good),
+    )
+
+
+def _unreadable(host: Host, problem: shared.FileProblem) -> Observation:
+    """A file that yields no service has no ID to go by, so the file itself is the subject."""
+    return Observation(
+        Kind.SERVICE_ZOMBIE,
+        host.place,
+        problem.file[-shared.MAX_CHECK_ID :],
+        cause=f"What {problem.file} defines is not in the catalog, because the file is faulty: {problem.message}",
+        remedy=f"Correct {problem.file} {_RELOAD}.",
+        shared_cause=_faulty_file(problem.file),
+        actions=[sync_button(host)],
+        evidence=facts({"File": problem.file, "Problem": problem.message}),
+    )
+
+
+def _faulty_file(path: str) -> Cause:
+    return Cause(f"file {path}", f"{path} is faulty")

@@ -1,0 +1,120 @@
+"""Compares one host's report with the catalog: judges each service, repairs what may be, and reports the rest."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from django.utils import timezone
+
+from apps.agents.liveness import Liveness
+from apps.agents.models import Agent, Host
+from apps.core.changes import current_index, touch, writing
+from apps.findings.actions import report as report_findings
+from apps.services import catalog, observations
+from apps.services.credentials import credentials_by_digest
+from apps.services.models import UNCHECKED, HostReport, Ruling, Service, Sync, digest_topic, orders_topic
+from apps.services.verdicts import Claim, Credential, judge
+from trimtab_agent.shared import wire
+from trimtab_agent.shared.services import LIVENESS_CHECK, Check, Status, host_digest, worst
+
+
+@writing()
+def reconcile_host(host_id: int, only: Collection[str] | None = None) -> None:
+    """`only` names the services that changed, when it is known that nothing else did."""
+    host = Host.objects.select_related("environment").get(pk=host_id)
+    if host.retired_at:
+        _forget(host)
+        return
+    report = HostReport.objects.filter(host=host).first() or HostReport(host=host)
+    agent = host.own_agent()
+    reporter = agent if agent and report.agent_id in (agent.pk, None) else None
+    node_checks = (_liveness_check(reporter), *report.checks())
+    services = Service.objects.filter(host=host)
+    rows = list(services if only is None else services.filter(service_id__in=only))
+
+    court = _Court(
+        credentials=credentials_by_digest(row.token_digest for row in rows),
+        rulings={ruling.name_key: ruling for ruling in Ruling.objects.filter(host=host)},
+        problems={kept: problem.message for problem in report.file_problems() for kept in problem.kept},
+        vouched_for=reporter is not None,
+        node_status=worst(check.status for check in node_checks),
+    )
+    for row in rows:
+        court.rule_on(row)
+    listed = {row.service_id: row.report() for row in rows if row.granted}
+    catalog.list_host(host, str(agent.pk) if agent else "", node_checks, listed, only)
+    _refresh_digest(report)
+    report_findings(_scope(host), observations.about_sync(host, report))
+
+
+def orders_for(host_id: int) -> wire.ServiceOrders:
+    report = HostReport.objects.filter(host=host_id).first() or HostReport()
+    out_of_sync = Service.objects.filter(host=host_id).exclude(sync=Sync.IN_SYNC).order_by()
+    verdicts = {
+        key: wire.Verdict(sync, why) for key, sync, why in out_of_sync.values_list("service_id", "sync", "reason")
+    }
+    return wire.ServiceOrders(report.seq, current_index(), verdicts, report.report_wanted)
+
+
+@dataclass(frozen=True)
+class _Court:
+    credentials: dict[str, Credential]
+    rulings: dict[str, Ruling]
+    problems: dict[str, str]
+    vouched_for: bool
+    node_status: Status
+
+    def rule_on(self, row: Service) -> None:
+        ruling = self.rulings.get(row.name_key)
+        evicted_by = ruling.decided_by if ruling and ruling.decision == Ruling.Decision.EVICTED else ""
+        claim = Claim(
+            name=row.name,
+            file=row.file,
+            credential=self.credentials[row.token_digest],
+            granted=row.granted,
+            approved=ruling is not None and not evicted_by,
+            evicted_by=evicted_by,
+            file_problem=self.problems.get(row.service_id, ""),
+            vouched_for=self.vouched_for,
+        )
+        verdict = judge(claim)
+        granted = verdict.sync not in wire.UNLISTED
+        status = worst([self.node_status, *(check.status for check in row.report().checks)]) if granted else UNCHECKED
+        if (row.sync, row.reason, row.granted, row.status) == (verdict.sync, verdict.reason, granted, status):
+            return
+        if (row.sync or wire.IN_SYNC, row.reason) != (verdict.sync, verdict.reason):
+            row.sync_since = timezone.now()
+            touch(orders_topic(row.host_id))
+        row.sync, row.reason, row.granted, row.status = verdict.sync, verdict.reason, granted, status
+        row.save(update_fields=["sync", "reason", "granted", "status", "sync_since"])
+
+
+def _liveness_check(agent: Agent | None) -> Check:
+    results: dict[str | None, tuple[Status, str]] = {
+        Liveness.ALIVE: ("passing", "Agent alive and reachable"),
+        Liveness.UNVERIFIED: (
+            "passing",
+            "Unverified: much of the fleet fell silent at once, so the last health stands",
+        ),
+        Liveness.SILENT: ("critical", "The agent has stopped reporting"),
+        None: ("critical", "The agent that reported on this host is revoked"),
+    }
+    return Check(LIVENESS_CHECK, "Agent liveness", "", *results[agent.liveness if agent else None])
+
+
+def _refresh_digest(report: HostReport) -> None:
+    """Worked out from the rows, so that a row lost here shows as a mismatch and brings a full report."""
+    digests = Service.objects.filter(host=report.host_id).order_by().values_list("digest", flat=True)
+    digest = host_digest(digests, report.checks(), report.file_problems())
+    if digest != report.digest and HostReport.objects.filter(pk=report.pk).update(digest=digest):
+        touch(digest_topic(report.host_id))
+
+
+def _forget(host: Host) -> None:
+    catalog.unlist_host(host)
+    for model in (Service, Ruling, HostReport):
+        model.objects.filter(host=host).delete()
+    report_findings(_scope(host), [])
+
+
+def _scope(host: Host) -> str:
+    return f"services/{host.pk}"

@@ -1,0 +1,17 @@
+from django.urls import path
+from rest_framework.routers import SimpleRouter
+
+from apps.services import api, views
+
+router = SimpleRouter()
+router.register("services", api.ServiceViewSet, "service")
+router.register("rulings", api.RulingViewSet, "ruling")
+router.register("check-changes", api.CheckChangeViewSet, "check-change")
+api_urlpatterns = [*router.urls, path("hosts/<name>/sync/", api.sync_host, name="host-sync")]
+
+urlpatterns = [
+    path("services/", views.ServiceList.as_view(), name="services"),
+    path("services/<int:pk>/", views.ServicePage.as_view(), name="service"),
+    path("rulings/", views.RulingList.as_view(), name="rulings"),
+    path("check-changes/", views.CheckChangeList.as_view(), name="check-changes"),
+]

@@ -1,0 +1,91 @@
+"""The trimtab command."""
+
+import argparse
+import os
+import sys
+
+from django.core.exceptions import ImproperlyConfigured
+
+from project.commands.errors import CannotStart
+from project.data_folder import data_folder
+from trimtab_agent import __version__
+from trimtab_agent.shared.addresses import split_address
+
+
+def main() -> int:
+    parser = _parser()
+    arguments, rest = parser.parse_known_args()
+    if rest and arguments.command != "manage":
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    try:
+        _enter_data_folder(arguments.data or ("data-demo" if getattr(arguments, "demo", False) else None))
+        _run(arguments, rest)
+    except (CannotStart, ImproperlyConfigured) as error:
+        print(f"trimtab: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="trimtab", description="The Trimtab server.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    data = argparse.ArgumentParser(add_help=False)
+    data.add_argument("--data", metavar="DIR", help="database, keys and queue (default: TRIMTAB_DATA, or ./data)")
+    bind = argparse.ArgumentParser(add_help=False, parents=[data])
+    bind.add_argument(
+        "--bind", type=_address, default="127.0.0.1:8000", metavar="HOST:PORT", help="default: %(default)s"
+    )
+
+    up = commands.add_parser("up", parents=[bind], help="run web, worker, beat and a local agent")
+    up.add_argument("--no-agent", action="store_true", help="leave out the local agent")
+    up.add_argument("--agent-http", metavar="HOST:PORT|off", help="its API (default: 127.0.0.1:8500, if that is free)")
+    up.add_argument("--demo", action="store_true", help="run a small fleet with real faults, in ./data-demo")
+    commands.add_parser("web", parents=[bind], help="run the console and the APIs")
+    commands.add_parser("worker", parents=[data], help="run the background jobs")
+    commands.add_parser("beat", parents=[data], help="tell the worker when to run them")
+    commands.add_parser("manage", parents=[data], add_help=False, allow_abbrev=False, help="run a Django command")
+    return parser
+
+
+def _address(text: str) -> tuple[str, int]:
+    try:
+        return split_address(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _enter_data_folder(given: str | None) -> None:
+    if given:
+        os.environ["TRIMTAB_DATA"] = given
+    folder = data_folder()
+    os.environ |= {"TRIMTAB_DATA": str(folder), "DJANGO_SETTINGS_MODULE": "project.settings"}
+    os.umask(0o077)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise CannotStart(f"Cannot use {folder} as the data folder: {error.strerror}.") from None
+    if not os.access(folder, os.W_OK):
+        raise CannotStart(f"Cannot use {folder} as the data folder: it is not writable.")
+
+
+def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
+    # Imported here so that --help is quick.
+    from django.core.management import execute_from_command_line
+
+    from project.commands import processes, up
+
+    match arguments.command:
+        case "up":
+            host, port = arguments.bind
+            up.up(host, port, agent_http=arguments.agent_http, with_agent=not arguments.no_agent, demo=arguments.demo)
+        case "web":
+            processes.run_web(*arguments.bind)
+        case "worker":
+            processes.run_worker()
+        case "beat":
+            processes.run_beat()
+        case "manage":
+            execute_from_command_line(["trimtab manage", *rest])

@@ -1,0 +1,65 @@
+"""Where the web process listens, and whether it speaks TLS there."""
+
+import os
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from project import environment
+from project.commands import tls
+from project.commands.errors import CannotStart
+from project.data_folder import data_folder
+from trimtab_agent.shared.addresses import is_loopback, is_wildcard, join_address
+
+BACKLOG = 4096
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
+        raise CannotStart(
+            f"Cannot listen on {join_address(host, port)}: {reason}. Choose another with --bind."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    host: str
+    port: int
+    certificate: tls.Certificate | None
+
+    @property
+    def local_url(self) -> str:
+        """As reached from this machine."""
+        return self._url({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host))
+
+    def export(self) -> None:
+        """Tells Django's settings, in this process and its children."""
+        os.environ.setdefault(
+            "TRIMTAB_PUBLIC_URL", self._url(socket.gethostname() if is_wildcard(self.host) else self.host)
+        )
+        if self.certificate and self.certificate.ca:
+            os.environ.setdefault("TRIMTAB_TLS_CA", str(self.certificate.ca))
+        if ca := environment.text("TRIMTAB_TLS_CA"):
+            tls.read_certificates(Path(ca), "TRIMTAB_TLS_CA")
+
+    def _url(self, host: str) -> str:
+        return f"{'https' if self.certificate else 'http'}://{join_address(host, self.port)}"
+
+
+def endpoint_for(host: str, port: int) -> Endpoint:
+    mode = environment.text("TRIMTAB_TLS", "auto")
+    if mode not in ("auto", "on", "off"):
+        raise CannotStart("TRIMTAB_TLS must be auto, on or off.")
+    chain = environment.text("TRIMTAB_TLS_CERT")
+    if mode == "off" or (mode == "auto" and not chain and is_loopback(host)):
+        return Endpoint(host, port, None)
+    if chain:
+        return Endpoint(host, port, tls.users_own(Path(chain), Path(environment.text("TRIMTAB_TLS_KEY", chain))))
+    public_name = urlsplit(environment.text("TRIMTAB_PUBLIC_URL")).hostname
+    names = [socket.gethostname(), "localhost", "127.0.0.1", "::1", host, public_name]
+    return Endpoint(host, port, tls.issue(data_folder() / "tls", (n for n in names if n and not is_wildcard(n))))

@@ -1,0 +1,75 @@
+"""`trimtab web`, `worker` and `beat`: the server's three processes."""
+
+import os
+import resource
+import socket
+import tempfile
+import warnings
+
+import django
+import uvicorn
+from celery.exceptions import SecurityWarning
+
+from project import environment
+from project.commands.endpoint import BACKLOG, endpoint_for, listen
+from project.commands.prepare import describe_login, prepare
+from project.data_folder import data_folder
+
+SUPERVISED = "TRIMTAB_SUPERVISED"
+
+
+def run_web(host: str, port: int) -> None:
+    listener = listen(host, port)
+    endpoint = endpoint_for(host, listener.getsockname()[1])
+    endpoint.export()
+    if not os.environ.get(SUPERVISED):
+        password = prepare()
+        print(f"Console  {os.environ['TRIMTAB_PUBLIC_URL']}", *describe_login(password), sep="\n", flush=True)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each agent holds a connection or two
+
+    from project.asgi import application
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            application.feed.close()  # or parked polls would hold the stop up
+            await super().shutdown(sockets)
+
+    certificate = endpoint.certificate
+    config = uvicorn.Config(
+        application,
+        lifespan="on",
+        ws="none",
+        log_config=None,
+        access_log=False,  # a token can be part of the URL
+        server_header=False,
+        backlog=BACKLOG,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=3,
+        forwarded_allow_ips=environment.text("TRIMTAB_TRUSTED_PROXIES", "127.0.0.1,::1"),
+        ssl_certfile=certificate.chain if certificate else None,
+        ssl_keyfile=certificate.key if certificate else None,
+    )
+    Server(config).run([listener])
+
+
+def run_worker() -> None:
+    # The folder broker moves each message through the temporary folder, which must be private and on the same disk.
+    scratch = data_folder() / "queue" / "taken"
+    scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+    tempfile.tempdir = str(scratch)
+    # Celery's warning is about pickled messages, and ours are JSON.
+    warnings.filterwarnings("ignore", category=SecurityWarning)
+    _celery("worker", "--without-gossip", "--without-mingle", "--without-heartbeat")
+
+
+def run_beat() -> None:
+    _celery("beat")
+
+
+def _celery(*arguments: str) -> None:
+    os.environ["CELERY_SKIP_CHECKS"] = "1"
+    django.setup()
+    from project.celery import app
+
+    app.start(["--quiet", *arguments])

@@ -1,0 +1,109 @@
+"""The server's certificate: the user's own, or one from a CA that Trimtab makes for itself."""
+
+import ipaddress
+import ssl
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from project.commands.errors import CannotStart
+from project.data_folder import write_private
+from trimtab_agent.shared.credentials import OWN_CA_NAME
+
+CA_LIFE = timedelta(days=30 * 365)
+SERVER_LIFE = timedelta(days=820)  # some browsers refuse longer; each start issues a new one
+
+
+@dataclass(frozen=True)
+class Certificate:
+    chain: Path
+    key: Path
+    ca: Path | None  # what join secrets pin; None leaves it to the agents' system trust
+
+
+def users_own(chain: Path, key: Path) -> Certificate:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(chain, key, password="")
+    except OSError as error:
+        problem = "they are not a matching, unencrypted PEM pair" if isinstance(error, ssl.SSLError) else error.strerror
+        raise CannotStart(f"Cannot use TRIMTAB_TLS_CERT {chain} with TRIMTAB_TLS_KEY {key}: {problem}.") from None
+    last = read_certificates(chain, "TRIMTAB_TLS_CERT")[-1]
+    return Certificate(chain, key, ca=chain if last.issuer == last.subject else None)
+
+
+def read_certificates(path: Path, setting: str) -> list[x509.Certificate]:
+    try:
+        return x509.load_pem_x509_certificates(path.read_bytes())
+    except (OSError, ValueError):
+        raise CannotStart(f"{setting} {path} is not a readable file of PEM certificates.") from None
+
+
+def issue(folder: Path, names: Iterable[str]) -> Certificate:
+    """The CA is made once and kept, since agents pin it. Each key shares a file with its certificate."""
+    ca_with_key, ca_path, server_path = folder / "ca.key", folder / "ca.pem", folder / "server.key"
+    if not ca_with_key.exists():
+        write_private(ca_with_key, _new_ca(), replace=False)
+    ca = x509.load_pem_x509_certificate(ca_with_key.read_bytes())
+    ca_key = serialization.load_pem_private_key(ca_with_key.read_bytes(), password=None)
+    assert isinstance(ca_key, ec.EllipticCurvePrivateKey)
+    key = ec.generate_private_key(ec.SECP256R1())
+    certificate = (
+        _builder("Trimtab server", key, SERVER_LIFE)
+        .issuer_name(ca.subject)
+        .add_extension(x509.SubjectAlternativeName([_name(name) for name in sorted(set(names))]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key()), critical=False)
+        .sign(ca_key, hashes.SHA256())
+    )
+    write_private(ca_path, ca.public_bytes(serialization.Encoding.PEM).decode())
+    write_private(server_path, _pem(certificate, key))
+    return Certificate(server_path, server_path, ca_path)
+
+
+def _new_ca() -> str:
+    key = ec.generate_private_key(ec.SECP256R1())
+    signs_certificates_only = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+    certificate = (
+        _builder(OWN_CA_NAME, key, CA_LIFE)
+        .issuer_name(_subject(OWN_CA_NAME))
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(signs_certificates_only, critical=True)
+        .sign(key, hashes.SHA256())
+    )
+    return _pem(certificate, key)
+
+
+def _builder(common_name: str, key: ec.EllipticCurvePrivateKey, life: timedelta) -> x509.CertificateBuilder:
+    now = datetime.now(UTC)
+    return (
+        x509.CertificateBuilder()
+        .subject_name(_subject(common_name))
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - timedelta(days=2))  # for hosts whose clocks are behind
+        .not_valid_after(now + life)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+    )
+
+
+def _subject(common_name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+
+
+def _name(name: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(name))
+    except ValueError:
+        return x509.DNSName(name.encode("idna").decode())
+
+
+def _pem(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> str:
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return (certificate.public_bytes(pem) + private).decode()

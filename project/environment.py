@@ -1,0 +1,72 @@
+"""Reads the TRIMTAB_ variables. An error names the variable but never quotes it: a URL may hold a password."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import environ
+from django.core.exceptions import ImproperlyConfigured, ValidationError
+from django.core.validators import EmailValidator
+
+
+def text(name: str, default: str = "") -> str:
+    return os.environ.get(name, "").strip() or default
+
+
+def seconds(name: str, default: float, least: float = 0) -> float:
+    try:
+        value = float(text(name, str(default)))
+    except ValueError:
+        value = math.nan
+    if not least <= value <= 86400:
+        raise ImproperlyConfigured(f"{name} must be a number of seconds from {least:g} to 86400.")
+    return value
+
+
+def url(name: str, schemes: tuple[str, ...], example: str) -> str:
+    value = text(name)
+    try:
+        parts = urlsplit(value)
+        if not value or (parts.scheme in schemes and parts.port != 0 and (parts.hostname or parts.path)):
+            return value
+    except ValueError:
+        pass
+    raise ImproperlyConfigured(f"{name} must be a URL such as {example}.")
+
+
+def addresses(name: str) -> list[str]:
+    listed = text(name).replace(",", " ").replace(";", " ").split()
+    for address in listed:
+        try:
+            EmailValidator(allowlist=["localhost"])(address)
+        except ValidationError:
+            raise ImproperlyConfigured(f"{name} holds {address!r}, which is not an email address.") from None
+    return listed
+
+
+def database(folder: Path) -> dict[str, Any]:
+    given = url("TRIMTAB_DATABASE_URL", ("postgresql", "postgres", "sqlite"), "postgresql://user:password@host/trimtab")
+    config = environ.Env.db_url_config(given) if given else {"NAME": folder / "trimtab.sqlite3"}
+    config.setdefault("ENGINE", "django.db.backends.sqlite3")
+    if "sqlite" in config["ENGINE"]:
+        # Any other mode fails with "database is locked" under several processes. FULL survives a power cut.
+        pragmas = "PRAGMA journal_mode=WAL;PRAGMA synchronous=FULL;"
+        config["OPTIONS"] = {"transaction_mode": "IMMEDIATE", "timeout": 20, "init_command": pragmas}
+    else:
+        config["OPTIONS"] = {"connect_timeout": 5, **config.get("OPTIONS", {})}
+    return {**config, "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
+
+
+def email() -> dict[str, Any]:
+    ports = {"smtp": 25, "smtp+tls": 587, "smtp+ssl": 465, "smtps": 465}
+    parts = urlsplit(url("TRIMTAB_EMAIL_URL", tuple(ports), "smtp://localhost:25 or smtp+tls://user:password@host"))
+    return {
+        "EMAIL_HOST": parts.hostname or "",
+        "EMAIL_PORT": parts.port or ports.get(parts.scheme, 25),
+        "EMAIL_HOST_USER": unquote(parts.username or ""),
+        "EMAIL_HOST_PASSWORD": unquote(parts.password or ""),
+        "EMAIL_USE_TLS": parts.scheme == "smtp+tls",
+        "EMAIL_USE_SSL": parts.scheme in ("smtp+ssl", "smtps"),
+    }

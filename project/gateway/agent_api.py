@@ -1,0 +1,118 @@
+"""/agent/: the agents' protocol. It gathers each app's part of a heartbeat or poll into one message."""
+
+import ipaddress
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import msgspec
+from django.conf import settings
+
+from apps.agents import enrolment, pinning
+from apps.agents.enrolment import TurnedAway
+from apps.agents.live import Heartbeats, LiveAgents
+from apps.core.asgi import Reply, Request, TooLarge
+from apps.core.live import ChangeFeed, write_database
+from apps.services import sync
+from apps.services.live import LiveCatalog
+from trimtab_agent.shared import wire
+
+M = TypeVar("M", bound=wire.Message)
+SMALL_MESSAGE_BYTES = 16 * 1024
+
+
+class AgentApi:
+    def __init__(self, feed: ChangeFeed, agents: LiveAgents, heartbeats: Heartbeats, catalog: LiveCatalog) -> None:
+        self._feed = feed
+        self._agents = agents
+        self._heartbeats = heartbeats
+        self._catalog = catalog
+        self._handlers: dict[str, Callable[[Request], Awaitable[wire.Message]]] = {
+            wire.PREFIX + "enrol": self._enrol,
+            wire.PREFIX + "hello": self._hello,
+            wire.PREFIX + "goodbye": self._goodbye,
+            wire.PREFIX + "heartbeat": self._heartbeat,
+            wire.PREFIX + "sync": self._sync,
+            wire.PREFIX + "poll": self._poll,
+        }
+
+    async def answer(self, request: Request) -> Reply:
+        if request.path == wire.PREFIX + "ca" and pinning.ca_pem():
+            return Reply(200, pinning.ca_pem(), {"Content-Type": "application/x-pem-file"})
+        try:
+            if request.path not in self._handlers or request.method != "POST":
+                problem = (
+                    f"This server speaks agent protocol {wire.PROTOCOL}, which has no such call. Upgrade the server."
+                )
+                raise TurnedAway("no-such-call", problem, 404)
+            return Reply.json(await self._handlers[request.path](request))
+        except TurnedAway as refusal:
+            return Reply.json(refusal.failure, refusal.status)
+
+    async def _enrol(self, request: Request) -> wire.Welcome:
+        enrol = await _read(request, wire.Enrol)
+        return await self._write(lambda: enrolment.enrol(enrol, _address(enrol.address, request)))
+
+    async def _hello(self, request: Request) -> wire.Welcome:
+        agent = await self._agents.authenticate(request, in_session=False)
+        hello = await _read(request, wire.Hello)
+        return await self._write(lambda: enrolment.open_session(agent.pk, hello, _address(hello.address, request)))
+
+    async def _goodbye(self, request: Request) -> wire.Message:
+        agent = await self._agents.authenticate(request)
+        await self._write(lambda: enrolment.close_session(agent))
+        return wire.Message()
+
+    async def _heartbeat(self, request: Request) -> wire.HeartbeatReply:
+        agent = await self._agents.authenticate(request)
+        theirs = (await _read(request, wire.Heartbeat)).digests
+        ours = {"services": await self._catalog.digest(agent.host_id)}
+        out_of_step = tuple(feature for feature, digest in theirs.items() if ours.get(feature, digest) != digest)
+        self._heartbeats.note(agent, in_step=not out_of_step)
+        return wire.HeartbeatReply(settings.HEARTBEAT_SECONDS, out_of_step)
+
+    async def _sync(self, request: Request) -> wire.SyncReply:
+        agent = await self._agents.authenticate(request)
+        message = await _read(request, wire.Sync, wire.MAX_MESSAGE_BYTES)
+        reply = await self._write(lambda: sync.take_in(agent, message))
+        self._heartbeats.note(agent, in_step=True)
+        return reply
+
+    async def _poll(self, request: Request) -> wire.PollReply:
+        agent = await self._agents.authenticate(request)
+        poll = await _read(request, wire.Poll, wire.MAX_MESSAGE_BYTES)
+        deadline = time.monotonic() + poll.wait
+        topics = [agent.topic, *self._catalog.poll_topics(agent.host_id, poll)]
+        if not poll.wait:
+            await self._feed.catch_up()  # the agent has a caller who needs the present truth
+        while True:
+            index = self._feed.index
+            await self._agents.authenticate(request)
+            news: dict[str, Any] = await self._catalog.poll_news(agent.host_id, poll)
+            left = deadline - time.monotonic()
+            if news or left <= 0 or self._feed.closing or request.hung_up.done():
+                return wire.PollReply(index, **news)
+            if self._feed.index == index:  # else something moved while we looked, and may have been missed
+                await self._feed.wait(topics, left, request.hung_up)
+
+    async def _write(self, change: Callable[[], Any]) -> Any:
+        """What the agent is told is done can be read back from this process at once."""
+        result = await write_database(change)
+        await self._feed.catch_up()
+        return result
+
+
+async def _read(request: Request, kind: type[M], limit: int = SMALL_MESSAGE_BYTES) -> M:
+    try:
+        return msgspec.json.decode(await request.body(limit), type=kind)
+    except TooLarge as error:
+        raise TurnedAway("too-large", str(error), 413) from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise TurnedAway("bad-message", f"The server cannot read this {kind.__name__} message: {error}", 400) from None
+
+
+def _address(advertised: str, request: Request) -> str:
+    try:
+        return str(ipaddress.ip_address(advertised or request.client))[:64]
+    except ValueError:
+        return ""

@@ -1,0 +1,103 @@
+"""Routes each request, and runs the web process's background loops."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from a2wsgi import WSGIMiddleware
+from django.db import Error as DatabaseError
+
+from apps.access import usage
+from apps.access.live import LiveTokens
+from apps.agents.live import Heartbeats, LiveAgents
+from apps.core.asgi import Receive, Reply, Request, Scope, Send
+from apps.core.live import ChangeFeed, write_database
+from apps.services.live import LiveCatalog
+from project.gateway.agent_api import AgentApi
+from project.gateway.consul_api import ConsulApi
+from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES, too_large
+
+log = logging.getLogger(__name__)
+DJANGO_THREADS = 4
+TOKEN_USE_SECONDS = 2.0
+
+
+class Gateway:
+    def __init__(self, django: Any) -> None:
+        self.feed = ChangeFeed()
+        self._django: Any = WSGIMiddleware(django, workers=DJANGO_THREADS)
+        self._heartbeats = Heartbeats()
+        catalog = LiveCatalog(self.feed, LiveTokens(self.feed))
+        self._agent_api = AgentApi(self.feed, LiveAgents(self.feed), self._heartbeats, catalog)
+        self._consul_api = ConsulApi(catalog)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._live(receive, send)
+            return
+        request = Request(scope, receive)
+        try:
+            reply = await self._answer(request)
+        except DatabaseError as error:
+            log.error("Cannot answer %s: %s", request.path, error)
+            reply = Reply.text(503, "The server cannot reach its database.", {"Retry-After": "5"})
+        finally:
+            request.close()
+        if reply:
+            await reply.send(send)
+        else:
+            await self._django(scope, receive, send if request.method == "GET" else self._after_catching_up(send))
+
+    async def _answer(self, request: Request) -> Reply | None:
+        """None leaves the request to Django."""
+        if "\0" in request.path or any("\0" in key + value for key, value in request.query):
+            return Reply.text(400, "The URL holds a NUL character.")
+        if request.path.startswith("/agent/"):
+            return await self._agent_api.answer(request)
+        if request.path.startswith("/v1/") and not request.path.startswith("/v1/acl/"):
+            return await self._consul_api.answer(request)
+        if "transfer-encoding" in request.headers:  # WSGI would pass such a body on as empty
+            return Reply.text(411, "Send the body with a Content-Length.")
+        if int(request.headers.get("content-length", 0)) > MAX_DOCUMENT_BYTES:
+            return Reply.text(413, f"The body is {too_large()}.")
+        return None
+
+    def _after_catching_up(self, send: Send) -> Send:
+        """Once a change is answered, no read from this process's memory may miss it."""
+
+        async def catch_up_first(message: Any) -> None:
+            if message["type"] == "http.response.start":
+                await _logging_failure("read the change index", self.feed.catch_up)
+            await send(message)
+
+        return catch_up_first
+
+    async def _live(self, receive: Receive, send: Send) -> None:
+        await receive()
+        await self.feed.catch_up()
+        chores = [
+            (self._heartbeats.flush_seconds, "store heartbeats", self._heartbeats.flush),
+            (TOKEN_USE_SECONDS, "store tokens' last use", lambda: write_database(usage.flush)),
+        ]
+        loops = [asyncio.create_task(each) for each in (self.feed.follow(), *(_repeat(*chore) for chore in chores))]
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+        for loop in loops:
+            loop.cancel()
+        for _, what, chore in chores:
+            await _logging_failure(what, chore)
+        await send({"type": "lifespan.shutdown.complete"})
+
+
+async def _repeat(seconds: float, what: str, chore: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await _logging_failure(what, chore)
+        await asyncio.sleep(seconds)
+
+
+async def _logging_failure(what: str, chore: Callable[[], Awaitable[None]]) -> None:
+    try:
+        await chore()
+    except DatabaseError as error:
+        log.error("Cannot %s: %s", what, error)

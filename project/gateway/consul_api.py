@@ -1,0 +1,38 @@
+"""/v1/ on the server: Consul's reads. Its ACL calls go to Django."""
+
+from urllib.parse import urlsplit
+
+from django.conf import settings
+
+from apps.core.asgi import Reply, Request
+from apps.core.errors import Forbidden
+from apps.services.live import LiveCatalog
+from trimtab_agent.shared.consul_reads import NO_CATALOG_WRITES, parse_read
+from trimtab_agent.shared.consul_shapes import DATACENTER
+from trimtab_agent.shared.tree import BadInput
+
+
+class ConsulApi:
+    def __init__(self, catalog: LiveCatalog) -> None:
+        self._catalog = catalog
+        self._constants = {"status/leader": urlsplit(settings.PUBLIC_URL).netloc, "catalog/datacenters": [DATACENTER]}
+
+    async def answer(self, request: Request) -> Reply:
+        path = request.path.removeprefix("/v1/")
+        if path in ("catalog/register", "catalog/deregister"):
+            return Reply.text(403, NO_CATALOG_WRITES)
+        if path.startswith("agent/"):
+            return Reply.text(
+                404, "This is the server. Send /v1/agent/ calls to a host's agent, by default on port 8500."
+            )
+        try:
+            read = parse_read(path, request.query)
+            if read is None and path not in self._constants:
+                return Reply.text(404, "Trimtab does not serve this part of Consul's API.")
+            if request.method != "GET":
+                return Reply.text(405, f"The method {request.method} is not allowed here.", {"Allow": "GET"})
+            return await self._catalog.read(read, request) if read else Reply.json(self._constants[path])
+        except BadInput as error:
+            return Reply.text(400, str(error))
+        except Forbidden as refusal:
+            return Reply.text(403, str(refusal))

@@ -1,0 +1,143 @@
+"""Settings come from TRIMTAB_ variables, which docs/settings.md lists."""
+
+import socket
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from project import environment
+from project.data_folder import data_folder, secret_key
+
+DATA_DIR = data_folder()
+# A wheel carries templates and static files inside this package; a checkout has them beside it.
+_PACKAGE = Path(__file__).resolve().parent
+_ASSETS = _PACKAGE.parent if (_PACKAGE.parent / "manage.py").exists() else _PACKAGE
+
+PUBLIC_URL = environment.url("TRIMTAB_PUBLIC_URL", ("http", "https"), "https://trimtab.example.org").rstrip("/")
+PUBLIC_URL = PUBLIC_URL or "http://127.0.0.1:8000"
+HEARTBEAT_SECONDS = environment.seconds("TRIMTAB_HEARTBEAT", 10, least=0.5)
+ALERT_GRACE = environment.seconds("TRIMTAB_ALERT_GRACE", 60)
+ALERT_TO = environment.addresses("TRIMTAB_ALERT_TO")
+BROKER_URL = environment.url("TRIMTAB_BROKER_URL", ("redis", "rediss"), "redis://localhost:6379/0")
+TLS_CA = Path(environment.text("TRIMTAB_TLS_CA")) if environment.text("TRIMTAB_TLS_CA") else None
+
+_email = environment.email()
+EMAIL_HOST = _email["EMAIL_HOST"]
+EMAIL_PORT = _email["EMAIL_PORT"]
+EMAIL_HOST_USER = _email["EMAIL_HOST_USER"]
+EMAIL_HOST_PASSWORD = _email["EMAIL_HOST_PASSWORD"]
+EMAIL_USE_TLS = _email["EMAIL_USE_TLS"]
+EMAIL_USE_SSL = _email["EMAIL_USE_SSL"]
+EMAIL_TIMEOUT = 15
+DEFAULT_FROM_EMAIL = environment.text("TRIMTAB_EMAIL_FROM", f"Trimtab <trimtab@{socket.gethostname()}>")
+
+DEBUG = False
+SECRET_KEY = environment.text("TRIMTAB_SECRET_KEY") or secret_key(DATA_DIR)
+DATABASES = {"default": environment.database(DATA_DIR)}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+# No link is built from the Host header, so any name that reaches the server will do.
+ALLOWED_HOSTS = ["*"]
+CSRF_TRUSTED_ORIGINS = ["{0.scheme}://{0.netloc}".format(urlsplit(PUBLIC_URL))]
+SESSION_COOKIE_NAME = "trimtab_session"
+CSRF_COOKIE_NAME = "trimtab_csrf"
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
+
+INSTALLED_APPS = [
+    "django.contrib.admin.apps.SimpleAdminConfig",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "django_filters",
+    "django_htmx",
+    "rest_framework",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "apps.core",
+    "apps.access",
+    "apps.findings",
+    "apps.alerts",
+    "apps.agents",
+    "apps.services",
+    "apps.console",
+]
+
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "apps.core.middleware.guard_pages",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+]
+
+ROOT_URLCONF = "project.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [_ASSETS / "templates"],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "builtins": ["apps.core.templatetags.console", "django.templatetags.static"],
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+                "apps.console.context.frame",
+            ],
+        },
+    }
+]
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [_ASSETS / "static"]
+WHITENOISE_USE_FINDERS = True
+
+AUTH_USER_MODEL = "access.User"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 10}},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+LOGIN_URL = LOGOUT_REDIRECT_URL = "login"
+LOGIN_REDIRECT_URL = "overview"
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [
+        "apps.access.authentication.BearerToken",
+        "apps.access.authentication.ConsoleSession",
+    ],
+    "DEFAULT_PERMISSION_CLASSES": ["apps.core.rest.policy.HasRole"],
+    "DEFAULT_PARSER_CLASSES": ["apps.core.rest.policy.BoundedJsonParser"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_FILTER_BACKENDS": [
+        "django_filters.rest_framework.DjangoFilterBackend",
+        "apps.core.rest.policy.StableOrdering",
+    ],
+    "DEFAULT_PAGINATION_CLASS": "apps.core.rest.policy.Pages",
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "EXCEPTION_HANDLER": "apps.core.rest.policy.handle_exception",
+    "TEST_REQUEST_DEFAULT_FORMAT": "json",
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "Trimtab",
+    "VERSION": "1",
+    "DESCRIPTION": "Send a token as `Authorization: Bearer SECRET`. On this page, your console login serves as well.",
+    "SCHEMA_PATH_PREFIX": "/api/v1/",
+    "SERVE_INCLUDE_SCHEMA": False,
+    "COMPONENT_SPLIT_REQUEST": True,
+    "POSTPROCESSING_HOOKS": [],  # enums stay with their fields: several share a name and differ
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {"django": {"level": "ERROR", "handlers": []}},
+}

@@ -1,0 +1,30 @@
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.urls import include, path
+from django.views import defaults
+from drf_spectacular.views import SpectacularJSONAPIView
+
+from apps.access import urls as access
+from apps.agents import urls as agents
+from apps.alerts import urls as alerts
+from apps.console import urls as console
+from apps.core import urls as core
+from apps.findings import urls as findings
+from apps.services import urls as services
+
+_APPS = [core, access, findings, alerts, agents, services]
+_api = [route for app in _APPS for route in app.api_urlpatterns]
+
+urlpatterns = [
+    path("api/v1/schema/", SpectacularJSONAPIView.as_view(), name="api-schema"),
+    path("api/v1/", include((_api, "api"))),
+    *(route for app in _APPS for route in app.urlpatterns),
+    *console.urlpatterns,
+]
+
+
+def handler404(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if request.path.startswith("/api/"):
+        return JsonResponse({"detail": "No such route. They are listed at /api/docs/."}, status=404)
+    if request.path.startswith("/v1/"):
+        return HttpResponse("Trimtab does not serve this part of Consul's API.", "text/plain", status=404)
+    return defaults.page_not_found(request, exception)

@@ -1,0 +1,181 @@
+// Keeps a page's live region fresh without disturbing its reader.
+"use strict";
+
+const SEEN = "X-Trimtab-Seen";
+const live = document.getElementById("live");
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+const refresh = () => (live ? htmx.trigger(live, "refresh") : location.reload());
+
+// Times
+
+const UNITS = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
+let serverAhead = 0; // the reader's clock may be wrong
+
+function relative(moment) {
+  const seconds = (Date.now() + serverAhead - moment) / 1000;
+  if (Math.abs(seconds) < 3) return "just now";
+  const [size, unit] = UNITS.find(([size]) => Math.abs(seconds) >= size);
+  const amount = `${Math.floor(Math.abs(seconds) / size)} ${unit}`;
+  return seconds > 0 ? `${amount} ago` : `in ${amount}`;
+}
+
+function showTimes() {
+  for (const time of all("time[datetime]")) {
+    const text = relative(Date.parse(time.dateTime));
+    if (time.textContent !== text) time.textContent = text;
+  }
+}
+
+// Ticked rows
+
+const ticked = () => all("[name=row]:checked");
+
+function showTicks() {
+  const count = ticked().length;
+  for (const button of all(".bulk")) button.disabled = !count;
+  const everything = document.getElementById("tick-all");
+  if (everything) everything.checked = count > 0 && count === all("[name=row]").length;
+}
+
+document.addEventListener("change", ({ target }) => {
+  if (target.id === "tick-all") for (const box of all("[name=row]")) box.checked = target.checked;
+  showTicks();
+});
+
+// Refreshing
+
+let seen = "";
+let answeredAt = new Date();
+let held = null;
+let pressing = false;
+
+// What tells an element from the others, across a refresh.
+const mark = (element) =>
+  element.id || ["href", "hx-post", "hx-delete", "value"].map((name) => element.getAttribute(name)).join();
+
+function isBusy() {
+  const selection = getSelection();
+  return pressing || (!selection.isCollapsed && live.contains(selection.anchorNode));
+}
+
+function beforeSwap({ detail }) {
+  if (detail.elt !== live || !detail.shouldSwap) return;
+  if (isBusy() || detail.requestConfig.path !== here()) {
+    detail.shouldSwap = false;
+    return;
+  }
+  seen = detail.xhr.getResponseHeader(SEEN);
+  held = {
+    focus: live.contains(document.activeElement) && mark(document.activeElement),
+    ticks: ticked().map((box) => box.id),
+    scrolls: all(".scroll", live).map((box) => box.scrollLeft),
+  };
+}
+
+function afterSwap() {
+  if (held) {
+    for (const id of held.ticks) document.getElementById(id)?.setAttribute("checked", "");
+    all(".scroll", live).forEach((box, position) => (box.scrollLeft = held.scrolls[position] ?? 0));
+    showTicks();
+    all("a, button, input", live).find((element) => mark(element) === held.focus)?.focus({ preventScroll: true });
+    held = null;
+  }
+  showTimes();
+}
+
+function afterRefresh(xhr) {
+  if (xhr.status === 404 || xhr.status === 403) return location.reload();
+  const answered = xhr.status === 200 || xhr.status === 204;
+  if (answered) {
+    answeredAt = new Date(Date.parse(xhr.getResponseHeader("Date")) || Date.now());
+    serverAhead = Math.abs(answeredAt - Date.now()) > 5000 ? answeredAt - Date.now() : 0;
+  }
+  const offline = document.getElementById("offline");
+  offline.hidden = answered;
+  offline.querySelector("time").dateTime = answeredAt.toISOString();
+  live.classList.toggle("outdated", !answered);
+  showTimes();
+}
+
+const here = () => location.pathname + location.search;
+
+document.addEventListener("htmx:configRequest", ({ detail }) => {
+  if (detail.elt !== live) return;
+  detail.path = here();
+  detail.headers[SEEN] = seen;
+});
+document.addEventListener("htmx:beforeSwap", beforeSwap);
+document.addEventListener("htmx:afterSwap", afterSwap);
+// A swap between press and release would swallow the click.
+document.addEventListener("pointerdown", () => (pressing = true));
+for (const name of ["pointerup", "pointercancel", "blur"]) addEventListener(name, () => (pressing = false));
+
+// Buttons
+
+let toastTimer;
+
+function toast(text, tone) {
+  const element = document.getElementById("toast");
+  Object.assign(element, { textContent: text, className: `banner ${tone}`, hidden: false });
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (element.hidden = true), tone === "bad" ? 15000 : 4000);
+}
+
+function said(xhr) {
+  const type = xhr.getResponseHeader("Content-Type") ?? "";
+  if (type.startsWith("text/plain")) return xhr.responseText;
+  if (!type.startsWith("application/json") || !xhr.responseText) return "";
+  const body = JSON.parse(xhr.responseText);
+  return body.detail ?? (xhr.status >= 400 ? Object.values(body).flat().join(" ") : "");
+}
+
+function afterPress(xhr, label) {
+  if (xhr.status < 200 || xhr.status >= 300) {
+    return toast(said(xhr) || `${label}: no answer that says it was done (HTTP ${xhr.status}).`, "bad");
+  }
+  toast(said(xhr) || `${label}: ${xhr.status === 202 ? "asked for" : "done"}.`, "good");
+  for (const box of ticked()) box.checked = false;
+  showTicks();
+  refresh();
+}
+
+// Listens on the request itself, because a refresh may replace the button before its answer comes.
+document.addEventListener("htmx:beforeRequest", ({ detail: { elt, xhr } }) => {
+  xhr.addEventListener("loadend", () => (elt === live ? afterRefresh(xhr) : afterPress(xhr, elt.textContent)));
+});
+
+// Filters live in the URL
+
+const filters = document.getElementById("filters");
+let typingTimer;
+
+function applyFilters() {
+  const query = new URLSearchParams(location.search);
+  query.delete("page");
+  for (const field of filters.elements) {
+    // An emptied filter stays in the URL, or a list's default for it would come back.
+    if (field.value || query.has(field.name) || field.querySelector("option[selected]")) query.set(field.name, field.value);
+  }
+  history.replaceState(null, "", `${location.pathname}?${query}`);
+  refresh();
+}
+
+filters?.addEventListener("input", () => {
+  clearTimeout(typingTimer);
+  typingTimer = setTimeout(applyFilters, 150);
+});
+filters?.addEventListener("submit", (event) => event.preventDefault());
+
+// The frame
+
+document.querySelector(".menu").addEventListener("click", ({ target }) => {
+  target.ariaExpanded = String(target.ariaExpanded !== "true");
+});
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target.matches("input, textarea, select")) return;
+  event.preventDefault();
+  (filters?.elements.q ?? document.getElementById("search-all")).focus();
+});
+
+showTimes();
+setInterval(showTimes, 1000);
