@@ -10,7 +10,7 @@ from kombu.utils.json import dumps
 
 
 class Channel(filesystem.Channel):
-    def _put(self, queue: str, payload: Any, **_options: Any) -> None:
+    def _put(self, queue: str, payload: Any, **kwargs: Any) -> None:  # type: ignore[override]
         """kombu fills a message's file under its final name, so a worker can take it while it is still empty."""
         name = f"{time.time_ns()}_{uuid.uuid4().hex}"
         draft = Path(self.data_folder_out, f"{name}.draft")

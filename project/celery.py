@@ -62,7 +62,7 @@ app.conf.update(
     CELERY_DB_REUSE_MAX=10_000,  # or Celery would reconnect to the database for every task
 )
 if settings.BROKER_URL:
-    app.conf.broker_url = settings.BROKER_URL
+    app.conf.update(broker_url=settings.BROKER_URL)
 else:
     app.conf.update(
         broker_url="filesystem://localhost",

@@ -29,7 +29,8 @@ def url(name: str, schemes: tuple[str, ...], example: str) -> str:
     value = text(name)
     try:
         parts = urlsplit(value)
-        if not value or (parts.scheme in schemes and parts.port != 0 and (parts.hostname or parts.path)):
+        may_be_local = parts.scheme.startswith(("sqlite", "postgres"))  # a file, or a Unix socket
+        if not value or (parts.scheme in schemes and parts.port != 0 and (parts.hostname or may_be_local)):
             return value
     except ValueError:
         pass
@@ -48,7 +49,7 @@ def addresses(name: str) -> list[str]:
 
 def database(folder: Path) -> dict[str, Any]:
     given = url("TRIMTAB_DATABASE_URL", ("postgresql", "postgres", "sqlite"), "postgresql://user:password@host/trimtab")
-    config = environ.Env.db_url_config(given) if given else {"NAME": folder / "trimtab.sqlite3"}
+    config: dict[str, Any] = environ.Env.db_url_config(given) if given else {"NAME": folder / "trimtab.sqlite3"}
     config.setdefault("ENGINE", "django.db.backends.sqlite3")
     if "sqlite" in config["ENGINE"]:
         # Any other mode fails with "database is locked" under several processes. FULL survives a power cut.

@@ -1,6 +1,7 @@
 from django import forms
 
 from apps.access.models import Policy, Token, User
+from apps.core.actor import Role
 from apps.core.pages.editing import MomentField, WordsField
 
 _EXAMPLE_RULES = 'service "web" {\n  policy = "write"\n}\nnode_prefix "" {\n  policy = "read"\n}'
@@ -34,6 +35,9 @@ class PolicyForm(forms.ModelForm):
 
 
 class TokenForm(forms.ModelForm):
+    role = forms.ChoiceField(
+        choices=[("", "None"), *Role.choices], required=False, help_text="Its rights in the REST API."
+    )
     deploys = WordsField(required=False, label="May deploy to", help_text="Environments, with commas between.")
     expires_at = MomentField(required=False, label="Expires (UTC)", help_text="Leave it empty for never.")
 

@@ -49,7 +49,7 @@ class HostQuerySet(models.QuerySet["Host"]):
     def in_service(self) -> "HostQuerySet":
         return self.filter(retired_at=None).select_related("environment")
 
-    def with_status(self) -> "HostQuerySet":
+    def with_status(self) -> models.QuerySet:
         reporting = Agent.objects.filter(host=OuterRef("pk"), revoked_at=None, liveness=Liveness.ALIVE)
         troubled = Finding.objects.open().filter(host=OuterRef("name"))
         return self.annotate(

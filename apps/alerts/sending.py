@@ -5,6 +5,7 @@ import logging
 import smtplib
 from datetime import timedelta
 from email.utils import parseaddr
+from typing import Any
 
 from django.conf import settings
 from django.core.mail import EmailMultiAlternatives
@@ -64,7 +65,8 @@ def _send(delivery: Delivery) -> dict[str, tuple[int, bytes]]:
     try:
         backend.open()
         assert backend.connection is not None
-        return backend.connection.sendmail(sender, recipients, mail.message().as_bytes(linesep="\r\n"))
+        message: Any = mail.message()
+        return backend.connection.sendmail(sender, recipients, message.as_bytes(linesep="\r\n"))
     finally:
         with contextlib.suppress(OSError):  # a rude goodbye does not unsend the mail
             backend.close()

@@ -78,6 +78,13 @@ def acknowledge(finding: Finding, *, actor: Actor) -> None:
 
 
 @writing()
+def acknowledge_group(finding: Finding, *, actor: Actor) -> None:
+    """Acknowledges it, and every open finding with the same cause."""
+    for each in (finding, *Finding.objects.open().filter(group=finding.group, acknowledged_at=None)):
+        acknowledge(each, actor=actor)
+
+
+@writing()
 def mute(finding: Finding, until: datetime | None, *, actor: Actor) -> None:
     """None unmutes. A mute also covers the finding's recurrences."""
     actor.require(Role.OPERATOR)

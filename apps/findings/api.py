@@ -64,6 +64,13 @@ class FindingViewSet(Readable):
         actions.acknowledge(self.get_object(), actor=self.actor)
         return self.retrieve(request)
 
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"], url_path="acknowledge-group")
+    def acknowledge_group(self, request: Request, pk: str) -> Response:
+        """Acknowledge it, and every open finding with the same cause."""
+        actions.acknowledge_group(self.get_object(), actor=self.actor)
+        return self.retrieve(request)
+
     @extend_schema(request=MuteSerializer)
     @action(detail=True, methods=["post"])
     def mute(self, request: Request, pk: str) -> Response:

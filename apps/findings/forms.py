@@ -2,6 +2,7 @@ from django import forms
 from django.utils import timezone
 
 from apps.core.pages.editing import LabelsField, MomentField, from_now
+from apps.findings.kinds import Kind
 from apps.findings.models import Finding, Silence
 
 
@@ -15,6 +16,7 @@ class MuteForm(forms.ModelForm):
 
 class SilenceForm(forms.ModelForm):
     labels = LabelsField()
+    kind = forms.ChoiceField(choices=[("", "Any"), *Kind.choices], required=False)
     starts_at = MomentField(label="Starts (UTC)", initial=timezone.now)
     ends_at = MomentField(label="Ends (UTC)", initial=from_now(hours=2))
 

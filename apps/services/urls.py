@@ -7,7 +7,7 @@ router = SimpleRouter()
 router.register("services", api.ServiceViewSet, "service")
 router.register("rulings", api.RulingViewSet, "ruling")
 router.register("check-changes", api.CheckChangeViewSet, "check-change")
-api_urlpatterns = [*router.urls, path("hosts/<name>/sync/", api.sync_host, name="host-sync")]
+api_urlpatterns = [*router.urls, path("hosts/<str:name>/sync/", api.sync_host, name="host-sync")]
 
 urlpatterns = [
     path("services/", views.ServiceList.as_view(), name="services"),

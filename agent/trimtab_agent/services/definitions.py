@@ -23,7 +23,7 @@ SHORTEST_INTERVAL = 1.0
 _META_KEY = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _HTTP_WORD = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _UNSUPPORTED_IN_SERVICE = (
-    *("Kind", "Proxy", "Connect", "Namespace", "Partition", "Locality", "SocketPath", "TaggedAddresses", "Ports"),
+    *("Kind", "Proxy", "Namespace", "Partition", "Locality", "SocketPath", "TaggedAddresses", "Ports"),
 )
 _UNSUPPORTED_IN_CHECK = (
     *("GRPC", "GRPCUseTLS", "H2PING", "H2PingUseTLS", "UDP", "TCPUseTLS", "OSService", "AliasNode", "AliasService"),
@@ -74,6 +74,9 @@ def read_service(fields: Fields, *, allow_scripts: bool) -> Registration:
     )
     if is_wildcard(service.address):
         raise fields.error("Address", "must be one that others can reach, not a wildcard")
+    connect = fields.table("Connect")
+    if connect.has("SidecarService") or not connect.is_blank():  # even an empty sidecar block asks for a sidecar
+        raise fields.error("Connect", "is not supported by Trimtab")
     blocks = [block for key in ("Check", "Checks") for block in fields.tables(key) if not block.is_blank()]
     if len(blocks) > MAX_CHECKS_PER_SERVICE:
         raise fields.error("Checks", f"has more than {MAX_CHECKS_PER_SERVICE} items")

@@ -24,7 +24,7 @@ Number = Annotated[int, msgspec.Meta(ge=0, lt=2**63 - 1)]
 Short = Annotated[str, msgspec.Meta(pattern=r"\A[ -~]{0,64}\Z")]
 
 
-class Message(msgspec.Struct, frozen=True, omit_defaults=True):
+class Message(msgspec.Struct, omit_defaults=True):
     pass
 
 

@@ -11,7 +11,7 @@ from django.utils.safestring import SafeString
 # The stylesheet gives each tone a shape as well as a colour.
 _TONES = {
     "good": ("passing", "healthy", "in_sync", "alive", "resolved", "sent", "approved", "usable", "active"),
-    "warn": ("warning", "degraded", "unauthorized", "unverified", "pending", "retrying", "open"),
+    "warn": ("warning", "degraded", "unauthorized", "unverified", "pending"),
     "bad": ("critical", "silent", "zombie", "orphan", "stale", "failed"),
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words}
