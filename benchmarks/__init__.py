@@ -1,0 +1,1 @@
+"""Measurements. docs/figures.md has the commands and the current results."""

@@ -1,0 +1,84 @@
+"""Finding and running real programs."""
+
+import os
+import random
+import shutil
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+_handed_out = set()
+
+
+def free_port():
+    """Below the kernel's range for outgoing connections, and in a span of this test worker's own."""
+    first = 12000 + 2000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 10)
+    while True:
+        port = random.SystemRandom().randrange(first, first + 2000)
+        with socket.socket() as probe:
+            if port not in _handed_out and probe.connect_ex(("127.0.0.1", port)):
+                _handed_out.add(port)
+                return port
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def program(name, package, also_in=()):
+    found = shutil.which(name) or shutil.which(name, path=os.pathsep.join(map(str, also_in)))
+    if not found:
+        pytest.skip(f"{name} is missing: install Debian's {package}")
+    return found
+
+
+class Process:
+    """Its output, from every start, goes to one log file."""
+
+    def __init__(self, command, log: Path, env=None, **options):
+        self.command, self.log, self.options = [str(part) for part in command], log, options
+        self.env = {key: value for key, value in os.environ.items() if not key.startswith(("TRIMTAB_", "DJANGO_"))}
+        self.env |= env or {}
+        self._popen = None
+
+    def start(self):
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        with self.log.open("ab") as log:
+            self._popen = subprocess.Popen(
+                self.command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **self.options
+            )
+        return self
+
+    @property
+    def pid(self):
+        return self._popen.pid
+
+    @property
+    def running(self):
+        return self._popen is not None and self._popen.poll() is None
+
+    def output(self):
+        return self.log.read_text(errors="replace") if self.log.exists() else ""
+
+    def send(self, number):
+        self._popen.send_signal(number)
+
+    def wait(self):
+        return self._popen.wait(60)
+
+    def kill(self):
+        self._popen.kill()
+        self.wait()
+
+    def stop(self, number=signal.SIGTERM):
+        if self.running:
+            self.send(signal.SIGCONT)
+            self.send(number)
+            try:
+                self.wait()
+            finally:
+                self._popen.kill()

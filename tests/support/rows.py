@@ -1,0 +1,60 @@
+"""Makes rows through the product's own actions, for tests that need no processes."""
+
+import uuid
+
+from apps.access.actions import save_policy, save_token
+from apps.access.models import Policy, Token
+from apps.agents import enrolment
+from apps.agents.actions import create_join_token
+from apps.agents.models import Agent, JoinToken
+from apps.core.actor import SYSTEM
+from apps.findings.kinds import Kind
+from apps.findings.observations import Cause, Observation, Place
+from apps.services.sync import take_in
+from trimtab_agent.shared import wire
+from trimtab_agent.shared.credentials import proof_of
+from trimtab_agent.shared.services import Check, Service, ServiceReport
+
+
+def writing_to(*names):
+    return "".join(f'service "{name}" {{ policy = "write" }}\n' for name in names)
+
+
+def make_token(rules="", **fields):
+    policy = Policy(name=uuid.uuid4().hex, rules=rules)
+    save_policy(policy, actor=SYSTEM)
+    token = Token(**fields)
+    save_token(token, actor=SYSTEM, policies=[policy])
+    return token
+
+
+def join_request(name, environment=None, **fields):
+    token = JoinToken(**fields)
+    create_join_token(token, actor=SYSTEM, environment=environment)
+    return wire.Enrol(token.secret, uuid.uuid4(), "secret", name, "machine", "")
+
+
+def say_hello(agent_id, run=1, machine="machine", place="place"):
+    enrolment.open_session(agent_id, wire.Hello(f"{place}-{run}", run, machine, place, "", "1"), "127.0.0.1")
+    return Agent.objects.get(pk=agent_id)
+
+
+def make_agent(name="web-1", environment=None, **fields):
+    request = join_request(name, environment, **fields)
+    enrolment.enrol(request, "127.0.0.1")
+    return say_hello(request.agent_id)
+
+
+def service_report(name, token=None, status=None, output="", file="/etc/services.d/a.json", **fields):
+    service = Service(**{"id": name, "name": name, **fields})
+    checks = (Check(f"service:{service.id}", "check", "ttl", status, output),) if status else ()
+    return ServiceReport(service, checks, proof_of(token.secret if token else ""), file)
+
+
+def report_in_full(agent, *reports, seq=1, **fields):
+    return take_in(agent, wire.Sync(seq, full=True, services=reports, **fields))
+
+
+def observation(subject="web", kind=Kind.SERVICE_ZOMBIE, group=None, cause="It is refused.", **place):
+    place = Place(**{"host": "web-1", "environment": "production", **place})
+    return Observation(kind, place, subject, cause, "Approve it.", Cause(group or subject))

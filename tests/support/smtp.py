@@ -1,0 +1,47 @@
+import email
+import email.policy
+
+from aiosmtpd.controller import Controller
+
+from tests.support.programs import free_port
+
+
+class MailServer:
+    """A real SMTP server. It refuses any address that starts with "nobody"."""
+
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"smtp://127.0.0.1:{self.port}"
+        self._received = []
+        self._controller = None
+
+    def start(self):
+        self._controller = Controller(
+            self, hostname="127.0.0.1", port=self.port, server_hostname="mail", ready_timeout=30
+        )
+        self._controller.start()
+        return self
+
+    def stop(self):
+        if self._controller:
+            self._controller.stop()
+            self._controller = None
+
+    def mail_for(self, address):
+        return [message for recipients, message in self._received if address in recipients]
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address.startswith("nobody"):
+            return "550 No such mailbox"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
+    async def handle_DATA(self, server, session, envelope):
+        self._received.append(
+            (envelope.rcpt_tos, email.message_from_bytes(envelope.content, policy=email.policy.default))
+        )
+        return "250 OK"
+
+
+def body(message, kind):
+    return message.get_body((kind,)).get_content()

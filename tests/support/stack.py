@@ -1,0 +1,79 @@
+"""The production stack's servers, started on free loopback ports."""
+
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psycopg
+
+from tests.support.programs import Process, free_port, is_listening, program
+from tests.support.waiting import until
+
+_STACK = os.environ.get("TRIMTAB_TEST_STACK", "embedded")
+assert _STACK in ("embedded", "production"), "TRIMTAB_TEST_STACK must be embedded or production"
+PRODUCTION = _STACK == "production"
+
+
+class _Server:
+    def __init__(self):
+        self.port = free_port()
+        self._numbers = itertools.count()
+
+    @classmethod
+    def running(cls):
+        server, folder = cls(), Path(tempfile.mkdtemp(prefix="trimtab-stack-"))
+        try:
+            process = server.start(folder)
+            try:
+                until(server.is_ready, cls.__name__)
+                yield server
+            finally:
+                process.stop(signal.SIGINT)
+        finally:
+            shutil.rmtree(folder)
+
+
+class Postgres(_Server):
+    def start(self, folder):
+        debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+        initdb, postgres = (program(name, "postgresql", debian) for name in ("initdb", "postgres"))
+        options = {"cwd": folder}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
+            shutil.chown(folder, "nobody")
+            options["user"] = "nobody"
+        create = [initdb, "-D", "data", "-U", "trimtab", "-A", "trust", "-E", "UTF8", "--locale=C.UTF-8", "--no-sync"]
+        subprocess.run(create, check=True, capture_output=True, **options)
+        command = [postgres, "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        return Process(command, folder / "log", **options).start()
+
+    def is_ready(self):
+        try:
+            psycopg.connect(self._url("postgres")).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def fresh_url(self):
+        name = f"server_{next(self._numbers)}"
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def _url(self, name):
+        return f"postgresql://trimtab@127.0.0.1:{self.port}/{name}"
+
+
+class Redis(_Server):
+    def start(self, folder):
+        command = [program("redis-server", "redis-server"), "--bind", "127.0.0.1", "--port", self.port]
+        return Process([*command, "--save", "", "--databases", 256], folder / "log", cwd=folder).start()
+
+    def is_ready(self):
+        return is_listening(self.port)
+
+    def fresh_url(self):
+        return f"redis://127.0.0.1:{self.port}/{next(self._numbers)}"

@@ -1,0 +1,158 @@
+"""The console in Chromium. Set TRIMTAB_TEST_SCREENSHOTS to a folder to keep a picture of every page."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.programs import program
+from tests.support.waiting import PATIENCE, until
+
+expect.set_options(timeout=PATIENCE * 1000)
+MARKUP = '<img src=x onerror="document.title=1">'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium", "chromium"), args=quiet)
+
+
+@pytest.fixture
+def page(browser, server):
+    context = browser.new_context(base_url=server.url, viewport={"width": 1280, "height": 800})
+    page = context.new_page()
+    page.faults = []
+    page.on("pageerror", lambda error: page.faults.append(str(error)))
+    page.on("console", lambda message: "Content Security" in message.text and page.faults.append(message.text))
+    page.goto("/")
+    page.get_by_label("Username").fill("admin")
+    page.get_by_label("Password").fill(server.admin_password)
+    page.get_by_role("button", name="Log in").click()
+    expect(page).to_have_title("Overview · Trimtab")
+    yield page
+    context.close()
+    assert page.faults == []
+
+
+def test_a_zombie_appears_with_no_reload_and_the_button_clears_it(page, server, agent, name):
+    expect(page.get_by_role("heading", name="Nothing is wrong")).to_be_visible()
+    page.evaluate("window.neverReloaded = true")
+
+    agent.write_file(name)
+    agent.reload()
+
+    expect(page.get_by_role("link", name=f"Zombie service: {name} on {agent.name}")).to_be_in_viewport()
+    expect(page.get_by_text("is not in the catalog: it has no token")).to_be_in_viewport()
+    page.get_by_role("button", name="Approve").click()
+    expect(page.get_by_role("heading", name="Nothing is wrong")).to_be_visible()
+    assert page.evaluate("window.neverReloaded")
+    assert server.passing(name) == [name]
+
+
+def test_a_list_keeps_ticks_focus_and_scroll_as_it_refreshes_and_its_filters_in_the_url(page, server, agent, name):
+    for number in range(30):
+        agent.add(name, ID=f"row-{number:02}")
+    page.goto("/services/")
+    page.get_by_role("searchbox", name="Filter as you type").press_sequentially("row-")
+    expect(page).to_have_url("/services/?q=row-")
+    tick = page.get_by_label(f"Tick row-28 on {agent.name}")
+    tick.check()
+    scrolled = page.evaluate("scrollY")
+
+    agent.add(name, ID="row-30")
+
+    expect(page.get_by_text("31 rows")).to_be_attached()
+    expect(tick).to_be_checked()
+    expect(tick).to_be_focused()
+    assert page.evaluate("scrollY") == scrolled > 0
+
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Evict").click()
+    expect(page.get_by_text("Evict: done for 1.")).to_be_visible()
+    assert server.listed(name) == []
+
+
+def test_a_page_says_so_while_the_server_is_not_answering(page, server):
+    notice = page.get_by_text("The server is not answering")
+    server.web.send(signal.SIGSTOP)
+    try:
+        expect(notice).to_be_visible()
+    finally:
+        server.web.send(signal.SIGCONT)
+    expect(notice).to_be_hidden()
+
+
+def test_an_admin_makes_a_policy_and_a_token_and_sees_what_depends_on_it(page, server, agent, name):
+    page.goto("/policies/new/")
+    page.get_by_label("Name").fill(name)
+    page.get_by_label("Rules").fill(f'service "{name}" {{\n  policy = "wirte"\n}}')
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("alert")).to_contain_text("line 2")
+    page.get_by_label("Rules").fill(f'service "{name}" {{\n  policy = "write"\n}}')
+    page.get_by_role("button", name="Save").click()
+
+    page.goto("/tokens/new/")
+    page.get_by_label("Description").fill(f"for {name}")
+    page.get_by_label(name, exact=True).check()
+    page.get_by_role("button", name="Save").click()
+    agent.add(name, page.locator(".secret").inner_text())
+
+    page.goto("/tokens/")
+    page.get_by_role("row", name=f"for {name}").get_by_role("link", name="Delete").click()
+    expect(page.get_by_role("heading", name="1 service depends on it")).to_be_visible()
+    page.get_by_role("button", name="Delete the token").click()
+    server.finding("service.unauthorized", host=agent.name)
+
+
+def test_every_page_renders_with_markup_as_text_on_a_desk_and_on_a_phone(page, server, agent):
+    token = server.token(MARKUP)
+    agent.add(MARKUP, token, ID=MARKUP, Tags=[MARKUP], Port=80)
+    agent.mark("fail", MARKUP, note=MARKUP)
+    agent.write_file("checkout", port=8081)
+    agent.reload()
+    finding = server.finding("check.failing", host=agent.name)
+    key = server.rows("services", name=MARKUP)[0]["key"]
+    server.api("POST", f"services/{key}/approve/")
+    route = server.api("POST", "alert-routes/", {"name": MARKUP, "recipients": ["ops@example.org"], "enabled": False})
+    delivery = server.api("POST", f"alert-routes/{route['id']}/test/")
+    server.api("POST", "silences/", {"host": "db-*", "ends_at": "2100-01-01T00:00:00Z", "reason": MARKUP})
+    paths = [link.get_attribute("href") for link in page.get_by_role("navigation").get_by_role("link").all()]
+    paths += [f"/{each}/new/" for each in ("users", "tokens", "policies", "silences", "alert-routes", "join-tokens")]
+    paths += [f"/findings/{finding['id']}/", f"/findings/{finding['id']}/mute/", f"/services/{key}/"]
+    paths += [f"/hosts/{agent.name}/", f"/hosts/{agent.name}/edit/", "/environments/new/", "/search/?q=img"]
+    paths += [f"/deliveries/{delivery['id']}/", f"/tokens/{token.id}/delete/"]
+
+    for look, width, scheme in (("desk", 1280, "light"), ("phone", 390, "dark")):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.emulate_media(color_scheme=scheme)
+        for path in paths:
+            assert page.goto(path).status == 200, path
+            assert page.locator("main img").count() == 0, path
+            assert page.evaluate("document.documentElement.scrollWidth") <= width, path
+            keep_picture(page, f"{look}{path}")
+    page.goto(f"/findings/{finding['id']}/")
+    expect(page.get_by_role("heading", level=1)).to_have_text(f"Failing check: {MARKUP} on {agent.name}")
+
+
+def test_the_api_docs_and_the_admin_load_from_this_server_alone(page, server):
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+
+    page.goto("/api/docs/")
+    expect(page.locator('[data-path="/api/v1/findings/"]')).to_be_visible()
+    keep_picture(page, "desk/api-docs")
+    page.goto("/admin/")
+    page.get_by_role("link", name="Audit entries").click()
+    until(lambda: page.locator("#result_list tbody tr").count())
+    keep_picture(page, "desk/admin")
+
+    assert [url for url in asked if not url.startswith((server.url, "data:"))] == []
+
+
+def keep_picture(page, name):
+    if folder := os.environ.get("TRIMTAB_TEST_SCREENSHOTS"):
+        page.screenshot(path=Path(folder, "".join(c if c.isalnum() else "-" for c in name).strip("-") + ".png"))

@@ -1,0 +1,128 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tests.support.fleet import READ_ALL
+from tests.support.programs import free_port
+from tests.support.waiting import until
+
+
+def test_an_http_check_follows_its_target_and_leaves_a_history(server, agent, name, target):
+    agent.add(name, Check={"HTTP": f"http://user:hunter2@{target.address}/up?key=hunter2", "Interval": "1s"})
+    for code, status in ((200, "passing"), (429, "warning"), (500, "critical")):
+        target.status, target.text = code, b"nul \0 and \xff"
+        until(lambda status=status: server.check_states(name) == [status])
+
+    history = server.rows("check-changes", service_id=name)
+    assert [change["status"] for change in history] == ["critical", "warning", "passing", "critical"]
+    assert history[0]["output"] == f"HTTP GET {target.url}/up: 500 Internal Server Error Output: nul \ufffd and \ufffd"
+
+
+def test_a_tcp_check_says_why_it_fails(server, agent, name):
+    address = f"127.0.0.1:{free_port()}"
+    agent.add(name, Check={"TCP": address, "Interval": "1s", "Status": "passing"})
+
+    failing, down = server.finding("check.failing", host=agent.name), server.finding("service.down", subject=name)
+
+    assert f"TCP connect {address}: Connection refused" in failing["cause"]
+    assert failing["group"] == down["group"]
+
+    agent.call("PUT", f"agent/service/maintenance/{name}?enable=true&reason=patching").raise_for_status()
+    server.wait_until_clear(host=agent.name)
+    assert server.passing(name) == []
+
+
+def test_a_ttl_runs_out_even_across_a_restart(server, agent, name):
+    agent.add(name, Check={"TTL": "2s", "Status": "passing"})
+    agent.process.kill()
+    agent.start()
+
+    until(lambda: server.check_states(name) == ["critical"])
+    assert "TTL expired" in server.read(f"health/checks/{name}")[0]["Output"]
+
+
+def test_script_checks_run_when_switched_on_and_a_hung_one_is_ended(server, name, tmp_path):
+    agent = server.agent("--enable-script-checks", env={"TRIMTAB_SERVICE_TOKEN": "private"})
+    pids = tmp_path / "pids"
+    scripts = ['echo "[$TRIMTAB_SERVICE_TOKEN]"', "exit 1", f"sleep 300 & echo $! >> {pids}; wait"]
+    agent.add(
+        name, Check=None, Checks=[{"Args": ["sh", "-c", each], "Interval": "1h", "Timeout": "3s"} for each in scripts]
+    )
+
+    def results():
+        return [(check["Status"], check["Output"]) for check in server.read(f"health/checks/{name}")]
+
+    until(lambda: results() == [("passing", "[]\n"), ("warning", ""), ("critical", "Run sh: no answer within 3 s")])
+    stat = Path(f"/proc/{pids.read_text().strip()}/cmdline")
+    until(lambda: not os.access(stat, os.R_OK) or not stat.read_bytes(), "the script's child to end")
+
+
+def test_a_node_check_needs_node_write_and_counts_for_every_service(server, agent, name):
+    agent.add(name)
+    check = {"Name": "disk", "TTL": "1h"}
+    assert agent.call("PUT", "agent/check/register", server.token(name), json=check).status_code == 403
+
+    agent.call("PUT", "agent/check/register", json=check).raise_for_status()
+    assert server.passing(name) == []
+
+    agent.call("PUT", "agent/check/deregister/disk").raise_for_status()
+    until(lambda: server.passing(name) == [name])
+
+
+def test_a_blocking_read_on_another_agent_or_the_server_wakes_on_a_change(server, agent, name):
+    agent.add(name)
+    other = server.agent()
+    index = server.call("GET", f"health/service/{name}").headers["X-Consul-Index"]
+    assert other.passing(name) == [name]
+
+    with ThreadPoolExecutor() as pool:
+        path = f"health/service/{name}?passing&index={index}&wait=30s"
+        parked = [pool.submit(source.call, "GET", path) for source in (server, other)]
+        agent.add(f"{name}-unrelated")
+        agent.mark("fail", name)
+        for response in (each.result() for each in parked):
+            assert response.json() == []
+            assert int(response.headers["X-Consul-Index"]) > int(index)
+
+
+def test_reads_show_only_what_the_token_may_see_and_the_agent_is_sent_no_more(server, agent, name):
+    agent.add(name, Meta={"note": "for-readers-only"})
+    other = server.agent()
+    blind, reader = server.token(name), server.token(rules=READ_ALL)
+
+    for source in (server, other):
+        assert source.read(f"health/service/{name}", blind) == source.read(f"health/service/{name}", None) == []
+        assert source.read("catalog/services", blind) == {name: []}
+    other.process.stop()
+    assert "for-readers-only" not in (other.data / "catalog.json").read_text()
+
+    other.start()
+    until(lambda: other.read(f"health/service/{name}", reader))
+    server.delete(reader)
+    assert server.call("GET", f"health/service/{name}", reader).status_code == 403
+    until(lambda: other.call("GET", f"health/service/{name}", reader).status_code == 403)
+
+
+def test_acl_calls_work_through_an_agent_and_a_tokens_use_is_noted(server, agent, name):
+    policy = agent.call("PUT", "acl/policy", json={"Name": name, "Rules": f'service "{name}" {{ policy = "write" }}'})
+    token = agent.call("PUT", "acl/token", json={"Policies": [{"ID": policy.json()["ID"]}]}).json()
+    assert server.api("GET", f"tokens/{token['AccessorID']}/")["last_used_at"] is None
+
+    agent.add(name, token["SecretID"])
+
+    until(lambda: server.api("GET", f"tokens/{token['AccessorID']}/")["last_used_at"])
+
+
+def test_the_server_refuses_what_it_cannot_take_before_django_sees_it(server):
+    assert server.http.get("/api/v1/hosts/a%00b/").status_code == 400
+    assert server.http.post("/api/v1/policies/", content=b" " * 600_000).status_code == 413
+    assert server.call("GET", "health/service/web?filter=x").status_code == 400
+    assert server.call("GET", "kv/key").status_code == 404
+    response = server.http.post("/agent/v1/enrol", json={"name": 7})
+    assert (response.status_code, "$.name" in response.json()["message"]) == (400, True)
+    assert (
+        server.http.post(
+            "/agent/v1/sync", json={"seq": 1}, headers={"Authorization": f"Bearer {server.admin_secret}"}
+        ).status_code
+        == 401
+    )

@@ -1,0 +1,85 @@
+import ssl
+import subprocess
+
+import httpx
+
+from project.commands import tls
+from tests.support.programs import Process, free_port, is_listening, program
+from tests.support.waiting import until
+
+
+def self_signed(folder):
+    chain, key = folder / "own.pem", folder / "own.key"
+    command = [program("openssl", "openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=own"]
+    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-out", chain, "-keyout", key]
+    subprocess.run(command, check=True, capture_output=True)
+    return chain, key
+
+
+def test_the_join_secret_pins_the_servers_own_ca(own_server, tmp_path):
+    server = own_server("https", TLS="on")
+    server.start_web()
+    agent = server.agent()
+    agent.add("web")
+    verifying = ssl.create_default_context(cafile=server.data / "tls" / "ca.pem")
+    assert httpx.get(f"{server.url}/healthz", verify=verifying, trust_env=False).is_success
+
+    key, _ = server.join_secret().split(".")
+    misled = server.new_agent(join=f"{key}.{'0' * 64}").start(connected=False)
+    unpinned = server.new_agent(join=key).start(connected=False)
+    until(lambda: "not the one that the join secret names" in misled.status())
+    until(lambda: "does not trust" in unpinned.status())
+    assert server.rows("join-tokens")[0]["uses"] == 0
+
+    server.web.stop()
+    server.start_web()
+    until(lambda: agent.register("second").is_success, "the agent to trust the renewed certificate")
+
+    server.web.stop()
+    (server.data / "tls" / "ca.key").unlink()
+    tls.issue(server.data / "tls", ["127.0.0.1"])
+    server.start_web()
+    until(lambda: "does not trust" in agent.status(), "the agent to refuse another CA")
+
+
+def test_a_certificate_of_the_users_own_is_served_and_pinned(own_server, tmp_path):
+    chain, key = self_signed(tmp_path)
+    server = own_server("https", TLS_CERT=chain, TLS_KEY=key)
+    server.start_web()
+
+    server.agent().add("web")
+
+    assert server.passing("web") == ["web"]
+    assert ssl.get_server_certificate(("127.0.0.1", server.port)) == chain.read_text()
+    wrong_name = server.new_agent(url=f"https://localhost:{server.port}").start(connected=False)
+    until(lambda: "does not trust" in wrong_name.status())
+
+
+def test_agents_and_the_console_work_behind_a_proxy_that_ends_tls(own_server, tmp_path):
+    chain, key = self_signed(tmp_path)
+    port = free_port()
+    public = f"https://127.0.0.1:{port}"
+    server = own_server(TLS="off", TLS_CA=chain, PUBLIC_URL=public)
+    server.start_web()
+    folders = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    (tmp_path / "nginx.conf").write_text(f"""
+        daemon off; master_process off; pid nginx.pid; events {{}}
+        http {{ access_log off; {folders}
+          server {{ listen 127.0.0.1:{port} ssl; ssl_certificate {chain}; ssl_certificate_key {key};
+            location / {{ proxy_pass {server.url}; proxy_set_header X-Forwarded-Proto https; }} }} }}""")
+    command = [program("nginx", "nginx-light", ["/usr/sbin"]), "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"]
+    nginx = Process(command, tmp_path / "nginx.out").start()
+    try:
+        until(lambda: is_listening(port))
+        server.agent(url=public).add("web")
+        assert server.passing("web") == ["web"]
+
+        with httpx.Client(base_url=public, verify=ssl.create_default_context(cafile=chain), trust_env=False) as browser:
+            browser.get("/login/")
+            form = {"username": "admin", "password": server.admin_password}
+            form["csrfmiddlewaretoken"] = browser.cookies["trimtab_csrf"]
+            assert browser.post("/login/", data=form, headers={"Origin": public}).status_code == 302
+            assert browser.get("/").status_code == 200
+    finally:
+        server.stop_agents()
+        nginx.stop()

@@ -1,0 +1,58 @@
+from datetime import timedelta
+
+import pytest
+from django.test import Client
+from django.utils import timezone
+from rest_framework.test import APIClient
+
+from apps.access.models import User
+from tests.support.rows import make_token
+
+
+@pytest.fixture(autouse=True)
+def _database(db):
+    pass
+
+
+class Clock:
+    def __init__(self):
+        self.now = timezone.now()
+
+    def advance(self, seconds):
+        self.now += timedelta(seconds=seconds)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Stands still until it is advanced."""
+    clock = Clock()
+    monkeypatch.setattr(timezone, "now", lambda: clock.now)
+    return clock
+
+
+@pytest.fixture
+def api_as():
+    def make(role="", rules="", **fields):
+        return APIClient(headers={"Authorization": f"Bearer {make_token(rules, role=role, **fields).secret}"})
+
+    return make
+
+
+@pytest.fixture
+def api(api_as):
+    return api_as("admin")
+
+
+@pytest.fixture
+def console_as():
+    def make(role):
+        client = Client()
+        client.force_login(User.objects.get_or_create(username=role, role=role, password="!")[0])
+        return client
+
+    return make
+
+
+@pytest.fixture
+def console(console_as):
+    return console_as("admin")

@@ -1,0 +1,140 @@
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from apps.agents.actions import save_host
+from apps.agents.models import Environment
+from apps.core.actor import SYSTEM
+from apps.core.changes import changed_since, current_index
+from apps.findings.models import Finding
+from apps.services.anti_entropy import Rounds, follow_changes
+from apps.services.health import report_health
+from apps.services.models import CatalogCheck, CatalogService, HostReport, Service
+from apps.services.slices import load_slice
+from apps.services.sync import take_in
+from tests.support.rows import make_agent, make_token, report_in_full, service_report, writing_to
+from trimtab_agent.shared import wire
+from trimtab_agent.shared.catalog import service_topic
+from trimtab_agent.shared.services import NODE_MAINTENANCE, Check
+
+
+@pytest.fixture
+def token():
+    return make_token(writing_to("web", "db"))
+
+
+def run_job():
+    follow_changes()
+    Rounds().take_turn()
+    report_health()
+
+
+def open_findings():
+    return sorted(Finding.objects.open().values_list("kind", "host", "subject"))
+
+
+def instances(name):
+    return [(each.service, [check.check for check in each.checks]) for each in load_slice(service_topic(name)).services]
+
+
+def test_no_change_means_no_write(token, clock):
+    report_in_full(make_agent(), service_report("web", token, "critical"), service_report("refused"))
+    clock.advance(10)
+    run_job()
+    assert len(open_findings()) == 3
+    clock.advance(10)
+
+    with CaptureQueriesContext(connection) as queries:
+        run_job()
+
+    assert [each["sql"] for each in queries if each["sql"].startswith(("INSERT", "UPDATE", "DELETE"))] == []
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda: CatalogService.objects.all().delete(),
+        lambda: CatalogService.objects.update(definition={"id": "web", "name": "web", "port": 1}),
+        lambda: CatalogService.objects.update(service_id="planted"),
+        lambda: CatalogCheck.objects.update(status="passing"),
+    ],
+)
+def test_the_job_repairs_a_catalog_that_was_changed_behind_its_back(token, damage):
+    report_in_full(make_agent(), service_report("web", token, "warning", port=80))
+    run_job()
+    before = instances("web")
+    damage()
+
+    run_job()
+
+    assert instances("web") == before
+    assert list(CatalogService.objects.values_list("service_id", flat=True)) == ["web"]
+
+
+def test_a_lost_report_changes_the_digest_so_the_next_heartbeat_brings_a_full_one(token):
+    report_in_full(make_agent(), service_report("web", token))
+    digest = HostReport.objects.get().digest
+    Service.objects.all().delete()
+
+    run_job()
+
+    assert HostReport.objects.get().digest != digest
+
+
+def test_a_change_moves_only_the_topics_that_show_it_and_output_is_left_out_of_the_digest(token):
+    agent = make_agent()
+    report_in_full(agent, service_report("web", token, "passing"), service_report("db", token))
+    index, digest = current_index(), HostReport.objects.get().digest
+
+    take_in(agent, wire.Sync(2, services=(service_report("web", token, "passing", output="new"),)))
+
+    assert set(changed_since(index)) == {"catalog/service/web", "catalog/node/web-1", "catalog/checks"}
+    assert HostReport.objects.get().digest == digest
+
+
+def test_a_grant_on_one_host_lists_nothing_on_another(token, api):
+    first, second = make_agent("web-1"), make_agent("web-2")
+    for agent in (first, second):
+        report_in_full(agent, service_report("web"))
+
+    api.post(f"/api/v1/services/{Service.objects.get(host=first.host).pk}/approve/")
+
+    assert [each.node for each in load_slice(service_topic("web")).services] == ["web-1"]
+    assert open_findings() == [("service.zombie", "web-2", "web")]
+
+
+def test_a_service_is_down_only_when_every_instance_stays_critical(token, clock):
+    first, second = make_agent("web-1", "production"), make_agent("web-2", "production")
+    report_in_full(first, service_report("web", token, "critical"))
+    report_in_full(second, service_report("web", token, "warning"))
+    run_job()
+    assert open_findings() == []
+
+    clock.advance(4)
+    run_job()
+    assert open_findings() == [("check.failing", "web-1", "web")]
+
+    report_in_full(second, service_report("web", token, "critical", output="disk full"), seq=2)
+    run_job()
+    down = Finding.objects.open().get(kind="service.down")
+    assert (down.host, down.environment) == ("", "production")
+    assert down.cause == 'Nothing serves "web". All 2 instances are critical: disk full'
+
+    maintenance = Check(NODE_MAINTENANCE, "Maintenance", "maintenance", "critical")
+    for agent in (first, second):
+        report_in_full(agent, service_report("web", token, "critical"), seq=3, node_checks=(maintenance,))
+    clock.advance(4)
+    run_job()
+    assert open_findings() == []
+
+
+def test_a_moved_host_takes_its_findings_and_its_node_meta_along(token):
+    agent = make_agent()
+    report_in_full(agent, service_report("web", token), service_report("refused"))
+    run_job()
+
+    save_host(agent.host, actor=SYSTEM, pin=Environment.objects.create(name="staging"))
+    follow_changes()
+
+    assert Finding.objects.get().environment == "staging"
+    assert load_slice(service_topic("web")).nodes["web-1"].meta == {"environment": "staging"}

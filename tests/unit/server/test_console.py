@@ -1,0 +1,160 @@
+import csv
+import io
+
+import pytest
+from django.apps import apps
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.urls import reverse
+
+from apps.access.models import User
+from apps.agents.models import Agent, Host, JoinToken
+from apps.alerts.models import Route
+from apps.core import pulses
+from apps.findings.models import Finding, Silence
+from tests.support.rows import make_agent, make_token, report_in_full, service_report, writing_to
+
+HTMX = {"HX-Request": "true"}
+LISTS = ["findings", "hosts", "agents", "environments", "join-tokens", "services", "check-changes", "tokens", "audit"]
+
+
+def add_hosts(numbers):
+    for number in numbers:
+        token = make_token(writing_to("web"))
+        agent = make_agent(f"web-{number}", f"environment-{number}")
+        report_in_full(agent, service_report("web", token, "passing"), service_report(f"refused-{number}"))
+
+
+def test_lists_and_the_overview_take_a_fixed_number_of_queries(console):
+    def queries():
+        counts = {}
+        for path in ["/", *(f"{prefix}/{name}/" for name in LISTS for prefix in ("", "/api/v1"))]:
+            with CaptureQueriesContext(connection) as captured:
+                assert console.get(path).status_code == 200
+            counts[path] = len(captured)
+        return counts
+
+    add_hosts([0])
+    with_one = queries()
+    add_hosts([1, 2, 3])
+
+    assert queries() == with_one
+
+
+def test_formulas_stay_text_in_csv(console):
+    names = ["=1+1", "+1", "-1", "@SUM(A1)", ' =HYPERLINK("x","y")', "plain"]
+    report_in_full(make_agent(), *(service_report(name) for name in names))
+
+    rows = list(csv.DictReader(io.StringIO(console.get("/services/?export=csv").text)))
+
+    assert sorted(row["ID"] for row in rows) == sorted(["plain", *(f"'{name}" for name in names[:-1])])
+
+
+def test_a_list_sorts_pages_and_exports_what_its_filters_match(console):
+    report_in_full(
+        make_agent("host"), *(service_report(f"web-{number:02}") for number in range(55)), service_report("db")
+    )
+
+    page = console.get("/services/?q=web&sort=-service_id&page=2")
+
+    assert [row["cells"][0].text for row in page.context["rows"]] == [f"web-0{number}" for number in (4, 3, 2, 1, 0)]
+    assert len(console.get("/services/?q=web&export=csv").text.splitlines()) == 56
+    assert "cannot be used" in console.get("/services/?sync=nonsense").text
+    assert console.get("/services/?sort=token_digest&page=x").status_code == 200
+
+
+def test_an_empty_list_gives_the_command_that_fills_it(console):
+    assert "trimtab-agent run --server" in console.get("/hosts/").text
+    assert "Nothing matches" in console.get("/hosts/?q=x").text
+
+
+def test_a_page_that_has_not_changed_is_not_sent_again(console, clock):
+    add_hosts([0])
+    first = console.get("/", headers=HTMX)
+    seen = {**HTMX, "X-Trimtab-Seen": first["X-Trimtab-Seen"]}
+    assert "<html" not in first.text
+    assert console.get("/", headers=seen).status_code == 204
+
+    add_hosts([1])
+    assert console.get("/", headers=seen).status_code == 200
+
+
+def test_a_bulk_action_is_done_for_all_rows_or_none(console, console_as):
+    console_as("viewer")
+    response = console.post(
+        "/users/", {"action": "Delete", "row": [user.pk for user in User.objects.all()]}, headers=HTMX
+    )
+
+    assert (response.status_code, "last admin" in response.text, User.objects.count()) == (409, True, 2)
+
+
+def test_the_forms_save_what_was_typed(console):
+    add_hosts([0])
+    finding = Finding.objects.get()
+    times = {"starts_at": "2100-01-01T00:00", "ends_at": "2100-01-02T00:00"}
+    route = {"name": "ops", "recipients": "a@example.org, b@example.org", "severity": "critical", "enabled": "on"}
+
+    console.post("/hosts/web-0/edit/", {"labels": "tier = front\r\n\r\nrack=7"})
+    console.post("/silences/new/", {"labels": "tier=front", **times})
+    console.post("/alert-routes/new/", {**route, "kinds": ["service.zombie"]})
+    console.post(
+        "/users/new/", {"username": "new", "role": "viewer", "is_active": "on", "password": "a long passphrase"}
+    )
+    console.post(f"/findings/{finding.pk}/mute/", {"until": times["ends_at"]})
+    joining = console.post(
+        "/join-tokens/new/", {"max_uses": 2, "expires_at": times["ends_at"], "environment": "default"}
+    )
+
+    assert (Host.objects.get().labels, Host.objects.get().pinned) == ({"tier": "front", "rack": "7"}, False)
+    assert Silence.objects.get().labels == {"tier": "front"}
+    assert (Route.objects.get().recipients, Route.objects.get().kinds) == (
+        ["a@example.org", "b@example.org"],
+        ["service.zombie"],
+    )
+    assert User.objects.get(username="new").check_password("a long passphrase")
+    assert Finding.objects.get().muted_until.year == 2100
+    assert (JoinToken.objects.first().environment.name, "--join ttj_" in joining.text) == ("default", True)
+
+
+@pytest.mark.parametrize(
+    ("path", "typed", "words"),
+    [
+        ("/silences/new/", {"labels": "tier", "reason": "kept"}, "is not key=value"),
+        ("/alert-routes/new/", {"name": "kept", "recipients": "ops"}, "is not an email address"),
+        ("/users/new/", {"username": "kept", "role": "viewer", "password": "short"}, "too short"),
+    ],
+)
+def test_a_form_with_a_fault_names_it_and_keeps_what_was_typed(console, path, typed, words):
+    response = console.post(path, typed)
+
+    assert (response.status_code, words in response.text, 'value="kept"' in response.text) == (400, True, True)
+
+
+def test_a_stopped_worker_shows_in_the_console_and_in_the_health_check(console, clock):
+    pulses.note(pulses.WORKER)
+    pulses.note(pulses.BEAT)
+    assert console.get("/healthz/full").status_code == 200
+
+    clock.advance(30)
+    pulses.note(pulses.BEAT)
+
+    assert (console.get("/healthz").status_code, console.get("/healthz/full").status_code) == (200, 503)
+    assert "No pulse from the worker:" in console.get("/").text
+
+
+def test_the_admin_shows_every_model_hides_credentials_and_changes_nothing(console, console_as):
+    add_hosts([0])
+    secrets = [Agent.objects.get().session, Agent.objects.get().digest, JoinToken.objects.get().digest, "md5$"]
+    User.objects.create(username="other", password="md5$salt$hash")
+    for model in (model for model in apps.get_models() if model.__module__.startswith("apps.")):
+        name = f"admin:{model._meta.app_label}_{model._meta.model_name}"
+        pages = [console.get(reverse(f"{name}_changelist"))]
+        assert reverse(f"{name}_changelist") in console.get("/admin/").text
+        assert console.get(reverse(f"{name}_add")).status_code == 403
+        if row := model.objects.last():
+            pages.append(console.get(reverse(f"{name}_change", args=[row.pk])))
+            assert console.post(reverse(f"{name}_change", args=[row.pk])).status_code == 403
+            assert console.post(reverse(f"{name}_delete", args=[row.pk]), {"post": "yes"}).status_code == 403
+        assert {page.status_code for page in pages} == {200}, name
+        assert [secret for secret in secrets for page in pages if secret in page.text] == [], name
+    assert console_as("operator").get("/admin/", follow=True).status_code == 403

@@ -1,0 +1,115 @@
+"""Silence, judged from stored heartbeats while the clock is turned by hand."""
+
+import pytest
+
+from apps.agents.models import Agent
+from apps.agents.watching import watch_agents
+from apps.alerts.models import Delivery, Route
+from apps.alerts.planning import plan_mail
+from apps.core import pulses
+from apps.findings.models import Finding
+from apps.services.anti_entropy import follow_changes
+from tests.support.rows import make_agent, report_in_full, service_report
+
+
+class Fleet:
+    """Hosts whose heartbeats are spread over the 10 s period."""
+
+    def __init__(self, clock, size, step=2):
+        self.clock, self.second, self.step = clock, 0, step
+        self.agents = [make_agent(f"host-{number}") for number in range(size)]
+        Agent.objects.update(last_seen=clock.now, last_in_step=clock.now)
+        pulses.note(pulses.WEB, after_a_gap=True)
+
+    def run(self, seconds, quiet=(), web_is_up=True):
+        for _ in range(seconds // self.step):
+            self.clock.advance(self.step)
+            self.second += self.step
+            if web_is_up:
+                due = [a.pk for n, a in enumerate(self.agents) if n not in quiet and (n - self.second) % 10 < self.step]
+                Agent.objects.filter(pk__in=due).update(last_seen=self.clock.now, last_in_step=self.clock.now)
+                pulses.note(pulses.WEB)
+            watch_agents()
+            plan_mail(self.clock.now)
+
+    def count(self, liveness):
+        return Agent.objects.filter(liveness=liveness).count()
+
+
+def test_three_missed_heartbeats_make_a_host_silent_and_one_brings_it_back(clock):
+    fleet = Fleet(clock, 2)
+    fleet.run(30, quiet=[0])
+    assert fleet.count("silent") == 0
+
+    fleet.run(2, quiet=[0])
+    assert Finding.objects.open().get().host == "host-0"
+
+    fleet.run(10)
+    assert (fleet.count("alive"), Finding.objects.open().count()) == (2, 0)
+
+
+def test_time_when_the_server_was_down_does_not_count(clock):
+    fleet = Fleet(clock, 2)
+    fleet.run(120, web_is_up=False)
+    pulses.note(pulses.WEB, after_a_gap=True)
+    fleet.run(30, quiet=[0])
+    assert not Finding.objects.exists()
+
+    fleet.run(2, quiet=[0])
+    assert Finding.objects.get().host == "host-0"
+
+
+def test_a_server_restart_does_not_bring_a_silent_host_back(clock):
+    fleet = Fleet(clock, 2)
+    fleet.run(40, quiet=[0])
+    pulses.note(pulses.WEB, after_a_gap=True)
+    fleet.run(40, quiet=[0])
+
+    assert (Finding.objects.get().state, Finding.objects.get().occurrences) == ("open", 1)
+
+
+@pytest.mark.parametrize(
+    ("size", "lost", "liveness"), [(10, 5, "unverified"), (5, 4, "silent"), (20, 6, "silent"), (20, 7, "unverified")]
+)
+def test_over_30_percent_and_at_least_five_together_point_to_the_network(clock, size, lost, liveness):
+    fleet = Fleet(clock, size)
+    fleet.run(10)
+    for _ in range(25):
+        fleet.run(2, quiet=range(lost))
+        assert fleet.count("alive") + fleet.count(liveness) == size
+
+    assert fleet.count(liveness) == lost
+    assert len({finding.group for finding in Finding.objects.open()}) == 1
+
+
+def test_a_host_that_stays_away_after_the_network_is_back_turns_silent(clock):
+    fleet = Fleet(clock, 8)
+    fleet.run(60, quiet=range(8))
+
+    fleet.run(20, quiet=[0])
+    assert (fleet.count("unverified"), fleet.count("silent")) == (1, 0)
+    fleet.run(30, quiet=[0])
+    assert (fleet.count("unverified"), fleet.count("silent")) == (0, 1)
+
+
+def test_200_hosts_going_silent_together_are_one_mail(clock):
+    Route.objects.create(name="ops", recipients=["ops@example.org"])
+    fleet = Fleet(clock, 200, step=10)
+
+    fleet.run(120, quiet=range(200))
+    fleet.run(30)
+
+    assert [mail.subject for mail in Delivery.objects.order_by("id")] == [
+        f"[Trimtab] {state}: Many hosts fell silent together: suspect the network (200 findings)"
+        for state in ("CRITICAL", "CLEARED")
+    ]
+
+
+def test_silence_resolves_no_other_finding(clock):
+    fleet = Fleet(clock, 1)
+    report_in_full(fleet.agents[0], service_report("refused"))
+
+    fleet.run(40, quiet=[0])
+    follow_changes()
+
+    assert sorted(Finding.objects.open().values_list("kind", flat=True)) == ["agent.silent", "service.zombie"]

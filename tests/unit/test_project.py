@@ -1,0 +1,59 @@
+import os
+from pathlib import Path
+
+import pytest
+from django.core.exceptions import ImproperlyConfigured
+from kombu import Connection
+
+from project import environment
+from project.broker import Transport, folder_options
+from project.commands.endpoint import endpoint_for
+from project.data_folder import secret_key
+
+
+def test_a_message_is_whole_before_a_worker_can_see_it(tmp_path, monkeypatch):
+    """This overrides a private method of kombu's, so the test shows when kombu stops calling it."""
+    seen = []
+    rename = Path.rename
+    monkeypatch.setattr(
+        Path, "rename", lambda draft, to: seen.append((draft.suffix, draft.read_text())) or rename(draft, to)
+    )
+
+    with Connection(transport=Transport, transport_options=folder_options(tmp_path)) as connection:
+        queue = connection.SimpleQueue("jobs")
+        queue.put({"n": 1})
+        assert queue.get(timeout=5).payload == {"n": 1}
+
+    suffix, text = seen[0]
+    assert (suffix, text[-1]) == (".draft", "}")
+
+
+def test_each_install_makes_its_own_secret_key_once(tmp_path):
+    assert secret_key(tmp_path / "a") == secret_key(tmp_path / "a") != secret_key(tmp_path / "b")
+
+
+def test_beyond_loopback_the_server_speaks_tls_unless_told_not_to(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRIMTAB_DATA", os.fspath(tmp_path))
+    assert endpoint_for("127.0.0.1", 8000).local_url == "http://127.0.0.1:8000"
+
+    assert endpoint_for("0.0.0.0", 8000).local_url == "https://127.0.0.1:8000"
+    ca = (tmp_path / "tls" / "ca.pem").read_text()
+    assert endpoint_for("::", 8000).certificate.ca.read_text() == ca
+
+    monkeypatch.setenv("TRIMTAB_TLS", "off")
+    assert endpoint_for("0.0.0.0", 8000).certificate is None
+
+
+def test_the_mail_url_gives_port_login_and_tls(monkeypatch):
+    monkeypatch.setenv("TRIMTAB_EMAIL_URL", "smtp+tls://me%40example.org:p%2Fw@mail.example.org")
+
+    assert list(environment.email().values()) == ["mail.example.org", 587, "me@example.org", "p/w", True, False]
+
+
+@pytest.mark.parametrize("url", ["mail:25", "smtp://me:hunter2@mail:99999", "http://me:hunter2@mail", "smtp:mail"])
+def test_a_bad_url_is_named_but_not_quoted(monkeypatch, url):
+    monkeypatch.setenv("TRIMTAB_EMAIL_URL", url)
+
+    with pytest.raises(ImproperlyConfigured, match="TRIMTAB_EMAIL_URL must be a URL such as") as raised:
+        environment.email()
+    assert "hunter2" not in str(raised.value)
