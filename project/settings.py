@@ -1,4 +1,4 @@
-"""Settings come from TRIMTAB_ variables, which docs/settings.md lists."""
+"""Settings come from TRIMTAB_ variables, which docs/server.md lists."""
 
 import socket
 from pathlib import Path

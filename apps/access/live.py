@@ -19,8 +19,7 @@ class KnownToken:
 
     @property
     def refusal(self) -> str:
-        expires_at = self.as_sent.expires_at
-        return self.as_sent.refusal or (wire.TOKEN_EXPIRED if expires_at and expires_at <= time.time() else "")
+        return self.as_sent.refusal_at(time.time())
 
 
 class LiveTokens:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 MISSED_HEARTBEATS = 3
+LATE = 1.5  # periods after which a heartbeat has surely been missed
 SUSPICIOUS_SHARE = 0.3
 SUSPICIOUS_COUNT = 5
 
@@ -35,35 +36,29 @@ class Clock:
 
     @property
     def late_before(self) -> datetime:
-        """An agent last heard before this has surely missed a heartbeat."""
-        return self.now - 1.5 * self.period
+        return self.now - LATE * self.period
 
 
-def judge(
-    agents: Sequence[tuple[Standing, datetime]], fleet_size: int, last_return: datetime | None, clock: Clock
-) -> list[Standing]:
-    """`agents` are all that are late or not alive, each with when it was last heard. Returns their new standings."""
-    standings = [Standing(Liveness.ALIVE) if _is_back(was, heard, clock) else was for was, heard in agents]
-    heard_at = [heard for _, heard in agents]
-    alive = [i for i, standing in enumerate(standings) if standing.liveness == Liveness.ALIVE]
-    overdue = [i for i in alive if clock.missed(heard_at[i]) > MISSED_HEARTBEATS]
-    unverified = [i for i, standing in enumerate(standings) if standing.liveness == Liveness.UNVERIFIED]
+@dataclass(frozen=True)
+class Doubted:
+    """An agent that is late, or not alive."""
 
-    if overdue:
-        # Hosts that are cut off together run out of heartbeats over one period, so count the late ones too.
-        late = [i for i in alive if clock.missed(heard_at[i]) > 1.5]
-        recent = [s.silent_since for s in standings if s.silent_since and clock.now - s.silent_since < 2 * clock.period]
-        since = min(recent, default=clock.now)
-        together = [i for i, standing in enumerate(standings) if standing.silent_since == since]
-        suspects = {*late, *together, *unverified}
-        if _is_suspicious(len(suspects), fleet_size):
-            since = next((standings[i].silent_since for i in unverified), None) or since
-            return [Standing(Liveness.UNVERIFIED, since) if i in suspects else s for i, s in enumerate(standings)]
-        for i in overdue:
-            standings[i] = Standing(Liveness.SILENT, since)
+    standing: Standing
+    heard: datetime
+    said_goodbye: bool = False  # then its silence is no mystery, and no sign of a bad network
+
+
+def judge(agents: Sequence[Doubted], fleet_size: int, last_return: datetime | None, clock: Clock) -> list[Standing]:
+    """Returns their new standings."""
+    back = [each.standing.liveness != Liveness.ALIVE and each.heard >= clock.late_before for each in agents]
+    standings = [
+        Standing(Liveness.ALIVE) if is_back else each.standing for each, is_back in zip(agents, back, strict=True)
+    ]
+    _declare_overdue(agents, standings, fleet_size, clock)
 
     # Once the network is back, those that stay away get the usual time to show up.
-    just_returned = any(was.liveness == Liveness.UNVERIFIED and _is_back(was, heard, clock) for was, heard in agents)
+    unverified = [i for i, standing in enumerate(standings) if standing.liveness == Liveness.UNVERIFIED]
+    just_returned = any(back[i] and each.standing.liveness == Liveness.UNVERIFIED for i, each in enumerate(agents))
     waited = not just_returned and clock.missed(last_return or clock.since) > MISSED_HEARTBEATS
     if waited and not _is_suspicious(len(unverified), fleet_size):
         for i in unverified:
@@ -71,8 +66,21 @@ def judge(
     return standings
 
 
-def _is_back(standing: Standing, heard: datetime, clock: Clock) -> bool:
-    return standing.liveness != Liveness.ALIVE and heard >= clock.late_before
+def _declare_overdue(agents: Sequence[Doubted], standings: list[Standing], fleet_size: int, clock: Clock) -> None:
+    missed = {i: clock.missed(agents[i].heard) for i, each in enumerate(standings) if each.liveness == Liveness.ALIVE}
+    overdue = [i for i, count in missed.items() if count > MISSED_HEARTBEATS]
+    if not overdue:
+        return
+    recent = [s.silent_since for s in standings if s.silent_since and clock.now - s.silent_since < 2 * clock.period]
+    since = min(recent, default=clock.now)
+    # Hosts that are cut off together run out of heartbeats over one period, so the late ones count too.
+    together = [i for i, each in enumerate(standings) if each.silent_since == since or missed.get(i, 0) > LATE]
+    suspects = [i for i in together if not agents[i].said_goodbye]
+    for i in overdue:
+        standings[i] = Standing(Liveness.SILENT, since)
+    if _is_suspicious(len(suspects), fleet_size):
+        for i in suspects:
+            standings[i] = Standing(Liveness.UNVERIFIED, since)
 
 
 def _is_suspicious(count: int, fleet_size: int) -> bool:

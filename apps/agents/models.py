@@ -186,6 +186,10 @@ class Agent(models.Model):
         return f"{AGENT_TOPIC}{self.pk}"
 
     @property
+    def said_goodbye(self) -> bool:
+        return self.run > 0 and not self.session
+
+    @property
     def state(self) -> str:
         return "revoked" if self.revoked_at else self.liveness
 

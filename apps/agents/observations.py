@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from django.urls import reverse
 
-from apps.agents.liveness import Liveness
+from apps.agents.liveness import LATE, Liveness
 from apps.agents.models import Agent, Contender, Host
 from apps.agents.sessions import CLASH_EXPLAINED, Outcome
 from apps.core.actor import Role
@@ -38,10 +38,10 @@ def silent(agent: Agent, period: timedelta) -> Observation:
         )
         remedy = "Check the network, firewall or proxy between the agents and this server."
     else:
-        if agent.last_seen - max(agent.last_in_step, agent.session_at) > 1.5 * period:
+        if agent.last_seen - max(agent.last_in_step, agent.session_at) > LATE * period:
             what = "still sends heartbeats, but its reports do not arrive"
             remedy = f"{status}; it gives the reason. A proxy's limit on request size can do this."
-        elif agent.session or not agent.run:
+        elif not agent.said_goodbye:
             what = "has stopped sending heartbeats"
             remedy = (
                 f"Check that the host is up and can reach this server. {status}. If it is gone for good, retire it."

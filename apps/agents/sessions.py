@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from apps.agents.liveness import Clock
+from apps.agents.liveness import LATE, Clock
 from trimtab_agent.shared.wire import Hello
 
 # Heartbeats are stored in batches, so one from just before a restart can be dated just after it.
@@ -50,4 +50,4 @@ def judge_hello(hello: Hello, holder: Holder, asking_since: datetime | None, clo
         return Outcome.ACCEPT
     if asking_since and holder.last_seen > asking_since + _STORAGE_LAG:
         return Outcome.BOTH_RUNNING
-    return Outcome.ACCEPT if clock.missed(holder.last_seen + _STORAGE_LAG) > 1.5 else Outcome.WAIT
+    return Outcome.ACCEPT if clock.missed(holder.last_seen + _STORAGE_LAG) > LATE else Outcome.WAIT

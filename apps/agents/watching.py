@@ -6,7 +6,7 @@ from django.db.models import Max, Q
 
 from apps.agents import observations
 from apps.agents.clock import listening_clock
-from apps.agents.liveness import Clock, Liveness, Standing, judge
+from apps.agents.liveness import Clock, Doubted, Liveness, Standing, judge
 from apps.agents.models import Agent, Contender
 from apps.core.changes import touch, writing
 from apps.findings.actions import report
@@ -22,8 +22,10 @@ def watch_agents() -> None:
     in_doubt = list(agents.filter(Q(last_in_step__lt=clock.late_before) | ~Q(liveness=Liveness.ALIVE)))
     if in_doubt:
         last_return = agents.aggregate(last=Max("returned_at"))["last"]
-        heard = [(Standing(Liveness(agent.liveness), agent.silent_since), agent.last_in_step) for agent in in_doubt]
-        for agent, standing in zip(in_doubt, judge(heard, agents.count(), last_return, clock), strict=True):
+        doubted = [
+            Doubted(Standing(Liveness(a.liveness), a.silent_since), a.last_in_step, a.said_goodbye) for a in in_doubt
+        ]
+        for agent, standing in zip(in_doubt, judge(doubted, agents.count(), last_return, clock), strict=True):
             _set_standing(agent, standing, clock)
     absent = [agent for agent in in_doubt if agent.liveness != Liveness.ALIVE]
     report("agents", [observations.silent(agent, clock.period) for agent in absent])

@@ -42,7 +42,7 @@ class HostPage(LivePage):
             host=host,
             agent=agent or host.agents.first(),
             offered=_host_buttons(host, has_agent=agent is not None),
-            sync_pending=HostReport.objects.filter(host=host, report_wanted=True).exists(),
+            sync_pending=HostReport.objects.filter(host=host, reload_order__gt=0).exists(),
             findings=findings.open()[:MOST_ROWS],
             past_findings=findings.exclude(resolved_at=None).order_by("-resolved_at")[:HISTORY_LENGTH],
             services=services[:MOST_ROWS],

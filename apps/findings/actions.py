@@ -44,6 +44,7 @@ def _described(seen: Observation) -> dict[str, Any]:
         "group_title": seen.shared_cause.title,
         "environment": seen.place.environment,
         "labels": seen.place.labels,
+        "spans": list(seen.place.spans),
     }
 
 

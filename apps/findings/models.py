@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Collection
 from datetime import datetime
 from fnmatch import fnmatchcase
 
@@ -39,6 +39,7 @@ class Finding(models.Model):
     group_title = models.TextField(blank=True)
     environment = models.CharField(max_length=253, blank=True)
     labels = models.JSONField(default=dict, blank=True)
+    spans = models.JSONField(default=list, blank=True, help_text="With no host of its own: those that it concerns.")
 
     state = models.CharField(max_length=16, choices=State, default=State.OPEN)
     opened_at = models.DateTimeField()
@@ -78,9 +79,13 @@ class Finding(models.Model):
     def buttons(self) -> list[Button]:
         return [Button(**action) for action in self.actions] if self.is_open else []
 
-    def is_quiet(self, silences: Iterable["Silence"]) -> bool:
+    @property
+    def hosts(self) -> list[str]:
+        return self.spans or [self.host]
+
+    def is_quiet(self, silences: Collection["Silence"]) -> bool:
         """A quiet finding sends no mail. It is still open, and its host is still degraded."""
-        return self.is_muted or any(silence.covers(self) for silence in silences)
+        return self.is_muted or all(any(each.covers(self, host) for each in silences) for host in self.hosts)
 
 
 class FindingEvent(models.Model):
@@ -147,9 +152,9 @@ class Silence(models.Model):
         now = timezone.now()
         return "planned" if now < self.starts_at else "active" if now < self.ends_at else "ended"
 
-    def covers(self, finding: Finding) -> bool:
+    def covers(self, finding: Finding, host: str) -> bool:
         return (
-            (not self.host or (bool(finding.host) and fnmatchcase(finding.host.lower(), self.host.lower())))
+            (not self.host or (bool(host) and fnmatchcase(host.lower(), self.host.lower())))
             and self.labels.items() <= finding.labels.items()
             and self.environment in ("", finding.environment)
             and self.kind in ("", finding.kind)

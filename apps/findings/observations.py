@@ -14,6 +14,7 @@ class Place:
     host: str = ""
     environment: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
+    spans: Sequence[str] = ()  # for a finding of no one host: the hosts that it concerns now
 
 
 @dataclass(frozen=True)

@@ -61,13 +61,15 @@ class FindingPage(LivePage):
         finding = get_object_or_404(Finding, pk=kwargs["pk"])
         self.title = str(finding)
         rows = [{**row, "differs": len(set(row["values"])) > 1} for row in finding.evidence.get("rows", ())]
+        in_force = Silence.objects.in_force(timezone.now())
+        silences = [each for each in in_force if any(each.covers(finding, host) for host in finding.hosts)]
         return super().get_context_data(
             finding=finding,
             state=_state(finding),
             evidence_rows=rows,
             events=finding.events.all()[:TIMELINE_LENGTH],
             same_cause=Finding.objects.open().filter(group=finding.group).exclude(pk=finding.pk).count(),
-            silences=[each for each in Silence.objects.in_force(timezone.now()) if each.covers(finding)],
+            silences=silences if finding.is_quiet(silences) else [],
         )
 
 

@@ -44,7 +44,6 @@ def sync_now(host: Host, *, actor: Actor) -> None:
     actor.require(Role.OPERATOR)
     if host.own_agent() is None:
         raise Conflict(f"{host} has no agent to ask. Join it again with a new token.")
-    HostReport.objects.filter(host=host).update(report_wanted=True)
-    touch(orders_topic(host.pk))
+    HostReport.objects.filter(host=host).update(reload_order=touch(orders_topic(host.pk)))
     audit.record(actor, "host.sync", host, host=host.name)
     reconcile_host(host.pk)

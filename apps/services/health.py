@@ -139,10 +139,10 @@ def _down(instances: list[_Instance], agents: dict[int, Agent]) -> Observation:
 
 
 def _common_place(hosts: list[Host]) -> Place:
-    """What all these hosts have in common, so that a silence or route that covers them all covers this too."""
+    """No host, even with one instance: that is part of a finding's identity, and instances come and go."""
     first = hosts[0].place
     return Place(
-        first.host if all(host.name == first.host for host in hosts) else "",
-        first.environment if all(host.environment.name == first.environment for host in hosts) else "",
-        {key: value for key, value in first.labels.items() if all(host.labels.get(key) == value for host in hosts)},
+        environment=first.environment if all(host.environment.name == first.environment for host in hosts) else "",
+        labels={key: value for key, value in first.labels.items() if all(h.labels.get(key) == value for h in hosts)},
+        spans=sorted({host.name for host in hosts}),
     )

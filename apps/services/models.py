@@ -39,7 +39,7 @@ class HostReport(models.Model):
     digest = models.CharField(max_length=64, blank=True)
     node_checks = models.JSONField(default=list)
     problems = models.JSONField(default=list)
-    report_wanted = models.BooleanField(default=False)
+    reload_order = models.BigIntegerField(default=0, help_text='The number of a pending "sync now", or 0.')
 
     def __str__(self) -> str:
         return str(self.host)

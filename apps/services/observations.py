@@ -1,6 +1,6 @@
 """The words for a service that is out of sync."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from django.urls import reverse
 
@@ -10,9 +10,8 @@ from apps.core.actor import Role
 from apps.core.pages.cells import Button
 from apps.findings.kinds import Kind
 from apps.findings.observations import Cause, Observation, comparison, facts
-from apps.services.credentials import credentials_by_digest
 from apps.services.models import HostReport, Service, Sync
-from apps.services.verdicts import Credential, TokenState
+from apps.services.verdicts import Claim, Credential, TokenState, judge
 from trimtab_agent.shared import services as shared
 from trimtab_agent.shared.acl import right
 from trimtab_agent.shared.text import quoted
@@ -36,23 +35,24 @@ def sync_button(host: Host) -> Button:
     return Button("Sync now", reverse("api:host-sync", args=[host.name]), Role.OPERATOR)
 
 
-def about_sync(host: Host, report: HostReport) -> Iterator[Observation]:
-    rows = list(Service.objects.filter(host=host).exclude(sync__in=[Sync.IN_SYNC, Sync.EVICTED]))
-    credentials = credentials_by_digest(row.token_digest for row in rows)
-    for row in rows:
+def about_sync(host: Host, report: HostReport, troubled: Iterable[tuple[Service, Claim]]) -> Iterator[Observation]:
+    stale = set()
+    for row, claim in troubled:
         if row.sync == Sync.ORPHAN:
             yield _orphan(host, row)
-        elif row.sync == Sync.STALE:
-            yield _stale(host, row)
-        else:
-            yield _without_the_right(host, row, credentials[row.token_digest])
-    stale = {row.service_id for row in rows if row.sync == Sync.STALE}
+        # Losing its agent cures nothing else that is wrong with a service, so this leaves that out of account.
+        verdict = judge(claim)
+        if verdict.sync == Sync.STALE:
+            stale.add(row.service_id)
+            yield _stale(host, row, verdict.reason)
+        elif verdict.sync != Sync.IN_SYNC:
+            yield _without_the_right(host, row, verdict.reason, claim.credential)
     for problem in report.file_problems():
         if stale.isdisjoint(problem.kept):
             yield _unreadable(host, problem)
 
 
-def described(service: shared.Service) -> dict[str, object]:
+def _described(service: shared.Service) -> dict[str, object]:
     return {
         "Name": service.name,
         "Address": service.address or "the host's",
@@ -61,19 +61,19 @@ def described(service: shared.Service) -> dict[str, object]:
     }
 
 
-def _without_the_right(host: Host, row: Service, credential: Credential) -> Observation:
+def _without_the_right(host: Host, row: Service, reason: str, credential: Credential) -> Observation:
     needed = right("service", "write", row.name)
     cure = f"put a token with {needed} in {row.file} {_RELOAD}" if row.file else f"register it again with {needed}"
     if credential.state == TokenState.ACTIVE:
         cure = f"add {needed} to a policy of the token {credential.label}"
-    shared_cause = Cause(row.reason, f"{quoted(row.name)}: {credential.shortfall(row.name)}")
+    shared_cause = Cause(reason, f"{quoted(row.name)}: {credential.shortfall(row.name)}")
     if credential.state not in (TokenState.ABSENT, TokenState.UNKNOWN):
         what = {TokenState.DELETED: "was deleted", TokenState.EXPIRED: "has expired"}.get(
             credential.state, "lacks rights"
         )
         shared_cause = Cause(f"token {row.token_digest}", f"The token {credential.label} {what}")
     token = credential.label if credential.state != TokenState.ABSENT else "none"
-    held = described(row.report().service)
+    held = _described(row.report().service)
     asked = {"Listed": "wants to be", **held, "Token": token or "unknown", "Right": f"needs {needed}"}
     lapse = {TokenState.DELETED: "deleted", TokenState.EXPIRED: "expired"}.get(credential.state)
     if row.granted:
@@ -84,7 +84,7 @@ def _without_the_right(host: Host, row: Service, credential: Credential) -> Obse
         Kind.SERVICE_UNAUTHORIZED if row.granted else Kind.SERVICE_ZOMBIE,
         host.place,
         row.service_id,
-        cause=row.reason,
+        cause=reason,
         remedy=f"Approve it on this host, or {cure}. If it should not run here, evict it.",
         shared_cause=shared_cause,
         actions=[approve_button(row), evict_button(row, host), *([sync_button(host)] if row.file else [])],
@@ -102,18 +102,18 @@ def _orphan(host: Host, row: Service) -> Observation:
         shared_cause=absence(host, None),
         actions=[retire_button(host)],
         evidence=comparison(
-            _SIDES, {"Listed": "no agent says so"}, {"Listed": "yes", **described(row.report().service)}
+            _SIDES, {"Listed": "no agent says so"}, {"Listed": "yes", **_described(row.report().service)}
         ),
     )
 
 
-def _stale(host: Host, row: Service) -> Observation:
-    last_good = {"File": "its last good version", **described(row.report().service)}
+def _stale(host: Host, row: Service, reason: str) -> Observation:
+    last_good = {"File": "its last good version", **_described(row.report().service)}
     return Observation(
         Kind.SERVICE_STALE,
         host.place,
         row.service_id,
-        cause=row.reason,
+        cause=reason,
         remedy=f"Correct {row.file} {_RELOAD}.",
         shared_cause=_faulty_file(row.file),
         actions=[sync_button(host)],

@@ -1,7 +1,6 @@
 """Compares one host's report with the catalog: judges each service, repairs what may be, and reports the rest."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from django.utils import timezone
 
@@ -10,9 +9,9 @@ from apps.agents.models import Agent, Host
 from apps.core.changes import current_index, touch, writing
 from apps.findings.actions import report as report_findings
 from apps.services import catalog, observations
-from apps.services.credentials import credentials_by_digest
+from apps.services.claims import Claims
 from apps.services.models import UNCHECKED, HostReport, Ruling, Service, Sync, digest_topic, orders_topic
-from apps.services.verdicts import Claim, Credential, judge
+from apps.services.verdicts import judge
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.services import LIVENESS_CHECK, Check, Status, host_digest, worst
 
@@ -31,19 +30,15 @@ def reconcile_host(host_id: int, only: Collection[str] | None = None) -> None:
     services = Service.objects.filter(host=host)
     rows = list(services if only is None else services.filter(service_id__in=only))
 
-    court = _Court(
-        credentials=credentials_by_digest(row.token_digest for row in rows),
-        rulings={ruling.name_key: ruling for ruling in Ruling.objects.filter(host=host)},
-        problems={kept: problem.message for problem in report.file_problems() for kept in problem.kept},
-        vouched_for=reporter is not None,
-        node_status=worst(check.status for check in node_checks),
-    )
-    for row in rows:
-        court.rule_on(row)
+    claims = Claims(host, report)
+    node_status = worst(check.status for check in node_checks)
+    for row, claim in claims.of(rows):
+        _record(row, judge(claim, vouched_for=reporter is not None), node_status)
     listed = {row.service_id: row.report() for row in rows if row.granted}
     catalog.list_host(host, str(agent.pk) if agent else "", node_checks, listed, only)
     _refresh_digest(report)
-    report_findings(_scope(host), observations.about_sync(host, report))
+    troubled = services.exclude(sync__in=[Sync.IN_SYNC, Sync.EVICTED])
+    report_findings(_scope(host), observations.about_sync(host, report, claims.of(troubled)))
 
 
 def orders_for(host_id: int) -> wire.ServiceOrders:
@@ -52,40 +47,19 @@ def orders_for(host_id: int) -> wire.ServiceOrders:
     verdicts = {
         key: wire.Verdict(sync, why) for key, sync, why in out_of_sync.values_list("service_id", "sync", "reason")
     }
-    return wire.ServiceOrders(report.seq, current_index(), verdicts, report.report_wanted)
+    return wire.ServiceOrders(report.seq, current_index(), verdicts, report.reload_order)
 
 
-@dataclass(frozen=True)
-class _Court:
-    credentials: dict[str, Credential]
-    rulings: dict[str, Ruling]
-    problems: dict[str, str]
-    vouched_for: bool
-    node_status: Status
-
-    def rule_on(self, row: Service) -> None:
-        ruling = self.rulings.get(row.name_key)
-        evicted_by = ruling.decided_by if ruling and ruling.decision == Ruling.Decision.EVICTED else ""
-        claim = Claim(
-            name=row.name,
-            file=row.file,
-            credential=self.credentials[row.token_digest],
-            granted=row.granted,
-            approved=ruling is not None and not evicted_by,
-            evicted_by=evicted_by,
-            file_problem=self.problems.get(row.service_id, ""),
-            vouched_for=self.vouched_for,
-        )
-        verdict = judge(claim)
-        granted = verdict.sync not in wire.UNLISTED
-        status = worst([self.node_status, *(check.status for check in row.report().checks)]) if granted else UNCHECKED
-        if (row.sync, row.reason, row.granted, row.status) == (verdict.sync, verdict.reason, granted, status):
-            return
-        if (row.sync or wire.IN_SYNC, row.reason) != (verdict.sync, verdict.reason):
-            row.sync_since = timezone.now()
-            touch(orders_topic(row.host_id))
-        row.sync, row.reason, row.granted, row.status = verdict.sync, verdict.reason, granted, status
-        row.save(update_fields=["sync", "reason", "granted", "status", "sync_since"])
+def _record(row: Service, verdict: wire.Verdict, node_status: Status) -> None:
+    granted = verdict.sync not in wire.UNLISTED
+    status = worst([node_status, *(check.status for check in row.report().checks)]) if granted else UNCHECKED
+    if (row.sync, row.reason, row.granted, row.status) == (verdict.sync, verdict.reason, granted, status):
+        return
+    if (row.sync or wire.IN_SYNC, row.reason) != (verdict.sync, verdict.reason):
+        row.sync_since = timezone.now()
+        touch(orders_topic(row.host_id))
+    row.sync, row.reason, row.granted, row.status = verdict.sync, verdict.reason, granted, status
+    row.save(update_fields=["sync", "reason", "granted", "status", "sync_since"])
 
 
 def _liveness_check(agent: Agent | None) -> Check:

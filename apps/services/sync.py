@@ -44,8 +44,8 @@ def take_in(sender: Agent, message: wire.Sync) -> wire.SyncReply:
     report.seq = message.seq
     # An agent that has lost its state counts from 1 again.
     report.last_act = message.acts[-1].number if message.acts else 0
-    if message.full and report.report_wanted:
-        report.report_wanted = False
+    if message.full and 0 < report.reload_order == message.reload_done:
+        report.reload_order = 0
         touch(orders_topic(agent.host_id))
     report.save()
     reconcile_host(agent.host_id, None if whole_host else intake.service_ids)

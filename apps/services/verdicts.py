@@ -47,17 +47,17 @@ class Claim:
     approved: bool = False
     evicted_by: str = ""
     file_problem: str = ""
-    vouched_for: bool = True  # the agent that reported it is still the host's
 
 
-def judge(claim: Claim) -> wire.Verdict:
+def judge(claim: Claim, *, vouched_for: bool = True) -> wire.Verdict:
+    """`vouched_for` says whether the agent that reported it is still the host's."""
     what = quoted(claim.name) + (f" from {claim.file}" if claim.file else "")
     authorized = claim.approved or claim.credential.may_list(claim.name)
     if claim.evicted_by:
         return wire.Verdict(wire.EVICTED, _eviction(claim.name, claim.evicted_by))
     if not (authorized or claim.granted):
         return wire.Verdict(wire.ZOMBIE, f"{what} is not in the catalog: {claim.credential.shortfall(claim.name)}.")
-    if not claim.vouched_for:
+    if not vouched_for:
         return wire.Verdict(wire.ORPHAN, f"{what} is in the catalog, but the agent that reported it is revoked.")
     if claim.file_problem:
         return wire.Verdict(

@@ -28,7 +28,7 @@ def test_a_tcp_check_says_why_it_fails(server, agent, name):
     assert failing["group"] == down["group"]
 
     agent.call("PUT", f"agent/service/maintenance/{name}?enable=true&reason=patching").raise_for_status()
-    server.wait_until_clear(host=agent.name)
+    server.wait_until_clear(subject=name)
     assert server.passing(name) == []
 
 
@@ -74,6 +74,7 @@ def test_a_blocking_read_on_another_agent_or_the_server_wakes_on_a_change(server
     other = server.agent()
     index = server.call("GET", f"health/service/{name}").headers["X-Consul-Index"]
     assert other.passing(name) == [name]
+    assert other.listed("İ" * 250) == []  # twice as long in lower case
 
     with ThreadPoolExecutor() as pool:
         path = f"health/service/{name}?passing&index={index}&wait=30s"

@@ -3,6 +3,7 @@
 import itertools
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -187,3 +188,31 @@ def test_a_fleet_cut_off_together_keeps_its_health_and_sends_one_mail(own_server
         f"[Trimtab] {state}: Many hosts fell silent together: suspect the network (5 findings)"
         for state in ("CRITICAL", "CLEARED")
     ]
+
+
+def test_no_retry_of_a_check_is_told_200_for_what_the_server_never_confirmed(server, wire, name):
+    agent = server.agent(url=wire.url)
+    agent.add(name)
+    wire.loses = "requests"
+    check = {"Name": "extra", "ServiceID": name, "TTL": "1h"}
+
+    with ThreadPoolExecutor(6) as pool:
+        statuses = set(pool.map(lambda _: agent.call("PUT", "agent/check/register", json=check).status_code, range(12)))
+
+    assert statuses == {503}
+    assert "extra" not in agent.read("agent/checks")
+
+
+def test_faults_are_pushed_and_wait_for_no_heartbeat(own_server):
+    server = own_server(HEARTBEAT=3600).start()
+    agent = server.agent()
+    token = server.token("web")
+    agent.add("web", token)
+    server.delete(token)
+
+    agent.mark("fail", "web", token)
+    until(lambda: server.check_states("web") == ["critical"])
+    agent.write_file("refused")
+    agent.reload()
+    server.press(server.finding("service.zombie"), "Approve")
+    until(lambda: agent.sync_states() == {"web": "unauthorized", "refused": "in_sync"})

@@ -32,6 +32,7 @@ class Actions:
         self._syncer = syncer
         self._runner = runner
         self._copy = copy
+        self._adding_check = asyncio.Lock()
 
     def service(self, service_id: str) -> HeldService:
         if service_id not in self._registry.services:
@@ -67,6 +68,11 @@ class Actions:
         await self._push()
 
     async def register_check(self, definition: CheckDefinition, token: str) -> None:
+        # One at a time, or a retry could be told 200 for a check that the first try then takes back.
+        async with self._adding_check:
+            await self._register_check(definition, token)
+
+    async def _register_check(self, definition: CheckDefinition, token: str) -> None:
         is_holder = self._holds(token, definition.service_id, definition.id)
         if is_holder and self._registry.has_check(definition):
             return
@@ -79,7 +85,6 @@ class Actions:
         earlier = self._registry.checks.get(definition.id)
         with self._store.promised() as registry:
             registry.add_check(definition, token)
-            registry.note_act(token, "check.register", definition.id)
         try:
             await self._syncer.flush()
         except Unreachable:
@@ -88,6 +93,8 @@ class Actions:
                     del registry.checks[definition.id]
                     registry.checks |= {definition.id: earlier} if earlier else {}
             raise
+        with self._store.observed() as registry:
+            registry.note_act(token, "check.register", definition.id)
 
     async def deregister_check(self, check_id: str, token: str) -> None:
         await self._require_owner(self.check(check_id).service_id, token, check_id)

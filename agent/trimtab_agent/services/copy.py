@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -42,8 +43,7 @@ class CatalogCopy:
             log.warning("Starting with no copy of the catalog. %s", error)
             self._saved = _Saved()
         self._rights = {proof: Rights(update.rights.rules) for proof, update in self._saved.tokens.items()}
-        self._wanted_tokens: set[str] = set()
-        self._wanted_topics: set[str] = set()
+        self._awaited: list[tuple[str, str | None]] = []  # the token and topic of each caller who waits for the server
         self._index = 0
         self._unsaved = asyncio.Event()
         self.changed = asyncio.Event()  # replaced after each change
@@ -73,10 +73,12 @@ class CatalogCopy:
         self._forget_unused()
         tokens = {proof: update.version for proof, update in self._saved.tokens.items()}
         topics = {topic: update.version for topic, update in self._saved.topics.items()}
-        return {
-            "tokens": _with_wanted(tokens, self._wanted_tokens, -1, wire.MAX_WATCHED_TOKENS),
-            "topics": _with_wanted(topics, self._wanted_topics, "", wire.MAX_WATCHED_TOPICS),
-        }
+        for proof, topic in self._awaited:
+            if len(tokens) < wire.MAX_WATCHED_TOKENS:
+                tokens.setdefault(proof, -1)
+            if topic and len(topics) < wire.MAX_WATCHED_TOPICS:
+                topics.setdefault(topic, "")
+        return {"tokens": tokens, "topics": topics}
 
     def receive(self, reply: wire.PollReply) -> None:
         self._index = reply.index
@@ -106,41 +108,39 @@ class CatalogCopy:
             log.error("Cannot save the copy of the catalog: %s.", error.strerror)
 
     async def _ensure(self, proof: str, topic: str | None, *, fresh: bool) -> None:
-        saved = self._saved
-        fresh = fresh or (self.age() or 0) > KEEP_SECONDS
-        while fresh or proof not in saved.tokens or (topic and topic not in saved.topics):
-            fresh = False
-            self._wanted_tokens.add(proof)
-            self._wanted_topics.update([topic] if topic else [])
+        if fresh or (self.age() or 0) > KEEP_SECONDS or not self._holds(proof, topic):
+            self._awaited.append((proof, topic))
             try:
                 await self._poller.refresh()
             finally:
-                self._wanted_tokens.discard(proof)
-                self._wanted_topics.discard(topic or "")
-        saved.used_at[proof] = time.time()
-        if topic:
-            saved.used_at[topic] = time.time()
+                self._awaited.remove((proof, topic))
+            if not self._holds(proof, topic):
+                raise Unreachable("too many new tokens or names are being asked about at once")
+        self._saved.used_at |= dict.fromkeys(filter(None, (proof, topic)), time.time())
+
+    def _holds(self, proof: str, topic: str | None) -> bool:
+        return proof in self._saved.tokens and (topic is None or topic in self._saved.topics)
 
     def _usable_rights(self, proof: str) -> Rights:
-        token = self._saved.tokens[proof].rights
-        if token.refusal:
-            raise Refused(token.refusal)
-        if token.expires_at is not None and token.expires_at <= time.time():
-            raise Refused(wire.TOKEN_EXPIRED)
+        if refusal := self._saved.tokens[proof].rights.refusal_at(time.time()):
+            raise Refused(refusal)
         return self._rights[proof]
 
     def _forget_unused(self) -> None:
-        """Leaves half of each limit free for newcomers. Tokens that are no good go first."""
+        """Leaves half of each limit free for newcomers. Tokens that are no good go first, but not while awaited."""
         saved, now = self._saved, time.time()
-        used_at = {key: saved.used_at.get(key, now) for key in (*saved.tokens, *saved.topics)}
-        recent = sorted((key for key in used_at if used_at[key] > now - KEEP_SECONDS), key=lambda key: -used_at[key])
-        tokens = sorted((key for key in recent if key in saved.tokens), key=lambda k: saved.tokens[k].rights.refusal)
-        topics = [key for key in recent if key in saved.topics]
-        saved.tokens = {key: saved.tokens[key] for key in tokens[: wire.MAX_WATCHED_TOKENS // 2]}
-        saved.topics = {key: saved.topics[key] for key in topics[: wire.MAX_WATCHED_TOPICS // 2]}
+        awaited = {key for pair in self._awaited for key in pair}
+        used_at = {
+            key: now if key in awaited else saved.used_at.get(key, now) for key in (*saved.tokens, *saved.topics)
+        }
+
+        def to_keep(keys: Iterable[str], limit: int) -> list[str]:
+            recent = (key for key in keys if used_at[key] > now - KEEP_SECONDS)
+            ranked = sorted(recent, key=lambda key: (key in no_good, -used_at[key]))
+            return [key for rank, key in enumerate(ranked) if rank < limit // 2 or key in awaited]
+
+        no_good = {proof for proof, update in saved.tokens.items() if update.rights.refusal_at(now)}
+        saved.tokens = {key: saved.tokens[key] for key in to_keep(saved.tokens, wire.MAX_WATCHED_TOKENS)}
+        saved.topics = {key: saved.topics[key] for key in to_keep(saved.topics, wire.MAX_WATCHED_TOPICS)}
         saved.used_at = {key: used_at[key] for key in (*saved.tokens, *saved.topics)}
         self._rights = {key: self._rights[key] for key in saved.tokens}
-
-
-def _with_wanted(held: dict[str, Any], wanted: set[str], no_version: object, limit: int) -> dict[str, Any]:
-    return held | dict.fromkeys(sorted(wanted - held.keys())[: limit - len(held)], no_version)

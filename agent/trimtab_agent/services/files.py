@@ -15,9 +15,15 @@ _PARSERS = {".json": parse_json, ".hcl": parse_hcl}
 
 
 @dataclass
+class FileService:
+    registration: Registration
+    token: str  # its proof
+
+
+@dataclass
 class ServiceFile:
     path: str
-    services: list[tuple[Registration, str]] = field(default_factory=list)  # each with its token's proof
+    services: list[FileService] = field(default_factory=list)
     node_checks: list[CheckDefinition] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
@@ -44,20 +50,21 @@ class ConfigFolder:
             services = document.tables("service") + document.tables("services")
             checks = document.tables("check") + document.tables("checks")
             document.finish()
+            for block in services:
+                self._add_service(file, block)
+            for block in checks:
+                self._add_check(file, block)
         except BadInput as error:
-            file.problems.append(str(error))
-            return file
-        for read, blocks in ((self._add_service, services), (self._add_check, checks)):
-            for block in blocks:
-                try:
-                    read(file, block)
-                except BadInput as error:
-                    file.problems.append(str(error))
+            # A faulty check at the top level may be any service's, and none may load without its check.
+            return ServiceFile(file.path, problems=[*file.problems, str(error)])
         return file
 
     def _add_service(self, file: ServiceFile, block: Fields) -> None:
-        token = proof_of(block.text("token") or self.default_token)
-        file.services.append((read_service(block, allow_scripts=self.allow_scripts), token))
+        try:
+            token = proof_of(block.text("token") or self.default_token)
+            file.services.append(FileService(read_service(block, allow_scripts=self.allow_scripts), token))
+        except BadInput as error:
+            file.problems.append(str(error))
 
     def _add_check(self, file: ServiceFile, block: Fields) -> None:
         block.text("token")  # Consul wants one here; a check needs no right beyond its service's or host's
@@ -65,13 +72,12 @@ class ConfigFolder:
         if not check.service_id:
             file.node_checks.append(check)
             return
-        for position, (registration, token) in enumerate(file.services):
-            if registration.service.id == check.service_id:
-                if any(other.id == check.id for other in registration.checks):
-                    raise block.error("id", f"{quoted(check.id)} is used twice")
-                file.services[position] = Registration(registration.service, (*registration.checks, check)), token
-                return
-        raise block.error("service_id", f"{quoted(check.service_id)} is not a service of this file")
+        owner = next((each for each in file.services if each.registration.service.id == check.service_id), None)
+        if owner is None:
+            raise block.error("service_id", f"{quoted(check.service_id)} is not a service of this file")
+        if any(other.id == check.id for other in owner.registration.checks):
+            raise block.error("id", f"{quoted(check.id)} is used twice")
+        owner.registration = Registration(owner.registration.service, (*owner.registration.checks, check))
 
 
 def _contents(path: Path) -> bytes:

@@ -31,6 +31,7 @@ class Ledger:
         self._known: _Known | None = None
         self._orders = wire.ServiceOrders(seq=0, index=0)
         self._doubted = True
+        self.reload_done = 0
 
     def doubt(self) -> None:
         """The server may have something else than we think."""
@@ -58,6 +59,7 @@ class Ledger:
             node_checks=registry.node_checks(),
             problems=registry.problems,
             acts=registry.acts,
+            reload_done=self.reload_done,
         )
         news = message.services or message.removed or message.admissions or message.acts
         if known and not news and (known.node_checks, known.problems) == (message.node_checks, message.problems):

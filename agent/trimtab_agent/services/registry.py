@@ -177,18 +177,19 @@ class Registry(msgspec.Struct):
             return HeldCheck(definition, definition.initial, token=token, file=file)
         return replace(held, definition=definition, token=token, file=file)
 
-    def refuse_taken_service(self, service_id: str) -> None:
+    def refuse_taken_service(self, service_id: str, own_file: str = "") -> None:
+        """Only the file that defined a thing can define it again."""
         held = self.services.get(service_id)
-        if held and held.file:
+        if held and held.file not in ("", own_file):
             raise Clash(f"the service ID {quoted(service_id)} is already defined in {held.file}")
         if held is None and len(self.services) >= MAX_SERVICES_PER_HOST:
             raise Clash(f"a host can have at most {MAX_SERVICES_PER_HOST} services")
 
-    def refuse_taken_check(self, definition: CheckDefinition) -> None:
+    def refuse_taken_check(self, definition: CheckDefinition, own_file: str = "") -> None:
         held = self.checks.get(definition.id)
         if held is None:
             return
-        if held.file:
+        if held.file not in ("", own_file):
             raise Clash(f"the check ID {quoted(definition.id)} is already defined in {held.file}")
         if (owner := held.service_id) != definition.service_id:
             whose = f"the service {quoted(owner)}" if owner else "the host"

@@ -1,69 +1,101 @@
-"""Brings the registry in line with the service files."""
+"""Brings the registry in line with the service files.
 
-from trimtab_agent.services.definitions import Registration
-from trimtab_agent.services.files import ServiceFile
+Each definition replaces its predecessor whole or not at all. A service never stays with only some of its checks,
+because it would then pass when it should not.
+"""
+
+from trimtab_agent.services.definitions import CheckDefinition
+from trimtab_agent.services.files import FileService, ServiceFile
 from trimtab_agent.services.registry import Clash, HeldService, Registry
 from trimtab_agent.shared.services import FileProblem, is_maintenance
-from trimtab_agent.shared.text import clip_output
+from trimtab_agent.shared.text import clip_output, quoted
 
 
 def load_files(registry: Registry, files: list[ServiceFile]) -> None:
-    """A file wins over an API registration of the same ID. What a faulty file defined before stays as it was."""
-    before = registry.copy()
-    registry.services = {key: held for key, held in registry.services.items() if not held.file}
-    registry.checks = {key: held for key, held in registry.checks.items() if not held.file}
-    faults = {file.path: file.problems + _load_file(registry, before, file) for file in files}
+    """What a faulty file defined before stays as it was, and so does whatever holds an ID that a file now wants."""
+    reload = _Reload(registry)
+    reload.drop_what_is_gone(files)
+    waiting: list[tuple[ServiceFile, FileService | CheckDefinition]]
+    waiting = [(file, service) for file in files for service in file.services]
+    waiting += [(file, check) for file in files for check in file.node_checks]
+    while True:
+        # One definition may free an ID that another needs, so go round until none more fits.
+        clashes = [(file, each, clash) for file, each in waiting if (clash := reload.apply(each, file.path))]
+        if len(clashes) == len(waiting):
+            break
+        waiting = [(file, definition) for file, definition, _ in clashes]
+    faults = {file.path: file.problems + [clash for source, _, clash in clashes if source is file] for file in files}
     registry.problems = tuple(
-        FileProblem(path, clip_output("; ".join(messages)), _keep_last_good(registry, before, path))
+        FileProblem(path, clip_output("; ".join(messages)), reload.left_unchanged(path))
         for path, messages in faults.items()
         if messages
     )
-    owners = {"", *registry.services}
-    registry.checks = {key: held for key, held in registry.checks.items() if held.service_id in owners}
 
 
-def _load_file(registry: Registry, before: Registry, file: ServiceFile) -> list[str]:
-    clashes = []
-    for registration, token in file.services:
+def _is_from(file: str, path: str) -> bool:
+    """`path` is a file, or the config folder itself when that cannot be listed."""
+    return file == path or file.startswith(path + "/")
+
+
+class _Reload:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._before = registry.copy()
+        self._new_services: set[str] = set()
+        self._new_node_checks: set[str] = set()
+
+    def drop_what_is_gone(self, files: list[ServiceFile]) -> None:
+        services = {(file.path, each.registration.service.id) for file in files for each in file.services}
+        node_checks = {(file.path, each.id) for file in files for each in file.node_checks}
+        faulty = [file.path for file in files if file.problems]
+
+        def is_gone(file: str, key: str, defined: set[tuple[str, str]]) -> bool:
+            return bool(file) and (file, key) not in defined and not any(_is_from(file, path) for path in faulty)
+
+        for key, service in self._before.services.items():
+            if is_gone(service.file, key, services):
+                self._registry.remove_service(key)
+        for key, check in self._before.checks_of("").items():
+            if is_gone(check.file, key, node_checks):
+                del self._registry.checks[key]
+
+    def apply(self, definition: FileService | CheckDefinition, path: str) -> str:
+        """Returns why it does not fit, or nothing."""
         try:
-            _load_service(registry, before, registration, token, file.path)
+            if isinstance(definition, FileService):
+                self._put_service(definition, path)
+            else:
+                self._put_node_check(definition, path)
         except Clash as clash:
-            clashes.append(str(clash))
-    for definition in file.node_checks:
-        try:
-            registry.refuse_taken_check(definition)
-            registry.checks[definition.id] = before.carried_over(definition, file=file.path)
-        except Clash as clash:
-            clashes.append(str(clash))
-    return clashes
+            return str(clash)
+        return ""
 
+    def left_unchanged(self, path: str) -> tuple[str, ...]:
+        held = self._registry.services.items()
+        return tuple(key for key, each in held if _is_from(each.file, path) and key not in self._new_services)
 
-def _load_service(registry: Registry, before: Registry, registration: Registration, token: str, path: str) -> None:
-    service = registration.service
-    registry.refuse_taken_service(service.id)
-    for definition in registration.checks:
-        registry.refuse_taken_check(definition)
-    earlier = before.services.get(service.id)
-    if earlier is None or earlier.service.name != service.name:
-        # A new name needs its own verdict, and inherits nothing.
-        checks = {each.id: Registry().carried_over(each, file=path) for each in registration.checks}
-        registry.put(HeldService(service, token, path), checks)
-        return
-    # Checks that the API added to a file's service outlast a reload, and maintenance always does.
-    checks = {key: held for key, held in registry.checks_of(service.id).items() if earlier.file or is_maintenance(key)}
-    checks |= {each.id: before.carried_over(each, file=path) for each in registration.checks}
-    registry.put(HeldService(service, token, path, earlier.verdict), checks)
+    def _put_node_check(self, definition: CheckDefinition, path: str) -> None:
+        replaces = "" if definition.id in self._new_node_checks else path
+        self._registry.refuse_taken_check(definition, replaces)
+        self._registry.checks[definition.id] = self._before.carried_over(definition, file=path)
+        self._new_node_checks.add(definition.id)
 
-
-def _keep_last_good(registry: Registry, before: Registry, path: str) -> tuple[str, ...]:
-    """`path` is a file, or the config folder itself when that cannot be listed. Returns the IDs kept."""
-
-    def came_from_it(file: str) -> bool:
-        return file == path or file.startswith(path + "/")
-
-    kept = [key for key, held in before.services.items() if came_from_it(held.file) and key not in registry.services]
-    registry.services |= {key: before.services[key] for key in kept}
-    for key, check in before.checks.items():
-        if came_from_it(check.file) and check.service_id in ("", *kept):
-            registry.checks.setdefault(key, check)
-    return tuple(kept)
+    def _put_service(self, definition: FileService, path: str) -> None:
+        service, checks = definition.registration.service, definition.registration.checks
+        replaces = "" if service.id in self._new_services else path
+        self._registry.refuse_taken_service(service.id, replaces)
+        for check in checks:
+            self._registry.refuse_taken_check(check, replaces)
+        earlier = self._before.services.get(service.id)
+        if earlier and earlier.service.name == service.name:
+            # Checks that the API added to a file's service outlast a reload, and maintenance always does.
+            added = {key: held for key, held in self._before.checks_of(service.id).items() if not held.file}
+            held_checks = {key: held for key, held in added.items() if earlier.file or is_maintenance(key)}
+            held_checks |= {each.id: self._before.carried_over(each, file=path) for each in checks}
+            self._registry.put(HeldService(service, definition.token, path, earlier.verdict), held_checks)
+        elif earlier and not earlier.file:
+            raise Clash(f"the service ID {quoted(service.id)} belongs to {quoted(earlier.service.name)}, from the API")
+        else:  # a new name needs its own verdict, and inherits nothing
+            held_checks = {each.id: Registry().carried_over(each, file=path) for each in checks}
+            self._registry.put(HeldService(service, definition.token, path), held_checks)
+        self._new_services.add(service.id)

@@ -71,8 +71,9 @@ class Syncer:
         self._orders_version = reply.service_orders_version
         with self._store.observed():
             self.ledger.receive(reply.service_orders)
-        if reply.service_orders.report_wanted:
+        if reply.service_orders.reload_order not in (0, self.ledger.reload_done):
             self.reload_files()
+            self.ledger.reload_done = reply.service_orders.reload_order
             self.report_all()
 
     async def run(self) -> None:

@@ -36,7 +36,7 @@ class _Token(NamedTuple):
 
 
 def parse_hcl(text: str) -> Table:
-    return _Parser(text.replace("\r\n", "\n")).table(opened_on=None, depth=1)
+    return _Parser(re.sub("\r\n?", "\n", text)).table(opened_on=None, depth=1)
 
 
 def _tokens(text: str) -> Iterator[_Token]:

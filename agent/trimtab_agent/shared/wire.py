@@ -10,7 +10,7 @@ import msgspec
 
 from trimtab_agent.shared.acl import Rule
 from trimtab_agent.shared.catalog import Slice
-from trimtab_agent.shared.services import Check, CheckName, FileProblem, Name, ServiceReport
+from trimtab_agent.shared.services import Check, CheckName, FileProblem, Name, ServiceReport, Text
 
 PROTOCOL = 1
 PREFIX = f"/agent/v{PROTOCOL}/"
@@ -97,7 +97,7 @@ class ServiceOrders(Message):
     seq: int  # the agent's last message that these reflect
     index: int
     verdicts: dict[str, Verdict] = {}  # by service ID; a reported service that is not here is in sync
-    report_wanted: bool = False
+    reload_order: int = 0  # the number of an order to read the files again and report in full
 
 
 class Admission(Message):
@@ -125,6 +125,7 @@ class Sync(Message):
     node_checks: tuple[Check, ...] = ()  # always all of them, like `problems`
     problems: tuple[FileProblem, ...] = ()
     acts: tuple[Act, ...] = ()
+    reload_done: Number = 0  # the last `reload_order` that was carried out
 
 
 class SyncReply(Message):
@@ -132,15 +133,19 @@ class SyncReply(Message):
     refusals: dict[str, str] = {}  # admissions that were turned down, by service ID
 
 
-class TokenRights(Message):
-    rules: tuple[Rule, ...] = ()
-    expires_at: float | None = None
-    refusal: str = ""  # set when the token is unknown, deleted or expired
-
-
 # Consul's clients look for the first three words.
 TOKEN_UNKNOWN = "ACL not found: the token is unknown or was deleted"
 TOKEN_EXPIRED = "ACL not found: the token has expired"
+
+
+class TokenRights(Message):
+    rules: tuple[Rule, ...] = ()
+    expires_at: float | None = None
+    refusal: str = ""  # set when the token is unknown or deleted
+
+    def refusal_at(self, now: float) -> str:
+        """Empty while the token can be used."""
+        return self.refusal or (TOKEN_EXPIRED if self.expires_at is not None and self.expires_at <= now else "")
 
 
 class Poll(Message):
@@ -149,7 +154,7 @@ class Poll(Message):
     wait: Annotated[float, msgspec.Meta(ge=0, le=LONGEST_POLL)] = 0
     service_orders: int = -1
     tokens: Annotated[dict[Name, int], msgspec.Meta(max_length=MAX_WATCHED_TOKENS)] = {}  # by proof
-    topics: Annotated[dict[CheckName, Short], msgspec.Meta(max_length=MAX_WATCHED_TOPICS)] = {}
+    topics: Annotated[dict[Text, Short], msgspec.Meta(max_length=MAX_WATCHED_TOPICS)] = {}
 
 
 class TokenUpdate(Message):

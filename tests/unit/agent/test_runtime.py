@@ -85,3 +85,25 @@ def test_the_copy_serves_unexpired_tokens_for_72_hours(tmp_path, monkeypatch, ho
             asyncio.run(read)
     else:
         assert asyncio.run(read)[1].index == 5
+
+
+def test_a_full_copy_still_answers_a_new_token_after_one_poll(tmp_path):
+    class Server:
+        current, polls = True, 0
+
+        async def refresh(self):
+            self.polls += 1
+            new = [proof for proof, version in copy.following()["tokens"].items() if version < 0]
+            copy.receive(
+                wire.PollReply(1, tokens=dict.fromkeys(new, wire.TokenUpdate(1, wire.TokenRights(refusal="no"))))
+            )
+            copy.following()  # the next poll starts before the caller resumes
+
+    server = Server()
+    copy = CatalogCopy(DataFolder(tmp_path), server)
+    copy.receive(wire.PollReply(1, tokens={str(n): wire.TokenUpdate(1, wire.TokenRights()) for n in range(512)}))
+
+    with pytest.raises(Refused):
+        asyncio.run(copy.rights("unknown"))
+    assert server.polls == 1
+    assert "unknown" not in copy.following()["tokens"]

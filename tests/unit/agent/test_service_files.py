@@ -1,13 +1,14 @@
 import pytest
 
-from trimtab_agent.services.definitions import CheckDefinition
+from trimtab_agent.services.definitions import CheckDefinition, Registration
 from trimtab_agent.services.files import ConfigFolder
-from trimtab_agent.services.registry import Registry
+from trimtab_agent.services.registry import Application, Registry
 from trimtab_agent.services.reload import load_files
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.credentials import proof_of
+from trimtab_agent.shared.services import Service
 
-HCL = 'service {\n  name = "café"\n  port = 80\n  meta { team = "a" }\n  check {\n    ttl = "1m"\n  }\n}\n'
+HCL = '# note\nservice {\n  name = "café"\n  port = 80\n  meta { team = "a" }\n  check {\n    ttl = "1m"\n  }\n}\n'
 JSON = '{"services": [{\n"name": "café", "port": 80, "meta": {"team": "a"},\n"checks": [{"ttl": "1m"}]}]}\n'
 
 
@@ -20,7 +21,10 @@ def loaded(folder, registry=None, **files):
 
 
 @pytest.mark.parametrize(("name", "text"), [("a_hcl", HCL), ("a_json", JSON)])
-@pytest.mark.parametrize("spoil", [str, lambda text: "\ufeff" + text, lambda text: text.replace("\n", "\r\n")])
+@pytest.mark.parametrize(
+    "spoil",
+    [str, lambda text: "\ufeff" + text, lambda text: text.replace("\n", "\r\n"), lambda text: text.replace("\n", "\r")],
+)
 def test_a_byte_order_mark_or_crlf_changes_nothing(tmp_path, name, text, spoil):
     registry = loaded(tmp_path, **{name: spoil(text)})
 
@@ -88,4 +92,37 @@ def test_a_files_own_token_beats_the_default(tmp_path):
 
     (file,) = ConfigFolder(tmp_path, default_token="default").read()
 
-    assert [token for _, token in file.services] == [proof_of("own"), proof_of("default")]
+    assert [each.token for each in file.services] == [proof_of("own"), proof_of("default")]
+
+
+def test_a_fault_in_a_top_level_check_leaves_no_service_without_its_check(tmp_path):
+    text = 'service { name = "web" }\ncheck { name = "up", service_id = "web", ttl = "%s" }'
+    assert loaded(tmp_path, a_hcl=text % "10").services == {}
+
+    registry = loaded(tmp_path, loaded(tmp_path, a_hcl=text % "10s"), a_hcl=text % "10")
+
+    assert (list(registry.checks), registry.problems[0].kept) == (["up"], ("web",))
+
+
+def test_a_check_id_stays_with_its_holder_until_the_holder_gives_it_up(tmp_path):
+    text = 'service { name = "%s" check { id = "%s" ttl = "1m" } }'
+    registry = loaded(tmp_path, web_hcl=text % ("web", "alive"))
+
+    loaded(tmp_path, registry, api_hcl=text % ("api", "alive"))
+    assert (list(registry.services), registry.checks["alive"].service_id) == (["web"], "web")
+    assert [problem.file for problem in registry.problems] == [str(tmp_path / "api.hcl")]
+
+    loaded(tmp_path, registry, web_hcl=text % ("web", "other"))
+    assert (registry.checks["alive"].service_id, registry.problems) == ("api", ())
+
+
+def test_a_file_takes_over_an_api_registration_only_under_the_same_name(tmp_path):
+    registry = Registry()
+    registry.admit(Application(Registration(Service("x", "web")), "token"))
+
+    loaded(tmp_path, registry, a_hcl='service { id = "x" name = "other" }')
+    assert registry.services["x"].service.name == "web"
+    assert registry.problems[0].message == 'the service ID "x" belongs to "web", from the API'
+
+    loaded(tmp_path, registry, a_hcl='service { id = "x" name = "web" }')
+    assert (registry.services["x"].file, registry.services["x"].is_listed) == (str(tmp_path / "a.hcl"), True)

@@ -2,11 +2,12 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from apps.agents.actions import save_host
+from apps.agents.actions import revoke_host, save_host
 from apps.agents.models import Environment
 from apps.core.actor import SYSTEM
 from apps.core.changes import changed_since, current_index
-from apps.findings.models import Finding
+from apps.findings.models import Finding, Silence
+from apps.services.actions import sync_now
 from apps.services.anti_entropy import Rounds, follow_changes
 from apps.services.health import report_health
 from apps.services.models import CatalogCheck, CatalogService, HostReport, Service
@@ -15,7 +16,7 @@ from apps.services.sync import take_in
 from tests.support.rows import make_agent, make_token, report_in_full, service_report, writing_to
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.catalog import service_topic
-from trimtab_agent.shared.services import NODE_MAINTENANCE, Check
+from trimtab_agent.shared.services import NODE_MAINTENANCE, Check, FileProblem
 
 
 @pytest.fixture
@@ -138,3 +139,49 @@ def test_a_moved_host_takes_its_findings_and_its_node_meta_along(token):
 
     assert Finding.objects.get().environment == "staging"
     assert load_slice(service_topic("web")).nodes["web-1"].meta == {"environment": "staging"}
+
+
+def test_a_service_that_is_down_stays_one_finding_as_instances_come_and_host_silences_cover_it(token, clock):
+    report_in_full(make_agent("web-1"), service_report("web", token, "critical"))
+    clock.advance(4)
+    run_job()
+    report_in_full(make_agent("web-2"), service_report("web", token, "critical"))
+    run_job()
+
+    down = Finding.objects.get(kind="service.down")
+    assert (down.state, down.occurrences, down.spans) == ("open", 1, ["web-1", "web-2"])
+    assert down.is_quiet([Silence(host="web-*")])
+    assert down.is_quiet([Silence(host="web-1"), Silence(host="web-2")])
+    assert not down.is_quiet([Silence(host="web-1")])
+
+
+def test_revoking_a_host_resolves_none_of_its_services_findings(token):
+    agent = make_agent()
+    problem = FileProblem("/etc/services.d/a.json", "line 1: broken", kept=("web",))
+    report_in_full(agent, service_report("web", token), service_report("refused"), problems=(problem,))
+    before = open_findings()
+
+    revoke_host(agent.host, actor=SYSTEM)
+    follow_changes()
+
+    assert open_findings() == [("service.orphan", "web-1", "web"), *before]
+
+
+def test_a_grant_does_not_pass_to_a_new_name_under_the_same_id(token):
+    agent = make_agent()
+    report_in_full(agent, service_report("web", token, id="x"))
+
+    report_in_full(agent, service_report("other", token, id="x"), seq=2)
+
+    assert (open_findings(), CatalogService.objects.count()) == ([("service.zombie", "web-1", "x")], 0)
+
+
+def test_sync_now_stays_ordered_until_a_report_says_that_the_files_were_read():
+    agent = make_agent()
+    report_in_full(agent)
+    sync_now(agent.host, actor=SYSTEM)
+
+    order = report_in_full(agent, seq=2).orders.reload_order
+
+    assert order > 0
+    assert report_in_full(agent, seq=3, reload_done=order).orders.reload_order == 0

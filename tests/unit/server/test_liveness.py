@@ -2,6 +2,7 @@
 
 import pytest
 
+from apps.agents.enrolment import close_session
 from apps.agents.models import Agent
 from apps.agents.watching import watch_agents
 from apps.alerts.models import Delivery, Route
@@ -113,3 +114,23 @@ def test_silence_resolves_no_other_finding(clock):
     follow_changes()
 
     assert sorted(Finding.objects.open().values_list("kind", flat=True)) == ["agent.silent", "service.zombie"]
+
+
+def test_an_old_mass_silence_does_not_shelter_a_host_that_dies_later(clock):
+    fleet = Fleet(clock, 12, step=10)
+    fleet.run(100, quiet=range(5))
+
+    fleet.run(60, quiet=range(6))
+
+    assert (fleet.count("unverified"), fleet.count("silent")) == (5, 1)
+
+
+def test_agents_that_said_goodbye_are_not_blamed_on_the_network(clock):
+    fleet = Fleet(clock, 6, step=10)
+    for agent in fleet.agents:
+        close_session(agent)
+
+    fleet.run(60, quiet=range(6))
+
+    assert fleet.count("silent") == 6
+    assert "was shut down" in Finding.objects.first().cause

@@ -1,12 +1,20 @@
 """The agent's real registry and ledger against the server's real actions and database, over a network that lies."""
 
 import contextlib
+import sys
 
 import msgspec
 from django.db import transaction
 from hypothesis import seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from apps.access.actions import delete_token
 from apps.agents.enrolment import TurnedAway
@@ -20,7 +28,7 @@ from apps.services.slices import load_slice
 from apps.services.sync import take_in
 from tests.support.rows import make_agent, make_token, say_hello, writing_to
 from trimtab_agent.services.definitions import CheckDefinition, Registration
-from trimtab_agent.services.files import ServiceFile
+from trimtab_agent.services.files import FileService, ServiceFile
 from trimtab_agent.services.ledger import Ledger
 from trimtab_agent.services.registry import Application, Clash, Registry
 from trimtab_agent.services.reload import load_files
@@ -32,7 +40,7 @@ IDS = st.sampled_from(["a", "A", "b"])
 NAMES = st.sampled_from(["web", "db", "forbidden"])
 TOKENS = st.sampled_from(["wide", "narrow", "none"])
 PORTS = st.integers(1, 3)
-FATES = st.sampled_from(["arrives", "arrives", "reply is lost", "is delayed"])
+FATES = st.sampled_from(["reply is lost", "arrives", "is delayed"])
 
 
 def over_the_wire(value):
@@ -59,6 +67,7 @@ class Sync(RuleBasedStateMachine):
         self.old_orders = []
         self.promised = {}  # what callers were told is registered
         self.ever_approved, self.ever_evicted = set(), set()
+        self.old_orders.append(orders_for(self.agent.host_id))
 
     def proof(self, token):
         return proof_of(self.tokens[token].secret if token in self.tokens else "")
@@ -70,6 +79,11 @@ class Sync(RuleBasedStateMachine):
     def send(self, applications=()):
         message = self.ledger.next_message([self.registry.admission(each) for each in applications])
         self.in_flight = message and (over_the_wire(message), applications)
+
+    @initialize()
+    def begin_with_a_service_from_each_source(self):
+        self.edit_file("b", ("db", 1, "wide"))
+        self.register("A", "web", 1, "narrow", "arrives")
 
     @rule(fate=FATES)
     def carry(self, fate):
@@ -123,13 +137,14 @@ class Sync(RuleBasedStateMachine):
         elif content == "broken":
             file.problems.append("line 1: broken")
         else:
-            file.services.append((registration(service_id, *content[:2]), self.proof(content[2])))
-            self.promised.pop(service_id, None)
+            file.services.append(FileService(registration(service_id, *content[:2]), self.proof(content[2])))
         self.reload()
 
     def reload(self):
         load_files(self.registry, list(self.files.values()))
         self.ledger.apply_verdicts()
+        taken_over = {key for key, held in self.registry.services.items() if held.file}
+        self.promised = {key: service for key, service in self.promised.items() if key not in taken_over}
 
     @precondition(lambda self: self.old_messages)
     @rule(data=st.data())
@@ -145,7 +160,10 @@ class Sync(RuleBasedStateMachine):
     def orders_arrive_in_any_order(self, data):
         self.old_orders.append(over_the_wire(orders_for(self.agent.host_id)))
         if not self.partitioned:
-            self.ledger.receive(self.old_orders[-data.draw(st.integers(1, len(self.old_orders)))])
+            self.ledger.receive(self.old_orders[-1])
+            verdicts = self.registry.copy().services
+            self.ledger.receive(self.old_orders[data.draw(st.integers(0, len(self.old_orders) - 1))])
+            assert self.registry.services == verdicts, "old orders change nothing"
 
     @rule(token=st.sampled_from(["wide", "narrow"]))
     def revoke(self, token):
@@ -185,10 +203,15 @@ class Sync(RuleBasedStateMachine):
         assert "forbidden" not in (listed | running) - self.ever_approved
         assert not listed & set(Ruling.objects.filter(decision="evicted").values_list("name_key", flat=True))
 
+    @rule()
+    def calm(self):
+        self.settle()
+        self.both_sides_agree_or_a_finding_says_why_not()
+
     def teardown(self):
         try:
-            self.settle()
-            self.both_sides_agree_or_a_finding_says_why_not()
+            if sys.exception() is None:
+                self.calm()
         finally:
             transaction.savepoint_rollback(self.rollback)
 

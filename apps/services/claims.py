@@ -1,0 +1,33 @@
+"""Gathers, for one host, the facts that a verdict needs."""
+
+from collections.abc import Iterable
+
+from apps.agents.models import Host
+from apps.services.credentials import credentials_by_digest
+from apps.services.models import HostReport, Ruling, Service
+from apps.services.verdicts import Claim, Credential
+
+
+class Claims:
+    def __init__(self, host: Host, report: HostReport) -> None:
+        self._rulings = {ruling.name_key: ruling for ruling in Ruling.objects.filter(host=host)}
+        self._problems = {kept: problem.message for problem in report.file_problems() for kept in problem.kept}
+        self._credentials: dict[str, Credential] = {}
+
+    def of(self, rows: Iterable[Service]) -> list[tuple[Service, Claim]]:
+        rows = list(rows)
+        self._credentials |= credentials_by_digest({row.token_digest for row in rows} - self._credentials.keys())
+        return [(row, self._claim(row)) for row in rows]
+
+    def _claim(self, row: Service) -> Claim:
+        ruling = self._rulings.get(row.name_key)
+        evicted_by = ruling.decided_by if ruling and ruling.decision == Ruling.Decision.EVICTED else ""
+        return Claim(
+            name=row.name,
+            file=row.file,
+            credential=self._credentials[row.token_digest],
+            granted=row.granted,
+            approved=ruling is not None and not evicted_by,
+            evicted_by=evicted_by,
+            file_problem=self._problems.get(row.service_id, ""),
+        )
