@@ -98,6 +98,7 @@ def _raised_in(record: logging.LogRecord) -> str:
 
 
 def _status(arguments: argparse.Namespace) -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends it quietly
     folder = DataFolder(arguments.data)
     current = folder.read(status.FILE, status.Status)
     if current is None:

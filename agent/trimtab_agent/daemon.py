@@ -114,7 +114,9 @@ async def _serve(app: web.Application, listener: socket.socket, tried: asyncio.E
 
 async def _keep_status(folder: DataFolder, link: Link, services: Services, api: str) -> None:
     written = None
-    while True:
+
+    def write() -> None:
+        nonlocal written
         current = status.Status(
             host=link.identity.host,
             agent_id=str(link.identity.agent_id),
@@ -129,4 +131,10 @@ async def _keep_status(folder: DataFolder, link: Link, services: Services, api: 
             with contextlib.suppress(OSError):  # the store logs a full disk already
                 folder.write(status.FILE, current)
                 written = current
-        await asyncio.sleep(STATUS_SECONDS)
+
+    try:
+        while True:
+            write()
+            await asyncio.sleep(STATUS_SECONDS)
+    finally:
+        write()  # so that it holds the reason for a stop

@@ -79,6 +79,7 @@ class TokenList(ListPage):
         Column("Token", lambda t: Link(t.description or t.short_id, reverse("token-edit", args=[t.pk])), "description"),
         Column("ID", lambda token: Code(token.short_id)),
         Column("Role", lambda token: token.role, "role"),
+        Column("Deploys to", lambda token: token.deploys),
         Column("Policies", lambda token: list(token.policies.all())),
         Column("State", lambda token: Badge(token.state)),
         Column("Expires", lambda token: token.expires_at or "never", "expires_at"),

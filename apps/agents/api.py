@@ -1,3 +1,4 @@
+from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
 from rest_framework.decorators import action
@@ -90,9 +91,14 @@ class ContenderViewSet(Readable):
     """Machines that ask to be a host which another holds."""
 
     queryset = Contender.objects.exclude(clash="").select_related("host")
-    deployer_methods = ("POST",)
+    deployer_methods = ("GET", "POST")
     serializer_class = ContenderSerializer
     ordering_fields = ["first_asked"]
+
+    def filter_queryset(self, queryset: QuerySet) -> QuerySet:
+        if not self.actor.has(Role.VIEWER):
+            queryset = queryset.filter(host__environment__name__in=self.actor.deploys)
+        return super().filter_queryset(queryset)
 
     @extend_schema(request=None, responses={204: None})
     @action(detail=True, methods=["post"])

@@ -90,9 +90,14 @@ def open_session(agent_id: UUID, hello: wire.Hello, address: str) -> wire.Welcom
     with writing():
         agent = Agent.objects.select_related("host__environment").get(pk=agent_id)
         host = agent.host
+        if agent.ousted_place and hello.place == agent.ousted_place:
+            problem = f"An admin let a copy of this agent take {host} over. To join again, use a new --join secret."
+            raise TurnedAway(wire.REVOKED, problem, 403)
         contender = host.contenders.filter(agent_id=agent_id, place=hello.place).first()
         outcome = _judge(hello, agent, contender)
         if outcome == Outcome.ACCEPT:
+            if contender and contender.approved_by and hello.place != agent.place:
+                agent.ousted_place = agent.place
             host.contenders.filter(agent_id=agent_id, place=hello.place).delete()
             _hand_session(agent, hello, address)
             return _welcome(host)
@@ -119,7 +124,7 @@ def _judge(hello: wire.Hello, agent: Agent, contender: Contender | None) -> Outc
 def _hand_session(agent: Agent, hello: wire.Hello, address: str) -> None:
     agent.session, agent.run, agent.machine, agent.place = hello.session, hello.run, hello.machine, hello.place
     agent.version, agent.session_at = hello.version, timezone.now()
-    agent.save(update_fields=["session", "run", "machine", "place", "version", "session_at"])
+    agent.save(update_fields=["session", "run", "machine", "place", "ousted_place", "version", "session_at"])
     touch(agent.topic)
     if agent.host.address != address:
         Host.objects.filter(pk=agent.host_id).update(address=address)

@@ -30,4 +30,4 @@ class HostFilters(SearchableFilters):
 class AgentFilters(SearchableFilters):
     search_fields = ("host__name", "id", "version")
     host = django_filters.CharFilter("host__name")
-    state = AnyOf([(each.value, each.value) for each in Liveness], field_name="liveness", label="State")
+    state = AnyOf([(each.value, each.title()) for each in Liveness], field_name="liveness", label="State")

@@ -30,6 +30,13 @@ class Environment(models.Model):
 
     class Meta:
         ordering = ["name"]
+        constraints = [
+            models.UniqueConstraint(
+                Lower("name"),
+                name="one_environment_a_name",
+                violation_error_message="Another environment has this name, in another case.",
+            )
+        ]
 
     def __str__(self) -> str:
         return self.name
@@ -165,6 +172,7 @@ class Agent(models.Model):
     run = models.PositiveIntegerField(default=0)
     machine = models.CharField(max_length=64, blank=True)
     place = models.CharField(max_length=64, blank=True)
+    ousted_place = models.CharField(max_length=64, blank=True, help_text="Where it ran before a copy took over.")
 
     last_seen = models.DateTimeField(default=timezone.now)
     last_in_step = models.DateTimeField(default=timezone.now, help_text="When its state was last known to match ours.")

@@ -30,7 +30,7 @@ def absence(host: Host, agent: Agent | None) -> Cause:
 
 def silent(agent: Agent, period: timedelta) -> Observation:
     host = agent.host
-    status = 'Run "trimtab-agent status" there'
+    status = 'Run "trimtab-agent status --data DIR" there'
     if agent.liveness == Liveness.UNVERIFIED:
         cause = (
             f"{host} stopped reporting together with over 30% of the fleet, which points to the network. "

@@ -10,6 +10,7 @@ from apps.agents.liveness import Clock, Doubted, Liveness, Standing, judge
 from apps.agents.models import Agent, Contender
 from apps.core.changes import touch, writing
 from apps.findings.actions import report
+from apps.findings.models import Finding
 
 # A contender asks again within 5 s, whatever the heartbeat period.
 CONTENDER_PATIENCE = timedelta(seconds=15)
@@ -28,7 +29,7 @@ def watch_agents() -> None:
         for agent, standing in zip(in_doubt, judge(doubted, agents.count(), last_return, clock), strict=True):
             _set_standing(agent, standing, clock)
     absent = [agent for agent in in_doubt if agent.liveness != Liveness.ALIVE]
-    report("agents", [observations.silent(agent, clock.period) for agent in absent])
+    report("agents", [observations.silent(agent, clock.period) for agent in absent], _how_silence_ended)
 
     contenders = list(Contender.objects.select_related("host__environment"))
     for contender in contenders:
@@ -45,3 +46,8 @@ def _set_standing(agent: Agent, standing: Standing, clock: Clock) -> None:
     agent.liveness, agent.silent_since = standing.liveness, standing.silent_since
     agent.save(update_fields=["liveness", "silent_since", "returned_at"])
     touch(agent.host.topic)
+
+
+def _how_silence_ended(finding: Finding) -> str:
+    agent = Agent.objects.filter(host__name=finding.host).order_by("-enrolled_at").first()
+    return f"The agent did not come back: {agent.revoked_why}." if agent and agent.revoked_at else ""

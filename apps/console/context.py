@@ -4,10 +4,14 @@ from typing import Any
 
 from django.conf import settings
 from django.http import HttpRequest
+from django.utils import timezone
 
+from apps.agents.models import Environment
 from apps.alerts.health import why_mail_is_not_going_out
+from apps.alerts.models import Route
 from apps.core import pulses
 from apps.core.actor import Role, actor_of
+from apps.findings.models import Silence
 
 _NAVIGATION = {
     "": [("overview", "Overview", Role.VIEWER), ("findings", "Findings", Role.VIEWER)],
@@ -48,5 +52,19 @@ def frame(request: HttpRequest) -> dict[str, Any]:
         "navigation": [(heading, entries) for heading, entries in navigation.items() if entries],
         "public_url": settings.PUBLIC_URL,
         "mail_trouble": why_mail_is_not_going_out,
+        "unknown_environments": _unknown_environments,
         "stopped_processes": pulses.stopped,
     }
+
+
+def _unknown_environments() -> list[tuple[str, str]]:
+    """A route or silence may be set before its environment exists, but one with a typo would never match."""
+    silences = Silence.objects.filter(ends_at__gt=timezone.now()).exclude(environment="")
+    named = [
+        (f"The alert route {route}", name)
+        for route in Route.objects.filter(enabled=True)
+        for name in route.environments
+    ]
+    named += [("A silence", silence.environment) for silence in silences]
+    existing = set(Environment.objects.filter(name__in=[name for _, name in named]).values_list("name", flat=True))
+    return sorted({(who, name) for who, name in named if name not in existing})

@@ -42,7 +42,7 @@ class AnyOf(django_filters.MultipleChoiceFilter):
 
 class AuditFilters(SearchableFilters):
     search_fields = ("actor", "action", "target", "host")
-    actor_kind = AnyOf([(kind, kind) for kind in ("user", "token", "agent", "system")], label="By")
+    actor_kind = AnyOf([(kind, kind.title()) for kind in ("user", "token", "agent", "system")], label="By")
 
     class Meta:
         model = AuditEntry

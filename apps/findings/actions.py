@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from datetime import datetime
 from typing import Any
@@ -18,8 +18,16 @@ Event = FindingEvent.Kind
 
 
 @writing()
-def report(scope: str, observations: Iterable[Observation], source: str = OWN_SOURCE) -> None:
-    """Takes all that is wrong now within the scope. What is missing resolves, and no change means no write."""
+def report(
+    scope: str,
+    observations: Iterable[Observation],
+    how_it_ended: Callable[[Finding], str] = lambda _: "",
+    source: str = OWN_SOURCE,
+) -> None:
+    """Takes all that is wrong now within the scope. What is missing resolves, and no change means no write.
+
+    `how_it_ended` keeps a removal from reading as a recovery.
+    """
     now = timezone.now()
     was_open = {(each.kind, each.host, each.subject): each for each in Finding.objects.open().filter(scope=scope)}
     for (kind, host, subject), seen in {(o.kind.value, o.place.host, o.subject): o for o in observations}.items():
@@ -28,9 +36,9 @@ def report(scope: str, observations: Iterable[Observation], source: str = OWN_SO
         finding = finding or Finding.objects.filter(**identity).first() or Finding(**identity, state="")
         _update(finding, {"scope": scope, **_described(seen)}, now)
     for finding in was_open.values():
-        finding.state, finding.resolved_at = Finding.State.RESOLVED, now
-        finding.save(update_fields=["state", "resolved_at"])
-        finding.events.create(kind=Event.RESOLVED, at=now, lasted=now - finding.opened_at)
+        finding.state, finding.resolved_at, finding.resolution = Finding.State.RESOLVED, now, how_it_ended(finding)
+        finding.save(update_fields=["state", "resolved_at", "resolution"])
+        finding.events.create(kind=Event.RESOLVED, at=now, text=finding.resolution, lasted=now - finding.opened_at)
 
 
 def _described(seen: Observation) -> dict[str, Any]:
@@ -51,7 +59,7 @@ def _described(seen: Observation) -> dict[str, Any]:
 def _update(finding: Finding, values: dict[str, Any], now: datetime) -> None:
     if not finding.is_open:
         event: Event | None = Event.OPENED
-        values |= {"state": Finding.State.OPEN, "opened_at": now, "resolved_at": None}
+        values |= {"state": Finding.State.OPEN, "opened_at": now, "resolved_at": None, "resolution": ""}
         values |= {"occurrences": finding.occurrences + 1, "acknowledged_at": None, "acknowledged_by": ""}
     elif any(getattr(finding, name) != value for name, value in values.items()):
         event = Event.CHANGED if finding.cause != values["cause"] else None

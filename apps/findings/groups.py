@@ -7,6 +7,7 @@ from datetime import datetime
 
 from django.urls import reverse
 
+from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 
 
@@ -39,9 +40,9 @@ class Group:
         return [f"{count} \N{MULTIPLICATION SIGN} {kind}" for kind, count in counts.items()]
 
     @property
-    def is_about_one_thing(self) -> bool:
+    def has_one_remedy(self) -> bool:
         """Whether the first finding's remedy would cure them all."""
-        return sum(finding.kind == self.lead.kind for finding in self.findings) == 1
+        return all(each.actions == self.lead.actions for each in self.findings if each.kind == self.lead.kind)
 
     @property
     def is_acknowledged(self) -> bool:
@@ -57,8 +58,12 @@ class Group:
 def grouped(findings: Iterable[Finding]) -> list[Group]:
     """Worst first, then newest first."""
     members: dict[str, list[Finding]] = {}
-    # By name, an agent's trouble sorts before that of its services, which it explains.
-    for finding in sorted(findings, key=lambda each: (each.severity, each.kind, each.host, each.subject)):
+    for finding in sorted(findings, key=_best_explanation_first):
         members.setdefault(finding.group, []).append(finding)
     groups = [Group(each) for each in members.values()]
     return sorted(groups, key=lambda group: (group.severity, -group.since.timestamp()))
+
+
+def _best_explanation_first(finding: Finding) -> tuple[object, ...]:
+    """A service being down is always an effect. By name, an agent's trouble sorts before its services'."""
+    return finding.severity, finding.kind == Kind.SERVICE_DOWN, finding.kind, finding.host, finding.subject

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 from datetime import datetime
 
-from django.db import OperationalError
+from django.db import InterfaceError, OperationalError
 from django.db.models import Q
 from django.utils import timezone
 
@@ -60,7 +60,7 @@ def _reconcile(host_ids: Iterable[int]) -> None:
     for host_id in host_ids:
         try:
             reconcile_host(host_id)
-        except OperationalError:
+        except (InterfaceError, OperationalError):
             raise  # the database is away; the cursor stays, and the next run takes these up again
         except Exception:  # one host's trouble must not jam the rest; the rounds come back to it
             log.exception("Cannot reconcile host %s.", host_id)

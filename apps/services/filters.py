@@ -13,7 +13,7 @@ from trimtab_agent.shared.services import STATUSES
 class ServiceFilters(SearchableFilters):
     search_fields = ("service_id", "name", "host__name", "file")
     sync = AnyOf(Sync.choices, label="Sync")
-    status = AnyOf([(each, each) for each in (*STATUSES, UNCHECKED)], label="Health")
+    status = AnyOf([(each, each.title()) for each in (*STATUSES, UNCHECKED)], label="Health")
     environment = environment_filter("host__environment")
     host = django_filters.CharFilter("host__name")
     id = django_filters.CharFilter("service_id")
@@ -35,7 +35,7 @@ class RulingFilters(SearchableFilters):
 
 class CheckChangeFilters(SearchableFilters):
     search_fields = ("check_id", "service_id", "host__name", "output")
-    status = AnyOf([(each, each) for each in STATUSES], label="Became")
+    status = AnyOf([(each, each.title()) for each in STATUSES], label="Became")
     host = django_filters.CharFilter("host__name")
 
     class Meta:

@@ -13,13 +13,15 @@ from apps.agents.observations import absence
 from apps.core.changes import writing
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
+from apps.findings.models import Finding
 from apps.findings.observations import Cause, Observation, Place, facts
 from apps.services.models import CatalogCheck, CatalogService
 from trimtab_agent.shared.services import LIVENESS_CHECK, is_maintenance
 from trimtab_agent.shared.text import quoted
 
+PATIENCE = timedelta(seconds=1)
 # A new check is critical until its first result. This keeps each registration from being a finding.
-PATIENCE = timedelta(seconds=3)
+FIRST_PATIENCE = timedelta(seconds=3)
 MOST_INSTANCES_SHOWN = 20
 _Checks = dict[tuple[int, int | None], list[CatalogCheck]]
 
@@ -43,11 +45,30 @@ def report_health() -> None:
     critical: _Checks = defaultdict(list)
     for check in CatalogCheck.objects.filter(status="critical").select_related("service", "node__host__environment"):
         critical[check.node_id, check.service_id].append(check)
-    report("health", [*_failing_checks(critical), *_services_down(critical)])
+    report("health", [*_failing_checks(critical), *_services_down(critical)], _how_it_ended)
+
+
+def _how_it_ended(finding: Finding) -> str:
+    if finding.kind == Kind.SERVICE_DOWN:
+        rows = CatalogService.objects.filter(name_key=finding.subject.lower())
+        gone = "Nothing serves it still: its last instance has left the catalog."
+    else:
+        rows = CatalogService.objects.filter(node__name=finding.host, service_id=finding.subject)
+        gone = "It has left the catalog."
+    own_check = CatalogCheck.objects.filter(node__name=finding.host, service=None, check_id=finding.subject)
+    if not (rows.exists() or own_check.exists()):
+        return gone
+    of_rows = CatalogCheck.objects.filter(Q(service__in=rows) | Q(node__in=rows.values("node"), service=None))
+    return "It is in maintenance." if _in_maintenance(list(of_rows.filter(status="critical"))) else ""
 
 
 def _has_lasted(check: CatalogCheck) -> bool:
-    return check.check_id == LIVENESS_CHECK or timezone.now() - check.status_since >= PATIENCE
+    patience = FIRST_PATIENCE if _is_new(check) else PATIENCE
+    return check.check_id == LIVENESS_CHECK or timezone.now() - check.status_since >= patience
+
+
+def _is_new(check: CatalogCheck) -> bool:
+    return check.create_index == check.modify_index
 
 
 def _in_maintenance(checks: list[CatalogCheck]) -> bool:
@@ -90,7 +111,9 @@ def _ill_health(check: CatalogCheck) -> Cause:
 
 def _summary(check: CatalogCheck) -> str:
     line = check.output.strip().partition("\n")[0]
-    return line[:200] + ("…" if len(line) > 200 else "") or "it gave no output."
+    if not line:
+        return "it has had no result yet." if _is_new(check) else "it gave no output."
+    return line[:200] + ("…" if len(line) > 200 else "")
 
 
 def _services_down(critical: _Checks) -> Iterator[Observation]:
@@ -120,9 +143,12 @@ def _down(instances: list[_Instance], agents: dict[int, Agent]) -> Observation:
     # The instance that fell last is what took the service down, so the finding goes with that cause.
     last = max(instances, key=lambda each: max(check.status_since for check in each.critical))
     count = "Its only instance is" if len(instances) == 1 else f"All {len(instances)} instances are"
-    if last.is_absent:
+    if last.is_absent and last.host.pk not in agents:
+        why, remedy = f"the agent of {last.host} is revoked.", "Join that host again, or start the service on another."
+        shared_cause = absence(last.host, None)
+    elif last.is_absent:
         why, remedy = f"{last.host} is not reporting.", f"Bring back {last.host}, or start the service on another host."
-        shared_cause = absence(last.host, agents.get(last.host.pk))
+        shared_cause = absence(last.host, agents[last.host.pk])
     else:
         why, remedy = _summary(last.critical[0]), "Mend an instance, or start another."
         shared_cause = _ill_health(last.critical[0])

@@ -9,8 +9,9 @@ from apps.agents.observations import absence, retire_button
 from apps.core.actor import Role
 from apps.core.pages.cells import Button
 from apps.findings.kinds import Kind
+from apps.findings.models import Finding
 from apps.findings.observations import Cause, Observation, comparison, facts
-from apps.services.models import HostReport, Service, Sync
+from apps.services.models import HostReport, Ruling, Service, Sync
 from apps.services.verdicts import Claim, Credential, TokenState, judge
 from trimtab_agent.shared import services as shared
 from trimtab_agent.shared.acl import right
@@ -26,7 +27,7 @@ def approve_button(service: Service) -> Button:
 
 def evict_button(service: Service, host: Host) -> Button:
     warning = (
-        f"Evict {quoted(service.name)} from {host}? It leaves the catalog, and is refused there until you lift that."
+        f"Evict every instance of {quoted(service.name)} on {host}? The name is refused there until you lift that."
     )
     return Button("Evict", reverse("api:service-evict", args=[service.pk]), Role.OPERATOR, warning)
 
@@ -37,6 +38,7 @@ def sync_button(host: Host) -> Button:
 
 def about_sync(host: Host, report: HostReport, troubled: Iterable[tuple[Service, Claim]]) -> Iterator[Observation]:
     stale = set()
+    keepers = {kept: problem.file for problem in report.file_problems() for kept in problem.kept}
     for row, claim in troubled:
         if row.sync == Sync.ORPHAN:
             yield _orphan(host, row)
@@ -44,12 +46,21 @@ def about_sync(host: Host, report: HostReport, troubled: Iterable[tuple[Service,
         verdict = judge(claim)
         if verdict.sync == Sync.STALE:
             stale.add(row.service_id)
-            yield _stale(host, row, verdict.reason)
+            yield _stale(host, row, verdict.reason, keepers[row.service_id])
         elif verdict.sync != Sync.IN_SYNC:
             yield _without_the_right(host, row, verdict.reason, claim.credential)
     for problem in report.file_problems():
         if stale.isdisjoint(problem.kept):
             yield _unreadable(host, problem)
+
+
+def how_it_ended(finding: Finding) -> str:
+    row = Service.objects.in_fleet().filter(host__name=finding.host, service_id=finding.subject).first()
+    if row is None:
+        is_a_file = finding.subject.startswith("/")
+        return "" if is_a_file else "The agent no longer has this service."
+    ruling = Ruling.objects.filter(host=row.host, name_key=row.name_key).first()
+    return f"{ruling.decided_by} {ruling.decision} it." if ruling else ""
 
 
 def _described(service: shared.Service) -> dict[str, object]:
@@ -107,15 +118,15 @@ def _orphan(host: Host, row: Service) -> Observation:
     )
 
 
-def _stale(host: Host, row: Service, reason: str) -> Observation:
+def _stale(host: Host, row: Service, reason: str, faulty: str) -> Observation:
     last_good = {"File": "its last good version", **_described(row.report().service)}
     return Observation(
         Kind.SERVICE_STALE,
         host.place,
         row.service_id,
         cause=reason,
-        remedy=f"Correct {row.file} {_RELOAD}.",
-        shared_cause=_faulty_file(row.file),
+        remedy=f"Correct {faulty} {_RELOAD}.",
+        shared_cause=_faulty_file(faulty),
         actions=[sync_button(host)],
         evidence=comparison(_SIDES, {"File": "cannot be used"}, last_good),
     )

@@ -38,7 +38,7 @@ def reconcile_host(host_id: int, only: Collection[str] | None = None) -> None:
     catalog.list_host(host, str(agent.pk) if agent else "", node_checks, listed, only)
     _refresh_digest(report)
     troubled = services.exclude(sync__in=[Sync.IN_SYNC, Sync.EVICTED])
-    report_findings(_scope(host), observations.about_sync(host, report, claims.of(troubled)))
+    report_findings(_scope(host), observations.about_sync(host, report, claims.of(troubled)), observations.how_it_ended)
 
 
 def orders_for(host_id: int) -> wire.ServiceOrders:
@@ -87,7 +87,7 @@ def _forget(host: Host) -> None:
     catalog.unlist_host(host)
     for model in (Service, Ruling, HostReport):
         model.objects.filter(host=host).delete()
-    report_findings(_scope(host), [])
+    report_findings(_scope(host), [], lambda _: "Its host was retired.")
 
 
 def _scope(host: Host) -> str:

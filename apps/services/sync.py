@@ -1,6 +1,8 @@
 """Takes in an agent's sync message: its reports, its removals, and the registrations that wait for a verdict."""
 
-import msgspec
+from typing import Any
+
+from msgspec.structs import asdict, replace
 
 from apps.access import usage
 from apps.access.lookup import tokens_by_digest
@@ -14,6 +16,7 @@ from apps.services.credentials import credentials_by_digest
 from apps.services.models import HostReport, Ruling, Service, orders_topic
 from apps.services.reconcile import orders_for, reconcile_host
 from apps.services.verdicts import Incumbent, refuse_admission
+from trimtab_agent.shared import services as shared
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.credentials import sha256
 from trimtab_agent.shared.services import MAX_SERVICES_PER_HOST, ServiceReport, service_digest
@@ -103,14 +106,14 @@ class _Intake:
             usage.note(digest)
             if row is None or row.digest != service_digest(admission.report):
                 actor = Actor("token", f"token {credentials[digest].label}")
-                audit.record(actor, "service.register", service.id, host=self._host.name, name=service.name)
+                audit.record(actor, "service.register", service.id, host=self._host.name, **_changes(row, service))
             self._store(admission.report)
         return refusals
 
     def _store(self, report: ServiceReport) -> None:
         """The token's proof is not kept, only its digest."""
         service, digest = report.service, service_digest(report)
-        reported = as_json(msgspec.structs.replace(report, token=""))
+        reported = as_json(replace(report, token=""))
         row = self._rows.setdefault(service.id, Service(host=self._host, service_id=service.id))
         if (row.digest, row.reported) == (digest, reported):
             return
@@ -120,6 +123,14 @@ class _Intake:
         row.name, row.name_key, row.file = service.name, service.name.lower(), report.file
         row.reported, row.digest, row.token_digest = reported, digest, sha256(report.token)
         row.save()
+
+
+def _changes(row: Service | None, service: shared.Service) -> dict[str, Any]:
+    after = asdict(service)
+    if row is None:
+        return {key: after[key] for key in ("name", "address", "port", "tags") if after[key]}
+    before = asdict(row.report().service)
+    return {key: {"from": before[key], "to": value} for key, value in after.items() if value != before[key]}
 
 
 def _audit_acts(agent: Agent, acts: list[wire.Act]) -> None:

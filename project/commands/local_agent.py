@@ -50,7 +50,8 @@ def start_local_agent(supervisor: Supervisor, endpoint: Endpoint, http: str | No
 
 
 def _local_agents() -> QuerySet[Agent]:
-    return Agent.objects.filter(join_token__description=DESCRIPTION, revoked_at=None)
+    """A revoked one counts, so that it is not given a new way in."""
+    return Agent.objects.filter(join_token__description=DESCRIPTION, host__retired_at=None)
 
 
 def _usual_or_free_address() -> str:

@@ -1,6 +1,7 @@
 """Gets the database ready: migrations, built-in rows and, the first time, a way in."""
 
 import secrets
+import sys
 
 import django
 from django.core.management import call_command
@@ -54,5 +55,5 @@ def _make_first_rows() -> str | None:
 def describe_login(password: str | None) -> list[str]:
     data = data_folder()
     if password is None:
-        return [f"Log in   lost the password? trimtab manage --data {data} changepassword {FIRST_USER}"]
+        return [f"Log in   lost the password? {sys.argv[0]} manage --data {data} changepassword {FIRST_USER}"]
     return [f"Log in   {FIRST_USER} / {password}   (shown only now)", f"API      token in {data / ADMIN_TOKEN_FILE}"]

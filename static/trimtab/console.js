@@ -166,6 +166,9 @@ filters?.addEventListener("input", () => {
 });
 filters?.addEventListener("submit", (event) => event.preventDefault());
 
+// Reloading the page that shows a new secret would post its form again, and make another.
+if (document.querySelector(".secret")) history.replaceState(null, "", location.href);
+
 // The frame
 
 document.querySelector(".menu").addEventListener("click", ({ target }) => {

@@ -15,7 +15,7 @@ def test_an_http_check_follows_its_target_and_leaves_a_history(server, agent, na
 
     history = server.rows("check-changes", service_id=name)
     assert [change["status"] for change in history] == ["critical", "warning", "passing", "critical"]
-    assert history[0]["output"] == f"HTTP GET {target.url}/up: 500 Internal Server Error Output: nul \ufffd and \ufffd"
+    assert history[0]["output"] == f"HTTP GET {target.url}/up: 500 Internal Server Error\nnul \ufffd and \ufffd"
 
 
 def test_a_tcp_check_says_why_it_fails(server, agent, name):

@@ -71,8 +71,8 @@ def test_a_cloned_data_folder_never_displaces_the_running_agent(server, agent, n
     agent.add(name, ID="still")
     assert server.passing(name) == ["shared", "since", "still"]
 
-    agent.process.stop()
     server.press(finding, "Approve takeover")
+    assert agent.process.wait() != 0
     until(lambda: server.passing(name) == ["shared"])
     server.wait_until_clear(host=agent.name)
 
@@ -90,6 +90,7 @@ def test_a_revoked_hosts_services_are_orphans_until_it_is_retired(server, agent,
     server.api("POST", f"hosts/{agent.name}/revoke/")
 
     assert agent.process.wait() != 0
+    assert "This agent is revoked" in agent.status()
     finding = server.finding("service.orphan", host=agent.name)
     assert (server.listed(name), server.passing(name)) == ([name], [])
 

@@ -6,10 +6,12 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import psycopg
 import pytest
 
 from tests.support.fleet import READ_ALL
 from tests.support.network import Wire
+from tests.support.stack import PRODUCTION
 from tests.support.waiting import until
 
 
@@ -216,3 +218,18 @@ def test_faults_are_pushed_and_wait_for_no_heartbeat(own_server):
     agent.reload()
     server.press(server.finding("service.zombie"), "Approve")
     until(lambda: agent.sync_states() == {"web": "unauthorized", "refused": "in_sync"})
+
+
+if PRODUCTION:  # SQLite has no connection to lose
+
+    def test_web_and_worker_carry_on_after_losing_their_database_connections(own_server):
+        server = own_server().start()
+        agent, token = server.agent(), server.token("web")
+        others = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database()"
+        with psycopg.connect(server.env["TRIMTAB_DATABASE_URL"], autocommit=True) as connection:
+            connection.execute(f"{others} AND pid <> pg_backend_pid()")
+
+        until(lambda: agent.register("web", token).is_success)
+        server.delete(token)
+
+        assert server.finding("service.unauthorized")["subject"] == "web"

@@ -87,7 +87,7 @@ class Link:
             ):
                 return response.status, response.headers, await response.read()
         except (aiohttp.ClientError, OSError) as error:
-            raise Unreachable(f"{self.url} {_describe(error)}") from None
+            raise Unreachable(f"{self.url} {_describe(error, plain=self._tls is None)}") from None
 
     def mark_up(self) -> None:
         if self.problem:
@@ -104,7 +104,7 @@ class Link:
         self.down.set()
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: Exception, *, plain: bool) -> str:
     if isinstance(error, TimeoutError):
         return "did not answer in time"
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
@@ -116,4 +116,4 @@ def _describe(error: Exception) -> str:
         return "has a name that does not resolve"
     if isinstance(error, aiohttp.ClientConnectorError) and error.errno:
         return f"cannot be reached ({os.strerror(error.errno).lower()})"
-    return "closed the connection without an answer"
+    return "closed the connection without an answer" + ("; if it speaks TLS, use https://" if plain else "")

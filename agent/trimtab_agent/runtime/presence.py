@@ -50,6 +50,9 @@ class Presence:
                 if self._link.welcome is None:
                     await self._open_session()
                 period = await self._beat()
+            except CannotRun as error:
+                self._link.problem = str(error)
+                raise
             except Unreachable as error:
                 self._link.mark_down(str(error))
                 self.tried.set()

@@ -29,7 +29,7 @@ class Status(msgspec.Struct, frozen=True):
 
     def describe(self) -> str:
         if not self.running:
-            link = "the agent is not running; below is what it last knew"
+            link = f"the agent is not running; below is what it last knew. {self.problem}".rstrip()
         else:
             link = "connected" if self.connected else f"not connected: {self.problem}"
         lines = [

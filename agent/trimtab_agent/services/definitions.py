@@ -72,8 +72,8 @@ def read_service(fields: Fields, *, allow_scripts: bool) -> Registration:
         weights=_weights(fields.table("Weights")),
         enable_tag_override=fields.flag("EnableTagOverride"),
     )
-    if is_wildcard(service.address):
-        raise fields.error("Address", "must be one that others can reach, not a wildcard")
+    if is_wildcard(service.address) or " " in service.address:
+        raise fields.error("Address", "must be one that others can reach: an IP address or a name, not a wildcard")
     connect = fields.table("Connect")
     if connect.has("SidecarService") or not connect.is_blank():  # even an empty sidecar block asks for a sidecar
         raise fields.error("Connect", "is not supported by Trimtab")

@@ -47,7 +47,7 @@ class Prober:
             body = await _head(response.content)
         status: Status = "passing" if response.status // 100 == 2 else "critical"
         summary = f"{_title(check)}: {response.status} {response.reason or ''}".rstrip()
-        return "warning" if response.status == 429 else status, f"{summary} Output: {body}" if body else summary
+        return "warning" if response.status == 429 else status, f"{summary}\n{body}" if body else summary
 
     async def _execute(self, check: CheckDefinition) -> Result:
         if not self._allow_scripts:

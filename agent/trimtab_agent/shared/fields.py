@@ -118,6 +118,8 @@ class Fields:
         mapping: dict[str, list[str]] = {}
         for entry in value.entries if value else ():
             items = entry.value if isinstance(entry.value, list) else [entry.value]
+            if not all(isinstance(item, str) for item in items):
+                raise self.error(key, f"key {quoted(entry.key)} must have text in double quotes as its value")
             checked = [self._checked_text(key, item, longest) for item in items]
             mapping.setdefault(self._checked_text(key, entry.key, MAX_NAME), []).extend(checked)
         if len(mapping) > most:

@@ -49,6 +49,11 @@ class StableOrdering(filters.OrderingFilter):
         ordering = super().get_ordering(request, queryset, view)
         return [*ordering, "pk"] if ordering else None
 
+    def remove_invalid_fields(self, queryset: Any, fields: Any, view: Any, request: Request) -> list[str]:
+        if any(field.removeprefix("-") not in view.ordering_fields for field in fields):
+            raise exceptions.ValidationError({"ordering": [f"Use one of: {', '.join(view.ordering_fields)}."]})
+        return list(fields)
+
 
 class HasRole(permissions.BasePermission):
     """A route needs its view's `role`. The action behind a write checks again, and may ask for more."""

@@ -1,8 +1,11 @@
 from collections.abc import Callable, Mapping
+from difflib import get_close_matches
 from typing import Any, cast
 
 from django.db import models
 from rest_framework import mixins, serializers, viewsets
+from rest_framework.request import Request
+from rest_framework.response import Response
 
 from apps.core.actor import Actor, Role
 from apps.core.changes import writing
@@ -16,7 +19,11 @@ class KnownFieldsOnly(serializers.Serializer):
         if isinstance(data, Mapping) and (unknown := data.keys() - self.fields.keys()):
             known = ", ".join(name for name, field in self.fields.items() if not field.read_only)
             raise serializers.ValidationError({key: [f"Unknown field {quoted(key)}. Use: {known}."] for key in unknown})
-        return super().to_internal_value(data)
+        values = super().to_internal_value(data)
+        present = self.to_representation(self.instance) if self.instance else {}
+        if fixed := [key for key in data if self.fields[key].read_only and data[key] != present.get(key)]:
+            raise serializers.ValidationError({key: ["This field cannot be set."] for key in fixed})
+        return values
 
 
 class RowSerializer(KnownFieldsOnly, serializers.ModelSerializer):
@@ -32,6 +39,14 @@ class Readable(viewsets.ReadOnlyModelViewSet):
     deployer_methods: tuple[str, ...] = ()  # open to a token that has no role but may deploy somewhere
     lookup_value_regex = "[^/]+"
     http_method_names = ["get", "post", "patch", "delete", "head", "options"]
+
+    def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
+        # A misspelt filter would match everything. Other parameters pass, since clients add their own.
+        known = [*getattr(getattr(self, "filterset_class", None), "base_filters", ()), "ordering", "page", "page_size"]
+        for name in request.query_params.keys() - set(known):
+            if meant := get_close_matches(name, known, n=1, cutoff=0.8):
+                raise serializers.ValidationError({name: [f"Unknown parameter. Did you mean {meant[0]}?"]})
+        return super().list(request, *args, **kwargs)
 
     @property
     def actor(self) -> Actor:

@@ -111,6 +111,7 @@ def test_a_deploy_token_reaches_its_environments_and_no_other(keys, api_as):
 
     assert deployer.post("/api/v1/join-tokens/", {"environment": "staging"}).status_code == 201
     assert deployer.patch("/api/v1/hosts/web-1/", {"labels": {"a": "b"}}).status_code == 200
+    assert [each.get("/api/v1/contenders/").json()["count"] for each in (deployer, api_as(deploys=["x"]))] == [1, 0]
     assert deployer.post(f"/api/v1/contenders/{keys['contender']}/approve/").status_code == 204
     for body in ({"environment": "production"}, {}):
         assert deployer.post("/api/v1/join-tokens/", body).status_code == 403

@@ -2,10 +2,12 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from apps.agents.actions import revoke_host, save_host
+from apps.agents.actions import retire_host, revoke_host, save_host
 from apps.agents.models import Environment
 from apps.core.actor import SYSTEM
 from apps.core.changes import changed_since, current_index
+from apps.core.models import AuditEntry
+from apps.findings.groups import grouped
 from apps.findings.models import Finding, Silence
 from apps.services.actions import sync_now
 from apps.services.anti_entropy import Rounds, follow_changes
@@ -185,3 +187,39 @@ def test_sync_now_stays_ordered_until_a_report_says_that_the_files_were_read():
 
     assert order > 0
     assert report_in_full(agent, seq=3, reload_done=order).orders.reload_order == 0
+
+
+def test_a_revoked_host_is_explained_by_its_orphans_and_a_retirement_does_not_read_as_a_recovery(token):
+    agent = make_agent()
+    report_in_full(agent, service_report("web", token), service_report("db", token))
+    revoke_host(agent.host, actor=SYSTEM)
+    run_job()
+
+    (group,) = grouped(Finding.objects.open())
+    assert (group.lead.kind, group.has_one_remedy, len(group.findings)) == ("service.orphan", True, 4)
+
+    retire_host(agent.host, actor=SYSTEM)
+    run_job()
+    assert set(Finding.objects.values_list("kind", "resolution")) == {
+        ("service.orphan", "Its host was retired."),
+        ("service.down", "Nothing serves it still: its last instance has left the catalog."),
+    }
+
+
+def test_a_check_that_turns_critical_is_a_finding_after_a_second_and_its_cure_needs_no_explaining(token, clock):
+    agent = make_agent()
+    for seq, status in enumerate(["passing", "critical", "passing"], 1):
+        report_in_full(agent, service_report("web", token, status), seq=seq)
+        clock.advance(1)
+        run_job()
+
+    assert set(Finding.objects.values_list("kind", "resolution")) == {("check.failing", ""), ("service.down", "")}
+
+
+def test_the_audit_log_has_what_a_registration_changed(token):
+    agent = make_agent()
+    for port in (1, 2):
+        take_in(agent, wire.Sync(port, admissions=(wire.Admission(service_report("web", token, port=port, file="")),)))
+
+    details = [entry.detail for entry in AuditEntry.objects.filter(action="service.register")]
+    assert details == [{"port": {"from": 1, "to": 2}}, {"name": "web", "port": 1}]

@@ -71,3 +71,15 @@ def test_the_openapi_schema_is_valid_and_covers_the_routes(tmp_path):
     call_command("spectacular", "--validate", "--fail-on-warn", "--file", tmp_path / "schema.yaml")
 
     assert "/api/v1/hosts/{name}/sync/:" in (tmp_path / "schema.yaml").read_text()
+
+
+def test_what_would_be_ignored_is_refused(api):
+    make_agent("web-1", "staging")
+    url = "/api/v1/hosts/web-1/"
+
+    assert api.patch(url, api.get(url).json()).status_code == 200
+    assert api.patch(url, {"name": "other"}).json() == {"name": ["This field cannot be set."]}
+    assert api.get("/api/v1/findings/?stat=open").json() == {"stat": ["Unknown parameter. Did you mean state?"]}
+    assert "ordering" in api.get("/api/v1/findings/?ordering=bogus").json()
+    assert "in another case" in api.post("/api/v1/join-tokens/", {"environment": "Staging"}).text
+    assert "ends in a slash" in api.post("/api/v1/tokens", {}).text

@@ -158,3 +158,11 @@ def test_the_admin_shows_every_model_hides_credentials_and_changes_nothing(conso
         assert {page.status_code for page in pages} == {200}, name
         assert [secret for secret in secrets for page in pages if secret in page.text] == [], name
     assert console_as("operator").get("/admin/", follow=True).status_code == 403
+
+
+def test_a_route_for_an_environment_that_does_not_exist_is_pointed_out(console):
+    Route.objects.create(name="ops", recipients=["ops@example.org"], environments=["environment-0"])
+    assert "The alert route ops names the environment “environment-0”" in console.get("/").text
+
+    add_hosts([0])
+    assert "names the environment" not in console.get("/").text

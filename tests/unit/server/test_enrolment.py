@@ -90,7 +90,8 @@ def test_a_folder_from_another_machine_needs_a_takeover_and_then_locks_the_first
     actions.approve_takeover(Contender.objects.get(), actor=SYSTEM)
 
     assert say_hello(agent.pk, **moved).machine == "other"
-    assert turned_away(say_hello, agent.pk, run=9).code == "conflict"
+    assert turned_away(say_hello, agent.pk, run=9).code == "revoked"
+    assert turned_away(say_hello, agent.pk, run=9, place="rebooted").code == "conflict"
 
 
 def test_an_old_copy_of_the_folder_cannot_roll_the_host_back():

@@ -2,12 +2,14 @@
 
 import pytest
 
+from apps.agents.actions import retire_host
 from apps.agents.enrolment import close_session
 from apps.agents.models import Agent
 from apps.agents.watching import watch_agents
 from apps.alerts.models import Delivery, Route
 from apps.alerts.planning import plan_mail
 from apps.core import pulses
+from apps.core.actor import SYSTEM
 from apps.findings.models import Finding
 from apps.services.anti_entropy import follow_changes
 from tests.support.rows import make_agent, report_in_full, service_report
@@ -134,3 +136,14 @@ def test_agents_that_said_goodbye_are_not_blamed_on_the_network(clock):
 
     assert fleet.count("silent") == 6
     assert "was shut down" in Finding.objects.first().cause
+
+
+def test_the_mail_says_when_a_silence_ended_by_retirement(clock):
+    Route.objects.create(name="ops", recipients=["ops@example.org"])
+    fleet = Fleet(clock, 1, step=10)
+    fleet.run(120, quiet=[0])
+
+    retire_host(fleet.agents[0].host, actor=SYSTEM)
+    fleet.run(20, quiet=[0])
+
+    assert "Ended:   The agent did not come back: Trimtab retired its host." in Delivery.objects.first().text

@@ -50,5 +50,10 @@ async def plain_errors(request: web.Request, handler: Handler) -> web.StreamResp
         return _error(503, text, {"Retry-After": str(RETRY_AFTER_SECONDS)})
     except web.HTTPRequestEntityTooLarge:
         return _error(413, f"The body is {too_large()}")
+    except web.HTTPMethodNotAllowed as error:
+        allowed = ", ".join(sorted(error.allowed_methods))
+        return _error(
+            405, f"The method {request.method} is not allowed here. Use one of: {allowed}.", {"Allow": allowed}
+        )
     except web.HTTPNotFound:
         return _error(404, "Trimtab does not serve this part of Consul's API.")
