@@ -4,6 +4,7 @@ import contextlib
 import sys
 
 import msgspec
+import pytest
 from django.db import transaction
 from hypothesis import seed, settings
 from hypothesis import strategies as st
@@ -242,5 +243,8 @@ class Sync(RuleBasedStateMachine):
                 assert reports[service_id].service == service, "no acknowledged registration is lost"
 
 
-def test_agent_and_catalog_agree_or_a_finding_says_why_not():
-    run_state_machine_as_test(seed(2)(Sync), settings=settings(max_examples=50, stateful_step_count=40, database=None))
+# Several short runs, because each is one transaction, and PostgreSQL slows to a crawl in a long one.
+@pytest.mark.parametrize("number", range(8))
+def test_agent_and_catalog_agree_or_a_finding_says_why_not(number):
+    short = settings(max_examples=5, stateful_step_count=40, database=None)
+    run_state_machine_as_test(seed(number)(Sync), settings=short)
