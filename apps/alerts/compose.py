@@ -18,7 +18,7 @@ def queue_mail(
     route: Route, reason: Reason, group: Group | None = None, still_open: Sequence[Finding] = ()
 ) -> Delivery:
     state, title = _headline(route, reason, group)
-    others = group.findings[1:] if group else []
+    members = group.findings if group and len(group.findings) > 1 else []
     context = {
         "base_url": settings.PUBLIC_URL,
         "route": route,
@@ -26,8 +26,8 @@ def queue_mail(
         "state": state,
         "title": title,
         "group": group,
-        "others": others[:MOST_LISTED],
-        "unlisted": max(0, len(others) - MOST_LISTED),
+        "members": members[:MOST_LISTED],
+        "unlisted": max(0, len(members) - MOST_LISTED),
         "still_open": len(still_open),
     }
     # A name that looks like an encoded word would be decoded by the reader's mail program.

@@ -60,7 +60,7 @@ def how_it_ended(finding: Finding) -> str:
         is_a_file = finding.subject.startswith("/")
         return "" if is_a_file else "The agent no longer has this service."
     ruling = Ruling.objects.filter(host=row.host, name_key=row.name_key).first()
-    return f"{ruling.decided_by} {ruling.decision} it." if ruling else ""
+    return f"It was {ruling.decision} by {ruling.decided_by}." if ruling else ""
 
 
 def _described(service: shared.Service) -> dict[str, object]:

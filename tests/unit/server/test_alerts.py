@@ -78,6 +78,8 @@ def test_one_cause_is_one_mail_and_a_part_that_stays_open_hides_no_later_fault(r
         "[Trimtab] CRITICAL: Zombie service: a on web-1 and 1 more (2 findings)"
     ]
 
+    assert "- Zombie service: a on web-1\n  - Zombie service: b on web-1" in Delivery.objects.get().text
+
     see([second], 70)
     assert "1 more with this cause is still open" in Delivery.objects.first().text
     see([first, second], 70)
