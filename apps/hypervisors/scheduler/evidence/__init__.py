@@ -1,0 +1,1 @@
+"""Tells a broken host from a bad image, a hostile tenant and a fleet outage."""

@@ -1,0 +1,106 @@
+"""What tenants' builds prove. They can hold a host for a test and lower its rank, but never eject it."""
+
+from msgspec.structs import replace
+
+from apps.hypervisors.scheduler.evidence import outage
+from apps.hypervisors.scheduler.evidence.images import is_known_good
+from apps.hypervisors.scheduler.evidence.points import add_point, scale_points
+from apps.hypervisors.scheduler.evidence.records import (
+    REMEMBERED,
+    Changes,
+    Draft,
+    Evidence,
+    HostRecord,
+    Mark,
+    Point,
+    Stage,
+)
+from apps.hypervisors.scheduler.evidence.upkeep import LONGEST_REASON, enter, finish, note, probe_by
+from apps.hypervisors.scheduler.jobs import Failure, Job
+from apps.hypervisors.scheduler.settings import Settings
+
+
+def build_started(evidence: Evidence, job: Job, now: float) -> Changes:
+    if job.failures or is_known_good(evidence, job):
+        return Changes()
+    draft = Draft(evidence)
+    draft.tenant(job.tenant).last_started = now
+    return draft.changes()
+
+
+def build_stalled(evidence: Evidence, job: Job, host: str, now: float, settings: Settings) -> Changes:
+    """Once, when a build has run for `build_stall`. A host that hangs would otherwise take work until a timeout."""
+    draft = Draft(evidence)
+    _hold_and_test(draft.host(host), job.tenant, f"A build of {job.image} for {job.tenant} is slow", "", now, settings)
+    return finish(draft, now, settings)
+
+
+def build_failed(evidence: Evidence, job: Job, failure: Failure, now: float, settings: Settings) -> Changes:
+    """Also for a build that has run for `build_timeout`."""
+    if failure.no_room or evidence.fleet.excuses(failure):
+        return Changes()
+    draft = Draft(evidence)
+    record = draft.host(failure.host)
+    what = f"A build of {job.image} for {job.tenant} failed"
+    _hold_and_test(record, job.tenant, what, failure.reason, now, settings)
+    _mark(record, job, failure, now, settings)
+    # Once the host has failed a canary, its failures say nothing about the image.
+    if not is_known_good(evidence, job) and record.stage in (Stage.CLEAR, Stage.TESTING):
+        tenant = draft.tenant(job.tenant)
+        recent = [each for each in tenant.failures if now < each[1].ended + settings.quarantine_window]
+        tenant.failures = (*recent, (job.image, replace(failure, reason="")))[-REMEMBERED:]
+    return finish(draft, now, settings)
+
+
+def build_succeeded(evidence: Evidence, job: Job, host: str, started: float, now: float, settings: Settings) -> Changes:
+    draft = Draft(evidence)
+    outage.count_success(draft, host, started, now, settings)
+    if host in evidence.hosts:
+        _credit(draft.host(host), job, started, now, settings)
+    for failure in job.failures:
+        # A tenant can craft an image that fails on one host alone, so its own counts only where it once booted.
+        credible = job.published or failure.host in evidence.booted_on(job.image)
+        if credible and failure.host != host and not failure.no_room and not draft.fleet.excuses(failure):
+            reason = f"Failed here and then booted on {host}. {failure.reason}".strip()[:LONGEST_REASON]
+            add_point(draft.host(failure.host), Point(now, 1.0, reason, job.tenant, job.image))
+
+    if host not in evidence.booted_on(job.image):
+        draft.image(job.image).booted_on = (*evidence.booted_on(job.image), host)[-REMEMBERED:]
+    if job.tenant in evidence.tenants:
+        tenant = draft.tenant(job.tenant)
+        tenant.failures = tuple(each for each in tenant.failures if each[0] != job.image)
+    return finish(draft, now, settings)
+
+
+def _hold_and_test(record: HostRecord, tenant: str, what: str, reason: str, now: float, settings: Settings) -> None:
+    record.probation = True
+    if record.stage != Stage.CLEAR:
+        return
+    note(record, now, what, reason)
+    if any(name == tenant and now < until for name, until in record.excused):
+        last = record.last_canary
+        probe_by(record, now if last is None else max(now, last + settings.excused_canary_interval))
+    else:
+        enter(record, Stage.TESTING, now, next_probe=now)
+        record.accuser = tenant
+
+
+def _mark(record: HostRecord, job: Job, failure: Failure, now: float, settings: Settings) -> None:
+    length: float = settings.mark_time
+    tenant: str | None = job.tenant
+    if old := next((mark for mark in record.marks if mark.image == job.image), None):
+        tenant = tenant if old.tenant == tenant else None
+        # Builds that were in flight together are one lesson, not several.
+        length = (old.until - old.since) * (settings.mark_growth if failure.started >= old.since else 1)
+    marks = [mark for mark in record.marks if mark is not old]
+    marks.append(Mark(job.image, tenant, now, now + min(length, settings.mark_time_max)))
+    record.marks = tuple(sorted(marks, key=lambda mark: mark.until)[-REMEMBERED:])
+
+
+def _credit(record: HostRecord, job: Job, started: float, now: float, settings: Settings) -> None:
+    scale_points(record, 1 - settings.success_discount)
+    record.marks = tuple(mark for mark in record.marks if mark.image != job.image or started < mark.since)
+    if record.stage == Stage.AWAITING_CONTROL and started >= record.stage_since:
+        enter(record, Stage.CLEAR, now)  # the host works, so the fault may be the canary's own
+    if record.stage == Stage.CLEAR:
+        record.probation = False

@@ -1,0 +1,19 @@
+"""A request's course through its attempts."""
+
+from msgspec import Struct
+
+
+class Failure(Struct, frozen=True):
+    host: str
+    started: float
+    ended: float
+    reason: str = ""
+    no_room: bool = False  # the host turned it down for capacity: an accounting race, and nobody's fault
+
+
+class Job(Struct, frozen=True):
+    tenant: str
+    image: str  # must change when the image's content does
+    published: bool  # by an operator; otherwise it is the tenant's own
+    created: float
+    failures: tuple[Failure, ...] = ()
