@@ -18,8 +18,11 @@ def main() -> int:
     if rest and arguments.command != "manage":
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
-        _enter_data_folder(arguments.data or ("data-demo" if getattr(arguments, "demo", False) else None))
-        _run(arguments, rest)
+        if arguments.command == "simulate":
+            _simulate(arguments)
+        else:
+            _enter_data_folder(arguments.data or ("data-demo" if getattr(arguments, "demo", False) else None))
+            _run(arguments, rest)
     except (CannotStart, ImproperlyConfigured) as error:
         print(f"trimtab: {error}", file=sys.stderr)
         return 1
@@ -47,7 +50,24 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("worker", parents=[data], help="run the background jobs")
     commands.add_parser("beat", parents=[data], help="tell the worker when to run them")
     commands.add_parser("manage", parents=[data], add_help=False, allow_abbrev=False, help="run a Django command")
+
+    simulate = commands.add_parser("simulate", help="try the VM scheduler against faults, on a virtual clock")
+    what = simulate.add_mutually_exclusive_group(required=True)
+    what.add_argument("scenario", nargs="?", metavar="SCENARIO", help="a JSON file, or the name of a shipped one")
+    what.add_argument("--list", action="store_true", help="name the shipped scenarios")
+    simulate.add_argument("--seeds", type=_count, default=10, metavar="N", help="runs to make (default: %(default)s)")
+    simulate.add_argument("--settings", metavar="FILE", help="JSON with the scheduler settings to change")
+    simulate.add_argument(
+        "--policy", choices=["evidence", "nova", "none"], help="default: all three, or with --json the first"
+    )
+    simulate.add_argument("--json", action="store_true", help="print every run as JSON")
     return parser
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or len(text) > 6 or int(text) < 1:
+        raise argparse.ArgumentTypeError("must be a whole number from 1 to 999999")
+    return int(text)
 
 
 def _address(text: str) -> tuple[str, int]:
@@ -69,6 +89,16 @@ def _enter_data_folder(given: str | None) -> None:
         raise CannotStart(f"Cannot use {folder} as the data folder: {error.strerror}.") from None
     if not os.access(folder, os.W_OK):
         raise CannotStart(f"Cannot use {folder} as the data folder: it is not writable.")
+
+
+def _simulate(arguments: argparse.Namespace) -> None:
+    from project.commands import simulate
+
+    if arguments.list:
+        simulate.list_scenarios()
+    else:
+        scenario = simulate.load(arguments.scenario, arguments.settings)
+        simulate.report(scenario, arguments.seeds, arguments.policy, as_json=arguments.json)
 
 
 def _run(arguments: argparse.Namespace, rest: list[str]) -> None:

@@ -82,6 +82,23 @@ class Fields:
             raise self.error(key, f"must be a whole number from {low} to {high}, without quotes")
         return value
 
+    def number(self, key: str, low: float, high: float, default: float = 0.0) -> float:
+        value = self._take(key)
+        if value is None:
+            return default
+        if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
+            raise self.error(key, f"must be a number from {low:.10g} to {high:.10g}, without quotes")
+        return float(value)
+
+    def wholes(self, key: str, low: int, high: int) -> tuple[int, ...]:
+        value = self._take(key)
+        if value is None:
+            return ()
+        numbers = [item for item in value if type(item) is int] if isinstance(value, list) else []
+        if numbers != value or not all(low <= number <= high for number in numbers):
+            raise self.error(key, f"must be a list of whole numbers from {low} to {high}")
+        return tuple(numbers)
+
     def flag(self, key: str) -> bool:
         value = self._take(key)
         if not isinstance(value, bool | None):
