@@ -25,7 +25,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     memory_ratio: Ratio = 1.0
     disk_ratio: Ratio = 1.0
     busy_weight: Weight = 2.0
-    busy_builds: Count = 10
+    busy_builds: Count = 5  # in flight on a host, for half of that weight
     penalty_weight: Weight = 3.0  # at full penalty, an empty host ranks level with a full one
     preference_weight: Weight = 10.0
 
@@ -51,6 +51,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
 
     # Score
     half_life: Seconds = 1800.0
+    canary_point: Share = 0.5  # the build that set the canary off usually earns a point too
     success_discount: Share = 0.1
     degraded_score: Score = 2.5  # more than two witnesses can give
     full_penalty_score: Score = 4.0

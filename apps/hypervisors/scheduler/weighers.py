@@ -22,8 +22,9 @@ def weigh(snapshot: Snapshot, request: Request, share_left: Numbers, settings: S
         scores[_RESOURCES] = 1 - share_left  # and no busy weigher, which would scatter a burst
     else:
         scores[_RESOURCES] = share_left
-        # Squared, because a build or two says little and a pile of them may be a host that has stopped finishing any.
-        scores[_BUSY] -= np.minimum(snapshot.building / settings.busy_builds, 1.0) ** 2 * settings.busy_weight
+        # Cubed, because a build or two says little and a pile of them may be a host that has stopped finishing any.
+        pile = snapshot.building**3
+        scores[_BUSY] -= pile / (pile + settings.busy_builds**3) * settings.busy_weight
     for name, penalty in request.advice.penalties.items():
         if name in snapshot.rows:
             scores[_PENALTY, snapshot.rows[name]] -= min(max(penalty, 0.0), 1.0) * settings.penalty_weight

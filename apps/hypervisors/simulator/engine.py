@@ -108,12 +108,12 @@ class _Run:
         takes = math.inf if fate == _Fate.HANGS else self._about(usual)
         ends_after = min(takes, self._settings.build_timeout)
         if ends_after > self._settings.build_stall:
-            self._at(self._now + self._settings.build_stall, partial(self._stalled, order, host))
+            self._at(self._now + self._settings.build_stall, partial(self._stalled, order, host, self._now))
         ending = self._booted if fate == _Fate.BOOTS and takes == ends_after else self._failed
         self._at(self._now + ends_after, partial(ending, order, host, self._now))
 
-    def _stalled(self, order: Order, host: int) -> None:
-        self._policy.stalled(order.job, host_name(host), self._now)
+    def _stalled(self, order: Order, host: int, started: float) -> None:
+        self._policy.stalled(order.job, host_name(host), started, self._now)
         self._after_event([host])
 
     def _booted(self, order: Order, host: int, started: float) -> None:

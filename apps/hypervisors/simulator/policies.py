@@ -33,7 +33,7 @@ class NoPenalty:
 
     def started(self, job: Job, now: float) -> None: ...
 
-    def stalled(self, job: Job, host: str, now: float) -> None: ...
+    def stalled(self, job: Job, host: str, started: float, now: float) -> None: ...
 
     def failed(self, job: Job, failure: Failure, now: float) -> None: ...
 
@@ -99,8 +99,8 @@ class EvidencePolicy(NoPenalty):
     def started(self, job: Job, now: float) -> None:
         self.store(builds.build_started(self.evidence, job, now))
 
-    def stalled(self, job: Job, host: str, now: float) -> None:
-        self.store(builds.build_stalled(self.evidence, job, host, now, self.settings))
+    def stalled(self, job: Job, host: str, started: float, now: float) -> None:
+        self.store(builds.build_stalled(self.evidence, job, host, started, now, self.settings))
 
     def failed(self, job: Job, failure: Failure, now: float) -> None:
         self.store(builds.build_failed(self.evidence, job, failure, now, self.settings))

@@ -28,10 +28,12 @@ def build_started(evidence: Evidence, job: Job, now: float) -> Changes:
     return draft.changes()
 
 
-def build_stalled(evidence: Evidence, job: Job, host: str, now: float, settings: Settings) -> Changes:
+def build_stalled(evidence: Evidence, job: Job, host: str, started: float, now: float, settings: Settings) -> Changes:
     """Once, when a build has run for `build_stall`. A host that hangs would otherwise take work until a timeout."""
     draft = Draft(evidence)
-    _hold_and_test(draft.host(host), job.tenant, f"A build of {job.image} for {job.tenant} is slow", "", now, settings)
+    record = draft.host(host)
+    _hold_and_test(record, job.tenant, f"A build of {job.image} for {job.tenant} is slow", "", now, settings)
+    _mark(record, job, started, now, settings, at_least=started + settings.build_timeout - now)
     return finish(draft, now, settings)
 
 
@@ -43,7 +45,7 @@ def build_failed(evidence: Evidence, job: Job, failure: Failure, now: float, set
     record = draft.host(failure.host)
     what = f"A build of {job.image} for {job.tenant} failed"
     _hold_and_test(record, job.tenant, what, failure.reason, now, settings)
-    _mark(record, job, failure, now, settings)
+    _mark(record, job, failure.started, now, settings)
     # Once the host has failed a canary, its failures say nothing about the image.
     if not is_known_good(evidence, job) and record.stage in (Stage.CLEAR, Stage.TESTING):
         tenant = draft.tenant(job.tenant)
@@ -85,21 +87,21 @@ def _hold_and_test(record: HostRecord, tenant: str, what: str, reason: str, now:
         record.accuser = tenant
 
 
-def _mark(record: HostRecord, job: Job, failure: Failure, now: float, settings: Settings) -> None:
+def _mark(record: HostRecord, job: Job, started: float, now: float, settings: Settings, at_least: float = 0) -> None:
     length: float = settings.mark_time
     tenant: str | None = job.tenant
     if old := next((mark for mark in record.marks if mark.image == job.image), None):
         tenant = tenant if old.tenant == tenant else None
         # Builds that were in flight together are one lesson, not several.
-        length = (old.until - old.since) * (settings.mark_growth if failure.started >= old.since else 1)
+        length = (old.until - old.since) * (settings.mark_growth if started >= old.since else 1)
     marks = [mark for mark in record.marks if mark is not old]
-    marks.append(Mark(job.image, tenant, now, now + min(length, settings.mark_time_max)))
+    marks.append(Mark(job.image, tenant, now, now + min(max(length, at_least), settings.mark_time_max)))
     record.marks = tuple(sorted(marks, key=lambda mark: mark.until)[-REMEMBERED:])
 
 
 def _credit(record: HostRecord, job: Job, started: float, now: float, settings: Settings) -> None:
     scale_points(record, 1 - settings.success_discount)
-    record.marks = tuple(mark for mark in record.marks if mark.image != job.image or started < mark.since)
+    record.marks = tuple(mark for mark in record.marks if mark.image != job.image)
     if record.stage == Stage.AWAITING_CONTROL and started >= record.stage_since:
         enter(record, Stage.CLEAR, now)  # the host works, so the fault may be the canary's own
     if record.stage == Stage.CLEAR:

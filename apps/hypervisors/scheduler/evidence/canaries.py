@@ -5,7 +5,7 @@ from collections.abc import Collection
 from apps.hypervisors.scheduler.evidence import outage
 from apps.hypervisors.scheduler.evidence.points import add_point, scale_points, score
 from apps.hypervisors.scheduler.evidence.records import Changes, Draft, Evidence, HostRecord, Point, Stage
-from apps.hypervisors.scheduler.evidence.upkeep import LONGEST_REASON, enter, finish, note, probe_by
+from apps.hypervisors.scheduler.evidence.upkeep import enter, finish, note, probe_by
 from apps.hypervisors.scheduler.settings import Settings
 
 
@@ -21,15 +21,17 @@ def start_canaries(
 
     records = {name: record for name, record in draft.all_hosts().items() if name in in_service}
     due = [name for name, record in sorted(records.items()) if _is_due(record, now)]
+    controls = []
     if draft.fleet.outage_since is None and all(each.stage != Stage.AWAITING_CONTROL for each in records.values()):
         draft.fleet.next_control = None
     elif draft.fleet.next_control is None or now >= draft.fleet.next_control:
-        due += _choose_control(draft, records, set(in_service) - set(due))
+        controls = _choose_control(draft, records, set(in_service) - set(due))
         draft.fleet.next_control = now + settings.control_interval
-    for name in due:
+    for name in due + controls:
         record = draft.host(name)
         record.canary_started, record.last_canary, record.next_probe = now, now, None
-    return due, finish(draft, now, settings)
+        record.canary_is_control = name in controls
+    return due + controls, finish(draft, now, settings)
 
 
 def canary_ended(
@@ -91,7 +93,7 @@ def _passed(draft: Draft, host: str, started: float, now: float, settings: Setti
     for name, other in draft.all_hosts().items():
         if other.stage == Stage.AWAITING_CONTROL and name != host and started >= other.stage_since:
             suspect = draft.host(name)
-            add_point(suspect, Point(now, 1.0, f"A canary failed here and passed on {host}"[:LONGEST_REASON]))
+            add_point(suspect, Point(now, settings.canary_point, f"A canary failed here and passed on {host}"))
             note(suspect, now, f"A control canary passed on {host}")
             enter(suspect, Stage.CONFIRMING, now, next_probe=now)
 
@@ -115,7 +117,8 @@ def _failed(draft: Draft, host: str, started: float, reason: str, now: float, se
     if record.stage == Stage.BROKEN:
         record.probes_passed = 0
         record.probes_failed += 1
-        record.next_probe = now + min(settings.probe_step * (record.probes_failed + 1), settings.probe_interval_max)
+        pause = min(settings.probe_step * (record.probes_failed + 1), settings.probe_interval_max)
+        record.next_probe = max(now, started + pause)  # from its start, or a hang would delay readmission
         # Only the latest probe is kept, so that the notes of the conviction stay.
         record.notes = tuple(each for each in record.notes if each.at <= record.stage_since)
         note(record, now, "A probe failed", reason)
@@ -126,7 +129,7 @@ def _failed(draft: Draft, host: str, started: float, reason: str, now: float, se
         enter(record, Stage.BROKEN, now, next_probe=now + min(settings.probe_step, settings.probe_interval_max))
     else:
         note(record, now, "A canary failed", reason)
-        outage.count_canary_failure(draft, host, started)
+        outage.count_canary_failure(draft, host, started, record.canary_is_control)
         if record.stage != Stage.AWAITING_CONTROL:
             enter(record, Stage.AWAITING_CONTROL, now)
             if draft.fleet.outage_since is None:

@@ -7,8 +7,10 @@ from apps.hypervisors.scheduler.evidence.upkeep import enter
 from apps.hypervisors.scheduler.settings import Settings
 
 
-def count_canary_failure(draft: Draft, host: str, started: float) -> None:
+def count_canary_failure(draft: Draft, host: str, started: float, is_control: bool) -> None:
     fleet = draft.fleet
+    if fleet.failing and not is_control:  # suspects failing together may just be several broken hosts
+        return
     fleet.failing = (*fleet.failing, host)[-REMEMBERED:]
     if fleet.failing_since is None:
         fleet.failing_since = started

@@ -52,6 +52,7 @@ class HostRecord(Struct, omit_defaults=True):
     probation: bool = False
     next_probe: float | None = None
     canary_started: float | None = None  # of the one in flight, which it identifies
+    canary_is_control: bool = False
     last_canary: float | None = None
     probes_failed: int = 0
     probes_passed: int = 0
@@ -73,7 +74,7 @@ class TenantRecord(Struct, omit_defaults=True):
 
 
 class FleetRecord(Struct, omit_defaults=True):
-    failing: tuple[str, ...] = ()  # where canaries have failed since the last success anywhere
+    failing: tuple[str, ...] = ()  # since the last success anywhere: the first host to fail, then failed controls
     failing_since: float | None = None
     outage_since: float | None = None
     last_outage: tuple[float, float] | None = None

@@ -45,8 +45,9 @@ def advise(evidence: Evidence, job: Job, in_service: Collection[str], now: float
             if mark.image == job.image and now < mark.until and mark.tenant in (None, job.tenant):
                 marked.add(name)
     ejected = _ejected(evidence, in_service, settings) if held else frozenset()
-    # A retry has few attempts left, so it goes where this image is known to boot.
-    proven = frozenset(evidence.booted_on(job.image)).difference(penalties) if job.failures else frozenset()
+    # The last attempt goes where this image is known to boot. Were all to, those hosts would fill first.
+    is_last = len(job.failures) >= max(settings.max_attempts - 1, 1)
+    proven = frozenset(evidence.booted_on(job.image)).difference(penalties) if is_last else frozenset()
     return Advice(ejected, frozenset(held - ejected), frozenset(probation), frozenset(marked), proven, penalties)
 
 

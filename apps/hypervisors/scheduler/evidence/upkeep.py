@@ -38,6 +38,8 @@ def _tidy(record: HostRecord, now: float, settings: Settings) -> None:
     record.excused = tuple(each for each in record.excused if now < each[1])[-REMEMBERED:]
     if not record.excused:
         record.last_canary = None
+    if record.canary_started is None:
+        record.canary_is_control = False
     if record.stage != Stage.CLEAR or record.canary_started is not None:
         return
     if penalty(record, now, settings):
