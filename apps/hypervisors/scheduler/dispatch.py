@@ -28,7 +28,8 @@ class Wait(Struct, frozen=True, tag=True):
 
 class Refuse(Struct, frozen=True, tag=True):
     reason: str
-    decision: Decision | None = None
+    decision: Decision | None = None  # this and the next only if it got as far as placement
+    request: Request | None = None
     retry_at: float | None = None
 
 
@@ -61,7 +62,7 @@ def next_step(
             request = replace(request, tried=frozenset())
             decision = place(snapshot, request, settings)
     if decision.winner is None:
-        return Refuse("No host fits.", decision)
+        return Refuse("No host fits.", decision, request)
     if patient and evidence.is_under_test(decision.winner.host):
         return Wait("Every host that fits is being tested or is broken.")
     return Build(decision.winner.host, decision, request)

@@ -53,15 +53,16 @@ def _is_due(record: HostRecord, now: float) -> bool:
 
 def _choose_control(draft: Draft, records: dict[str, HostRecord], hosts: set[str]) -> list[str]:
     """Takes turns among the hosts least in doubt. When all are suspects, they are one another's controls."""
-    by_doubt: dict[tuple[bool, bool], list[str]] = {}
+    by_doubt: dict[tuple[bool, bool, bool], list[str]] = {}
     for name in sorted(hosts):
         record = records.get(name) or HostRecord()
         if record.canary_started is None and record.stage != Stage.BROKEN:
-            by_doubt.setdefault((record.stage != Stage.CLEAR, record.probation), []).append(name)
+            suspect = record.stage != Stage.CLEAR
+            by_doubt.setdefault((suspect, name in draft.fleet.failing, suspect or record.probation), []).append(name)
     if not by_doubt:
         return []
     choices = by_doubt[min(by_doubt)]
-    if draft.fleet.last_good in by_doubt.get((False, False), ()):
+    if draft.fleet.last_good is not None and draft.fleet.last_good in by_doubt.get((False, False, False), ()):
         return [draft.fleet.last_good]
     draft.fleet.controls_sent += 1
     # Neighbours in name tend to share a rack and its faults, so stride across the fleet by the golden ratio.

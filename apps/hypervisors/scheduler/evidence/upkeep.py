@@ -36,10 +36,9 @@ def _tidy(record: HostRecord, now: float, settings: Settings) -> None:
     # A mark outlasts its effect, so that the next failure earns a longer one.
     record.marks = tuple(mark for mark in record.marks if now < mark.until + settings.mark_time_max)
     record.excused = tuple(each for each in record.excused if now < each[1])[-REMEMBERED:]
-    if not record.excused:
-        record.last_canary = None
     if record.canary_started is None:
         record.canary_is_control = False
+        record.last_canary = record.last_canary if record.excused else None
     if record.stage != Stage.CLEAR or record.canary_started is not None:
         return
     if penalty(record, now, settings):
