@@ -1,0 +1,156 @@
+import msgspec
+import pytest
+
+from apps.hypervisors.scheduler.dispatch import Build, Refuse, Wait
+from apps.hypervisors.scheduler.evidence import builds, operator
+
+
+def accuse(fleet, witnesses, published=True):
+    """Each fails on a, whose canaries pass, and then boots on b."""
+    for tenant, image in witnesses:
+        job = fleet.fail("a", fleet.job(tenant, image, published))
+        fleet.run(1)
+        fleet.boot("b", job)
+
+
+def test_three_independent_witnesses_degrade_a_host_and_the_penalty_fades(fleet):
+    accuse(fleet, ["ti", "uj"])
+    assert fleet.health("a").state == "healthy"
+
+    accuse(fleet, ["vk"])
+
+    health = fleet.health("a")
+    assert (health.state, health.ejected, health.next_probe) == ("degraded", False, fleet.now + 300)
+    assert health.penalty == pytest.approx(0.75, abs=0.01)
+    assert [point.tenant for point in health.points] == ["t", "u", "v"]
+    later = fleet.health("a", later=1800)
+    assert (later.state, later.score) == ("healthy", pytest.approx(health.score / 2))
+
+
+@pytest.mark.parametrize("witnesses", [["ti", "tj", "tk", "tl"], ["ti", "ui", "vi", "wi"]])
+def test_one_tenant_or_one_image_is_one_witness(fleet, witnesses):
+    accuse(fleet, witnesses)
+
+    assert fleet.health("a").score == 1
+
+
+def test_a_private_image_testifies_only_where_it_has_booted(fleet):
+    accuse(fleet, ["ti", "uj", "vk"], published=False)
+    assert fleet.health("a").score == 0
+
+    fleet.boot("a", fleet.job("t", "i", published=False))
+    accuse(fleet, ["ti"], published=False)
+    assert fleet.health("a").score == 1
+
+
+def test_successes_wear_a_score_down(fleet):
+    accuse(fleet, ["ti", "uj", "vk"])
+    fleet.boot("a")
+    assert fleet.health("a").state == "degraded"
+
+    fleet.boot("a")
+    assert fleet.health("a").state == "healthy"
+
+
+def test_no_number_of_tenants_can_eject_a_host_or_grow_its_record_without_bound(fleet):
+    for number in range(150):
+        job = fleet.fail("a", fleet.job(f"tenant-{number}", f"image-{number}"), reason="x" * 5000)
+        fleet.run(1)
+        fleet.boot("b", job)
+
+    assert (fleet.health("a").state, fleet.health("a").penalty, fleet.advice().ejected) == ("degraded", 1, set())
+    assert len(msgspec.json.encode(fleet.evidence.hosts["a"])) < 16_000
+
+
+def test_a_mark_binds_one_tenant_then_all_and_leaves_other_images_alone(fleet):
+    fleet.fail("a", fleet.job("t"))
+    assert (fleet.advice(fleet.job("t")).marked, fleet.advice(fleet.job("v")).marked) == ({"a"}, set())
+
+    fleet.fail("a", fleet.job("u"))
+    assert (fleet.advice(fleet.job("v")).marked, fleet.advice(fleet.job("t", "j")).marked) == ({"a"}, set())
+
+    fleet.boot("a")
+    assert fleet.advice().marked == set()
+
+
+def test_a_mark_lasts_longer_each_time_up_to_an_hour(fleet):
+    minutes = []
+    for _ in range(5):
+        fleet.fail("a")
+        (mark,) = fleet.health("a").marks
+        minutes.append((mark.until - fleet.now) / 60)
+        fleet.now = mark.until
+        assert fleet.advice().marked == set()
+
+    assert minutes == [2, 8, 32, 60, 60]
+
+
+def test_a_refusal_for_capacity_is_retried_elsewhere_and_blames_nobody(fleet):
+    job = fleet.fail("a", no_room=True)
+    assert fleet.step(job).host == "b"
+
+    fleet.boot("b", job)
+    assert fleet.evidence.hosts == {}
+
+
+def test_an_image_that_never_boots_is_quarantined_for_its_owner_alone_and_for_a_while(fleet):
+    job = fleet.job(published=False)
+    for host in "abcd":
+        fleet.fail(host, job)
+    fleet.run(1)
+    assert isinstance(fleet.step(job), Build)
+
+    fleet.fail("a", job)
+
+    assert fleet.step(job).retry_at == 1600
+    assert isinstance(fleet.step(fleet.job("u", published=False)), Build)
+    assert isinstance(fleet.step(fleet.job(image="j", published=False)), Build)
+    fleet.now = 1600
+    assert isinstance(fleet.step(job), Build)
+
+
+def test_failures_on_a_host_that_proves_broken_do_not_count_against_the_image(fleet):
+    job = fleet.job(published=False)
+    for _ in range(5):
+        fleet.fail("a", job)
+    assert isinstance(fleet.step(job), Refuse)
+
+    fleet.convict("a")
+    assert isinstance(fleet.step(job), Build)
+
+
+def test_a_stream_of_fresh_bad_images_is_throttled_until_an_operator_clears_it(fleet):
+    for image in "ijklmn":
+        job = fleet.job(image=image, published=False)
+        fleet.store(builds.build_started(fleet.evidence, job, fleet.now))
+        fleet.fail("a", job)
+    fresh = fleet.job(image="o", published=False)
+    assert fleet.step(fresh).retry_at == fleet.now + 60
+    assert isinstance(fleet.step(), Build)
+
+    fleet.store(operator.clear_tenant("t"))
+    assert isinstance(fleet.step(fresh), Build)
+
+
+def test_the_last_attempt_waits_and_then_goes_where_the_image_has_booted(fleet):
+    fleet.boot("d")
+    job = fleet.fail("b", fleet.fail("a"))
+    fleet.run(19)
+    assert fleet.step(job) == Wait("Pausing before the last attempt.")
+    fleet.run(1)
+    assert fleet.step(job).host == "d"
+
+    job = fleet.fail("d", job)
+    fleet.run(1)
+    assert fleet.step(job) == Refuse("Every attempt failed, the last on d.")
+
+
+def test_a_lone_host_gets_a_second_try_with_a_known_image_only(make_fleet):
+    fleet = make_fleet("a")
+    known, unknown = fleet.fail("a"), fleet.fail("a", fleet.job(image="j", published=False))
+    assert isinstance(fleet.step(known), Wait)
+
+    fleet.run(1)
+
+    assert fleet.step(known).host == "a"
+    assert [each.rule for each in fleet.step(unknown).decision.rejected] == ["tried"]
