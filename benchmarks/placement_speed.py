@@ -1,7 +1,7 @@
 """The time for one explained decision, beside Nova's real filters and weighers in the same process.
 
-    python3 -m venv nova-venv && nova-venv/bin/pip install nova numpy msgspec
-    nova-venv/bin/python -m benchmarks.placement_speed
+    python3 -m venv /tmp/nova && /tmp/nova/bin/pip install nova numpy msgspec
+    /tmp/nova/bin/python -m benchmarks.placement_speed
 
 Exits 1 if a decision is not 50 times faster than Nova's.
 """
