@@ -29,6 +29,14 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def command_line(pid):
+    """Empty once the process has ended."""
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:-1]
+    except (FileNotFoundError, ProcessLookupError):
+        return []
+
+
 def program(name, package, also_in=()):
     found = shutil.which(name) or shutil.which(name, path=os.pathsep.join(map(str, also_in)))
     if not found:

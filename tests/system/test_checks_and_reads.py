@@ -1,9 +1,7 @@
-import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from tests.support.fleet import READ_ALL
-from tests.support.programs import free_port
+from tests.support.programs import command_line, free_port
 from tests.support.waiting import until
 
 
@@ -53,8 +51,7 @@ def test_script_checks_run_when_switched_on_and_a_hung_one_is_ended(server, name
         return [(check["Status"], check["Output"]) for check in server.read(f"health/checks/{name}")]
 
     until(lambda: results() == [("passing", "[]\n"), ("warning", ""), ("critical", "Run sh: no answer within 3 s")])
-    stat = Path(f"/proc/{pids.read_text().strip()}/cmdline")
-    until(lambda: not os.access(stat, os.R_OK) or not stat.read_bytes(), "the script's child to end")
+    until(lambda: not command_line(int(pids.read_text())), "the script's child to end")
 
 
 def test_a_node_check_needs_node_write_and_counts_for_every_service(server, agent, name):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.fleet import client
-from tests.support.programs import free_port, is_listening
+from tests.support.programs import command_line, free_port, is_listening
 from tests.support.waiting import until
 
 
@@ -34,8 +34,9 @@ def wait_for_banner(process, count=1):
 
 def children(process):
     pids = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-    commands = {int(pid): Path(f"/proc/{pid}/cmdline").read_text().split("\0") for pid in pids}
-    return {command[3]: pid for pid, command in commands.items() if len(command) > 3}
+    commands = {int(pid): command_line(pid) for pid in pids}
+    # Between fork and exec a child still has its parent's command line.
+    return {command[3]: pid for pid, command in commands.items() if command[1:2] == ["-m"]}
 
 
 def test_one_command_brings_all_up_restarts_a_dead_child_and_stops_on_ctrl_c(own_server, up):
