@@ -39,7 +39,7 @@ def enrol(request: wire.Enrol, address: str) -> wire.Welcome:
         token = _usable_token(request)
         host = Host.objects.in_service().filter(name__iexact=request.name).first()
         if host is None:
-            return _admit(request, token, _new_host(request.name, token), address)
+            return _admit(request, token, Host(name=request.name, environment=Environment.default()), address)
         contender = _note_contender(host, request.agent_id, "", request.machine, address, Outcome.NAME_TAKEN)
         if contender.approved_by:
             for agent in host.agents.filter(kind=Agent.Kind.TRIMTAB, revoked_at=None):
@@ -65,10 +65,6 @@ def _usable_token(request: wire.Enrol) -> JoinToken:
     else:
         return token
     raise TurnedAway(wire.JOIN_REFUSED, problem, 403)
-
-
-def _new_host(name: str, token: JoinToken) -> Host:
-    return Host(name=name, environment=Environment.default(), named_by_token=token.name.lower() == name.lower())
 
 
 def _admit(request: wire.Enrol, token: JoinToken, host: Host, address: str) -> wire.Welcome:

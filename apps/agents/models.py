@@ -75,7 +75,6 @@ class Host(models.Model):
     name = models.CharField(max_length=253, validators=[validate_name], editable=False)
     environment = models.ForeignKey(Environment, models.PROTECT, related_name="hosts")
     pinned = models.BooleanField(default=False, help_text="Whether a person or a join token chose the environment.")
-    named_by_token = models.BooleanField(default=False, editable=False, help_text="Else the name is its own word.")
     labels = models.JSONField(default=dict, blank=True, validators=[validate_labels])
     address = models.CharField(max_length=64, blank=True, editable=False)
     joined_at = models.DateTimeField(default=timezone.now, editable=False)

@@ -73,10 +73,6 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
-                    "named_by_token",
-                    models.BooleanField(default=False, editable=False, help_text="Else the name is its own word."),
-                ),
-                (
                     "labels",
                     models.JSONField(blank=True, default=dict, validators=[apps.core.validators.validate_labels]),
                 ),
