@@ -1,3 +1,4 @@
+from apps.core.changes import writing
 from apps.core.jobs import job
 from apps.services.anti_entropy import Rounds, follow_changes
 from apps.services.health import report_health
@@ -9,4 +10,7 @@ _rounds = Rounds()
 def anti_entropy() -> None:
     follow_changes()
     _rounds.take_turn()
-    report_health()
+    # Health compares the catalog with the agents, so no host may change between catching up and looking.
+    with writing():
+        follow_changes()
+        report_health()

@@ -3,18 +3,18 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from apps.agents.actions import retire_host, revoke_host, save_host
-from apps.agents.models import Environment
+from apps.agents.models import Agent, Environment
 from apps.core.actor import SYSTEM
-from apps.core.changes import changed_since, current_index
+from apps.core.changes import changed_since, current_index, touch, writing
 from apps.core.models import AuditEntry
 from apps.findings.groups import grouped
 from apps.findings.models import Finding, Silence
 from apps.services.actions import sync_now
 from apps.services.anti_entropy import Rounds, follow_changes
-from apps.services.health import report_health
 from apps.services.models import CatalogCheck, CatalogService, HostReport, Service
 from apps.services.slices import load_slice
 from apps.services.sync import take_in
+from apps.services.tasks import anti_entropy
 from tests.support.rows import make_agent, make_token, report_in_full, service_report, writing_to
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.catalog import service_topic
@@ -24,12 +24,6 @@ from trimtab_agent.shared.services import NODE_MAINTENANCE, Check, FileProblem
 @pytest.fixture
 def token():
     return make_token(writing_to("web", "db"))
-
-
-def run_job():
-    follow_changes()
-    Rounds().take_turn()
-    report_health()
 
 
 def open_findings():
@@ -43,12 +37,12 @@ def instances(name):
 def test_no_change_means_no_write(token, clock):
     report_in_full(make_agent(), service_report("web", token, "critical"), service_report("refused"))
     clock.advance(10)
-    run_job()
+    anti_entropy()
     assert len(open_findings()) == 3
     clock.advance(10)
 
     with CaptureQueriesContext(connection) as queries:
-        run_job()
+        anti_entropy()
 
     assert [each["sql"] for each in queries if each["sql"].startswith(("INSERT", "UPDATE", "DELETE"))] == []
 
@@ -64,11 +58,11 @@ def test_no_change_means_no_write(token, clock):
 )
 def test_the_job_repairs_a_catalog_that_was_changed_behind_its_back(token, damage):
     report_in_full(make_agent(), service_report("web", token, "warning", port=80))
-    run_job()
+    anti_entropy()
     before = instances("web")
     damage()
 
-    run_job()
+    anti_entropy()
 
     assert instances("web") == before
     assert list(CatalogService.objects.values_list("service_id", flat=True)) == ["web"]
@@ -79,7 +73,7 @@ def test_a_lost_report_changes_the_digest_so_the_next_heartbeat_brings_a_full_on
     digest = HostReport.objects.get().digest
     Service.objects.all().delete()
 
-    run_job()
+    anti_entropy()
 
     assert HostReport.objects.get().digest != digest
 
@@ -110,15 +104,15 @@ def test_a_service_is_down_only_when_every_instance_stays_critical(token, clock)
     first, second = make_agent("web-1", "production"), make_agent("web-2", "production")
     report_in_full(first, service_report("web", token, "critical"))
     report_in_full(second, service_report("web", token, "warning"))
-    run_job()
+    anti_entropy()
     assert open_findings() == []
 
     clock.advance(4)
-    run_job()
+    anti_entropy()
     assert open_findings() == [("check.failing", "web-1", "web")]
 
     report_in_full(second, service_report("web", token, "critical", output="disk full"), seq=2)
-    run_job()
+    anti_entropy()
     down = Finding.objects.open().get(kind="service.down")
     assert (down.host, down.environment) == ("", "production")
     assert down.cause == 'Nothing serves "web". All 2 instances are critical: disk full'
@@ -127,14 +121,14 @@ def test_a_service_is_down_only_when_every_instance_stays_critical(token, clock)
     for agent in (first, second):
         report_in_full(agent, service_report("web", token, "critical"), seq=3, node_checks=(maintenance,))
     clock.advance(4)
-    run_job()
+    anti_entropy()
     assert open_findings() == []
 
 
 def test_a_moved_host_takes_its_findings_and_its_node_meta_along(token):
     agent = make_agent()
     report_in_full(agent, service_report("web", token), service_report("refused"))
-    run_job()
+    anti_entropy()
 
     save_host(agent.host, actor=SYSTEM, pin=Environment.objects.create(name="staging"))
     follow_changes()
@@ -146,9 +140,9 @@ def test_a_moved_host_takes_its_findings_and_its_node_meta_along(token):
 def test_a_service_that_is_down_stays_one_finding_as_instances_come_and_host_silences_cover_it(token, clock):
     report_in_full(make_agent("web-1"), service_report("web", token, "critical"))
     clock.advance(4)
-    run_job()
+    anti_entropy()
     report_in_full(make_agent("web-2"), service_report("web", token, "critical"))
-    run_job()
+    anti_entropy()
 
     down = Finding.objects.get(kind="service.down")
     assert (down.state, down.occurrences, down.spans) == ("open", 1, ["web-1", "web-2"])
@@ -193,13 +187,13 @@ def test_a_revoked_host_is_explained_by_its_orphans_and_a_retirement_does_not_re
     agent = make_agent()
     report_in_full(agent, service_report("web", token), service_report("db", token))
     revoke_host(agent.host, actor=SYSTEM)
-    run_job()
+    anti_entropy()
 
     (group,) = grouped(Finding.objects.open())
     assert (group.lead.kind, group.has_one_remedy, len(group.findings)) == ("service.orphan", True, 4)
 
     retire_host(agent.host, actor=SYSTEM)
-    run_job()
+    anti_entropy()
     assert set(Finding.objects.values_list("kind", "resolution")) == {
         ("service.orphan", "Its host was retired."),
         ("service.down", "Nothing serves it still: its last instance has left the catalog."),
@@ -211,7 +205,7 @@ def test_a_check_that_turns_critical_is_a_finding_after_a_second_and_its_cure_ne
     for seq, status in enumerate(["passing", "critical", "passing"], 1):
         report_in_full(agent, service_report("web", token, status), seq=seq)
         clock.advance(1)
-        run_job()
+        anti_entropy()
 
     assert set(Finding.objects.values_list("kind", "resolution")) == {("check.failing", ""), ("service.down", "")}
 
@@ -223,3 +217,22 @@ def test_the_audit_log_has_what_a_registration_changed(token):
 
     details = [entry.detail for entry in AuditEntry.objects.filter(action="service.register")]
     assert details == [{"port": {"from": 1, "to": 2}}, {"name": "web", "port": 1}]
+
+
+def test_a_host_that_returns_in_the_middle_of_the_job_is_not_given_another_cause(token, clock, monkeypatch):
+    agent = make_agent()
+    report_in_full(agent, service_report("web", token))
+
+    @writing()
+    def become(liveness, since):
+        Agent.objects.update(liveness=liveness, silent_since=since)
+        touch(agent.host.topic)
+
+    become("silent", clock.now)
+    anti_entropy()
+    group = Finding.objects.open().get(kind="service.down").group
+    monkeypatch.setattr(Rounds, "take_turn", lambda _: become("alive", None))
+
+    anti_entropy()
+
+    assert list(Finding.objects.values_list("state", "group")) == [("resolved", group)]
