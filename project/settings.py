@@ -18,6 +18,7 @@ HEARTBEAT_SECONDS = environment.seconds("TRIMTAB_HEARTBEAT", 10, least=0.5)
 ALERT_GRACE = environment.seconds("TRIMTAB_ALERT_GRACE", 60)
 ALERT_TO = environment.addresses("TRIMTAB_ALERT_TO")
 BROKER_URL = environment.url("TRIMTAB_BROKER_URL", ("redis", "rediss"), "redis://localhost:6379/0")
+CELERY_APP = "project.celery.app"
 TLS_CA = Path(environment.text("TRIMTAB_TLS_CA")) if environment.text("TRIMTAB_TLS_CA") else None
 
 _email = environment.email()
@@ -62,6 +63,7 @@ INSTALLED_APPS = [
     "apps.alerts",
     "apps.agents",
     "apps.services",
+    "apps.hypervisors",
     "apps.console",
 ]
 

@@ -8,7 +8,7 @@ from django.db import models
 from django.utils import timezone
 
 from apps.core.actor import Actor, Role
-from apps.core.validators import validate_names, validate_one_line
+from apps.core.validators import validate_name, validate_names, validate_one_line
 from trimtab_agent.shared.acl import Rights, Rule, parse_policy
 from trimtab_agent.shared.text import quoted
 from trimtab_agent.shared.tree import BadInput
@@ -17,12 +17,60 @@ from trimtab_agent.shared.tree import BadInput
 MANAGEMENT_POLICY_ID = uuid.UUID(int=1)
 ANONYMOUS_TOKEN_ID = uuid.UUID(int=2)
 TOKEN_TOPIC = "token/"
+DEFAULT_TENANT = "default"
+
+
+def _quota(label: str) -> models.PositiveIntegerField:
+    return models.PositiveIntegerField(label, null=True, blank=True, help_text="Empty for no limit.")
+
+
+class Tenant(models.Model):
+    """Owns instances and private images, within its quotas."""
+
+    name = models.CharField(max_length=63, unique=True, validators=[validate_name])
+    description = models.CharField(max_length=256, blank=True, validators=[validate_one_line])
+    max_instances = _quota("instances")
+    max_vcpus = _quota("vCPUs")
+    max_memory_mb = _quota("memory (MiB)")
+    max_disk_gb = _quota("disk (GiB)")
+    max_image_gb = _quota("private images (GiB)")
+    networks = models.JSONField(
+        default=list, blank=True, validators=[validate_names], help_text="libvirt networks that its members may use."
+    )
+    bridges = models.JSONField(
+        default=list, blank=True, validators=[validate_names], help_text="Bridges that its members may use."
+    )
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @classmethod
+    def default(cls) -> "Tenant":
+        """Owns what operators launch for nobody in particular."""
+        return cls.objects.get_or_create(name=DEFAULT_TENANT)[0]
+
+
+def _membership(related_name: str) -> models.ForeignKey:
+    return models.ForeignKey(
+        Tenant, models.PROTECT, null=True, blank=True, related_name=related_name, help_text="With the tenant role."
+    )
+
+
+def _require_role_to_fit(role: str, tenant: Tenant | None) -> None:
+    if role == Role.TENANT and tenant is None:
+        raise ValidationError({"tenant": "The tenant role needs a tenant."})
+    if role != Role.TENANT and tenant is not None:
+        raise ValidationError({"role": "Only the tenant role is held to a tenant. Choose it, or leave the tenant out."})
 
 
 class User(AbstractBaseUser):
     username = models.CharField(max_length=150, unique=True, validators=[UnicodeUsernameValidator()])
     email = models.EmailField(blank=True)
     role = models.CharField(max_length=16, choices=Role, default=Role.VIEWER)
+    tenant = _membership("users")
     is_active = models.BooleanField("may log in", default=True)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
 
@@ -33,9 +81,13 @@ class User(AbstractBaseUser):
     class Meta:
         ordering = ["username"]
 
+    def clean(self) -> None:
+        super().clean()
+        _require_role_to_fit(self.role, self.tenant)
+
     @property
     def actor(self) -> Actor:
-        return Actor("user", self.username, self.role)
+        return Actor("user", self.username, self.role, tenant=str(self.tenant or ""))
 
     @property
     def is_staff(self) -> bool:
@@ -86,6 +138,7 @@ class Token(models.Model):
     digest = models.CharField(max_length=64, unique=True, editable=False)
     description = models.CharField(max_length=256, blank=True, validators=[validate_one_line])
     role = models.CharField(max_length=16, choices=Role, blank=True, help_text="Its rights in the REST API.")
+    tenant = _membership("tokens")
     deploys = models.JSONField(
         default=list, blank=True, validators=[validate_names], help_text="Environments that it may deploy to."
     )
@@ -109,6 +162,9 @@ class Token(models.Model):
 
     def __str__(self) -> str:
         return f"{quoted(self.description)} ({self.short_id})" if self.description else self.short_id
+
+    def clean(self) -> None:
+        _require_role_to_fit(self.role, self.tenant)
 
     @property
     def short_id(self) -> str:
@@ -136,7 +192,7 @@ class Token(models.Model):
     @property
     def actor(self) -> Actor:
         manages_acl = Rights(self.rules()).may_write("acl")
-        return Actor("token", f"token {self}", self.role, frozenset(self.deploys), manages_acl)
+        return Actor("token", f"token {self}", self.role, frozenset(self.deploys), manages_acl, str(self.tenant or ""))
 
     def rules(self) -> tuple[Rule, ...]:
         return tuple(rule for policy in self.policies.all() for rule in parse_policy(policy.rules))

@@ -9,7 +9,7 @@ from django.db import models
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-_SECRET = {"password", "digest", "token_digest", "session"}
+_SECRET = {"password", "digest", "token_digest", "session", "user_data", "request_digest", "serial_log"}
 _MOST_COLUMNS = 7
 
 

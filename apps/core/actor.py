@@ -9,6 +9,7 @@ from apps.core.errors import Forbidden
 
 
 class Role(models.TextChoices):
+    TENANT = "tenant"  # sees and manages one tenant's instances and images, and nothing of the fleet
     VIEWER = "viewer"
     OPERATOR = "operator"
     ADMIN = "admin"
@@ -24,6 +25,7 @@ class Actor:
     role: str = ""
     deploys: frozenset[str] = frozenset()  # environments
     manages_acl: bool = False
+    tenant: str = ""  # with the tenant role
 
     def has(self, role: str) -> bool:
         return _RANK.index(self.role) >= _RANK.index(role)
@@ -37,6 +39,11 @@ class Actor:
         """For whatever decides what runs on a host."""
         if not self.has(Role.ADMIN) and environment not in self.deploys:
             raise Forbidden(f"This needs the admin role, or a token that may deploy to {environment}.")
+
+    def require_owner(self, tenant: str | None) -> None:
+        """For changing what belongs to a tenant or, with None, to the whole fleet."""
+        if not (self.role == Role.TENANT and self.tenant == tenant):
+            self.require(Role.OPERATOR)
 
 
 SYSTEM = Actor("system", "Trimtab", Role.ADMIN)

@@ -17,7 +17,23 @@ class Kind(models.TextChoices):
     CHECK_FAILING = "check.failing", "Failing check"
     AGENT_SILENT = "agent.silent", "Silent agent"
     AGENT_CONFLICT = "agent.conflict", "Agent conflict"
+    HYPERVISOR_DEGRADED = "hypervisor.degraded", "Degraded hypervisor"
+    HYPERVISOR_BROKEN = "hypervisor.broken", "Broken hypervisor"
+    HYPERVISOR_OUTAGE = "hypervisor.outage", "Hypervisor outage"
+    IMAGE_QUARANTINED = "image.quarantined", "Quarantined image"
+    INSTANCE_STRAY = "instance.stray", "Stray guest"
+    INSTANCE_LOST = "instance.lost", "Lost instance"
 
     @property
     def severity(self) -> Severity:
-        return Severity.WARNING if self in (Kind.SERVICE_UNAUTHORIZED, Kind.CHECK_FAILING) else Severity.CRITICAL
+        return Severity.WARNING if self in _WARNINGS else Severity.CRITICAL
+
+
+_WARNINGS = {
+    Kind.SERVICE_UNAUTHORIZED,
+    Kind.CHECK_FAILING,
+    Kind.HYPERVISOR_DEGRADED,
+    Kind.IMAGE_QUARANTINED,
+    Kind.INSTANCE_STRAY,
+    Kind.INSTANCE_LOST,
+}

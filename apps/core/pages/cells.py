@@ -10,9 +10,22 @@ from django.utils.safestring import SafeString
 
 # The stylesheet gives each tone a shape as well as a colour.
 _TONES = {
-    "good": ("passing", "healthy", "in_sync", "alive", "resolved", "sent", "approved", "usable", "active"),
-    "warn": ("warning", "degraded", "unauthorized", "unverified", "pending"),
-    "bad": ("critical", "silent", "zombie", "orphan", "stale", "failed"),
+    "good": (
+        "passing",
+        "healthy",
+        "in_sync",
+        "alive",
+        "resolved",
+        "sent",
+        "approved",
+        "usable",
+        "active",
+        "running",
+        "ready",
+        "won",
+    ),
+    "warn": ("warning", "degraded", "unauthorized", "unverified", "pending", "unknown", "quarantined"),
+    "bad": ("critical", "silent", "zombie", "orphan", "stale", "failed", "broken", "lost", "rejected", "stray"),
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words}
 

@@ -1,0 +1,148 @@
+from uuid import UUID
+
+import msgspec
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.agents.liveness import Liveness
+from apps.agents.models import Agent, Host
+from apps.core.validators import validate_one_line
+from trimtab_agent.shared import guests
+
+HYPERVISOR_TOPIC = "hypervisor/"
+ORDERS_TOPIC = "guest-orders/"
+NEARLY_FULL = 0.05  # the share of a pool that is free
+FULL_GB = 2
+
+
+class HypervisorQuerySet(models.QuerySet["Hypervisor"]):
+    def known(self) -> "HypervisorQuerySet":
+        return self.filter(host__retired_at=None).select_related("host__environment", "agent")
+
+    def in_fleet(self) -> "HypervisorQuerySet":
+        return self.known().filter(admitted=True)
+
+
+class Hypervisor(models.Model):
+    """A host whose agent runs with --libvirt, as it last reported."""
+
+    class State(models.TextChoices):
+        HEALTHY = "healthy"
+        DEGRADED = "degraded"
+        BROKEN = "broken"
+        MAINTENANCE = "maintenance"
+
+    host = models.OneToOneField(Host, models.CASCADE, primary_key=True, related_name="hypervisor")
+    agent = models.ForeignKey(Agent, models.CASCADE, related_name="+")
+    admitted = models.BooleanField(default=False, help_text="Whether that agent may be given guests.")
+    maintenance = models.BooleanField(default=False)
+    maintenance_reason = models.CharField(max_length=256, blank=True, validators=[validate_one_line])
+    state = models.CharField(max_length=16, choices=State, default=State.HEALTHY)
+    reason = models.TextField(blank=True, help_text="Why it is not healthy.")
+
+    run = models.PositiveIntegerField(default=0, help_text="The agent's run that reported last.")
+    seq = models.BigIntegerField(default=0)
+    reported_at = models.DateTimeField(default=timezone.now)
+    driver = models.CharField(max_length=256, blank=True)
+    problem = models.TextField(blank=True, help_text="Why libvirt cannot be read.")
+    pool = models.TextField(blank=True)
+    vcpus = models.PositiveIntegerField(default=0)
+    memory_mb = models.PositiveIntegerField(default=0)
+    disk_gb = models.PositiveIntegerField(default=0)
+    disk_free_gb = models.PositiveIntegerField(default=0)
+    networks = models.JSONField(default=list, blank=True)
+    bridges = models.JSONField(default=list, blank=True)
+    unclaimed = models.JSONField(
+        default=list, blank=True, help_text="Guests that no claim covers: others', and strays."
+    )
+
+    objects = HypervisorQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["host__name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("hypervisor", args=[self.name])
+
+    @property
+    def name(self) -> str:
+        return self.host.name
+
+    @property
+    def topic(self) -> str:
+        return f"{HYPERVISOR_TOPIC}{self.pk}"
+
+    @property
+    def orders_topic(self) -> str:
+        return f"{ORDERS_TOPIC}{self.pk}"
+
+    @property
+    def is_simulated(self) -> bool:
+        return self.driver == guests.SIMULATED
+
+    @property
+    def agent_is_alive(self) -> bool:
+        return not self.agent.revoked_at and self.agent.liveness == Liveness.ALIVE
+
+    @property
+    def is_visible(self) -> bool:
+        """Whether its last report can still be believed."""
+        return self.agent_is_alive and not self.problem
+
+    @property
+    def takes_orders(self) -> bool:
+        """Stricter: an agent that has just stopped, or started again, gets nothing new until it reports."""
+        return self.is_visible and bool(self.agent.session) and self.agent.run == self.run
+
+    @property
+    def pool_is_nearly_full(self) -> bool:
+        return self.disk_free_gb < self.disk_gb * NEARLY_FULL
+
+    @property
+    def pool_is_full(self) -> bool:
+        return self.pool_is_nearly_full and self.disk_free_gb < FULL_GB
+
+    def unclaimed_guests(self) -> list[guests.Guest]:
+        return msgspec.convert(self.unclaimed, list[guests.Guest])
+
+    def stray(self, guest_id: UUID) -> guests.Guest | None:
+        return next((each for each in self.unclaimed_guests() if each.ours and each.id == guest_id), None)
+
+
+class Order(models.Model):
+    """What a hypervisor is to do with one guest. The row stays until a result confirms it."""
+
+    hypervisor = models.ForeignKey(Hypervisor, models.CASCADE, related_name="orders")
+    guest = models.UUIDField()
+    step = models.BigIntegerField()
+    wish = models.CharField(max_length=16)
+    force = models.BooleanField(default=False)
+    not_before = models.DateTimeField(null=True, blank=True, help_text="After a failure: when to send it again.")
+    error = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["step", "id"]
+        constraints = [models.UniqueConstraint(fields=["hypervisor", "guest"], name="one_order_a_guest")]
+
+    def __str__(self) -> str:
+        return f"{self.wish} {self.guest}"
+
+
+class PenaltySample(models.Model):
+    """A point on the chart of a hypervisor's penalty. One is added when the figures have moved."""
+
+    hypervisor = models.ForeignKey(Hypervisor, models.CASCADE, related_name="samples")
+    at = models.DateTimeField(default=timezone.now)
+    score = models.FloatField()
+    penalty = models.FloatField()
+
+    class Meta:
+        ordering = ["id"]
+        indexes = [models.Index(fields=["hypervisor", "at"])]
+
+    def __str__(self) -> str:
+        return f"{self.penalty:.2f}"
