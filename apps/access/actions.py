@@ -3,9 +3,10 @@ from collections.abc import Iterable
 
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
+from django.template.defaultfilters import pluralize
 from django.utils import timezone
 
-from apps.access.models import Policy, Token, User
+from apps.access.models import DEFAULT_TENANT, Policy, Tenant, Token, User
 from apps.core import audit
 from apps.core.actor import Actor, Role
 from apps.core.changes import touch, writing
@@ -15,6 +16,31 @@ from trimtab_agent.shared.credentials import digest_of
 SECRET_PREFIX = "ttk_"
 SHORTEST_SECRET = 32
 ACL_TOPIC = "acl"  # moves the index even for a policy that no token carries
+
+
+@writing()
+def save_tenant(tenant: Tenant, *, actor: Actor) -> None:
+    actor.require(Role.ADMIN)
+    if Tenant.objects.filter(pk=tenant.pk).exclude(name=tenant.name).exists():
+        raise ValidationError({"name": "A tenant cannot be renamed."})
+    audit.save(tenant, actor)
+
+
+@writing()
+def delete_tenant(tenant: Tenant, *, actor: Actor) -> None:
+    actor.require(Role.ADMIN)
+    if tenant.name == DEFAULT_TENANT:
+        raise Conflict(f"The tenant {tenant} owns what is launched for nobody in particular, and cannot be deleted.")
+    held = {
+        "user": tenant.users.count(),
+        "token": tenant.tokens.filter(deleted_at=None).count(),
+        "image": tenant.images.count(),
+        "instance": tenant.instances.exclude(state="deleted").count(),
+    }
+    if left := [f"{count} {noun}{pluralize(count)}" for noun, count in held.items() if count]:
+        raise Conflict(f"The tenant {tenant} still has {', '.join(left)}. Delete those first.")
+    tenant.tokens.update(tenant=None)  # deleted tokens' rows stay
+    audit.delete(tenant, actor)
 
 
 def save_user(user: User, *, actor: Actor, password: str = "") -> None:

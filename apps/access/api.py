@@ -1,18 +1,65 @@
+from django.db.models import QuerySet
 from rest_framework import serializers
+from rest_framework.permissions import SAFE_METHODS
+from rest_framework.request import Request
 
 from apps.access import actions
-from apps.access.filters import PolicyFilters, TokenFilters, UserFilters
-from apps.access.models import Policy, Token, User
+from apps.access.filters import PolicyFilters, TenantFilters, TokenFilters, UserFilters
+from apps.access.models import Policy, Tenant, Token, User
 from apps.core.actor import Role
 from apps.core.rest.views import Editable, RowSerializer
 
 
+class TenantSerializer(RowSerializer):
+    networks = serializers.ListField(child=serializers.CharField(), required=False)
+    bridges = serializers.ListField(child=serializers.CharField(), required=False)
+
+    class Meta:
+        model = Tenant
+        fields = [
+            *("name", "description", "max_instances", "max_vcpus", "max_memory_mb", "max_disk_gb", "max_image_gb"),
+            *("networks", "bridges"),
+        ]
+
+
+class TenantViewSet(Editable):
+    """Owners of instances and private images. A quota of null is no limit. A member reads only its own tenant."""
+
+    role = Role.TENANT
+    queryset = Tenant.objects.none()
+    lookup_field = "name"
+    serializer_class = TenantSerializer
+    filterset_class = TenantFilters
+    ordering_fields = ["name"]
+    save_action = actions.save_tenant
+    delete_action = actions.delete_tenant
+
+    def get_queryset(self) -> QuerySet[Tenant]:
+        return self.queryset if getattr(self, "swagger_fake_view", False) else Tenant.objects.visible_to(self.actor)
+
+    def check_permissions(self, request: Request) -> None:
+        super().check_permissions(request)
+        if request.method not in SAFE_METHODS:
+            self.actor.require(Role.ADMIN)  # before validation, which would tell a member which names are taken
+
+
+def _tenant_field() -> serializers.SlugRelatedField:
+    return serializers.SlugRelatedField(
+        slug_field="name",
+        required=False,
+        allow_null=True,
+        queryset=Tenant.objects.all(),
+        error_messages={"does_not_exist": "There is no tenant named {value}."},
+    )
+
+
 class UserSerializer(RowSerializer):
+    tenant = _tenant_field()
     password = serializers.CharField(write_only=True, required=False, trim_whitespace=False, max_length=1024)
 
     class Meta:
         model = User
-        fields = ["username", "email", "role", "is_active", "password", "last_login", "created_at"]
+        fields = ["username", "email", "role", "tenant", "is_active", "password", "last_login", "created_at"]
         read_only_fields = ["last_login"]
 
 
@@ -20,7 +67,7 @@ class UserViewSet(Editable):
     """People who log in to the console."""
 
     role = Role.ADMIN
-    queryset = User.objects.all()
+    queryset = User.objects.select_related("tenant")
     lookup_field = "username"
     serializer_class = UserSerializer
     filterset_class = UserFilters
@@ -51,6 +98,7 @@ class PolicyViewSet(Editable):
 
 
 class TokenSerializer(RowSerializer):
+    tenant = _tenant_field()
     policies = serializers.SlugRelatedField(slug_field="name", many=True, required=False, queryset=Policy.objects.all())
     deploys = serializers.ListField(child=serializers.CharField(), required=False)
     state = serializers.CharField(read_only=True)
@@ -59,7 +107,7 @@ class TokenSerializer(RowSerializer):
     class Meta:
         model = Token
         fields = [
-            *("id", "description", "role", "policies", "deploys", "state", "secret"),
+            *("id", "description", "role", "tenant", "policies", "deploys", "state", "secret"),
             *("expires_at", "last_used_at", "created_at", "created_by"),
         ]
 

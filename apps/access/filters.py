@@ -1,14 +1,19 @@
+import django_filters
+
 from apps.core.actor import Role
 from apps.core.filters import AnyOf, SearchableFilters, searching
 
+TenantFilters = searching("name", "description")
 PolicyFilters = searching("name", "description", "rules")
 
 
 class UserFilters(SearchableFilters):
-    search_fields = ("username", "email")
+    search_fields = ("username", "email", "tenant__name")
+    tenant = django_filters.CharFilter("tenant__name")
     role = AnyOf(Role.choices, label="Role")
 
 
 class TokenFilters(SearchableFilters):
-    search_fields = ("description", "id", "created_by")
+    search_fields = ("description", "id", "created_by", "tenant__name")
+    tenant = django_filters.CharFilter("tenant__name")
     role = AnyOf(Role.choices, label="Role")

@@ -1,13 +1,48 @@
+from typing import Any
+
 from django import forms
 
-from apps.access.models import Policy, Token, User
+from apps.access.models import Policy, Tenant, Token, User
 from apps.core.actor import Role
 from apps.core.pages.editing import MomentField, WordsField
 
 _EXAMPLE_RULES = 'service "web" {\n  policy = "write"\n}\nnode_prefix "" {\n  policy = "read"\n}'
 
 
-class UserForm(forms.ModelForm):
+class TenantForm(forms.ModelForm):
+    networks = WordsField(required=False, help_text="libvirt networks that its members may use, with commas between.")
+    bridges = WordsField(required=False, help_text="Bridges that its members may use, with commas between.")
+
+    class Meta:
+        model = Tenant
+        fields = [
+            *("name", "description", "max_instances", "max_vcpus", "max_memory_mb", "max_disk_gb", "max_image_gb"),
+            *("networks", "bridges"),
+        ]
+        labels = {"max_vcpus": "vCPUs"}
+        help_texts = {"name": "It cannot be changed later."}
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.fields["name"].disabled = self.instance.pk is not None
+
+
+class _TenantField(forms.ModelChoiceField):
+    def __init__(self, help_text: str) -> None:
+        super().__init__(
+            Tenant.objects.all(), to_field_name="name", required=False, empty_label="None", help_text=help_text
+        )
+
+
+class _MemberForm(forms.ModelForm):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        if self.instance.tenant:
+            self.initial["tenant"] = self.instance.tenant.name  # Django fills in the key, which no option has
+
+
+class UserForm(_MemberForm):
+    tenant = _TenantField("With the tenant role, which sees that tenant's instances and images and nothing else.")
     password = forms.CharField(
         required=False,
         strip=False,
@@ -17,7 +52,7 @@ class UserForm(forms.ModelForm):
 
     class Meta:
         model = User
-        fields = ["username", "email", "role", "is_active"]
+        fields = ["username", "email", "role", "tenant", "is_active"]
         help_texts = {"role": "Viewers read. Operators also act on findings. Admins also manage access and hosts."}
 
 
@@ -34,7 +69,8 @@ class PolicyForm(forms.ModelForm):
         fields = ["name", "description", "rules"]
 
 
-class TokenForm(forms.ModelForm):
+class TokenForm(_MemberForm):
+    tenant = _TenantField("Holds it to this tenant's instances and images, with the tenant role.")
     role = forms.ChoiceField(
         choices=[("", "None"), *Role.choices], required=False, help_text="Its rights in the REST API."
     )
@@ -43,5 +79,5 @@ class TokenForm(forms.ModelForm):
 
     class Meta:
         model = Token
-        fields = ["description", "role", "policies", "deploys", "expires_at"]
+        fields = ["description", "role", "tenant", "policies", "deploys", "expires_at"]
         widgets = {"policies": forms.CheckboxSelectMultiple}

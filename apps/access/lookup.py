@@ -8,7 +8,8 @@ from trimtab_agent.shared import wire
 
 def tokens_by_digest(digests: Iterable[str]) -> dict[str, Token]:
     """Deleted and expired ones too."""
-    return {token.digest: token for token in Token.objects.filter(digest__in=digests).prefetch_related("policies")}
+    tokens = Token.objects.filter(digest__in=digests).select_related("tenant").prefetch_related("policies")
+    return {token.digest: token for token in tokens}
 
 
 def find_token(digest: str) -> Token | None:

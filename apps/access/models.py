@@ -20,8 +20,13 @@ TOKEN_TOPIC = "token/"
 DEFAULT_TENANT = "default"
 
 
-def _quota(label: str) -> models.PositiveIntegerField:
+def _quota(label: str) -> "models.PositiveIntegerField[int | None, int | None]":
     return models.PositiveIntegerField(label, null=True, blank=True, help_text="Empty for no limit.")
+
+
+class TenantQuerySet(models.QuerySet["Tenant"]):
+    def visible_to(self, actor: Actor) -> "TenantQuerySet":
+        return self.all() if actor.has(Role.VIEWER) else self.filter(name=actor.tenant)
 
 
 class Tenant(models.Model):
@@ -40,6 +45,8 @@ class Tenant(models.Model):
     bridges = models.JSONField(
         default=list, blank=True, validators=[validate_names], help_text="Bridges that its members may use."
     )
+
+    objects = TenantQuerySet.as_manager()
 
     class Meta:
         ordering = ["name"]
@@ -128,7 +135,7 @@ class Policy(models.Model):
 
 class TokenQuerySet(models.QuerySet["Token"]):
     def kept(self) -> "TokenQuerySet":
-        return self.filter(deleted_at=None).prefetch_related("policies")
+        return self.filter(deleted_at=None).select_related("tenant").prefetch_related("policies")
 
 
 class Token(models.Model):
@@ -164,7 +171,11 @@ class Token(models.Model):
         return f"{quoted(self.description)} ({self.short_id})" if self.description else self.short_id
 
     def clean(self) -> None:
+        if self.tenant and not self.role:
+            self.role = Role.TENANT
         _require_role_to_fit(self.role, self.tenant)
+        if self.tenant and self.deploys:
+            raise ValidationError({"deploys": "A tenant's token sees nothing of the fleet, so it cannot deploy."})
 
     @property
     def short_id(self) -> str:
@@ -177,7 +188,7 @@ class Token(models.Model):
     @property
     def is_privileged(self) -> bool:
         """Whether it reaches beyond Consul's API."""
-        return bool(self.role or self.deploys)
+        return bool(self.role or self.deploys or self.tenant_id)
 
     @property
     def state(self) -> str:

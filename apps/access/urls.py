@@ -5,6 +5,7 @@ from rest_framework.routers import SimpleRouter
 from apps.access import api, consul_api, views
 
 router = SimpleRouter()
+router.register("tenants", api.TenantViewSet, "tenant")
 router.register("users", api.UserViewSet, "user")
 router.register("policies", api.PolicyViewSet, "policy")
 router.register("tokens", api.TokenViewSet, "token")
@@ -13,6 +14,9 @@ api_urlpatterns = router.urls
 urlpatterns = [
     path("login/", LoginView.as_view(template_name="access/login.html"), name="login"),
     path("logout/", LogoutView.as_view(), name="logout"),
+    path("tenants/", views.TenantList.as_view(), name="tenants"),
+    path("tenants/new/", views.TenantEdit.as_view(), name="tenant-new"),
+    path("tenants/<int:pk>/", views.TenantEdit.as_view(), name="tenant-edit"),
     path("users/", views.UserList.as_view(), name="users"),
     path("users/new/", views.UserEdit.as_view(), name="user-new"),
     path("users/<int:pk>/", views.UserEdit.as_view(), name="user-edit"),

@@ -1,16 +1,58 @@
-from django.db.models import Count, Model, Q
+from django.db.models import Count, Model, Q, QuerySet
 from django.http import HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
 
 from apps.access import actions
-from apps.access.filters import PolicyFilters, TokenFilters, UserFilters
-from apps.access.forms import PolicyForm, TokenForm, UserForm
-from apps.access.models import Policy, Token, User
+from apps.access.filters import PolicyFilters, TenantFilters, TokenFilters, UserFilters
+from apps.access.forms import PolicyForm, TenantForm, TokenForm, UserForm
+from apps.access.models import DEFAULT_TENANT, Policy, Tenant, Token, User
 from apps.core.actor import Role
 from apps.core.pages.cells import Badge, Button, Code, Link, Prose
 from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
+
+
+def _quota_column(title: str, field: str) -> Column:
+    return Column(title, lambda tenant: "no limit" if (most := getattr(tenant, field)) is None else most, field)
+
+
+class TenantList(ListPage):
+    title = "Tenants"
+    section = "tenants"
+    role = Role.TENANT
+    intro = "A tenant owns instances and private images, up to these quotas."
+    filters = TenantFilters
+    columns = [
+        Column("Tenant", lambda tenant: tenant.name, "name"),
+        Column("Description", lambda tenant: Prose(tenant.description), "description"),
+        _quota_column("Instances", "max_instances"),
+        _quota_column("vCPUs", "max_vcpus"),
+        _quota_column("Memory (MiB)", "max_memory_mb"),
+        _quota_column("Disk (GiB)", "max_disk_gb"),
+        _quota_column("Images (GiB)", "max_image_gb"),
+        Column("Networks", lambda tenant: [*tenant.networks, *(f"bridge {name}" for name in tenant.bridges)]),
+    ]
+    new = NewLink("New tenant", "tenant-new", Role.ADMIN)
+    empty = f"There is no tenant yet. The first instance that is launched without one makes “{DEFAULT_TENANT}”."
+
+    def rows(self) -> QuerySet:
+        return Tenant.objects.visible_to(self.actor)
+
+    def buttons(self, row: Tenant) -> list[Button]:
+        edit = Button("Edit", reverse("tenant-edit", args=[row.pk]), Role.ADMIN, method="get")
+        url = reverse("api:tenant-detail", args=[row.name])
+        delete = Button("Delete", url, Role.ADMIN, f"Delete {row}, and the record of its past instances?", "delete")
+        return [edit] if row.name == DEFAULT_TENANT else [edit, delete]
+
+
+class TenantEdit(EditPage):
+    noun = "tenant"
+    section = "tenants"
+    intro = "The figures are the most that it may have at one time."
+    queryset = Tenant.objects.all()
+    form_class = TenantForm
+    save_action = actions.save_tenant
 
 
 class UserList(ListPage):
@@ -18,12 +60,13 @@ class UserList(ListPage):
     section = "users"
     role = Role.ADMIN
     intro = "People who log in to this console."
-    queryset = User.objects.all()
+    queryset = User.objects.select_related("tenant")
     filters = UserFilters
     columns = [
         Column("User", lambda user: Link(user.username, reverse("user-edit", args=[user.pk])), "username"),
         Column("Email", lambda user: user.email, "email"),
         Column("Role", lambda user: user.role, "role"),
+        Column("Tenant", lambda user: user.tenant, "tenant__name"),
         Column("State", lambda user: Badge("active" if user.is_active else "locked"), "is_active"),
         Column("Last login", lambda user: user.last_login or "never", "last_login"),
     ]
@@ -79,6 +122,7 @@ class TokenList(ListPage):
         Column("Token", lambda t: Link(t.description or t.short_id, reverse("token-edit", args=[t.pk])), "description"),
         Column("ID", lambda token: Code(token.short_id)),
         Column("Role", lambda token: token.role, "role"),
+        Column("Tenant", lambda token: token.tenant, "tenant__name"),
         Column("Deploys to", lambda token: token.deploys),
         Column("Policies", lambda token: list(token.policies.all())),
         Column("State", lambda token: Badge(token.state)),
