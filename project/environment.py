@@ -25,6 +25,17 @@ def seconds(name: str, default: float, least: float = 0) -> float:
     return value
 
 
+def gibibytes(name: str, default: float) -> int:
+    """In bytes."""
+    try:
+        value = float(text(name, str(default)))
+    except ValueError:
+        value = math.nan
+    if not 0 < value <= 65536:
+        raise ImproperlyConfigured(f"{name} must be a number of GiB above 0, up to 65536.")
+    return int(value * 2**30)
+
+
 def url(name: str, schemes: tuple[str, ...], example: str) -> str:
     value = text(name)
     try:

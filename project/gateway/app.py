@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from a2wsgi import WSGIMiddleware
+from django.conf import settings
 from django.db import Error as DatabaseError
 
 from apps.access import usage
@@ -20,6 +21,8 @@ from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES, too_large
 
 log = logging.getLogger(__name__)
 DJANGO_THREADS = 4
+UPLOAD_THREADS = 4  # an upload holds its thread for as long as it lasts, so these are apart
+UPLOAD = ("POST", "/api/v1/images/")
 TOKEN_USE_SECONDS = 2.0
 
 
@@ -27,6 +30,7 @@ class Gateway:
     def __init__(self, django: Any) -> None:
         self.feed = ChangeFeed()
         self._django: Any = WSGIMiddleware(django, workers=DJANGO_THREADS)
+        self._uploads: Any = WSGIMiddleware(django, workers=UPLOAD_THREADS)
         self._heartbeats = Heartbeats()
         catalog = LiveCatalog(self.feed, LiveTokens(self.feed))
         self._agent_api = AgentApi(self.feed, LiveAgents(self.feed), self._heartbeats, catalog)
@@ -46,6 +50,8 @@ class Gateway:
             request.close()
         if reply:
             await reply.send(send)
+        elif (request.method, request.path) == UPLOAD:
+            await self._uploads(scope, _until_stalled(receive), send)
         else:
             await self._django(scope, receive, send if request.method == "GET" else self._after_catching_up(send))
 
@@ -59,6 +65,8 @@ class Gateway:
             return await self._consul_api.answer(request)
         if "transfer-encoding" in request.headers:  # WSGI would pass such a body on as empty
             return Reply.text(411, "Send the body with a Content-Length.")
+        if (request.method, request.path) == UPLOAD:  # its limit depends on the caller
+            return None
         if int(request.headers.get("content-length", 0)) > MAX_DOCUMENT_BYTES:
             return Reply.text(413, f"The body is {too_large()}.")
         return None
@@ -88,6 +96,19 @@ class Gateway:
         for _, what, chore in chores:
             await _logging_failure(what, chore)
         await send({"type": "lifespan.shutdown.complete"})
+
+
+def _until_stalled(receive: Receive) -> Receive:
+    """A caller that has stopped sending counts as gone."""
+
+    async def receive_in_time() -> Any:
+        try:
+            async with asyncio.timeout(settings.UPLOAD_STALL_SECONDS):
+                return await receive()
+        except TimeoutError:
+            return {"type": "http.disconnect"}
+
+    return receive_in_time
 
 
 async def _repeat(seconds: float, what: str, chore: Callable[[], Awaitable[None]]) -> None:

@@ -67,6 +67,10 @@ class Image(models.Model):
         return self.tenant_id is None
 
     @property
+    def owner(self) -> str | None:
+        return self.tenant.name if self.tenant else None
+
+    @property
     def least_disk_gb(self) -> int:
         return max(1, math.ceil(self.virtual_size / GIB))
 
