@@ -21,6 +21,7 @@ SECONDS_BETWEEN = {
     "apps.services.tasks.anti_entropy": 1,
     "apps.alerts.tasks.plan_mail": 1,
     "apps.alerts.tasks.send_mail": 1,
+    "apps.hypervisors.images.tasks.check_images": 5,
     "apps.core.tasks.note_pulse": 2,
 }
 
@@ -52,6 +53,7 @@ app.conf.update(
     },
     broker_connection_max_retries=None,
     broker_connection_retry_on_startup=True,
+    imports=["apps.hypervisors.images.tasks"],  # discovery finds only an app's own `tasks`
     task_ignore_result=True,
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,

@@ -17,6 +17,8 @@ PUBLIC_URL = PUBLIC_URL or "http://127.0.0.1:8000"
 HEARTBEAT_SECONDS = environment.seconds("TRIMTAB_HEARTBEAT", 10, least=0.5)
 ALERT_GRACE = environment.seconds("TRIMTAB_ALERT_GRACE", 60)
 ALERT_TO = environment.addresses("TRIMTAB_ALERT_TO")
+MAX_IMAGE_BYTES = environment.gibibytes("TRIMTAB_MAX_IMAGE_GB", 100)
+UPLOAD_STALL_SECONDS = environment.seconds("TRIMTAB_UPLOAD_STALL", 60, least=1)
 BROKER_URL = environment.url("TRIMTAB_BROKER_URL", ("redis", "rediss"), "redis://localhost:6379/0")
 CELERY_APP = "project.celery.app"
 TLS_CA = Path(environment.text("TRIMTAB_TLS_CA")) if environment.text("TRIMTAB_TLS_CA") else None

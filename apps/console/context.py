@@ -26,6 +26,7 @@ _NAVIGATION = {
         ("check-changes", "Check history", Role.VIEWER),
         ("rulings", "Rulings", Role.VIEWER),
     ],
+    "Compute": [("images", "Images", Role.TENANT), ("tenants", "Tenants", Role.TENANT)],
     "Alerts": [
         ("routes", "Routes", Role.VIEWER),
         ("deliveries", "Deliveries", Role.VIEWER),

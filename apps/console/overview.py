@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+from django.http import HttpRequest, HttpResponseBase
+from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils import timezone
 
 from apps.agents.models import Host, HostStatus
 from apps.console.chart import last_day
+from apps.core.actor import Role
 from apps.core.pages.base import LivePage
 from apps.findings.groups import grouped
 from apps.findings.kinds import Kind
@@ -31,6 +34,11 @@ class Overview(LivePage):
     template_name = "console/overview.html"
     title = "Overview"
     section = "overview"
+
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        if self.actor.role == Role.TENANT:
+            return redirect("/instances/")
+        return super().dispatch(request, *args, **kwargs)
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         now = timezone.now()

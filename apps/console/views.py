@@ -105,3 +105,4 @@ class TokenDeletion(Page):
 class ApiDocs(Page):
     template_name = "console/api_docs.html"
     title = "REST API"
+    role = Role.TENANT

@@ -177,7 +177,7 @@ document.querySelector(".menu").addEventListener("click", ({ target }) => {
 document.addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.target.matches("input, textarea, select")) return;
   event.preventDefault();
-  (filters?.elements.q ?? document.getElementById("search-all")).focus();
+  (filters?.elements.q ?? document.getElementById("search-all"))?.focus();
 });
 
 showTimes();
