@@ -57,9 +57,25 @@ def _parser() -> argparse.ArgumentParser:
         help="service files, read again on SIGHUP; TRIMTAB_SERVICE_TOKEN serves those that name no token",
     )
     run.add_argument("--enable-script-checks", action="store_true", help="let checks run commands on this host")
-    run.add_argument("--allow-plain-http", action="store_true", help="accept an http:// server beyond loopback")
+    run.add_argument(
+        "--allow-plain-http", action="store_true", help="accept an http:// server beyond loopback, or with --libvirt"
+    )
+    run.add_argument("--libvirt", metavar="URI", help="run guests here: qemu:///system, qemu:///session, simulated://")
+    run.add_argument(
+        "--pool",
+        type=Path,
+        metavar="DIR",
+        help="images and guests' disks (default: DATA/pool, or /var/lib/libvirt/images/trimtab for qemu:///system)",
+    )
+    run.add_argument(
+        "--reserved-memory",
+        type=_megabytes,
+        default=512,
+        metavar="MB",
+        help="memory that is not offered to guests (default: %(default)s)",
+    )
 
-    show = commands.add_parser("status", parents=[data], help="show each service's sync state, and why")
+    show = commands.add_parser("status", parents=[data], help="show each service's sync state and why, and the guests")
     show.set_defaults(command=_status)
     show.add_argument("--json", action="store_true")
     return parser
@@ -80,6 +96,8 @@ def _run(arguments: argparse.Namespace) -> None:
     config_dir = arguments.config_dir and arguments.config_dir.absolute()
     if config_dir and not config_dir.is_dir():
         raise CannotRun(f"--config-dir {config_dir} is not a folder.")
+    if arguments.pool and arguments.libvirt is None:
+        raise CannotRun("--pool has no use without --libvirt.")
     options = daemon.Options(
         server=arguments.server,
         data=arguments.data,
@@ -89,6 +107,9 @@ def _run(arguments: argparse.Namespace) -> None:
         http=arguments.http,
         config=ConfigFolder(config_dir, os.environ.get("TRIMTAB_SERVICE_TOKEN", ""), arguments.enable_script_checks),
         allow_plain_http=arguments.allow_plain_http,
+        libvirt=arguments.libvirt,
+        pool=arguments.pool,
+        reserved_memory_mb=arguments.reserved_memory,
     )
     asyncio.run(daemon.run(options))
 
@@ -112,6 +133,12 @@ def _host_name(text: str) -> str:
     if not re.fullmatch(HOST_NAME, text):
         raise argparse.ArgumentTypeError(f"a name is {HOST_NAME_RULE}")
     return text
+
+
+def _megabytes(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,9}", text):
+        raise argparse.ArgumentTypeError("expected a whole number of megabytes")
+    return int(text)
 
 
 def _ip_address(text: str) -> str:

@@ -8,6 +8,7 @@ import signal
 import socket
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import aiohttp
 from aiohttp import web
@@ -26,6 +27,9 @@ from trimtab_agent.services.files import ConfigFolder
 from trimtab_agent.shared.addresses import join_address
 from trimtab_agent.shared.credentials import split_join_secret
 
+if TYPE_CHECKING:
+    from trimtab_agent.hypervisor.feature import Hypervisor
+
 log = logging.getLogger(__name__)
 STATUS_SECONDS = 0.5
 
@@ -40,11 +44,19 @@ class Options:
     http: tuple[str, int] | None
     config: ConfigFolder
     allow_plain_http: bool
+    libvirt: str | None
+    pool: Path | None
+    reserved_memory_mb: int
 
 
 async def run(options: Options) -> None:
     pinned = bool(split_join_secret(options.join)[1])
-    url = checked_server_url(options.server, pinned=pinned, allow_plain_http=options.allow_plain_http)
+    url = checked_server_url(
+        options.server,
+        pinned=pinned,
+        allow_plain_http=options.allow_plain_http,
+        changes_host=options.libvirt is not None,
+    )
     folder = DataFolder(options.data)
     folder.own()
     listener = _listen(*options.http) if options.http else None
@@ -53,6 +65,7 @@ async def run(options: Options) -> None:
         link = Link(url, identity, http)
         poller = Poller(link)
         services = Services(folder, link, poller, options.config, probe_http)
+        hypervisor = _hypervisor(options, folder, link)
         joining = Joining(options.name or identity.host or socket.gethostname(), options.advertise, options.join)
         presence = Presence(link, folder, joining, {"services": services.syncer})
 
@@ -65,9 +78,10 @@ async def run(options: Options) -> None:
         api = f"http://{join_address(*listener.getsockname()[:2])}" if listener else "off"
         loops = [
             presence.run(),
-            poller.run([services.syncer, services.copy]),
+            poller.run([services.syncer, services.copy, *([hypervisor.orders] if hypervisor else [])]),
             *services.loops(),
-            _keep_status(folder, link, services, api),
+            *([hypervisor.run()] if hypervisor else []),
+            _keep_status(folder, link, services, hypervisor, api),
             *([_serve(services.app, listener, presence.tried, api)] if listener else []),
             stop.wait(),
         ]
@@ -80,6 +94,17 @@ async def run(options: Options) -> None:
             await presence.leave()
         for task in ended:
             task.result()
+
+
+def _hypervisor(options: Options, folder: DataFolder, link: Link) -> "Hypervisor | None":
+    if options.libvirt is None:
+        return None
+    from trimtab_agent.hypervisor.choice import choose
+    from trimtab_agent.hypervisor.feature import Hypervisor
+
+    driver, pool = choose(options.libvirt, options.pool, folder)
+    pool.own()
+    return Hypervisor(link, driver, pool, options.reserved_memory_mb)
 
 
 def _client(force_close: bool = False) -> aiohttp.ClientSession:
@@ -112,7 +137,9 @@ async def _serve(app: web.Application, listener: socket.socket, tried: asyncio.E
         await runner.cleanup()
 
 
-async def _keep_status(folder: DataFolder, link: Link, services: Services, api: str) -> None:
+async def _keep_status(
+    folder: DataFolder, link: Link, services: Services, hypervisor: "Hypervisor | None", api: str
+) -> None:
     written = None
 
     def write() -> None:
@@ -126,6 +153,7 @@ async def _keep_status(folder: DataFolder, link: Link, services: Services, api: 
             problem=link.problem,
             services=services.statuses(),
             file_problems=services.file_problems(),
+            hypervisor=hypervisor.status() if hypervisor else None,
         )
         if current != written:
             with contextlib.suppress(OSError):  # the store logs a full disk already

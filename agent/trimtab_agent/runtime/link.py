@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, Mapping
 from typing import TypeVar
 
 import aiohttp
@@ -17,6 +17,8 @@ from trimtab_agent.shared import wire
 
 log = logging.getLogger(__name__)
 TIMEOUT = 5.0
+IDLE_TIMEOUT = 30.0
+NO_SUCH_CALL = "no-such-call"  # from a server that is older than this agent
 R = TypeVar("R")
 
 
@@ -39,8 +41,10 @@ class Link:
         self.identity.ca = trust.checked_ca(body.decode(errors="replace"), fingerprint)
         self._tls = trust.tls_context(self.identity.ca)
 
-    async def send(self, name: str, message: wire.Message, reply: type[R], timeout: float = TIMEOUT) -> R:
-        """One message within the session."""
+    async def send(
+        self, name: str, message: msgspec.Struct, reply: type[R], timeout: float = TIMEOUT, may_be_refused: bool = False
+    ) -> R:
+        """One message within the session. With `may_be_refused`, a refusal of it alone leaves the link up."""
         if self.welcome is None:
             raise Unreachable(self.problem)
         try:
@@ -48,25 +52,38 @@ class Link:
         except Unreachable as error:
             if error.code in (wire.NO_SESSION, wire.REVOKED, wire.UNKNOWN_AGENT):
                 self.welcome = None
+            elif may_be_refused and error.code:
+                raise
             self.mark_down(str(error))
             raise
         self.mark_up()
         return answer
 
-    async def exchange(self, name: str, message: wire.Message, reply: type[R], timeout: float = TIMEOUT) -> R:
-        headers = {
-            "Authorization": f"Bearer {self.identity.agent_id}:{self.identity.secret}",
-            "Content-Type": "application/json",
-            wire.SESSION_HEADER: self.session,
-        }
+    async def exchange(self, name: str, message: msgspec.Struct, reply: type[R], timeout: float = TIMEOUT) -> R:
+        headers = self._credentials() | {"Content-Type": "application/json"}
         status, _, body = await self.request("POST", wire.PREFIX + name, headers, msgspec.json.encode(message), timeout)
+        if status != 200:
+            raise self._failure(status, body)
+        return self._decode(status, body, reply)
+
+    async def download(self, name: str) -> AsyncGenerator[bytes, None]:
+        """A file of any size. It may take as long as it needs, while bytes keep coming."""
         try:
-            if status == 200:
-                return msgspec.json.decode(body, type=reply)
-            failure = msgspec.json.decode(body, type=wire.Failure)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            raise Unreachable(f"{self.url} answered HTTP {status}, and not as a Trimtab server does") from None
-        raise Unreachable(failure.message, failure.code)
+            async with self._http.get(
+                self.url + wire.PREFIX + name,
+                headers=self._credentials(),
+                ssl=self._tls or True,
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(connect=IDLE_TIMEOUT, sock_read=IDLE_TIMEOUT),
+            ) as response:
+                if response.status != 200:
+                    raise self._failure(response.status, await response.read())
+                async for chunk in response.content.iter_any():
+                    yield chunk
+        except aiohttp.ClientPayloadError:
+            raise Unreachable(f"{self.url} broke off the download") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise Unreachable(f"{self.url} {_describe(error, plain=self._tls is None)}") from None
 
     async def request(
         self,
@@ -102,6 +119,20 @@ class Link:
         self.problem = problem
         self.up.clear()
         self.down.set()
+
+    def _credentials(self) -> dict[str, str]:
+        bearer = f"Bearer {self.identity.agent_id}:{self.identity.secret}"
+        return {"Authorization": bearer, wire.SESSION_HEADER: self.session}
+
+    def _failure(self, status: int, body: bytes) -> Unreachable:
+        failure = self._decode(status, body, wire.Failure)
+        return Unreachable(failure.message, failure.code)
+
+    def _decode(self, status: int, body: bytes, kind: type[R]) -> R:
+        try:
+            return msgspec.json.decode(body, type=kind)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise Unreachable(f"{self.url} answered HTTP {status}, and not as a Trimtab server does") from None
 
 
 def _describe(error: Exception, *, plain: bool) -> str:

@@ -1,0 +1,101 @@
+"""This host's guests: which are ours, which have run, and how they are removed. Every call may block."""
+
+import contextlib
+import logging
+from dataclasses import dataclass
+from uuid import UUID
+
+from trimtab_agent.hypervisor.driver import GIB, Domain, Driver, Failed, Machine, Mark
+from trimtab_agent.hypervisor.pool import Pool
+from trimtab_agent.shared import guests
+from trimtab_agent.shared.text import MAX_NAME, one_line
+
+log = logging.getLogger(__name__)
+_LARGEST_AMOUNT = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class OwnGuest:
+    power: str
+    mark: Mark
+    has_run: bool
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    driver: Driver
+    pool: Pool
+    reserved_memory_mb: int
+
+    def find(self, guest: UUID) -> OwnGuest | None:
+        """Every order starts here, so none reaches a domain that is not ours."""
+        domain = self.driver.find(guest)
+        if domain is None:
+            return None
+        mark = domain.mark_of(self.name)
+        if mark is None:
+            raise Failed(f"The domain {guest} was not made by this host's agent, so it is left alone.")
+        return OwnGuest(domain.power, mark, self._has_run(domain, mark))
+
+    def remove(self, guest: UUID) -> None:
+        domain = self.driver.find(guest)
+        if domain and domain.mark_of(self.name):
+            self.driver.remove(guest)
+        self.pool.files(guest).remove()
+
+    def remove_leftovers(self) -> None:
+        """Canaries, and the files of builds that never got a domain. Only safe while no order is in progress."""
+        domains = self.driver.domains()
+        canaries = [each.id for each in domains if (mark := each.mark_of(self.name)) and mark.canary]
+        unbuilt = set(self.pool.guests()) - {each.id for each in domains}
+        for guest in (*canaries, *(each for each in unbuilt if not self.pool.files(each).has_run())):
+            log.info("Removing what is left of the unfinished build or canary %s.", guest)
+            self.remove(guest)
+
+    def capacity(self, machine: Machine) -> guests.Capacity:
+        memory_mb = max(0, machine.memory_mb - self.reserved_memory_mb)
+        disk_gb, free_gb = (min(size // GIB, _LARGEST_AMOUNT) for size in (machine.disk_bytes, machine.free_bytes))
+        return guests.Capacity(machine.vcpus, memory_mb, disk_gb, free_gb)
+
+    def survey(self) -> guests.HypervisorReport:
+        machine = self.driver.machine()
+        listed = [self._describe(each) for each in self.driver.domains() if not (each.mark and each.mark.canary)]
+        if len(listed) > guests.MOST_GUESTS:  # a list cut short would make the rest look lost
+            raise Failed(f"libvirt has more than {guests.MOST_GUESTS} domains, which is more than can be reported.")
+        return guests.HypervisorReport(
+            seq=0,
+            driver=machine.driver,
+            capacity=self.capacity(machine),
+            networks=tuple(map(_name, sorted(machine.networks)[:256])),
+            bridges=tuple(map(_name, sorted(machine.bridges)[:256])),
+            guests=tuple(sorted(listed, key=lambda guest: guest.id)),
+        )
+
+    def _describe(self, domain: Domain) -> guests.Guest:
+        mark = domain.mark_of(self.name)
+        return guests.Guest(
+            id=domain.id,
+            name=_name(mark.name if mark else domain.name),
+            power=domain.power,
+            vcpus=domain.vcpus,
+            memory_mb=min(domain.memory_mb, _LARGEST_AMOUNT),
+            disk_gb=min(domain.disk_gb, _LARGEST_AMOUNT),
+            ours=mark is not None,
+            has_run=mark is not None and self._has_run(domain, mark),
+            why_off=domain.why_off,
+        )
+
+    def _has_run(self, domain: Domain, mark: Mark) -> bool:
+        if mark.has_run or mark.canary:
+            return mark.has_run
+        files = self.pool.files(domain.id)
+        with contextlib.suppress(OSError):
+            if domain.power == guests.RUNNING:  # someone resumed it by hand
+                files.record_run()
+            return files.has_run()
+        return domain.power == guests.RUNNING
+
+
+def _name(text: str) -> str:
+    return one_line(text[:MAX_NAME])

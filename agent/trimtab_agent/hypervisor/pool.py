@@ -1,0 +1,126 @@
+"""The folder that holds images and guests' files. Its parts are made on demand, so a repair needs no restart."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+from uuid import UUID
+
+from trimtab_agent.runtime.errors import CannotRun
+from trimtab_agent.shared.guests import CONSOLE_BYTES
+
+ABSENT = (FileNotFoundError, NotADirectoryError)
+# QEMU may run as another user. It can pass through the folders, and libvirt hands it the files that it needs.
+FOLDER_MODE = 0o711
+
+
+@dataclass(frozen=True)
+class GuestFiles:
+    folder: Path
+
+    @property
+    def disk(self) -> Path:
+        return self.folder / "disk.qcow2"
+
+    @property
+    def image(self) -> Path:
+        """A link that keeps the cached image from being dropped. A canary has its own copy here."""
+        return self.folder / "image"
+
+    @property
+    def seed(self) -> Path:
+        return self.folder / "seed.iso"
+
+    @property
+    def serial_log(self) -> Path:
+        return self.folder / "serial.log"
+
+    def has_run(self) -> bool:
+        """Protects the disk even when the domain, and its metadata, are gone."""
+        return (self.folder / "has-run").exists()
+
+    def record_run(self) -> None:
+        if not self.has_run():
+            create_private(self.folder / "has-run").close()
+            sync(self.folder)
+
+    def console(self) -> str:
+        try:
+            with self.serial_log.open("rb") as log:
+                log.seek(max(0, log.seek(0, os.SEEK_END) - CONSOLE_BYTES))
+                return log.read(CONSOLE_BYTES).replace(b"\0", b"").decode(errors="replace")
+        except ABSENT:
+            return ""
+
+    def remove(self) -> None:
+        if self.folder.exists():
+            shutil.rmtree(self.folder)
+
+
+class Pool:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.images = path / "images"
+        self._guests = path / "guests"
+
+    def own(self) -> None:
+        """Holds the pool until this process ends, since an agent clears away files that it cannot account for."""
+        try:
+            make_folder(self.path)
+            fcntl.flock(os.open(self.path, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CannotRun(f"Another agent uses the pool {self.path}. Give this one its own --pool.") from None
+        except OSError:
+            return  # builds will fail and say why, while the guests that exist are still reported
+
+    def files(self, guest: UUID) -> GuestFiles:
+        return GuestFiles(self._guests / str(guest))
+
+    def guests(self) -> list[UUID]:
+        found = []
+        for entry in entries(self._guests):
+            with contextlib.suppress(ValueError):
+                found.append(UUID(entry.name))
+        return found
+
+    def images_in_use(self) -> set[str]:
+        links = (self.files(guest).image for guest in self.guests())
+        return {link.readlink().name for link in links if link.is_symlink()}
+
+    def space(self) -> tuple[int, int]:
+        """The size of its file system and what is free there, in bytes."""
+        for path in (self.path, *self.path.parents):
+            with contextlib.suppress(OSError):
+                usage = shutil.disk_usage(path)
+                return usage.total, usage.free
+        return 0, 0
+
+
+def entries(folder: Path) -> list[Path]:
+    try:
+        return list(folder.iterdir())
+    except ABSENT:
+        return []
+
+
+def make_folder(path: Path) -> None:
+    if not path.parent.exists():
+        make_folder(path.parent)
+    with contextlib.suppress(FileExistsError):
+        path.mkdir()
+        path.chmod(FOLDER_MODE)  # whatever the umask
+
+
+def create_private(path: Path) -> BinaryIO:
+    return open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
