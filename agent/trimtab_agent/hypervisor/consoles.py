@@ -19,7 +19,7 @@ Stamp = tuple[int, int]
 
 
 @dataclass
-class _Console:
+class Pace:
     sent: Stamp | None = None
     due: float = 0.0
     pause: float = SHORTEST_PAUSE
@@ -37,7 +37,7 @@ class Consoles:
         self._pool = pool
         self._reporter = reporter
         # By power too, so that a guest which starts or stops is heard at once.
-        self._consoles: dict[tuple[UUID, str], _Console] = {}
+        self._consoles: dict[tuple[UUID, str], Pace] = {}
 
     async def run(self) -> None:
         while True:
@@ -46,12 +46,12 @@ class Consoles:
             report = self._reporter.latest
             if report and not report.problem:
                 keys = [(guest.id, guest.power) for guest in report.guests if guest.ours]
-                self._consoles = {key: self._consoles.get(key) or _Console() for key in keys}
+                self._consoles = {key: self._consoles.get(key) or Pace() for key in keys}
             if self._consoles:
                 for guest, console, stamp in await in_thread(self._changed):
                     await self._send(guest, console, stamp)
 
-    def _changed(self) -> list[tuple[UUID, _Console, Stamp]]:
+    def _changed(self) -> list[tuple[UUID, Pace, Stamp]]:
         changed, now = [], time.monotonic()
         for (guest, _), console in self._consoles.items():
             if now >= console.due:
@@ -61,7 +61,7 @@ class Consoles:
                         changed.append((guest, console, stamp))
         return changed
 
-    async def _send(self, guest: UUID, console: _Console, stamp: Stamp) -> None:
+    async def _send(self, guest: UUID, console: Pace, stamp: Stamp) -> None:
         console.rest(time.monotonic())
         with contextlib.suppress(Unreachable, OSError):  # it still counts as changed, so it is tried again
             text = await in_thread(self._pool.files(guest).console)

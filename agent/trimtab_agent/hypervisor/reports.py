@@ -44,6 +44,8 @@ class Reporter:
                 self._note(replace(survey.result(), results=results))
             except (Failed, OSError) as error:
                 self._note_problem(explain(error))
+            except Exception as error:  # one odd domain must not end the agent, and the host's services with it
+                self._note_problem(f"The agent cannot make sense of libvirt's answer: {error!r}.")
             await wait_for(self._orders.finished, LOOK_SECONDS)
 
     async def send_changes(self) -> None:
