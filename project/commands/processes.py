@@ -1,34 +1,54 @@
-"""`trimtab web`, `worker` and `beat`: the server's three processes."""
+"""`trimtab web`, `worker` and `beat`: the server's three processes. Each imports only what it runs."""
 
+import contextlib
+import gc
 import os
 import resource
 import socket
 import tempfile
 import warnings
+from collections.abc import Iterator
+from importlib import import_module
 
 import django
-import uvicorn
-from celery.exceptions import SecurityWarning
 
 from project import environment
-from project.commands.endpoint import BACKLOG, endpoint_for, listen
-from project.commands.prepare import describe_login, prepare
 from project.data_folder import data_folder
 
 SUPERVISED = "TRIMTAB_SUPERVISED"
 
 
+@contextlib.contextmanager
+def loading() -> Iterator[None]:
+    """Modules live as long as the process, so the collector is spared them: now, in later passes and at exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def run_web(host: str, port: int) -> None:
-    listener = listen(host, port)
-    endpoint = endpoint_for(host, listener.getsockname()[1])
-    endpoint.export()
-    if not os.environ.get(SUPERVISED):
-        password = prepare()
-        print(f"Console  {os.environ['TRIMTAB_PUBLIC_URL']}", *describe_login(password), sep="\n", flush=True)
+    with loading():
+        import uvicorn
+
+        from project.commands.endpoint import BACKLOG, endpoint_for, listen
+        from project.commands.prepare import describe_login, prepare
+
+        listener = listen(host, port)
+        endpoint = endpoint_for(host, listener.getsockname()[1])
+        endpoint.export()
+        if not os.environ.get(SUPERVISED):
+            password = prepare()
+            print(f"Console  {os.environ['TRIMTAB_PUBLIC_URL']}", *describe_login(password), sep="\n", flush=True)
+
+        from project.asgi import application
+
+        import_module("project.urls")  # or the first request would wait for it
+
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each agent holds a connection or two
-
-    from project.asgi import application
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -54,6 +74,8 @@ def run_web(host: str, port: int) -> None:
 
 
 def run_worker() -> None:
+    from celery.exceptions import SecurityWarning
+
     # The folder broker moves each message through the temporary folder, which must be private and on the same disk.
     scratch = data_folder() / "queue" / "taken"
     scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -69,7 +91,8 @@ def run_beat() -> None:
 
 def _celery(*arguments: str) -> None:
     os.environ["CELERY_SKIP_CHECKS"] = "1"
-    django.setup()
-    from project.celery import app
+    with loading():
+        django.setup()
+        from project.celery import app
 
     app.start(["--quiet", *arguments])

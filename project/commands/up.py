@@ -13,7 +13,7 @@ from pathlib import Path
 from project.commands.endpoint import Endpoint, endpoint_for, listen
 from project.commands.errors import CannotStart
 from project.commands.prepare import describe_login, prepare
-from project.commands.processes import SUPERVISED
+from project.commands.processes import SUPERVISED, loading
 from project.commands.supervisor import Child, Supervisor
 from project.data_folder import data_folder
 from trimtab_agent.shared.addresses import join_address
@@ -32,7 +32,8 @@ def up(host: str, port: int, *, agent_http: str | None, with_agent: bool, demo: 
         with listen(host, port) as probe:
             endpoint = endpoint_for(host, probe.getsockname()[1])
         endpoint.export()
-        password = prepare()
+        with loading():
+            password = prepare()
         supervisor = Supervisor()
         lines = [f"Console  {os.environ['TRIMTAB_PUBLIC_URL']}", *describe_login(password)]
         announced = False
