@@ -5,7 +5,7 @@ import httpx
 
 from project.commands import tls
 from tests.support.programs import Process, free_port, is_listening, program
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE, until
 
 
 def self_signed(folder):
@@ -22,7 +22,7 @@ def test_the_join_secret_pins_the_servers_own_ca(own_server, tmp_path):
     agent = server.agent()
     agent.add("web")
     verifying = ssl.create_default_context(cafile=server.data / "tls" / "ca.pem")
-    assert httpx.get(f"{server.url}/healthz", verify=verifying, trust_env=False).is_success
+    assert httpx.get(f"{server.url}/healthz", verify=verifying, trust_env=False, timeout=PATIENCE).is_success
 
     key, _ = server.join_secret().split(".")
     misled = server.new_agent(join=f"{key}.{'0' * 64}").start(connected=False)
@@ -74,7 +74,8 @@ def test_agents_and_the_console_work_behind_a_proxy_that_ends_tls(own_server, tm
         server.agent(url=public).add("web")
         assert server.passing("web") == ["web"]
 
-        with httpx.Client(base_url=public, verify=ssl.create_default_context(cafile=chain), trust_env=False) as browser:
+        verifying = ssl.create_default_context(cafile=chain)
+        with httpx.Client(base_url=public, verify=verifying, trust_env=False, timeout=PATIENCE) as browser:
             browser.get("/login/")
             form = {"username": "admin", "password": server.admin_password}
             form["csrfmiddlewaretoken"] = browser.cookies["trimtab_csrf"]
