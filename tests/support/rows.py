@@ -1,12 +1,13 @@
 """Makes rows through the product's own actions, for tests that need no processes."""
 
+import copy
 import uuid
 
 from apps.access.actions import save_policy, save_token
 from apps.access.models import Policy, Token
 from apps.agents import enrolment
 from apps.agents.actions import create_join_token
-from apps.agents.models import Agent, JoinToken
+from apps.agents.models import Agent, Host, JoinToken
 from apps.core.actor import SYSTEM
 from apps.findings.kinds import Kind
 from apps.findings.observations import Cause, Observation, Place
@@ -43,6 +44,20 @@ def make_agent(name="web-1", environment=None, **fields):
     request = join_request(name, environment, **fields)
     enrolment.enrol(request, "127.0.0.1")
     return say_hello(request.agent_id)
+
+
+def make_agents(count):
+    """host-0 joins, and the rest are copies of its rows, which is far quicker."""
+    first = make_agent("host-0")
+    hosts = Host.objects.bulk_create(_copy(first.host, pk=None, name=f"host-{number}") for number in range(1, count))
+    return [first, *Agent.objects.bulk_create(_copy(first, pk=uuid.uuid4(), host=host) for host in hosts)]
+
+
+def _copy(row, **fields):
+    row = copy.copy(row)
+    for name, value in fields.items():
+        setattr(row, name, value)
+    return row
 
 
 def service_report(name, token=None, status=None, output="", file="/etc/services.d/a.json", **fields):

@@ -12,7 +12,7 @@ from apps.core import pulses
 from apps.core.actor import SYSTEM
 from apps.findings.models import Finding
 from apps.services.anti_entropy import follow_changes
-from tests.support.rows import make_agent, report_in_full, service_report
+from tests.support.rows import make_agents, report_in_full, service_report
 
 
 class Fleet:
@@ -20,7 +20,7 @@ class Fleet:
 
     def __init__(self, clock, size, step=2):
         self.clock, self.second, self.step = clock, 0, step
-        self.agents = [make_agent(f"host-{number}") for number in range(size)]
+        self.agents = make_agents(size)
         Agent.objects.update(last_seen=clock.now, last_in_step=clock.now)
         pulses.note(pulses.WEB, after_a_gap=True)
 
