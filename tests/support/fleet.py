@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx
 
-from tests.support.programs import Process, free_port, is_listening
+from tests.support.programs import Process, free_port, is_listening, stop_together
 from tests.support.waiting import until
 
 TRIMTAB = Path(sys.executable).with_name("trimtab")
@@ -91,8 +91,7 @@ class Server(ConsulCaller):
             return False
 
     def stop_agents(self):
-        for agent in self.agents:
-            agent.process.stop()
+        stop_together(agent.process for agent in self.agents)
         agents, self.agents = self.agents, []
         assert not [agent.process.output() for agent in agents if "Traceback" in agent.process.output()]
 
@@ -100,8 +99,7 @@ class Server(ConsulCaller):
         try:
             self.stop_agents()
         finally:
-            for process in (self.beat, self.worker, self.web):
-                process.stop()
+            stop_together([self.beat, self.worker, self.web])
 
     def logs(self):
         return "".join(path.read_text(errors="replace") for path in self.folder.rglob("*.log"))

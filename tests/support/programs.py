@@ -6,22 +6,28 @@ import shutil
 import signal
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+_STACK = os.environ.get("TRIMTAB_TEST_STACK", "embedded")
+assert _STACK in ("embedded", "production"), "TRIMTAB_TEST_STACK must be embedded or production"
+PRODUCTION = _STACK == "production"
+MOST_WORKERS = 10
 _handed_out = set()
 
 
 def free_port():
     """Below the kernel's range for outgoing connections, and in a span of this test worker's own."""
-    first = 12000 + 2000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 10)
-    while True:
-        port = random.SystemRandom().randrange(first, first + 2000)
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+    first = 12000 + 1000 * (worker % MOST_WORKERS + MOST_WORKERS * PRODUCTION)  # the two stacks run side by side
+    for port in random.SystemRandom().sample(range(first, first + 1000), 1000):
         with socket.socket() as probe:
             if port not in _handed_out and probe.connect_ex(("127.0.0.1", port)):
                 _handed_out.add(port)
                 return port
+    raise RuntimeError("This test worker has used up its ports.")
 
 
 def is_listening(port):
@@ -90,3 +96,8 @@ class Process:
                 self.wait()
             finally:
                 self._popen.kill()
+
+
+def stop_together(processes):
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(Process.stop, processes))

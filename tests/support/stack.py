@@ -10,12 +10,10 @@ from pathlib import Path
 
 import psycopg
 
-from tests.support.programs import Process, free_port, is_listening, program
+from tests.support.programs import PRODUCTION, Process, free_port, is_listening, program
 from tests.support.waiting import until
 
-_STACK = os.environ.get("TRIMTAB_TEST_STACK", "embedded")
-assert _STACK in ("embedded", "production"), "TRIMTAB_TEST_STACK must be embedded or production"
-PRODUCTION = _STACK == "production"
+__all__ = ["PRODUCTION", "Postgres", "Redis"]
 
 
 class _Server:
@@ -48,6 +46,7 @@ class Postgres(_Server):
         create = [initdb, "-D", "data", "-U", "trimtab", "-A", "trust", "-E", "UTF8", "--locale=C.UTF-8", "--no-sync"]
         subprocess.run(create, check=True, capture_output=True, **options)
         command = [postgres, "-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        command += ["-c", "fsync=off"]  # no test cuts the power
         return Process(command, folder / "log", **options).start()
 
     def is_ready(self):

@@ -3,10 +3,14 @@ import time
 PATIENCE = 45
 
 
-def until(condition, what="", seconds=PATIENCE, pause=0.05):
-    """Returns the condition's first true value."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what or condition.__code__}"
-        time.sleep(pause)
-    return value
+def until(condition, what="", seconds=PATIENCE, pause=None):
+    """Returns the condition's first true value. With no `pause`, it asks less often as the wait grows."""
+    began = time.monotonic()
+    while True:
+        asked = time.monotonic()
+        if value := condition():
+            return value
+        now = time.monotonic()
+        assert now - began < seconds, f"gave up waiting for {what or condition.__code__}"
+        # Asking takes processor time from the programs that are waited for, so a costly question rests longer.
+        time.sleep(pause or min(0.02 + (now - began) / 8 + (now - asked), 0.4))
