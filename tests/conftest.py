@@ -1,9 +1,12 @@
+import gc
 import os
+from pathlib import Path
 
 import pytest
 from django.conf import settings as django_settings
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, is_hypothesis_test, settings
 
+from tests.support.programs import MOST_WORKERS
 from tests.support.stack import PRODUCTION, Postgres, Redis
 
 # Seeded, and with no deadline: a busy machine must not fail a property.
@@ -13,6 +16,46 @@ settings.load_profile("seeded")
 
 def pytest_report_header():
     return f"stack: {'PostgreSQL and Redis' if PRODUCTION else 'SQLite and a folder'}"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_xdist_auto_num_workers(config):
+    """None for a single file or test. Otherwise one a core, and one more when system tests spend time waiting."""
+    paths = [Path(argument.partition("::")[0]).absolute() for argument in config.args]
+    if len(paths) == 1 and paths[0].is_file():
+        return 0
+    only_unit = all(path.is_relative_to(config.rootpath / "tests/unit") for path in paths)
+    return min(len(os.sched_getaffinity(0)) + (0 if only_unit else 1), MOST_WORKERS)
+
+
+def pytest_itemcollected(item):
+    """A test with the database in its own process is cheap, and is where SQL can differ."""
+    if item.get_closest_marker("django_db") or {"db", "transactional_db"} & set(item.fixturenames):
+        item.add_marker(pytest.mark.both_stacks)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if not PRODUCTION:
+        left_out = [item for item in items if item.get_closest_marker("production_only")]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item not in left_out]
+    items.sort(key=_turn)
+
+
+def _turn(item):
+    """An idle server costs a tenth of a core, so servers start late. Short tests go last to even out workers."""
+    if is_hypothesis_test(getattr(item, "obj", None)):
+        return 0  # Hypothesis takes constants from the loaded modules, so earlier tests would change its examples
+    if "shared_server" in item.fixturenames:
+        return 3
+    return 2 if "own_server" in item.fixturenames else 1
+
+
+def pytest_collection_finish():
+    # Or the collector would go over every imported module again and again.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(wrapper=True)

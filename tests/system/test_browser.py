@@ -1,6 +1,7 @@
 """The console in Chromium. Set TRIMTAB_TEST_SCREENSHOTS to a folder to keep a picture of every page."""
 
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.programs import program
 from tests.support.waiting import PATIENCE, until
 
+pytestmark = pytest.mark.xdist_group("browser")  # so that only one worker starts Chromium
 expect.set_options(timeout=PATIENCE * 1000)
 MARKUP = '<img src=x onerror="document.title=1">'
 
@@ -17,8 +19,10 @@ MARKUP = '<img src=x onerror="document.title=1">'
 @pytest.fixture(scope="module")
 def browser():
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    # The shell is the same engine without the browser's own windows, which are costly to draw.
+    chromium = shutil.which("chromium-headless-shell") or program("chromium", "chromium-headless-shell")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium", "chromium"), args=quiet)
+        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
 
 
 @pytest.fixture
@@ -108,6 +112,7 @@ def test_an_admin_makes_a_policy_and_a_token_and_sees_what_depends_on_it(page, s
     server.finding("service.unauthorized", host=agent.name)
 
 
+@pytest.mark.both_stacks
 def test_every_page_renders_with_markup_as_text_on_a_desk_and_on_a_phone(page, server, agent):
     token = server.token(MARKUP)
     agent.add(MARKUP, token, ID=MARKUP, Tags=[MARKUP], Port=80)

@@ -1,10 +1,13 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.fleet import READ_ALL
 from tests.support.programs import command_line, free_port
 from tests.support.waiting import until
 
 
+@pytest.mark.both_stacks
 def test_an_http_check_follows_its_target_and_leaves_a_history(server, agent, name, target):
     agent.add(name, Check={"HTTP": f"http://user:hunter2@{target.address}/up?key=hunter2", "Interval": "1s"})
     for code, status in ((200, "passing"), (429, "warning"), (500, "critical")):
@@ -16,6 +19,7 @@ def test_an_http_check_follows_its_target_and_leaves_a_history(server, agent, na
     assert history[0]["output"] == f"HTTP GET {target.url}/up: 500 Internal Server Error\nnul \ufffd and \ufffd"
 
 
+@pytest.mark.both_stacks
 def test_a_tcp_check_says_why_it_fails(server, agent, name):
     address = f"127.0.0.1:{free_port()}"
     agent.add(name, Check={"TCP": address, "Interval": "1s", "Status": "passing"})
@@ -54,6 +58,7 @@ def test_script_checks_run_when_switched_on_and_a_hung_one_is_ended(server, name
     until(lambda: not command_line(int(pids.read_text())), "the script's child to end")
 
 
+@pytest.mark.both_stacks
 def test_a_node_check_needs_node_write_and_counts_for_every_service(server, agent, name):
     agent.add(name)
     check = {"Name": "disk", "TTL": "1h"}
@@ -66,6 +71,7 @@ def test_a_node_check_needs_node_write_and_counts_for_every_service(server, agen
     until(lambda: server.passing(name) == [name])
 
 
+@pytest.mark.both_stacks
 def test_a_blocking_read_on_another_agent_or_the_server_wakes_on_a_change(server, agent, name):
     agent.add(name)
     other = server.agent()
@@ -83,6 +89,7 @@ def test_a_blocking_read_on_another_agent_or_the_server_wakes_on_a_change(server
             assert int(response.headers["X-Consul-Index"]) > int(index)
 
 
+@pytest.mark.both_stacks
 def test_reads_show_only_what_the_token_may_see_and_the_agent_is_sent_no_more(server, agent, name):
     agent.add(name, Meta={"note": "for-readers-only"})
     other = server.agent()
@@ -101,6 +108,7 @@ def test_reads_show_only_what_the_token_may_see_and_the_agent_is_sent_no_more(se
     until(lambda: other.call("GET", f"health/service/{name}", reader).status_code == 403)
 
 
+@pytest.mark.both_stacks
 def test_acl_calls_work_through_an_agent_and_a_tokens_use_is_noted(server, agent, name):
     policy = agent.call("PUT", "acl/policy", json={"Name": name, "Rules": f'service "{name}" {{ policy = "write" }}'})
     token = agent.call("PUT", "acl/token", json={"Policies": [{"ID": policy.json()["ID"]}]}).json()
@@ -111,6 +119,7 @@ def test_acl_calls_work_through_an_agent_and_a_tokens_use_is_noted(server, agent
     until(lambda: server.api("GET", f"tokens/{token['AccessorID']}/")["last_used_at"])
 
 
+@pytest.mark.both_stacks
 def test_the_server_refuses_what_it_cannot_take_before_django_sees_it(server):
     assert server.http.get("/api/v1/hosts/a%00b/").status_code == 400
     assert server.http.post("/api/v1/policies/", content=b" " * 600_000).status_code == 413

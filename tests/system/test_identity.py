@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from tests.support.fleet import unique
 from tests.support.waiting import until
 
@@ -22,6 +24,7 @@ def test_a_join_token_pins_the_environment_and_works_once(server):
     assert "has not joined" in server.new_agent(join="").refusal()
 
 
+@pytest.mark.both_stacks
 def test_a_second_machine_with_the_same_name_is_refused_until_a_takeover(server, agent, name):
     agent.add(name, ID="old")
     second = server.new_agent(name=agent.name)
@@ -57,6 +60,7 @@ def test_a_wiped_agent_leaves_no_orphans_once_it_has_taken_over(server, agent, n
     server.wait_until_clear(host=agent.name)
 
 
+@pytest.mark.both_stacks
 def test_a_cloned_data_folder_never_displaces_the_running_agent(server, agent, name):
     agent.add(name, ID="shared")
     clone = server.new_agent(name=agent.name, join="")
@@ -84,6 +88,7 @@ def test_a_cloned_folder_under_another_name_or_a_shared_one_does_not_start(serve
     assert "Another agent is running" in server.new_agent("--data", agent.data).refusal()
 
 
+@pytest.mark.both_stacks
 def test_a_revoked_hosts_services_are_orphans_until_it_is_retired(server, agent, name):
     agent.add(name)
 

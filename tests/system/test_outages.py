@@ -11,7 +11,6 @@ import pytest
 
 from tests.support.fleet import READ_ALL
 from tests.support.network import Wire
-from tests.support.stack import PRODUCTION
 from tests.support.waiting import until
 
 
@@ -47,6 +46,7 @@ def test_with_the_server_away_new_services_get_503_and_the_rest_goes_on(server, 
     assert [each["id"] for each in server.rows("services", host=agent.name)] == list(agent.services()) == [name]
 
 
+@pytest.mark.both_stacks
 def test_after_a_lost_reply_the_agent_answers_503_and_takes_the_service_out_again(server, wire, name):
     agent = server.agent(url=wire.url)
     agent.add("first")
@@ -60,6 +60,7 @@ def test_after_a_lost_reply_the_agent_answers_503_and_takes_the_service_out_agai
     assert list(agent.services()) == ["first"]
 
 
+@pytest.mark.both_stacks
 def test_seeded_chaos_leaves_agent_and_catalog_alike(server, wire, name):
     dice = random.Random(7)
     agent = server.agent(url=wire.url)
@@ -93,7 +94,7 @@ def test_seeded_chaos_leaves_agent_and_catalog_alike(server, wire, name):
     assert {key: each["Port"] for key, each in agent.services().items()} == {k: v[0] for k, v in promised.items()}
 
 
-@pytest.mark.parametrize("victim", ["agent", "server"])
+@pytest.mark.parametrize("victim", ["agent", pytest.param("server", marks=pytest.mark.both_stacks)])
 def test_kill_9_under_steady_registrations_loses_none_that_was_acknowledged(own_server, victim):
     server = own_server().start()
     agent = server.agent()
@@ -128,6 +129,7 @@ def test_kill_9_under_steady_registrations_loses_none_that_was_acknowledged(own_
     until(lambda: server.listed("web") == sorted(agent.services()))
 
 
+@pytest.mark.both_stacks
 def test_a_server_outage_raises_no_silence_but_a_killed_agent_does(own_server):
     server = own_server(HEARTBEAT=2).start()
     survivor, victim = server.agent(), server.agent()
@@ -220,16 +222,15 @@ def test_faults_are_pushed_and_wait_for_no_heartbeat(own_server):
     until(lambda: agent.sync_states() == {"web": "unauthorized", "refused": "in_sync"})
 
 
-if PRODUCTION:  # SQLite has no connection to lose
+@pytest.mark.production_only  # SQLite has no connection to lose
+def test_web_and_worker_carry_on_after_losing_their_database_connections(own_server):
+    server = own_server().start()
+    agent, token = server.agent(), server.token("web")
+    others = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database()"
+    with psycopg.connect(server.env["TRIMTAB_DATABASE_URL"], autocommit=True) as connection:
+        connection.execute(f"{others} AND pid <> pg_backend_pid()")
 
-    def test_web_and_worker_carry_on_after_losing_their_database_connections(own_server):
-        server = own_server().start()
-        agent, token = server.agent(), server.token("web")
-        others = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database()"
-        with psycopg.connect(server.env["TRIMTAB_DATABASE_URL"], autocommit=True) as connection:
-            connection.execute(f"{others} AND pid <> pg_backend_pid()")
+    until(lambda: agent.register("web", token).is_success)
+    server.delete(token)
 
-        until(lambda: agent.register("web", token).is_success)
-        server.delete(token)
-
-        assert server.finding("service.unauthorized")["subject"] == "web"
+    assert server.finding("service.unauthorized")["subject"] == "web"

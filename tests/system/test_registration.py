@@ -3,10 +3,13 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.support.fleet import READ_ALL, unique
 from tests.support.waiting import until
 
 
+@pytest.mark.both_stacks
 def test_a_registration_is_in_the_catalog_when_the_agent_answers(server, agent, name):
     for port in range(8000, 8010):
         agent.add(name, Port=port)
@@ -35,6 +38,7 @@ def test_no_token_or_a_weak_one_is_refused_and_its_check_never_runs(server, name
     assert server.listed(name) == []
 
 
+@pytest.mark.both_stacks
 def test_a_token_used_once_and_deleted_is_refused_at_its_next_registration(server, agent, name):
     token = server.token(rules=f'service_prefix "{name}" {{ policy = "write" }}')
     agent.add(name, token)
@@ -70,6 +74,7 @@ def test_a_failing_check_reaches_the_catalog_after_its_token_is_deleted(server, 
     assert server.passing(name) == []
 
 
+@pytest.mark.both_stacks
 def test_a_lapsed_token_can_update_and_remove_its_own_service_and_nothing_else(server, name):
     agent = server.agent("--enable-script-checks")
     token = server.token(name, "neighbour")
@@ -103,6 +108,7 @@ def test_any_token_with_write_on_a_service_can_remove_it_and_is_audited(server, 
     assert second.policy in actors["service.deregister"]
 
 
+@pytest.mark.both_stacks
 def test_an_expired_token_is_named_as_the_cause_and_delays_no_other_service(server, agent, name):
     token = server.token(name)
     agent.add(name, token)
@@ -131,6 +137,7 @@ def test_a_service_outlives_its_token_across_an_agent_restart(server, agent, nam
     server.wait_until_clear(host=agent.name)
 
 
+@pytest.mark.both_stacks
 def test_ids_that_differ_only_in_case_are_two_services_on_both_sides(server, agent, name):
     agent.add(name, ID="api")
     agent.add(name, ID="API")
@@ -154,6 +161,7 @@ def test_a_write_straight_to_the_catalog_is_refused_and_points_to_the_agent(serv
     assert server.listed(name) == []
 
 
+@pytest.mark.both_stacks
 def test_parallel_registrations_each_get_their_own_verdict(server, agent, name):
     token = server.token(name)
     wanted = [(name if number % 3 else "forbidden", f"id-{number % 20}-{bool(number % 3)}") for number in range(60)]
@@ -165,6 +173,7 @@ def test_parallel_registrations_each_get_their_own_verdict(server, agent, name):
     assert sorted(agent.services()) == server.listed(name) == sorted({key for each, key in wanted if each == name})
 
 
+@pytest.mark.both_stacks
 def test_bad_input_gets_a_4xx_that_names_the_cause_and_changes_nothing(server, agent, name):
     agent.add(name, Port=80)
     before = server.call("GET", f"health/service/{name}")
@@ -201,6 +210,7 @@ def test_a_registration_that_cannot_be_written_to_disk_is_refused_and_leaves_the
     assert list(agent.services()) == ["kept"]
 
 
+@pytest.mark.both_stacks
 def test_eviction_waits_for_an_absent_agent_and_holds_against_every_source(server, agent, name):
     token = server.token(name)
     agent.add(name, token)

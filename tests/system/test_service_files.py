@@ -1,5 +1,7 @@
 """Services in files have no caller to refuse, so what goes wrong with them is a finding."""
 
+import pytest
+
 from tests.support.waiting import until
 
 
@@ -39,6 +41,7 @@ def test_approving_a_zombie_lists_it_and_starts_its_check(server, name, target):
     assert agent.register(name, None, ID="by-api").status_code == 403
 
 
+@pytest.mark.both_stacks
 def test_widening_a_policy_cures_a_zombie_with_no_reload(server, agent, name):
     token = server.token("other")
     agent.write_file(name, token)
@@ -59,6 +62,7 @@ def test_files_can_have_a_token_of_their_own(server, name):
     assert agent.register(name, None, ID="by-api").status_code == 403
 
 
+@pytest.mark.both_stacks
 def test_a_file_that_breaks_keeps_its_service_and_says_so_until_sync_now(server, agent, name):
     token = server.token(name)
     path = agent.write_file(name, token, port=80)

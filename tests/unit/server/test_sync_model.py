@@ -28,6 +28,7 @@ from apps.services.reconcile import orders_for
 from apps.services.slices import load_slice
 from apps.services.sync import take_in
 from tests.support.rows import make_agent, make_token, say_hello, writing_to
+from tests.support.stack import PRODUCTION
 from trimtab_agent.services.definitions import CheckDefinition, Registration
 from trimtab_agent.services.files import FileService, ServiceFile
 from trimtab_agent.services.ledger import Ledger
@@ -244,7 +245,8 @@ class Sync(RuleBasedStateMachine):
 
 
 # Several short runs, because each is one transaction, and PostgreSQL slows to a crawl in a long one.
-@pytest.mark.parametrize("number", range(8))
+# Each stack has seeds of its own, since a repeat would try no new sequence.
+@pytest.mark.parametrize("number", range(4, 8) if PRODUCTION else range(4))
 def test_agent_and_catalog_agree_or_a_finding_says_why_not(number):
     short = settings(max_examples=5, stateful_step_count=40, database=None)
     run_state_machine_as_test(seed(number)(Sync), settings=short)
