@@ -9,10 +9,10 @@ from apps.alerts import urls as alerts
 from apps.console import urls as console
 from apps.core import urls as core
 from apps.findings import urls as findings
-from apps.hypervisors.images import urls as images
+from apps.hypervisors import urls as hypervisors
 from apps.services import urls as services
 
-_APPS = [core, access, findings, alerts, agents, services, images]
+_APPS = [core, access, findings, alerts, agents, services, hypervisors]
 _api = [route for app in _APPS for route in app.api_urlpatterns]
 
 urlpatterns = [

@@ -39,6 +39,8 @@ def delete_environment(environment: Environment, *, actor: Actor) -> None:
 def create_join_token(token: JoinToken, *, actor: Actor, environment: str | None = None) -> None:
     """Sets the token's `secret`. An environment that does not exist yet is made."""
     actor.require_deploy(environment or DEFAULT_ENVIRONMENT)
+    if token.hypervisor:  # its hosts are sent tenants' images and user data
+        actor.require(Role.ADMIN)
     if token.state == "expired":
         raise ValidationError({"expires_at": "This time has passed."})
     token.environment = _found_or_made(environment, actor) if environment else None

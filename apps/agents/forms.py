@@ -38,5 +38,5 @@ class JoinTokenForm(forms.ModelForm):
 
     class Meta:
         model = JoinToken
-        fields = ["description", "name", "labels", "max_uses", "expires_at"]
+        fields = ["description", "name", "labels", "hypervisor", "max_uses", "expires_at"]
         labels = {"name": "Host name", "max_uses": "How many hosts may join with it"}

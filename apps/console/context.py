@@ -12,6 +12,7 @@ from apps.alerts.models import Route
 from apps.core import pulses
 from apps.core.actor import Role, actor_of
 from apps.findings.models import Silence
+from apps.hypervisors.models import Hypervisor
 
 _NAVIGATION = {
     "": [("overview", "Overview", Role.VIEWER), ("findings", "Findings", Role.VIEWER)],
@@ -26,7 +27,12 @@ _NAVIGATION = {
         ("check-changes", "Check history", Role.VIEWER),
         ("rulings", "Rulings", Role.VIEWER),
     ],
-    "Compute": [("images", "Images", Role.TENANT), ("tenants", "Tenants", Role.TENANT)],
+    "Compute": [
+        ("hypervisors", "Hypervisors", Role.VIEWER),
+        ("instances", "Instances", Role.TENANT),
+        ("images", "Images", Role.TENANT),
+        ("tenants", "Tenants", Role.TENANT),
+    ],
     "Alerts": [
         ("routes", "Routes", Role.VIEWER),
         ("deliveries", "Deliveries", Role.VIEWER),
@@ -54,6 +60,7 @@ def frame(request: HttpRequest) -> dict[str, Any]:
         "public_url": settings.PUBLIC_URL,
         "mail_trouble": why_mail_is_not_going_out,
         "unknown_environments": _unknown_environments,
+        "has_simulated_hypervisors": Hypervisor.objects.simulated().exists,
         "stopped_processes": pulses.stopped,
     }
 

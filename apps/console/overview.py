@@ -37,7 +37,7 @@ class Overview(LivePage):
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         if self.actor.role == Role.TENANT:
-            return redirect("/instances/")
+            return redirect("instances")
         return super().dispatch(request, *args, **kwargs)
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:

@@ -19,6 +19,8 @@ from apps.core.pages.base import LivePage, Page
 from apps.core.pages.cells import Button
 from apps.findings.filters import FindingFilters
 from apps.findings.models import Finding
+from apps.hypervisors.filters import InstanceFilters
+from apps.hypervisors.models import Hypervisor, Instance
 from apps.services.filters import ServiceFilters
 from apps.services.models import CatalogCheck, CheckChange, HostReport, Ruling, Service
 from apps.services.observations import sync_button
@@ -38,8 +40,12 @@ class HostPage(LivePage):
         agent = host.own_agent()
         findings = Finding.objects.filter(host=host.name)
         services = Service.objects.filter(host=host)
+        instances = Instance.objects.kept().filter(hypervisor=host.pk).select_related("tenant")
         return super().get_context_data(
             host=host,
+            hypervisor=Hypervisor.objects.in_fleet().filter(host=host).first(),
+            instances=instances[:MOST_ROWS],
+            instance_count=instances.count,
             agent=agent or host.agents.first(),
             offered=_host_buttons(host, has_agent=agent is not None),
             sync_pending=HostReport.objects.filter(host=host, reload_order__gt=0).exists(),
@@ -78,6 +84,7 @@ class Search(Page):
             words=words["q"],
             hosts=HostFilters(words, Host.objects.in_service().with_status()).qs[:HISTORY_LENGTH],
             services=ServiceFilters(words, Service.objects.in_fleet()).qs[:HISTORY_LENGTH],
+            instances=InstanceFilters(words, Instance.objects.visible_to(self.actor)).qs[:HISTORY_LENGTH],
             findings=FindingFilters(words, Finding.objects.open()).qs[:HISTORY_LENGTH],
         )
 

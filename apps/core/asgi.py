@@ -1,10 +1,11 @@
 """A request and a reply, just thick enough for the gateway's handlers."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, BinaryIO
 from urllib.parse import parse_qsl
 
 import msgspec
@@ -78,3 +79,22 @@ class Reply:
         headers.append((b"Content-Length", b"%d" % len(self.body)))
         await send({"type": "http.response.start", "status": self.status, "headers": headers})
         await send({"type": "http.response.body", "body": self.body})
+
+
+@dataclass(frozen=True)
+class FileReply:
+    """Sent a piece at a time, as fast as the caller takes it. It closes the file."""
+
+    file: BinaryIO
+    request: Request
+    PIECE = 512 * 1024
+
+    async def send(self, send: Send) -> None:
+        with self.file:
+            size = os.fstat(self.file.fileno()).st_size
+            headers = [(b"Content-Type", b"application/octet-stream"), (b"Content-Length", b"%d" % size)]
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            while not self.request.hung_up.done() and (piece := await asyncio.to_thread(self.file.read, self.PIECE)):
+                await send({"type": "http.response.body", "body": piece, "more_body": True})
+            await send({"type": "http.response.body"})
+        self.request.close()

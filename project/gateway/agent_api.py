@@ -11,14 +11,17 @@ from django.conf import settings
 from apps.agents import enrolment, pinning
 from apps.agents.enrolment import TurnedAway
 from apps.agents.live import Heartbeats, LiveAgents
-from apps.core.asgi import Reply, Request, TooLarge
+from apps.core.asgi import FileReply, Reply, Request, TooLarge
 from apps.core.live import ChangeFeed, write_database
+from apps.hypervisors import reports
+from apps.hypervisors.live import LiveGuests
 from apps.services import sync
 from apps.services.live import LiveCatalog
-from trimtab_agent.shared import wire
+from trimtab_agent.shared import guests, wire
 
-M = TypeVar("M", bound=wire.Message)
+M = TypeVar("M", bound=msgspec.Struct)
 SMALL_MESSAGE_BYTES = 16 * 1024
+IMAGE_PREFIX = wire.PREFIX + "image/"
 
 
 class AgentApi:
@@ -27,19 +30,24 @@ class AgentApi:
         self._agents = agents
         self._heartbeats = heartbeats
         self._catalog = catalog
-        self._handlers: dict[str, Callable[[Request], Awaitable[wire.Message]]] = {
+        self._guests = LiveGuests(feed)
+        self._handlers: dict[str, Callable[[Request], Awaitable[msgspec.Struct]]] = {
             wire.PREFIX + "enrol": self._enrol,
             wire.PREFIX + "hello": self._hello,
             wire.PREFIX + "goodbye": self._goodbye,
             wire.PREFIX + "heartbeat": self._heartbeat,
             wire.PREFIX + "sync": self._sync,
             wire.PREFIX + "poll": self._poll,
+            wire.PREFIX + "hypervisor": self._hypervisor,
+            wire.PREFIX + "console": self._console,
         }
 
-    async def answer(self, request: Request) -> Reply:
+    async def answer(self, request: Request) -> Reply | FileReply:
         if request.path == wire.PREFIX + "ca" and pinning.ca_pem():
             return Reply(200, pinning.ca_pem(), {"Content-Type": "application/x-pem-file"})
         try:
+            if request.path.startswith(IMAGE_PREFIX) and request.method == "GET":
+                return await self._image(request)
             if request.path not in self._handlers or request.method != "POST":
                 problem = (
                     f"This server speaks agent protocol {wire.PROTOCOL}, which has no such call. Upgrade the server."
@@ -78,17 +86,42 @@ class AgentApi:
         self._heartbeats.note(agent, in_step=True)
         return reply
 
+    async def _hypervisor(self, request: Request) -> guests.HypervisorReply:
+        agent = await self._agents.authenticate(request)
+        report = await _read(request, guests.HypervisorReport, wire.MAX_MESSAGE_BYTES)
+        return await self._write(lambda: reports.take_in(agent, report))
+
+    async def _console(self, request: Request) -> wire.Message:
+        agent = await self._agents.authenticate(request)
+        log = await _read(request, guests.ConsoleLog, wire.MAX_MESSAGE_BYTES)
+        await write_database(lambda: reports.take_console(agent, log))
+        return wire.Message()
+
+    async def _image(self, request: Request) -> FileReply:
+        agent = await self._agents.authenticate(request)
+        await self._feed.catch_up()  # the order may have come from another web process
+        try:
+            path = await self._guests.image_path(agent, request.path.removeprefix(IMAGE_PREFIX))
+            if path is None:
+                raise TurnedAway("no-such-image", "This host has no order to build from that image.", 403)
+            return FileReply(path.open("rb"), request)
+        except OSError as error:
+            raise TurnedAway(
+                "no-image-file", f"The server cannot read the image's file: {error.strerror}.", 503
+            ) from None
+
     async def _poll(self, request: Request) -> wire.PollReply:
         agent = await self._agents.authenticate(request)
         poll = await _read(request, wire.Poll, wire.MAX_MESSAGE_BYTES)
         deadline = time.monotonic() + poll.wait
-        topics = [agent.topic, *self._catalog.poll_topics(agent.host_id, poll)]
+        topics = [agent.topic, *self._catalog.poll_topics(agent.host_id, poll), *self._guests.poll_topics(agent, poll)]
         if not poll.wait:
             await self._feed.catch_up()  # the agent has a caller who needs the present truth
         while True:
             index = self._feed.index
             await self._agents.authenticate(request)
             news: dict[str, Any] = await self._catalog.poll_news(agent.host_id, poll)
+            news |= await self._guests.poll_news(agent, poll)
             left = deadline - time.monotonic()
             if news or left <= 0 or self._feed.closing or request.hung_up.done():
                 return wire.PollReply(index, **news)

@@ -12,7 +12,7 @@ from django.db import Error as DatabaseError
 from apps.access import usage
 from apps.access.live import LiveTokens
 from apps.agents.live import Heartbeats, LiveAgents
-from apps.core.asgi import Receive, Reply, Request, Scope, Send
+from apps.core.asgi import FileReply, Receive, Reply, Request, Scope, Send
 from apps.core.live import ChangeFeed, write_database
 from apps.services.live import LiveCatalog
 from project.gateway.agent_api import AgentApi
@@ -55,7 +55,7 @@ class Gateway:
         else:
             await self._django(scope, receive, send if request.method == "GET" else self._after_catching_up(send))
 
-    async def _answer(self, request: Request) -> Reply | None:
+    async def _answer(self, request: Request) -> Reply | FileReply | None:
         """None leaves the request to Django."""
         if "\0" in request.path or any("\0" in key + value for key, value in request.query):
             return Reply.text(400, "The URL holds a NUL character.")

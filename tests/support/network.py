@@ -36,6 +36,11 @@ class Wire(_Background, socketserver.ThreadingTCPServer):
         self.is_cut = False
         self.loses = None  # "requests" or "replies"
         self.sockets = set()
+        self.trigger = None
+
+    def cut_at(self, text):
+        """Cuts as soon as an agent sends this, which does not get through."""
+        self.trigger = text
 
     def cut(self):
         self.is_cut = True
@@ -43,7 +48,7 @@ class Wire(_Background, socketserver.ThreadingTCPServer):
             _hang_up(each)
 
     def mend(self):
-        self.is_cut, self.loses = False, None
+        self.is_cut, self.loses, self.trigger = False, None, None
 
 
 def _hang_up(connection):
@@ -58,6 +63,9 @@ class _Relay(socketserver.BaseRequestHandler):
         with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", wire.upstream_port)) as upstream:
             threading.Thread(target=self.carry_replies, args=[upstream], daemon=True).start()
             while (data := self.request.recv(65536)) and not wire.is_cut:
+                if wire.trigger and wire.trigger in data:
+                    wire.cut()
+                    break
                 if data.startswith(b"POST /agent/v1/sync"):
                     if wire.loses == "requests":
                         break

@@ -23,9 +23,13 @@ def one_line(text: str) -> str:
     return _CONTROL.sub("\ufffd", text)
 
 
+def storable(text: str) -> str:
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
 def clip_output(text: str) -> str:
     """A check's output as it is kept: storable, and at most 4096 bytes."""
-    return _UNSTORABLE.sub("\ufffd", text[:MAX_OUTPUT_BYTES]).encode()[:MAX_OUTPUT_BYTES].decode(errors="ignore")
+    return storable(text[:MAX_OUTPUT_BYTES]).encode()[:MAX_OUTPUT_BYTES].decode(errors="ignore")
 
 
 def quoted(text: str) -> str:

@@ -10,24 +10,11 @@ from django.utils.safestring import SafeString
 
 # The stylesheet gives each tone a shape as well as a colour.
 _TONES = {
-    "good": (
-        "passing",
-        "healthy",
-        "in_sync",
-        "alive",
-        "resolved",
-        "sent",
-        "approved",
-        "usable",
-        "active",
-        "running",
-        "ready",
-        "won",
-    ),
-    "warn": ("warning", "degraded", "unauthorized", "unverified", "pending", "unknown", "quarantined"),
-    "bad": ("critical", "silent", "zombie", "orphan", "stale", "failed", "broken", "lost", "rejected", "stray"),
+    "good": "passing healthy in_sync alive resolved sent approved usable active running ready built",
+    "warn": "warning degraded unauthorized unverified pending unknown",
+    "bad": "critical silent zombie orphan stale failed broken lost rejected refused stray",
 }
-_TONE_OF = {word: tone for tone, words in _TONES.items() for word in words}
+_TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
 
 
 @dataclass(frozen=True)

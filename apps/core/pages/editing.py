@@ -60,7 +60,7 @@ class EditPage(Page):
                     type(self).save_action(form.instance, actor=self.actor, **arguments)
         except (ValidationError, Refusal) as error:
             assert form is not None
-            _show_on(form, error)
+            show_on(form, error)
         if form.errors:
             return self.render_to_response(self.get_context_data(form=form), status=400)
         return self.saved(form.instance)
@@ -70,7 +70,7 @@ class EditPage(Page):
         return redirect(self.back_url())
 
 
-def _show_on(form: forms.BaseForm, error: Exception) -> None:
+def show_on(form: forms.BaseForm, error: Exception) -> None:
     by_field = getattr(error, "message_dict", None) or {NON_FIELD_ERRORS: getattr(error, "messages", [str(error)])}
     for name, problems in by_field.items():
         form.add_error(name if name in form.fields else None, ValidationError(problems))

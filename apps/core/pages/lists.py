@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -63,6 +64,9 @@ class ListPage(LivePage):
     def buttons(self, row: Any) -> Sequence[Button]:
         return ()
 
+    def prepare(self, rows: Sequence[Any]) -> None:
+        """Fetches, for many rows at once, what their columns need."""
+
     @cached_property
     def filterset(self) -> SearchableFilters:
         chosen = self.request.GET.copy()
@@ -98,6 +102,7 @@ class ListPage(LivePage):
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         page = Paginator(self.matching(), PAGE_SIZE).get_page(self.request.GET.get("page"))
+        self.prepare(list(page))
         rows = [self._row(row) for row in page]
         return super().get_context_data(
             page=page,
@@ -148,8 +153,10 @@ class ListPage(LivePage):
         text = io.StringIO()
         writer = csv.writer(text)
         writer.writerow(column.title for column in self.columns)
-        for row in self.matching().iterator(chunk_size=1000):
-            writer.writerow(_inert(cell(column.value(row)).text) for column in self.columns)
+        matching = self.matching().iterator(chunk_size=1000)
+        while rows := list(islice(matching, 500)):
+            self.prepare(rows)
+            writer.writerows([_inert(cell(column.value(row)).text) for column in self.columns] for row in rows)
         disposition = f'attachment; filename="{slugify(self.title)}.csv"'
         return HttpResponse(text.getvalue(), "text/csv; charset=utf-8", headers={"Content-Disposition": disposition})
 

@@ -1,3 +1,4 @@
+import re
 from typing import Any
 
 from django import template
@@ -7,6 +8,7 @@ from apps.core.actor import Actor
 from apps.core.pages import cells
 
 register = template.Library()
+_TERMINAL_CODE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|.)|\r")
 
 
 @register.filter
@@ -18,6 +20,12 @@ def show(value: object) -> SafeString:
 @register.filter
 def badge(word: str) -> SafeString:
     return cells.Badge(word).html()
+
+
+@register.filter
+def last_lines(text: str, count: int) -> str:
+    """The end of a terminal's output, without its colour and cursor codes."""
+    return "\n".join(_TERMINAL_CODE.sub("", text).splitlines()[-count:])
 
 
 @register.filter

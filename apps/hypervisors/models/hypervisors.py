@@ -1,3 +1,4 @@
+from typing import Any
 from uuid import UUID
 
 import msgspec
@@ -7,7 +8,6 @@ from django.utils import timezone
 
 from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Host
-from apps.core.validators import validate_one_line
 from trimtab_agent.shared import guests
 
 HYPERVISOR_TOPIC = "hypervisor/"
@@ -23,6 +23,9 @@ class HypervisorQuerySet(models.QuerySet["Hypervisor"]):
     def in_fleet(self) -> "HypervisorQuerySet":
         return self.known().filter(admitted=True)
 
+    def simulated(self) -> "HypervisorQuerySet":
+        return self.in_fleet().filter(driver=guests.SIMULATED)
+
 
 class Hypervisor(models.Model):
     """A host whose agent runs with --libvirt, as it last reported."""
@@ -36,10 +39,12 @@ class Hypervisor(models.Model):
     host = models.OneToOneField(Host, models.CASCADE, primary_key=True, related_name="hypervisor")
     agent = models.ForeignKey(Agent, models.CASCADE, related_name="+")
     admitted = models.BooleanField(default=False, help_text="Whether that agent may be given guests.")
-    maintenance = models.BooleanField(default=False)
-    maintenance_reason = models.CharField(max_length=256, blank=True, validators=[validate_one_line])
+    maintenance = models.TextField(blank=True, help_text="Who set it, and why; empty while it is in service.")
     state = models.CharField(max_length=16, choices=State, default=State.HEALTHY)
+    state_since = models.DateTimeField(default=timezone.now)
     reason = models.TextField(blank=True, help_text="Why it is not healthy.")
+    score = models.FloatField(default=0, help_text="As last sampled, like the penalty.")
+    penalty = models.FloatField(default=0)
 
     run = models.PositiveIntegerField(default=0, help_text="The agent's run that reported last.")
     seq = models.BigIntegerField(default=0)
@@ -58,6 +63,7 @@ class Hypervisor(models.Model):
     )
 
     objects = HypervisorQuerySet.as_manager()
+    usage: dict[str, Any]  # once `usage.measure` has set it
 
     class Meta:
         ordering = ["host__name"]
@@ -73,6 +79,11 @@ class Hypervisor(models.Model):
         return self.host.name
 
     @property
+    def label(self) -> str:
+        """For sentences, which travel to where no page can say that it is simulated."""
+        return f"{self.name} (simulated)" if self.is_simulated else self.name
+
+    @property
     def topic(self) -> str:
         return f"{HYPERVISOR_TOPIC}{self.pk}"
 
@@ -83,6 +94,10 @@ class Hypervisor(models.Model):
     @property
     def is_simulated(self) -> bool:
         return self.driver == guests.SIMULATED
+
+    @property
+    def driver_in_words(self) -> str:
+        return {guests.KVM: "KVM", guests.EMULATED: "emulation"}.get(self.driver, self.driver)
 
     @property
     def agent_is_alive(self) -> bool:

@@ -90,7 +90,7 @@ class Instance(models.Model):
     state_since = models.DateTimeField(default=timezone.now, editable=False)
     reason = models.TextField(blank=True, editable=False)
     hypervisor = models.ForeignKey(Hypervisor, models.SET_NULL, null=True, editable=False, related_name="instances")
-    refusal = models.JSONField(null=True, editable=False, help_text="The decision that found no host.")
+    refusal = models.JSONField(null=True, editable=False, help_text="When and why the scheduler gave up.")
 
     objects = InstanceQuerySet.as_manager()
 
@@ -121,6 +121,10 @@ class Instance(models.Model):
         return Resources(self.vcpus, self.memory_mb, self.disk_gb)
 
     @property
+    def size_in_words(self) -> str:
+        return f"{self.vcpus} vCPU, {self.memory_mb} MiB, {self.disk_gb} GiB"
+
+    @property
     def is_simulated(self) -> bool:
         return self.hypervisor is not None and self.hypervisor.is_simulated
 
@@ -141,7 +145,7 @@ class Attempt(models.Model):
 
     class Outcome(models.TextChoices):
         BUILDING = "building"
-        WON = "won"
+        BUILT = "built"  # an instance's winner, or a canary that passed
         FAILED = "failed"
         CANCELLED = "cancelled"
 
@@ -151,7 +155,7 @@ class Attempt(models.Model):
     decision = models.JSONField(null=True, blank=True)
     outcome = models.CharField(max_length=16, choices=Outcome, default=Outcome.BUILDING, db_index=True)
     reason = models.TextField(blank=True)
-    no_room = models.BooleanField(default=False)
+    blameless = models.BooleanField(default=False)
     stalled = models.BooleanField(default=False)
     started_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True, blank=True)
@@ -159,7 +163,6 @@ class Attempt(models.Model):
     claims = models.BooleanField(default=False, help_text="Until the agent confirms that nothing of it is left.")
     power = models.CharField(max_length=256, blank=True, help_text="As last reported; empty if it was not listed.")
     why_off = models.CharField(max_length=256, blank=True)
-    last_error = models.TextField(blank=True, help_text="Of the last order to start, stop or reboot it.")
 
     objects = AttemptQuerySet.as_manager()
 
@@ -168,7 +171,7 @@ class Attempt(models.Model):
         indexes = [models.Index(fields=["hypervisor"], condition=Q(claims=True), name="claims_by_hypervisor")]
         constraints = [
             models.UniqueConstraint(
-                "instance", condition=Q(outcome__in=["building", "won"]), name="one_live_attempt_an_instance"
+                "instance", condition=Q(outcome__in=["building", "built"]), name="one_live_attempt_an_instance"
             )
         ]
 
@@ -188,3 +191,7 @@ class Console(models.Model):
 
     def __str__(self) -> str:
         return str(self.pk)
+
+    @classmethod
+    def of(cls, instance: Instance) -> str:
+        return cls.objects.filter(instance=instance).values_list("serial_log", flat=True).first() or ""

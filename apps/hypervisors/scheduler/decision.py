@@ -10,6 +10,7 @@ class Rule(StrEnum):
     MAINTENANCE = "maintenance"
     ENVIRONMENT = "environment"
     LABELS = "labels"
+    NETWORK = "network"
     AFFINITY = "affinity"
     ANTI_AFFINITY = "anti_affinity"
     VCPUS = "vcpus"

@@ -17,7 +17,7 @@ from apps.hypervisors.scheduler.snapshot import Snapshot
 class Build(Struct, frozen=True, tag=True):
     host: str
     decision: Decision
-    request: Request  # as it was placed, with its advice: for `objections` and `why_not`
+    request: Request  # as it was placed, with its advice: for `why_not`
 
 
 class Wait(Struct, frozen=True, tag=True):
@@ -62,10 +62,19 @@ def next_step(
             request = replace(request, tried=frozenset())
             decision = place(snapshot, request, settings)
     if decision.winner is None:
+        since = job.failures[-1].ended if job.failures else job.created
+        if now < since + settings.silent_host_wait and _a_silent_host_fits(snapshot, request, settings):
+            return Wait("The only hosts that fit are not reporting.")
         return Refuse("No host fits.", decision, request)
     if patient and evidence.is_under_test(decision.winner.host):
         return Wait("Every host that fits is being tested or is broken.")
     return Build(decision.winner.host, decision, request)
+
+
+def _a_silent_host_fits(snapshot: Snapshot, request: Request, settings: Settings) -> bool:
+    """Its agent may just be starting again."""
+    silent = Snapshot(replace(snapshot.hosts[row], alive=True) for row in snapshot.silent.nonzero()[0])
+    return place(silent, replace(request, tried=frozenset()), settings).winner is not None
 
 
 def _check_fleet(fleet: FleetRecord, job: Job, patience_ends: float, now: float, settings: Settings) -> Step | None:

@@ -33,6 +33,8 @@ def run_filters(snapshot: Snapshot, request: Request, need: Numbers, free: Numbe
         yield Check(Rule.ENVIRONMENT, request.environment, elsewhere, lambda row: snapshot.hosts[row].environment)
     for key, value in request.labels.items():
         yield _label(snapshot, key, value)
+    if request.link is not None:
+        yield _link(snapshot, request.link)
     for group in request.groups:
         if group.hosts:
             yield _group(snapshot, group)
@@ -52,6 +54,13 @@ def _label(snapshot: Snapshot, key: str, value: str) -> Check:
         return f"{key}={labels[key]}" if key in labels else f"no label {key}"
 
     return Check(Rule.LABELS, f"{key}={value}", ~snapshot.labelled(key, value), available)
+
+
+def _link(snapshot: Snapshot, link: str) -> Check:
+    def available(row: int) -> str:
+        return ", ".join(sorted(snapshot.hosts[row].links)[:_NAMES_SHOWN]) or "none"
+
+    return Check(Rule.NETWORK, link, ~snapshot.linked_to(link), available)
 
 
 def _group(snapshot: Snapshot, group: Group) -> Check:

@@ -20,6 +20,7 @@ class Host(Struct, frozen=True):
     maintenance: bool = False
     environment: str = ""
     labels: dict[str, str] = {}
+    links: frozenset[str] = frozenset()  # what a guest can be attached to, such as "bridge br0"
 
 
 class GroupRule(StrEnum):
@@ -52,3 +53,4 @@ class Request(Struct, frozen=True):
     preferred: frozenset[str] = frozenset()
     tried: frozenset[str] = frozenset()
     advice: Advice = Advice()
+    link: str | None = None

@@ -8,7 +8,7 @@ class Failure(Struct, frozen=True):
     started: float
     ended: float
     reason: str = ""
-    no_room: bool = False  # the host turned it down for capacity: an accounting race, and nobody's fault
+    blameless: bool = False  # the host had no room after all, or fell silent: that says nothing about its builds
 
 
 class Job(Struct, frozen=True):

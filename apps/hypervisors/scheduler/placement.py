@@ -5,7 +5,7 @@ from msgspec.structs import astuple
 
 from apps.hypervisors.scheduler.decision import Candidate, Decision, HostAnswer, Objection, Rejection
 from apps.hypervisors.scheduler.filters import Check, run_filters
-from apps.hypervisors.scheduler.inputs import Host, Request
+from apps.hypervisors.scheduler.inputs import Request
 from apps.hypervisors.scheduler.settings import Settings
 from apps.hypervisors.scheduler.snapshot import Mask, Snapshot
 from apps.hypervisors.scheduler.weighers import WEIGHERS, find_cautions, weigh
@@ -30,11 +30,6 @@ def why_not(snapshot: Snapshot, request: Request, settings: Settings, host: str)
     if failed:
         return HostAnswer(host, failed, None, None, winner)
     return HostAnswer(host, (), ranking.order.index(row) + 1, ranking.candidate(row), winner)
-
-
-def objections(host: Host, request: Request, settings: Settings) -> tuple[Objection, ...]:
-    """For the transaction that claims the winner: the same filters, on that one host as it is now."""
-    return why_not(Snapshot([host]), request, settings, host.name).objections
 
 
 class _Ranking:

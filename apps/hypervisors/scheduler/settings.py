@@ -33,6 +33,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     max_attempts: Count = 3
     last_attempt_delay: Seconds = 20.0
     patience: Seconds = 900.0  # how long a request may wait for the fleet
+    silent_host_wait: Seconds = 60.0  # when only a host that is not reporting would fit
     build_stall: Seconds = 60.0
     build_timeout: Seconds = 300.0
     probation_builds: Count = 2

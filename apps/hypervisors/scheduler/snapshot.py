@@ -29,6 +29,7 @@ class Snapshot:
         self._in_service: dict[str, None] = {}
         self._by_environment: defaultdict[str, set[int]] = defaultdict(set)
         self._by_label: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
+        self._by_link: defaultdict[str, set[int]] = defaultdict(set)
         for row, host in enumerate(self.hosts):
             self._index(row, host)
 
@@ -50,6 +51,8 @@ class Snapshot:
         self._by_environment[old.environment].discard(row)
         for label in old.labels.items():
             self._by_label[label].discard(row)
+        for link in old.links:
+            self._by_link[link].discard(row)
         self._index(row, host)
 
     def named(self, names: Iterable[str]) -> Mask:
@@ -62,6 +65,9 @@ class Snapshot:
     def labelled(self, key: str, value: str) -> Mask:
         return self._mask(self._by_label.get((key, value), ()))
 
+    def linked_to(self, link: str) -> Mask:
+        return self._mask(self._by_link.get(link, ()))
+
     def _mask(self, rows: Collection[int]) -> Mask:
         mask = np.zeros(len(self.hosts), dtype=bool)
         mask[np.fromiter(rows, dtype=np.intp, count=len(rows))] = True
@@ -71,6 +77,8 @@ class Snapshot:
         self._by_environment[host.environment].add(row)
         for label in host.labels.items():
             self._by_label[label].add(row)
+        for link in host.links:
+            self._by_link[link].add(row)
         if host.alive and not host.maintenance:
             self._in_service[host.name] = None
         else:

@@ -86,7 +86,7 @@ def test_a_mark_lasts_longer_each_time_up_to_an_hour(fleet):
 
 
 def test_a_refusal_for_capacity_is_retried_elsewhere_and_blames_nobody(fleet):
-    job = fleet.fail("a", no_room=True)
+    job = fleet.fail("a", blameless=True)
     assert fleet.step(job).host == "b"
 
     fleet.boot("b", job)

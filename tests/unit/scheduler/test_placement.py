@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from apps.hypervisors.scheduler.decision import Caution, Decision, Objection, Rejection, Rule
 from apps.hypervisors.scheduler.inputs import Advice, Group, GroupRule, Host, Request, Resources
-from apps.hypervisors.scheduler.placement import objections, place, why_not
+from apps.hypervisors.scheduler.placement import place, why_not
 from apps.hypervisors.scheduler.settings import Settings, Strategy
 from apps.hypervisors.scheduler.snapshot import Snapshot
 
@@ -130,13 +130,15 @@ def test_why_not_names_every_rule_that_a_host_fails_or_else_its_rank():
     assert (second.objections, second.rank, second.winner.host) == ((), 2, "best")
 
 
-def test_the_claim_check_refuses_a_winner_that_another_worker_has_since_taken():
-    request = Request(SMALL, groups=(Group("web", GroupRule.ANTI_AFFINITY),))
-    raced = replace(request, groups=(Group("web", GroupRule.ANTI_AFFINITY, frozenset({"a"})),))
+def test_a_host_without_the_network_is_rejected_with_those_that_it_has():
+    snapshot = Snapshot([host("a", links=frozenset({"bridge br0"})), host("b", links=frozenset({"network default"}))])
+    snapshot.put(host("b"))
 
-    assert objections(host("a", 15), request, SETTINGS) == ()
-    assert [each.rule for each in objections(host("a", 16), request, SETTINGS)] == [Rule.VCPUS, Rule.MEMORY, Rule.DISK]
-    assert [each.rule for each in objections(host("a"), raced, SETTINGS)] == [Rule.ANTI_AFFINITY]
+    decision = place(snapshot, Request(SMALL, link="network default"), SETTINGS)
+
+    assert [(each.rule, each.available) for each in decision.rejected] == [
+        (Rule.NETWORK, {"a": "bridge br0", "b": "none"})
+    ]
 
 
 def test_two_hosts_cannot_share_a_name():

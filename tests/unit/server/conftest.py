@@ -6,6 +6,7 @@ from django.utils import timezone
 from rest_framework.test import APIClient
 
 from apps.access.models import User
+from tests.support.cloud import Cloud
 from tests.support.rows import make_token
 
 
@@ -56,3 +57,8 @@ def console_as():
 @pytest.fixture
 def console(console_as):
     return console_as("admin")
+
+
+@pytest.fixture
+def cloud(clock):
+    return Cloud(clock)

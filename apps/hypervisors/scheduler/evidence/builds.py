@@ -39,7 +39,7 @@ def build_stalled(evidence: Evidence, job: Job, host: str, started: float, now: 
 
 def build_failed(evidence: Evidence, job: Job, failure: Failure, now: float, settings: Settings) -> Changes:
     """Also for a build that has run for `build_timeout`."""
-    if failure.no_room or evidence.fleet.excuses(failure):
+    if failure.blameless or evidence.fleet.excuses(failure):
         return Changes()
     draft = Draft(evidence)
     record = draft.host(failure.host)
@@ -62,7 +62,7 @@ def build_succeeded(evidence: Evidence, job: Job, host: str, started: float, now
     for failure in job.failures:
         # A tenant can craft an image that fails on one host alone, so its own counts only where it once booted.
         credible = job.published or failure.host in evidence.booted_on(job.image)
-        if credible and failure.host != host and not failure.no_room and not draft.fleet.excuses(failure):
+        if credible and failure.host != host and not failure.blameless and not draft.fleet.excuses(failure):
             reason = f"Failed here and then booted on {host}. {failure.reason}".strip()[:LONGEST_REASON]
             add_point(draft.host(failure.host), Point(now, 1.0, reason, job.tenant, job.image))
 

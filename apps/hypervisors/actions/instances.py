@@ -1,0 +1,159 @@
+import json
+from dataclasses import asdict, dataclass, field
+
+from django.core.exceptions import ValidationError
+
+from apps.access.models import DEFAULT_TENANT, Tenant
+from apps.core import audit
+from apps.core.actor import Actor, Role
+from apps.core.changes import writing
+from apps.core.errors import Conflict, Forbidden
+from apps.core.jobs import nudge
+from apps.hypervisors import building, orders, quotas
+from apps.hypervisors.anti_entropy import bury, reconcile
+from apps.hypervisors.models import Attempt, Image, Instance
+from trimtab_agent.shared import guests
+from trimtab_agent.shared.credentials import sha256
+from trimtab_agent.shared.text import quoted
+
+Goal, State = Instance.Goal, Instance.State
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A request for an instance, as a caller gives it."""
+
+    image: str
+    vcpus: int
+    memory_mb: int
+    name: str = ""
+    disk_gb: int | None = None  # None for the image's own size
+    tenant: str = ""
+    network: str = ""
+    bridge: str = ""
+    ssh_keys: list[str] = field(default_factory=list)
+    user_data: str = field(default="", repr=False)
+    environment: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    affinity: str = ""
+    anti_affinity: str = ""
+
+
+@writing()
+def create_instance(launch: Launch, *, actor: Actor, key: str = "") -> tuple[Instance, bool]:
+    """Also returns whether it is new: a request that repeats a key gets the instance that the first one made."""
+    actor.require_owner(launch.tenant or actor.tenant)
+    tenant, digest = _tenant_for(launch, actor), sha256(json.dumps(asdict(launch), sort_keys=True))
+    if earlier := tenant.instances.filter(idempotency_key=key).first() if key else None:
+        if earlier.request_digest != digest:
+            raise Conflict(f"This idempotency key was used for a different request, which made {earlier}.")
+        return earlier, False
+    instance = _draft(launch, tenant)
+    instance.idempotency_key, instance.request_digest, instance.created_by = key, digest, actor.name
+    if not actor.has(Role.OPERATOR):
+        _require_link(instance)
+    if tenant.instances.kept().filter(name=instance.name).exists():
+        raise ValidationError({"name": f"{tenant} already has an instance named {instance.name}."})
+    quotas.require_room(instance)
+    instance.save(force_insert=True)
+    audit.record(
+        actor, "instance.create", instance, id=instance.pk, image=instance.image_name, size=instance.size_in_words
+    )
+    nudge(building.SCHEDULE)
+    return instance, True
+
+
+def draft_instance(launch: Launch, *, actor: Actor) -> Instance:
+    """Checked and not saved, for a dry run. That shows the fleet, so it is not for tenants."""
+    actor.require(Role.VIEWER)
+    return _draft(launch, _tenant_for(launch, actor), skip=["name"])
+
+
+def _tenant_for(launch: Launch, actor: Actor) -> Tenant:
+    name = launch.tenant or actor.tenant or DEFAULT_TENANT
+    if tenant := Tenant.default() if name == DEFAULT_TENANT else Tenant.objects.filter(name=name).first():
+        return tenant
+    raise ValidationError({"tenant": f"There is no tenant {quoted(name)}."})
+
+
+def _draft(launch: Launch, tenant: Tenant, skip: list[str] | None = None) -> Instance:
+    image = _usable_image(launch.image, tenant)
+    disk_gb = image.least_disk_gb if launch.disk_gb is None else launch.disk_gb
+    instance = Instance(
+        **asdict(launch) | {"tenant": tenant, "image": image, "disk_gb": disk_gb}, image_name=image.name
+    )
+    instance.full_clean(["tenant", "image", *(skip or ())], validate_unique=False, validate_constraints=False)
+    if disk_gb < image.least_disk_gb:
+        raise ValidationError({"disk_gb": f"The image {image.name} needs at least {image.least_disk_gb} GiB."})
+    return instance
+
+
+def _usable_image(name: str, tenant: Tenant) -> Image:
+    image = Image.objects.named_for(tenant, name)
+    if image is None:
+        raise ValidationError({"image": f"There is no image {quoted(name)} that {tenant} may use."})
+    if image.state != Image.State.READY:
+        what = "was rejected." if image.state == Image.State.REJECTED else "is still being checked."
+        raise ValidationError({"image": f"The image {name} {what} {image.reason}".strip()})
+    return image
+
+
+def _require_link(instance: Instance) -> None:
+    """A hypervisor's bridges reach networks that a tenant has no business on."""
+    tenant = instance.tenant
+    for kind, asked, allowed in (
+        ("network", instance.network, tenant.networks),
+        ("bridge", instance.bridge, tenant.bridges),
+    ):
+        if asked and asked not in allowed:
+            raise Forbidden(f"{tenant} may not use the {kind} {asked}. It may use: {', '.join(allowed) or 'none'}.")
+
+
+def start_instance(instance: Instance, *, actor: Actor) -> None:
+    _switch(instance, guests.START, Goal.RUNNING, False, actor)
+
+
+def stop_instance(instance: Instance, *, actor: Actor, force: bool = False) -> None:
+    _switch(instance, guests.STOP, Goal.STOPPED, force, actor)
+
+
+def reboot_instance(instance: Instance, *, actor: Actor, force: bool = False) -> None:
+    _switch(instance, guests.REBOOT, Goal.RUNNING, force, actor)
+
+
+@writing()
+def _switch(instance: Instance, wish: str, goal: str, force: bool, actor: Actor) -> None:
+    actor.require_owner(instance.tenant.name)
+    instance.refresh_from_db()
+    winner = instance.attempts.claiming().filter(outcome=Attempt.Outcome.BUILT).first()
+    if winner is None or instance.goal == Goal.DELETED or (instance.state == State.LOST and not winner.power):
+        raise Conflict(f"{instance.name} is {instance.state}, so it has no guest to {wish}.")
+    if wish == guests.REBOOT and instance.state not in (State.RUNNING, State.REBOOTING):
+        raise Conflict(f"{instance.name} is {instance.state}. Only a running instance can be rebooted.")
+    instance.goal = goal
+    instance.save(update_fields=["goal"])
+    orders.give(winner.hypervisor_id, winner.pk, wish, force=force)
+    audit.record(actor, f"instance.{wish}", instance, host=winner.hypervisor.name, **({"force": True} if force else {}))
+    reconcile(winner.hypervisor)
+    instance.refresh_from_db()
+
+
+@writing()
+def delete_instance(instance: Instance, *, actor: Actor) -> None:
+    """One that has a guest is `deleting`, and holds its capacity, until the agent confirms that it is gone."""
+    actor.require_owner(instance.tenant.name)
+    instance.refresh_from_db()
+    if instance.goal == Goal.DELETED:
+        return
+    instance.goal = Goal.DELETED
+    instance.save(update_fields=["goal"])
+    audit.record(actor, "instance.delete", instance, host=str(instance.hypervisor or ""), id=instance.pk)
+    if winner := instance.attempts.claiming().filter(outcome=Attempt.Outcome.BUILT).first():
+        orders.give(winner.hypervisor_id, winner.pk, guests.DELETE)
+    else:
+        for attempt in instance.attempts.filter(outcome=Attempt.Outcome.BUILDING):
+            building.cancel(attempt, f"{actor.name} deleted the instance.")
+        bury(instance)
+    if instance.hypervisor:
+        reconcile(instance.hypervisor)
+    instance.refresh_from_db()

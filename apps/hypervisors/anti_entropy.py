@@ -1,0 +1,118 @@
+"""Compares a hypervisor's guests with its claims: mends what is safe to mend, and reports the rest."""
+
+from collections.abc import Iterator
+from uuid import UUID
+
+from apps.agents.models import HOST_TOPIC
+from apps.core import audit
+from apps.core.actor import SYSTEM
+from apps.core.changes import changed_since, current_index, writing
+from apps.core.models import Cursor
+from apps.findings.actions import report
+from apps.findings.models import Finding
+from apps.findings.observations import Observation
+from apps.hypervisors import building, orders
+from apps.hypervisors.models import Attempt, Console, Hypervisor, Instance, Order
+from apps.hypervisors.observations import instances as observations
+from apps.hypervisors.standing import Sighting, Standing, Trouble, judge
+from trimtab_agent.shared import guests
+
+JOB = "instances"
+Outcome, State = Attempt.Outcome, Instance.State
+
+
+def follow_hosts() -> None:
+    """A report reconciles its own hypervisor. This is for those that fall silent, or are revoked or retired."""
+    cursor, index = Cursor.objects.filter(job=JOB).first() or Cursor(job=JOB), current_index()
+    topics = (topic for topic in changed_since(cursor.index) if topic.startswith(HOST_TOPIC))
+    changed = {int(topic.removeprefix(HOST_TOPIC)) for topic in topics}
+    for key in changed.intersection(Hypervisor.objects.values_list("pk", flat=True)) if changed else ():
+        with writing():
+            reconcile(Hypervisor.objects.get(pk=key))
+    if index != cursor.index:
+        Cursor(job=JOB, index=index).save()
+
+
+@writing()
+def reconcile(hypervisor: Hypervisor) -> None:
+    ordered = {order.guest: order for order in hypervisor.orders.all()}
+    for claim in _claims(hypervisor):
+        _mend(hypervisor, claim, ordered.get(claim.pk))
+    if hypervisor.host.retired_at:
+        hypervisor.orders.all().delete()
+    observed = [*_settle_instances(hypervisor), *_settle_strays(hypervisor)]
+    report(f"guests/{hypervisor.pk}", observed, lambda finding: _how_it_ended(hypervisor, finding))
+
+
+def _claims(hypervisor: Hypervisor) -> list[Attempt]:
+    return list(hypervisor.attempts.claiming().select_related("instance__tenant").defer("decision"))
+
+
+def _mend(hypervisor: Hypervisor, claim: Attempt, order: Order | None) -> None:
+    """Every claim has an instance that wants it, or an order that will end it."""
+    assert claim.instance is not None
+    if claim.outcome == Outcome.BUILDING and not (hypervisor.agent_is_alive and hypervisor.admitted):
+        building.abandon(claim, "Its agent stopped reporting.", blameless=True)
+    elif claim.outcome == Outcome.BUILDING and order is None:
+        orders.give(hypervisor.pk, claim.pk, guests.BUILD)
+    elif order is None and (claim.outcome != Outcome.BUILT or claim.instance.goal == Instance.Goal.DELETED):
+        orders.give(hypervisor.pk, claim.pk, guests.DELETE if claim.outcome == Outcome.BUILT else guests.DISCARD)
+        audit.record(SYSTEM, "claim.free", claim.instance, host=hypervisor.name, why="nothing needed it")
+    if hypervisor.host.retired_at:
+        building.release(claim)
+        audit.record(SYSTEM, "claim.free", claim.instance, host=hypervisor.name, why="its host is retired")
+
+
+def _settle_instances(hypervisor: Hypervisor) -> Iterator[Observation]:
+    winners = {claim.instance_id: claim for claim in _claims(hypervisor) if claim.outcome == Outcome.BUILT}
+    ordered = {order.guest: order for order in hypervisor.orders.all()}
+    for instance in hypervisor.instances.kept().exclude(state=State.BUILDING).select_related("tenant"):
+        winner = winners.get(instance.pk)
+        if winner is None and instance.goal == Instance.Goal.DELETED:
+            bury(instance)
+            continue
+        standing = _standing(hypervisor, instance, winner, ordered)
+        state, reason = standing.state, standing.reason
+        if winner and not hypervisor.is_visible:  # its finding stays: not being able to look cures nothing
+            state = state if state == State.DELETING else State.UNKNOWN
+            reason = f"{hypervisor} is not reporting on its guests. This one was last known as {standing.state}."
+        if (state, reason) != (instance.state, instance.reason):
+            instance.become(state, reason)
+        if standing.trouble:
+            yield observations.troubled(hypervisor, instance, standing, winner)
+
+
+def _standing(
+    hypervisor: Hypervisor, instance: Instance, winner: Attempt | None, ordered: dict[UUID, Order]
+) -> Standing:
+    if winner is None:
+        return Standing(State.LOST, f"Its hypervisor {hypervisor} was retired.", Trouble.MISSING)
+    order = ordered.get(winner.pk) or Order()
+    return judge(Sighting(instance.goal, winner.power, winner.why_off, order.wish, order.error))
+
+
+def bury(instance: Instance) -> None:
+    Console.objects.filter(instance=instance).delete()
+    instance.user_data = ""
+    instance.become(State.DELETED)
+
+
+def _settle_strays(hypervisor: Hypervisor) -> Iterator[Observation]:
+    if hypervisor.host.retired_at or not hypervisor.admitted:
+        return
+    for guest in (each for each in hypervisor.unclaimed_guests() if each.ours):
+        order = hypervisor.orders.filter(guest=guest.id).first()
+        if not guest.has_run and order is None:
+            orders.give(hypervisor.pk, guest.id, guests.DISCARD)
+        elif guest.has_run or (order and order.error):
+            yield observations.stray(hypervisor, guest, order.error if order else "")
+
+
+def _how_it_ended(hypervisor: Hypervisor, finding: Finding) -> str:
+    if hypervisor.host.retired_at and finding.host:
+        return "Its host was retired."
+    tenant, _, name = finding.subject.partition("/")
+    instance = hypervisor.instances.filter(tenant__name=tenant, name=name).first()
+    if instance is None:
+        return "The guest is gone."
+    return "" if instance.state == State.RUNNING else f"The instance is now {instance.state}."

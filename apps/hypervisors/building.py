@@ -1,0 +1,105 @@
+"""An attempt from its claim to its end. All of it runs within `writing`."""
+
+from datetime import datetime
+
+import msgspec
+from django.utils import timezone
+
+from apps.core.changes import touch
+from apps.core.jobs import nudge
+from apps.hypervisors import evidence_store, orders
+from apps.hypervisors.models import Attempt, Instance, SchedulerSettings
+from apps.hypervisors.models.hypervisors import HYPERVISOR_TOPIC
+from apps.hypervisors.scheduler.decision import Decision
+from apps.hypervisors.scheduler.evidence import builds
+from apps.hypervisors.scheduler.jobs import Failure, Job
+from trimtab_agent.shared import guests
+
+SCHEDULE = "apps.hypervisors.tasks.schedule"
+Outcome = Attempt.Outcome
+
+
+def job_of(instance: Instance) -> Job:
+    assert instance.image is not None
+    failed = Attempt.objects.filter(instance=instance.pk, outcome=Outcome.FAILED).select_related("hypervisor__host")
+    failures = tuple(_failure(each) for each in failed)
+    image = instance.image
+    return Job(instance.tenant.name, image.evidence_key, image.is_published, instance.created_at.timestamp(), failures)
+
+
+def _failure(attempt: Attempt) -> Failure:
+    assert attempt.ended_at is not None
+    times = attempt.started_at.timestamp(), attempt.ended_at.timestamp()
+    return Failure(attempt.hypervisor.name, *times, attempt.reason, attempt.blameless)
+
+
+def claim(instance: Instance, hypervisor_id: int, decision: Decision, now: datetime) -> None:
+    attempt = Attempt.objects.create(
+        instance=instance,
+        hypervisor_id=hypervisor_id,
+        decision=msgspec.to_builtins(decision),
+        started_at=now,
+        claims=True,
+    )
+    touch(f"{HYPERVISOR_TOPIC}{hypervisor_id}")
+    orders.give(hypervisor_id, attempt.pk, guests.BUILD)
+    instance.hypervisor_id = hypervisor_id
+    instance.become(Instance.State.BUILDING)
+
+
+def release(attempt: Attempt) -> None:
+    attempt.claims = False
+    attempt.save(update_fields=["claims"])
+    touch(f"{HYPERVISOR_TOPIC}{attempt.hypervisor_id}")
+
+
+def win(attempt: Attempt) -> None:
+    """The one place that lets a guest run. From here on the instance is never built again, come what may."""
+    instance = _instance_of(attempt)
+    job, now = job_of(instance), timezone.now().timestamp()
+    attempt.end(Outcome.BUILT)
+    touch(attempt.hypervisor.topic)
+    orders.give(attempt.hypervisor_id, attempt.pk, guests.START)
+    instance.user_data = ""
+    instance.become(Instance.State.STARTING)
+    host, started, settings = attempt.hypervisor.name, attempt.started_at.timestamp(), SchedulerSettings.current()
+    evidence_store.store(builds.build_succeeded(evidence_store.load(job), job, host, started, now, settings))
+
+
+def fail(attempt: Attempt, reason: str, *, blameless: bool = False) -> None:
+    """Sends the instance back to the scheduler. The claim stays until it is released."""
+    instance = _instance_of(attempt)
+    job = job_of(instance)
+    attempt.blameless = blameless
+    attempt.end(Outcome.FAILED, reason)
+    touch(attempt.hypervisor.topic)
+    instance.hypervisor = None
+    instance.become(Instance.State.PENDING, f"The build on {attempt.hypervisor} failed: {reason}")
+    failure, settings = _failure(attempt), SchedulerSettings.current()
+    evidence_store.store(builds.build_failed(evidence_store.load(job), job, failure, failure.ended, settings))
+    nudge(SCHEDULE)
+
+
+def abandon(attempt: Attempt, reason: str, *, blameless: bool = False) -> None:
+    """For a build with no result. If it does finish, its guest is paused, and the order to discard it is waiting."""
+    fail(attempt, reason, blameless=blameless)
+    orders.give(attempt.hypervisor_id, attempt.pk, guests.DISCARD)
+
+
+def cancel(attempt: Attempt, reason: str) -> None:
+    attempt.end(Outcome.CANCELLED, reason)
+    touch(attempt.hypervisor.topic)
+    orders.give(attempt.hypervisor_id, attempt.pk, guests.DISCARD)
+
+
+def note_stall(attempt: Attempt) -> None:
+    attempt.stalled = True
+    attempt.save(update_fields=["stalled"])
+    job, times = job_of(_instance_of(attempt)), (attempt.started_at.timestamp(), timezone.now().timestamp())
+    evidence, settings = evidence_store.load(job), SchedulerSettings.current()
+    evidence_store.store(builds.build_stalled(evidence, job, attempt.hypervisor.name, *times, settings))
+
+
+def _instance_of(attempt: Attempt) -> Instance:
+    assert attempt.instance is not None
+    return attempt.instance

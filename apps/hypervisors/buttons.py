@@ -1,0 +1,62 @@
+"""The buttons that pages and findings offer."""
+
+from django.urls import reverse
+
+from apps.core.actor import Role
+from apps.core.pages.cells import Button
+from apps.hypervisors.models import Hypervisor, Instance
+from trimtab_agent.shared.guests import Guest
+
+
+def page(label: str, url: str) -> Button:
+    return Button(label, url, Role.VIEWER, method="get")
+
+
+def start(instance: Instance) -> Button:
+    return Button("Start", reverse("api:instance-start", args=[instance.pk]), Role.OPERATOR)
+
+
+def stop(instance: Instance) -> Button:
+    warning = f"Stop {instance.name}? It gets a minute to shut down, and is then powered off."
+    return Button("Stop", reverse("api:instance-stop", args=[instance.pk]), Role.OPERATOR, warning)
+
+
+def reboot(instance: Instance) -> Button:
+    return Button(
+        "Reboot", reverse("api:instance-reboot", args=[instance.pk]), Role.OPERATOR, f"Reboot {instance.name}?"
+    )
+
+
+def delete(instance: Instance) -> Button:
+    warning = f"Delete {instance.name} and its disk, for good?"
+    return Button("Delete", reverse("api:instance-detail", args=[instance.pk]), Role.OPERATOR, warning, "delete")
+
+
+def delete_stray(hypervisor: Hypervisor, guest: Guest) -> Button:
+    url = reverse("api:hypervisor-stray", args=[hypervisor.name, guest.id])
+    return Button("Delete guest", url, Role.OPERATOR, f"Delete {guest.name} and its disk, for good?", "delete")
+
+
+def admit(hypervisor: Hypervisor) -> Button:
+    return Button("Allow", reverse("api:hypervisor-admit", args=[hypervisor.name]), Role.ADMIN)
+
+
+def remove(hypervisor: Hypervisor) -> Button:
+    url, warning = reverse("api:hypervisor-detail", args=[hypervisor.name]), f"Give {hypervisor} no more guests?"
+    return Button("Remove as hypervisor", url, Role.ADMIN, warning, "delete")
+
+
+def maintenance(hypervisor: Hypervisor) -> Button:
+    url = reverse("api:hypervisor-maintenance", args=[hypervisor.name])
+    if hypervisor.maintenance:
+        return Button("End maintenance", url, Role.OPERATOR, method="delete")
+    return Button("Maintenance", url, Role.OPERATOR, f"Give {hypervisor} no new instances? Those on it keep running.")
+
+
+def for_evidence(hypervisor: Hypervisor) -> list[Button]:
+    warning = f"Forget all evidence against {hypervisor}? It takes builds again at once."
+    return [
+        Button("Probe now", reverse("api:hypervisor-probe", args=[hypervisor.name]), Role.OPERATOR),
+        Button("Clear", reverse("api:hypervisor-clear", args=[hypervisor.name]), Role.OPERATOR, warning),
+        maintenance(hypervisor),
+    ]

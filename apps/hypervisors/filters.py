@@ -1,0 +1,26 @@
+import django_filters
+from django.db.models import QuerySet
+
+from apps.agents.filters import environment_filter
+from apps.core.filters import AnyOf, SearchableFilters
+from apps.hypervisors.models import Hypervisor, Instance
+
+
+class HypervisorFilters(SearchableFilters):
+    search_fields = ("host__name", "host__labels", "driver", "reason")
+    state = AnyOf(Hypervisor.State.choices, label="State")
+    environment = environment_filter("host__environment")
+
+
+class InstanceFilters(SearchableFilters):
+    search_fields = ("name", "id", "tenant__name", "image_name", "hypervisor__host__name")
+    state = AnyOf(Instance.State.choices, label="State")
+    name = django_filters.CharFilter()
+    tenant = django_filters.CharFilter("tenant__name")
+    host = django_filters.CharFilter("hypervisor__host__name")
+    image = django_filters.CharFilter("image_name")
+
+    def filter_queryset(self, queryset: QuerySet) -> QuerySet:
+        """Deleted instances are listed only when asked for."""
+        instances = super().filter_queryset(queryset)
+        return instances if self.form.cleaned_data.get("state") else instances.kept()

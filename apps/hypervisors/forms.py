@@ -1,0 +1,78 @@
+from typing import Any
+from uuid import uuid4
+
+from django import forms
+from django.core.validators import MaxLengthValidator
+
+from apps.access.models import Tenant
+from apps.agents.models import Environment
+from apps.core.actor import Actor, Role
+from apps.core.pages.editing import LabelsField
+from apps.hypervisors.actions.instances import Launch
+from apps.hypervisors.models import Hypervisor, Image
+
+
+def _code_box(label: str, help_text: str, rows: int, **options: Any) -> forms.CharField:
+    widget = forms.Textarea({"rows": rows, "class": "code", "spellcheck": "false"})
+    return forms.CharField(label=label, required=False, widget=widget, help_text=help_text, **options)
+
+
+class LaunchForm(forms.Form):
+    name = forms.CharField(required=False)  # a dry run needs none
+    image = forms.ChoiceField()
+    tenant = forms.ChoiceField(required=False, help_text="A private image belongs with its own tenant.")
+    vcpus = forms.IntegerField(label="vCPUs", initial=1)
+    memory_mb = forms.IntegerField(label="Memory (MiB)", initial=1024)
+    disk_gb = forms.IntegerField(label="Disk (GiB)", required=False, help_text="Empty for the image's size.")
+    link = forms.ChoiceField(label="Network", required=False)
+    ssh_keys = _code_box("SSH keys", "One public key a line.", 2)
+    user_data = _code_box("User data", "For cloud-init. It is never shown again.", 3, strip=False)
+    environment = forms.CharField(required=False, help_text="Only on hypervisors in this one.")
+    labels = LabelsField(help_text="Only on hypervisors with these. One key=value a line.")
+    affinity = forms.CharField(required=False, help_text="Instances that share this word go on one hypervisor.")
+    anti_affinity = forms.CharField(
+        label="Anti-affinity", required=False, help_text="Instances that share this word go on different ones."
+    )
+    host = forms.CharField(label="Why not on", required=False, help_text="A hypervisor for the dry run to explain.")
+    # So that a double click, or a reload, makes one instance.
+    key = forms.CharField(widget=forms.HiddenInput, initial=lambda: uuid4().hex, validators=[MaxLengthValidator(64)])
+
+    def __init__(self, *args: Any, actor: Actor, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        images = Image.objects.visible_to(actor).filter(state=Image.State.READY)
+        self.has_images = bool(images)
+        self._offer("image", [(image.name, str(image)) for image in images])
+        if actor.has(Role.VIEWER):
+            offered = Hypervisor.objects.in_fleet().values_list("networks", "bridges")
+            self._offer(
+                "tenant", [("", "default"), *Tenant.objects.exclude(name="default").values_list("name", "name")]
+            )
+            environments = [("", "Any"), *Environment.objects.values_list("name", "name")]
+            self.fields["environment"].widget = forms.Select(choices=environments)
+        else:
+            offered = Tenant.objects.filter(name=actor.tenant).values_list("networks", "bridges")  # type: ignore[assignment]
+            del self.fields["tenant"], self.fields["host"]
+        links = {f"network {name}" for networks, _ in offered for name in networks}
+        links |= {f"bridge {name}" for _, bridges in offered for name in bridges}
+        self._offer("link", [("", "None"), *((each, each) for each in sorted(links))])
+
+    def _offer(self, name: str, choices: list[tuple[str, str]]) -> None:
+        field = self.fields[name]
+        assert isinstance(field, forms.ChoiceField)
+        field.choices = choices
+
+    def launch(self) -> Launch:
+        values = {name: value for name, value in self.cleaned_data.items() if name not in ("link", "host", "key")}
+        kind, _, name = self.cleaned_data["link"].partition(" ")
+        values["ssh_keys"] = [line.strip() for line in values["ssh_keys"].splitlines() if line.strip()]
+        values["user_data"] = values["user_data"].replace("\r\n", "\n")  # browsers add the CR, and scripts choke on it
+        return Launch(**values, **({kind: name} if name else {}))
+
+
+class SettingsForm(forms.Form):
+    document = _code_box(
+        "Settings",
+        "JSON. Times are in seconds, and one that is left out takes its default. "
+        "Try a change first: trimtab simulate SCENARIO --settings FILE",
+        36,
+    )

@@ -1,0 +1,143 @@
+"""Sets each hypervisor's state, and reports on hypervisors, outages and quarantined images."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from django.db.models import F, Q, QuerySet
+from django.utils import timezone
+
+from apps.agents.liveness import Liveness
+from apps.core.changes import writing
+from apps.findings.actions import report
+from apps.findings.kinds import Kind
+from apps.findings.models import Finding
+from apps.findings.observations import Observation
+from apps.hypervisors import evidence_store
+from apps.hypervisors.fleet import FleetView
+from apps.hypervisors.models import Attempt, Hypervisor, Image, PenaltySample, SchedulerSettings
+from apps.hypervisors.models.hypervisors import NEARLY_FULL
+from apps.hypervisors.observations import hypervisors as observations
+from apps.hypervisors.scheduler.evidence.images import quarantined_until
+from apps.hypervisors.scheduler.evidence.records import Evidence, Stage
+from apps.hypervisors.scheduler.evidence.standing import Health, State, health
+from apps.hypervisors.scheduler.jobs import Job
+from apps.hypervisors.scheduler.settings import Settings
+
+FIRST_REPORT = timedelta(seconds=20)  # an agent that has just started gets this long to reach libvirt
+SAMPLE_STEP = 0.1
+
+
+@writing()
+def report_health(fleet: FleetView) -> None:
+    fleet.refresh()
+    now, settings = timezone.now(), SchedulerSettings.current()
+    evidence, in_service = evidence_store.load_tenants(fleet.records), fleet.snapshot.in_service
+    observed = [*_outage(evidence), *_quarantines(evidence, now.timestamp(), settings)]
+    for hypervisor in _in_doubt(evidence):
+        judged = health(evidence, hypervisor.name, in_service, now.timestamp(), settings)
+        troubles = list(_troubles(hypervisor, judged, now))
+        observed += troubles[::-1]  # of two of one kind, the last given is kept
+        _set_state(hypervisor, judged, troubles, now)
+        _sample(hypervisor, judged, now)
+    report("hypervisors", observed, _how_it_ended)
+
+
+def _in_doubt(evidence: Evidence) -> QuerySet[Hypervisor]:
+    """All but the plainly healthy, so that a quiet fleet costs little."""
+    accused = [name for name, record in evidence.hosts.items() if record.points or record.stage != Stage.CLEAR]
+    plainly_healthy = Q(
+        state=Hypervisor.State.HEALTHY,
+        admitted=True,
+        maintenance="",
+        problem="",
+        score=0,
+        disk_free_gb__gte=F("disk_gb") * NEARLY_FULL,
+        agent__run=F("run"),
+        agent__revoked_at=None,
+        agent__liveness=Liveness.ALIVE,
+    )
+    return Hypervisor.objects.known().filter(~plainly_healthy | Q(host__name__in=accused)).defer("unclaimed")
+
+
+def _troubles(hypervisor: Hypervisor, judged: Health, now: datetime) -> Iterator[Observation]:
+    """The gravest first."""
+    agent = hypervisor.agent
+    if not hypervisor.admitted:
+        if agent.run == hypervisor.run and not agent.revoked_at:
+            yield observations.not_admitted(hypervisor)
+        return
+    if hypervisor.maintenance:
+        return
+    if agent.revoked_at:
+        yield observations.revoked(hypervisor)
+    elif agent.run != hypervisor.run and now - agent.session_at > FIRST_REPORT:
+        yield observations.not_reporting(hypervisor)
+    if hypervisor.problem:
+        yield observations.libvirt_away(hypervisor)
+    if judged.stage == Stage.BROKEN:
+        yield observations.convicted(hypervisor, judged, _last_error(hypervisor.attempts.filter(instance=None)))
+    if hypervisor.pool_is_nearly_full:
+        yield observations.pool_nearly_full(hypervisor)
+    if judged.state == State.DEGRADED:
+        yield observations.penalised(hypervisor, judged, _last_error(hypervisor.attempts.all()))
+
+
+def _last_error(attempts: QuerySet[Attempt]) -> str:
+    failed = attempts.filter(outcome=Attempt.Outcome.FAILED, blameless=False)
+    error = failed.values_list("reason", flat=True).last() or "none was kept"
+    return error if error.endswith(".") else f"{error}."
+
+
+def _set_state(hypervisor: Hypervisor, judged: Health, troubles: list[Observation], now: datetime) -> None:
+    if hypervisor.maintenance:
+        state, reason = Hypervisor.State.MAINTENANCE, hypervisor.maintenance
+    elif hypervisor.agent.liveness != Liveness.ALIVE:  # `agent.silent` is the finding for this
+        state, reason = Hypervisor.State.BROKEN, "Its agent is silent."
+    elif troubles and troubles[0].kind == Kind.HYPERVISOR_BROKEN:
+        state, reason = Hypervisor.State.BROKEN, troubles[0].cause
+    elif judged.state == State.BROKEN:  # and so is `hypervisor.outage` for this
+        error = _last_error(hypervisor.attempts.filter(instance=None))
+        state, reason = Hypervisor.State.BROKEN, f"Its canaries fail, with no other host to compare: {error}"
+    else:
+        state, reason = (Hypervisor.State.DEGRADED, troubles[0].cause) if troubles else (Hypervisor.State.HEALTHY, "")
+    if (state, reason) != (hypervisor.state, hypervisor.reason):
+        since = hypervisor.state_since if state == hypervisor.state else now
+        Hypervisor.objects.filter(pk=hypervisor.pk).update(state=state, reason=reason, state_since=since)
+
+
+def _sample(hypervisor: Hypervisor, judged: Health, now: datetime) -> None:
+    score = round(round(judged.score / SAMPLE_STEP) * SAMPLE_STEP, 1)
+    penalty = round(judged.penalty, 1)
+    if (score, penalty) != (hypervisor.score, hypervisor.penalty):
+        Hypervisor.objects.filter(pk=hypervisor.pk).update(score=score, penalty=penalty)
+        PenaltySample.objects.create(hypervisor=hypervisor, at=now, score=score, penalty=penalty)
+
+
+def _outage(evidence: Evidence) -> Iterator[Observation]:
+    fleet = evidence.fleet
+    if fleet.outage_since is None:
+        return
+    tried = Hypervisor.objects.in_fleet().filter(host__name__in=fleet.failing, maintenance="")
+    if hosts := [each.name for each in tried]:
+        yield observations.outage(hosts, fleet.outage_since, _last_error(Attempt.objects.filter(instance=None)))
+
+
+def _quarantines(evidence: Evidence, now: float, settings: Settings) -> Iterator[Observation]:
+    for tenant, record in evidence.tenants.items():
+        ends = {
+            key: quarantined_until(evidence, Job(tenant, key, False, now), now, settings) for key, _ in record.failures
+        }
+        for image in Image.objects.filter(tenant__name=tenant).select_related("tenant") if any(ends.values()) else ():
+            if until := ends.get(image.evidence_key):
+                hosts = sorted({failure.host for key, failure in record.failures if key == image.evidence_key})
+                error = _last_error(Attempt.objects.filter(instance__image=image))
+                yield observations.quarantined(image, hosts, until, error)
+
+
+def _how_it_ended(finding: Finding) -> str:
+    if finding.kind == Kind.IMAGE_QUARANTINED:
+        return "The quarantine ran out or was lifted, or the image was deleted."
+    named = Hypervisor.objects.in_fleet().filter(host__name__in=finding.hosts)
+    if not named:
+        return "The host is no longer a hypervisor."
+    return "It was put in maintenance." if all(each.maintenance for each in named) else ""

@@ -1,0 +1,41 @@
+"""The hypervisors' part of the gateway: their section of a poll, and the images that their orders name."""
+
+from pathlib import Path
+
+from apps.agents.models import Agent
+from apps.core.live import ChangeFeed, TopicCache, read_database
+from apps.hypervisors import canary_image, orders
+from apps.hypervisors.images import store
+from apps.hypervisors.models import Image
+from apps.hypervisors.models.hypervisors import ORDERS_TOPIC
+from trimtab_agent.shared import wire
+from trimtab_agent.shared.guests import GuestOrder
+
+
+class LiveGuests:
+    def __init__(self, feed: ChangeFeed) -> None:
+        self._orders = TopicCache(feed, lambda topic: orders.as_sent(int(topic.removeprefix(ORDERS_TOPIC))))
+
+    def poll_topics(self, agent: Agent, poll: wire.Poll) -> list[str]:
+        return [] if poll.guest_orders is None else [f"{ORDERS_TOPIC}{agent.host_id}"]
+
+    async def poll_news(self, agent: Agent, poll: wire.Poll) -> dict[str, object]:
+        if poll.guest_orders is None:
+            return {}
+        version, given = await self._orders_of(agent)
+        return {} if version == poll.guest_orders else {"guest_orders": given, "guest_orders_version": version}
+
+    async def image_path(self, agent: Agent, sha256: str) -> Path | None:
+        """None unless the agent has an order to build from that image."""
+        _, given = await self._orders_of(agent)
+        order = next((each for each in given if each.spec and each.spec.image.sha256 == sha256), None)
+        return await read_database(lambda: _image_path(order)) if order else None
+
+    async def _orders_of(self, agent: Agent) -> tuple[int, tuple[GuestOrder, ...]]:
+        version, (admitted, given) = await self._orders.get(f"{ORDERS_TOPIC}{agent.host_id}")
+        return version, given if admitted == agent.pk else ()
+
+
+def _image_path(order: GuestOrder) -> Path:
+    image = Image.objects.filter(instances__attempts=order.guest).first()
+    return store.path_of(image) if image else canary_image.path()

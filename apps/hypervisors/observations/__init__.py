@@ -1,0 +1,1 @@
+"""The words for what can be wrong with hypervisors and instances."""

@@ -1,0 +1,116 @@
+from collections.abc import Sequence
+
+from django.urls import reverse
+
+from apps.agents.observations import retire_button
+from apps.core.actor import Role
+from apps.core.pages.cells import Button
+from apps.findings.kinds import Kind
+from apps.findings.observations import Cause, Observation, Place, facts
+from apps.hypervisors import buttons
+from apps.hypervisors.explaining import utc
+from apps.hypervisors.models import Hypervisor, Image
+from apps.hypervisors.scheduler.evidence.standing import Health
+
+_EVIDENCE_SHOWN = 8
+
+
+def _about(
+    hypervisor: Hypervisor,
+    kind: Kind,
+    cause: str,
+    remedy: str,
+    offered: Sequence[Button] = (),
+    events: Sequence[tuple[float, str]] = (),
+) -> Observation:
+    rows = [{"field": utc(at), "values": [text]} for at, text in events[-_EVIDENCE_SHOWN:]]
+    details = [buttons.page("Open hypervisor", hypervisor.get_absolute_url())] if hypervisor.admitted else []
+    return Observation(
+        kind,
+        hypervisor.host.place,
+        hypervisor.name,
+        cause,
+        remedy,
+        Cause(f"hypervisor {hypervisor.pk}"),
+        [*offered, *details],
+        {"sides": [], "rows": rows},
+    )
+
+
+def not_admitted(hypervisor: Hypervisor) -> Observation:
+    cause = f"The agent on {hypervisor.label} runs with --libvirt, but is not allowed to be a hypervisor."
+    remedy = "Allow it, if this host may hold tenants' guests and see their data. If not, drop --libvirt there."
+    return _about(hypervisor, Kind.HYPERVISOR_DEGRADED, cause, remedy, [buttons.admit(hypervisor)])
+
+
+def revoked(hypervisor: Hypervisor) -> Observation:
+    cause = f"Nothing reports on the guests of {hypervisor.label}: {hypervisor.agent.revoked_why}."
+    remedy = "Join it again with --libvirt, on a token that allows a hypervisor. If it is gone for good, retire it."
+    return _about(hypervisor, Kind.HYPERVISOR_BROKEN, cause, remedy, [retire_button(hypervisor.host)])
+
+
+def not_reporting(hypervisor: Hypervisor) -> Observation:
+    cause = f"The agent on {hypervisor.label} has started again, and has not reported on its guests since."
+    remedy = "Start it with --libvirt. If the host is no longer meant to be a hypervisor, remove it as one."
+    return _about(hypervisor, Kind.HYPERVISOR_BROKEN, cause, remedy, [buttons.remove(hypervisor)])
+
+
+def libvirt_away(hypervisor: Hypervisor) -> Observation:
+    cause = f"{hypervisor.label} takes no builds, and its guests cannot be seen: {hypervisor.problem}"
+    remedy = "Check libvirtd there, and the URI in --libvirt. Running guests are not affected by a restart of libvirtd."
+    return _about(hypervisor, Kind.HYPERVISOR_BROKEN, cause, remedy, [buttons.maintenance(hypervisor)])
+
+
+def pool_nearly_full(hypervisor: Hypervisor) -> Observation:
+    effect = "It takes no builds, and guests" if hypervisor.pool_is_full else "When it fills, guests"
+    cause = f"The pool of {hypervisor.label} is over 95% full. {effect} that write to their disks will pause."
+    remedy = f"Free space on the file system of {hypervisor.pool}, or delete instances there."
+    return _about(hypervisor, Kind.HYPERVISOR_DEGRADED, cause, remedy, [buttons.maintenance(hypervisor)])
+
+
+def convicted(hypervisor: Hypervisor, health: Health, error: str) -> Observation:
+    effect = "It takes no builds" if health.ejected else "So many are broken that it stays as a last resort"
+    cause = f"Canaries fail on {hypervisor.label} and pass elsewhere: {error} {effect}."
+    remedy = "Mend that on the host. It is probed every few minutes and returns by itself; Probe now saves the wait."
+    notes = [(note.at, note.text) for note in health.notes]
+    return _about(hypervisor, Kind.HYPERVISOR_BROKEN, cause, remedy, buttons.for_evidence(hypervisor), notes)
+
+
+def penalised(hypervisor: Hypervisor, health: Health, error: str) -> Observation:
+    cause = (
+        f"Builds that boot elsewhere fail on {hypervisor.label}, for several independent witnesses, "
+        f"so it ranks behind the others. The last error: {error}"
+    )
+    remedy = "Look into those errors on the host. The penalty fades by itself; once the fault is mended, Clear ends it."
+    points = [(point.at, f"{point.tenant or 'Canary'}: {point.reason}") for point in health.points]
+    return _about(hypervisor, Kind.HYPERVISOR_DEGRADED, cause, remedy, buttons.for_evidence(hypervisor), points)
+
+
+def outage(hosts: Sequence[str], since: float, error: str) -> Observation:
+    where = (
+        f"{hosts[0]}, the only hypervisor" if len(hosts) == 1 else f"every hypervisor tried ({', '.join(hosts[:5])})"
+    )
+    return Observation(
+        Kind.HYPERVISOR_OUTAGE,
+        Place(spans=hosts),
+        subject="all hypervisors",
+        cause=f"Canaries fail on {where}, so new instances wait. The last error: {error}",
+        remedy="Look for what they share: the image store, the way to it, or a recent change. Any success ends this.",
+        shared_cause=Cause("hypervisor outage"),
+        actions=[buttons.page("Open hypervisors", reverse("hypervisors"))],
+        evidence=facts({"Since": utc(since), "Failed on": ", ".join(hosts)}),
+    )
+
+
+def quarantined(image: Image, failed_on: Sequence[str], until: float, error: str) -> Observation:
+    tenant = str(image.tenant)
+    return Observation(
+        Kind.IMAGE_QUARANTINED,
+        Place(),
+        subject=str(image),
+        cause=f"The image {image} has never booted, and keeps failing on hosts that work. The last error: {error}",
+        remedy=f"Tell {tenant} to upload a good one. No host is blamed, and no other tenant is affected.",
+        shared_cause=Cause(f"images of {tenant}"),
+        actions=[Button("Lift quarantine", reverse("api:tenant-clear", args=[tenant]), Role.OPERATOR)],
+        evidence=facts({"Failed on": ", ".join(failed_on), "Refused until": utc(until)}),
+    )

@@ -1,0 +1,51 @@
+from django.urls import reverse
+
+from apps.findings.kinds import Kind
+from apps.findings.observations import Cause, Observation, Place, comparison
+from apps.hypervisors import buttons
+from apps.hypervisors.models import Attempt, Hypervisor, Instance
+from apps.hypervisors.standing import Standing, Trouble
+from trimtab_agent.shared.guests import Guest
+
+_SIDES = ("Trimtab", "libvirt")
+
+
+def troubled(hypervisor: Hypervisor, instance: Instance, standing: Standing, winner: Attempt | None) -> Observation:
+    start, stop, delete = buttons.start(instance), buttons.stop(instance), buttons.delete(instance)
+    remedy, offered = {
+        Trouble.MISSING: (
+            "Delete the instance, which frees its quota and any disk that is left; then launch anew.",
+            [delete],
+        ),
+        Trouble.NOT_RUNNING: ("Read its serial log, then start it. If it is meant to be off, stop it.", [start, stop]),
+        Trouble.NOT_STOPPED: ("Stop it again or, if it is meant to run, press Start to say so.", [stop, start]),
+        Trouble.ORDER_FAILS: (f"Mend that on {hypervisor}. Trimtab keeps trying.", []),
+    }[standing.trouble or Trouble.MISSING]
+    return Observation(
+        Kind.INSTANCE_STRAY if standing.trouble == Trouble.NOT_STOPPED else Kind.INSTANCE_LOST,
+        Place() if hypervisor.host.retired_at else hypervisor.host.place,
+        subject=str(instance),
+        cause=f"The instance {instance} on {hypervisor.label} should be {instance.goal}. {standing.reason}",
+        remedy=remedy,
+        shared_cause=Cause(f"{standing.reason} on {hypervisor.pk}"),
+        actions=[*offered, buttons.page("Open instance", reverse("instance", args=[instance.pk]))],
+        evidence=comparison(
+            _SIDES,
+            {"State": instance.goal, "Guest": winner or ""},
+            {"State": winner.power, "Guest": winner} if winner and winner.power else {"State": "not there"},
+        ),
+    )
+
+
+def stray(hypervisor: Hypervisor, guest: Guest, error: str) -> Observation:
+    cause = f"Trimtab made the guest {guest.name} on {hypervisor.label}, and no instance owns it. It is {guest.power}."
+    return Observation(
+        Kind.INSTANCE_STRAY,
+        hypervisor.host.place,
+        subject=guest.name,
+        cause=f"{cause} Removing it keeps failing: {error}" if error else cause,
+        remedy="Trimtab never removes a guest that has run unless asked. Save what it holds, then delete it.",
+        shared_cause=Cause(f"strays on {hypervisor.pk}"),
+        actions=[buttons.delete_stray(hypervisor, guest)],
+        evidence=comparison(_SIDES, {"State": "no instance"}, {"State": guest.power, "Guest": guest.id}),
+    )

@@ -1,0 +1,77 @@
+"""Orders to hypervisors: giving them, and putting them in the words of the protocol."""
+
+from datetime import timedelta
+from uuid import UUID
+
+from django.utils import timezone
+
+from apps.core.changes import touch, writing
+from apps.hypervisors import canary_image
+from apps.hypervisors.models import Attempt, Hypervisor, Instance, Order, SchedulerSettings
+from apps.hypervisors.models.hypervisors import ORDERS_TOPIC
+from trimtab_agent.shared import guests
+
+RETRY = timedelta(seconds=15)
+
+
+def give(hypervisor_id: int, guest: UUID, wish: str, *, force: bool = False) -> None:
+    """Replaces the guest's last order. The change index serves as the step, since it never repeats."""
+    step = touch(f"{ORDERS_TOPIC}{hypervisor_id}")
+    Order.objects.bulk_create(
+        [Order(hypervisor_id=hypervisor_id, guest=guest, step=step, wish=wish, force=force)],
+        update_conflicts=True,
+        update_fields=["step", "wish", "force", "not_before", "error"],
+        unique_fields=["hypervisor", "guest"],
+    )
+
+
+def withdraw(hypervisor_id: int, guest: UUID) -> None:
+    Order.objects.filter(hypervisor=hypervisor_id, guest=guest).delete()
+    touch(f"{ORDERS_TOPIC}{hypervisor_id}")
+
+
+def postpone(order: Order, error: str) -> None:
+    order.error, order.not_before = error, timezone.now() + RETRY
+    order.save()
+    touch(f"{ORDERS_TOPIC}{order.hypervisor_id}")
+
+
+@writing()
+def send_again() -> None:
+    """The error stays on show until a try succeeds."""
+    for order in Order.objects.filter(not_before__lte=timezone.now()):
+        order.step, order.not_before = touch(f"{ORDERS_TOPIC}{order.hypervisor_id}"), None
+        order.save()
+
+
+def as_sent(host_id: int) -> tuple[UUID | None, tuple[guests.GuestOrder, ...]]:
+    """The one agent that may have them, and the orders."""
+    agent = Hypervisor.objects.in_fleet().filter(pk=host_id).values_list("agent", flat=True).first()
+    rows = list(Order.objects.filter(hypervisor=host_id, not_before=None))
+    builds = Attempt.objects.filter(pk__in=[row.guest for row in rows if row.wish == guests.BUILD])
+    instances = {each.pk: each.instance for each in builds.select_related("instance__image")}
+    return agent, tuple(_as_sent(row, instances.get(row.guest)) for row in rows)
+
+
+def _as_sent(order: Order, instance: Instance | None) -> guests.GuestOrder:
+    if order.wish == guests.CANARY:
+        spec, seconds = canary_image.spec(str(order.guest)), SchedulerSettings.current().canary_timeout
+        return guests.GuestOrder(order.guest, order.step, order.wish, spec, seconds=seconds)
+    return guests.GuestOrder(order.guest, order.step, order.wish, _spec(instance) if instance else None, order.force)
+
+
+def _spec(instance: Instance) -> guests.GuestSpec:
+    image = instance.image
+    assert image is not None  # an image cannot be deleted while an instance uses it
+    return guests.GuestSpec(
+        instance.name,
+        str(instance.pk),
+        guests.BaseImage(image.sha256, image.format, image.size),
+        instance.vcpus,
+        instance.memory_mb,
+        instance.disk_gb,
+        instance.network,
+        instance.bridge,
+        tuple(instance.ssh_keys),
+        instance.user_data,
+    )

@@ -1,0 +1,41 @@
+"""Sends the canaries that the evidence policy asks for, and tells it how they ended."""
+
+from datetime import timedelta
+
+from django.utils import timezone
+
+from apps.core.changes import writing
+from apps.hypervisors import evidence_store, orders
+from apps.hypervisors.fleet import FleetView
+from apps.hypervisors.models import Attempt, SchedulerSettings
+from apps.hypervisors.scheduler.evidence import canaries
+from trimtab_agent.shared import guests
+
+
+@writing()
+def send_canaries(fleet: FleetView) -> None:
+    fleet.refresh()
+    now, settings = timezone.now(), SchedulerSettings.current()
+    in_flight = Attempt.objects.filter(instance=None, outcome=Attempt.Outcome.BUILDING)
+    for overdue in in_flight.filter(started_at__lte=now - timedelta(seconds=settings.canary_timeout)):
+        overdue.end(Attempt.Outcome.FAILED, f"No result in {settings.canary_timeout:g} s.")
+        orders.withdraw(overdue.hypervisor_id, overdue.pk)
+    hosts, changes = canaries.start_canaries(fleet.evidence(), fleet.snapshot.in_service, now.timestamp(), settings)
+    evidence_store.store(changes)
+    for name in hosts:
+        canary = Attempt.objects.create(hypervisor_id=fleet.keys[name], started_at=now)
+        orders.give(canary.hypervisor_id, canary.pk, guests.CANARY)
+
+
+def canary_ended(canary: Attempt, error: str) -> None:
+    canary.end(Attempt.Outcome.FAILED if error else Attempt.Outcome.BUILT, error)
+    changes = canaries.canary_ended(
+        evidence_store.load(),
+        canary.hypervisor.name,
+        canary.started_at.timestamp(),
+        timezone.now().timestamp(),
+        SchedulerSettings.current(),
+        passed=not error,
+        reason=error,
+    )
+    evidence_store.store(changes)

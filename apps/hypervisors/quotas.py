@@ -1,0 +1,38 @@
+"""What a tenant's instances take, against what it may have."""
+
+from dataclasses import dataclass
+
+from django.db.models import Count, Sum
+
+from apps.access.models import Tenant
+from apps.core.errors import Conflict
+from apps.hypervisors.models import Instance
+
+
+@dataclass(frozen=True)
+class Allowance:
+    what: str
+    used: int
+    limit: int | None
+
+
+def allowances(tenant: Tenant) -> dict[str, Allowance]:
+    """An instance counts from its request until it is deleted, unless it has failed."""
+    holding = Instance.objects.kept().filter(tenant=tenant).exclude(state=Instance.State.FAILED)
+    sizes = {name: Sum(name, default=0) for name in ("vcpus", "memory_mb", "disk_gb")}
+    used = holding.aggregate(instances=Count("pk"), **sizes)
+    words = {"instances": "instances", "vcpus": "vCPUs", "memory_mb": "MiB of memory", "disk_gb": "GiB of disk"}
+    return {name: Allowance(what, used[name], getattr(tenant, f"max_{name}")) for name, what in words.items()}
+
+
+def require_room(instance: Instance) -> None:
+    tenant = Tenant.objects.get(pk=instance.tenant_id)
+    if (tenant.max_instances, tenant.max_vcpus, tenant.max_memory_mb, tenant.max_disk_gb) == (None,) * 4:
+        return
+    for name, allowance in allowances(tenant).items():
+        asked = getattr(instance, name, 1)
+        if allowance.limit is not None and allowance.used + asked > allowance.limit:
+            raise Conflict(
+                f"The quota of {tenant} is {allowance.limit:,} {allowance.what}. "
+                f"It uses {allowance.used:,}, and this asks for {asked:,} more."
+            )

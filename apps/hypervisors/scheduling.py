@@ -1,0 +1,88 @@
+"""Asks the scheduler about an instance: to place it, or as a dry run."""
+
+from dataclasses import dataclass
+
+import msgspec
+from django.core.exceptions import ValidationError
+from django.utils import timezone
+
+from apps.core.changes import snapshot, writing
+from apps.hypervisors import building, evidence_store, explaining
+from apps.hypervisors.fleet import FleetView, link
+from apps.hypervisors.models import Attempt, Instance, SchedulerSettings
+from apps.hypervisors.scheduler.decision import Decision, HostAnswer
+from apps.hypervisors.scheduler.dispatch import Build, Refuse, Wait, next_step
+from apps.hypervisors.scheduler.evidence import builds
+from apps.hypervisors.scheduler.evidence.standing import advise
+from apps.hypervisors.scheduler.inputs import Group, GroupRule, Request
+from apps.hypervisors.scheduler.placement import why_not
+from trimtab_agent.shared.text import quoted
+
+
+def schedule_pending(fleet: FleetView) -> None:
+    pending = Instance.objects.filter(state=Instance.State.PENDING)
+    for key in pending.order_by("created_at").values_list("pk", flat=True):
+        # The decision is made under the write lock, so what it saw is what the claim is made against.
+        with writing():
+            if instance := pending.filter(pk=key).select_related("tenant", "image__tenant").first():
+                _place(instance, fleet.refresh())
+
+
+def _place(instance: Instance, fleet: FleetView) -> None:
+    job, now = building.job_of(instance), timezone.now()
+    evidence = fleet.evidence(job)
+    step = next_step(fleet.snapshot, evidence, job, _request(instance), now.timestamp(), SchedulerSettings.current())
+    if isinstance(step, Build):
+        building.claim(instance, fleet.keys[step.host], step.decision, now)
+        evidence_store.store(builds.build_started(evidence, job, now.timestamp()))
+    elif isinstance(step, Refuse):
+        reason, instance.user_data = explaining.reason(step, job), ""
+        instance.refusal = {"at": now.timestamp(), "reason": reason, "decision": msgspec.to_builtins(step.decision)}
+        instance.become(Instance.State.FAILED, reason)
+    elif (reason := explaining.reason(step, job)) != instance.reason:
+        instance.become(Instance.State.PENDING, reason)
+
+
+def _request(instance: Instance) -> Request:
+    named = {GroupRule.AFFINITY: instance.affinity, GroupRule.ANTI_AFFINITY: instance.anti_affinity}
+    return Request(
+        instance.size,
+        environment=instance.environment or None,
+        labels=instance.labels,
+        groups=tuple(_group(instance, rule, name) for rule, name in named.items() if name),
+        link=link(instance.network, instance.bridge) if instance.network or instance.bridge else None,
+    )
+
+
+def _group(instance: Instance, rule: GroupRule, name: str) -> Group:
+    """A member counts from its claim until it is gone. An attempt that lost will never run, so it does not."""
+    live = Attempt.objects.claiming().filter(outcome__in=[Attempt.Outcome.BUILDING, Attempt.Outcome.BUILT])
+    members = live.filter(instance__tenant=instance.tenant, **{f"instance__{rule}": name}).order_by()
+    return Group(name, rule, frozenset(members.values_list("hypervisor__host__name", flat=True)))
+
+
+@dataclass(frozen=True)
+class DryRun:
+    outcome: str  # build, wait or refuse
+    host: str | None
+    reason: str
+    decision: Decision | None
+    why_not: HostAnswer | None
+
+
+@snapshot()
+def dry_run(instance: Instance, host: str = "") -> DryRun:
+    """Where an instance that is not saved would go now, and how `host` fares."""
+    fleet, job, request = FleetView().refresh(), building.job_of(instance), _request(instance)
+    if host and host not in fleet.keys:
+        raise ValidationError({"host": f"{quoted(host)} is not a hypervisor."})
+    evidence, now, settings = fleet.evidence(job), timezone.now().timestamp(), SchedulerSettings.current()
+    step = next_step(fleet.snapshot, evidence, job, request, now, settings)
+    advised = msgspec.structs.replace(request, advice=advise(evidence, job, fleet.snapshot.in_service, now, settings))
+    return DryRun(
+        outcome=type(step).__name__.lower(),
+        host=step.host if isinstance(step, Build) else None,
+        reason=explaining.reason(step, job),
+        decision=None if isinstance(step, Wait) else step.decision,
+        why_not=why_not(fleet.snapshot, advised, settings, host) if host else None,
+    )

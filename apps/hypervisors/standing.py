@@ -1,0 +1,55 @@
+"""Decides what to say of an instance that has been built, from what was asked for and what its host reports."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from trimtab_agent.shared import guests
+
+_UNDER_WAY = {guests.START: "starting", guests.STOP: "stopping", guests.REBOOT: "rebooting"}
+_WHY_OFF = {guests.CRASHED: "It crashed.", guests.DESTROYED: "It was powered off outside Trimtab."}
+
+
+class Trouble(Enum):
+    MISSING = auto()
+    NOT_RUNNING = auto()
+    NOT_STOPPED = auto()
+    ORDER_FAILS = auto()
+
+
+@dataclass(frozen=True)
+class Sighting:
+    goal: str  # running, stopped or deleted
+    power: str  # empty if the guest is not listed
+    why_off: str = ""
+    wish: str = ""  # of an order that is not confirmed
+    error: str = ""  # of its last try
+
+
+@dataclass(frozen=True)
+class Standing:
+    state: str
+    reason: str = ""
+    trouble: Trouble | None = None
+
+
+def judge(seen: Sighting) -> Standing:
+    if seen.error:
+        state = _UNDER_WAY.get(seen.wish, "deleting")
+        return Standing(state, f"The order to {seen.wish} it keeps failing: {seen.error}", Trouble.ORDER_FAILS)
+    if seen.goal == "deleted":
+        return Standing("deleting")
+    if seen.wish:
+        return Standing(_UNDER_WAY[seen.wish])
+    if not seen.power:
+        return Standing("lost", "libvirt no longer has its guest.", Trouble.MISSING)
+    if seen.goal == "stopped":
+        if seen.power == guests.OFF:
+            return Standing("stopped")
+        return Standing("running", "It was asked to stop, and has been started outside Trimtab.", Trouble.NOT_STOPPED)
+    if seen.power == guests.RUNNING:
+        return Standing("running")
+    if seen.power == guests.PAUSED:
+        return Standing("lost", "It is paused, by hand or by a disk that is full or failing.", Trouble.NOT_RUNNING)
+    if seen.why_off == guests.SHUT_DOWN:
+        return Standing("stopped", "Its own system shut it down.")
+    return Standing("lost", _WHY_OFF.get(seen.why_off, "It is off, though nobody stopped it."), Trouble.NOT_RUNNING)

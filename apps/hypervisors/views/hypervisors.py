@@ -1,0 +1,123 @@
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.core.actor import Role
+from apps.core.pages.base import LivePage, Page
+from apps.core.pages.cells import Badge, Link, Prose
+from apps.core.pages.editing import show_on
+from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
+from apps.findings.models import Finding
+from apps.hypervisors import buttons, charts, history, usage
+from apps.hypervisors.actions import hypervisors as actions
+from apps.hypervisors.filters import HypervisorFilters
+from apps.hypervisors.forms import SettingsForm
+from apps.hypervisors.history import moment
+from apps.hypervisors.models import Hypervisor, SchedulerSettings
+from apps.hypervisors.scheduler.evidence.records import Stage
+
+MOST_ROWS = 100
+BUILDS_SHOWN = 10
+_TESTS = {
+    Stage.TESTING: "A build failed here, so it is held until a canary passes.",
+    Stage.AWAITING_CONTROL: "Its canary failed. It is held while a control is tried on another host.",
+    Stage.CONFIRMING: "Its canary failed and a control passed. One more canary decides.",
+}
+
+
+class HypervisorList(ListPage):
+    title = "Hypervisors"
+    section = "hypervisors"
+    intro = "Hosts that run guests. The bars count overcommit, and guests that Trimtab did not create."
+    queryset = Hypervisor.objects.in_fleet()
+    filters = HypervisorFilters
+    columns = [
+        Column("Hypervisor", lambda row: Link(row.name, row.get_absolute_url()), "host__name"),
+        Column("State", lambda row: Badge(row.state), "state"),
+        Column("vCPUs", lambda row: charts.gauges(row)["vCPUs"], "vcpus"),
+        Column("Memory", lambda row: charts.gauges(row)["Memory"], "memory_mb"),
+        Column("Disk", lambda row: charts.gauges(row)["Disk"], "disk_gb"),
+        Column("Driver", lambda row: row.driver_in_words, "driver"),
+        Column("Reason", lambda row: Prose(row.reason)),
+    ]
+    bulk_actions = [
+        BulkAction("Probe", actions.probe, Role.OPERATOR),
+        BulkAction("Maintenance", actions.begin_maintenance, Role.OPERATOR, "Give these no new instances?"),
+        BulkAction("End maintenance", actions.end_maintenance, Role.OPERATOR),
+    ]
+    new = NewLink("Scheduler settings", "scheduler-settings", Role.ADMIN)
+    empty = "No host is a hypervisor. Make a join token that allows one, then run this on the host:"
+    empty_command = (
+        "trimtab-agent run --server URL --data /var/lib/trimtab-agent --join SECRET --libvirt qemu:///system"
+    )
+
+    def prepare(self, rows: Sequence[Hypervisor]) -> None:
+        usage.measure(rows)
+
+
+class HypervisorPage(LivePage):
+    template_name = "hypervisors/hypervisor.html"
+    section = "hypervisors"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        hypervisor = get_object_or_404(Hypervisor.objects.in_fleet(), host__name=kwargs["name"])
+        self.title = hypervisor.name
+        usage.measure([hypervisor])
+        health, instances = history.health_of(hypervisor), hypervisor.instances.kept().select_related("tenant")
+        findings = Finding.objects.open().filter(host=hypervisor.name, kind__regex=r"^(hypervisor|instance|agent)\.")
+        others = hypervisor.unclaimed_guests()[:MOST_ROWS]
+        ask = buttons.page("Why not here?", f"{reverse('instance-new')}?host={hypervisor.name}")
+        return super().get_context_data(
+            hypervisor=hypervisor,
+            offered=[*buttons.for_evidence(hypervisor), ask],
+            findings=findings[:MOST_ROWS],
+            gauges=charts.gauges(hypervisor),
+            health=health,
+            test=_TESTS.get(health.stage),
+            settings=SchedulerSettings.current(),
+            next_probe=health.next_probe and moment(health.next_probe),
+            points=[(moment(point.at), point) for point in reversed(health.points)],
+            marks=[(moment(mark.until), mark) for mark in health.marks],
+            notes=[(moment(note.at), note.text) for note in reversed(health.notes)],
+            chart=charts.penalty_chart(hypervisor, timezone.now()),
+            instances=instances[:MOST_ROWS],
+            instance_count=instances.count(),
+            others=[(guest, [buttons.delete_stray(hypervisor, guest)] if guest.ours else []) for guest in others],
+            builds=hypervisor.attempts.select_related("instance__tenant").defer("decision").reverse()[:BUILDS_SHOWN],
+        )
+
+
+class SettingsPage(Page):
+    template_name = "form.html"
+    title = "Scheduler settings"
+    intro = (
+        "Every weight and threshold of placement and of the evidence policy. A change counts from the next decision."
+    )
+    section = "hypervisors"
+    role = Role.ADMIN
+
+    def back_url(self) -> str:
+        return reverse("hypervisors")
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        document = json.dumps(msgspec.to_builtins(SchedulerSettings.current()), indent=2)
+        return super().get_context_data(form=kwargs.get("form") or SettingsForm(initial={"document": document}))
+
+    def post(self, request: HttpRequest) -> HttpResponse:
+        form = SettingsForm(request.POST)
+        try:
+            if form.is_valid():
+                actions.save_settings((form.cleaned_data["document"] or "{}").encode(), actor=self.actor)
+                messages.success(request, "Saved the scheduler's settings.")
+                return redirect(self.back_url())
+        except ValidationError as error:
+            show_on(form, error)
+        return self.render_to_response(self.get_context_data(form=form), status=400)

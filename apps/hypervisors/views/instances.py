@@ -1,0 +1,137 @@
+from dataclasses import replace
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+
+from apps.access.models import Tenant
+from apps.core.actor import Role
+from apps.core.errors import Refusal
+from apps.core.pages.base import LivePage, Page
+from apps.core.pages.cells import Badge, Button, Cell, Link, Prose
+from apps.core.pages.editing import show_on
+from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
+from apps.findings.models import Finding
+from apps.hypervisors import buttons, charts, explaining, history, quotas, scheduling
+from apps.hypervisors.actions import instances as actions
+from apps.hypervisors.filters import InstanceFilters
+from apps.hypervisors.forms import LaunchForm
+from apps.hypervisors.models import Console, Hypervisor, Instance
+
+State = Instance.State
+
+
+class InstanceList(ListPage):
+    title = "Instances"
+    section = "instances"
+    role = Role.TENANT
+    intro = "Virtual machines."
+    filters = InstanceFilters
+    new = NewLink("Launch", "instance-new", Role.TENANT)
+    empty = "No instances. Upload an image and press Launch, or:"
+    empty_command = (
+        "curl -H \"Authorization: Bearer $TOKEN\" -H 'Content-Type: application/json' URL/api/v1/instances/ \\\n"
+        '  -d \'{"name": "first", "image": "debian", "vcpus": 1, "memory_mb": 1024}\''
+    )
+
+    def rows(self) -> QuerySet:
+        return Instance.objects.visible_to(self.actor)
+
+    @property
+    def columns(self) -> list[Column]:  # type: ignore[override]
+        return [
+            Column("Instance", lambda row: Link(row.name, row.get_absolute_url()), "name"),
+            Column("State", lambda row: Badge(row.state), "state"),
+            Column("Tenant", lambda row: row.tenant.name, "tenant__name"),
+            Column("Hypervisor", self._hypervisor, "hypervisor__host__name"),
+            Column("Image", lambda row: row.image_name, "image_name"),
+            Column("Size", lambda row: row.size_in_words, "memory_mb"),
+            Column("Created", lambda row: row.created_at, "created_at"),
+            Column("Reason", lambda row: Prose(row.reason)),
+        ]
+
+    @property
+    def bulk_actions(self) -> list[BulkAction]:  # type: ignore[override]
+        role = Role.TENANT if self.actor.tenant else Role.OPERATOR
+        return [
+            BulkAction("Start", actions.start_instance, role),
+            BulkAction("Stop", actions.stop_instance, role, "Stop these instances?"),
+            BulkAction("Delete", actions.delete_instance, role, "Delete these instances and their disks, for good?"),
+        ]
+
+    def _hypervisor(self, instance: Instance) -> Cell:
+        if (host := instance.hypervisor) is None:
+            return Cell("")
+        has_page = self.actor.has(Role.VIEWER) and not host.host.retired_at
+        return Link(host.label, host.get_absolute_url()) if has_page else Cell(host.label)
+
+
+class InstancePage(LivePage):
+    template_name = "hypervisors/instance.html"
+    section = "instances"
+    role = Role.TENANT
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        instance = get_object_or_404(Instance.objects.visible_to(self.actor), pk=kwargs["pk"])
+        self.title = instance.name
+        is_owner = bool(self.actor.tenant) or self.actor.has(Role.OPERATOR)
+        placements = history.placements(instance, self.actor)[::-1]
+        findings = Finding.objects.open().filter(kind__startswith="instance.", subject=str(instance))
+        return super().get_context_data(
+            instance=instance,
+            offered=[replace(button, role=Role.TENANT) for button in _buttons(instance)] if is_owner else [],
+            findings=findings if self.actor.has(Role.VIEWER) and instance.state != State.DELETED else [],
+            serial_log=Console.of(instance) if is_owner else None,
+            placements=[(each, each.decision and charts.decision_chart(each.decision)) for each in placements],
+            simulated=any(each.hypervisor.is_simulated for each in instance.attempts.select_related("hypervisor")),
+        )
+
+
+def _buttons(instance: Instance) -> list[Button]:
+    switches = {
+        State.RUNNING: [buttons.reboot, buttons.stop],
+        State.STOPPED: [buttons.start],
+        State.LOST: [buttons.start, buttons.stop],
+    }.get(State(instance.state), [])
+    return [] if instance.goal == Instance.Goal.DELETED else [each(instance) for each in (*switches, buttons.delete)]
+
+
+class LaunchPage(Page):
+    template_name = "hypervisors/launch.html"
+    title = "Launch an instance"
+    section = "instances"
+    role = Role.TENANT
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        tenant = Tenant.objects.filter(name=self.actor.tenant).first()
+        allowances = quotas.allowances(tenant).values() if tenant else ()
+        return super().get_context_data(
+            form=kwargs.pop("form", None) or LaunchForm(initial=self.request.GET.dict(), actor=self.actor),
+            may_launch=tenant or self.actor.has(Role.OPERATOR),
+            quotas=[(each.what, charts.gauge(each.used, each.limit)) for each in allowances if each.limit is not None],
+            simulated=Hypervisor.objects.simulated().exists(),
+            **kwargs,
+        )
+
+    def post(self, request: HttpRequest) -> HttpResponse:
+        form, shown = LaunchForm(request.POST, actor=self.actor), {}
+        try:
+            if form.is_valid() and "dry_run" in request.POST:
+                shown = self._dry_run(form)
+            elif form.is_valid():
+                return redirect(
+                    actions.create_instance(form.launch(), actor=self.actor, key=form.cleaned_data["key"])[0]
+                )
+        except (ValidationError, Refusal) as error:
+            show_on(form, error)
+        return self.render_to_response(self.get_context_data(form=form, **shown), status=400 if form.errors else 200)
+
+    def _dry_run(self, form: LaunchForm) -> dict[str, Any]:
+        answer = scheduling.dry_run(actions.draft_instance(form.launch(), actor=self.actor), form.cleaned_data["host"])
+        return {
+            "answer": answer,
+            "why_not": answer.why_not and explaining.answer(answer.why_not),
+            "chart": answer.decision and charts.decision_chart(answer.decision),
+        }

@@ -1,0 +1,155 @@
+"""The evidence policy with its state in the database, as findings and pages show it."""
+
+from apps.agents.actions import revoke_host
+from apps.core.actor import SYSTEM
+from apps.findings.models import Finding
+from apps.hypervisors.fleet import FleetView
+from apps.hypervisors.models import Hypervisor, Instance
+from tests.support.rows import say_hello
+from trimtab_agent.shared import guests
+
+DENIED = "Cannot write to /pool: permission denied."
+
+
+def denied(order):
+    return DENIED if order.wish in (guests.BUILD, guests.CANARY) else ""
+
+
+def states():
+    return {each.name: each.state for each in Hypervisor.objects.all()}
+
+
+def only_finding(kind):
+    finding = Finding.objects.open().get()
+    assert finding.kind == kind
+    return finding
+
+
+def test_a_broken_host_is_convicted_by_canaries_and_returns_by_itself(cloud, api, console):
+    host = cloud.add("a", "b", "c")
+    host.fails = denied
+    assert cloud.launch().state == "running"
+    assert states() == {"a": "broken", "b": "healthy", "c": "healthy"}
+    assert DENIED in only_finding("hypervisor.broken").cause
+    evidence = api.get("/api/v1/hypervisors/a/evidence/").json()
+    assert (evidence["ejected"], evidence["history"][-1]["penalty"]) == (True, 1)
+    assert evidence["next_probe"] > cloud.clock.now.timestamp()
+    page = console.get("/hypervisors/a/").text
+    assert ("Next probe" in page, "Its penalty over time" in page, "A control canary passed" in page) == (True,) * 3
+
+    cloud.view = FleetView()  # as after a restart of the worker
+    assert {str(cloud.launch().hypervisor) for _ in range(3)} == {"b", "c"}
+    host.fails = lambda order: ""
+    cloud.wait(30)
+    assert (set(states().values()), Finding.objects.open().count()) == ({"healthy"}, 0)
+    assert str(cloud.launch().hypervisor) == "a"
+
+
+def test_a_bad_image_is_quarantined_for_its_owner_and_no_host_is_blamed(cloud, api):
+    cloud.add(*"abcdef")
+    bad = cloud.image("bad", tenant="t")
+    for host in cloud.hosts.values():
+        host.fails = lambda order: "Image is corrupt." if order.spec and order.spec.image.sha256 == bad.sha256 else ""
+    for _ in range(2):
+        cloud.launch(image="bad", tenant="t")
+        cloud.wait(20)
+
+    assert "keeps failing on hosts that work. Try again after" in cloud.launch(image="bad", tenant="t").reason
+    assert (set(states().values()), cloud.launch(tenant="t").state) == ({"healthy"}, "running")
+    finding = only_finding("image.quarantined")
+    assert (finding.subject, finding.cause.endswith("Image is corrupt.")) == ("t/bad", True)
+
+    api.post(finding.actions[0]["url"])
+    cloud.tend()
+    assert not Finding.objects.open().exists()
+
+
+def test_independent_witnesses_degrade_a_host_whose_canaries_pass_and_an_operator_can_clear_it(cloud, api):
+    host = cloud.add("a", memory_mb=65536)
+    cloud.add("b")
+    host.fails = lambda order: "No such device." if order.wish == guests.BUILD else ""
+    for number in range(3):
+        assert states()["a"] == "healthy"
+        cloud.launch(tenant=f"t{number}", image=cloud.image(f"image-{number}").name)
+
+    assert states() == {"a": "degraded", "b": "healthy"}
+    assert len(only_finding("hypervisor.degraded").evidence["rows"]) == 3
+    assert api.get("/api/v1/hosts/a/").json()["status"] == "degraded"
+
+    api.post("/api/v1/hypervisors/a/clear/")
+    cloud.tend()
+    assert (states()["a"], host.row.samples.last().penalty) == ("healthy", 0)
+
+
+def test_in_an_outage_requests_wait_and_no_host_is_convicted(cloud):
+    cloud.add("a", "b", "c")
+    for host in cloud.hosts.values():
+        host.fails = denied
+    cloud.launch()
+    for _ in range(4):
+        cloud.wait(10)
+    assert only_finding("hypervisor.outage").spans == ["a", "b", "c"]
+    assert (Instance.objects.get().state, "broken" in states().values()) == ("pending", False)
+
+    for host in cloud.hosts.values():
+        host.fails = lambda order: ""
+    for _ in range(2):
+        cloud.wait(10)
+    assert (Instance.objects.get().state, Finding.objects.open().count()) == ("running", 0)
+
+
+def test_a_canary_that_never_answers_is_called_off(cloud, api):
+    host = cloud.add("a", "b")
+    host.hangs = True
+    assert api.post("/api/v1/hypervisors/a/probe/").status_code == 202
+    cloud.settle()
+    (canary,) = host.orders()
+    cloud.wait(60)
+    cloud.wait(60)
+
+    assert (canary.guest in [order.guest for order in host.orders()], states()["a"]) == (False, "broken")
+
+
+def test_maintenance_takes_a_host_out_and_says_that_its_finding_was_not_cured(cloud, api):
+    host = cloud.add("a", "b")
+    host.report(capacity=guests.Capacity(8, 8192, 1000, 40))
+    cloud.tend()
+    assert "over 95% full" in only_finding("hypervisor.degraded").cause
+
+    shown = api.post("/api/v1/hypervisors/a/maintenance/", {"reason": "new disks"}).json()
+    assert (shown["state"], shown["reason"].endswith(": new disks")) == ("maintenance", True)
+    assert str(cloud.launch().hypervisor) == "b"
+    assert Finding.objects.get().resolution == "It was put in maintenance."
+    assert api.post("/api/v1/hypervisors/a/probe/").status_code == 409
+
+    api.delete("/api/v1/hypervisors/a/maintenance/")
+    cloud.tend()
+    assert states()["a"] == "degraded"
+
+
+def test_an_agent_that_no_longer_reports_on_guests_is_not_taken_for_healthy(cloud, api):
+    restarted, revoked = cloud.add("a"), cloud.add("b")
+    say_hello(restarted.agent.pk, run=2)
+    revoke_host(revoked.agent.host, actor=SYSTEM)
+    cloud.wait(21)
+    assert states() == {"a": "broken", "b": "broken"}
+    assert "Start it with --libvirt" in Finding.objects.get(host="a").remedy
+
+    assert api.delete("/api/v1/hypervisors/a/").status_code == 204
+    cloud.tend()
+    assert only_finding("hypervisor.broken").host == "b"
+
+
+def test_settings_take_effect_at_once_and_a_bad_one_changes_nothing(cloud, api, api_as, console):
+    cloud.add("a", "b")
+    url = "/api/v1/scheduler-settings/"
+    assert api_as("operator").patch(url, {"strategy": "pack"}).status_code == 403
+    assert api.patch(url, {"strategy": "pack"}).json()["strategy"] == "pack"
+    assert "cpu_ratio" in api.patch(url, {"strategy": "spread", "cpu_ratio": 0}).text
+    assert api.patch(url, {"cpu_ratio": 2}).json()["strategy"] == "pack"
+    assert {str(cloud.launch().hypervisor) for _ in range(3)} == {"a"}
+    assert api.get("/api/v1/hypervisors/a/").json()["vcpus"] == {"used": 3, "limit": 16, "physical": 8}
+
+    assert console.post("/scheduler-settings/", {"document": '{"half_lif": 1}'}).status_code == 400
+    assert console.post("/scheduler-settings/", {"document": ""}).status_code == 302
+    assert api.get(url).json()["strategy"] == "spread"

@@ -1,0 +1,162 @@
+from uuid import uuid4
+
+import pytest
+
+from apps.agents.actions import retire_host
+from apps.core.actor import SYSTEM
+from apps.core.models import AuditEntry
+from apps.findings.models import Finding
+from apps.hypervisors.actions.instances import delete_instance, start_instance, stop_instance
+from apps.hypervisors.models import Attempt, Instance, Order
+from trimtab_agent.shared import guests
+
+
+def open_findings():
+    return sorted(Finding.objects.open().values_list("kind", "host", "subject"))
+
+
+def plant(host, name, **fields):
+    guest = guests.Guest(uuid4(), name, "running", 1, 7680, 1, **fields)
+    host.guests[guest.id] = guest
+    host.report()
+    return guest
+
+
+@pytest.fixture
+def host(cloud):
+    return cloud.add("a")
+
+
+@pytest.fixture
+def instance(cloud, host):
+    return cloud.launch(name="db")
+
+
+def test_a_guest_that_trimtab_did_not_make_counts_against_capacity_and_cannot_be_deleted(cloud, host, api):
+    theirs = plant(host, "theirs")
+
+    assert "the most free is 512 MiB" in cloud.launch().reason
+    assert api.get("/api/v1/hypervisors/a/").json()["other_guests"][0]["name"] == "theirs"
+    assert api.delete(f"/api/v1/hypervisors/a/strays/{theirs.id}/").status_code == 409
+    assert (host.orders(), open_findings()) == ((), [])
+
+
+def test_a_stray_that_has_run_stays_until_it_is_deleted_by_hand(cloud, host, api):
+    plant(host, "never-ran", ours=True)
+    stray = plant(host, "has-run", ours=True, has_run=True)
+    cloud.wait(86400)
+    assert (list(host.guests), open_findings()) == ([stray.id], [("instance.stray", "a", "has-run")])
+
+    assert api.delete(Finding.objects.get().actions[0]["url"]).status_code == 202
+    cloud.settle()
+    assert (host.guests, open_findings()) == ({}, [])
+
+
+def test_a_build_that_the_database_gave_up_but_that_has_run_becomes_a_stray(cloud, host):
+    """As after a restore from a backup that was made in mid-build."""
+    instance = cloud.ask(name="db")
+    cloud.schedule()
+    (result,) = host.carry_out()
+    host.change(result.guest, power="running", has_run=True)
+    delete_instance(instance, actor=SYSTEM)
+    cloud.settle()
+
+    assert (list(host.guests), open_findings()) == ([result.guest], [("instance.stray", "a", "db")])
+    assert not Attempt.objects.claiming().exists()
+
+
+@pytest.mark.parametrize(
+    ("seen", "state", "words"),
+    [
+        ({"power": "off", "why_off": "crashed"}, "lost", "It crashed"),
+        ({"power": "off", "why_off": "destroyed"}, "lost", "powered off outside Trimtab"),
+        ({"power": "paused"}, "lost", "It is paused"),
+        ({"power": "off", "why_off": "shutdown"}, "stopped", "Its own system shut it down"),
+    ],
+)
+def test_a_guest_that_stops_by_itself_is_shown_with_the_cause_and_can_be_started(
+    cloud, host, instance, seen, state, words
+):
+    (guest,) = host.guests
+    host.change(guest, **seen)
+    host.report()
+    host.change(guest, why_off="")  # as after a restart of libvirtd
+    host.report()
+    instance.refresh_from_db()
+    assert (instance.state, words in instance.reason) == (state, True)
+    assert open_findings() == ([("instance.lost", "a", "default/db")] if state == "lost" else [])
+
+    start_instance(instance, actor=SYSTEM)
+    cloud.settle()
+    assert (Instance.objects.get().state, open_findings()) == ("running", [])
+
+
+def test_a_missing_guest_is_lost_and_stays_so_while_libvirt_cannot_be_read(cloud, host, instance, api):
+    host.guests.clear()
+    host.report()
+    assert (Instance.objects.get().state, open_findings()) == ("lost", [("instance.lost", "a", "default/db")])
+    assert api.post(f"/api/v1/instances/{instance.pk}/start/").status_code == 409
+
+    host.report(problem="libvirt does not answer.")
+    assert (Instance.objects.get().state, len(open_findings())) == ("unknown", 1)
+
+    host.report()
+    api.delete(Finding.objects.get().actions[0]["url"])
+    cloud.settle()
+    assert (Instance.objects.get().state, open_findings(), Attempt.objects.claiming().count()) == ("deleted", [], 0)
+
+
+def test_libvirt_being_away_loses_no_instance(cloud, host, instance):
+    host.report(problem="libvirt does not answer.", guests=())
+    cloud.tend()
+
+    assert (Instance.objects.get().state, open_findings()) == ("unknown", [("hypervisor.broken", "a", "a")])
+
+
+def test_a_stopped_guest_that_is_started_by_hand_is_reported(cloud, host, instance):
+    stop_instance(instance, actor=SYSTEM)
+    cloud.settle()
+    assert Instance.objects.get().state == "stopped"
+
+    host.change(*host.guests, power="running")
+    host.report()
+    assert (Instance.objects.get().state, open_findings()) == ("running", [("instance.stray", "a", "default/db")])
+
+
+def test_an_order_that_fails_is_reported_and_tried_again(cloud, host, instance):
+    host.fails = lambda order: "The disk is busy."
+    delete_instance(instance, actor=SYSTEM)
+    cloud.settle()
+    assert Finding.objects.open().get().cause.endswith("The order to delete it keeps failing: The disk is busy.")
+
+    host.fails = lambda order: ""
+    cloud.wait(15)
+    assert (Instance.objects.get().state, open_findings()) == ("deleted", [])
+
+
+def test_a_leaked_claim_is_freed_and_that_is_on_record(cloud, host):
+    instance = cloud.ask()
+    cloud.schedule()
+    delete_instance(instance, actor=SYSTEM)
+    Order.objects.all().delete()
+
+    host.report()
+    cloud.settle()
+
+    assert (Attempt.objects.claiming().count(), AuditEntry.objects.first().action) == (0, "claim.free")
+
+
+def test_retiring_a_host_frees_its_claims_and_its_instances_are_lost_until_deleted(cloud, host, instance):
+    building = cloud.ask()
+    cloud.schedule()
+    cloud.add("b")
+    host.hangs = True
+    retire_host(host.agent.host, actor=SYSTEM)
+    cloud.tend()
+    cloud.settle()
+
+    assert [str(each.hypervisor) for each in Attempt.objects.claiming()] == ["b"]
+    assert Instance.objects.get(pk=building.pk).state == "running"
+    assert open_findings() == [("instance.lost", "", "default/db")]
+    delete_instance(instance, actor=SYSTEM)
+    assert (instance.state, open_findings()) == ("deleted", [])
