@@ -6,6 +6,7 @@ import sys
 
 from django.core.exceptions import ImproperlyConfigured
 
+from project.commands import place
 from project.commands.errors import CannotStart
 from project.data_folder import data_folder
 from trimtab_agent import __version__
@@ -20,6 +21,8 @@ def main() -> int:
     try:
         if arguments.command == "simulate":
             _simulate(arguments)
+        elif arguments.command == "place":
+            place.place(arguments)
         else:
             _enter_data_folder(arguments.data or ("data-demo" if getattr(arguments, "demo", False) else None))
             _run(arguments, rest)
@@ -46,6 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     up.add_argument("--no-agent", action="store_true", help="leave out the local agent")
     up.add_argument("--agent-http", metavar="HOST:PORT|off", help="its API (default: 127.0.0.1:8500, if that is free)")
     up.add_argument("--demo", action="store_true", help="run a small fleet with real faults, in ./data-demo")
+    up.add_argument("--libvirt", metavar="URI", help="make the local agent, or the demo's hypervisors, run real guests")
     commands.add_parser("web", parents=[bind], help="run the console and the APIs")
     commands.add_parser("worker", parents=[data], help="run the background jobs")
     commands.add_parser("beat", parents=[data], help="tell the worker when to run them")
@@ -61,7 +65,20 @@ def _parser() -> argparse.ArgumentParser:
         "--policy", choices=["evidence", "nova", "none"], help="default: all three, or with --json the first"
     )
     simulate.add_argument("--json", action="store_true", help="print every run as JSON")
+    _add_place(commands.add_parser("place", help="ask the server at TRIMTAB_URL where an instance would go, and why"))
     return parser
+
+
+def _add_place(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("image", metavar="IMAGE")
+    parser.add_argument("--vcpus", type=int, default=1, metavar="N", help="default: %(default)s")
+    parser.add_argument("--memory-mb", type=int, default=1024, metavar="N", help="default: %(default)s")
+    parser.add_argument("--disk-gb", type=int, metavar="N", help="default: the image's size")
+    parser.add_argument("--host", metavar="NAME", help="also say why not on this hypervisor")
+    parser.add_argument("--label", action="append", default=[], metavar="KEY=VALUE")
+    for name in place.NAMED_OPTIONS:
+        parser.add_argument(f"--{name.replace('_', '-')}", metavar="NAME")
+    parser.add_argument("--json", action="store_true")
 
 
 def _count(text: str) -> int:
@@ -110,7 +127,14 @@ def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
     match arguments.command:
         case "up":
             host, port = arguments.bind
-            up.up(host, port, agent_http=arguments.agent_http, with_agent=not arguments.no_agent, demo=arguments.demo)
+            up.up(
+                host,
+                port,
+                agent_http=arguments.agent_http,
+                with_agent=not arguments.no_agent,
+                demo=arguments.demo,
+                libvirt=arguments.libvirt,
+            )
         case "web":
             processes.run_web(*arguments.bind)
         case "worker":

@@ -23,7 +23,9 @@ LOCK = "up.lock"
 DEMO_MARK = ".trimtab-demo"
 
 
-def up(host: str, port: int, *, agent_http: str | None, with_agent: bool, demo: bool) -> None:
+def up(
+    host: str, port: int, *, agent_http: str | None, with_agent: bool, demo: bool, libvirt: str | None = None
+) -> None:
     with _sole_owner(data_folder()):
         if demo:
             _begin_demo(data_folder())
@@ -42,11 +44,11 @@ def up(host: str, port: int, *, agent_http: str | None, with_agent: bool, demo: 
             if demo:
                 from project.commands.demo import start_fleet
 
-                lines += start_fleet(supervisor, endpoint)
+                lines += start_fleet(supervisor, endpoint, libvirt)
             elif with_agent:
                 from project.commands.local_agent import start_local_agent
 
-                lines += start_local_agent(supervisor, endpoint, agent_http)
+                lines += start_local_agent(supervisor, endpoint, agent_http, libvirt)
             if endpoint.certificate and endpoint.certificate.ca:
                 lines.append(f"TLS      join secrets pin {endpoint.certificate.ca}")
             if not supervisor.stopping:

@@ -1,0 +1,36 @@
+"""`trimtab place`: asks a server where an instance would go."""
+
+import argparse
+import json
+from typing import Any
+
+from project.commands import client
+from project.commands.errors import CannotStart
+
+_PASSED_ON = ("image", "vcpus", "memory_mb", "disk_gb", "host")
+NAMED_OPTIONS = ("tenant", "environment", "network", "bridge", "affinity", "anti_affinity")
+
+
+def place(arguments: argparse.Namespace) -> None:
+    if bad := [label for label in arguments.label if "=" not in label]:
+        raise CannotStart(f"--label {bad[0]} is not KEY=VALUE.")
+    request = {name: value for name in (*_PASSED_ON, *NAMED_OPTIONS) if (value := getattr(arguments, name)) is not None}
+    request["labels"] = dict(label.split("=", 1) for label in arguments.label)
+    answer = client.post("instances/dry-run/", json.dumps(request).encode())
+    print(json.dumps(answer, indent=2) if arguments.json else "\n".join(_describe(answer)))
+
+
+def _describe(answer: dict[str, Any]) -> list[str]:
+    lines = [answer["reason"], *([answer["why_not"]["reason"]] if answer["why_not"] else [])]
+    decision = answer["decision"] or {"winner": None, "rejected": []}
+    if winner := decision["winner"]:
+        candidates = [winner, *decision["runners_up"]]
+        width = max(len(each["host"]) for each in candidates)
+        lines += ["", " " * width + "".join(f"{name:>12}" for name in ("total", *winner["scores"]))]
+        for each in candidates:
+            figures = "".join(f"{score:12.2f}" for score in (each["total"], *each["scores"].values()))
+            lines.append(f"{each['host']:{width}}{figures}  {' '.join(each['cautions'])}".rstrip())
+    for each in decision["rejected"]:
+        found = ", ".join(f"{host}: {has}" for host, has in each["available"].items())
+        lines += ["", f"{each['count']} rejected by {each['rule']} (needed: {each['needed']})", f"  {found}"]
+    return lines
