@@ -49,6 +49,8 @@ def shared_server(tmp_path_factory, stack_env, smtp):
 def server(shared_server):
     yield shared_server
     shared_server.stop_agents()
+    for instance in shared_server.rows("instances"):
+        shared_server.api("DELETE", f"instances/{instance['id']}/")
     for host in shared_server.rows("hosts"):
         shared_server.api("POST", f"hosts/{host['name']}/retire/")
 

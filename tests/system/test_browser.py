@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.compute import add_hypervisor, launch, reach, upload
 from tests.support.programs import program
 from tests.support.waiting import PATIENCE, until
 
@@ -131,6 +132,13 @@ def test_every_page_renders_with_markup_as_text_on_a_desk_and_on_a_phone(page, s
     paths += [f"/hosts/{agent.name}/", f"/hosts/{agent.name}/edit/", "/environments/new/", "/search/?q=img"]
     paths += [f"/deliveries/{delivery['id']}/", f"/tokens/{token.id}/delete/"]
 
+    small, large = (add_hypervisor(server, f"simulated://?memory_mb={size}") for size in (520, 8192))
+    instance = launch(server, upload(server))
+    refused = launch(server, upload(server), labels={"tier": MARKUP})
+    reach(server, instance, "running")
+    paths += [f"/{instance}", f"/{refused}", f"/hypervisors/{large.name}/", f"/hosts/{small.name}/"]
+    paths += ["/instances/new/", "/images/new/", "/tenants/new/", "/scheduler-settings/"]
+
     for look, width, scheme in (("desk", 1280, "light"), ("phone", 390, "dark")):
         page.set_viewport_size({"width": width, "height": 800})
         page.emulate_media(color_scheme=scheme)
@@ -141,6 +149,26 @@ def test_every_page_renders_with_markup_as_text_on_a_desk_and_on_a_phone(page, s
             keep_picture(page, f"{look}{path}")
     page.goto(f"/findings/{finding['id']}/")
     expect(page.get_by_role("heading", level=1)).to_have_text(f"Failing check: {MARKUP} on {agent.name}")
+
+
+def test_an_instance_is_tried_launched_and_deleted_from_the_console(page, server, name):
+    small, large = (add_hypervisor(server, f"simulated://?memory_mb={size}") for size in (1024, 8192))
+    image = upload(server)
+    page.goto(f"/hypervisors/{small.name}/")
+    page.get_by_role("link", name="Why not here?").click()
+    page.get_by_label("Image").select_option(image)
+    page.get_by_role("button", name="Dry run").click()
+    expect(page.get_by_role("status").first).to_contain_text(f"{small.name} is short of memory")
+    expect(page.get_by_text("a simulated driver")).to_be_visible()
+    keep_picture(page, "desk/dry-run")
+
+    page.get_by_label("Name").fill(name)
+    page.get_by_role("button", name="Launch").click()
+    expect(page.get_by_role("heading", name=f"Placed on {large.name}")).to_be_visible()
+    expect(page.get_by_role("heading", name="Serial log")).to_be_visible()
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Delete").click()
+    expect(page.locator(".heading .badge")).to_have_text("deleted")
 
 
 def test_the_api_docs_and_the_admin_load_from_this_server_alone(page, server):
