@@ -6,16 +6,13 @@ Set TRIMTAB_TEST_STACK=production for PostgreSQL and Redis. Exits 1 if the slowe
 """
 
 import argparse
-import contextlib
 import statistics
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 
+from benchmarks.servers import running_server
 from tests.support.fleet import Agent, Server, unique
-from tests.support.stack import PRODUCTION, Postgres, Redis
 from tests.support.waiting import until
 
 TARGET_SECONDS = 2.0
@@ -64,18 +61,6 @@ FAULTS = {
     "A check fails after its token is deleted, until the catalog shows it": failed_check,
     "A token is deleted, until `service.unauthorized` is in the API": deleted_token,
 }
-
-
-@contextlib.contextmanager
-def running_server() -> Iterator[Server]:
-    with contextlib.ExitStack() as stack:
-        env = {}
-        if PRODUCTION:
-            for name, kind in (("TRIMTAB_DATABASE_URL", Postgres), ("TRIMTAB_BROKER_URL", Redis)):
-                env[name] = stack.enter_context(contextlib.contextmanager(kind.running)()).fresh_url()
-        server = Server(Path(stack.enter_context(tempfile.TemporaryDirectory())), env)
-        stack.callback(server.stop)
-        yield server.start()
 
 
 def main() -> int:

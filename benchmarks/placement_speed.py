@@ -21,7 +21,7 @@ from apps.hypervisors.scheduler.evidence.builds import build_failed, build_succe
 from apps.hypervisors.scheduler.evidence.records import Evidence
 from apps.hypervisors.scheduler.inputs import Group, GroupRule, Host, Request, Resources
 from apps.hypervisors.scheduler.jobs import Failure, Job
-from apps.hypervisors.scheduler.placement import objections, place
+from apps.hypervisors.scheduler.placement import place
 from apps.hypervisors.scheduler.settings import Settings
 from apps.hypervisors.scheduler.snapshot import Snapshot
 from benchmarks.nova_scheduler import nova_decider
@@ -87,7 +87,6 @@ def make_work(count: int) -> dict[str, Callable[[], object]]:
         "Build a snapshot from `Host` values": lambda: Snapshot(hosts),
         "Build a snapshot and decide": lambda: msgspec.json.encode(place(Snapshot(hosts), plain, SETTINGS)),
         "Update one host in a snapshot": lambda: snapshot.put(hosts[0]),
-        "Check the winner again, for its claim": lambda: objections(hosts[0], plain, SETTINGS),
     }
 
 

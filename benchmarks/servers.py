@@ -1,0 +1,21 @@
+"""A real server for a benchmark, on the stack that TRIMTAB_TEST_STACK names."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from tests.support.fleet import Server
+from tests.support.stack import PRODUCTION, Postgres, Redis
+
+
+@contextlib.contextmanager
+def running_server() -> Iterator[Server]:
+    with contextlib.ExitStack() as stack:
+        env = {}
+        if PRODUCTION:
+            for name, kind in (("TRIMTAB_DATABASE_URL", Postgres), ("TRIMTAB_BROKER_URL", Redis)):
+                env[name] = stack.enter_context(contextlib.contextmanager(kind.running)()).fresh_url()
+        server = Server(Path(stack.enter_context(tempfile.TemporaryDirectory())), env)
+        stack.callback(server.stop)
+        yield server.start()
