@@ -37,6 +37,11 @@ class LaunchForm(forms.Form):
     # So that a double click, or a reload, makes one instance.
     key = forms.CharField(widget=forms.HiddenInput, initial=lambda: uuid4().hex, validators=[MaxLengthValidator(64)])
 
+    field_order = [
+        *("name", "image", "tenant", "vcpus", "memory_mb", "disk_gb", "link", "environment", "host"),
+        *("affinity", "anti_affinity"),
+    ]
+
     def __init__(self, *args: Any, actor: Actor, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         images = Image.objects.visible_to(actor).filter(state=Image.State.READY)
