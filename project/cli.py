@@ -122,10 +122,12 @@ def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
     # Imported here so that --help is quick.
     from django.core.management import execute_from_command_line
 
-    from project.commands import processes, up
+    from project.commands import processes
 
     match arguments.command:
         case "up":
+            from project.commands import up
+
             host, port = arguments.bind
             up.up(
                 host,

@@ -63,7 +63,9 @@ def current_index() -> int:
 
 
 def changed_since(index: int) -> dict[str, int]:
-    return dict(Topic.objects.filter(index__gt=index).values_list("name", "index"))
+    with connection.cursor() as cursor:  # asked ten times a second, and the ORM would cost ten times the query
+        cursor.execute(f'SELECT name, "index" FROM {Topic._meta.db_table} WHERE "index" > %s', [index])
+        return dict(cursor.fetchall())
 
 
 @contextlib.contextmanager

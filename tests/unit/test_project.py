@@ -1,4 +1,5 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from project import environment
 from project.broker import Transport, folder_options
 from project.commands.endpoint import endpoint_for
 from project.data_folder import secret_key
+from tests.support.waiting import until
 
 
 def test_a_message_is_whole_before_a_worker_can_see_it(tmp_path, monkeypatch):
@@ -26,6 +28,21 @@ def test_a_message_is_whole_before_a_worker_can_see_it(tmp_path, monkeypatch):
 
     suffix, text = seen[0]
     assert (suffix, text[-1]) == (".draft", "}")
+
+
+def test_a_message_wakes_a_waiting_worker(tmp_path, monkeypatch):
+    monkeypatch.setattr("project.broker.LONGEST_WAIT", 3600)
+
+    def connect():
+        return Connection(transport=Transport, transport_options=folder_options(tmp_path))
+
+    with connect() as worker, connect() as web, ThreadPoolExecutor() as pool:
+        queue = worker.SimpleQueue("urgent")
+        taken = pool.submit(queue.get, timeout=90)
+        until((tmp_path / "bell").exists)
+        web.SimpleQueue("urgent").put("now")
+
+        assert taken.result(timeout=45).payload == "now"
 
 
 def test_each_install_makes_its_own_secret_key_once(tmp_path):
