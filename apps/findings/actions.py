@@ -1,6 +1,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from datetime import datetime
+from itertools import filterfalse
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -23,10 +24,11 @@ def report(
     observations: Iterable[Observation],
     how_it_ended: Callable[[Finding], str] = lambda _: "",
     source: str = OWN_SOURCE,
+    undecided: Callable[[Finding], bool] = lambda _: False,
 ) -> None:
     """Takes all that is wrong now within the scope. What is missing resolves, and no change means no write.
 
-    `how_it_ended` keeps a removal from reading as a recovery.
+    `how_it_ended` keeps a removal from reading as a recovery. An `undecided` finding stays as it is.
     """
     now = timezone.now()
     was_open = {(each.kind, each.host, each.subject): each for each in Finding.objects.open().filter(scope=scope)}
@@ -35,7 +37,7 @@ def report(
         identity = {"source": source, "kind": kind, "host": host, "subject": subject}
         finding = finding or Finding.objects.filter(**identity).first() or Finding(**identity, state="")
         _update(finding, {"scope": scope, **_described(seen)}, now)
-    for finding in was_open.values():
+    for finding in filterfalse(undecided, was_open.values()):
         finding.state, finding.resolved_at, finding.resolution = Finding.State.RESOLVED, now, how_it_ended(finding)
         finding.save(update_fields=["state", "resolved_at", "resolution"])
         finding.events.create(kind=Event.RESOLVED, at=now, text=finding.resolution, lasted=now - finding.opened_at)

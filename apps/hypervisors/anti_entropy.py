@@ -1,6 +1,7 @@
 """Compares a hypervisor's guests with its claims: mends what is safe to mend, and reports the rest."""
 
 from collections.abc import Iterator
+from functools import partial
 from uuid import UUID
 
 from apps.agents.models import HOST_TOPIC
@@ -40,8 +41,12 @@ def reconcile(hypervisor: Hypervisor) -> None:
         _mend(hypervisor, claim, ordered.get(claim.pk))
     if hypervisor.host.retired_at:
         hypervisor.orders.all().delete()
-    observed = [*_settle_instances(hypervisor), *_settle_strays(hypervisor)]
-    report(f"guests/{hypervisor.pk}", observed, lambda finding: _how_it_ended(hypervisor, finding))
+    claims, ordered = _claims(hypervisor), {order.guest: order for order in hypervisor.orders.all()}
+    observed = [*_settle_instances(hypervisor, claims, ordered), *_settle_strays(hypervisor, claims, ordered)]
+    # An order cures nothing until it has been carried out.
+    awaited = {str(claim.instance) for claim in claims if claim.outcome == Outcome.BUILT and claim.pk in ordered}
+    ended = partial(_how_it_ended, hypervisor)
+    report(f"guests/{hypervisor.pk}", observed, ended, undecided=lambda finding: finding.subject in awaited)
 
 
 def _claims(hypervisor: Hypervisor) -> list[Attempt]:
@@ -63,9 +68,10 @@ def _mend(hypervisor: Hypervisor, claim: Attempt, order: Order | None) -> None:
         audit.record(SYSTEM, "claim.free", claim.instance, host=hypervisor.name, why="its host is retired")
 
 
-def _settle_instances(hypervisor: Hypervisor) -> Iterator[Observation]:
-    winners = {claim.instance_id: claim for claim in _claims(hypervisor) if claim.outcome == Outcome.BUILT}
-    ordered = {order.guest: order for order in hypervisor.orders.all()}
+def _settle_instances(
+    hypervisor: Hypervisor, claims: list[Attempt], ordered: dict[UUID, Order]
+) -> Iterator[Observation]:
+    winners = {claim.instance_id: claim for claim in claims if claim.outcome == Outcome.BUILT}
     for instance in hypervisor.instances.kept().exclude(state=State.BUILDING).select_related("tenant"):
         winner = winners.get(instance.pk)
         if winner is None and instance.goal == Instance.Goal.DELETED:
@@ -97,11 +103,14 @@ def bury(instance: Instance) -> None:
     instance.become(State.DELETED)
 
 
-def _settle_strays(hypervisor: Hypervisor) -> Iterator[Observation]:
+def _settle_strays(hypervisor: Hypervisor, claims: list[Attempt], ordered: dict[UUID, Order]) -> Iterator[Observation]:
     if hypervisor.host.retired_at or not hypervisor.admitted:
         return
+    for claim in claims:
+        if claim.outcome != Outcome.BUILT and (order := ordered.get(claim.pk)) and order.error:
+            yield observations.leftover(hypervisor, claim, order.error)
     for guest in (each for each in hypervisor.unclaimed_guests() if each.ours):
-        order = hypervisor.orders.filter(guest=guest.id).first()
+        order = ordered.get(guest.id)
         if not guest.has_run and order is None:
             orders.give(hypervisor.pk, guest.id, guests.DISCARD)
         elif guest.has_run or (order and order.error):
@@ -111,6 +120,8 @@ def _settle_strays(hypervisor: Hypervisor) -> Iterator[Observation]:
 def _how_it_ended(hypervisor: Hypervisor, finding: Finding) -> str:
     if hypervisor.host.retired_at and finding.host:
         return "Its host was retired."
+    if not hypervisor.admitted:
+        return "Its host is no longer a hypervisor, so Trimtab cannot see the guest."
     tenant, _, name = finding.subject.partition("/")
     instance = hypervisor.instances.filter(tenant__name=tenant, name=name).first()
     if instance is None:

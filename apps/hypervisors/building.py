@@ -22,9 +22,16 @@ Outcome = Attempt.Outcome
 def job_of(instance: Instance) -> Job:
     assert instance.image is not None
     failed = Attempt.objects.filter(instance=instance.pk, outcome=Outcome.FAILED).select_related("hypervisor__host")
-    failures = tuple(_failure(each) for each in failed)
+    failures, claiming = tuple(map(_failure, failed)), any(each.claims for each in failed)
     image = instance.image
-    return Job(instance.tenant.name, image.evidence_key, image.is_published, instance.created_at.timestamp(), failures)
+    return Job(
+        instance.tenant.name,
+        image.evidence_key,
+        image.is_published,
+        instance.created_at.timestamp(),
+        failures,
+        claiming,
+    )
 
 
 def _failure(attempt: Attempt) -> Failure:

@@ -1,7 +1,7 @@
 """Sets each hypervisor's state, and reports on hypervisors, outages and quarantined images."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
@@ -18,12 +18,11 @@ from apps.hypervisors.models import Attempt, Hypervisor, Image, PenaltySample, S
 from apps.hypervisors.models.hypervisors import NEARLY_FULL
 from apps.hypervisors.observations import hypervisors as observations
 from apps.hypervisors.scheduler.evidence.images import quarantined_until
-from apps.hypervisors.scheduler.evidence.records import Evidence, Stage
+from apps.hypervisors.scheduler.evidence.records import Evidence, FleetRecord, Stage
 from apps.hypervisors.scheduler.evidence.standing import Health, State, health
 from apps.hypervisors.scheduler.jobs import Job
 from apps.hypervisors.scheduler.settings import Settings
 
-FIRST_REPORT = timedelta(seconds=20)  # an agent that has just started gets this long to reach libvirt
 SAMPLE_STEP = 0.1
 
 
@@ -35,9 +34,9 @@ def report_health(fleet: FleetView) -> None:
     observed = [*_outage(evidence), *_quarantines(evidence, now.timestamp(), settings)]
     for hypervisor in _in_doubt(evidence):
         judged = health(evidence, hypervisor.name, in_service, now.timestamp(), settings)
-        troubles = list(_troubles(hypervisor, judged, now))
+        troubles = list(_troubles(hypervisor, judged))
         observed += troubles[::-1]  # of two of one kind, the last given is kept
-        _set_state(hypervisor, judged, troubles, now)
+        _set_state(hypervisor, judged, troubles, evidence.fleet, now)
         _sample(hypervisor, judged, now)
     report("hypervisors", observed, _how_it_ended)
 
@@ -52,14 +51,14 @@ def _in_doubt(evidence: Evidence) -> QuerySet[Hypervisor]:
         problem="",
         score=0,
         disk_free_gb__gte=F("disk_gb") * NEARLY_FULL,
-        agent__run=F("run"),
+        overdue=False,
         agent__revoked_at=None,
         agent__liveness=Liveness.ALIVE,
     )
     return Hypervisor.objects.known().filter(~plainly_healthy | Q(host__name__in=accused)).defer("unclaimed")
 
 
-def _troubles(hypervisor: Hypervisor, judged: Health, now: datetime) -> Iterator[Observation]:
+def _troubles(hypervisor: Hypervisor, judged: Health) -> Iterator[Observation]:
     """The gravest first."""
     agent = hypervisor.agent
     if not hypervisor.admitted:
@@ -70,7 +69,7 @@ def _troubles(hypervisor: Hypervisor, judged: Health, now: datetime) -> Iterator
         return
     if agent.revoked_at:
         yield observations.revoked(hypervisor)
-    elif agent.run != hypervisor.run and now - agent.session_at > FIRST_REPORT:
+    elif hypervisor.overdue:
         yield observations.not_reporting(hypervisor)
     if hypervisor.problem:
         yield observations.libvirt_away(hypervisor)
@@ -88,7 +87,9 @@ def _last_error(attempts: QuerySet[Attempt]) -> str:
     return error if error.endswith(".") else f"{error}."
 
 
-def _set_state(hypervisor: Hypervisor, judged: Health, troubles: list[Observation], now: datetime) -> None:
+def _set_state(
+    hypervisor: Hypervisor, judged: Health, troubles: list[Observation], fleet: FleetRecord, now: datetime
+) -> None:
     if hypervisor.maintenance:
         state, reason = Hypervisor.State.MAINTENANCE, hypervisor.maintenance
     elif hypervisor.agent.liveness != Liveness.ALIVE:  # `agent.silent` is the finding for this
@@ -98,6 +99,8 @@ def _set_state(hypervisor: Hypervisor, judged: Health, troubles: list[Observatio
     elif judged.state == State.BROKEN:  # and so is `hypervisor.outage` for this
         error = _last_error(hypervisor.attempts.filter(instance=None))
         state, reason = Hypervisor.State.BROKEN, f"Its canaries fail, with no other host to compare: {error}"
+    elif fleet.outage_since is not None and hypervisor.name in fleet.failing:
+        state, reason = Hypervisor.State.DEGRADED, "Its canaries fail, but so do all others', so it is not blamed."
     else:
         state, reason = (Hypervisor.State.DEGRADED, troubles[0].cause) if troubles else (Hypervisor.State.HEALTHY, "")
     if (state, reason) != (hypervisor.state, hypervisor.reason):

@@ -18,9 +18,9 @@ def give(hypervisor_id: int, guest: UUID, wish: str, *, force: bool = False) -> 
     """Replaces the guest's last order. The change index serves as the step, since it never repeats."""
     step = touch(f"{ORDERS_TOPIC}{hypervisor_id}")
     Order.objects.bulk_create(
-        [Order(hypervisor_id=hypervisor_id, guest=guest, step=step, wish=wish, force=force)],
+        [Order(hypervisor_id=hypervisor_id, guest=guest, step=step, wish=wish, force=force, given_at=timezone.now())],
         update_conflicts=True,
-        update_fields=["step", "wish", "force", "not_before", "error"],
+        update_fields=["step", "wish", "force", "given_at", "not_before", "error"],
         unique_fields=["hypervisor", "guest"],
     )
 

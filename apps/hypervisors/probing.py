@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
+from apps.agents.clock import listening_clock
 from apps.core.changes import writing
 from apps.hypervisors import evidence_store, orders
 from apps.hypervisors.fleet import FleetView
@@ -17,17 +18,32 @@ def send_canaries(fleet: FleetView) -> None:
     fleet.refresh()
     now, settings = timezone.now(), SchedulerSettings.current()
     in_flight = Attempt.objects.filter(instance=None, outcome=Attempt.Outcome.BUILDING)
-    for overdue in in_flight.filter(started_at__lte=now - timedelta(seconds=settings.canary_timeout)):
-        overdue.end(Attempt.Outcome.FAILED, f"No result in {settings.canary_timeout:g} s.")
+    late = list(in_flight.filter(started_at__lte=now - timedelta(seconds=settings.canary_timeout)))
+    for overdue in late:
+        if not _call_off_if_void(overdue):
+            overdue.end(Attempt.Outcome.FAILED, f"No result in {settings.canary_timeout:g} s.")
         orders.withdraw(overdue.hypervisor_id, overdue.pk)
-    hosts, changes = canaries.start_canaries(fleet.evidence(), fleet.snapshot.in_service, now.timestamp(), settings)
+    evidence = evidence_store.load() if late else fleet.evidence()
+    hosts, changes = canaries.start_canaries(evidence, fleet.snapshot.in_service, now.timestamp(), settings)
     evidence_store.store(changes)
     for name in hosts:
         canary = Attempt.objects.create(hypervisor_id=fleet.keys[name], started_at=now)
         orders.give(canary.hypervisor_id, canary.pk, guests.CANARY)
 
 
+def _call_off_if_void(canary: Attempt) -> bool:
+    """While the server was away, no image could be fetched and no result delivered."""
+    if canary.started_at >= listening_clock().since:
+        return False
+    canary.end(Attempt.Outcome.CANCELLED, "The server was away.")
+    times = canary.started_at.timestamp(), timezone.now().timestamp()
+    evidence_store.store(canaries.call_off(evidence_store.load(), canary.hypervisor.name, *times))
+    return True
+
+
 def canary_ended(canary: Attempt, error: str) -> None:
+    if error and _call_off_if_void(canary):
+        return
     canary.end(Attempt.Outcome.FAILED if error else Attempt.Outcome.BUILT, error)
     changes = canaries.canary_ended(
         evidence_store.load(),

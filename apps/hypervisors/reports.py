@@ -5,6 +5,7 @@ from uuid import UUID
 import msgspec
 from django.utils import timezone
 
+from apps.agents.clock import listening_clock
 from apps.agents.models import Agent
 from apps.core.changes import touch, writing
 from apps.hypervisors import building, evidence_store, orders, probing
@@ -24,7 +25,7 @@ def take_in(agent: Agent, report: guests.HypervisorReport) -> guests.HypervisorR
     if (agent.run, report.seq) > (hypervisor.run, hypervisor.seq):
         before = _as_scheduled(hypervisor)
         hypervisor.run, hypervisor.seq, hypervisor.reported_at = agent.run, report.seq, timezone.now()
-        hypervisor.driver, hypervisor.problem = report.driver, report.problem
+        hypervisor.driver, hypervisor.problem, hypervisor.overdue = report.driver, report.problem, False
         listed = None if report.problem else {guest.id: guest for guest in report.guests}
         for result in report.results if hypervisor.admitted else ():
             _take_result(hypervisor, result, listed)
@@ -52,8 +53,8 @@ def _speaking_for(agent: Agent) -> Hypervisor:
 
 
 def _as_scheduled(row: Hypervisor) -> tuple[object, ...]:
-    capacity = row.vcpus, row.memory_mb, row.disk_gb, row.pool_is_full
-    return row.run, row.problem, capacity, row.networks, row.bridges, row.unclaimed_guests()
+    capacity = row.vcpus, row.memory_mb, row.disk_gb, row.disk_free_gb
+    return row.run, row.problem, row.overdue, capacity, row.networks, row.bridges, row.unclaimed_guests()
 
 
 def _take_result(hypervisor: Hypervisor, result: guests.Result, listed: dict[UUID, guests.Guest] | None) -> None:
@@ -78,10 +79,21 @@ def _take_result(hypervisor: Hypervisor, result: guests.Result, listed: dict[UUI
     elif order.wish == guests.BUILD and listed is None:
         building.abandon(attempt, result.error)  # with libvirt away, the agent cannot be sure that nothing is left
     elif order.wish == guests.BUILD:
-        building.fail(attempt, result.error, blameless=result.no_room)
+        building.fail(attempt, result.error, blameless=_is_excused(attempt, result))
         building.release(attempt)
     elif order.wish in (guests.DISCARD, guests.DELETE):
         building.release(attempt)
+
+
+def _is_excused(attempt: Attempt, result: guests.Result) -> bool:
+    if attempt.started_at < listening_clock().since:  # the server was away, and the image with it
+        return True
+    # Once, a lack of room is a race in the accounts. A host that keeps saying so would swallow every build.
+    builds = Attempt.objects.filter(hypervisor=attempt.hypervisor_id).exclude(instance=None).exclude(ended_at=None)
+    return (
+        result.no_room
+        and builds.order_by("ended_at").values_list("outcome", flat=True).last() != Attempt.Outcome.FAILED
+    )
 
 
 def _is_worth_repeating(order: Order, listed: dict[UUID, guests.Guest] | None) -> bool:

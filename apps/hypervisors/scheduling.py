@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import msgspec
 from django.core.exceptions import ValidationError
 from django.utils import timezone
+from msgspec.structs import replace
 
 from apps.core.changes import snapshot, writing
 from apps.hypervisors import building, evidence_store, explaining
@@ -78,11 +79,14 @@ def dry_run(instance: Instance, host: str = "") -> DryRun:
         raise ValidationError({"host": f"{quoted(host)} is not a hypervisor."})
     evidence, now, settings = fleet.evidence(job), timezone.now().timestamp(), SchedulerSettings.current()
     step = next_step(fleet.snapshot, evidence, job, request, now, settings)
-    advised = msgspec.structs.replace(request, advice=advise(evidence, job, fleet.snapshot.in_service, now, settings))
+    if isinstance(step, Wait) or step.request is None:
+        request = replace(request, advice=advise(evidence, job, fleet.snapshot.in_service, now, settings))
+    else:
+        request = step.request
     return DryRun(
         outcome=type(step).__name__.lower(),
         host=step.host if isinstance(step, Build) else None,
         reason=explaining.reason(step, job),
         decision=None if isinstance(step, Wait) else step.decision,
-        why_not=why_not(fleet.snapshot, advised, settings, host) if host else None,
+        why_not=why_not(fleet.snapshot, request, settings, host) if host else None,
     )

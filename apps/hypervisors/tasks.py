@@ -28,5 +28,7 @@ def tend(fleet: FleetView) -> None:
     # With the web process down no result can arrive, and every deadline would blame a host for it.
     if timezone.now() - clock.now < 2 * clock.period:
         deadlines.chase_builds(clock)
+        deadlines.chase_orders(clock)
+        deadlines.chase_reports(clock)
         probing.send_canaries(fleet)
     health.report_health(fleet)

@@ -65,6 +65,7 @@ class Cloud:
     def __init__(self, clock=None):
         self.clock, self.hosts, self.view = clock, {}, FleetView()
         self._numbers = itertools.count(1)
+        pulses.note(pulses.WEB)
         self.image("debian")
 
     def add(self, *names, **options):
@@ -111,4 +112,7 @@ class Cloud:
 
     def wait(self, seconds):
         self.clock.advance(seconds)
+        for host in self.hosts.values():
+            if not host.hangs:
+                host.report()
         self.settle()

@@ -72,7 +72,9 @@ class Builder:
         except Exception:
             await in_thread(files.remove)
             raise
-        mark = Mark(self._host.name, spec.name, spec.disk_gb, order.step, canary=is_canary)
+        mark = Mark(
+            self._host.name, spec.name, spec.disk_gb, order.step, False, is_canary, str(order.guest), spec.instance_id
+        )
         try:
             await in_thread(self._host.driver.create_paused, order.guest, spec, files, mark)
             job.check()

@@ -33,6 +33,8 @@ class Mark(msgspec.Struct, frozen=True):
     step: int  # the last that was carried out
     has_run: bool = False
     canary: bool = False
+    guest: str = ""  # the domain's own ID, which tells it from a clone
+    instance: str = ""
 
 
 class Domain(msgspec.Struct, frozen=True):
@@ -47,7 +49,8 @@ class Domain(msgspec.Struct, frozen=True):
 
     def mark_of(self, host: str) -> Mark | None:
         """None unless that host's agent made it."""
-        return self.mark if self.mark and self.mark.host.lower() == host.lower() else None
+        mark = self.mark
+        return mark if mark and mark.host.lower() == host.lower() and mark.guest == str(self.id) else None
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ class Wishes:
             await in_thread(self._discard, order, found)
         elif found is None:
             raise Failed("The guest is not on this host.")
-        elif order.step <= found.mark.step:
+        elif order.step == found.mark.step:  # not `<=`: a restored server counts from an earlier number
             return
         elif order.wish == guests.START:
             await in_thread(self._start, order, found)

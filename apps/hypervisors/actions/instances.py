@@ -2,6 +2,7 @@ import json
 from dataclasses import asdict, dataclass, field
 
 from django.core.exceptions import ValidationError
+from django.utils import timezone
 
 from apps.access.models import DEFAULT_TENANT, Tenant
 from apps.core import audit
@@ -82,6 +83,7 @@ def _draft(launch: Launch, tenant: Tenant, skip: list[str] | None = None) -> Ins
     instance = Instance(
         **asdict(launch) | {"tenant": tenant, "image": image, "disk_gb": disk_gb}, image_name=image.name
     )
+    instance.created_at = timezone.now()
     instance.full_clean(["tenant", "image", *(skip or ())], validate_unique=False, validate_constraints=False)
     if disk_gb < image.least_disk_gb:
         raise ValidationError({"disk_gb": f"The image {image.name} needs at least {image.least_disk_gb} GiB."})
@@ -130,6 +132,8 @@ def _switch(instance: Instance, wish: str, goal: str, force: bool, actor: Actor)
         raise Conflict(f"{instance.name} is {instance.state}, so it has no guest to {wish}.")
     if wish == guests.REBOOT and instance.state not in (State.RUNNING, State.REBOOTING):
         raise Conflict(f"{instance.name} is {instance.state}. Only a running instance can be rebooted.")
+    if wish == guests.START and instance.state == State.STOPPING:  # its system would go on shutting down
+        raise Conflict(f"{instance.name} is stopping. Start it once it has stopped; a forced stop is quicker.")
     instance.goal = goal
     instance.save(update_fields=["goal"])
     orders.give(winner.hypervisor_id, winner.pk, wish, force=force)

@@ -112,6 +112,7 @@ class HypervisorViewSet(Deletable):
         actions.begin_maintenance(self.get_object(), actor=self.actor, **self.validated(MaintenanceSerializer))
         return self.retrieve(request)
 
+    @extend_schema(request=None, responses={204: None})
     @maintenance.mapping.delete
     def end_maintenance(self, request: Request, name: str) -> Response:
         """Put it back in service."""

@@ -13,7 +13,6 @@ from trimtab_agent.shared import guests
 HYPERVISOR_TOPIC = "hypervisor/"
 ORDERS_TOPIC = "guest-orders/"
 NEARLY_FULL = 0.05  # the share of a pool that is free
-FULL_GB = 2
 
 
 class HypervisorQuerySet(models.QuerySet["Hypervisor"]):
@@ -49,6 +48,7 @@ class Hypervisor(models.Model):
     run = models.PositiveIntegerField(default=0, help_text="The agent's run that reported last.")
     seq = models.BigIntegerField(default=0)
     reported_at = models.DateTimeField(default=timezone.now)
+    overdue = models.BooleanField(default=False, help_text="Its agent is alive, and has stopped reporting on guests.")
     driver = models.CharField(max_length=256, blank=True)
     problem = models.TextField(blank=True, help_text="Why libvirt cannot be read.")
     pool = models.TextField(blank=True)
@@ -106,7 +106,7 @@ class Hypervisor(models.Model):
     @property
     def is_visible(self) -> bool:
         """Whether its last report can still be believed."""
-        return self.agent_is_alive and not self.problem
+        return self.agent_is_alive and not self.problem and not self.overdue
 
     @property
     def takes_orders(self) -> bool:
@@ -116,10 +116,6 @@ class Hypervisor(models.Model):
     @property
     def pool_is_nearly_full(self) -> bool:
         return self.disk_free_gb < self.disk_gb * NEARLY_FULL
-
-    @property
-    def pool_is_full(self) -> bool:
-        return self.pool_is_nearly_full and self.disk_free_gb < FULL_GB
 
     def unclaimed_guests(self) -> list[guests.Guest]:
         return msgspec.convert(self.unclaimed, list[guests.Guest])
@@ -136,6 +132,7 @@ class Order(models.Model):
     step = models.BigIntegerField()
     wish = models.CharField(max_length=16)
     force = models.BooleanField(default=False)
+    given_at = models.DateTimeField(default=timezone.now)
     not_before = models.DateTimeField(null=True, blank=True, help_text="After a failure: when to send it again.")
     error = models.TextField(blank=True)
 

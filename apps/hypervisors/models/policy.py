@@ -37,4 +37,5 @@ class SchedulerSettings(models.Model):
 
     @classmethod
     def current(cls) -> Settings:
-        return msgspec.convert(cls.objects.values_list("changed", flat=True).first() or {}, Settings)
+        changed = cls.objects.values_list("changed", flat=True).first() or {}
+        return msgspec.convert({key: changed[key] for key in changed.keys() & Settings.__struct_fields__}, Settings)

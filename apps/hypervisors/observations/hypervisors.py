@@ -50,8 +50,11 @@ def revoked(hypervisor: Hypervisor) -> Observation:
 
 
 def not_reporting(hypervisor: Hypervisor) -> Observation:
-    cause = f"The agent on {hypervisor.label} has started again, and has not reported on its guests since."
-    remedy = "Start it with --libvirt. If the host is no longer meant to be a hypervisor, remove it as one."
+    cause = f"The agent on {hypervisor.label} sends heartbeats, but no longer reports on its guests."
+    remedy = (
+        'Start it with --libvirt; if it has that, "trimtab-agent status" there gives the reason. '
+        "If the host is no longer meant to be a hypervisor, remove it as one."
+    )
     return _about(hypervisor, Kind.HYPERVISOR_BROKEN, cause, remedy, [buttons.remove(hypervisor)])
 
 
@@ -62,8 +65,9 @@ def libvirt_away(hypervisor: Hypervisor) -> Observation:
 
 
 def pool_nearly_full(hypervisor: Hypervisor) -> Observation:
-    effect = "It takes no builds, and guests" if hypervisor.pool_is_full else "When it fills, guests"
-    cause = f"The pool of {hypervisor.label} is over 95% full. {effect} that write to their disks will pause."
+    cause = (
+        f"The pool of {hypervisor.label} is over 95% full. When it fills, guests that write to their disks will pause."
+    )
     remedy = f"Free space on the file system of {hypervisor.pool}, or delete instances there."
     return _about(hypervisor, Kind.HYPERVISOR_DEGRADED, cause, remedy, [buttons.maintenance(hypervisor)])
 

@@ -42,10 +42,21 @@ def stray(hypervisor: Hypervisor, guest: Guest, error: str) -> Observation:
     return Observation(
         Kind.INSTANCE_STRAY,
         hypervisor.host.place,
-        subject=guest.name,
+        subject=f"{guest.name} ({guest.id})",
         cause=f"{cause} Removing it keeps failing: {error}" if error else cause,
         remedy="Trimtab never removes a guest that has run unless asked. Save what it holds, then delete it.",
         shared_cause=Cause(f"strays on {hypervisor.pk}"),
         actions=[buttons.delete_stray(hypervisor, guest)],
         evidence=comparison(_SIDES, {"State": "no instance"}, {"State": guest.power, "Guest": guest.id}),
+    )
+
+
+def leftover(hypervisor: Hypervisor, attempt: Attempt, error: str) -> Observation:
+    return Observation(
+        Kind.INSTANCE_STRAY,
+        hypervisor.host.place,
+        subject=f"{attempt.instance} ({attempt})",
+        cause=f"A build on {hypervisor.label} was given up, and still holds capacity. Removing it fails: {error}",
+        remedy=f"Mend that on {hypervisor}. Trimtab keeps trying, and the guest cannot run.",
+        shared_cause=Cause(f"strays on {hypervisor.pk}"),
     )

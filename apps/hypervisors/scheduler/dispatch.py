@@ -49,7 +49,8 @@ def next_step(
     # An attempt that an outage cost is given back, though not for ever.
     failures = [each for each in job.failures if each.started >= patience_ends or not evidence.fleet.excuses(each)]
     awaits_verdict = patient and any(evidence.is_under_test(each.host) for each in failures)
-    if stop := _check_image(evidence, job, now, settings) or _check_attempts(failures, awaits_verdict, now, settings):
+    counted = [each for each in failures if each.started >= patience_ends or not each.blameless]
+    if stop := _check_image(evidence, job, now, settings) or _check_attempts(counted, awaits_verdict, now, settings):
         return stop
 
     advice = advise(evidence, job, snapshot.in_service, now, settings)
@@ -58,13 +59,17 @@ def next_step(
     if decision.winner is None and failures:
         if awaits_verdict:
             return Wait("No other host fits, and the one that failed is being tested.")
-        if is_known_good(evidence, job):  # in a small fleet, a second try on the same host beats none
-            request = replace(request, tried=frozenset())
-            decision = place(snapshot, request, settings)
+        # In a small fleet a second try on the same host beats none, unless the image itself is in doubt.
+        shunned = () if is_known_good(evidence, job) else counted
+        request = replace(request, tried=frozenset(each.host for each in shunned))
+        decision = place(snapshot, request, settings)
     if decision.winner is None:
         since = job.failures[-1].ended if job.failures else job.created
-        if now < since + settings.silent_host_wait and _a_silent_host_fits(snapshot, request, settings):
-            return Wait("The only hosts that fit are not reporting.")
+        if now < since + settings.silent_host_wait:
+            if job.awaits_teardown:
+                return Wait("No other host fits, and the last attempt has not been cleared away yet.")
+            if _a_silent_host_fits(snapshot, request, settings):
+                return Wait("The only hosts that fit are not reporting.")
         return Refuse("No host fits.", decision, request)
     if patient and evidence.is_under_test(decision.winner.host):
         return Wait("Every host that fits is being tested or is broken.")
@@ -74,7 +79,7 @@ def next_step(
 def _a_silent_host_fits(snapshot: Snapshot, request: Request, settings: Settings) -> bool:
     """Its agent may just be starting again."""
     silent = Snapshot(replace(snapshot.hosts[row], alive=True) for row in snapshot.silent.nonzero()[0])
-    return place(silent, replace(request, tried=frozenset()), settings).winner is not None
+    return place(silent, request, settings).winner is not None
 
 
 def _check_fleet(fleet: FleetRecord, job: Job, patience_ends: float, now: float, settings: Settings) -> Step | None:

@@ -17,3 +17,4 @@ class Job(Struct, frozen=True):
     published: bool  # by an operator; otherwise it is the tenant's own
     created: float
     failures: tuple[Failure, ...] = ()
+    awaits_teardown: bool = False  # a failed attempt of its own still holds a claim

@@ -36,6 +36,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     silent_host_wait: Seconds = 60.0  # when only a host that is not reporting would fit
     build_stall: Seconds = 60.0
     build_timeout: Seconds = 300.0
+    least_image_rate: Annotated[float, Meta(ge=0.1, le=10_000)] = 10.0  # MiB/s; fetching at it adds to both above
     probation_builds: Count = 2
 
     # Canaries

@@ -82,7 +82,7 @@ def test_a_build_that_ends_after_it_was_given_up_never_runs(cloud, how):
     slow.hangs = True
     if how == "hangs":
         cloud.tend()
-        cloud.wait(300)
+        cloud.wait(301)
     else:
         fall_silent(slow)
         cloud.settle()
@@ -169,6 +169,46 @@ def test_a_host_with_no_room_after_all_is_passed_over_and_not_tested(cloud):
     assert (state_of(instance), Attempt.objects.filter(instance=None).count()) == (("running", "b"), 0)
 
 
+def test_hosts_that_keep_saying_no_room_cost_no_request_and_are_tested(cloud):
+    full = [cloud.add(name, memory_mb=65536) for name in "xyz"]
+    cloud.add("a")
+    for host in full:
+        host.carry_out = lambda host=host: [guests.Result(o.guest, o.step, "No room.", True) for o in host.orders()]
+
+    assert state_of(cloud.launch()) == ("running", "a")
+    cloud.launch()
+    assert set(Attempt.objects.filter(instance=None).values_list("hypervisor__host__name", flat=True)) >= set("xy")
+
+
+def test_a_lone_host_that_is_silent_for_a_moment_in_mid_build_still_builds_it(cloud):
+    host = cloud.add("a")
+    instance = cloud.ask(memory_mb=6000, tenant="t", image=cloud.image("new", tenant="t").name)
+    cloud.schedule()
+    fall_silent(host)
+    cloud.tend()
+    cloud.wait(30)
+    fall_silent(host, "alive")
+    cloud.settle()
+
+    assert state_of(instance) == ("running", "a")
+
+
+def test_a_large_image_gets_the_time_to_be_fetched(cloud):
+    host, instance = cloud.add("a"), cloud.ask(image=cloud.image("large", size=10 * 2**30).name)
+    cloud.schedule()
+    cloud.clock.advance(1000)
+    host.report()
+    cloud.tend()
+
+    assert (state_of(instance), instance.attempts.get().stalled) == (("building", "a"), False)
+
+
+def test_what_else_fills_the_pools_file_system_counts_as_used(cloud):
+    cloud.add("a").report(capacity=guests.Capacity(8, 8192, 100, 6))
+
+    assert "needs 50 GiB, and the most free is 6 GiB" in cloud.launch(disk_gb=50).reason
+
+
 def test_group_rules_count_builds_in_flight_and_only_the_tenants_own(cloud):
     cloud.add("a", "b")
     apart = [cloud.ask(anti_affinity="db") for _ in range(3)]
@@ -200,7 +240,9 @@ def test_a_request_waits_a_minute_for_the_only_host_that_fits_to_report(cloud):
     close_session(host.agent)
     first = cloud.launch()
     assert (first.state, cloud.launch(memory_mb=99999).state) == ("pending", "failed")
+    host.hangs = True
     cloud.wait(61)
+    host.hangs = False
     second = cloud.launch()
     host.agent = say_hello(host.agent.pk, run=2)
     cloud.schedule()

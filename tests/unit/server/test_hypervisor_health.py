@@ -1,6 +1,7 @@
 """The evidence policy with its state in the database, as findings and pages show it."""
 
 from apps.agents.actions import revoke_host
+from apps.core import pulses
 from apps.core.actor import SYSTEM
 from apps.findings.models import Finding
 from apps.hypervisors.fleet import FleetView
@@ -89,7 +90,7 @@ def test_in_an_outage_requests_wait_and_no_host_is_convicted(cloud):
     for _ in range(4):
         cloud.wait(10)
     assert only_finding("hypervisor.outage").spans == ["a", "b", "c"]
-    assert (Instance.objects.get().state, "broken" in states().values()) == ("pending", False)
+    assert (Instance.objects.get().state, set(states().values())) == ("pending", {"degraded"})
 
     for host in cloud.hosts.values():
         host.fails = lambda order: ""
@@ -131,13 +132,38 @@ def test_an_agent_that_no_longer_reports_on_guests_is_not_taken_for_healthy(clou
     restarted, revoked = cloud.add("a"), cloud.add("b")
     say_hello(restarted.agent.pk, run=2)
     revoke_host(revoked.agent.host, actor=SYSTEM)
-    cloud.wait(21)
+    restarted.hangs = revoked.hangs = True
+    cloud.wait(31)
     assert states() == {"a": "broken", "b": "broken"}
     assert "Start it with --libvirt" in Finding.objects.get(host="a").remedy
 
     assert api.delete("/api/v1/hypervisors/a/").status_code == 204
     cloud.tend()
     assert only_finding("hypervisor.broken").host == "b"
+
+
+def test_heartbeats_without_reports_do_not_keep_a_host_healthy_or_its_instances_running(cloud):
+    host = cloud.add("a")
+    cloud.launch()
+    host.hangs = True
+    cloud.wait(200)
+    assert (states(), Instance.objects.get().state) == ({"a": "broken"}, "unknown")
+
+    host.report()
+    cloud.tend()
+    assert (states(), Instance.objects.get().state) == ({"a": "healthy"}, "running")
+
+
+def test_a_canary_that_spans_the_servers_absence_proves_nothing(cloud, api, clock):
+    host = cloud.add("a", "b")
+    api.post("/api/v1/hypervisors/a/probe/")
+    cloud.tend()
+    clock.advance(120)
+    pulses.note(pulses.WEB, after_a_gap=True)
+    cloud.settle()
+
+    assert [each.outcome for each in host.row.attempts.all()] == ["cancelled", "built"]
+    assert api.get("/api/v1/hypervisors/a/evidence/").json()["score"] == 0
 
 
 def test_settings_take_effect_at_once_and_a_bad_one_changes_nothing(cloud, api, api_as, console):

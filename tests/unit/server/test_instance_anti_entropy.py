@@ -45,9 +45,9 @@ def test_a_stray_that_has_run_stays_until_it_is_deleted_by_hand(cloud, host, api
     plant(host, "never-ran", ours=True)
     stray = plant(host, "has-run", ours=True, has_run=True)
     cloud.wait(86400)
-    assert (list(host.guests), open_findings()) == ([stray.id], [("instance.stray", "a", "has-run")])
+    assert (list(host.guests), open_findings()) == ([stray.id], [("instance.stray", "a", f"has-run ({stray.id})")])
 
-    assert api.delete(Finding.objects.get().actions[0]["url"]).status_code == 202
+    assert api.delete(Finding.objects.open().get().actions[0]["url"]).status_code == 202
     cloud.settle()
     assert (host.guests, open_findings()) == ({}, [])
 
@@ -61,7 +61,7 @@ def test_a_build_that_the_database_gave_up_but_that_has_run_becomes_a_stray(clou
     delete_instance(instance, actor=SYSTEM)
     cloud.settle()
 
-    assert (list(host.guests), open_findings()) == ([result.guest], [("instance.stray", "a", "db")])
+    assert (list(host.guests), open_findings()) == ([result.guest], [("instance.stray", "a", f"db ({result.guest})")])
     assert not Attempt.objects.claiming().exists()
 
 
@@ -87,6 +87,7 @@ def test_a_guest_that_stops_by_itself_is_shown_with_the_cause_and_can_be_started
     assert open_findings() == ([("instance.lost", "a", "default/db")] if state == "lost" else [])
 
     start_instance(instance, actor=SYSTEM)
+    assert len(open_findings()) == (state == "lost")  # asking cures nothing yet
     cloud.settle()
     assert (Instance.objects.get().state, open_findings()) == ("running", [])
 
@@ -132,6 +133,20 @@ def test_an_order_that_fails_is_reported_and_tried_again(cloud, host, instance):
     host.fails = lambda order: ""
     cloud.wait(15)
     assert (Instance.objects.get().state, open_findings()) == ("deleted", [])
+
+
+@pytest.mark.parametrize("built", [True, False])
+def test_an_order_that_a_reporting_agent_never_answers_is_a_finding(cloud, host, built):
+    instance = cloud.launch() if built else cloud.ask()
+    cloud.schedule()
+    delete_instance(instance, actor=SYSTEM)
+    cloud.clock.advance(400)
+    host.report()
+    cloud.tend()
+    assert "has not carried it out in five minutes" in Finding.objects.open().get().cause
+
+    cloud.settle()
+    assert open_findings() == []
 
 
 def test_a_leaked_claim_is_freed_and_that_is_on_record(cloud, host):

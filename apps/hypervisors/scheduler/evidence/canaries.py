@@ -47,6 +47,15 @@ def canary_ended(
     return finish(draft, now, settings)
 
 
+def call_off(evidence: Evidence, host: str, started: float, now: float) -> Changes:
+    """For a canary whose result would prove nothing. Another is sent."""
+    draft = Draft(evidence)
+    if host in evidence.hosts and evidence.hosts[host].canary_started == started:
+        record = draft.host(host)
+        record.canary_started, record.next_probe = None, now
+    return draft.changes()
+
+
 def _is_due(record: HostRecord, now: float) -> bool:
     return record.canary_started is None and record.next_probe is not None and now >= record.next_probe
 
