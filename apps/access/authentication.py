@@ -7,7 +7,7 @@ from rest_framework import authentication, exceptions
 from rest_framework.request import Request
 
 from apps.access import usage
-from apps.access.lookup import find_token
+from apps.access.models import Token
 from apps.core.actor import Actor
 from trimtab_agent.shared.credentials import bearer, digest_of
 
@@ -17,7 +17,7 @@ class BearerToken(authentication.BaseAuthentication):
         secret = bearer(request.headers)
         if not secret:
             return None
-        token = find_token(digest_of(secret))
+        token = Token.objects.filter(digest=digest_of(secret)).first()
         if token is None or token.state != "active":
             raise exceptions.AuthenticationFailed(f"The token is {token.state if token else 'unknown'}.")
         usage.note(token.digest)

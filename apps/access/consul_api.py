@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import uuid
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -69,8 +70,9 @@ class AclView(View):
         if caller is None or refusal_of(caller):
             raise Forbidden(refusal_of(caller))
         usage.note(caller.digest)
-        self.caller, self.actor = caller, caller.actor
-        if self.needs_acl_right and not (self.actor.has(Role.ADMIN) or Rights(caller.rules()).may_read("acl")):
+        rights = Rights(caller.rules())
+        self.caller, self.actor = caller, replace(caller.actor, manages_acl=rights.may_write("acl"))
+        if self.needs_acl_right and not (self.actor.has(Role.ADMIN) or rights.may_read("acl")):
             raise Forbidden("Permission denied: the token lacks the acl right")
 
     def fields(self) -> Fields:

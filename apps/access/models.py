@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from apps.core.actor import Actor, Role
 from apps.core.validators import validate_name, validate_names, validate_one_line
-from trimtab_agent.shared.acl import Rights, Rule, parse_policy
+from trimtab_agent.shared.acl import Rule, parse_policy
 from trimtab_agent.shared.text import quoted
 from trimtab_agent.shared.tree import BadInput
 
@@ -202,8 +202,7 @@ class Token(models.Model):
 
     @property
     def actor(self) -> Actor:
-        manages_acl = Rights(self.rules()).may_write("acl")
-        return Actor("token", f"token {self}", self.role, frozenset(self.deploys), manages_acl, str(self.tenant or ""))
+        return Actor("token", f"token {self}", self.role, frozenset(self.deploys), tenant=str(self.tenant or ""))
 
     def rules(self) -> tuple[Rule, ...]:
         return tuple(rule for policy in self.policies.all() for rule in parse_policy(policy.rules))

@@ -10,6 +10,8 @@ from django.db import connection, transaction
 from apps.core.models import ChangeIndex, Topic
 
 FIRST_INDEX = 1
+# These statements are plain SQL because every write and every look runs them, and the ORM would cost ten times as much.
+_INDEX, _TOPICS = ChangeIndex._meta.db_table, Topic._meta.db_table
 
 
 @dataclass
@@ -31,21 +33,31 @@ def writing() -> Iterator[None]:
         yield
         return
     with transaction.atomic():
-        counter, _ = ChangeIndex.objects.select_for_update().get_or_create(pk=1)
-        write = _Write(counter.value)
+        write = _Write(_lock_index())
         entered = _write.set(write)
         try:
             yield
         finally:
             _write.reset(entered)
         if write.topics:
-            ChangeIndex.objects.update(value=counter.value + 1)
-            Topic.objects.bulk_create(
-                [Topic(name=name, index=counter.value + 1) for name in write.topics],
-                update_conflicts=True,
-                update_fields=["index"],
-                unique_fields=["name"],
-            )
+            _announce(write.topics, write.last_index + 1)
+
+
+def _lock_index() -> int:
+    with connection.cursor() as cursor:  # on SQLite, beginning the transaction took the lock
+        cursor.execute(f"SELECT value FROM {_INDEX}" + (" FOR UPDATE" if connection.vendor == "postgresql" else ""))
+        row = cursor.fetchone()
+    return row[0] if row else ChangeIndex.objects.select_for_update().get_or_create(pk=1)[0].value
+
+
+def _announce(topics: set[str], index: int) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute(f"UPDATE {_INDEX} SET value = %s", [index])
+        cursor.executemany(
+            f'INSERT INTO {_TOPICS} (name, "index") VALUES (%s, %s) '
+            'ON CONFLICT (name) DO UPDATE SET "index" = excluded."index"',
+            [(name, index) for name in topics],
+        )
 
 
 def touch(*topics: str) -> int:
@@ -63,8 +75,8 @@ def current_index() -> int:
 
 
 def changed_since(index: int) -> dict[str, int]:
-    with connection.cursor() as cursor:  # asked ten times a second, and the ORM would cost ten times the query
-        cursor.execute(f'SELECT name, "index" FROM {Topic._meta.db_table} WHERE "index" > %s', [index])
+    with connection.cursor() as cursor:
+        cursor.execute(f'SELECT name, "index" FROM {_TOPICS} WHERE "index" > %s', [index])
         return dict(cursor.fetchall())
 
 

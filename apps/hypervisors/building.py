@@ -21,7 +21,7 @@ Outcome = Attempt.Outcome
 
 def job_of(instance: Instance) -> Job:
     assert instance.image is not None
-    failed = Attempt.objects.filter(instance=instance.pk, outcome=Outcome.FAILED).select_related("hypervisor__host")
+    failed = Attempt.objects.filter(instance=instance.pk, outcome=Outcome.FAILED)
     failures, claiming = tuple(map(_failure, failed)), any(each.claims for each in failed)
     image = instance.image
     return Job(

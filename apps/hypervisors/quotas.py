@@ -26,7 +26,7 @@ def allowances(tenant: Tenant) -> dict[str, Allowance]:
 
 
 def require_room(instance: Instance) -> None:
-    tenant = Tenant.objects.get(pk=instance.tenant_id)
+    tenant = instance.tenant
     if (tenant.max_instances, tenant.max_vcpus, tenant.max_memory_mb, tenant.max_disk_gb) == (None,) * 4:
         return
     for name, allowance in allowances(tenant).items():

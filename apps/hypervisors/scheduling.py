@@ -25,7 +25,7 @@ def schedule_pending(fleet: FleetView) -> None:
     for key in pending.order_by("created_at").values_list("pk", flat=True):
         # The decision is made under the write lock, so what it saw is what the claim is made against.
         with writing():
-            if instance := pending.filter(pk=key).select_related("tenant", "image__tenant").first():
+            if instance := pending.filter(pk=key).select_related("tenant", "image").first():
                 _place(instance, fleet.refresh())
 
 

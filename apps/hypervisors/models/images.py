@@ -19,8 +19,8 @@ class ImageQuerySet(models.QuerySet["Image"]):
 
     def named_for(self, tenant: Tenant, name: str) -> "Image | None":
         """The tenant's own comes before a published one of the same name."""
-        named = self.select_related("tenant").filter(name=name)
-        return named.filter(tenant=tenant).first() or named.filter(tenant=None).first()
+        named = self.filter(Q(tenant=tenant) | Q(tenant=None), name=name).order_by()
+        return min(named, key=lambda image: image.is_published, default=None)
 
 
 class Image(models.Model):
