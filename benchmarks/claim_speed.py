@@ -20,6 +20,7 @@ import django
 
 from benchmarks.servers import running_server
 from tests.support.fleet import Server
+from trimtab_agent.shared.canary import boot_sector
 
 TARGET_SECONDS = 0.05
 INSTANCES_A_HOST = 40
@@ -27,18 +28,24 @@ INSTANCES_A_HOST = 40
 
 def fill(hosts: int) -> None:
     """The hypervisors are rows only. Their heartbeats are dated ahead, so that they stay alive."""
+    from django.db import connection
     from django.utils import timezone
 
     from apps.access.models import Tenant
     from apps.agents.models import Agent, Environment, Host
+    from apps.core.actor import SYSTEM
     from apps.core.changes import touch, writing
     from apps.hypervisors import evidence_store
+    from apps.hypervisors.images.actions import add_image
+    from apps.hypervisors.images.judging import judge
     from apps.hypervisors.models import Attempt, Hypervisor, Image, Instance
     from apps.hypervisors.scheduler.evidence.operator import host_joined
 
     now, environment, tenant = timezone.now(), Environment.default(), Tenant.default()
     capacity = {"vcpus": 64, "memory_mb": 262_144, "disk_gb": 4096, "disk_free_gb": 4096}
-    image = Image.objects.create(name="image", format="raw", size=512, sha256="0" * 64, state="ready")
+    image = Image(name="image", format="raw")
+    add_image(image, boot_sector(), actor=SYSTEM)
+    judge(image)
     size = {"tenant": tenant, "image": image, "vcpus": 1, "memory_mb": 2048, "disk_gb": 20, "state": "running"}
     for number in range(hosts):
         with writing():
@@ -51,6 +58,8 @@ def fill(hosts: int) -> None:
             Attempt.objects.bulk_create(Attempt(instance=each, **claim) for each in instances)
             evidence_store.store(host_joined(host.name))
             touch(row.topic)
+    with connection.cursor() as cursor:
+        cursor.execute("ANALYZE")  # as a database that grew over months would have been
 
 
 def claim_seconds(server: Server, web: http.client.HTTPConnection) -> float:
@@ -66,7 +75,7 @@ def claim_seconds(server: Server, web: http.client.HTTPConnection) -> float:
             cursor.execute("SELECT 1 FROM hypervisors_attempt WHERE instance_id = %s", [key])
             if cursor.fetchone():
                 return time.monotonic() - began
-            time.sleep(0.001)
+            time.sleep(0.003)  # asking more often would take a core from the server
     raise TimeoutError("No claim was made.")
 
 

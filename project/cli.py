@@ -22,7 +22,7 @@ def main() -> int:
         if arguments.command == "simulate":
             _simulate(arguments)
         elif arguments.command == "place":
-            place.place(arguments)
+            return place.place(arguments)
         else:
             _enter_data_folder(arguments.data or ("data-demo" if getattr(arguments, "demo", False) else None))
             _run(arguments, rest)

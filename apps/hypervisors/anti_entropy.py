@@ -81,7 +81,8 @@ def _settle_instances(
         state, reason = standing.state, standing.reason
         if winner and not hypervisor.is_visible:  # its finding stays: not being able to look cures nothing
             state = state if state == State.DELETING else State.UNKNOWN
-            reason = f"{hypervisor} is not reporting on its guests. This one was last known as {standing.state}."
+            blind = "cannot read libvirt" if hypervisor.problem and hypervisor.agent_is_alive else "is not reporting"
+            reason = f"Its hypervisor {hypervisor} {blind}. It was last known as {standing.state}."
         if (state, reason) != (instance.state, instance.reason):
             instance.become(state, reason)
         if standing.trouble:
@@ -99,8 +100,7 @@ def _standing(
 
 def bury(instance: Instance) -> None:
     Console.objects.filter(instance=instance).delete()
-    instance.user_data = ""
-    instance.become(State.DELETED)
+    instance.become(State.DELETED, user_data="")
 
 
 def _settle_strays(hypervisor: Hypervisor, claims: list[Attempt], ordered: dict[UUID, Order]) -> Iterator[Observation]:

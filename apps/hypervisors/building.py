@@ -50,8 +50,7 @@ def claim(instance: Instance, hypervisor_id: int, decision: Decision, now: datet
     )
     touch(f"{HYPERVISOR_TOPIC}{hypervisor_id}")
     orders.give(hypervisor_id, attempt.pk, guests.BUILD)
-    instance.hypervisor_id = hypervisor_id
-    instance.become(Instance.State.BUILDING)
+    instance.become(Instance.State.BUILDING, hypervisor_id=hypervisor_id)
 
 
 def release(attempt: Attempt) -> None:
@@ -67,8 +66,7 @@ def win(attempt: Attempt) -> None:
     attempt.end(Outcome.BUILT)
     touch(attempt.hypervisor.topic)
     orders.give(attempt.hypervisor_id, attempt.pk, guests.START)
-    instance.user_data = ""
-    instance.become(Instance.State.STARTING)
+    instance.become(Instance.State.STARTING, user_data="")
     host, started, settings = attempt.hypervisor.name, attempt.started_at.timestamp(), SchedulerSettings.current()
     evidence_store.store(builds.build_succeeded(evidence_store.load(job), job, host, started, now, settings))
 
@@ -80,8 +78,7 @@ def fail(attempt: Attempt, reason: str, *, blameless: bool = False) -> None:
     attempt.blameless = blameless
     attempt.end(Outcome.FAILED, reason)
     touch(attempt.hypervisor.topic)
-    instance.hypervisor = None
-    instance.become(Instance.State.PENDING, f"The build on {attempt.hypervisor} failed: {reason}")
+    instance.become(Instance.State.PENDING, f"The build on {attempt.hypervisor} failed: {reason}", hypervisor=None)
     failure, settings = _failure(attempt), SchedulerSettings.current()
     evidence_store.store(builds.build_failed(evidence_store.load(job), job, failure, failure.ended, settings))
     nudge(SCHEDULE)

@@ -22,11 +22,15 @@ from trimtab_agent.shared.text import quoted
 
 def schedule_pending(fleet: FleetView) -> None:
     pending = Instance.objects.filter(state=Instance.State.PENDING)
-    for key in pending.order_by("created_at").values_list("pk", flat=True):
+    keys = list(pending.order_by("created_at").values_list("pk", flat=True))
+    for key in keys:
         # The decision is made under the write lock, so what it saw is what the claim is made against.
         with writing():
-            if instance := pending.filter(pk=key).select_related("tenant", "image").first():
+            if instance := next(iter(pending.filter(pk=key).select_related("tenant", "image").order_by()), None):
                 _place(instance, fleet.refresh())
+    if keys:
+        with writing():
+            fleet.refresh()  # now, so that the next request need not wait for it
 
 
 def _place(instance: Instance, fleet: FleetView) -> None:
@@ -37,9 +41,9 @@ def _place(instance: Instance, fleet: FleetView) -> None:
         building.claim(instance, fleet.keys[step.host], step.decision, now)
         evidence_store.store(builds.build_started(evidence, job, now.timestamp()))
     elif isinstance(step, Refuse):
-        reason, instance.user_data = explaining.reason(step, job), ""
-        instance.refusal = {"at": now.timestamp(), "reason": reason, "decision": msgspec.to_builtins(step.decision)}
-        instance.become(Instance.State.FAILED, reason)
+        reason = explaining.reason(step, job)
+        refusal = {"at": now.timestamp(), "reason": reason, "decision": msgspec.to_builtins(step.decision)}
+        instance.become(Instance.State.FAILED, reason, refusal=refusal, user_data="")
     elif (reason := explaining.reason(step, job)) != instance.reason:
         instance.become(Instance.State.PENDING, reason)
 

@@ -46,7 +46,7 @@ def start_local_agent(supervisor: Supervisor, endpoint: Endpoint, http: str | No
     child = supervisor.start(agent_child("agent", endpoint, data, config, token.secret or "", more))
     reporting = _local_agents().filter(session_at__gt=began, run__gt=0)
     if supervisor.run_until(lambda: not child.restart or reporting.exists(), seconds=20) and child.restart:
-        return [f"Agent    Consul's API on {http}; service files in {config}"]
+        return [f"Agent    Consul's API {'is off' if http == 'off' else f'on {http}'}; service files in {config}"]
     return [f"Agent    not connected; see above, or trimtab-agent status --data {data}"]
 
 

@@ -11,13 +11,15 @@ _PASSED_ON = ("image", "vcpus", "memory_mb", "disk_gb", "host")
 NAMED_OPTIONS = ("tenant", "environment", "network", "bridge", "affinity", "anti_affinity")
 
 
-def place(arguments: argparse.Namespace) -> None:
+def place(arguments: argparse.Namespace) -> int:
+    """Returns the exit status: 0 if it would be built now."""
     if bad := [label for label in arguments.label if "=" not in label]:
         raise CannotStart(f"--label {bad[0]} is not KEY=VALUE.")
     request = {name: value for name in (*_PASSED_ON, *NAMED_OPTIONS) if (value := getattr(arguments, name)) is not None}
     request["labels"] = dict(label.split("=", 1) for label in arguments.label)
     answer = client.post("instances/dry-run/", json.dumps(request).encode())
     print(json.dumps(answer, indent=2) if arguments.json else "\n".join(_describe(answer)))
+    return 0 if answer["outcome"] == "build" else 3
 
 
 def _describe(answer: dict[str, Any]) -> list[str]:

@@ -10,6 +10,7 @@ from apps.core.actor import SYSTEM
 from apps.hypervisors import orders, reports, scheduling, tasks
 from apps.hypervisors.actions.instances import Launch, create_instance
 from apps.hypervisors.fleet import FleetView
+from apps.hypervisors.images import store
 from apps.hypervisors.models import Hypervisor, Image
 from tests.support.rows import make_agent
 from trimtab_agent.shared import guests
@@ -76,7 +77,10 @@ class Cloud:
     def image(self, name, tenant=None, **fields):
         owner = Tenant.objects.get_or_create(name=tenant)[0] if tenant else None
         values = {"format": "raw", "size": 512, "sha256": sha256(name), "state": "ready", **fields}
-        return Image.objects.create(name=name, tenant=owner, **values)
+        image = Image.objects.create(name=name, tenant=owner, **values)
+        store.folder().mkdir(exist_ok=True)
+        store.path_of(image).touch()
+        return image
 
     def ask(self, **fields):
         if "tenant" in fields:

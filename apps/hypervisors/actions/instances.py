@@ -5,6 +5,7 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from apps.access.models import DEFAULT_TENANT, Tenant
+from apps.agents.models import Environment
 from apps.core import audit
 from apps.core.actor import Actor, Role
 from apps.core.changes import writing
@@ -12,6 +13,7 @@ from apps.core.errors import Conflict, Forbidden
 from apps.core.jobs import nudge
 from apps.hypervisors import building, orders, quotas
 from apps.hypervisors.anti_entropy import bury, reconcile
+from apps.hypervisors.images import store
 from apps.hypervisors.models import Attempt, Image, Instance
 from trimtab_agent.shared import guests
 from trimtab_agent.shared.credentials import sha256
@@ -85,6 +87,8 @@ def _draft(launch: Launch, tenant: Tenant, skip: list[str] | None = None) -> Ins
     )
     instance.created_at = timezone.now()
     instance.full_clean(["tenant", "image", *(skip or ())], validate_unique=False, validate_constraints=False)
+    if instance.environment and not Environment.objects.filter(name=instance.environment).exists():
+        raise ValidationError({"environment": f"There is no environment {instance.environment}."})
     if disk_gb < image.least_disk_gb:
         raise ValidationError({"disk_gb": f"The image {image.name} needs at least {image.least_disk_gb} GiB."})
     return instance
@@ -97,6 +101,8 @@ def _usable_image(name: str, tenant: Tenant) -> Image:
     if image.state != Image.State.READY:
         what = "was rejected." if image.state == Image.State.REJECTED else "is still being checked."
         raise ValidationError({"image": f"The image {name} {what} {image.reason}".strip()})
+    if not store.path_of(image).is_file():
+        raise Conflict(f"The file of the image {name} is gone from the server. Restore it, or upload the image anew.")
     return image
 
 

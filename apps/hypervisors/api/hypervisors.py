@@ -53,6 +53,15 @@ class HypervisorSerializer(RowSerializer):
         ]
 
 
+def _with_times(value: Any, name: str = "") -> Any:
+    """The policy counts in seconds, and the API gives times."""
+    if isinstance(value, dict):
+        return {key: _with_times(item, key) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_times(item) for item in value]
+    return history.moment(value) if value is not None and name in ("at", "since", "until", "next_probe") else value
+
+
 class MaintenanceSerializer(KnownFieldsOnly):
     reason = serializers.CharField(default="", allow_blank=True, max_length=256, validators=[validate_one_line])
 
@@ -78,11 +87,11 @@ class HypervisorViewSet(Deletable):
     @extend_schema(responses=OpenApiTypes.OBJECT, filters=False)
     @action(detail=True)
     def evidence(self, request: Request, name: str) -> Response:
-        """What stands against it, its next probe, and its penalty over time. Times are in seconds since 1970."""
+        """What stands against it, its next probe, and its penalty over time."""
         hypervisor = self.get_object()
         samples = hypervisor.samples.reverse()[:SAMPLES_SHOWN]
-        past = [{"at": each.at.timestamp(), "score": each.score, "penalty": each.penalty} for each in samples]
-        return Response(msgspec.to_builtins(history.health_of(hypervisor)) | {"history": past[::-1]})
+        past = [{"at": each.at, "score": each.score, "penalty": each.penalty} for each in samples]
+        return Response(_with_times(msgspec.to_builtins(history.health_of(hypervisor))) | {"history": past[::-1]})
 
     @extend_schema(request=None, responses={202: None})
     @action(detail=True, methods=["post"])

@@ -18,9 +18,9 @@ class ImageQuerySet(models.QuerySet["Image"]):
         return images if actor.has(Role.VIEWER) else images.filter(Q(tenant=None) | Q(tenant__name=actor.tenant))
 
     def named_for(self, tenant: Tenant, name: str) -> "Image | None":
-        """The tenant's own comes before a published one of the same name."""
+        """The tenant's own comes before a published one of the same name, unless it was rejected."""
         named = self.filter(Q(tenant=tenant) | Q(tenant=None), name=name).order_by()
-        return min(named, key=lambda image: image.is_published, default=None)
+        return min(named, key=lambda image: (image.state == Image.State.REJECTED, image.is_published), default=None)
 
 
 class Image(models.Model):

@@ -128,11 +128,12 @@ class Instance(models.Model):
     def is_simulated(self) -> bool:
         return self.hypervisor is not None and self.hypervisor.is_simulated
 
-    def become(self, state: str, reason: str = "") -> None:
-        if state != self.state:
-            self.state_since = timezone.now()
-        self.state, self.reason = state, reason
-        self.save()
+    def become(self, state: str, reason: str = "", **also: object) -> None:
+        since = self.state_since if state == self.state else timezone.now()
+        values = {"state": state, "state_since": since, "reason": reason, **also}
+        for name, value in values.items():
+            setattr(self, name, value)
+        self.save(update_fields=values)
 
 
 class AttemptQuerySet(models.QuerySet["Attempt"]):

@@ -94,12 +94,14 @@ def outage(hosts: Sequence[str], since: float, error: str) -> Observation:
     where = (
         f"{hosts[0]}, the only hypervisor" if len(hosts) == 1 else f"every hypervisor tried ({', '.join(hosts[:5])})"
     )
+    shared = "Look for what they share: the image store, the way to it, or a recent change."
+    look = f"Mend that on {hosts[0]}." if len(hosts) == 1 else shared
     return Observation(
         Kind.HYPERVISOR_OUTAGE,
         Place(spans=hosts),
         subject="all hypervisors",
         cause=f"Canaries fail on {where}, so new instances wait. The last error: {error}",
-        remedy="Look for what they share: the image store, the way to it, or a recent change. Any success ends this.",
+        remedy=f"{look} A canary is sent every few seconds, and any success ends this.",
         shared_cause=Cause("hypervisor outage"),
         actions=[buttons.page("Open hypervisors", reverse("hypervisors"))],
         evidence=facts({"Since": utc(since), "Failed on": ", ".join(hosts)}),

@@ -35,7 +35,7 @@ class Refuse(Struct, frozen=True, tag=True):
 
 Step = Build | Wait | Refuse
 
-_OUTAGE = "Builds are failing across the fleet."
+_OUTAGE = "Builds are failing on every hypervisor that was tried."
 
 
 def next_step(

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from django.contrib import messages
 from django.core.exceptions import ValidationError
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
@@ -15,6 +16,7 @@ from apps.core.pages.base import LivePage, Page
 from apps.core.pages.cells import Badge, Link, Prose
 from apps.core.pages.editing import show_on
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
+from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.hypervisors import buttons, charts, history, usage
 from apps.hypervisors.actions import hypervisors as actions
@@ -28,7 +30,7 @@ MOST_ROWS = 100
 BUILDS_SHOWN = 10
 _TESTS = {
     Stage.TESTING: "A build failed here, so it is held until a canary passes.",
-    Stage.AWAITING_CONTROL: "Its canary failed. It is held while a control is tried on another host.",
+    Stage.AWAITING_CONTROL: "Its canary failed. It is held until a canary passes, here or on another host.",
     Stage.CONFIRMING: "Its canary failed and a control passed. One more canary decides.",
 }
 
@@ -72,7 +74,8 @@ class HypervisorPage(LivePage):
         self.title = hypervisor.name
         usage.measure([hypervisor])
         health, instances = history.health_of(hypervisor), hypervisor.instances.kept().select_related("tenant")
-        findings = Finding.objects.open().filter(host=hypervisor.name, kind__regex=r"^(hypervisor|instance|agent)\.")
+        own = Q(host=hypervisor.name, kind__regex=r"^(hypervisor|instance|agent)\.")
+        findings = Finding.objects.open().filter(own | Q(kind=Kind.HYPERVISOR_OUTAGE))
         others = hypervisor.unclaimed_guests()[:MOST_ROWS]
         ask = buttons.page("Why not here?", f"{reverse('instance-new')}?host={hypervisor.name}")
         return super().get_context_data(

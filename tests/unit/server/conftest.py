@@ -60,5 +60,6 @@ def console(console_as):
 
 
 @pytest.fixture
-def cloud(clock):
+def cloud(clock, settings, tmp_path):
+    settings.DATA_DIR = tmp_path
     return Cloud(clock)

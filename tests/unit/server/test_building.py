@@ -219,7 +219,7 @@ def test_group_rules_count_builds_in_flight_and_only_the_tenants_own(cloud):
     assert sorted(map(state_of, apart)) == [("building", "a"), ("building", "b"), ("failed", "")]
     assert len(set(map(state_of, together))) == 1
     assert state_of(other)[0] == "building"
-    assert "2 with a member of the anti-affinity group" in Instance.objects.get(state="failed").reason
+    assert "2 host to a member of the anti-affinity group" in Instance.objects.get(state="failed").reason
 
 
 def test_a_refusal_says_what_was_needed_against_what_there_is(cloud):
@@ -229,10 +229,10 @@ def test_a_refusal_says_what_was_needed_against_what_there_is(cloud):
     operate.begin_maintenance(cloud.add("resting").row, actor=SYSTEM)
 
     assert cloud.launch(labels={"ssd": "yes"}).reason == (
-        "No host fits: 1 in maintenance; 1 without the label (needs ssd=yes); "
+        "No host fits: 1 in maintenance; 1 missing the label (needs ssd=yes); "
         "1 short of memory (needs 1,024 MiB, and the most free is 512 MiB)."
     )
-    assert "without the network (needs network default)" in cloud.launch(network="default").reason
+    assert "missing the network (needs network default)" in cloud.launch(network="default").reason
 
 
 def test_a_request_waits_a_minute_for_the_only_host_that_fits_to_report(cloud):

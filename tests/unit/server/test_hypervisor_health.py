@@ -1,5 +1,7 @@
 """The evidence policy with its state in the database, as findings and pages show it."""
 
+from datetime import datetime
+
 from apps.agents.actions import revoke_host
 from apps.core import pulses
 from apps.core.actor import SYSTEM
@@ -34,7 +36,7 @@ def test_a_broken_host_is_convicted_by_canaries_and_returns_by_itself(cloud, api
     assert DENIED in only_finding("hypervisor.broken").cause
     evidence = api.get("/api/v1/hypervisors/a/evidence/").json()
     assert (evidence["ejected"], evidence["history"][-1]["penalty"]) == (True, 1)
-    assert evidence["next_probe"] > cloud.clock.now.timestamp()
+    assert datetime.fromisoformat(evidence["next_probe"]) > cloud.clock.now
     page = console.get("/hypervisors/a/").text
     assert ("Next probe" in page, "Its penalty over time" in page, "A control canary passed" in page) == (True,) * 3
 

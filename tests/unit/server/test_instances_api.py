@@ -8,6 +8,7 @@ from django.test.utils import CaptureQueriesContext
 from apps.access.models import Tenant, User
 from apps.core.models import AuditEntry
 from apps.hypervisors import reports
+from apps.hypervisors.images import store
 from apps.hypervisors.models import Instance
 from trimtab_agent.shared.guests import ConsoleLog
 
@@ -69,6 +70,7 @@ def test_an_idempotency_key_makes_one_instance(cloud, api):
         ({"image": "nothing"}, "There is no image"),
         ({"image": "junk"}, "was rejected. It is not qcow2."),
         ({"image": "large", "disk_gb": 2}, "needs at least 3 GiB"),
+        ({"environment": "nowhere"}, "There is no environment"),
         ({"vcpus": 0}, '"vcpus"'),
         ({"memory_mb": 10**30}, '"memory_mb"'),
         ({"tenant": "nobody"}, "There is no tenant"),
@@ -87,6 +89,14 @@ def test_a_bad_request_names_the_cause_and_makes_nothing(cloud, api, fields, wor
     response = api.post(URL, SMALL | fields)
 
     assert (response.status_code, words in response.text, Instance.objects.count()) == (400, True, 0), response.text
+
+
+def test_a_tenants_rejected_image_hides_no_published_one_and_a_lost_file_is_named(cloud, member):
+    cloud.image("debian", tenant="blue", state="rejected")
+    assert member.post(URL, SMALL).status_code == 201
+
+    store.path_of(Instance.objects.get().image).unlink()
+    assert "is gone from the server" in member.post(URL, SMALL | {"name": "other"}).text
 
 
 def test_a_quota_counts_requests_that_are_not_built_yet_and_not_those_that_failed(cloud, member):
