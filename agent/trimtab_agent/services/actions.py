@@ -7,13 +7,13 @@ from trimtab_agent.runtime.errors import Unreachable
 from trimtab_agent.runtime.link import Link
 from trimtab_agent.services.checks import CheckRunner
 from trimtab_agent.services.copy import CatalogCopy
-from trimtab_agent.services.definitions import CheckDefinition
 from trimtab_agent.services.ledger import Refused
 from trimtab_agent.services.registry import Application, Clash, HeldCheck, HeldService
 from trimtab_agent.services.store import Store
 from trimtab_agent.services.sync import Syncer
 from trimtab_agent.shared.acl import denial
 from trimtab_agent.shared.credentials import ANONYMOUS_PROOF
+from trimtab_agent.shared.definitions import CheckDefinition
 from trimtab_agent.shared.services import NODE_MAINTENANCE, SERVICE_MAINTENANCE, Status
 from trimtab_agent.shared.text import clip_output, quoted
 

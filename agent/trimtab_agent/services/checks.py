@@ -5,9 +5,9 @@ import logging
 import time
 from dataclasses import dataclass, field
 
-from trimtab_agent.services.definitions import CheckDefinition
 from trimtab_agent.services.probes import Prober
 from trimtab_agent.services.store import Store
+from trimtab_agent.shared.definitions import CheckDefinition
 from trimtab_agent.shared.services import Status
 
 log = logging.getLogger(__name__)

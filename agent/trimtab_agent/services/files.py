@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trimtab_agent.services.definitions import CheckDefinition, Registration, read_check, read_service
 from trimtab_agent.shared.credentials import proof_of
+from trimtab_agent.shared.definitions import CheckDefinition, Registration, read_check, read_service
 from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES, decode, parse_json
 from trimtab_agent.shared.fields import Fields
 from trimtab_agent.shared.hcl import parse_hcl

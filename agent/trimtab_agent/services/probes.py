@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from trimtab_agent import __version__
-from trimtab_agent.services.definitions import CheckDefinition
 from trimtab_agent.shared.addresses import split_address
+from trimtab_agent.shared.definitions import CheckDefinition
 from trimtab_agent.shared.services import Status
 from trimtab_agent.shared.text import MAX_OUTPUT_BYTES
 

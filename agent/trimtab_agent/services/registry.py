@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
-from trimtab_agent.services.definitions import CheckDefinition, Registration
 from trimtab_agent.shared import wire
+from trimtab_agent.shared.definitions import CheckDefinition, Registration
 from trimtab_agent.shared.services import (
     MAX_CHECKS_PER_SERVICE,
     MAX_SERVICES_PER_HOST,

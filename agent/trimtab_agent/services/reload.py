@@ -4,9 +4,9 @@ Each definition replaces its predecessor whole or not at all. A service never st
 because it would then pass when it should not.
 """
 
-from trimtab_agent.services.definitions import CheckDefinition
 from trimtab_agent.services.files import FileService, ServiceFile
 from trimtab_agent.services.registry import Clash, HeldService, Registry
+from trimtab_agent.shared.definitions import CheckDefinition
 from trimtab_agent.shared.services import FileProblem, is_maintenance
 from trimtab_agent.shared.text import clip_output, quoted
 

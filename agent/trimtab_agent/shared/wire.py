@@ -11,6 +11,7 @@ import msgspec
 from trimtab_agent.shared.acl import Rule
 from trimtab_agent.shared.catalog import Slice
 from trimtab_agent.shared.guests import GuestOrder
+from trimtab_agent.shared.runs import ConfigOrders
 from trimtab_agent.shared.services import Check, CheckName, FileProblem, Name, ServiceReport, Text
 
 PROTOCOL = 1
@@ -155,6 +156,7 @@ class Poll(Message):
     wait: Annotated[float, msgspec.Meta(ge=0, le=LONGEST_POLL)] = 0
     service_orders: int = -1
     guest_orders: int | None = None  # None from a host that is no hypervisor
+    config_orders: int | None = None  # None from an agent without --configure
     tokens: Annotated[dict[Name, int], msgspec.Meta(max_length=MAX_WATCHED_TOKENS)] = {}  # by proof
     topics: Annotated[dict[Text, Short], msgspec.Meta(max_length=MAX_WATCHED_TOPICS)] = {}
 
@@ -176,5 +178,7 @@ class PollReply(Message):
     service_orders: ServiceOrders | None = None
     guest_orders_version: int = -1
     guest_orders: tuple[GuestOrder, ...] | None = None  # all that are not confirmed yet
+    config_orders_version: int = -1
+    config_orders: ConfigOrders | None = None
     tokens: dict[str, TokenUpdate] = {}
     topics: dict[str, TopicUpdate] = {}

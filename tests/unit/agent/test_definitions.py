@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from trimtab_agent.services.definitions import read_service
+from trimtab_agent.shared.definitions import read_service
 from trimtab_agent.shared.documents import parse_json
 from trimtab_agent.shared.fields import Fields
 from trimtab_agent.shared.services import Service

@@ -1,11 +1,11 @@
 import pytest
 
-from trimtab_agent.services.definitions import CheckDefinition, Registration
 from trimtab_agent.services.files import ConfigFolder
 from trimtab_agent.services.registry import Application, Registry
 from trimtab_agent.services.reload import load_files
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.credentials import proof_of
+from trimtab_agent.shared.definitions import CheckDefinition, Registration
 from trimtab_agent.shared.services import Service
 
 HCL = '# note\nservice {\n  name = "café"\n  port = 80\n  meta { team = "a" }\n  check {\n    ttl = "1m"\n  }\n}\n'

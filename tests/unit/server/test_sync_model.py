@@ -29,7 +29,6 @@ from apps.services.slices import load_slice
 from apps.services.sync import take_in
 from tests.support.rows import make_agent, make_token, say_hello, writing_to
 from tests.support.stack import PRODUCTION
-from trimtab_agent.services.definitions import CheckDefinition, Registration
 from trimtab_agent.services.files import FileService, ServiceFile
 from trimtab_agent.services.ledger import Ledger
 from trimtab_agent.services.registry import Application, Clash, Registry
@@ -37,6 +36,7 @@ from trimtab_agent.services.reload import load_files
 from trimtab_agent.shared import services as shared
 from trimtab_agent.shared.catalog import node_topic
 from trimtab_agent.shared.credentials import proof_of
+from trimtab_agent.shared.definitions import CheckDefinition, Registration
 
 IDS = st.sampled_from(["a", "A", "b"])
 NAMES = st.sampled_from(["web", "db", "forbidden"])

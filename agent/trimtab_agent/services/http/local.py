@@ -6,11 +6,11 @@ from trimtab_agent import __version__
 from trimtab_agent.runtime.identity import Identity
 from trimtab_agent.services.actions import Actions
 from trimtab_agent.services.copy import CatalogCopy
-from trimtab_agent.services.definitions import read_check, read_service, read_status
 from trimtab_agent.services.http.requests import fields_of, json_response, token_of
 from trimtab_agent.services.registry import Application, Registry
 from trimtab_agent.shared import consul_shapes as shapes
 from trimtab_agent.shared.consul_reads import parse_flag
+from trimtab_agent.shared.definitions import read_check, read_service, read_status
 from trimtab_agent.shared.services import Status
 from trimtab_agent.shared.tree import BadInput
 

@@ -1,0 +1,136 @@
+"""The messages of a configuration run, and what a run amounts to. See docs/agent-protocol.md."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
+from uuid import UUID
+
+import msgspec
+
+from trimtab_agent.shared.resources import Resource
+from trimtab_agent.shared.services import Name, Text
+
+MOST_EVENTS = 5000
+MOST_MOVES = 3
+LONGEST_DIFF = 16 * 1024
+MOST_FACT_BYTES = 256 * 1024
+Count = Annotated[int, msgspec.Meta(ge=0, lt=2**63 - 1)]
+Moment = Annotated[float, msgspec.Meta(ge=0, lt=2**35)]  # seconds since 1970, by the host's clock
+
+# An event's status.
+CHANGED, PENDING, FAILED, SKIPPED = "changed", "pending", "failed", "skipped"
+# Why it changed, or would. An action is a command that ran, which corrects nothing by itself.
+INTENTIONAL, CORRECTIVE, BOTH, ADOPTED, UNKNOWN, ACTION = (
+    "intentional",
+    "corrective",
+    "both",
+    "adopted",
+    "unknown",
+    "action",
+)
+UNCHANGED = "unchanged"
+
+STATES = (FAILED, CORRECTIVE, UNKNOWN, INTENTIONAL, PENDING)  # a run is the first of these that it has
+_COUNTED_AS = {
+    INTENTIONAL: INTENTIONAL,
+    ADOPTED: INTENTIONAL,
+    ACTION: INTENTIONAL,
+    CORRECTIVE: CORRECTIVE,
+    BOTH: CORRECTIVE,
+}
+
+
+class _Part(msgspec.Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Event(msgspec.Struct, frozen=True):
+    """One property of one resource. Values are plain JSON, and None for a sensitive one."""
+
+    type: Name
+    path: Text
+    property: Name
+    status: Name
+    change: Name = ""  # empty where it failed or was skipped before anything was compared
+    before: Any = None
+    after: Any = None
+    diff: Annotated[str, msgspec.Meta(max_length=LONGEST_DIFF)] = ""
+    message: Text = ""
+    origin: Text = ""
+
+
+def count(events: Iterable[Event]) -> dict[str, int]:
+    counts = dict.fromkeys((*STATES, SKIPPED), 0)
+    for event in events:
+        counts[_COUNTED_AS.get(event.change, UNKNOWN) if event.status == CHANGED else event.status] += 1
+    return counts
+
+
+def state_of(counts: Mapping[str, int], error: str = "") -> str:
+    return FAILED if error else next((state for state in STATES if counts.get(state)), UNCHANGED)
+
+
+class ConfigOrders(_Part, frozen=True):
+    """The host's section of the poll."""
+
+    run: int  # a run is due when this is above the last `Assignment.run` that the agent has had
+    seconds_between: float
+    noop: bool = False
+    paused: str = ""  # who paused its environment, and why
+
+
+class Pause(_Part, frozen=True):
+    until: Moment
+    reason: Text
+    by: Name = ""
+
+
+class ConfigState(_Part, frozen=True):
+    """From an agent that runs with --configure: in each new session, and when it changes."""
+
+    pause: Pause | None = None
+
+
+class AssignmentAsk(_Part, frozen=True):
+    hint: Name = ""  # --environment; it decides nothing
+
+
+class Assignment(_Part, frozen=True):
+    environment: str
+    orders: ConfigOrders
+    release: int = 0  # a revision with its variables; 0 while the host has been given none
+    revision: str = ""
+    plugins: dict[str, str] = {}  # SHA-256 by file name
+
+
+class CatalogAsk(_Part, frozen=True):
+    """The facts, and the assignment whose plugins gathered them."""
+
+    environment: Name
+    release: Count
+    facts: dict[str, Any]
+
+
+class CatalogAnswer(_Part, frozen=True):
+    """If `assignment` has another environment or release than was asked for, sync again. Nothing was compiled."""
+
+    assignment: Assignment
+    resources: tuple[Resource, ...] = ()
+    error: str = ""  # why it does not compile
+
+
+class RunReport(_Part, frozen=True):
+    id: UUID  # a report that is sent twice is one run
+    started: Moment
+    finished: Moment
+    trigger: Name  # start, interval, order or apply
+    counts: dict[Name, Count]
+    environment: Name = ""
+    release: Count = 0
+    order: Count = 0  # the last `ConfigOrders.run` that it has seen
+    noop: bool = False
+    cached_since: Moment | None = None  # the server was away, so it used the catalog that it got at this time
+    resources: Count = 0
+    events: Annotated[tuple[Event, ...], msgspec.Meta(max_length=MOST_EVENTS)] = ()  # failures first, if not all fit
+    error: Text = ""  # what kept it from going through its resources
+    warnings: Annotated[tuple[Text, ...], msgspec.Meta(max_length=100)] = ()
+    loop: Annotated[tuple[Name, ...], msgspec.Meta(max_length=10)] = ()  # the environments that it was sent round
