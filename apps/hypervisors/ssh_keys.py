@@ -1,10 +1,8 @@
 """Checks public keys now, because a guest that cannot be logged in to says nothing about why."""
 
-import base64
-import binascii
-
 from django.core.exceptions import ValidationError
 
+from trimtab_agent.shared.ssh_keys import is_private_key, parse_public_key
 from trimtab_agent.shared.text import is_one_line
 
 MOST_KEYS = 32
@@ -16,21 +14,12 @@ def validate_ssh_keys(keys: object) -> None:
         raise ValidationError(f"This must be a list of at most {MOST_KEYS} public keys.")
     for number, key in enumerate(keys, 1):
         # Never quoted: it may be a private key, pasted by mistake.
-        if "PRIVATE KEY" in key:
+        if is_private_key(key):
             raise ValidationError(f"Key {number} is a private key. Give the .pub file's line instead.")
-        if len(key) > LONGEST_KEY or not is_one_line(key) or not _is_public_key(key):
+        if len(key) > LONGEST_KEY or not is_one_line(key) or not _is_bare_public_key(key):
             raise ValidationError(f'Key {number} is not a whole public key, such as "ssh-ed25519 AAAA... comment".')
 
 
-def _is_public_key(line: str) -> bool:
-    """Its blob is a run of length-prefixed parts, of which the first repeats its type."""
-    kind, encoded, *_ = [*line.split(), "", ""]
-    try:
-        blob = base64.b64decode(encoded, validate=True)
-    except (binascii.Error, ValueError):
-        return False
-    parts = []
-    while len(blob) >= 4 and len(blob) >= (end := 4 + int.from_bytes(blob[:4])):
-        parts.append(blob[4:end])
-        blob = blob[end:]
-    return not blob and len(parts) > 1 and parts[0] == kind.encode()
+def _is_bare_public_key(line: str) -> bool:
+    key = parse_public_key(line)
+    return key is not None and not key.options

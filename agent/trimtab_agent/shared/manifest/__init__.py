@@ -1,0 +1,1 @@
+"""Reads and checks a revision, and compiles it for a host. See docs/manifests.md."""

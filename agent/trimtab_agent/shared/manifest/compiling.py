@@ -1,0 +1,58 @@
+"""Compiles a revision into one host's catalog."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from trimtab_agent.shared.manifest.budget import Budget
+from trimtab_agent.shared.manifest.conflicts import check_conflicts
+from trimtab_agent.shared.manifest.problems import Problem, Problems
+from trimtab_agent.shared.manifest.site import Site
+from trimtab_agent.shared.resources import File, Resource
+
+
+class Subject(msgspec.Struct, frozen=True):
+    host: str
+    environment: str
+    labels: Mapping[str, str] = {}
+    facts: Mapping[str, Any] = {}
+    variables: Mapping[str, Any] = {}  # the environment's, which override the manifest's
+
+
+def compile_catalog(site: Site, subject: Subject) -> tuple[Resource, ...]:
+    """Raises BadRevision."""
+    problems = Problems()
+    matches = {id(declared.match): declared.match for declared in site.declarations}
+    selected = {identity for identity, match in matches.items() if match.selects(subject.host, subject.labels)}
+    declarations = [declared for declared in site.declarations if id(declared.match) in selected]
+    if len(selected) > 1:
+        check_conflicts(declarations, problems, lambda _one, _other: True)
+    used = [declared.template for declared in declarations if declared.template and not declared.resource.absent]
+    contents = _render(site, subject, used, problems)
+    problems.raise_any()
+    return tuple(
+        msgspec.structs.replace(declared.resource, content=contents[declared.template])
+        if declared.template and isinstance(declared.resource, File) and not declared.resource.absent
+        else declared.resource
+        for declared in declarations
+    )
+
+
+def _render(site: Site, subject: Subject, paths: list[str], problems: Problems) -> dict[str, str]:
+    context = {
+        "facts": dict(subject.facts),
+        "labels": dict(subject.labels),
+        "vars": {**site.variables, **subject.variables},
+        "host": subject.host,
+        "environment": subject.environment,
+    }
+    contents, budget = {}, Budget()
+    for path in dict.fromkeys(paths):
+        try:
+            contents[path] = site.templates[path].render(context, budget)
+        except Problem as problem:
+            problems.add(problem.line, problem.message, path)
+            if budget.is_spent:
+                break
+    return contents

@@ -1,0 +1,174 @@
+"""Reads YAML into nodes that keep each scalar's spelling and place. No tag ever builds an object."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import msgspec
+import yaml
+
+from trimtab_agent.shared.manifest.limits import DEEPEST_NESTING, MOST_CHARACTERS, MOST_VALUES
+from trimtab_agent.shared.manifest.problems import Problem, Problems
+from trimtab_agent.shared.text import is_storable, quoted
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# What YAML forbids, and the separators that it takes for line ends though editors do not.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+_WORD = re.compile(r"[\w -]{1,40}")
+
+
+class Scalar(msgspec.Struct, gc=False):
+    line: int
+    text: str
+    plain: bool  # written without quotes
+    start: int
+    end: int
+
+    @property
+    def is_null(self) -> bool:
+        return self.plain and self.text in ("", "~", "null", "Null", "NULL")
+
+
+class Items(msgspec.Struct, gc=False):
+    line: int
+    items: list["Node"]
+
+
+class Pairs(msgspec.Struct, gc=False):
+    line: int
+    values: dict[str, "Node"]
+    lines: dict[str, int]  # of the keys
+
+    def describe_key(self, key: str) -> str:
+        """A stray comma or a lost indent turns content into a key, so only what looks like a key is quoted."""
+        value = self.values[key]
+        is_bare = isinstance(value, Scalar) and value.plain and not value.text
+        return f"key {quoted(key)}" if _WORD.fullmatch(key) and not is_bare else "key"
+
+
+Node: TypeAlias = Scalar | Items | Pairs
+
+
+def scalars_in(node: Node) -> Iterator[Scalar]:
+    """The values, not the keys."""
+    if isinstance(node, Scalar):
+        yield node
+    else:
+        for child in node.items if isinstance(node, Items) else node.values.values():
+            yield from scalars_in(child)
+
+
+def compose(text: str, problems: Problems) -> Node:
+    """Raises Problem where it cannot go on."""
+    if found := _UNPRINTABLE.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise Problem(line, r'there is a control character here; remove it, or write it like "\u001b" in double quotes')
+    try:
+        return _Composer(text, problems).document()
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_problem(error, text) from None
+
+
+def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> Problem:
+    lines = text.rstrip("\n").split("\n")
+    line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
+    # libyaml's words are fixed, but the pure parser quotes what it found.
+    what = re.sub("['\"].*", "...", str(error.problem)) if _LOADER is yaml.SafeLoader else error.problem
+    begun = error.context_mark.line + 1 if error.context_mark else line
+    where = f" in what begins on line {begun}" if begun < line else ""
+    is_tabbed = re.match("[ ]*[\t\xa0]", lines[line - 1])
+    cure = "indent with plain spaces" if is_tabbed else "check the indentation, brackets and quotes"
+    return Problem(line, f"this is not valid YAML ({what}{where}); {cure}")
+
+
+class _Composer:
+    """Works from events, as libyaml's own composer overflows the stack on deep nesting."""
+
+    def __init__(self, text: str, problems: Problems) -> None:
+        self._next: Any = _LOADER(text).get_event
+        self._problems = problems
+        self._anchors: dict[str, tuple[Node, int, int, int]] = {}  # with its values, characters and height
+        self._values = self._characters = self._deepest = 0
+
+    def document(self) -> Node:
+        self._next()
+        if isinstance(self._next(), yaml.StreamEndEvent):
+            raise Problem(1, 'the manifest is empty; to manage nothing, write "resources: []"')
+        root = self._node(self._next(), 0)
+        self._next()
+        while not isinstance(start := self._next(), yaml.StreamEndEvent):
+            if getattr(self._next(), "value", None) != "":
+                raise Problem(start.start_mark.line + 1, 'a second YAML document starts here; remove the "---"')
+            self._next()
+        return root
+
+    def _node(self, event: Any, depth: int) -> Node:
+        line = event.start_mark.line + 1
+        if type(event) is yaml.AliasEvent:
+            return self._alias(event.anchor, line, depth)
+        if event.tag not in (None, "tag:yaml.org,2002:str"):
+            self._problems.add(line, 'YAML tags are not supported; put quotes around text that starts with "!"')
+        if event.anchor is None:
+            return self._build(event, line, depth)
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = depth
+        node = self._build(event, line, depth)
+        self._anchors[event.anchor] = node, self._values - values, self._characters - characters, self._deepest - depth
+        self._deepest = max(deepest, self._deepest)
+        return node
+
+    def _alias(self, anchor: str, line: int, depth: int) -> Node:
+        if anchor not in self._anchors:
+            raise Problem(line, 'this alias has no finished anchor above it; quote text that starts with "*"')
+        node, values, characters, height = self._anchors[anchor]
+        self._grow(line, values, characters, depth + height)
+        return node
+
+    def _grow(self, line: int, values: int, characters: int, depth: int) -> None:
+        self._values += values
+        self._characters += characters
+        if self._values > MOST_VALUES or self._characters > MOST_CHARACTERS:
+            raise Problem(line, "the manifest is too large with its aliases written out; move content to files/")
+        if depth > self._deepest:
+            self._deepest = depth
+            if depth > DEEPEST_NESTING:
+                raise Problem(line, f"this is nested more than {DEEPEST_NESTING} levels deep; flatten it")
+
+    def _build(self, event: Any, line: int, depth: int) -> Node:
+        if type(event) is yaml.ScalarEvent:
+            text, style = event.value, event.style
+            self._grow(line, 1, len(text), depth)
+            if style == '"' and not is_storable(text):
+                self._problems.add(line, "this holds a NUL or a broken character; binary content belongs in files/")
+            return Scalar(line, text, not style and not event.tag, event.start_mark.index, event.end_mark.index)
+        self._grow(line, 1, 0, depth)
+        if type(event) is yaml.MappingStartEvent:
+            return self._pairs(line, depth + 1)
+        items = []
+        while type(event := self._next()) is not yaml.SequenceEndEvent:
+            items.append(self._node(event, depth + 1))
+        return Items(line, items)
+
+    def _pairs(self, line: int, depth: int) -> Pairs:
+        pairs = Pairs(line, {}, {})
+        while type(event := self._next()) is not yaml.MappingEndEvent:
+            key, value = self._node(event, depth), self._node(self._next(), depth)
+            if not isinstance(key, Scalar):
+                self._problems.add(key.line, 'a key must be text; put quotes around text that starts with "{"')
+            elif key.text in pairs.values:
+                first = pairs.lines[key.text]
+                self._problems.add(key.line, f"this {pairs.describe_key(key.text)} is also on line {first}; keep one")
+            else:
+                pairs.values[key.text] = value
+                pairs.lines[key.text] = key.line
+        if "<<" in pairs.values:
+            self._merge(pairs, pairs.values.pop("<<"), pairs.lines.pop("<<"))
+        return pairs
+
+    def _merge(self, pairs: Pairs, merged: Node, line: int) -> None:
+        for source in merged.items if isinstance(merged, Items) else [merged]:
+            if isinstance(source, Pairs):
+                pairs.values = source.values | pairs.values
+                pairs.lines = source.lines | pairs.lines
+            else:
+                self._problems.add(line, '"<<" takes a mapping or a list of mappings, such as "<<: *defaults"')

@@ -1,0 +1,55 @@
+"""What is wrong with a revision. A message may name a key or a path, but never quotes content or a value."""
+
+from collections.abc import Iterable
+
+from trimtab_agent.shared.text import one_line, quoted
+
+MANIFEST = "site.yaml"
+MOST_PROBLEMS = 200
+_MOST_GUESSES = 2000
+
+
+class BadRevision(ValueError):
+    def __init__(self, problems: Iterable[str]) -> None:
+        self.problems = list(problems)  # each as "FILE:LINE: what, and how to mend it"
+        super().__init__(self.problems)
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+class Problem(Exception):
+    """One fault that ends the reading of a file."""
+
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(line, message)
+        self.line = line
+        self.message = message
+
+
+class Problems:
+    """Gathers faults, so that one push shows them all."""
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[str, int, str], None] = {}  # an alias would repeat its anchor's faults
+
+    def add(self, line: int, message: str, file: str = MANIFEST) -> None:
+        self._found[file, line, message] = None
+        if len(self._found) >= MOST_PROBLEMS:
+            raise BadRevision([*self.refusal().problems, f"{MANIFEST}:1: there may be more; mend these first"])
+
+    def refusal(self) -> BadRevision:
+        found = sorted(self._found, key=lambda problem: (problem[0] != MANIFEST, *problem[:2]))
+        return BadRevision(one_line(f"{file[:1024]}:{line}: {message}") for file, line, message in found)
+
+    def raise_any(self) -> None:
+        if self._found:
+            raise self.refusal() from None
+
+
+def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:
+    import difflib
+
+    near = [choice[:256] for choice in choices if abs(len(choice) - len(word)) <= 10][:_MOST_GUESSES]
+    guesses = difflib.get_close_matches(word[:256].lower(), near, n=1, cutoff=0.7)
+    return f"did you mean {quoted(guesses[0])}?" if guesses else otherwise

@@ -1,0 +1,195 @@
+"""Reads a revision, and refuses it with every fault that can be found without knowing a host."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from trimtab_agent.shared.manifest.conflicts import check_conflicts
+from trimtab_agent.shared.manifest.decoding import decode
+from trimtab_agent.shared.manifest.form import Form
+from trimtab_agent.shared.manifest.layout import LONGEST_NAME, check_layout, file_named
+from trimtab_agent.shared.manifest.limits import MIB, MOST_TEMPLATE_BYTES, check_sizes
+from trimtab_agent.shared.manifest.nodes import Node, Pairs, Scalar, compose
+from trimtab_agent.shared.manifest.plugins import is_resource_type
+from trimtab_agent.shared.manifest.problems import MANIFEST, BadRevision, Problem, Problems, did_you_mean
+from trimtab_agent.shared.manifest.redaction import redact
+from trimtab_agent.shared.manifest.references import resolve_references
+from trimtab_agent.shared.manifest.resource_types import read_resource, secret_values
+from trimtab_agent.shared.manifest.site import Declaration, Match, Site
+from trimtab_agent.shared.manifest.values import plain_json
+from trimtab_agent.shared.resources import File
+from trimtab_agent.shared.text import quoted
+
+if TYPE_CHECKING:
+    from trimtab_agent.shared.manifest.templates import Template
+
+
+def read_site(files: Mapping[str, bytes]) -> Site:
+    """Raises BadRevision."""
+    problems = Problems()
+    sound = check_layout(files, problems)
+    if not check_sizes({path: len(content) for path, content in files.items()}, problems) or MANIFEST not in files:
+        raise problems.refusal()
+    return _Reader({path: files[path] for path in sorted(sound)}, problems).read()
+
+
+def lines_by_file(manifest: bytes) -> dict[str, int]:
+    """Where the manifest first uses each file of the revision, as far as it can be read."""
+    lines: dict[str, int] = {}
+    try:
+        top = _top_level(decode(manifest), Problems())
+        for form in (form for holder in (top, *top.forms("groups")) for form in holder.forms("resources")):
+            for key in ("source", "template"):
+                if isinstance(node := form.values.get(key), Scalar) and (path := file_named(node.text)):
+                    lines.setdefault(path, form.line(key))
+    except (Problem, BadRevision):
+        return {}
+    return lines
+
+
+def _top_level(text: str, problems: Problems) -> Form:
+    root = compose(text, problems)
+    if not isinstance(root, Pairs) or not root.values:
+        raise Problem(root.line, 'the manifest must be a mapping; start it with "resources:", or "resources: []"')
+    return Form(root, problems)
+
+
+def _read_match(group: Form) -> Match:
+    group.require("match")
+    form = group.form("match")
+    if "facts" in form.values:
+        form.refuse("facts", "are a host's own word, so they cannot select a group; match on name or labels")
+    else:
+        form.allow_only(("name", "labels"))
+    if form.is_empty_list("name"):
+        form.refuse("name", "is an empty list, which no host matches; add a name, or remove the group")
+    names = tuple(name.lower() for name in form.texts("name"))
+    return Match(names or ("*",), form.text_mapping("labels"))
+
+
+def _surely_meet(one: Match, other: Match) -> bool:
+    return one is other or one.covers(other) or other.covers(one)
+
+
+class _Reader:
+    def __init__(self, files: Mapping[str, bytes], problems: Problems) -> None:
+        self._files = files
+        self._problems = problems
+        self._plugin_types: set[str] = set()
+        self._digests: dict[str, str] = {}
+        self._templates: dict[str, Template] = {}
+        self._template_sizes: dict[str, int] = {}
+        self._secret_files: set[str] = set()
+        self._secrets: list[Node] = []
+
+    def read(self) -> Site:
+        plugins = self._read_plugins()
+        try:
+            text = decode(self._files[MANIFEST])
+            top = _top_level(text, self._problems)
+        except Problem as problem:
+            self._problems.add(problem.line, problem.message)
+            raise self._problems.refusal() from None
+        top.allow_only(("variables", "resources", "groups"))
+        variables = top.form("variables")
+        declarations = self._read_declarations(top)
+        check_conflicts(declarations, self._problems, _surely_meet)
+        self._problems.raise_any()
+        return Site(
+            declarations=tuple(declarations),
+            variables=plain_json(variables.pairs),
+            templates=self._templates,
+            sources={digest: path for path, digest in self._digests.items()},
+            plugins=plugins,
+            redacted_manifest=redact(text, self._secrets + self._secret_defaults(variables, declarations)),
+            secret_files=frozenset(self._secret_files),
+        )
+
+    def _read_plugins(self) -> dict[str, str]:
+        digests = {}
+        for path, source in self._files.items():
+            folder, _, file_name = path.partition("/")
+            if folder != "plugins":
+                continue
+            name = file_name.removesuffix(".py")
+            digests[file_name] = hashlib.sha256(source).hexdigest()
+            try:
+                if is_resource_type(name, source):
+                    self._plugin_types.add(name)
+            except Problem as problem:
+                self._problems.add(problem.line, problem.message, path)
+                self._plugin_types.add(name)  # its resources are not at fault
+        return digests
+
+    def _read_declarations(self, top: Form) -> list[Declaration]:
+        everyone = Match()
+        holders = [(top, everyone)]
+        for group in top.forms("groups"):
+            group.allow_only(("match", "resources"))
+            group.require("resources")
+            holders.append((group, _read_match(group)))
+        read = [
+            (declared, form)
+            for holder, match in holders
+            for form in holder.forms("resources")
+            if (declared := self._declare(form, match))
+        ]
+        return [declared for declared in resolve_references(read, everyone) if declared.resource.path]
+
+    def _declare(self, form: Form, match: Match) -> Declaration | None:
+        if (resource := read_resource(form, self._plugin_types)) is None:
+            return None
+        if resource.sensitive:
+            self._secrets += secret_values(form, resource)
+        template = ""
+        if isinstance(resource, File):
+            source, template = self._used_file(form, "source"), self._used_file(form, "template")
+            if resource.sensitive:
+                self._secret_files.update(filter(None, (source, template)))
+            if template:
+                self._read_template(template)
+            if source and not resource.absent:
+                resource = replace(resource, source=self._digest(source))
+        return Declaration(resource, form.pairs.line, match, template)
+
+    def _used_file(self, form: Form, key: str) -> str:
+        if not (name := form.name(key, LONGEST_NAME)):
+            return ""
+        path = file_named(name)
+        if path is None:
+            form.refuse(key, 'must stay inside files/; give a path relative to that folder, with no ".."')
+        elif path not in self._files:
+            names = [other.removeprefix("files/") for other in self._files if other.startswith("files/")]
+            form.refuse(key, f"{quoted(path)} is not in the revision; {did_you_mean(name, names, 'add that file')}")
+        else:
+            return path
+        return ""
+
+    def _digest(self, path: str) -> str:
+        if path not in self._digests:
+            self._digests[path] = hashlib.sha256(self._files[path]).hexdigest()
+        return self._digests[path]
+
+    def _read_template(self, path: str) -> None:
+        # Importing Jinja takes longer than reading a thousand resources.
+        from trimtab_agent.shared.manifest.templates import Template
+
+        if path in self._template_sizes:
+            return
+        self._template_sizes[path] = len(self._files[path])
+        try:
+            if sum(self._template_sizes.values()) > MOST_TEMPLATE_BYTES:
+                raise Problem(1, f"the templates are over {MOST_TEMPLATE_BYTES // MIB} MiB in all; use source for some")
+            self._templates[path] = Template(decode(self._files[path]))
+        except Problem as problem:
+            self._problems.add(problem.line, problem.message, path)
+
+    def _secret_defaults(self, variables: Form, declarations: list[Declaration]) -> list[Node]:
+        paths = {declared.template for declared in declarations if declared.template and declared.resource.sensitive}
+        return [
+            node
+            for name, node in variables.values.items()
+            if any(self._templates[path].may_read_variable(name) for path in paths)
+        ]

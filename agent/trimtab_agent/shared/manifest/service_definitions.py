@@ -1,0 +1,56 @@
+"""Checks a `catalog_service` by the rules of a service file."""
+
+import re
+from typing import Any
+
+from trimtab_agent.shared.definitions import read_service
+from trimtab_agent.shared.fields import Fields
+from trimtab_agent.shared.manifest.nodes import Items, Node, Pairs, Scalar
+from trimtab_agent.shared.manifest.problems import Problem
+from trimtab_agent.shared.manifest.values import scalar_value
+from trimtab_agent.shared.services import Service
+from trimtab_agent.shared.tree import BadInput, Entry, Table, Value
+
+_NOT_TEXT = {"port", "passing", "warning", "enabletagoverride", "tlsskipverify", "disableredirects"}
+_USERS_KEYS = {"meta", "header"}
+
+
+def read_definition(pairs: Pairs) -> tuple[Service, dict[str, Any]]:
+    """Raises Problem."""
+    for key, line in pairs.lines.items():
+        if key.lower() == "token":
+            raise Problem(line, "a catalog_service takes no token, as the environment grants it; remove the token")
+    table = _table(pairs, only_text=False)
+    try:
+        # Whether script checks may run is for each agent to say.
+        return read_service(Fields(table, line=pairs.line), allow_scripts=True).service, _json(table)
+    except BadInput as error:
+        placed = re.fullmatch(r"line (\d+): (.*)", str(error))
+        raise (Problem(int(placed[1]), placed[2]) if placed else Problem(pairs.line, str(error))) from None
+
+
+def _table(pairs: Pairs, only_text: bool) -> Table:
+    entries = []
+    for key, node in pairs.values.items():
+        field = key.replace("_", "").lower()
+        if isinstance(node, Scalar) and node.plain and not node.text:
+            raise Problem(node.line, "a key has no value; give it one, or quote text that holds a comma")
+        if isinstance(node, Scalar) and field in _NOT_TEXT and not only_text:
+            entries.append(Entry(key, scalar_value(node), pairs.lines[key]))
+        else:
+            entries.append(Entry(key, _value(node, only_text or field in _USERS_KEYS), pairs.lines[key]))
+    return Table(tuple(entries))
+
+
+def _value(node: Node, only_text: bool) -> Value:
+    if isinstance(node, Pairs):
+        return _table(node, only_text)
+    if isinstance(node, Items):
+        return [_value(item, only_text) for item in node.items]
+    return None if node.is_null else node.text
+
+
+def _json(value: Value) -> Any:
+    if isinstance(value, Table):
+        return {entry.key: _json(entry.value) for entry in value.entries}
+    return [_json(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,52 @@
+"""A revision that has been read and checked. It is never changed, so it can be cached and shared by threads."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from trimtab_agent.shared.resources import Resource
+
+if TYPE_CHECKING:
+    from trimtab_agent.shared.manifest.templates import Template
+
+
+class Match(msgspec.Struct, frozen=True):
+    names: tuple[str, ...] = ("*",)  # globs in lower case, of which one must fit
+    labels: dict[str, str] = {}
+
+    def selects(self, host: str, labels: Mapping[str, str]) -> bool:
+        return self.labels.items() <= labels.items() and self._fits(host.lower())
+
+    def covers(self, other: "Match") -> bool:
+        """Whether it surely selects every host that the other does."""
+        return self.labels.items() <= other.labels.items() and all(map(self._covers_glob, other.names))
+
+    def _fits(self, host: str) -> bool:
+        return any(fnmatchcase(host, name) for name in self.names)
+
+    def _covers_glob(self, glob: str) -> bool:
+        # Only a star can stand for the other glob's wildcards.
+        if glob in self.names or "*" in self.names:
+            return True
+        if "[" in glob:
+            return False
+        return any(fnmatchcase(glob, name) for name in self.names if "*" not in glob or not {"?", "["} & set(name))
+
+
+class Declaration(msgspec.Struct, frozen=True):
+    resource: Resource
+    line: int
+    match: Match
+    template: str = ""  # the path in the revision of what gives a file its content
+
+
+class Site(msgspec.Struct, frozen=True, kw_only=True):
+    declarations: tuple[Declaration, ...]  # in the order of a run
+    variables: dict[str, Any]
+    templates: "dict[str, Template]"
+    sources: dict[str, str]  # a path in the revision, by the SHA-256 that a File's `source` has
+    plugins: dict[str, str]  # SHA-256 by file name, such as "sysctl.py"
+    redacted_manifest: str
+    secret_files: frozenset[str]  # paths in the revision, such as "files/app.key"

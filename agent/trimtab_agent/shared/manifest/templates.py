@@ -1,0 +1,110 @@
+"""Parses and renders a template. Jinja's own messages quote the text and its values, so none is passed on."""
+
+import traceback
+from collections.abc import Mapping
+from typing import Any
+
+from jinja2 import TemplateSyntaxError, nodes
+
+from trimtab_agent.shared.manifest import sandbox
+from trimtab_agent.shared.manifest.budget import Budget, Refused
+from trimtab_agent.shared.manifest.limits import LARGEST_RENDERING, MIB
+from trimtab_agent.shared.manifest.problems import Problem
+from trimtab_agent.shared.text import is_storable, quoted
+
+_SANDBOX = sandbox.Sandbox()
+_SYNTAX_FAULTS = {
+    "Encountered unknown tag": "this tag is unknown or out of place; check its spelling, and the tags that it closes",
+    "Unexpected end of template": "a block is never closed; add its end tag",
+    "No filter named": "this filter is not offered; see the list in docs/manifests.md",
+    "No test named": "this test is unknown; check its spelling",
+}
+_BAD_SYNTAX = "this is not valid Jinja; mend the tag, or put literal braces between {% raw %} and {% endraw %}"
+_RUN_FAULTS: dict[type, str] = {
+    ZeroDivisionError: "this divides by zero; check the divisor first",
+    RecursionError: "this calls itself too deeply; give it an end",
+    OverflowError: "a number or a range here is too large; make it smaller",
+}
+
+
+class Template:
+    def __init__(self, text: str) -> None:
+        """Raises Problem."""
+        try:
+            tree = _SANDBOX.parse(text)
+            _refuse_what_is_not_offered(tree)
+            self._names = _names_in(tree)
+            self._variables = _variables_read(tree)
+            self._compiled = _SANDBOX.from_string(sandbox.Meter().visit(tree).set_environment(_SANDBOX))
+        except TemplateSyntaxError as error:
+            known = (fault for start, fault in _SYNTAX_FAULTS.items() if str(error.message).startswith(start))
+            raise Problem(error.lineno, next(known, _BAD_SYNTAX)) from None
+        except (RecursionError, SyntaxError, MemoryError, ValueError):
+            raise Problem(1, "this template is too deeply nested or too complex to compile; simplify it") from None
+
+    def may_read_variable(self, name: str) -> bool:
+        return self._variables is None or name in self._variables
+
+    def render(self, context: Mapping[str, Any], budget: Budget) -> str:
+        """Raises Problem."""
+        token = sandbox.budget.set(budget)
+        try:
+            text = self._compiled.render(context)
+        except Exception as error:
+            frames = traceback.walk_tb(error.__traceback__)
+            lines = [line for frame, line in frames if frame.f_code.co_filename == "<template>"]
+            raise Problem(lines[-1] if lines else 1, self._describe(error)) from None
+        finally:
+            sandbox.budget.reset(token)
+        if not is_storable(text):
+            raise Problem(1, "the result holds a NUL or a broken character; for binary content, use source")
+        if len(text.encode()) > LARGEST_RENDERING:
+            raise Problem(1, f"the result is larger than {LARGEST_RENDERING // MIB} MiB; make it smaller")
+        return text
+
+    def _describe(self, error: Exception) -> str:
+        if isinstance(error, Refused):
+            return str(error)
+        if isinstance(error, sandbox.MissingValue):
+            is_written = isinstance(error.name, str) and error.name in self._names
+            name = quoted(str(error.name)) if is_written else "a value used here"
+            return f"{name} is not defined for this host, or not offered; set it, or use the default filter"
+        fault = f"an operation here does not suit its values ({type(error).__name__}); check their types"
+        return _RUN_FAULTS.get(type(error), fault)
+
+
+def _refuse_what_is_not_offered(tree: nodes.Template) -> None:
+    if other := next(tree.find_all((nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)), None):
+        raise Problem(other.lineno, "a template cannot include, import or extend another; copy that text in")
+    # Inside a condition, Jinja would find these only when a host takes that branch.
+    for applied in tree.find_all(nodes.Filter):
+        if applied.name not in _SANDBOX.filters:
+            raise Problem(applied.lineno, _SYNTAX_FAULTS["No filter named"])
+    for test in tree.find_all(nodes.Test):
+        if test.name not in _SANDBOX.tests:
+            raise Problem(test.lineno, _SYNTAX_FAULTS["No test named"])
+
+
+def _written_key(node: nodes.Node) -> str | None:
+    if isinstance(node, nodes.Getattr):
+        return node.attr
+    if isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Const):
+        return str(node.arg.value)
+    return None
+
+
+def _names_in(tree: nodes.Template) -> set[str | None]:
+    return {node.name if isinstance(node, nodes.Name) else _written_key(node) for node in tree.find_all(nodes.Expr)}
+
+
+def _variables_read(tree: nodes.Template) -> set[str] | None:
+    """None where it uses `vars` as a whole, or by a key that it works out."""
+    names = set()
+    for parent in tree.find_all(nodes.Node):
+        for child in parent.iter_child_nodes():
+            if isinstance(child, nodes.Name) and child.name == "vars":
+                key = _written_key(parent)
+                if key is None or hasattr(dict, key):
+                    return None
+                names.add(key)
+    return names
