@@ -18,10 +18,7 @@ def read_folder(path: Path) -> dict[str, bytes]:
     """Takes a folder, or a manifest of any name with files/ and plugins/ beside it. Raises BadRevision."""
     is_folder = os.path.isdir(path)  # noqa: PTH112 - Path.is_dir raises where a folder is closed
     survey = _Survey(_real(path if is_folder else path.parent))
-    if is_folder:
-        survey.add(MANIFEST, survey.root / MANIFEST)
-    else:
-        survey.add(MANIFEST, _real(path), may_leave=True)
+    survey.add(MANIFEST, survey.root / MANIFEST if is_folder else _real(path))
     for name in ("files", "plugins"):
         if os.path.lexists(survey.root / name):
             survey.walk(name)
@@ -77,9 +74,9 @@ class _Survey:
         self.found: dict[str, tuple[Path, int]] = {}
         self.faults: dict[str, str] = {}
 
-    def add(self, name: str, path: Path, *, may_leave: bool = False) -> None:
-        if folder := self._visit(name, path, may_leave):
-            self.faults[name] = f"must be a file, but {folder.name} is a folder; rename it"
+    def add(self, name: str, path: Path) -> None:
+        if self._visit(name, path):
+            self.faults[name] = "must be a file, not a folder; rename it"
 
     def walk(self, top: str) -> None:
         waiting: list[tuple[str, Path, tuple[Path, ...]]] = [(top, self.root / top, (self.root,))]
@@ -109,7 +106,7 @@ class _Survey:
             self.faults[name] = _unreadable(error)
             return []
 
-    def _visit(self, name: str, path: Path, may_leave: bool = False) -> Path | None:
+    def _visit(self, name: str, path: Path) -> Path | None:
         """Notes a file or a fault, or returns a folder's real path."""
         if not is_storable(name):
             self.faults[name] = "has a name that is not UTF-8; rename it"
@@ -119,7 +116,7 @@ class _Survey:
             if stat.S_ISLNK(status.st_mode):
                 path.stat()  # raises on a loop, which realpath would leave half resolved
                 path = _real(path)
-                if not may_leave and not path.is_relative_to(self.root):
+                if not path.is_relative_to(self.root):
                     self.faults[name] = "is a link that leaves the folder; copy in what it points to"
                     return None
                 status = path.lstat()

@@ -1,7 +1,7 @@
 """The work that one catalog's templates may do. It is counted, not timed, so every machine gives the same answer."""
 
 STEP = 32  # an operation, or an item of a list, costs as much as this many characters
-MOST_STEPS = 1_000_000
+MOST_STEPS = 500_000
 
 
 class Refused(Exception):

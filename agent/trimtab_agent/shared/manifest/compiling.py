@@ -1,5 +1,6 @@
 """Compiles a revision into one host's catalog."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -48,9 +49,9 @@ def _render(site: Site, subject: Subject, paths: list[str], problems: Problems) 
         "environment": subject.environment,
     }
     contents, budget = {}, Budget()
-    for path in dict.fromkeys(paths):
+    for path, uses in Counter(paths).items():
         try:
-            contents[path] = site.templates[path].render(context, budget)
+            contents[path] = site.templates[path].render(context, budget, uses)
         except Problem as problem:
             problems.add(problem.line, problem.message, path)
             if budget.is_spent:

@@ -14,6 +14,11 @@ from trimtab_agent.shared.text import is_storable, quoted
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # What YAML forbids, and the separators that it takes for line ends though editors do not.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+_SLIPS = {
+    "^ *[\t\xa0]": "indent with plain spaces",
+    "[:-]\xa0": "replace the no-break space with a plain one",
+    "^```": "remove the Markdown fence",
+}
 _WORD = re.compile(r"[\w -]{1,40}")
 
 
@@ -76,8 +81,11 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> Problem:
     what = re.sub("['\"].*", "...", str(error.problem)) if _LOADER is yaml.SafeLoader else error.problem
     begun = error.context_mark.line + 1 if error.context_mark else line
     where = f" in what begins on line {begun}" if begun < line else ""
-    is_tabbed = re.match("[ ]*[\t\xa0]", lines[line - 1])
-    cure = "indent with plain spaces" if is_tabbed else "check the indentation, brackets and quotes"
+    for number in range(line, max(line - 2, 0), -1):  # the parser may notice only on the next line
+        for slip, cure in _SLIPS.items():
+            if re.search(slip, lines[number - 1]):
+                return Problem(number, f"this is not valid YAML; {cure}")
+    cure = "check the indentation, brackets and quotes"
     return Problem(line, f"this is not valid YAML ({what}{where}); {cure}")
 
 
@@ -105,14 +113,15 @@ class _Composer:
     def _node(self, event: Any, depth: int) -> Node:
         line = event.start_mark.line + 1
         if type(event) is yaml.AliasEvent:
-            return self._alias(event.anchor, line, depth)
+            return self._alias(str(event.anchor), line, depth)
         if event.tag not in (None, "tag:yaml.org,2002:str"):
             self._problems.add(line, 'YAML tags are not supported; put quotes around text that starts with "!"')
+        build = self._scalar if type(event) is yaml.ScalarEvent else self._collection
         if event.anchor is None:
-            return self._build(event, line, depth)
+            return build(event, line, depth)
         values, characters, deepest = self._values, self._characters, self._deepest
         self._deepest = depth
-        node = self._build(event, line, depth)
+        node = build(event, line, depth)
         self._anchors[event.anchor] = node, self._values - values, self._characters - characters, self._deepest - depth
         self._deepest = max(deepest, self._deepest)
         return node
@@ -134,13 +143,14 @@ class _Composer:
             if depth > DEEPEST_NESTING:
                 raise Problem(line, f"this is nested more than {DEEPEST_NESTING} levels deep; flatten it")
 
-    def _build(self, event: Any, line: int, depth: int) -> Node:
-        if type(event) is yaml.ScalarEvent:
-            text, style = event.value, event.style
-            self._grow(line, 1, len(text), depth)
-            if style == '"' and not is_storable(text):
-                self._problems.add(line, "this holds a NUL or a broken character; binary content belongs in files/")
-            return Scalar(line, text, not style and not event.tag, event.start_mark.index, event.end_mark.index)
+    def _scalar(self, event: Any, line: int, depth: int) -> Scalar:
+        text, style = event.value, event.style
+        self._grow(line, 1, len(text), depth)
+        if style == '"' and not is_storable(text):
+            self._problems.add(line, "this holds a NUL or a broken character; binary content belongs in files/")
+        return Scalar(line, text, not style and not event.tag, event.start_mark.index, event.end_mark.index)
+
+    def _collection(self, event: Any, line: int, depth: int) -> Node:
         self._grow(line, 1, 0, depth)
         if type(event) is yaml.MappingStartEvent:
             return self._pairs(line, depth + 1)

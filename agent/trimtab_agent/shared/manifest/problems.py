@@ -50,6 +50,6 @@ class Problems:
 def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:
     import difflib
 
-    near = [choice[:256] for choice in choices if abs(len(choice) - len(word)) <= 10][:_MOST_GUESSES]
-    guesses = difflib.get_close_matches(word[:256].lower(), near, n=1, cutoff=0.7)
-    return f"did you mean {quoted(guesses[0])}?" if guesses else otherwise
+    near = {choice[:256].lower(): choice for choice in choices if abs(len(choice) - len(word)) <= 10}
+    guesses = difflib.get_close_matches(word[:256].lower(), list(near)[:_MOST_GUESSES], n=1, cutoff=0.7)
+    return f"did you mean {quoted(near[guesses[0]])}?" if guesses else otherwise

@@ -204,7 +204,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         budget.get().spend(STEP)
         return super().getitem(obj, _weighed(argument))
 
-    def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:
         spend = budget.get().spend
         spend(_CALL)
         given = {key: value for key, value in named.items() if key not in ("_loop_vars", "_block_vars")}

@@ -45,11 +45,12 @@ class Template:
     def may_read_variable(self, name: str) -> bool:
         return self._variables is None or name in self._variables
 
-    def render(self, context: Mapping[str, Any], budget: Budget) -> str:
-        """Raises Problem."""
+    def render(self, context: Mapping[str, Any], budget: Budget, copies: int) -> str:
+        """Pays for each copy that the catalog will hold. Raises Problem."""
         token = sandbox.budget.set(budget)
         try:
             text = self._compiled.render(context)
+            budget.spend(len(text) * (copies - 1))
         except Exception as error:
             frames = traceback.walk_tb(error.__traceback__)
             lines = [line for frame, line in frames if frame.f_code.co_filename == "<template>"]
