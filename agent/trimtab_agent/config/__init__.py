@@ -1,0 +1,1 @@
+"""Holds the host to its environment's catalog."""

@@ -1,0 +1,1 @@
+"""Applies compiled resources in order, and says truthfully why each change was made."""

@@ -1,0 +1,29 @@
+"""Users and groups, by name or by number."""
+
+import grp
+import pwd
+
+from trimtab_agent.config.engine.setting import Missing
+from trimtab_agent.shared.text import quoted
+
+
+def find_user(name: str) -> pwd.struct_passwd:
+    try:
+        return pwd.getpwuid(int(name)) if _is_number(name) else pwd.getpwnam(name)
+    except KeyError:
+        raise Missing(f"There is no user {quoted(name)}.") from None
+
+
+def user_id(name: str) -> int:
+    return int(name) if _is_number(name) else find_user(name).pw_uid
+
+
+def group_id(name: str) -> int:
+    try:
+        return int(name) if _is_number(name) else grp.getgrnam(name).gr_gid
+    except KeyError:
+        raise Missing(f"There is no group {quoted(name)}.") from None
+
+
+def _is_number(name: str) -> bool:
+    return name.isascii() and name.isdigit() and int(name) < 2**32 - 1

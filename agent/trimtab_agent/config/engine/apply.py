@@ -1,0 +1,103 @@
+"""Holds the host to a list of resources."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from trimtab_agent.config.engine import backups
+from trimtab_agent.config.engine.accounts import find_user
+from trimtab_agent.config.engine.as_user import as_user
+from trimtab_agent.config.engine.drafts import clear_draft
+from trimtab_agent.config.engine.order import cause_to_skip, purge_key, turns
+from trimtab_agent.config.engine.run import Run
+from trimtab_agent.config.engine.setting import Failed, Outcome, Setting
+from trimtab_agent.config.engine.step import Step
+from trimtab_agent.config.resources.acl import apply_acl
+from trimtab_agent.config.resources.authorized_keys import apply_keys
+from trimtab_agent.config.resources.catalog_service import apply_service, remove_strays
+from trimtab_agent.config.resources.command import apply_command
+from trimtab_agent.config.resources.paths import apply_path
+from trimtab_agent.config.resources.plugin import apply_plugin
+from trimtab_agent.shared.resources import (
+    Acl,
+    AuthorizedKey,
+    CatalogService,
+    Command,
+    Directory,
+    File,
+    Link,
+    PluginResource,
+    Resource,
+)
+
+
+def apply(resources: Sequence[Resource], setting: Setting) -> Outcome:
+    """Never raises for a resource's fault. The caller sees to it that no two run at once."""
+    run = Run(
+        resources, setting, {purge_key(each) for each in resources if isinstance(each, AuthorizedKey) and each.purge}
+    )
+    if run.records.problem:
+        run.warn(
+            f"The records in {setting.records} {run.records.problem}. Drift cannot be told from intent in this run, "
+            "and a command that an earlier change called for may not run."
+        )
+    if not setting.noop:
+        _clear_drafts(run)
+    try:
+        for turn in turns(resources):
+            if isinstance(turn, list):
+                apply_keys(run, turn)
+                run.drop_caches()
+            else:
+                _apply_one(run, turn)
+    finally:
+        run.drop_caches()
+    with _or_warn(run, f"Cannot tidy {setting.services}"):
+        remove_strays(run)
+    if not setting.noop:
+        with _or_warn(run, f"Cannot remove old backups from {setting.backups}"):
+            backups.prune(setting.backups)
+        with _or_warn(run, f"Cannot save the records in {setting.records}"):
+            run.records.save(run.remembered)
+    return run.outcome
+
+
+def _apply_one(run: Run, resource: Resource) -> None:
+    step = Step(run, resource)
+    if cause := cause_to_skip(run, resource):
+        step.skip(cause)
+        return
+    try:
+        match resource:
+            case File() | Directory() | Link():
+                apply_path(step, resource)
+            case Acl():
+                apply_acl(step, resource)
+            case Command():
+                apply_command(step, resource)
+            case CatalogService():
+                apply_service(step, resource)
+            case PluginResource():
+                apply_plugin(step, resource)
+    except Exception as error:
+        step.fail(error)
+    if step.has_begun or isinstance(resource, Command | PluginResource):
+        run.drop_caches()
+
+
+def _clear_drafts(run: Run) -> None:
+    for draft in run.records.drafts:
+        clear = partial(clear_draft, draft.folder, draft.name)
+        with contextlib.suppress(Failed, OSError):  # its directory is gone, or out of reach
+            if draft.user:
+                as_user(find_user(draft.user), clear, type(None))
+            else:
+                clear()
+
+
+@contextlib.contextmanager
+def _or_warn(run: Run, what: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        run.warn(f"{what}: {error.strerror}.")

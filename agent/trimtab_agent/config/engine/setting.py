@@ -1,0 +1,40 @@
+"""What the engine is given, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trimtab_agent.shared.runs import Event
+
+
+class Failed(Exception):
+    """One resource cannot be applied. The message goes into its event."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.message = message
+
+
+class Missing(Failed):
+    """Something that an earlier resource could make is not there: a path, or else a user or group."""
+
+    def __init__(self, message: str, path: str = "") -> None:
+        super().__init__(message)
+        self.path = path
+
+
+@dataclass(frozen=True)
+class Setting:
+    records: Path  # a private folder for baselines
+    backups: Path
+    services: Path
+    noop: bool
+    fetch: Callable[[str], bytes]  # a File.source's bytes by SHA-256; raises Failed
+    call_plugin: Callable[[str, str, list], Any]  # plugin, function, arguments; raises Failed
+
+
+@dataclass
+class Outcome:
+    events: list[Event] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)

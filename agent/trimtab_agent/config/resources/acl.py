@@ -1,0 +1,147 @@
+"""The type acl."""
+
+from typing import Any
+
+from trimtab_agent.config.engine import posix_acl
+from trimtab_agent.config.engine.accounts import group_id, user_id
+from trimtab_agent.config.engine.events import Change
+from trimtab_agent.config.engine.labels import combined
+from trimtab_agent.config.engine.node import ABSENT, DIRECTORY, FILE, Node
+from trimtab_agent.config.engine.posix_acl import GROUP, MASK, NAMED_GROUP, NAMED_USER, NOBODY, OTHER, OWNER, Table
+from trimtab_agent.config.engine.setting import Failed, Missing
+from trimtab_agent.config.engine.step import Step, Values
+from trimtab_agent.config.engine.walk import split
+from trimtab_agent.config.resources.masks import managed_mode, rights_of
+from trimtab_agent.shared.resources import Acl
+
+_UNNAMED = {"user": OWNER, "group": GROUP, "mask": MASK, "other": OTHER}
+_WORDS = {who[0]: word for word, who in _UNNAMED.items()} | {NAMED_USER: "user", NAMED_GROUP: "group"}
+_COPIED = "copied"  # the mode that stands in for the default entries that are not declared
+
+
+def apply_acl(step: Step, resource: Acl) -> None:
+    parent, name = split(resource.path)
+    declared, declared_default = _declared(step, resource)
+    mode = managed_mode(step.run, resource.path)
+    if mode is not None:
+        # These are the mode's to set and to report, so neither resource can undo the other.
+        declared = {who: rights for who, rights in declared.items() if who not in (OWNER, MASK, OTHER)}
+    folder = step.run.folder(parent)
+    with Node(folder, name) as node:
+        if node.kind == ABSENT and resource.absent:
+            step.settle({"entries": []}, {"entries": []})
+            return
+        _check(resource.path, node, bool(declared_default))
+        access, default = _read(node)
+        copied = mode if mode is not None else step.history.last_wish(_COPIED)
+        if copied is None:
+            copied = access[OWNER] << 6 | access[GROUP] << 3 | access[OTHER]
+        new_access = _new_access(access, declared, is_mask_managed=mode is not None)
+        new_default = _new_default(declared_default, copied)
+
+        wishes: dict[str, Any] = {"entries": _texts(posix_acl.named(declared), new_default)}
+        wishes |= {word: declared[who] for word, who in _UNNAMED.items() if who in declared}
+        if mode is None:
+            wishes.setdefault("mask", "union")
+        if declared_default:
+            wishes[_COPIED] = copied
+        found, expected = _values(access, default, copied), _values(new_access, new_default, copied)
+        differing = [each for each in wishes if found[each] != expected[each]]
+        if not differing:
+            step.settle(wishes, found)
+            return
+        existed = bool(found["entries"]) and resource.path not in step.run.created
+        label = combined([step.history.label(each, wishes[each], found[each], existed) for each in differing])
+        shown = {who for word, who in _UNNAMED.items() if word in differing and (who != MASK or who in declared)}
+        shown |= {MASK} if differing == ["mask"] else set()
+        step.changes = [
+            Change("entries", label, _shown(access, default, shown), _shown(new_access, new_default, shown))
+        ]
+        between = _values(new_access, default, copied)["entries"]
+        outcomes = [(each, wish, expected[each]) for each, wish in wishes.items()]
+        if between not in (found["entries"], expected["entries"]):
+            outcomes.append(("entries", None, between))
+        if not step.begin({}, also=outcomes):
+            return
+        if new_access != access:
+            posix_acl.write(node.descriptor, posix_acl.ACCESS, new_access)
+        if new_default != default:
+            posix_acl.write(node.descriptor, posix_acl.DEFAULT, new_default)
+    with Node(folder, name) as node:
+        _check(resource.path, node, bool(declared_default))
+        if _values(*_read(node), copied) != expected:
+            raise Failed("After the change, the entries still differ.")
+    step.finish(wishes, expected)
+
+
+def _declared(step: Step, resource: Acl) -> tuple[Table, Table]:
+    access: Table = {}
+    default: Table = {}
+    for entry in () if resource.absent else resource.entries:
+        word, name, rights = entry.removeprefix("default:").split(":")
+        if not name:
+            who = _UNNAMED[word]
+        elif word == "user":
+            who = NAMED_USER, step.run.id_of(user_id, name)
+        else:
+            who = NAMED_GROUP, step.run.id_of(group_id, name)
+        table = default if entry.startswith("default:") else access
+        if table.setdefault(who, rights_of(rights)) != rights_of(rights):
+            raise Failed(f"Two entries give different rights to {word} {who[1]}.")
+    return access, default
+
+
+def _check(path: str, node: Node, has_default: bool) -> None:
+    if node.kind == ABSENT:
+        raise Missing(f"{path} does not exist.", path)
+    if node.kind not in (FILE, DIRECTORY):
+        raise Missing(f"{path} is a {node.kind}. Only a file or a directory can have an ACL.", path)
+    if has_default and node.kind != DIRECTORY:
+        raise Failed(f"{path} is a file. Only a directory can have default entries.")
+
+
+def _read(node: Node) -> tuple[Table, Table]:
+    access = posix_acl.read(node.descriptor, posix_acl.ACCESS) or posix_acl.of_mode(node.status.st_mode)
+    return access, posix_acl.read(node.descriptor, posix_acl.DEFAULT) if node.kind == DIRECTORY else {}
+
+
+def _new_access(old: Table, declared: Table, is_mask_managed: bool) -> Table:
+    new = {who: old[who] for who in (OWNER, GROUP, OTHER)} | declared
+    if is_mask_managed:
+        if MASK in old or new != old:
+            new[MASK] = old.get(MASK, old[GROUP])
+        if not posix_acl.named(new) and new.get(MASK) == new[GROUP]:
+            del new[MASK]
+    elif MASK not in declared:
+        if posix_acl.named(new):
+            new[MASK] = posix_acl.union(new)
+        elif GROUP not in declared:
+            new[GROUP] &= old.get(MASK, 7)  # taking the mask away must give the group nothing
+    return new
+
+
+def _new_default(declared: Table, copied_mode: int) -> Table:
+    if not declared:
+        return {}
+    new = posix_acl.of_mode(copied_mode) | declared
+    if posix_acl.named(new):
+        new.setdefault(MASK, posix_acl.union(new))
+    return new
+
+
+def _values(access: Table, default: Table, copied: int) -> Values:
+    unnamed = {word: access.get(who) for word, who in _UNNAMED.items()}
+    return {"entries": _texts(posix_acl.named(access), default), _COPIED: copied, **unnamed}
+
+
+def _shown(access: Table, default: Table, unnamed: set[posix_acl.Who]) -> list[str]:
+    return _texts(posix_acl.named(access) | {who: access[who] for who in unnamed if who in access}, default)
+
+
+def _texts(access: Table, default: Table) -> list[str]:
+    return [
+        f"{prefix}{_WORDS[tag]}:{'' if number == NOBODY else number}:"
+        + "".join(letter if rights & bit else "-" for letter, bit in (("r", 4), ("w", 2), ("x", 1)))
+        for prefix, table in (("", access), ("default:", default))
+        for (tag, number), rights in sorted(table.items())
+    ]
