@@ -5,6 +5,7 @@ import contextlib
 import pytest
 
 from tests.support.fleet import Server, unique
+from tests.support.host import real_user, scratch_host
 from tests.support.network import Target, Wire
 from tests.support.smtp import MailServer
 
@@ -87,3 +88,16 @@ def wire(server):
 def target():
     with Target() as target:
         yield target
+
+
+@pytest.fixture
+def host():
+    with scratch_host() as host:
+        yield host
+
+
+@pytest.fixture
+def user(host):
+    """A real one, whose home is the host's folder `home`."""
+    with real_user(host.path("home")) as user:
+        yield user

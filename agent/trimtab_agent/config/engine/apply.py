@@ -15,7 +15,6 @@ from trimtab_agent.config.engine.step import Step
 from trimtab_agent.config.resources.acl import apply_acl
 from trimtab_agent.config.resources.authorized_keys import apply_keys
 from trimtab_agent.config.resources.catalog_service import apply_service, remove_strays
-from trimtab_agent.config.resources.command import apply_command
 from trimtab_agent.config.resources.paths import apply_path
 from trimtab_agent.config.resources.plugin import apply_plugin
 from trimtab_agent.shared.resources import (
@@ -74,6 +73,8 @@ def _apply_one(run: Run, resource: Resource) -> None:
             case Acl():
                 apply_acl(step, resource)
             case Command():
+                from trimtab_agent.config.resources.command import apply_command  # subprocess is slow to import
+
                 apply_command(step, resource)
             case CatalogService():
                 apply_service(step, resource)

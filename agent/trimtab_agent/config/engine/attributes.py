@@ -55,6 +55,6 @@ def give(descriptor: int, wanted: Attributes) -> None:
                 os.setxattr(descriptor, name, value)
         posix_acl.write(descriptor, posix_acl.ACCESS, table)
     if wanted.group_rights is not None:
-        table = posix_acl.read(descriptor, posix_acl.ACCESS) | {posix_acl.GROUP: wanted.group_rights, posix_acl.MASK: 0}
+        table = {posix_acl.GROUP: wanted.group_rights, posix_acl.MASK: 0} | posix_acl.read(descriptor, posix_acl.ACCESS)
         posix_acl.write(descriptor, posix_acl.ACCESS, posix_acl.with_mode(table, wanted.mode))
     os.fchmod(descriptor, wanted.mode)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from trimtab_agent.config.engine.setting import Missing
+from trimtab_agent.config.engine.setting import Missing, Unprepared
 
 
 @dataclass
@@ -18,7 +18,9 @@ class Forecast:
             path = path.rpartition("/")[0]
 
     def may_supply(self, missing: Missing) -> bool:
-        return self.anything or missing.path in self.made or f"{missing.path}/".startswith(self._below_links())
+        if self.anything or isinstance(missing, Unprepared):
+            return True
+        return missing.path in self.made or f"{missing.path}/".startswith(self._below_links())
 
     def _below_links(self) -> tuple[str, ...]:
         return tuple(f"{link}/" for link in self.links)

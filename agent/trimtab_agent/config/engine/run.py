@@ -24,7 +24,7 @@ class Run:
         self.forecast = Forecast()
         self.changed: set[str] = set()  # in noop, those that would be
         self.broken: set[str] = set()  # failed or skipped
-        self.created: set[str] = set()  # paths
+        self.created: dict[str, str] = {}  # the label of its making, by path
         self.listeners: dict[str, list[str]] = defaultdict(list)
         for resource in resources:
             if isinstance(resource, Command) and not resource.absent:

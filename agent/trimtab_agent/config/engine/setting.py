@@ -24,6 +24,10 @@ class Missing(Failed):
         self.path = path
 
 
+class Unprepared(Missing):
+    """What is missing is not known, but the resource requires one that changed, or would."""
+
+
 @dataclass(frozen=True)
 class Setting:
     records: Path  # a private folder for baselines

@@ -86,7 +86,7 @@ class Step:
         self._emit(SKIPPED, Change(self._main_property(), message=f"It requires {cause}, which was not applied."))
 
     def _presumed_label(self) -> str:
-        """For what could not be compared. With no baseline it is new; else its wish or its host has changed."""
+        """For what could not be compared. With no baseline it is new; otherwise there is no telling."""
         entry = self.history.entry
         return "" if entry.baselines else self.history.label(ENSURE, PRESENT, ABSENT, existed=False)
 

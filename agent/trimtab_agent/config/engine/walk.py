@@ -73,7 +73,8 @@ def walk(path: str, *, strict: bool = False, only_trusted: bool = False) -> Fold
             descriptor, status = inner, os.fstat(inner)
             if stat.S_ISLNK(status.st_mode):
                 if not trusted or status.st_uid not in owners:
-                    raise Failed(f"{join(here, reached[-1])} is a link that another user could have planted.")
+                    link = join(here, reached[-1])
+                    raise Missing(f"{link} is a link that another user could have planted.", link)
                 if (hops := hops + 1) > MOST_HOPS:
                     raise Failed(f"There are too many links on the way to {path}.")
                 target = os.readlink("", dir_fd=descriptor)

@@ -13,6 +13,7 @@ from trimtab_agent.config.engine.step import Step, Values
 from trimtab_agent.config.engine.walk import split
 from trimtab_agent.config.resources.masks import managed_mode, rights_of
 from trimtab_agent.shared.resources import Acl
+from trimtab_agent.shared.runs import ADOPTED, INTENTIONAL
 
 _UNNAMED = {"user": OWNER, "group": GROUP, "mask": MASK, "other": OTHER}
 _WORDS = {who[0]: word for word, who in _UNNAMED.items()} | {NAMED_USER: "user", NAMED_GROUP: "group"}
@@ -42,16 +43,20 @@ def apply_acl(step: Step, resource: Acl) -> None:
         wishes: dict[str, Any] = {"entries": _texts(posix_acl.named(declared), new_default)}
         wishes |= {word: declared[who] for word, who in _UNNAMED.items() if who in declared}
         if mode is None:
-            wishes.setdefault("mask", "union")
+            wishes.setdefault("mask", {"union of": _texts(declared, {})})
         if declared_default:
             wishes[_COPIED] = copied
         found, expected = _values(access, default, copied), _values(new_access, new_default, copied)
         differing = [each for each in wishes if found[each] != expected[each]]
+        if not differing and GROUP in declared and MASK not in access:
+            differing = ["group"]  # it is right, but only until the next chmod
         if not differing:
             step.settle(wishes, found)
             return
         existed = bool(found["entries"]) and resource.path not in step.run.created
         label = combined([step.history.label(each, wishes[each], found[each], existed) for each in differing])
+        if step.run.created.get(resource.path) in (INTENTIONAL, ADOPTED):
+            label = INTENTIONAL  # the entries went with what this run replaced
         shown = {who for word, who in _UNNAMED.items() if word in differing and (who != MASK or who in declared)}
         shown |= {MASK} if differing == ["mask"] else set()
         step.changes = [
@@ -107,15 +112,16 @@ def _read(node: Node) -> tuple[Table, Table]:
 
 def _new_access(old: Table, declared: Table, is_mask_managed: bool) -> Table:
     new = {who: old[who] for who in (OWNER, GROUP, OTHER)} | declared
+    # With no mask, a later chmod would overwrite a declared entry for the owning group.
+    needs_mask = bool(posix_acl.named(new)) or GROUP in declared
     if is_mask_managed:
-        if MASK in old or new != old:
-            new[MASK] = old.get(MASK, old[GROUP])
-        if not posix_acl.named(new) and new.get(MASK) == new[GROUP]:
-            del new[MASK]
+        group_bits = old.get(MASK, old[GROUP])
+        if needs_mask or group_bits != new[GROUP]:
+            new[MASK] = group_bits
     elif MASK not in declared:
-        if posix_acl.named(new):
+        if needs_mask:
             new[MASK] = posix_acl.union(new)
-        elif GROUP not in declared:
+        else:
             new[GROUP] &= old.get(MASK, 7)  # taking the mask away must give the group nothing
     return new
 

@@ -28,6 +28,9 @@ def apply_path(step: Step, resource: PathResource) -> None:
         if resource.absent and isinstance(missing, NotADirectory):
             step.settle({ENSURE: ABSENT}, {ENSURE: ABSENT})
             return
+        parent = split(resource.path)[0]
+        if missing.path and parent in step.run.forecast.made:
+            missing.path = parent  # as the catalog spells it, which may be through a link
         if step.run.forecast.may_supply(missing):
             _forecast(step, resource)
         raise
@@ -150,7 +153,7 @@ def _write(step: Step, resource: PathResource, node: Node, wishes: Values, conte
         Removal(run, path, isinstance(resource, Directory) and resource.recursive).remove(path, node)
         return
     if node.kind != wishes[ENSURE]:
-        run.created.add(path)
+        run.created[path] = step.changes[0].label
     if isinstance(resource, Link):
         keep_backup(run, path, node)
         drafts.put_link(node, draft, resource.target)

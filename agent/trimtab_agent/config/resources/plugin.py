@@ -6,7 +6,7 @@ import msgspec
 
 from trimtab_agent.config.engine.node import ABSENT
 from trimtab_agent.config.engine.records import canonical
-from trimtab_agent.config.engine.setting import Failed
+from trimtab_agent.config.engine.setting import Failed, Unprepared
 from trimtab_agent.config.engine.step import ENSURE, PRESENT, Step, Values
 from trimtab_agent.shared.resources import PluginResource
 
@@ -35,10 +35,11 @@ def _read(step: Step, resource: PluginResource) -> Values:
 def _call(step: Step, resource: PluginResource, function: str, *arguments: Any) -> Any:
     try:
         return step.run.setting.call_plugin(resource.plugin, function, [resource.path, *arguments])
-    except Failed:
-        if step.is_secret:
-            raise Failed(f"The plugin's {function}() failed. Its words are withheld, as it is sensitive.") from None
-        raise
+    except Failed as error:
+        withheld = f"The plugin's {function}() failed. Its message is withheld, as the resource is sensitive."
+        message = withheld if step.is_secret else error.message
+        pending = next((key for key in resource.requires if key in step.run.changed), None)
+        raise (Unprepared(message) if pending else Failed(message)) from None
 
 
 def _plain(properties: dict[str, Any]) -> dict[str, Any]:
