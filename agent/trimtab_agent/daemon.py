@@ -6,19 +6,19 @@ import logging
 import os
 import signal
 import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import aiohttp
 from aiohttp import web
 
-from trimtab_agent.runtime import status
+from trimtab_agent.runtime import launch, status
 from trimtab_agent.runtime.errors import CannotRun
 from trimtab_agent.runtime.folder import DataFolder
 from trimtab_agent.runtime.identity import start_run
 from trimtab_agent.runtime.link import Link
-from trimtab_agent.runtime.poller import Poller
+from trimtab_agent.runtime.poller import Poller, Section
 from trimtab_agent.runtime.presence import Joining, Presence
 from trimtab_agent.runtime.trust import checked_server_url
 from trimtab_agent.runtime.waiting import wait_for
@@ -28,6 +28,7 @@ from trimtab_agent.shared.addresses import join_address
 from trimtab_agent.shared.credentials import split_join_secret
 
 if TYPE_CHECKING:
+    from trimtab_agent.config.feature import Configuration
     from trimtab_agent.hypervisor.feature import Hypervisor
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,8 @@ class Options:
     http: tuple[str, int] | None
     config: ConfigFolder
     allow_plain_http: bool
+    configure: bool
+    environment_hint: str
     libvirt: str | None
     pool: Path | None
     reserved_memory_mb: int
@@ -55,16 +58,19 @@ async def run(options: Options) -> None:
         options.server,
         pinned=pinned,
         allow_plain_http=options.allow_plain_http,
-        changes_host=options.libvirt is not None,
+        obeyed_by="--configure" if options.configure else "" if options.libvirt is None else "--libvirt",
     )
     folder = DataFolder(options.data)
     folder.own()
     listener = _listen(*options.http) if options.http else None
     identity = start_run(folder, options.name, can_join=bool(options.join))
+    folder.write(launch.FILE, launch.Launch(url, options.allow_plain_http, options.configure, options.environment_hint))
     async with _client() as http, _client(force_close=True) as probe_http:
         link = Link(url, identity, http)
         poller = Poller(link)
-        services = Services(folder, link, poller, options.config, probe_http)
+        configuration = _configuration(options, link)
+        service_files = replace(options.config, managed=configuration.folder.services if configuration else None)
+        services = Services(folder, link, poller, service_files, probe_http)
         hypervisor = _hypervisor(options, folder, link)
         joining = Joining(options.name or identity.host or socket.gethostname(), options.advertise, options.join)
         presence = Presence(link, folder, joining, {"services": services.syncer})
@@ -76,10 +82,12 @@ async def run(options: Options) -> None:
             loop.add_signal_handler(number, stop.set)
 
         api = f"http://{join_address(*listener.getsockname()[:2])}" if listener else "off"
+        sections: list[Section | None] = [services.syncer, services.copy, configuration, hypervisor.orders if hypervisor else None]
         loops = [
             presence.run(),
-            poller.run([services.syncer, services.copy, *([hypervisor.orders] if hypervisor else [])]),
+            poller.run([section for section in sections if section]),
             *services.loops(),
+            *([configuration.run(services.syncer, presence.tried)] if configuration else []),
             *([hypervisor.run()] if hypervisor else []),
             _keep_status(folder, link, services, hypervisor, api),
             *([_serve(services.app, listener, presence.tried, api)] if listener else []),
@@ -94,6 +102,14 @@ async def run(options: Options) -> None:
             await presence.leave()
         for task in ended:
             task.result()
+
+
+def _configuration(options: Options, link: Link) -> "Configuration | None":
+    if not options.configure:
+        return None
+    from trimtab_agent.config.feature import Configuration
+
+    return Configuration(options.data, link)
 
 
 def _hypervisor(options: Options, folder: DataFolder, link: Link) -> "Hypervisor | None":

@@ -5,6 +5,7 @@ class CannotRun(Exception):
 class Unreachable(Exception):
     """The server did not take a message, or its answer was lost."""
 
-    def __init__(self, reason: str, code: str = "") -> None:
+    def __init__(self, reason: str, code: str = "", status: int = 0) -> None:
         super().__init__(reason)
         self.code = code
+        self.status = status  # of HTTP, if there was an answer

@@ -33,7 +33,7 @@ class DataFolder:
             raise CannotRun(f"Cannot use {self.path} as the data folder: {error.strerror}.") from None
         # `status` takes the lock for an instant, to see whether an agent runs.
         for _ in range(20):
-            if _try_lock(descriptor, fcntl.LOCK_EX):
+            if try_lock(descriptor, fcntl.LOCK_EX):
                 return
             time.sleep(0.05)
         raise CannotRun(f"Another agent is running on {self.path}. Stop it, or give this one its own --data.")
@@ -41,7 +41,7 @@ class DataFolder:
     def is_owned(self) -> bool:
         try:
             with self._lock.open("rb") as lock:
-                return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
+                return not try_lock(lock.fileno(), fcntl.LOCK_SH)
         except FileNotFoundError:
             return False
 
@@ -71,6 +71,9 @@ class DataFolder:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self.path / name)
+        self.sync()
+
+    def sync(self) -> None:
         folder = os.open(self.path, os.O_RDONLY)
         try:
             os.fsync(folder)
@@ -78,7 +81,7 @@ class DataFolder:
             os.close(folder)
 
 
-def _try_lock(descriptor: int, kind: int) -> bool:
+def try_lock(descriptor: int, kind: int) -> bool:
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -126,13 +126,14 @@ class Link:
 
     def _failure(self, status: int, body: bytes) -> Unreachable:
         failure = self._decode(status, body, wire.Failure)
-        return Unreachable(failure.message, failure.code)
+        return Unreachable(failure.message, failure.code, status)
 
     def _decode(self, status: int, body: bytes, kind: type[R]) -> R:
         try:
             return msgspec.json.decode(body, type=kind)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            raise Unreachable(f"{self.url} answered HTTP {status}, and not as a Trimtab server does") from None
+            problem = f"{self.url} answered HTTP {status}, and not as a Trimtab server does"
+            raise Unreachable(problem, status=status) from None
 
 
 def _describe(error: Exception, *, plain: bool) -> str:

@@ -1,9 +1,12 @@
 """What `trimtab-agent status` shows. The daemon keeps it in a file, so it needs neither a port nor the server."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
+from uuid import UUID
 
 import msgspec
 
+from trimtab_agent.shared.runs import Pause
 from trimtab_agent.shared.text import one_line
 
 FILE = "status.json"
@@ -42,6 +45,45 @@ class HypervisorStatus(msgspec.Struct, frozen=True):
         return [*lines, "", *(_aligned([("GUEST", "NAME", "POWER", "MADE BY"), *rows]) if rows else ["No guests."])]
 
 
+class LastRun(msgspec.Struct, frozen=True):
+    id: UUID
+    finished: float
+    state: str
+    counts: dict[str, int]
+    noop: bool
+    cached_since: float | None
+    error: str
+
+    def describe(self) -> str:
+        text = describe_counts(self.state, self.counts) + (", in noop" if self.noop else "")
+        if self.cached_since is not None:
+            text += f", from the cached catalog of {describe_moment(self.cached_since)}"
+        return f"{text}: {one_line(' '.join(self.error.splitlines()))}" if self.error else text
+
+
+class ConfigStatus(msgspec.Struct, frozen=True):
+    environment: str
+    release: int
+    revision: str
+    noop: bool
+    environment_pause: str
+    pause: Pause | None
+    last_run: LastRun | None
+    reports_waiting: int
+
+    def describe(self) -> list[str]:
+        last = self.last_run
+        rows = [
+            ("Environment", (self.environment or "not known yet") + (", in noop" if self.noop else "")),
+            ("Revision", self.revision[:12] or "none"),
+            ("Last run", f"{describe_moment(last.finished)}, {last.describe()}" if last else "none"),
+            ("Paused", describe_pause(self.pause) if self.pause else ""),
+            ("Paused", self.environment_pause and f"with its environment: {one_line(self.environment_pause)}"),
+            ("Reports", f"{self.reports_waiting} waiting for the server" if self.reports_waiting else ""),
+        ]
+        return ["", *_aligned([row for row in rows if row[1]])]
+
+
 class Status(msgspec.Struct, frozen=True):
     host: str
     agent_id: str
@@ -53,8 +95,11 @@ class Status(msgspec.Struct, frozen=True):
     file_problems: dict[str, str]
     running: bool = True
     hypervisor: HypervisorStatus | None = None
+    configuration: ConfigStatus | None = None
 
     def describe(self) -> str:
+        if self.configuration and not self.agent_id:
+            return "\n".join(["No agent has run here, only `apply`.", *self.configuration.describe()])
         if not self.running:
             link = f"the agent is not running; below is what it last knew. {self.problem}".rstrip()
         else:
@@ -66,9 +111,27 @@ class Status(msgspec.Struct, frozen=True):
             "",
             *(_table(self.services) if self.services else ["No services."]),
             *(f"\n{one_line(file)}: {one_line(message)}" for file, message in self.file_problems.items()),
+            *(self.configuration.describe() if self.configuration else []),
             *(self.hypervisor.describe() if self.hypervisor else []),
         ]
         return "\n".join(lines)
+
+
+NEVER_RUN = Status("", "", "", "off", connected=False, problem="", services=(), file_problems={})
+
+
+def describe_moment(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(moment))
+
+
+def describe_pause(pause: Pause) -> str:
+    by = f" by {pause.by}" if pause.by else ""
+    return one_line(f"until {describe_moment(pause.until)}{by}: {pause.reason}")
+
+
+def describe_counts(state: str, counts: Mapping[str, int]) -> str:
+    parts = ", ".join(f"{number} {name}" for name, number in counts.items() if number)
+    return f"{state} ({parts})" if parts else state
 
 
 def _table(services: tuple[ServiceStatus, ...]) -> list[str]:

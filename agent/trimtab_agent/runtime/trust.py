@@ -8,7 +8,8 @@ from trimtab_agent.shared.addresses import is_loopback
 from trimtab_agent.shared.credentials import OWN_CA_NAME, ca_fingerprint
 
 
-def checked_server_url(url: str, *, pinned: bool, allow_plain_http: bool, changes_host: bool = False) -> str:
+def checked_server_url(url: str, *, pinned: bool, allow_plain_http: bool, obeyed_by: str = "") -> str:
+    """`obeyed_by` names the option or command, if any, that lets the server change this host."""
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and parts.port != 0 and not (parts.username or parts.query)
@@ -19,9 +20,10 @@ def checked_server_url(url: str, *, pinned: bool, allow_plain_http: bool, change
     if parts.scheme == "http" and not allow_plain_http and not is_loopback(parts.hostname):
         cure = "The server speaks TLS: use https://" if pinned else "Use https://, or pass --allow-plain-http"
         raise CannotRun(f"{url} is beyond loopback and not encrypted. {cure}.")
-    if parts.scheme == "http" and not allow_plain_http and changes_host:
+    if parts.scheme == "http" and not allow_plain_http and obeyed_by:
         # Any local user could take the port while the server is away, and give orders.
-        raise CannotRun(f"{url} is not encrypted, and --libvirt obeys it. Use https://, or pass --allow-plain-http.")
+        cure = "Use https://, or run the agent with --allow-plain-http"
+        raise CannotRun(f"{url} is not encrypted, and {obeyed_by} obeys it. {cure}.")
     return url.rstrip("/")
 
 

@@ -33,8 +33,13 @@ class ConfigFolder:
     path: Path | None
     default_token: str = field(default="", repr=False)
     allow_scripts: bool = False
+    managed: Path | None = None  # where runs write the environment's services, which need no token
 
     def read(self) -> list[ServiceFile]:
+        managed = ConfigFolder(self.managed, allow_scripts=self.allow_scripts)
+        return self._read_folder() + managed._read_folder()
+
+    def _read_folder(self) -> list[ServiceFile]:
         if self.path is None:
             return []
         try:

@@ -1,0 +1,38 @@
+"""`trimtab-agent apply`."""
+
+import argparse
+import os
+import signal
+import sys
+
+import msgspec
+
+from trimtab_agent.config.folder import ConfigData
+from trimtab_agent.config.result import PAUSED, Result
+from trimtab_agent.config.wording import describe
+from trimtab_agent.shared.runs import FAILED
+
+
+def apply(arguments: argparse.Namespace) -> int:
+    result = _run(arguments)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends it quietly
+    text = msgspec.json.format(msgspec.json.encode(result.as_json())) if arguments.json else describe(result).encode()
+    sys.stdout.buffer.write(text + b"\n")
+    return {FAILED: 1, PAUSED: os.EX_TEMPFAIL}.get(result.state, 0)
+
+
+def _run(arguments: argparse.Namespace) -> Result:
+    folder = ConfigData(arguments.data)
+    if arguments.site:
+        from trimtab_agent.config import local_run
+
+        return local_run.run(folder, arguments.site, arguments.noop, _say_waiting)
+    from uuid import uuid4
+
+    from trimtab_agent.config import reported_run
+
+    return reported_run.run(folder, uuid4(), "apply", arguments.noop, _say_waiting)
+
+
+def _say_waiting() -> None:
+    print("Waiting for the run that is under way.", file=sys.stderr)

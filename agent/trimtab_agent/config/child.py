@@ -1,0 +1,71 @@
+"""Starts a run as a process of its own, and answers for it if it dies."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import sys
+import time
+from uuid import UUID, uuid4
+
+from trimtab_agent.config import journal, memory
+from trimtab_agent.config.folder import RUN_LOCK, ConfigData
+from trimtab_agent.config.result import Result
+
+log = logging.getLogger(__name__)
+SECONDS_TO_STOP = 3.0
+_SECRET_VARIABLES = ("TRIMTAB_JOIN", "TRIMTAB_SERVICE_TOKEN")
+_TO_REPEAT = (os.EX_UNAVAILABLE, os.EX_TEMPFAIL)  # the server was away; it was paused
+
+
+async def run_in_child(folder: ConfigData, trigger: str) -> bool:
+    """Returns whether the run is to be repeated."""
+    run_id, standing = uuid4(), memory.standing(folder)
+    lost = Result(trigger=trigger, environment=standing.environment, order=standing.order, error=journal.KILLED)
+    try:
+        status = await _run_process(str(folder.data.path), str(run_id), trigger)
+    except OSError as error:
+        status, lost.error = os.EX_OSERR, f"The run's process could not be started: {error.strerror}."
+    if status not in (os.EX_OK, *_TO_REPEAT):
+        log.error("The run's process ended with status %d.", status)
+        await _report_death(folder, run_id, lost)
+    if (last := journal.last_run(folder)) and last.id == run_id:
+        log.log(logging.ERROR if last.state == "failed" else logging.INFO, "Run (%s): %s", trigger, last.describe())
+    return status in _TO_REPEAT
+
+
+async def _run_process(*arguments: str) -> int:
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", "trimtab_agent.config.reported_run", *arguments),
+        stdin=asyncio.subprocess.DEVNULL,
+        env={name: value for name, value in os.environ.items() if name not in _SECRET_VARIABLES},
+        start_new_session=True,
+    )
+    try:
+        return await process.wait()
+    finally:
+        if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError, TimeoutError):
+                process.terminate()
+                await asyncio.wait_for(process.wait(), SECONDS_TO_STOP)
+        if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
+
+
+async def _report_death(folder: ConfigData, run_id: UUID, lost: Result) -> None:
+    """The journal knows more of it, unless it died before its first entry."""
+    last = journal.last_run(folder)
+    while not (last and last.id == run_id):
+        with folder.locked_if_free(RUN_LOCK) as held:
+            if held:
+                journal.close_killed_run(folder)
+                if not ((last := journal.last_run(folder)) and last.id == run_id):
+                    lost.finished = time.time()
+                    with contextlib.suppress(OSError):
+                        journal.note_end(folder, run_id, lost)
+                return
+        await asyncio.sleep(0.1)
+        last = journal.last_run(folder)

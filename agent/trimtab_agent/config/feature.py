@@ -1,0 +1,166 @@
+"""The daemon's part: it starts runs, tells the server of a pause, and delivers the reports that runs could not."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from pathlib import Path
+from typing import Any, Protocol
+
+from trimtab_agent.config import journal, memory, pauses, service_files
+from trimtab_agent.config.child import run_in_child
+from trimtab_agent.config.folder import OUTBOX_LOCK, RUN_LOCK, ConfigData
+from trimtab_agent.config.outbox import SECONDS_TO_SEND, Outbox, is_unreadable
+from trimtab_agent.config.schedule import Schedule
+from trimtab_agent.runtime.errors import Unreachable
+from trimtab_agent.runtime.link import Link
+from trimtab_agent.runtime.waiting import Backoff, wait_for
+from trimtab_agent.shared import runs, wire
+
+log = logging.getLogger(__name__)
+LOOK_SECONDS = 0.25  # commands and runs are other processes, which leave word in the data folder
+START_PATIENCE = 2.0
+
+
+class ServiceLoader(Protocol):
+    def reload_files(self) -> None: ...
+
+    async def flush(self) -> None: ...
+
+
+class Configuration:
+    def __init__(self, data: Path, link: Link) -> None:
+        self.folder = ConfigData(data)
+        self.folder.create()
+        self._link = link
+        self._outbox = Outbox(self.folder)
+        self._orders_version = -1
+        self._polled = asyncio.Event()
+        self._unsaved_orders: runs.ConfigOrders | None = None
+        self._state_told = asyncio.Event()
+        self._loaded_services = service_files.fingerprint(self.folder)
+        self._loading = asyncio.Lock()
+
+    def following(self) -> dict[str, Any]:
+        return {"config_orders": self._orders_version}
+
+    def receive(self, reply: wire.PollReply) -> None:
+        if reply.config_orders is None:
+            return
+        self._orders_version = reply.config_orders_version
+        try:
+            memory.note_polled_orders(self.folder, reply.config_orders)
+            self._unsaved_orders = None
+        except OSError as error:
+            log.error("Cannot write to %s: %s.", self.folder.path, error.strerror)
+            self._unsaved_orders = reply.config_orders
+        self._polled.set()
+
+    async def run(self, services: ServiceLoader, link_tried: asyncio.Event) -> None:
+        service_files.note_loaded(self.folder, self._loaded_services)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_state_told())
+            tasks.create_task(self._keep_services_loaded(services))
+            tasks.create_task(self._keep_delivering(services))
+            await self._wait_for_start(link_tried)
+            await self._keep_running()
+
+    async def _wait_for_start(self, link_tried: asyncio.Event) -> None:
+        if not self._link.identity.host:
+            await self._link.up.wait()
+        await link_tried.wait()
+        if self._link.up.is_set():  # or the first run would come before the server knows of --configure
+            await wait_for(self._state_told, START_PATIENCE)
+            await wait_for(self._polled, START_PATIENCE)
+
+    async def _keep_running(self) -> None:
+        schedule = Schedule()
+        while True:
+            self._polled.clear()
+            if (self._due(schedule) or journal.has_open_run(self.folder)) and (trigger := self._due_if_idle(schedule)):
+                schedule.began(self._orders())
+                must_repeat = await run_in_child(self.folder, trigger)
+                schedule.ended(time.monotonic(), trigger, must_repeat)
+            else:
+                await wait_for(self._polled, LOOK_SECONDS)
+
+    def _due_if_idle(self, schedule: Schedule) -> str:
+        """A manual run that is under way may be taking up the order."""
+        with self.folder.locked_if_free(RUN_LOCK) as held:
+            if not held:
+                return ""
+            journal.close_killed_run(self.folder)
+            return self._due(schedule)
+
+    def _due(self, schedule: Schedule) -> str:
+        return schedule.due(
+            time.monotonic(),
+            self._orders(),
+            memory.standing(self.folder).order,
+            paused=pauses.current(self.folder) is not None,
+            connected=self._link.up.is_set(),
+        )
+
+    def _orders(self) -> runs.ConfigOrders | None:
+        return self._unsaved_orders or memory.orders(self.folder)
+
+    async def _keep_state_told(self) -> None:
+        told, session, backoff = None, None, Backoff()
+        while True:
+            await self._link.up.wait()
+            state, welcome = runs.ConfigState(pauses.current(self.folder)), self._link.welcome
+            if state != told or welcome is not session:
+                try:
+                    await self._link.send("config", state, wire.Message, may_be_refused=True)
+                except Unreachable:
+                    told = None
+                    await asyncio.sleep(backoff.next())
+                    continue
+                told, session = state, welcome
+                backoff.reset()
+                self._state_told.set()
+            await asyncio.sleep(LOOK_SECONDS)
+
+    async def _keep_services_loaded(self, services: ServiceLoader) -> None:
+        while True:
+            await self._load_services(services)
+            await asyncio.sleep(LOOK_SECONDS)
+
+    async def _load_services(self, services: ServiceLoader) -> None:
+        async with self._loading:
+            if (present := service_files.fingerprint(self.folder)) != self._loaded_services:
+                self._loaded_services = present
+                services.reload_files()
+                with contextlib.suppress(Unreachable):
+                    await services.flush()
+                service_files.note_loaded(self.folder, present)
+
+    async def _keep_delivering(self, services: ServiceLoader) -> None:
+        backoff, logged = Backoff(), ""
+        while True:
+            await self._link.up.wait()
+            try:
+                await self._deliver(services)
+            except (Unreachable, OSError) as error:
+                if str(error) != logged:
+                    log.warning("Run reports are waiting: %s", logged := str(error))
+                await asyncio.sleep(backoff.next())
+            else:
+                backoff.reset()
+                logged = ""
+                await asyncio.sleep(2 * LOOK_SECONDS)
+
+    async def _deliver(self, services: ServiceLoader) -> None:
+        if not self._outbox:
+            return
+        with self.folder.locked_if_free(OUTBOX_LOCK) as held:
+            for name, report in self._outbox.waiting() if held else ():
+                await self._load_services(services)
+                try:
+                    await self._link.exchange("run", report, wire.Message, SECONDS_TO_SEND)
+                    self._outbox.remove(name)
+                except Unreachable as error:
+                    if not is_unreadable(error):
+                        raise
+                    log.error("The server refused the report of run %s: %s", report.id, error)
+                    self._outbox.refused(name, report)

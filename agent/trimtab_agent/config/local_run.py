@@ -1,0 +1,58 @@
+"""One run from a manifest on this host, with no server."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+
+from trimtab_agent.config import facts
+from trimtab_agent.config.enforcing import concluding, enforce, obey_pause
+from trimtab_agent.config.engine.setting import Failed, Setting
+from trimtab_agent.config.folder import RUN_LOCK, ConfigData
+from trimtab_agent.config.plugins import Plugins
+from trimtab_agent.config.result import Result
+from trimtab_agent.shared.manifest.compiling import Subject, compile_catalog
+from trimtab_agent.shared.manifest.problems import BadRevision
+from trimtab_agent.shared.manifest.reading import read_site
+from trimtab_agent.shared.resources import CatalogService
+from trimtab_agent.system.site_folder import read_folder
+
+ENVIRONMENT = "local"
+
+
+def run(folder: ConfigData, manifest: Path, noop: bool, on_wait: Callable[[], None]) -> Result:
+    folder.create()
+    with folder.locked(RUN_LOCK, on_wait):
+        result = Result(environment=ENVIRONMENT, noop=noop)
+        with concluding(result):
+            try:
+                _run(folder, manifest, result)
+            except BadRevision as error:
+                raise Failed("\n".join(map(str, error.problems))) from None
+    return result
+
+
+def _run(folder: ConfigData, manifest: Path, result: Result) -> None:
+    if not result.noop:
+        obey_pause(folder)
+    files = read_folder(manifest)
+    site = read_site(files)
+    code = {name: files[f"plugins/{name}"] for name in site.plugins}
+    known = facts.gather(Plugins(code))
+    resources = compile_catalog(site, Subject(known["hostname"], ENVIRONMENT, {}, known, {}))
+    result.resources = len(resources)
+    if any(isinstance(each, CatalogService) and not each.absent for each in resources):
+        result.warnings.append("A catalog_service is listed only when it comes from the server, which grants it.")
+    sources = {hashlib.sha256(content).hexdigest(): content for content in files.values()}
+    services = folder.local / "services"
+    services.mkdir(mode=0o700, exist_ok=True)
+    setting = Setting(
+        records=folder.local / "records.json",
+        backups=folder.backups,
+        services=services,
+        noop=result.noop,
+        fetch=sources.__getitem__,
+        call_plugin=Plugins(code, resources).call,
+    )
+    if not result.noop:
+        obey_pause(folder)
+    enforce(resources, setting, result)

@@ -1,0 +1,68 @@
+"""What the server last said of this host, which holds while it is away."""
+
+import msgspec
+
+from trimtab_agent.config.folder import WRITE_LOCK, ConfigData
+from trimtab_agent.shared.resources import Resource
+from trimtab_agent.shared.runs import Assignment, ConfigOrders
+
+STANDING = "standing.json"
+ORDERS = "orders.json"
+CATALOG = "catalog.json"
+
+
+class Standing(msgspec.Struct, frozen=True):
+    environment: str = ""
+    release: int = 0
+    revision: str = ""
+    order: int = 0  # the last `ConfigOrders.run` that a run has taken up
+
+
+class Catalog(msgspec.Struct, frozen=True):
+    assignment: Assignment
+    resources: tuple[Resource, ...]
+    received: float
+
+
+def standing(folder: ConfigData) -> Standing:
+    return folder.recall(STANDING, Standing) or Standing()
+
+
+def orders(folder: ConfigData) -> ConfigOrders | None:
+    return folder.recall(ORDERS, ConfigOrders)
+
+
+def note_polled_orders(folder: ConfigData, polled: ConfigOrders) -> None:
+    with folder.locked(WRITE_LOCK):
+        folder.keep(ORDERS, polled)
+
+
+def note_assignment(folder: ConfigData, assignment: Assignment, order: int, known: ConfigOrders | None) -> None:
+    """`known` is what `orders` gave before the server was asked. What a poll has brought since may be newer."""
+    if not is_same_release(standing(folder), assignment):
+        forget_catalog(folder)
+    try:
+        with folder.locked(WRITE_LOCK):
+            if orders(folder) == known:
+                folder.keep(ORDERS, assignment.orders)
+    except OSError:
+        forget_catalog(folder)  # or it would be enforced offline, in spite of a pause that could not be noted
+        raise
+    folder.keep(STANDING, Standing(assignment.environment, assignment.release, assignment.revision, order))
+
+
+def cached_catalog(folder: ConfigData) -> Catalog | None:
+    catalog = folder.recall(CATALOG, Catalog)
+    return catalog if catalog and is_same_release(standing(folder), catalog.assignment) else None
+
+
+def cache_catalog(folder: ConfigData, catalog: Catalog) -> None:
+    folder.write(CATALOG, catalog)
+
+
+def forget_catalog(folder: ConfigData) -> None:
+    folder.forget(CATALOG)
+
+
+def is_same_release(one: Standing | Assignment, other: Assignment) -> bool:
+    return (one.environment, one.release) == (other.environment, other.release)

@@ -1,0 +1,154 @@
+"""One run against the server: assignment, plugins, facts, catalog, resources. See docs/runs.md."""
+
+import time
+from uuid import UUID
+
+from trimtab_agent.config import downloads, facts, journal, memory
+from trimtab_agent.config.client import Client, is_refusal
+from trimtab_agent.config.enforcing import STOPPED, Paused, concluding, enforce, obey_pause
+from trimtab_agent.config.engine.setting import Failed, Setting
+from trimtab_agent.config.folder import ConfigData
+from trimtab_agent.config.memory import Catalog
+from trimtab_agent.config.plugins import Plugins
+from trimtab_agent.config.result import Result
+from trimtab_agent.runtime.errors import Unreachable
+from trimtab_agent.runtime.status import describe_moment
+from trimtab_agent.shared import runs, wire
+
+SECONDS_TO_COMPILE = 60.0
+
+
+class ServerRun:
+    """Carry it out under RUN_LOCK."""
+
+    def __init__(self, folder: ConfigData, client: Client, run_id: UUID, trigger: str, preview: bool) -> None:
+        self._folder = folder
+        self._client = client
+        self._id = run_id
+        self._preview = preview  # --noop, which leaves the cache and the server's orders for a real run
+        self._sources = downloads.Sources(folder.sources)
+        self._was_assigned = self._began_applying = False
+        standing = memory.standing(folder)
+        self.result = Result(trigger=trigger, environment=standing.environment, order=standing.order, noop=preview)
+
+    @property
+    def is_worth_reporting(self) -> bool:
+        result = self.result
+        if self._began_applying:
+            return True
+        if result.outage and not self._was_assigned:
+            return memory.standing(self._folder).release > 0
+        return result.error not in ("", STOPPED)
+
+    def carry_out(self, hint: str) -> None:
+        with concluding(self.result):
+            self._obey_pause()
+            journal.note_progress(self._folder, self._id, self.result)
+            try:
+                catalog = self._fresh_catalog(hint)
+            except Unreachable as error:
+                catalog = self._cached_catalog(error)
+            finally:
+                self._client.hang_up()
+            self._obey_pause()
+            try:
+                self._apply(catalog)
+            finally:
+                self._drop_unused_sources(catalog)
+
+    def _obey_pause(self) -> None:
+        if not self._preview:
+            obey_pause(self._folder)
+
+    def _fresh_catalog(self, hint: str) -> Catalog:
+        known = memory.orders(self._folder)
+        assignment = self._client.post("assignment", runs.AssignmentAsk(hint), runs.Assignment)
+        self._take_up(assignment, known)
+        visited = [assignment.environment]
+        while len(visited) <= runs.MOST_MOVES:
+            code = downloads.sync_plugins(self._folder.plugins, assignment.plugins, self._client)
+            ask = runs.CatalogAsk(assignment.environment, assignment.release, facts.gather(Plugins(code)))
+            known = memory.orders(self._folder)
+            answer = self._client.post("catalog", ask, runs.CatalogAnswer, SECONDS_TO_COMPILE)
+            self._take_up(answer.assignment, known)
+            if memory.is_same_release(assignment, answer.assignment):
+                return self._accept(answer)
+            assignment = answer.assignment
+            visited.append(assignment.environment)
+        self.result.loop = visited
+        raise Failed(f"This host's environment does not settle. It was sent round: {' -> '.join(visited)}.")
+
+    def _take_up(self, assignment: runs.Assignment, known: runs.ConfigOrders | None) -> None:
+        result, orders = self.result, assignment.orders
+        self._was_assigned = True
+        if not (self._preview or orders.paused):
+            result.order = orders.run
+        self._describe(assignment, orders.noop)
+        memory.note_assignment(self._folder, assignment, result.order, known)
+        _obey_orders(orders)
+        journal.note_progress(self._folder, self._id, result)
+
+    def _describe(self, assignment: runs.Assignment, noop: bool) -> None:
+        result = self.result
+        result.environment, result.release = assignment.environment, assignment.release
+        result.revision, result.noop = assignment.revision, self._preview or noop
+
+    def _accept(self, answer: runs.CatalogAnswer) -> Catalog:
+        if answer.error:
+            raise Failed(answer.error)
+        catalog = Catalog(answer.assignment, answer.resources, time.time())
+        self._sources.download_missing(downloads.sources_of(catalog.resources), self._client)
+        self.result.outage = self._sources.outage
+        if catalog.assignment.release and not self._preview:
+            try:
+                memory.cache_catalog(self._folder, catalog)
+            except OSError as error:
+                memory.forget_catalog(self._folder)
+                self.result.warnings.append(f"The catalog cannot be kept for an outage: {error.strerror}.")
+        return catalog
+
+    def _cached_catalog(self, error: Unreachable) -> Catalog:
+        if error.code in (wire.REVOKED, wire.UNKNOWN_AGENT):
+            memory.forget_catalog(self._folder)
+        if is_refusal(error):
+            raise Failed(str(error))
+        result = self.result
+        result.outage = str(error)
+        catalog, orders = memory.cached_catalog(self._folder), memory.orders(self._folder)
+        if orders:
+            _obey_orders(orders)
+        if catalog is None or orders is None:
+            result.release, result.revision = 0, ""  # an outage is no fault of the release
+            raise Failed(f"The server is away, and this host has no current catalog to fall back on: {error}")
+        self._describe(catalog.assignment, orders.noop or catalog.assignment.orders.noop)
+        result.cached_since = catalog.received
+        since = describe_moment(catalog.received)
+        result.warnings.append(f"The server is away, so this run used the catalog of {since}: {error}")
+        journal.note_progress(self._folder, self._id, result)
+        return catalog
+
+    def _apply(self, catalog: Catalog) -> None:
+        if not catalog.assignment.release:
+            if not self.result.noop:
+                downloads.keep_only(self._folder.services, ())
+            return
+        code = downloads.read_plugins(self._folder.plugins, catalog.assignment.plugins)
+        setting = Setting(
+            records=self._folder.path / "records.json",
+            backups=self._folder.backups,
+            services=self._folder.services,
+            noop=self.result.noop,
+            fetch=self._sources.read,
+            call_plugin=Plugins(code, catalog.resources).call,
+        )
+        self.result.resources, self._began_applying = len(catalog.resources), True
+        enforce(catalog.resources, setting, self.result)
+
+    def _drop_unused_sources(self, used: Catalog) -> None:
+        cached = memory.cached_catalog(self._folder) if self._preview else used
+        downloads.keep_only(self._folder.sources, downloads.sources_of(cached.resources if cached else ()))
+
+
+def _obey_orders(orders: runs.ConfigOrders) -> None:
+    if orders.paused:
+        raise Paused(f"This host's environment is paused: {orders.paused}")

@@ -1,0 +1,49 @@
+"""A run's result as a person reads it."""
+
+from collections.abc import Iterator
+
+from trimtab_agent.config.result import Result
+from trimtab_agent.runtime.status import describe_counts
+from trimtab_agent.shared.runs import Event
+from trimtab_agent.shared.text import one_line
+
+LONGEST_VALUE = 200
+
+
+def describe(result: Result) -> str:
+    if result.paused:
+        return f"Nothing was run. {one_line(result.paused)}"
+    lines = [line for event in result.events for line in _event_lines(event)]
+    lines += [f"Warning: {each}" for each in result.warnings]
+    lines += [f"Error: {line}" for line in result.error.splitlines()]
+    lines.append(_last_line(result))
+    # What is on the host must not be able to steer the terminal.
+    return "\n".join(one_line(line.expandtabs(4)) for line in lines)
+
+
+def _event_lines(event: Event) -> Iterator[str]:
+    line = f"{event.status:8} {event.type} {event.path}"
+    if event.property:
+        line += f", {event.property}"
+    if not event.diff and (event.before, event.after) != (None, None):
+        line += f": {_value(event.before)} -> {_value(event.after)}"
+    yield line + (f" ({event.change})" if event.change else "")
+    message = f"{event.origin}: {event.message}" if event.origin and event.message else event.message
+    yield from (f"         {each}" for each in (*message.splitlines(), *event.diff.splitlines()))
+
+
+def _value(value: object) -> str:
+    text = "none" if value is None else str(value)
+    return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}..."
+
+
+def _last_line(result: Result) -> str:
+    if result.error:
+        return "The run failed."
+    if result.environment and not (result.release or result.apply_seconds):
+        return f"The environment {result.environment} has no revision for this host yet, so nothing was applied."
+    source = f" of {result.environment} at {result.revision[:12]}" if result.revision else ""
+    resources = f"{result.resources} resource{'' if result.resources == 1 else 's'}{source}"
+    preview = " This was a preview (noop), so nothing was changed." if result.noop else ""
+    outcome = describe_counts(result.state, result.counts).capitalize()
+    return f"{outcome}; {resources} in {result.finished - result.started:.2f} s.{preview}"
