@@ -82,7 +82,12 @@ async def run(options: Options) -> None:
             loop.add_signal_handler(number, stop.set)
 
         api = f"http://{join_address(*listener.getsockname()[:2])}" if listener else "off"
-        sections: list[Section | None] = [services.syncer, services.copy, configuration, hypervisor.orders if hypervisor else None]
+        sections: list[Section | None] = [
+            services.syncer,
+            services.copy,
+            configuration,
+            hypervisor.orders if hypervisor else None,
+        ]
         loops = [
             presence.run(),
             poller.run([section for section in sections if section]),

@@ -7,6 +7,7 @@ import sys
 
 import msgspec
 
+from trimtab_agent.cli.waiting import say_waiting
 from trimtab_agent.config.folder import ConfigData
 from trimtab_agent.config.result import PAUSED, Result
 from trimtab_agent.config.wording import describe
@@ -26,13 +27,9 @@ def _run(arguments: argparse.Namespace) -> Result:
     if arguments.site:
         from trimtab_agent.config import local_run
 
-        return local_run.run(folder, arguments.site, arguments.noop, _say_waiting)
+        return local_run.run(folder, arguments.site, arguments.noop, say_waiting)
     from uuid import uuid4
 
     from trimtab_agent.config import reported_run
 
-    return reported_run.run(folder, uuid4(), "apply", arguments.noop, _say_waiting)
-
-
-def _say_waiting() -> None:
-    print("Waiting for the run that is under way.", file=sys.stderr)
+    return reported_run.run(folder, uuid4(), "apply", arguments.noop, say_waiting)

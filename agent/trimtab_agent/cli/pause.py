@@ -3,12 +3,13 @@
 import argparse
 import os
 import pwd
-import sys
 import time
 from pathlib import Path
 
+from trimtab_agent.cli.waiting import say_waiting
 from trimtab_agent.config import pauses
 from trimtab_agent.config.folder import RUN_LOCK, ConfigData
+from trimtab_agent.runtime import identity
 from trimtab_agent.runtime.errors import CannotRun
 from trimtab_agent.runtime.status import describe_pause
 from trimtab_agent.shared.runs import Pause
@@ -22,13 +23,13 @@ def pause(arguments: argparse.Namespace) -> None:
         pauses.begin(folder, wanted)  # before the wait, so that no further run gets in
     except OSError as error:
         raise CannotRun(f"Not paused: cannot write to {folder.path}: {error.strerror}.") from None
-    with folder.locked(RUN_LOCK, _say_waiting):
+    with folder.locked(RUN_LOCK, say_waiting):
         print(f"Paused {describe_pause(wanted)}")
 
 
 def resume(arguments: argparse.Namespace) -> None:
     folder = _folder(arguments.data)
-    with folder.locked(RUN_LOCK, _say_waiting):
+    with folder.locked(RUN_LOCK, say_waiting):
         was_paused = pauses.current(folder)
         pauses.end(folder)
     print("Resumed." if was_paused else "This host was not paused.")
@@ -37,7 +38,7 @@ def resume(arguments: argparse.Namespace) -> None:
 def _folder(data: Path) -> ConfigData:
     folder = ConfigData(data)
     # A pause in a mistyped folder would protect nothing.
-    if not (os.path.exists(folder.path) or os.path.exists(data / "identity.json")):  # noqa: PTH110 - never raises
+    if not (os.access(folder.path, os.R_OK) or os.access(data / identity.FILE, os.R_OK)):
         raise CannotRun(f"No agent has run on {data}, or this user may not read it.")
     folder.create()
     return folder
@@ -48,7 +49,3 @@ def _user() -> str:
         return os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
         return str(os.getuid())
-
-
-def _say_waiting() -> None:
-    print("Waiting for the run that is under way.", file=sys.stderr)

@@ -25,10 +25,11 @@ class ConfigData(DataFolder):
         self.plugins = self.path / "plugins"
         self.sources = self.path / "sources"
         self.outbox = self.path / "outbox"
-        self.local = self.path / "local"  # what `apply SITE.yaml` keeps
+        self.records = self.path / "records"
+        self.local = self.path / "local"  # the records and services of `apply SITE.yaml`
 
     def create(self) -> None:
-        parts = (self.backups, self.services, self.plugins, self.sources, self.outbox, self.local)
+        parts = (self.backups, self.services, self.plugins, self.sources, self.outbox, self.records, self.local)
         try:
             for path in (self.data.path, self.path, *parts):
                 path.mkdir(mode=0o700, parents=True, exist_ok=True)

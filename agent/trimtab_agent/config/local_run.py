@@ -9,7 +9,7 @@ from trimtab_agent.config.enforcing import concluding, enforce, obey_pause
 from trimtab_agent.config.engine.setting import Failed, Setting
 from trimtab_agent.config.folder import RUN_LOCK, ConfigData
 from trimtab_agent.config.plugins import Plugins
-from trimtab_agent.config.result import Result
+from trimtab_agent.config.result import FROM_FILE, Result
 from trimtab_agent.shared.manifest.compiling import Subject, compile_catalog
 from trimtab_agent.shared.manifest.problems import BadRevision
 from trimtab_agent.shared.manifest.reading import read_site
@@ -22,12 +22,12 @@ ENVIRONMENT = "local"
 def run(folder: ConfigData, manifest: Path, noop: bool, on_wait: Callable[[], None]) -> Result:
     folder.create()
     with folder.locked(RUN_LOCK, on_wait):
-        result = Result(environment=ENVIRONMENT, noop=noop)
+        result = Result(trigger=FROM_FILE, environment=ENVIRONMENT, noop=noop)
         with concluding(result):
             try:
                 _run(folder, manifest, result)
             except BadRevision as error:
-                raise Failed("\n".join(map(str, error.problems))) from None
+                raise Failed(str(error)) from None
     return result
 
 
@@ -43,10 +43,11 @@ def _run(folder: ConfigData, manifest: Path, result: Result) -> None:
     if any(isinstance(each, CatalogService) and not each.absent for each in resources):
         result.warnings.append("A catalog_service is listed only when it comes from the server, which grants it.")
     sources = {hashlib.sha256(content).hexdigest(): content for content in files.values()}
-    services = folder.local / "services"
-    services.mkdir(mode=0o700, exist_ok=True)
+    records, services = folder.local / "records", folder.local / "services"
+    for path in (records, services):
+        path.mkdir(mode=0o700, exist_ok=True)
     setting = Setting(
-        records=folder.local / "records.json",
+        records=records,
         backups=folder.backups,
         services=services,
         noop=result.noop,

@@ -62,7 +62,7 @@ class Plugins:
             "caller": os.getpid(),
         }
         # A file in memory, unlike a pipe, cannot be held open by a process that the plugin leaves behind.
-        with open(os.memfd_create("plugin"), "w+b") as exchange:
+        with os.fdopen(os.memfd_create("plugin"), "w+b") as exchange:
             exchange.write(msgspec.json.encode(call))
             exchange.seek(0)
             status = _run_host(exchange.fileno(), seconds)

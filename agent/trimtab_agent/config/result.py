@@ -13,6 +13,7 @@ from trimtab_agent.shared.runs import Event, RunReport
 from trimtab_agent.shared.text import MAX_NAME, clip_output, storable
 
 PAUSED = "paused"
+FROM_FILE = "file"  # the trigger of a run that has no server
 MOST_WARNINGS = 100
 
 
@@ -75,7 +76,9 @@ def report_of(result: Result, run_id: UUID, most_bytes: int) -> RunReport:
     if len(events) <= runs.MOST_EVENTS and _size(events) <= room:
         return report(events)
     kept = _fitted(events, room)
-    return report(kept, f"The report is too large to hold all: it has {len(kept)} of {len(events)} events, and may lack diffs.")
+    return report(
+        kept, f"The report is too large to hold all: it has {len(kept)} of {len(events)} events, and may lack diffs."
+    )
 
 
 def _fitted(events: list[Event], room: int) -> list[Event]:

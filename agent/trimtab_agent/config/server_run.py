@@ -38,7 +38,7 @@ class ServerRun:
             return True
         if result.outage and not self._was_assigned:
             return memory.standing(self._folder).release > 0
-        return result.error not in ("", STOPPED)
+        return result.state == runs.FAILED and result.error != STOPPED
 
     def carry_out(self, hint: str) -> None:
         with concluding(self.result):
@@ -128,21 +128,20 @@ class ServerRun:
         return catalog
 
     def _apply(self, catalog: Catalog) -> None:
-        if not catalog.assignment.release:
-            if not self.result.noop:
-                downloads.keep_only(self._folder.services, ())
-            return
         code = downloads.read_plugins(self._folder.plugins, catalog.assignment.plugins)
         setting = Setting(
-            records=self._folder.path / "records.json",
+            records=self._folder.records,
             backups=self._folder.backups,
             services=self._folder.services,
             noop=self.result.noop,
             fetch=self._sources.read,
             call_plugin=Plugins(code, catalog.resources).call,
         )
-        self.result.resources, self._began_applying = len(catalog.resources), True
-        enforce(catalog.resources, setting, self.result)
+        if catalog.assignment.release:
+            self.result.resources, self._began_applying = len(catalog.resources), True
+            enforce(catalog.resources, setting, self.result)
+        elif any(self._folder.services.iterdir()):
+            enforce((), setting, self.result)  # which removes the services of its last environment
 
     def _drop_unused_sources(self, used: Catalog) -> None:
         cached = memory.cached_catalog(self._folder) if self._preview else used

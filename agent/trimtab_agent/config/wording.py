@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from trimtab_agent.config.result import Result
+from trimtab_agent.config.result import FROM_FILE, Result
 from trimtab_agent.runtime.status import describe_counts
 from trimtab_agent.shared.runs import Event
 from trimtab_agent.shared.text import one_line
@@ -40,7 +40,7 @@ def _value(value: object) -> str:
 def _last_line(result: Result) -> str:
     if result.error:
         return "The run failed."
-    if result.environment and not (result.release or result.apply_seconds):
+    if not result.release and result.trigger != FROM_FILE:
         return f"The environment {result.environment} has no revision for this host yet, so nothing was applied."
     source = f" of {result.environment} at {result.revision[:12]}" if result.revision else ""
     resources = f"{result.resources} resource{'' if result.resources == 1 else 's'}{source}"

@@ -42,7 +42,7 @@ class HypervisorStatus(msgspec.Struct, frozen=True):
         if self.problem:
             return [*lines, f"Problem     {self.problem}"]
         rows = [(each.id, each.name, each.power, "this agent" if each.ours else "another") for each in self.guests]
-        return [*lines, "", *(_aligned([("GUEST", "NAME", "POWER", "MADE BY"), *rows]) if rows else ["No guests."])]
+        return [*lines, "", *(aligned([("GUEST", "NAME", "POWER", "MADE BY"), *rows]) if rows else ["No guests."])]
 
 
 class LastRun(msgspec.Struct, frozen=True):
@@ -81,7 +81,7 @@ class ConfigStatus(msgspec.Struct, frozen=True):
             ("Paused", self.environment_pause and f"with its environment: {one_line(self.environment_pause)}"),
             ("Reports", f"{self.reports_waiting} waiting for the server" if self.reports_waiting else ""),
         ]
-        return ["", *_aligned([row for row in rows if row[1]])]
+        return ["", *aligned([row for row in rows if row[1]])]
 
 
 class Status(msgspec.Struct, frozen=True):
@@ -137,9 +137,9 @@ def describe_counts(state: str, counts: Mapping[str, int]) -> str:
 def _table(services: tuple[ServiceStatus, ...]) -> list[str]:
     rows = [("SERVICE", "NAME", "HEALTH", "SYNC", "REASON")]
     rows += [(each.id, each.name, each.status, each.sync, one_line(each.reason)) for each in services]
-    return _aligned(rows)
+    return aligned(rows)
 
 
-def _aligned(rows: Sequence[tuple[str, ...]]) -> list[str]:
+def aligned(rows: Sequence[tuple[str, ...]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
