@@ -71,7 +71,9 @@ def _trimtab(folder: Path, files: dict[Path, str]) -> Tool:
         for path, content in files.items()
     ]
     site.write_text("resources:\n" + "".join(lines))
-    command = [sys.executable, "-m", "trimtab_agent", "apply", str(site), "--data", str(folder / "data"), "--json"]
+    # An installed agent has its bytecode compiled, which a checkout may not.
+    python = ["env", "-u", "PYTHONDONTWRITEBYTECODE", f"PYTHONPYCACHEPREFIX={folder}/bytecode", sys.executable]
+    command = [*python, "-m", "trimtab_agent", "apply", str(site), "--data", str(folder / "data"), "--json"]
     return Tool("trimtab-agent apply", command, lambda output: json.loads(output)["apply_seconds"])
 
 

@@ -5,14 +5,19 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
 from tests.support.catalog_desk import CatalogDesk
 from tests.support.programs import Process, command_line
 from tests.support.waiting import until
+from trimtab_agent.config import memory, pauses, reported_run
+from trimtab_agent.config.folder import ConfigData
 from trimtab_agent.shared.resources import CatalogService, Command, File
+from trimtab_agent.shared.runs import Pause
 
 AGENT = [sys.executable, "-m", "trimtab_agent"]
 
@@ -128,6 +133,18 @@ def test_a_daemon_that_starts_in_an_outage_enforces_the_cache_and_runs_again_aft
 
     desk.away = False
     assert (bool(report(desk, 2).cached_since), report(desk, 3).cached_since) == (True, None)
+
+
+def test_a_paused_host_that_was_moved_drops_its_cached_catalog(desk, daemon):
+    folder = ConfigData(desk.data)
+    reported_run.run(folder, uuid4(), "apply", False, lambda: None)
+    pauses.begin(folder, Pause(time.time() + 600, "hotfix"))
+    assert memory.cached_catalog(folder)
+    desk.environment = "lab"
+    daemon("--configure", "--allow-plain-http")
+
+    assert until(lambda: desk.states)[0].pause.reason == "hotfix"
+    assert memory.cached_catalog(folder) is None
 
 
 def test_a_killed_run_is_reported_and_stopping_the_agent_ends_a_run(desk, daemon, tmp_path):

@@ -109,14 +109,17 @@ class Configuration:
         while True:
             await self._link.up.wait()
             state, welcome = runs.ConfigState(pauses.current(self.folder)), self._link.welcome
-            if state != told or welcome is not session:
+            if welcome and welcome is not session:
+                told, session = None, welcome
+                memory.note_environment(self.folder, welcome.environment)
+            if state != told:
                 try:
                     await self._link.send("config", state, wire.Message, may_be_refused=True)
                 except Unreachable:
                     told = None
                     await asyncio.sleep(backoff.next())
                     continue
-                told, session = state, welcome
+                told = state
                 backoff.reset()
                 self._state_told.set()
             await asyncio.sleep(LOOK_SECONDS)

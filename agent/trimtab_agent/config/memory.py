@@ -1,5 +1,7 @@
 """What the server last said of this host, which holds while it is away."""
 
+import contextlib
+
 import msgspec
 
 from trimtab_agent.config.folder import WRITE_LOCK, ConfigData
@@ -49,6 +51,13 @@ def note_assignment(folder: ConfigData, assignment: Assignment, order: int, know
         forget_catalog(folder)  # or it would be enforced offline, in spite of a pause that could not be noted
         raise
     folder.keep(STANDING, Standing(assignment.environment, assignment.release, assignment.revision, order))
+
+
+def note_environment(folder: ConfigData, environment: str) -> None:
+    """A new session names it too, which is all that a paused host hears of a move."""
+    if standing(folder).environment != environment:
+        with contextlib.suppress(OSError):
+            forget_catalog(folder)
 
 
 def cached_catalog(folder: ConfigData) -> Catalog | None:
