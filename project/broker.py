@@ -32,7 +32,7 @@ class Transport(filesystem.Transport):
 
     Channel = Channel
 
-    def drain_events(self, connection: Any, timeout: float | None = None) -> None:
+    def drain_events(self, connection: Any, timeout: float | None = None) -> None:  # type: ignore[override]
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         bell = self._listening
         while True:
@@ -45,7 +45,7 @@ class Transport(filesystem.Transport):
 
     @functools.cached_property
     def _listening(self) -> BinaryIO:
-        path = _bell(self.client.transport_options["data_folder_in"])
+        path = _bell(self.client.transport_options["data_folder_in"])  # type: ignore[index, union-attr]
         with contextlib.suppress(FileExistsError):
             os.mkfifo(path, 0o600)
         return open(path, "r+b", 0, opener=_without_waiting)  # also for writing, or it would read as ended

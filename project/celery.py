@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 SECONDS_BETWEEN = {
     "apps.agents.tasks.watch_agents": 1,
     "apps.services.tasks.anti_entropy": 1,
+    "apps.environments.tasks.watch_environments": 1,
+    "apps.environments.tasks.watch_runs": 5,
     "apps.hypervisors.tasks.schedule": 1,
     "apps.hypervisors.tasks.watch_hypervisors": 1,
     "apps.alerts.tasks.plan_mail": 1,

@@ -65,6 +65,7 @@ INSTALLED_APPS = [
     "apps.alerts",
     "apps.agents",
     "apps.services",
+    "apps.environments",
     "apps.hypervisors",
     "apps.console",
 ]

@@ -8,11 +8,12 @@ from apps.agents import urls as agents
 from apps.alerts import urls as alerts
 from apps.console import urls as console
 from apps.core import urls as core
+from apps.environments import urls as environments
 from apps.findings import urls as findings
 from apps.hypervisors import urls as hypervisors
 from apps.services import urls as services
 
-_APPS = [core, access, findings, alerts, agents, services, hypervisors]
+_APPS = [core, access, findings, alerts, agents, services, environments, hypervisors]
 _api = [route for app in _APPS for route in app.api_urlpatterns]
 
 urlpatterns = [

@@ -10,6 +10,7 @@ from apps.core import audit
 from apps.core.actor import Actor, Role
 from apps.core.changes import touch, writing
 from apps.core.errors import Conflict
+from apps.core.validators import blaming
 from trimtab_agent.shared.credentials import JOIN_PREFIX, join_secret, sha256
 
 
@@ -32,29 +33,30 @@ def delete_environment(environment: Environment, *, actor: Actor) -> None:
     try:
         audit.delete(environment, actor)
     except ProtectedError:
-        raise Conflict(f"Hosts or usable join tokens are still in {environment}. Move or revoke them first.") from None
+        raise Conflict(
+            f"Hosts, rules or usable join tokens still name {environment}. Move or remove them first."
+        ) from None
 
 
 @writing()
 def create_join_token(token: JoinToken, *, actor: Actor, environment: str | None = None) -> None:
     """Sets the token's `secret`. An environment that does not exist yet is made."""
     actor.require_deploy(environment or DEFAULT_ENVIRONMENT)
-    if token.hypervisor:  # its hosts are sent tenants' images and user data
+    # A hypervisor is sent tenants' data, and rules put an unpinned host anywhere that its name and labels say.
+    if token.hypervisor or (not environment and (token.name or token.labels)):
         actor.require(Role.ADMIN)
     if token.state == "expired":
         raise ValidationError({"expires_at": "This time has passed."})
-    token.environment = _found_or_made(environment, actor) if environment else None
+    token.environment = found_or_made(environment, actor) if environment else None
     key = JOIN_PREFIX + secrets.token_urlsafe(24)
     token.digest, token.secret, token.created_by = sha256(key), join_secret(key, pinning.fingerprint()), actor.name
     audit.save(token, actor)
 
 
-def _found_or_made(name: str, actor: Actor) -> Environment:
+def found_or_made(name: str, actor: Actor) -> Environment:
     environment = Environment.objects.filter(name=name).first() or Environment(name=name)
-    try:
+    with blaming("environment"):
         save_environment(environment, actor=actor)
-    except ValidationError as error:
-        raise ValidationError({"environment": error.messages}) from None
     return environment
 
 
@@ -69,8 +71,12 @@ def revoke_join_token(token: JoinToken, *, actor: Actor) -> None:
 @writing()
 def save_host(host: Host, *, actor: Actor, pin: Environment | None) -> None:
     """Saves its labels, and pins it to an environment or, with None, unpins it."""
-    actor.require_deploy(Host.objects.get(pk=host.pk).environment.name)
-    host.environment, host.pinned = pin or Environment.default(), pin is not None
+    stored = Host.objects.get(pk=host.pk)
+    actor.require_deploy(stored.environment.name)
+    if pin is None:  # rules then put it anywhere that its labels say
+        actor.require(Role.ADMIN)
+    host.environment = pin or (Environment.default() if stored.pinned else stored.environment)
+    host.pinned = pin is not None
     actor.require_deploy(host.environment.name)
     audit.save(host, actor, host=host.name)
     touch(host.topic)

@@ -6,7 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.agents import actions
-from apps.agents.filters import AgentFilters, EnvironmentFilters, HostFilters, JoinTokenFilters
+from apps.agents.filters import AgentFilters, HostFilters, JoinTokenFilters
 from apps.agents.models import Agent, Contender, Environment, Host, HostStatus, JoinToken
 from apps.core.actor import Role
 from apps.core.changes import writing
@@ -106,26 +106,6 @@ class ContenderViewSet(Readable):
         """Let it take the host over. The present agent is locked out."""
         actions.approve_takeover(self.get_object(), actor=self.actor)
         return Response(status=204)
-
-
-class EnvironmentSerializer(RowSerializer):
-    hosts = serializers.IntegerField(source="host_count", default=0, read_only=True)
-
-    class Meta:
-        model = Environment
-        fields = ["name", "description", "hosts"]
-
-
-class EnvironmentViewSet(Editable):
-    """Groups of hosts. Each host is in one."""
-
-    queryset = Environment.objects.with_host_counts()
-    lookup_field = "name"
-    serializer_class = EnvironmentSerializer
-    filterset_class = EnvironmentFilters
-    ordering_fields = ["name"]
-    save_action = actions.save_environment
-    delete_action = actions.delete_environment
 
 
 class JoinTokenSerializer(RowSerializer):

@@ -7,7 +7,6 @@ from apps.agents.liveness import Liveness
 from apps.agents.models import Environment, HostStatus
 from apps.core.filters import AnyOf, SearchableFilters, searching
 
-EnvironmentFilters = searching("name", "description")
 JoinTokenFilters = searching("description", "name", "environment__name", "created_by")
 
 

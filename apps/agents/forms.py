@@ -6,15 +6,9 @@ from apps.agents.models import Environment, Host, JoinToken
 from apps.core.pages.editing import LabelsField, MomentField, from_now
 
 
-class EnvironmentForm(forms.ModelForm):
-    class Meta:
-        model = Environment
-        fields = ["name", "description"]
-
-
 class HostForm(forms.ModelForm):
     pin = forms.ModelChoiceField(
-        Environment.objects.all(), required=False, label="Environment", empty_label="Not pinned (default)"
+        Environment.objects.all(), required=False, label="Environment", empty_label="Not pinned: rules decide"
     )
     labels = LabelsField()
     field_order = ["pin", "labels"]
@@ -30,7 +24,8 @@ class HostForm(forms.ModelForm):
 
 class JoinTokenForm(forms.ModelForm):
     environment = forms.ChoiceField(
-        choices=lambda: [("", "Not pinned (default)"), *Environment.objects.values_list("name", "name")], required=False
+        choices=lambda: [("", "Not pinned: rules decide"), *Environment.objects.values_list("name", "name")],
+        required=False,
     )
     labels = LabelsField(help_text="Given to hosts that join with it. One key=value a line.")
     expires_at = MomentField(label="Expires (UTC)", initial=from_now(days=1))

@@ -7,7 +7,6 @@ router = SimpleRouter()
 router.register("hosts", api.HostViewSet, "host")
 router.register("agents", api.AgentViewSet, "agent")
 router.register("contenders", api.ContenderViewSet, "contender")
-router.register("environments", api.EnvironmentViewSet, "environment")
 router.register("join-tokens", api.JoinTokenViewSet, "join-token")
 api_urlpatterns = router.urls
 
@@ -15,9 +14,6 @@ urlpatterns = [
     path("hosts/", views.HostList.as_view(), name="hosts"),
     path("hosts/<name>/edit/", views.HostEdit.as_view(), name="host-edit"),
     path("agents/", views.AgentList.as_view(), name="agents"),
-    path("environments/", views.EnvironmentList.as_view(), name="environments"),
-    path("environments/new/", views.EnvironmentEdit.as_view(), name="environment-new"),
-    path("environments/<int:pk>/edit/", views.EnvironmentEdit.as_view(), name="environment-edit"),
     path("join-tokens/", views.JoinTokenList.as_view(), name="join-tokens"),
     path("join-tokens/new/", views.JoinTokenNew.as_view(), name="join-token-new"),
 ]

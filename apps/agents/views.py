@@ -1,26 +1,19 @@
-from urllib.parse import urlencode
-
 from django.db.models import Model
 from django.http import HttpResponse
 from django.shortcuts import render
-from django.urls import reverse
 
 from apps.agents import actions
-from apps.agents.filters import AgentFilters, EnvironmentFilters, HostFilters, JoinTokenFilters
-from apps.agents.forms import EnvironmentForm, HostForm, JoinTokenForm
-from apps.agents.models import Agent, Environment, Host, JoinToken
+from apps.agents.filters import AgentFilters, HostFilters, JoinTokenFilters
+from apps.agents.forms import HostForm, JoinTokenForm
+from apps.agents.models import Agent, Host, JoinToken
 from apps.core.actor import Role
-from apps.core.pages.cells import Badge, Button, Code, Link, Prose, host_link
+from apps.core.pages.cells import Badge, Code, host_link
 from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 
 JOIN_HOST = NewLink("Join a host", "join-token-new", Role.ADMIN)
 NO_HOSTS = "No host has joined. Make a join token, then run this on the host:"
 JOIN_COMMAND = "trimtab-agent run --server URL --data /var/lib/trimtab-agent --join SECRET"
-
-
-def _hosts_in(environment: Environment) -> str:
-    return f"{reverse('hosts')}?{urlencode({'environment': environment.name})}"
 
 
 class HostList(ListPage):
@@ -75,32 +68,6 @@ class AgentList(ListPage):
     ]
     new = JOIN_HOST
     empty, empty_command = NO_HOSTS, JOIN_COMMAND
-
-
-class EnvironmentList(ListPage):
-    title = "Environments"
-    section = "environments"
-    intro = "Each host is in one. A host that nothing pins is in default."
-    queryset = Environment.objects.with_host_counts()
-    filters = EnvironmentFilters
-    columns = [
-        Column("Environment", lambda each: Link(each.name, _hosts_in(each)), "name"),
-        Column("Hosts", lambda each: each.host_count, "host_count"),
-        Column("Description", lambda each: Prose(each.description)),
-    ]
-    bulk_actions = [BulkAction("Delete", actions.delete_environment, Role.ADMIN, "Delete these environments?")]
-    new = NewLink("New environment", "environment-new", Role.ADMIN)
-
-    def buttons(self, row: Environment) -> list[Button]:
-        return [Button("Edit", reverse("environment-edit", args=[row.pk]), Role.ADMIN, method="get")]
-
-
-class EnvironmentEdit(EditPage):
-    noun = "environment"
-    section = "environments"
-    queryset = Environment.objects.all()
-    form_class = EnvironmentForm
-    save_action = actions.save_environment
 
 
 class JoinTokenList(ListPage):

@@ -9,7 +9,17 @@ from django.db import models
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-_SECRET = {"password", "digest", "token_digest", "session", "user_data", "request_digest", "serial_log"}
+_SECRET = {
+    "password",
+    "digest",
+    "token_digest",
+    "session",
+    "content",
+    "variables",
+    "user_data",
+    "request_digest",
+    "serial_log",
+}
 _MOST_COLUMNS = 7
 
 

@@ -19,13 +19,18 @@ _NAVIGATION = {
     "Fleet": [
         ("hosts", "Hosts", Role.VIEWER),
         ("agents", "Agents", Role.VIEWER),
-        ("environments", "Environments", Role.VIEWER),
         ("join-tokens", "Join tokens", Role.ADMIN),
     ],
     "Catalog": [
         ("services", "Services", Role.VIEWER),
         ("check-changes", "Check history", Role.VIEWER),
         ("rulings", "Rulings", Role.VIEWER),
+    ],
+    "Configuration": [
+        ("environments", "Environments", Role.VIEWER),
+        ("rules", "Rules", Role.VIEWER),
+        ("runs", "Runs", Role.VIEWER),
+        ("facts", "Facts", Role.VIEWER),
     ],
     "Compute": [
         ("hypervisors", "Hypervisors", Role.VIEWER),

@@ -10,12 +10,12 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.agents.models import Host, HostStatus
-from apps.console.chart import last_day
 from apps.core.actor import Role
 from apps.core.pages.base import LivePage
+from apps.core.pages.chart import last_day
 from apps.findings.groups import grouped
-from apps.findings.kinds import Kind
-from apps.findings.models import Finding, Silence
+from apps.findings.kinds import Kind, Severity
+from apps.findings.models import Finding, FindingEvent, Silence
 from apps.services.models import Service
 
 MOST_GROUPS = 20
@@ -47,6 +47,7 @@ class Overview(LivePage):
         groups = [(group, all(each.is_quiet(silences) for each in group.findings)) for group in grouped(findings)]
         groups.sort(key=lambda pair: pair[1])
         hosts = list(Host.objects.in_service().with_status().values_list("environment__name", "name", "status"))
+        opened = FindingEvent.objects.filter(kind=FindingEvent.Kind.OPENED)
         return super().get_context_data(
             tiles=_tiles(findings, [status for _, _, status in hosts]),
             groups=groups[:MOST_GROUPS],
@@ -55,7 +56,7 @@ class Overview(LivePage):
             host_count=len(hosts),
             service_count=Service.objects.in_fleet().count(),
             host_map=_host_map(hosts),
-            chart=last_day(now),
+            chart=last_day(opened, "at", "finding__severity", Severity.values, now),
         )
 
 
@@ -68,6 +69,7 @@ def _tiles(findings: list[Finding], statuses: list[str]) -> list[Tile]:
         of_kind("Zombie services", Kind.SERVICE_ZOMBIE),
         of_kind("Services down", Kind.SERVICE_DOWN),
         of_kind("Silent agents", Kind.AGENT_SILENT),
+        of_kind("Failed runs", Kind.RUN_FAILED),
         Tile("Degraded hosts", degraded, f"{reverse('hosts')}?status={HostStatus.DEGRADED}", "warn"),
     ]
 

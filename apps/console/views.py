@@ -17,6 +17,9 @@ from apps.core.actor import Role
 from apps.core.models import AuditEntry
 from apps.core.pages.base import LivePage, Page
 from apps.core.pages.cells import Button
+from apps.environments import buttons as run_buttons
+from apps.environments.host_summary import summarise
+from apps.environments.models import Fact, HostConfig
 from apps.findings.filters import FindingFilters
 from apps.findings.models import Finding
 from apps.hypervisors.filters import InstanceFilters
@@ -28,6 +31,7 @@ from apps.services.views import lift_button
 
 MOST_ROWS = 100
 HISTORY_LENGTH = 10
+FACTS_SHOWN = 20
 
 
 class HostPage(LivePage):
@@ -47,7 +51,10 @@ class HostPage(LivePage):
             instances=instances[:MOST_ROWS],
             instance_count=instances.count,
             agent=agent or host.agents.first(),
-            offered=_host_buttons(host, has_agent=agent is not None),
+            offered=[*_run_buttons(host), *_host_buttons(host, has_agent=agent is not None)],
+            config=summarise(host),
+            runs=host.runs.defer("events")[:HISTORY_LENGTH],
+            facts=Fact.objects.filter(host=host)[:FACTS_SHOWN],
             sync_pending=HostReport.objects.filter(host=host, reload_order__gt=0).exists(),
             findings=findings.open()[:MOST_ROWS],
             past_findings=findings.exclude(resolved_at=None).order_by("-resolved_at")[:HISTORY_LENGTH],
@@ -58,6 +65,11 @@ class HostPage(LivePage):
             changes=CheckChange.objects.filter(host=host)[:HISTORY_LENGTH],
             audit=AuditEntry.objects.filter(host=host.name)[:HISTORY_LENGTH] if self.actor.has(Role.OPERATOR) else None,
         )
+
+
+def _run_buttons(host: Host) -> list[Button]:
+    config = HostConfig.of(host)
+    return [run_buttons.run_now(host), run_buttons.noop(config)] if config.managed else []
 
 
 def _host_buttons(host: Host, *, has_agent: bool) -> list[Button]:

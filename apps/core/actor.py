@@ -35,9 +35,12 @@ class Actor:
             held = f"the {self.role} role" if self.role else "no role"
             raise Forbidden(f"This needs the {role} role, and {self.name} has {held}.")
 
+    def may_deploy(self, environment: str) -> bool:
+        return self.has(Role.ADMIN) or environment in self.deploys
+
     def require_deploy(self, environment: str) -> None:
         """For whatever decides what runs on a host."""
-        if not self.has(Role.ADMIN) and environment not in self.deploys:
+        if not self.may_deploy(environment):
             raise Forbidden(f"This needs the admin role, or a token that may deploy to {environment}.")
 
     def require_owner(self, tenant: str | None) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from django.db import connection, transaction
 
-from apps.core.models import ChangeIndex, Topic
+from apps.core.models import ChangeIndex, Cursor, Topic
 
 FIRST_INDEX = 1
 # These statements are plain SQL because every write and every look runs them, and the ORM would cost ten times as much.
@@ -78,6 +78,16 @@ def changed_since(index: int) -> dict[str, int]:
     with connection.cursor() as cursor:
         cursor.execute(f'SELECT name, "index" FROM {_TOPICS} WHERE "index" > %s', [index])
         return dict(cursor.fetchall())
+
+
+@contextlib.contextmanager
+def following(job: str, prefix: str) -> Iterator[list[int]]:
+    """Gives the keys of the topics PREFIX + KEY that have moved since the job last came through without an error."""
+    seen = Cursor.objects.filter(job=job).values_list("index", flat=True).first() or 0
+    changed = changed_since(seen)
+    yield sorted(int(topic.removeprefix(prefix)) for topic in changed if topic.startswith(prefix))
+    if changed:
+        Cursor(job=job, index=max(changed.values())).save()
 
 
 @contextlib.contextmanager

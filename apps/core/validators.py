@@ -1,6 +1,8 @@
 """Rules for values that several apps store."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 
 from django.core.exceptions import ValidationError
 from django.core.validators import RegexValidator
@@ -10,6 +12,14 @@ from trimtab_agent.shared.text import HOST_NAME, HOST_NAME_RULE, is_one_line, qu
 validate_name = RegexValidator(rf"\A{HOST_NAME}\Z", f"A name is {HOST_NAME_RULE}.")
 _LABEL_KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,62}")
 MAX_LABELS = 64
+
+
+@contextlib.contextmanager
+def blaming(field: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise ValidationError({field: error.messages}) from None
 
 
 def validate_one_line(text: str) -> None:

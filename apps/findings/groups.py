@@ -28,7 +28,7 @@ class Group:
 
     @property
     def severity(self) -> str:
-        return self.lead.severity
+        return min(finding.severity for finding in self.findings)
 
     @property
     def since(self) -> datetime:
@@ -65,5 +65,9 @@ def grouped(findings: Iterable[Finding]) -> list[Group]:
 
 
 def _best_explanation_first(finding: Finding) -> tuple[object, ...]:
-    """A service being down is always an effect. By name, an agent's trouble sorts before its services'."""
-    return finding.severity, finding.kind == Kind.SERVICE_DOWN, finding.kind, finding.host, finding.subject
+    """A halted rollout has the cure for its failed runs, and a service being down is always an effect.
+
+    By name, an agent's trouble sorts before its services'.
+    """
+    is_root = finding.kind in (Kind.ROLLOUT_HALTED, Kind.ENVIRONMENT_LOOP)
+    return not is_root, finding.severity, finding.kind == Kind.SERVICE_DOWN, finding.kind, finding.host, finding.subject

@@ -17,6 +17,10 @@ class Kind(models.TextChoices):
     CHECK_FAILING = "check.failing", "Failing check"
     AGENT_SILENT = "agent.silent", "Silent agent"
     AGENT_CONFLICT = "agent.conflict", "Agent conflict"
+    RUN_FAILED = "run.failed", "Failed run"
+    RUN_DRIFT = "run.drift", "Repeated drift"
+    ENVIRONMENT_LOOP = "environment.loop", "Environment loop"
+    ROLLOUT_HALTED = "rollout.halted", "Halted rollout"
     HYPERVISOR_DEGRADED = "hypervisor.degraded", "Degraded hypervisor"
     HYPERVISOR_BROKEN = "hypervisor.broken", "Broken hypervisor"
     HYPERVISOR_OUTAGE = "hypervisor.outage", "Hypervisor outage"
@@ -32,6 +36,9 @@ class Kind(models.TextChoices):
 _WARNINGS = {
     Kind.SERVICE_UNAUTHORIZED,
     Kind.CHECK_FAILING,
+    Kind.RUN_DRIFT,
+    Kind.ENVIRONMENT_LOOP,
+    Kind.ROLLOUT_HALTED,
     Kind.HYPERVISOR_DEGRADED,
     Kind.IMAGE_QUARANTINED,
     Kind.INSTANCE_STRAY,

@@ -7,8 +7,7 @@ from uuid import UUID
 from apps.agents.models import HOST_TOPIC
 from apps.core import audit
 from apps.core.actor import SYSTEM
-from apps.core.changes import changed_since, current_index, writing
-from apps.core.models import Cursor
+from apps.core.changes import following, writing
 from apps.findings.actions import report
 from apps.findings.models import Finding
 from apps.findings.observations import Observation
@@ -18,20 +17,15 @@ from apps.hypervisors.observations import instances as observations
 from apps.hypervisors.standing import Sighting, Standing, Trouble, judge
 from trimtab_agent.shared import guests
 
-JOB = "instances"
 Outcome, State = Attempt.Outcome, Instance.State
 
 
 def follow_hosts() -> None:
     """A report reconciles its own hypervisor. This is for those that fall silent, or are revoked or retired."""
-    cursor, index = Cursor.objects.filter(job=JOB).first() or Cursor(job=JOB), current_index()
-    topics = (topic for topic in changed_since(cursor.index) if topic.startswith(HOST_TOPIC))
-    changed = {int(topic.removeprefix(HOST_TOPIC)) for topic in topics}
-    for key in changed.intersection(Hypervisor.objects.values_list("pk", flat=True)) if changed else ():
-        with writing():
-            reconcile(Hypervisor.objects.get(pk=key))
-    if index != cursor.index:
-        Cursor(job=JOB, index=index).save()
+    with following("instances", HOST_TOPIC) as changed:
+        for key in set(Hypervisor.objects.values_list("pk", flat=True)).intersection(changed) if changed else ():
+            with writing():
+                reconcile(Hypervisor.objects.get(pk=key))
 
 
 @writing()

@@ -8,10 +8,6 @@ from apps.hypervisors.models import Hypervisor, Instance
 from trimtab_agent.shared.guests import Guest
 
 
-def page(label: str, url: str) -> Button:
-    return Button(label, url, Role.VIEWER, method="get")
-
-
 def start(instance: Instance) -> Button:
     return Button("Start", reverse("api:instance-start", args=[instance.pk]), Role.OPERATOR)
 

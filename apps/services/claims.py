@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from apps.agents.models import Host
 from apps.services.credentials import credentials_by_digest
-from apps.services.models import HostReport, Ruling, Service
+from apps.services.models import Grant, HostReport, Ruling, Service
 from apps.services.verdicts import Claim, Credential
 
 
@@ -12,6 +12,7 @@ class Claims:
     def __init__(self, host: Host, report: HostReport) -> None:
         self._rulings = {ruling.name_key: ruling for ruling in Ruling.objects.filter(host=host)}
         self._problems = {kept: problem.message for problem in report.file_problems() for kept in problem.kept}
+        self._grants = Grant.objects.filter(host=host).values_list("name_key", flat=True)  # read once, if at all
         self._credentials: dict[str, Credential] = {}
 
     def of(self, rows: Iterable[Service]) -> list[tuple[Service, Claim]]:
@@ -27,7 +28,7 @@ class Claims:
             file=row.file,
             credential=self._credentials[row.token_digest],
             granted=row.granted,
-            approved=ruling is not None and not evicted_by,
+            approved=not evicted_by and (ruling is not None or (bool(row.file) and row.name_key in self._grants)),
             evicted_by=evicted_by,
             file_problem=self._problems.get(row.service_id, ""),
         )

@@ -112,6 +112,19 @@ class Ruling(models.Model):
         return f"{self.name} on {self.host}"
 
 
+class Grant(models.Model):
+    """A service name that the host's catalog declares. It counts like an approval, for a service from a file."""
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="+")
+    name_key = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint("host", "name_key", name="one_grant_a_name")]
+
+    def __str__(self) -> str:
+        return f"{self.name_key} on {self.host}"
+
+
 class Indexed(models.Model):
     create_index = models.BigIntegerField()
     modify_index = models.BigIntegerField()

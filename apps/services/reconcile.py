@@ -10,7 +10,7 @@ from apps.core.changes import current_index, touch, writing
 from apps.findings.actions import report as report_findings
 from apps.services import catalog, observations
 from apps.services.claims import Claims
-from apps.services.models import UNCHECKED, HostReport, Ruling, Service, Sync, digest_topic, orders_topic
+from apps.services.models import UNCHECKED, Grant, HostReport, Ruling, Service, Sync, digest_topic, orders_topic
 from apps.services.verdicts import judge
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.services import LIVENESS_CHECK, Check, Status, host_digest, worst
@@ -85,7 +85,7 @@ def _refresh_digest(report: HostReport) -> None:
 
 def _forget(host: Host) -> None:
     catalog.unlist_host(host)
-    for model in (Service, Ruling, HostReport):
+    for model in (Service, Ruling, Grant, HostReport):
         model.objects.filter(host=host).delete()
     report_findings(_scope(host), [], lambda _: "Its host was retired.")
 

@@ -12,16 +12,20 @@ from apps.agents import enrolment, pinning
 from apps.agents.enrolment import TurnedAway
 from apps.agents.live import Heartbeats, LiveAgents
 from apps.core.asgi import FileReply, Reply, Request, TooLarge
-from apps.core.live import ChangeFeed, write_database
+from apps.core.live import ChangeFeed, DatabaseThreads, read_database, write_database
+from apps.environments import reports as run_reports
+from apps.environments import serving
+from apps.environments.live import LiveConfig
 from apps.hypervisors import reports
 from apps.hypervisors.live import LiveGuests
 from apps.services import sync
 from apps.services.live import LiveCatalog
-from trimtab_agent.shared import guests, wire
+from trimtab_agent.shared import guests, runs, wire
 
 M = TypeVar("M", bound=msgspec.Struct)
 SMALL_MESSAGE_BYTES = 16 * 1024
 IMAGE_PREFIX = wire.PREFIX + "image/"
+FILE_PREFIX = wire.PREFIX + "file/"
 
 
 class AgentApi:
@@ -31,6 +35,8 @@ class AgentApi:
         self._heartbeats = heartbeats
         self._catalog = catalog
         self._guests = LiveGuests(feed)
+        self._config = LiveConfig(feed)
+        self._compilers = DatabaseThreads(2)  # apart, so that slow templates hold up no report
         self._handlers: dict[str, Callable[[Request], Awaitable[msgspec.Struct]]] = {
             wire.PREFIX + "enrol": self._enrol,
             wire.PREFIX + "hello": self._hello,
@@ -38,6 +44,10 @@ class AgentApi:
             wire.PREFIX + "heartbeat": self._heartbeat,
             wire.PREFIX + "sync": self._sync,
             wire.PREFIX + "poll": self._poll,
+            wire.PREFIX + "config": self._config_state,
+            wire.PREFIX + "assignment": self._assignment,
+            wire.PREFIX + "catalog": self._compiled,
+            wire.PREFIX + "run": self._run,
             wire.PREFIX + "hypervisor": self._hypervisor,
             wire.PREFIX + "console": self._console,
         }
@@ -48,6 +58,8 @@ class AgentApi:
         try:
             if request.path.startswith(IMAGE_PREFIX) and request.method == "GET":
                 return await self._image(request)
+            if request.path.startswith(FILE_PREFIX) and request.method == "GET":
+                return await self._file(request)
             if request.path not in self._handlers or request.method != "POST":
                 problem = (
                     f"This server speaks agent protocol {wire.PROTOCOL}, which has no such call. Upgrade the server."
@@ -86,6 +98,35 @@ class AgentApi:
         self._heartbeats.note(agent, in_step=True)
         return reply
 
+    async def _config_state(self, request: Request) -> wire.Message:
+        agent = await self._agents.authenticate(request)
+        state = await _read(request, runs.ConfigState, wire.MAX_MESSAGE_BYTES)
+        await self._write(lambda: run_reports.take_state(agent, state))
+        return wire.Message()
+
+    # A run is a process of its own, so its four calls need no session.
+
+    async def _assignment(self, request: Request) -> runs.Assignment:
+        agent = await self._agents.authenticate(request, in_session=False)
+        ask = await _read(request, runs.AssignmentAsk)
+        return await self._write(lambda: serving.assign(agent, ask))
+
+    async def _compiled(self, request: Request) -> runs.CatalogAnswer:
+        agent = await self._agents.authenticate(request, in_session=False)
+        ask = await _read(request, runs.CatalogAsk, 2 * runs.MOST_FACT_BYTES)
+        return await self._compilers(lambda: serving.catalog(agent, ask))
+
+    async def _file(self, request: Request) -> Reply:
+        agent = await self._agents.authenticate(request, in_session=False)
+        content = await read_database(lambda: serving.file(agent, request.path.removeprefix(FILE_PREFIX)))
+        return Reply(200, content, {"Content-Type": "application/octet-stream"})
+
+    async def _run(self, request: Request) -> wire.Message:
+        agent = await self._agents.authenticate(request, in_session=False)
+        report = await _read(request, runs.RunReport, wire.MAX_MESSAGE_BYTES)
+        await self._write(lambda: run_reports.take_run(agent, report))
+        return wire.Message()
+
     async def _hypervisor(self, request: Request) -> guests.HypervisorReply:
         agent = await self._agents.authenticate(request)
         report = await _read(request, guests.HypervisorReport, wire.MAX_MESSAGE_BYTES)
@@ -115,6 +156,7 @@ class AgentApi:
         poll = await _read(request, wire.Poll, wire.MAX_MESSAGE_BYTES)
         deadline = time.monotonic() + poll.wait
         topics = [agent.topic, *self._catalog.poll_topics(agent.host_id, poll), *self._guests.poll_topics(agent, poll)]
+        topics += self._config.poll_topics(agent, poll)
         if not poll.wait:
             await self._feed.catch_up()  # the agent has a caller who needs the present truth
         while True:
@@ -122,6 +164,7 @@ class AgentApi:
             await self._agents.authenticate(request)
             news: dict[str, Any] = await self._catalog.poll_news(agent.host_id, poll)
             news |= await self._guests.poll_news(agent, poll)
+            news |= await self._config.poll_news(agent, poll)
             left = deadline - time.monotonic()
             if news or left <= 0 or self._feed.closing or request.hung_up.done():
                 return wire.PollReply(index, **news)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -14,14 +15,16 @@ from apps.access.live import LiveTokens
 from apps.agents.live import Heartbeats, LiveAgents
 from apps.core.asgi import FileReply, Receive, Reply, Request, Scope, Send
 from apps.core.live import ChangeFeed, write_database
+from apps.environments.api.environments import LARGEST_PUSH
 from apps.services.live import LiveCatalog
 from project.gateway.agent_api import AgentApi
 from project.gateway.consul_api import ConsulApi
-from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES, too_large
+from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES
 
 log = logging.getLogger(__name__)
 DJANGO_THREADS = 4
 UPLOAD_THREADS = 4  # an upload holds its thread for as long as it lasts, so these are apart
+PUSH = re.compile("/api/v1/environments/[^/]+/revisions/")
 UPLOAD = ("POST", "/api/v1/images/")
 TOKEN_USE_SECONDS = 2.0
 
@@ -50,7 +53,7 @@ class Gateway:
             request.close()
         if reply:
             await reply.send(send)
-        elif (request.method, request.path) == UPLOAD:
+        elif (request.method, request.path) == UPLOAD or PUSH.fullmatch(request.path):
             await self._uploads(scope, _until_stalled(receive), send)
         else:
             await self._django(scope, receive, send if request.method == "GET" else self._after_catching_up(send))
@@ -67,8 +70,9 @@ class Gateway:
             return Reply.text(411, "Send the body with a Content-Length.")
         if (request.method, request.path) == UPLOAD:  # its limit depends on the caller
             return None
-        if int(request.headers.get("content-length", 0)) > MAX_DOCUMENT_BYTES:
-            return Reply.text(413, f"The body is {too_large()}.")
+        limit = LARGEST_PUSH if PUSH.fullmatch(request.path) else MAX_DOCUMENT_BYTES
+        if int(request.headers.get("content-length", 0)) > limit:
+            return Reply.text(413, f"The body is larger than the limit of {limit // 1024} KiB.")
         return None
 
     def _after_catching_up(self, send: Send) -> Send:

@@ -29,7 +29,7 @@ def make_token(rules="", **fields):
     return token
 
 
-def join_request(name, environment=None, **fields):
+def join_request(name, environment=None, /, **fields):
     token = JoinToken(**fields)
     create_join_token(token, actor=SYSTEM, environment=environment)
     return wire.Enrol(token.secret, uuid.uuid4(), "secret", name, "machine", "")
@@ -40,7 +40,7 @@ def say_hello(agent_id, run=1, machine="machine", place="place"):
     return Agent.objects.get(pk=agent_id)
 
 
-def make_agent(name="web-1", environment=None, **fields):
+def make_agent(name="web-1", environment=None, /, **fields):
     request = join_request(name, environment, **fields)
     enrolment.enrol(request, "127.0.0.1")
     return say_hello(request.agent_id)

@@ -8,11 +8,14 @@ from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
+from apps.core.actor import Role
+
 # The stylesheet gives each tone a shape as well as a colour.
 _TONES = {
-    "good": "passing healthy in_sync alive resolved sent approved usable active running ready built",
-    "warn": "warning degraded unauthorized unverified pending unknown",
-    "bad": "critical silent zombie orphan stale failed broken lost rejected refused stray",
+    "good": "passing healthy in_sync alive resolved sent approved usable active running ready built "
+    "complete passed unchanged",
+    "warn": "warning degraded unauthorized unverified pending unknown corrective both paused halted",
+    "bad": "critical silent zombie orphan stale failed broken lost rejected refused stray overdue",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
 
@@ -94,3 +97,7 @@ class Button:
     role: str
     confirm: str = ""
     method: str = "post"
+
+
+def page_button(label: str, url: str) -> Button:
+    return Button(label, url, Role.VIEWER, method="get")

@@ -9,6 +9,7 @@ from rest_framework.response import Response
 
 from apps.core.actor import Actor, Role
 from apps.core.changes import writing
+from apps.core.validators import validate_one_line
 from trimtab_agent.shared.text import quoted
 
 
@@ -30,11 +31,15 @@ class RowSerializer(KnownFieldsOnly, serializers.ModelSerializer):
     pass
 
 
+class ReasonSerializer(KnownFieldsOnly):
+    reason = serializers.CharField(default="", allow_blank=True, max_length=256, validators=[validate_one_line])
+
+
 def labels_field() -> serializers.DictField:
     return serializers.DictField(child=serializers.CharField(allow_blank=True), required=False)
 
 
-class Readable(viewsets.ReadOnlyModelViewSet):
+class Listable(mixins.ListModelMixin, viewsets.GenericViewSet):
     role: str = Role.VIEWER
     deployer_methods: tuple[str, ...] = ()  # open to a token that has no role but may deploy somewhere
     lookup_value_regex = "[^/]+"
@@ -56,6 +61,10 @@ class Readable(viewsets.ReadOnlyModelViewSet):
         reader = serializer(data=self.request.data)
         reader.is_valid(raise_exception=True)
         return reader.validated_data
+
+
+class Readable(mixins.RetrieveModelMixin, Listable):
+    pass
 
 
 class Deletable(mixins.DestroyModelMixin, Readable):

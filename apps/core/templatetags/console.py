@@ -1,13 +1,16 @@
+import json
 import re
 from typing import Any
 
 from django import template
+from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from apps.core.actor import Actor
 from apps.core.pages import cells
 
 register = template.Library()
+_DIFF_HEADER = re.compile(r"\A--- .*\n\+\+\+ .*\n")
 _TERMINAL_CODE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|.)|\r")
 
 
@@ -26,6 +29,18 @@ def badge(word: str) -> SafeString:
 def last_lines(text: str, count: int) -> str:
     """The end of a terminal's output, without its colour and cursor codes."""
     return "\n".join(_TERMINAL_CODE.sub("", text).splitlines()[-count:])
+
+
+@register.filter
+def diff(text: str) -> SafeString:
+    kinds = {"+": "added", "-": "removed", "@": "place"}
+    lines = ((kinds.get(line[:1], "same"), line) for line in _DIFF_HEADER.sub("", text).splitlines())
+    return format_html('<pre class="diff">{}</pre>', format_html_join("", '<span class="{}">{}\n</span>', lines))
+
+
+@register.filter
+def plain_json(value: object) -> str:
+    return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
 
 
 @register.filter

@@ -15,8 +15,7 @@ from rest_framework.response import Response
 from apps.access.models import Tenant
 from apps.core.actor import Actor, Role
 from apps.core.changes import writing
-from apps.core.rest.views import Deletable, KnownFieldsOnly, RowSerializer
-from apps.core.validators import validate_one_line
+from apps.core.rest.views import Deletable, ReasonSerializer, RowSerializer
 from apps.hypervisors import history, quotas, usage
 from apps.hypervisors.actions import hypervisors as actions
 from apps.hypervisors.filters import HypervisorFilters
@@ -60,10 +59,6 @@ def _with_times(value: Any, name: str = "") -> Any:
     if isinstance(value, list | tuple):
         return [_with_times(item) for item in value]
     return history.moment(value) if value is not None and name in ("at", "since", "until", "next_probe") else value
-
-
-class MaintenanceSerializer(KnownFieldsOnly):
-    reason = serializers.CharField(default="", allow_blank=True, max_length=256, validators=[validate_one_line])
 
 
 class HypervisorViewSet(Deletable):
@@ -114,11 +109,11 @@ class HypervisorViewSet(Deletable):
         actions.admit(self.get_object(), actor=self.actor)
         return self.retrieve(request)
 
-    @extend_schema(request=MaintenanceSerializer)
+    @extend_schema(request=ReasonSerializer)
     @action(detail=True, methods=["post"])
     def maintenance(self, request: Request, name: str) -> Response:
         """Give it no new instances. Those on it keep running."""
-        actions.begin_maintenance(self.get_object(), actor=self.actor, **self.validated(MaintenanceSerializer))
+        actions.begin_maintenance(self.get_object(), actor=self.actor, **self.validated(ReasonSerializer))
         return self.retrieve(request)
 
     @extend_schema(request=None, responses={204: None})

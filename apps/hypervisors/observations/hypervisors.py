@@ -4,7 +4,7 @@ from django.urls import reverse
 
 from apps.agents.observations import retire_button
 from apps.core.actor import Role
-from apps.core.pages.cells import Button
+from apps.core.pages.cells import Button, page_button
 from apps.findings.kinds import Kind
 from apps.findings.observations import Cause, Observation, Place, facts
 from apps.hypervisors import buttons
@@ -24,7 +24,7 @@ def _about(
     events: Sequence[tuple[float, str]] = (),
 ) -> Observation:
     rows = [{"field": utc(at), "values": [text]} for at, text in events[-_EVIDENCE_SHOWN:]]
-    details = [buttons.page("Open hypervisor", hypervisor.get_absolute_url())] if hypervisor.admitted else []
+    details = [page_button("Open hypervisor", hypervisor.get_absolute_url())] if hypervisor.admitted else []
     return Observation(
         kind,
         hypervisor.host.place,
@@ -103,7 +103,7 @@ def outage(hosts: Sequence[str], since: float, error: str) -> Observation:
         cause=f"Canaries fail on {where}, so new instances wait. The last error: {error}",
         remedy=f"{look} A canary is sent every few seconds, and any success ends this.",
         shared_cause=Cause("hypervisor outage"),
-        actions=[buttons.page("Open hypervisors", reverse("hypervisors"))],
+        actions=[page_button("Open hypervisors", reverse("hypervisors"))],
         evidence=facts({"Since": utc(since), "Failed on": ", ".join(hosts)}),
     )
 

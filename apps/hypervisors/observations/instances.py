@@ -1,5 +1,6 @@
 from django.urls import reverse
 
+from apps.core.pages.cells import page_button
 from apps.findings.kinds import Kind
 from apps.findings.observations import Cause, Observation, Place, comparison
 from apps.hypervisors import buttons
@@ -28,7 +29,7 @@ def troubled(hypervisor: Hypervisor, instance: Instance, standing: Standing, win
         cause=f"The instance {instance} on {hypervisor.label} should be {instance.goal}. {standing.reason}",
         remedy=remedy,
         shared_cause=Cause(f"{standing.reason} on {hypervisor.pk}"),
-        actions=[*offered, buttons.page("Open instance", reverse("instance", args=[instance.pk]))],
+        actions=[*offered, page_button("Open instance", reverse("instance", args=[instance.pk]))],
         evidence=comparison(
             _SIDES,
             {"State": instance.goal, "Guest": winner or ""},

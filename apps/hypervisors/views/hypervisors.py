@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from apps.core.actor import Role
 from apps.core.pages.base import LivePage, Page
-from apps.core.pages.cells import Badge, Link, Prose
+from apps.core.pages.cells import Badge, Link, Prose, page_button
 from apps.core.pages.editing import show_on
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from apps.findings.kinds import Kind
@@ -77,7 +77,7 @@ class HypervisorPage(LivePage):
         own = Q(host=hypervisor.name, kind__regex=r"^(hypervisor|instance|agent)\.")
         findings = Finding.objects.open().filter(own | Q(kind=Kind.HYPERVISOR_OUTAGE))
         others = hypervisor.unclaimed_guests()[:MOST_ROWS]
-        ask = buttons.page("Why not here?", f"{reverse('instance-new')}?host={hypervisor.name}")
+        ask = page_button("Why not here?", f"{reverse('instance-new')}?host={hypervisor.name}")
         return super().get_context_data(
             hypervisor=hypervisor,
             offered=[*buttons.for_evidence(hypervisor), ask],

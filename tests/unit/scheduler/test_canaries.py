@@ -120,7 +120,7 @@ def test_an_outage_blames_no_host_queues_requests_and_gives_their_attempts_back(
     fleet.failing = set("abcd")
     job = fleet.fail("c", fleet.fail("b", fleet.fail("a")))
     fleet.run(300)
-    assert fleet.step() == fleet.step(job) == Wait("Builds are failing across the fleet.")
+    assert fleet.step() == fleet.step(job) == Wait("Builds are failing on every hypervisor that was tried.")
 
     fleet.failing.clear()
     fleet.run(21)
@@ -149,7 +149,7 @@ def test_a_request_that_outwaits_an_outage_gets_one_try(fleet):
     step = fleet.step(job)
 
     assert isinstance(step, Build)
-    assert fleet.step(fleet.fail(step.host, job)) == Refuse("Builds are failing across the fleet.")
+    assert fleet.step(fleet.fail(step.host, job)) == Refuse("Builds are failing on every hypervisor that was tried.")
 
 
 def test_a_lone_host_reads_as_broken_while_its_canaries_fail_but_is_never_ejected(make_fleet):

@@ -8,6 +8,7 @@ from rest_framework.test import APIClient
 from apps.access.models import User
 from tests.support.cloud import Cloud
 from tests.support.rows import make_token
+from tests.support.sites import Site
 
 
 @pytest.fixture(autouse=True)
@@ -63,3 +64,8 @@ def console(console_as):
 def cloud(clock, settings, tmp_path):
     settings.DATA_DIR = tmp_path
     return Cloud(clock)
+
+
+@pytest.fixture
+def site(clock):
+    return Site(clock)

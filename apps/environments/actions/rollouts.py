@@ -1,0 +1,110 @@
+"""What changes the revision that an environment's hosts are given."""
+
+from collections.abc import Mapping
+
+from django.core.exceptions import ValidationError
+from django.db.models import Q
+from django.utils import timezone
+
+from apps.agents.actions import found_or_made
+from apps.agents.models import Environment
+from apps.core import audit
+from apps.core.actor import Actor, Role
+from apps.core.changes import writing
+from apps.core.errors import Conflict
+from apps.environments import orders, rolling, sites
+from apps.environments.models import Admission, Revision, Rollout, Setup
+from trimtab_agent.shared.manifest.problems import BadRevision
+from trimtab_agent.shared.manifest.reading import read_site
+from trimtab_agent.shared.text import quoted
+
+State = Rollout.State
+SHORTEST_ID = 7
+
+
+def push(name: str, files: Mapping[str, bytes], *, actor: Actor, message: str = "") -> tuple[Rollout, bool]:
+    """Makes the environment if it is new. Also returns whether anything has changed."""
+    actor.require_deploy(name)
+    try:
+        read_site(files)
+    except BadRevision as error:
+        raise ValidationError({"files": error.problems}) from None
+    with writing():
+        return _begin(found_or_made(name, actor), sites.store(files), "environment.push", message, actor)
+
+
+@writing()
+def promote(environment: Environment, revision_id: str, *, actor: Actor) -> tuple[Rollout, bool]:
+    """A revision can hold secrets, so a deploy token may take one only from an environment of its own."""
+    actor.require_deploy(environment.name)
+    reachable = Q() if actor.has(Role.ADMIN) else Q(environment__name__in=actor.deploys)
+    sources = Rollout.objects.filter(reachable, revision__pk__startswith=revision_id)
+    if len(revision_id) < SHORTEST_ID or len(set(sources.values_list("revision", flat=True))) != 1:
+        problem = f"{quoted(revision_id)} does not name one revision of an environment that you may deploy to."
+        raise ValidationError({"revision": problem})
+    source = sources[0]
+    said = f"From {source.environment}" + (f": {source.message}" if source.message else "")
+    return _begin(environment, source.revision, "environment.promote", said, actor)
+
+
+@writing()
+def roll_back(environment: Environment, *, actor: Actor) -> Rollout:
+    """To the last revision and variables that differ from the present ones, and neither halted nor were rolled back."""
+    actor.require_deploy(environment.name)
+    latest = environment.rollouts.first()
+    sound = environment.rollouts.filter(state__in=[State.COMPLETE, State.SUPERSEDED], reason="")
+    target = next((each for each in sound if latest and each.content != latest.content), None)
+    if latest is None or target is None:
+        raise Conflict(f"{environment} has no earlier revision to go back to. Push a fix instead.")
+    same = [each.pk for each in environment.rollouts.filter(pk__gt=target.pk) if each.content == latest.content]
+    Rollout.objects.filter(pk__in=same).update(state=State.ROLLED_BACK)
+    Setup.objects.update_or_create(environment=environment, defaults={"variables": target.variables})
+    return _begin(environment, target.revision, "environment.rollback", f"Back from {latest.short_revision}", actor)[0]
+
+
+def roll_out_variables(environment: Environment, *, actor: Actor) -> None:
+    """They reach templates, so they are as dangerous as a revision and take the same road."""
+    if latest := environment.rollouts.first():
+        _begin(environment, latest.revision, "environment.variables", "Changed the variables", actor)
+
+
+def _begin(
+    environment: Environment, revision: Revision, action: str, message: str, actor: Actor
+) -> tuple[Rollout, bool]:
+    environment.setup, _ = Setup.objects.get_or_create(environment=environment)
+    rollout = Rollout(environment=environment, revision=revision, variables=environment.setup.variables)
+    latest, stable = environment.rollouts.first(), Rollout.stable_in(environment)
+    if latest and latest.content == rollout.content:
+        return latest, False
+    environment.rollouts.filter(state=State.ROLLING).update(state=State.SUPERSEDED, reason="")
+    environment.rollouts.filter(state=State.HALTED).update(
+        state=State.SUPERSEDED
+    )  # its reason keeps it from a rollback
+    rollout.message, rollout.created_by, rollout.created_at = message, actor.name, timezone.now()
+    rollout.save()
+    audit.record(actor, action, environment, revision=rollout.short_revision, message=message)
+    rolling.report_halts(f"{actor.name} replaced it with revision {rollout.short_revision}.")
+    if stable and stable.content == rollout.content:  # it has been proven here, and most hosts have it still
+        rolling.complete(rollout)
+    else:
+        configs = orders.configs_in(environment)
+        orders.order_runs_on(configs if environment.setup.noop else configs.filter(noop=True))
+        rolling.advance(rollout)
+    return rollout, True
+
+
+@writing()
+def resume(rollout: Rollout, *, actor: Actor) -> None:
+    """The hosts that came to harm are no longer watched."""
+    actor.require_deploy(rollout.environment.name)
+    rollout.refresh_from_db()
+    if rollout.state != State.HALTED:
+        raise Conflict(f"The rollout of {rollout} is {rollout.get_state_display().lower()}, not halted.")
+    harmed = rolling.find_harm(rollout, timezone.now())
+    Admission.objects.filter(pk__in=[each.pk for each in harmed]).update(outcome=Admission.Outcome.EXCUSED)
+    rollout.admissions.exclude(outcome=Admission.Outcome.EXCUSED).update(harm="")
+    rollout.state, rollout.reason = State.ROLLING, ""
+    rollout.save()
+    audit.record(actor, "rollout.resume", rollout, excused=[each.host.name for each in harmed][:100])
+    rolling.report_halts(f"{actor.name} resumed it.")
+    rolling.advance(rollout)

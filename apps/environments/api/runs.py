@@ -1,0 +1,120 @@
+from typing import Any
+
+import msgspec
+from django.db.models import QuerySet
+from django.shortcuts import get_object_or_404
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers, viewsets
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.agents.models import Host
+from apps.core.actor import Actor
+from apps.core.rest.views import Listable, Readable, RowSerializer
+from apps.environments import summaries
+from apps.environments.actions import environments as actions
+from apps.environments.filters import FactFilters, RunFilters
+from apps.environments.host_summary import summarise
+from apps.environments.models import Fact, Run
+
+
+class RunSerializer(RowSerializer):
+    host = serializers.CharField(source="host.name")
+    counts = serializers.DictField(child=serializers.IntegerField())
+
+    class Meta:
+        model = Run
+        fields = [
+            *("id", "host", "environment", "revision", "state", "counts", "summary", "error", "warnings"),
+            *("noop", "cached_since", "trigger", "resources", "finished_at", "seconds"),
+        ]
+
+
+class WholeRunSerializer(RunSerializer):
+    events = serializers.SerializerMethodField(help_text="Values and diffs are for operators.")
+
+    class Meta(RunSerializer.Meta):
+        fields = [*RunSerializer.Meta.fields, "events"]
+
+    def get_events(self, run: Run) -> list[dict[str, Any]]:
+        return run.events_for(self.context["request"].auth)
+
+
+class RunViewSet(Readable):
+    """Each pass of an agent over its host's resources, newest first."""
+
+    queryset = Run.objects.select_related("host").defer("events")
+    filterset_class = RunFilters
+    ordering_fields = ["finished_at", "state"]
+
+    def get_serializer_class(self) -> type[RunSerializer]:
+        return WholeRunSerializer if self.action == "retrieve" else RunSerializer
+
+
+class FactSerializer(RowSerializer):
+    host = serializers.CharField(source="host.name")
+
+    class Meta:
+        model = Fact
+        fields = ["host", "name", "value"]
+
+
+class FactViewSet(Listable):
+    """Hosts' facts, one row for each value."""
+
+    queryset = Fact.objects.filter(host__retired_at=None).select_related("host")
+    serializer_class = FactSerializer
+    filterset_class = FactFilters
+    ordering_fields = ["name", "value"]
+
+
+class DriftSerializer(serializers.Serializer):
+    environment = serializers.CharField()
+    type = serializers.CharField()
+    path = serializers.CharField()
+    times = serializers.IntegerField()
+    hosts = serializers.IntegerField()
+    last = serializers.DateTimeField()
+
+
+class DriftViewSet(Listable):
+    """The resources that runs had to put back in the last 7 days, the most often first."""
+
+    serializer_class = DriftSerializer
+    filter_backends = []
+
+    def get_queryset(self) -> QuerySet:
+        return summaries.drift()
+
+
+class HostConfigViewSet(viewsets.ViewSet):
+    lookup_field, lookup_value_regex = "name", "[^/]+"
+    deployer_methods = ("POST", "DELETE")
+
+    def _subject(self) -> tuple[Host, Actor]:
+        assert isinstance(self.request.auth, Actor)
+        return get_object_or_404(Host.objects.in_service(), name=self.kwargs["name"]), self.request.auth
+
+    @extend_schema(responses=OpenApiTypes.OBJECT)
+    @action(detail=True)
+    def configuration(self, request: Request, name: str) -> Response:
+        """Why it is in its environment, what it claims, its revision, its pause and its facts."""
+        return Response(msgspec.to_builtins(summarise(self._subject()[0])))
+
+    @extend_schema(request=None, responses={202: None})
+    @action(detail=True, methods=["post"])
+    def run(self, request: Request, name: str) -> Response:
+        """Have it run now."""
+        host, actor = self._subject()
+        actions.run_host(host, actor=actor)
+        return Response(status=202)
+
+    @extend_schema(request=None, responses={204: None})
+    @action(detail=True, methods=["post", "delete"])
+    def noop(self, request: Request, name: str) -> Response:
+        """POST has it report what it would change, and change nothing. DELETE ends that."""
+        host, actor = self._subject()
+        actions.set_noop(host, request.method == "POST", actor=actor)
+        return Response(status=204)

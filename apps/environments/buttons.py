@@ -1,0 +1,40 @@
+"""The buttons that pages and findings offer."""
+
+from django.urls import reverse
+
+from apps.agents.models import Environment, Host
+from apps.core.actor import Role
+from apps.core.pages.cells import Button
+from apps.environments.models import HostConfig, Rollout, Setup
+
+
+def run_now(host: Host) -> Button:
+    return Button("Run now", reverse("api:host-run", args=[host.name]), Role.OPERATOR)
+
+
+def noop(config: HostConfig) -> Button:
+    url = reverse("api:host-noop", args=[config.host.name])
+    if config.noop:
+        return Button("End noop", url, Role.ADMIN, f"Let runs change {config.host} again?", "delete")
+    return Button("Noop", url, Role.OPERATOR, f"Have {config.host} only report what it would change?")
+
+
+def pause(setup: Setup) -> Button:
+    url = reverse("api:environment-pause", args=[setup.environment.name])
+    return (
+        Button("Unpause", url, Role.OPERATOR, method="delete") if setup.paused else Button("Pause", url, Role.OPERATOR)
+    )
+
+
+def run_all(environment: Environment) -> Button:
+    return Button("Run now", reverse("api:environment-run", args=[environment.name]), Role.OPERATOR)
+
+
+def roll_back(environment: Environment) -> Button:
+    warning = f"Take {environment} back to the revision and variables that it had before?"
+    return Button("Roll back", reverse("api:environment-rollback", args=[environment.name]), Role.ADMIN, warning)
+
+
+def resume_rollout(rollout: Rollout) -> Button:
+    warning = f"Overlook the harm so far, and take {rollout.short_revision} to more hosts?"
+    return Button("Resume", reverse("api:rollout-resume", args=[rollout.pk]), Role.ADMIN, warning)

@@ -1,0 +1,71 @@
+"""Decides which environment a host is in, and says why."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    labels: Mapping[str, str] = field(default_factory=dict)
+    facts: Sequence[tuple[str, str]] = ()
+    allowed_name: str = ""  # the name or pattern that its join token was limited to
+    pin: str | None = None
+
+
+@dataclass(frozen=True)
+class Selector:
+    """A rule."""
+
+    title: str
+    environment: str
+    is_open: bool  # the environment takes a host on its own word
+    name: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    facts: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    environment: str
+    why: str
+    passed_over: tuple[str, ...] = ()
+
+
+def classify(host: Subject, rules: Sequence[Selector], default: str) -> Verdict:
+    if host.pin is not None:
+        return Verdict(host.pin, "It is pinned there, by a person or by its join token.")
+    passed_over: list[str] = []
+    for rule in rules:
+        if not (objection := _mismatch(host, rule) or _distrust(host, rule)):
+            return Verdict(rule.environment, f"Rule {rule.title} is the first that selects it.", tuple(passed_over))
+        passed_over.append(f"Rule {rule.title}: {objection}.")
+    return Verdict(default, "Nothing pins it, and no rule selects it.", tuple(passed_over))
+
+
+def _matches(text: str, pattern: str) -> bool:
+    return fnmatchcase(text.lower(), pattern.lower())
+
+
+def _mismatch(host: Subject, rule: Selector) -> str:
+    if rule.name and not _matches(host.name, rule.name):
+        return f"its name does not match {rule.name}"
+    for key, value in rule.labels.items():
+        if host.labels.get(key) != value:
+            return f"it lacks the label {key}={value}"
+    for key, pattern in rule.facts.items():
+        if not any(name == key and _matches(value, pattern) for name, value in host.facts):
+            return f"its fact {key} does not match {pattern}"
+    return ""
+
+
+def _distrust(host: Subject, rule: Selector) -> str:
+    if rule.is_open:
+        return ""
+    if rule.facts:
+        return f"it matches, but facts are its own word, and {rule.environment} is not open to claims"
+    # The name is vouched for if the token allowed no name that the rule would not match.
+    if rule.name and host.allowed_name.lower() not in (host.name.lower(), rule.name.lower()):
+        return f"it matches, but it chose its own name, and {rule.environment} is not open to claims"
+    return ""

@@ -1,0 +1,54 @@
+from typing import Any
+
+from django import forms
+
+from apps.agents.models import Environment
+from apps.core.pages.editing import LabelsField
+from apps.environments.models import Rule, Setup
+from apps.environments.plain import plain
+
+SETTINGS = ("noop", "run_seconds", "soak_seconds", "open_to_claims")
+
+
+class EnvironmentForm(forms.ModelForm):
+    variables = forms.JSONField(
+        required=False,
+        widget=forms.Textarea({"rows": 5, "class": "code", "spellcheck": "false"}),
+        help_text="A JSON object, for templates. A change rolls out like a revision.",
+    )
+
+    class Meta:
+        model = Environment
+        fields = ["name", "description"]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields |= forms.fields_for_model(Setup, SETTINGS)
+        setup = Setup.of(self.instance)
+        self.initial.update({name: getattr(setup, name) for name in (*SETTINGS, "variables")})
+
+    def clean_variables(self) -> object:
+        variables = self.cleaned_data["variables"] or {}
+        if plain(variables) != variables:
+            raise forms.ValidationError("This holds a NUL or a broken Unicode character, or is nested too deep.")
+        return variables
+
+
+class RuleForm(forms.ModelForm):
+    labels = LabelsField()
+    facts = LabelsField(
+        help_text="One name=pattern a line, such as os.id=debian. Only for an environment that is open to claims."
+    )
+
+    class Meta:
+        model = Rule
+        fields = ["environment", "name", "labels", "facts", "position", "description"]
+
+
+class PromoteForm(forms.Form):
+    environment = forms.ModelChoiceField(
+        Environment.objects.all(),
+        to_field_name="name",
+        label="Roll it out to",
+        help_text="That environment's variables apply.",
+    )

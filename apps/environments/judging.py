@@ -1,0 +1,86 @@
+"""Reports on hosts' runs, and notices the runs that do not come."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from django.db.models import Count, Exists, OuterRef
+from django.utils import timezone
+
+from apps.agents.clock import listening_clock
+from apps.agents.liveness import Liveness
+from apps.agents.models import Agent
+from apps.core.changes import writing
+from apps.environments import observations, orders
+from apps.environments.models import Correction, HostConfig, Setup
+from apps.findings.actions import report
+from apps.findings.kinds import Kind
+from apps.findings.models import Finding
+from apps.findings.observations import Observation
+from trimtab_agent.shared import runs
+
+DRIFT_RUNS, DRIFT_TIMES = 10, 3
+MOST_DRIFT_FINDINGS = 50  # on one host
+LONGEST_RUN = timedelta(minutes=15)
+FIRST_WORD = timedelta(seconds=30)  # for an agent that has just started to say that it has --configure
+
+
+def report_on(config: HostConfig) -> None:
+    observed = [] if config.host.retired_at else [*_about_last_run(config), *_drift(config)]
+    report(f"runs/{config.pk}", observed, lambda finding: _how_it_ended(config, finding))
+
+
+def _about_last_run(config: HostConfig) -> Iterator[Observation]:
+    judged = config.host.runs.filter(pk__gt=config.judged_from).defer("events")
+    last = judged.first()
+    if last and last.noop and last.state != runs.FAILED and not orders.orders_of(config).noop:
+        last = judged.filter(noop=False).first()  # a preview by hand has mended nothing
+    if config.overdue:
+        yield observations.overdue(config.host, last)
+    elif last and last.state == runs.FAILED:
+        yield observations.failed(config.host, last)
+    if last and last.loop:
+        yield observations.looping(config.host, last)
+
+
+def _drift(config: HostConfig) -> Iterator[Observation]:
+    recent = config.host.runs.filter(pk__gt=config.judged_from, noop=False, error="")
+    corrections = Correction.objects.filter(run__in=list(recent.values_list("pk", flat=True)[:DRIFT_RUNS]))
+    often = corrections.values_list("type", "path").annotate(times=Count("pk")).filter(times__gte=DRIFT_TIMES)
+    for kind, path, times in often.order_by("type", "path")[:MOST_DRIFT_FINDINGS]:
+        yield observations.drifting(config.host, kind, path, times, DRIFT_RUNS)
+
+
+def _how_it_ended(config: HostConfig, finding: Finding) -> str:
+    if config.host.retired_at:
+        return "Its host was retired."
+    if config.last_run is None:
+        return "Its agent no longer runs with --configure."
+    if finding.kind == Kind.RUN_FAILED and config.last_run.noop:
+        return "The host is in noop, and its last preview did not fail."
+    return ""
+
+
+def chase_runs() -> None:
+    """A live agent whose runs hang would otherwise keep the state of its last one for ever."""
+    now, alive = timezone.now(), Agent.objects.filter(host=OuterRef("pk"), revoked_at=None, liveness=Liveness.ALIVE)
+    managed = HostConfig.objects.filter(Exists(alive), managed=True).select_related("host__environment__setup")
+    restarted = alive.filter(session_at__lt=now - FIRST_WORD).exclude(session__in=["", OuterRef("session")])
+    for key in managed.filter(Exists(restarted)).values_list("pk", flat=True):
+        with writing():
+            if config := managed.filter(Exists(restarted), pk=key).first():
+                config.judged_from, config.last_run = config.last_run_id or config.judged_from, None
+                config.managed, config.overdue, config.paused_until = False, False, None
+                config.save()
+                report_on(config)
+    since = listening_clock().since
+    for setup in Setup.objects.filter(paused="") if managed.exists() else ():
+        due = now - LONGEST_RUN - timedelta(seconds=2 * setup.run_seconds)
+        late = managed.filter(host__environment=setup.pk, overdue=False, expected_since__lt=due).exclude(
+            paused_until__gt=due
+        )
+        for key in late.values_list("pk", flat=True) if since < due else ():
+            with writing():
+                if (config := late.filter(pk=key).first()) and orders.rollout_for(config):
+                    config.overdue = True
+                    config.save(update_fields=["overdue"])
+                    report_on(config)

@@ -1,0 +1,97 @@
+from django.core.exceptions import ValidationError
+from django.db import models
+from django.utils import timezone
+
+from apps.agents.models import Environment, Host
+from apps.core.validators import validate_labels, validate_one_line
+from apps.environments.models.rollouts import Setup
+from apps.environments.models.runs import Run
+
+CONFIG_TOPIC = "config-orders/"
+
+
+class Rule(models.Model):
+    """Puts the unpinned hosts that match all that it names in an environment. The first to match decides."""
+
+    position = models.PositiveIntegerField(blank=True, help_text="Lower goes first. Empty for last.")
+    environment = models.ForeignKey(Environment, models.PROTECT, related_name="rules")
+    name = models.CharField(
+        "host name",
+        max_length=253,
+        blank=True,
+        validators=[validate_one_line],
+        help_text="A name, or a pattern such as web-*.",
+    )
+    labels = models.JSONField(default=dict, blank=True, validators=[validate_labels])
+    facts = models.JSONField(default=dict, blank=True, validators=[validate_labels])
+    description = models.CharField(max_length=256, blank=True, validators=[validate_one_line])
+
+    class Meta:
+        ordering = ["position", "id"]
+
+    def __str__(self) -> str:
+        return f"{self.position} ({self.description or self.environment})"
+
+    def clean(self) -> None:
+        if not (self.name or self.labels or self.facts):
+            raise ValidationError("Name a host, a label or a fact.")
+        if self.facts and self.environment_id and not Setup.of(self.environment).open_to_claims:
+            problem = f"A host can say anything in its facts, and {self.environment} is not open to claims."
+            raise ValidationError({"facts": f"{problem} Match on a label, or open that environment."})
+
+
+class HostConfig(models.Model):
+    """Where a host stands with its configuration."""
+
+    host = models.OneToOneField(Host, models.CASCADE, primary_key=True, related_name="config")
+    managed = models.BooleanField(default=False, help_text="Whether its agent runs with --configure.")
+    session = models.CharField(max_length=64, blank=True, help_text="The agent's session that last said so.")
+    noop = models.BooleanField(default=False)
+    paused_until = models.DateTimeField(null=True, blank=True)
+    pause_reason = models.TextField(blank=True)
+    claimed_environment = models.CharField(max_length=256, blank=True)
+    facts = models.JSONField(default=dict, blank=True)
+
+    run_order = models.BigIntegerField(default=0, help_text="The change index at which a run was last asked for.")
+    order_done = models.BigIntegerField(default=0)
+    basis = models.JSONField(
+        default=list, blank=True, help_text="Its environment and labels when one was last ordered."
+    )
+    last_run = models.ForeignKey(Run, models.SET_NULL, null=True, blank=True, related_name="+")
+    judged_from = models.BigIntegerField(default=0, help_text="Runs up to this one open no finding.")
+    expected_since = models.DateTimeField(default=timezone.now, help_text="The next run is timed from here.")
+    overdue = models.BooleanField(default=False)
+
+    # What it may fetch, for as long as it stays in that environment.
+    granted_in = models.ForeignKey(Environment, models.SET_NULL, null=True, blank=True, related_name="+")
+    plugins = models.JSONField(default=list, blank=True)
+    sources = models.JSONField(default=list, blank=True)
+    services = models.JSONField(default=list, blank=True, help_text="The names that its last catalog grants.")
+
+    def __str__(self) -> str:
+        return str(self.host)
+
+    @classmethod
+    def of(cls, host: Host) -> "HostConfig":
+        """Not saved yet, if the host has never asked for a catalog."""
+        config = cls.objects.filter(host=host).first() or cls()
+        config.host = host
+        return config
+
+    @property
+    def is_paused(self) -> bool:
+        return self.paused_until is not None and self.paused_until > timezone.now()
+
+
+class Fact(models.Model):
+    """One leaf of a host's facts, for searching."""
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="+")
+    name = models.CharField(max_length=256, db_index=True)
+    value = models.TextField()
+
+    class Meta:
+        ordering = ["name", "value", "id"]
+
+    def __str__(self) -> str:
+        return f"{self.name}={self.value}"

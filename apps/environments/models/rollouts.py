@@ -1,0 +1,124 @@
+import json
+import re
+
+from django.core.exceptions import ValidationError
+from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.agents.models import Environment, Host
+from apps.environments.models.revisions import SHORT_ID, Revision
+from trimtab_agent.shared.text import quoted
+
+MOST_VARIABLE_BYTES = 256 * 1024
+
+
+def validate_variables(variables: object) -> None:
+    if not isinstance(variables, dict) or len(json.dumps(variables)) > MOST_VARIABLE_BYTES:
+        raise ValidationError(f"Variables are a JSON object of at most {MOST_VARIABLE_BYTES // 1024} KiB.")
+    for name in variables:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise ValidationError(f"The name {quoted(name)} must be letters, digits and underscores, for templates.")
+
+
+class Setup(models.Model):
+    """How an environment configures its hosts. Until one is saved, the defaults apply."""
+
+    environment = models.OneToOneField(Environment, models.CASCADE, primary_key=True, related_name="setup")
+    open_to_claims = models.BooleanField(
+        default=False,
+        help_text="Rules on facts, or on a name that the host chose, may select it. Any host can then get in.",
+    )
+    noop = models.BooleanField(default=False, help_text="Its hosts report what they would change, and change nothing.")
+    paused = models.TextField(blank=True, editable=False, help_text="Who paused it, and why.")
+    variables = models.JSONField(default=dict, blank=True, editable=False)
+    run_seconds = models.PositiveIntegerField(
+        "seconds between runs", default=1800, validators=[MinValueValidator(5), MaxValueValidator(7 * 86400)]
+    )
+    soak_seconds = models.PositiveIntegerField(
+        "seconds between batches",
+        default=10,
+        validators=[MaxValueValidator(86400)],
+        help_text="How long a rollout watches a batch for harm. Make it longer than your checks' intervals.",
+    )
+
+    class Meta:
+        verbose_name = "environment setup"
+
+    def __str__(self) -> str:
+        return str(self.environment)
+
+    @classmethod
+    def of(cls, environment: Environment) -> "Setup":
+        return getattr(environment, "setup", None) or cls(environment=environment)
+
+
+class Rollout(models.Model):
+    """A revision, with the environment's variables as they were, on its way to the environment's hosts."""
+
+    class State(models.TextChoices):
+        ROLLING = "rolling"
+        HALTED = "halted"
+        COMPLETE = "complete"
+        SUPERSEDED = "superseded"
+        ROLLED_BACK = "rolled_back", "Rolled back"
+
+    environment = models.ForeignKey(Environment, models.CASCADE, related_name="rollouts")
+    revision = models.ForeignKey(Revision, models.PROTECT, related_name="rollouts")
+    variables = models.JSONField(default=dict, blank=True)
+    message = models.TextField(blank=True)
+    created_by = models.TextField()
+    created_at = models.DateTimeField(default=timezone.now)
+    state = models.CharField(max_length=16, choices=State, default=State.ROLLING, db_index=True)
+    reason = models.TextField(blank=True, help_text="What it waits for, or why it halted.")
+    completed_at = models.DateTimeField(null=True, blank=True, help_text="The newest with one is the stable rollout.")
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return f"{self.short_revision} in {self.environment}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("rollout", args=[self.pk])
+
+    @property
+    def short_revision(self) -> str:
+        return self.revision_id[:SHORT_ID]
+
+    @property
+    def content(self) -> tuple[str, str]:
+        return self.revision_id, json.dumps(self.variables, sort_keys=True)
+
+    def previous(self) -> "Rollout | None":
+        return self.environment.rollouts.filter(pk__lt=self.pk).first()
+
+    @classmethod
+    def stable_in(cls, environment: Environment) -> "Rollout | None":
+        return environment.rollouts.exclude(completed_at=None).first()
+
+
+class Admission(models.Model):
+    """A host's place in one of a rollout's batches."""
+
+    class Outcome(models.TextChoices):
+        WAITING = "waiting"
+        PASSED = "passed"
+        FAILED = "failed"
+        EXCUSED = "excused"
+
+    rollout = models.ForeignKey(Rollout, models.CASCADE, related_name="admissions")
+    host = models.ForeignKey(Host, models.CASCADE, related_name="admissions")
+    batch = models.PositiveIntegerField()
+    at = models.DateTimeField()
+    outcome = models.CharField(max_length=16, choices=Outcome, default=Outcome.WAITING)
+    reported_at = models.DateTimeField(null=True, blank=True, help_text="When its first run of this rollout arrived.")
+    harm = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [models.UniqueConstraint(fields=["rollout", "host"], name="one_admission_a_host")]
+
+    def __str__(self) -> str:
+        return f"{self.host} to {self.rollout}"

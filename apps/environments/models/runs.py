@@ -1,0 +1,74 @@
+from typing import Any
+
+from django.db import models
+from django.urls import reverse
+
+from apps.agents.models import Host
+from apps.core.actor import Actor, Role
+from apps.environments.models.revisions import SHORT_ID
+from apps.environments.models.rollouts import Rollout
+from trimtab_agent.shared import runs
+
+
+class Run(models.Model):
+    """One pass of an agent over its host's resources. An agent delivers them in order, whatever its clock says."""
+
+    report_id = models.UUIDField()
+    host = models.ForeignKey(Host, models.CASCADE, related_name="runs")
+    environment = models.CharField(max_length=253)
+    rollout = models.ForeignKey(Rollout, models.SET_NULL, null=True, blank=True, related_name="runs")
+    revision = models.CharField(max_length=64, blank=True)
+    trigger = models.CharField(max_length=256)
+    finished_at = models.DateTimeField(db_index=True)
+    seconds = models.FloatField()
+    state = models.CharField(max_length=16, choices=[(each, each.title()) for each in (*runs.STATES, runs.UNCHANGED)])
+    noop = models.BooleanField(default=False)
+    cached_since = models.DateTimeField(null=True, blank=True, help_text="It used the catalog that it got then.")
+    resources = models.BigIntegerField(default=0)
+    counts = models.JSONField(default=dict)
+    summary = models.TextField(blank=True, help_text="Of a failed run: the first thing that went wrong.")
+    error = models.TextField(blank=True, help_text="What kept it from going through its resources.")
+    warnings = models.JSONField(default=list, blank=True)
+    loop = models.JSONField(default=list, blank=True, help_text="The environments that it was sent round.")
+    events = models.JSONField(default=list, blank=True)
+
+    class Meta:
+        ordering = ["-id"]
+        constraints = [models.UniqueConstraint(fields=["host", "report_id"], name="one_run_a_report")]
+        indexes = [models.Index(fields=["environment", "finished_at"])]
+
+    def __str__(self) -> str:
+        return f"Run on {self.host}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("run", args=[self.pk])
+
+    def events_for(self, actor: Actor) -> list[dict[str, Any]]:
+        """Content and commands' output can hold a secret that nobody marked as one, so a viewer gets neither."""
+        if actor.has(Role.OPERATOR):
+            return self.events
+        hidden = {"before": None, "after": None, "diff": ""}
+        return [event | hidden | {"message": event["message"].partition("\n")[0]} for event in self.events]
+
+    @property
+    def short_revision(self) -> str:
+        return self.revision[:SHORT_ID]
+
+    @property
+    def tally(self) -> list[str]:
+        marks = [word for word, holds in (("noop", self.noop), ("cached catalog", self.cached_since)) if holds]
+        return [
+            *(f"{self.counts[name]} {name}" for name in (*runs.STATES, runs.SKIPPED) if self.counts.get(name)),
+            *marks,
+        ]
+
+
+class Correction(models.Model):
+    """A resource that a run had to put back."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="corrections")
+    type = models.CharField(max_length=256)
+    path = models.TextField()
+
+    def __str__(self) -> str:
+        return f"{self.type}:{self.path}"

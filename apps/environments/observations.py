@@ -1,0 +1,87 @@
+"""The words for what can be wrong with runs and rollouts."""
+
+from django.urls import reverse
+
+from apps.agents.models import Host
+from apps.core.pages.cells import page_button
+from apps.environments import buttons
+from apps.environments.models import Rollout, Run
+from apps.findings.kinds import Kind
+from apps.findings.observations import Cause, Observation, Place, facts
+
+HOSTS_SHOWN = 10
+
+
+def _failure(run: Run) -> Cause:
+    """A rollout that this run halts has the same cause, so both make one mail."""
+    return Cause(f"runs of {run.rollout_id} in {run.environment}")
+
+
+def failed(host: Host, run: Run) -> Observation:
+    what = f"preview on {host}" if run.noop else f"run on {host}"
+    cached = " It used its cached catalog, since the server was away." if run.cached_since else ""
+    return Observation(
+        Kind.RUN_FAILED,
+        host.place,
+        subject=host.name,
+        cause=f"The last {what} failed: {run.summary}{cached}",
+        remedy="Mend the host and press Run now or, if the revision is at fault, push a fix or roll back.",
+        shared_cause=_failure(run),
+        actions=[buttons.run_now(host), page_button("Open run", run.get_absolute_url())],
+        evidence=facts(
+            {"Revision": run.short_revision, "Environment": run.environment, "Events": ", ".join(run.tally)}
+        ),
+    )
+
+
+def overdue(host: Host, last: Run | None) -> Observation:
+    return Observation(
+        Kind.RUN_FAILED,
+        host.place,
+        subject=host.name,
+        cause=f"The agent on {host} is alive, but has missed two runs, so nothing holds the host to its catalog.",
+        remedy='A run may be hanging. "trimtab-agent status" there shows it, and a restart of the agent ends it.',
+        shared_cause=Cause(f"no runs on {host.pk}"),
+        actions=[buttons.run_now(host)],
+        evidence=facts({"Last run": last and f"{last.finished_at:%Y-%m-%d %H:%M} UTC, {last.state}"}),
+    )
+
+
+def looping(host: Host, run: Run) -> Observation:
+    return Observation(
+        Kind.ENVIRONMENT_LOOP,
+        host.place,
+        subject=host.name,
+        cause=f"Classification does not settle for {host}: its facts send it round {' → '.join(run.loop)}.",
+        remedy="A rule matches a fact that their plugins give differently. Change the rule, or pin the host.",
+        shared_cause=_failure(run),
+        actions=[page_button("Open rules", reverse("rules")), buttons.run_now(host)],
+    )
+
+
+def drifting(host: Host, kind: str, path: str, times: int, of: int) -> Observation:
+    return Observation(
+        Kind.RUN_DRIFT,
+        host.place,
+        subject=f"{kind}:{path}",
+        cause=f"Something keeps changing the {kind} {path} on {host}: it has been put back {times} times within {of} runs.",
+        remedy="The runs show each change. Stop whatever makes it, or make the manifest agree with it.",
+        shared_cause=Cause(f"drift of {kind}:{path} in {host.environment_id}"),
+        actions=[page_button("Open runs", f"{reverse('runs')}?host={host.name}&state=corrective")],
+    )
+
+
+def halted(rollout: Rollout) -> Observation:
+    environment = rollout.environment
+    harmed = list(rollout.admissions.exclude(harm="").exclude(outcome="excused").select_related("host")[:HOSTS_SHOWN])
+    back = [buttons.roll_back(environment)] if environment.rollouts.exclude(pk=rollout.pk).exists() else []
+    return Observation(
+        Kind.ROLLOUT_HALTED,
+        Place(environment=environment.name),
+        subject=environment.name,
+        cause=f"Revision {rollout.short_revision} goes to no more hosts of {environment}. {rollout.reason}",
+        remedy="Push a fix, or roll back. If the revision is not at fault, resume the rollout.",
+        shared_cause=Cause(f"runs of {rollout.pk} in {environment}"),
+        actions=[page_button("Open rollout", rollout.get_absolute_url()), *back, buttons.resume_rollout(rollout)],
+        evidence=facts({"Pushed by": rollout.created_by} | {f"Host {each.host}": each.harm for each in harmed}),
+    )

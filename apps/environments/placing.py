@@ -1,0 +1,62 @@
+"""Keeps each host in the environment that classification gives it."""
+
+from collections.abc import Iterable
+
+from django.db.models import OuterRef, QuerySet, Subquery
+
+from apps.agents.models import DEFAULT_ENVIRONMENT, Agent, Environment, Host
+from apps.core import audit
+from apps.core.actor import SYSTEM
+from apps.core.changes import touch, writing
+from apps.environments import orders
+from apps.environments.classification import Selector, Subject, Verdict, classify
+from apps.environments.facts import leaves
+from apps.environments.models import HostConfig, Rule, Setup
+
+
+def explain(host: Host) -> Verdict:
+    ((_, verdict),) = _classified(Host.objects.filter(pk=host.pk))
+    return verdict
+
+
+@writing()
+def place(hosts: QuerySet[Host]) -> None:
+    """Also orders a run on each whose environment or labels have changed, for whatever reason."""
+    stirred = []
+    for host, verdict in _classified(hosts.filter(retired_at=None)):
+        if verdict.environment != host.environment.name:
+            change = {"from": host.environment.name, "to": verdict.environment}
+            host.environment = Environment.objects.get_or_create(name=verdict.environment)[0]
+            host.save(update_fields=["environment"])
+            touch(host.topic)
+            audit.record(SYSTEM, "host.classify", host, host=host.name, environment=change, why=verdict.why)
+        config = getattr(host, "config", None)
+        if config and config.basis != (basis := [host.environment_id, host.labels]):
+            HostConfig.objects.filter(pk=host.pk).update(basis=basis)
+            stirred.append(host.pk)
+    orders.order_runs(stirred)
+
+
+def _classified(hosts: QuerySet[Host]) -> Iterable[tuple[Host, Verdict]]:
+    rules = [
+        Selector(
+            str(rule),
+            rule.environment.name,
+            Setup.of(rule.environment).open_to_claims,
+            rule.name,
+            rule.labels,
+            rule.facts,
+        )
+        for rule in Rule.objects.select_related("environment__setup")
+    ]
+    own_agent = Agent.objects.filter(host=OuterRef("pk"), kind=Agent.Kind.TRIMTAB).order_by("-enrolled_at")
+    on_facts = any(rule.facts for rule in rules)
+    for host in hosts.select_related("environment", "config").annotate(
+        allowed=Subquery(own_agent.values("join_token__name")[:1])
+    ):
+        facts = leaves(host.config.facts) if on_facts and hasattr(host, "config") else ()
+        pin = host.environment.name if host.pinned else None
+        yield (
+            host,
+            classify(Subject(host.name, host.labels, facts, host.allowed or "", pin), rules, DEFAULT_ENVIRONMENT),
+        )

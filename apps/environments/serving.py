@@ -1,0 +1,98 @@
+"""Answers an agent's requests in a run. Each derives the environment from who is asking, and from nothing it says."""
+
+import msgspec
+
+from apps.agents.enrolment import TurnedAway
+from apps.agents.models import Agent, Host
+from apps.core.changes import snapshot, writing
+from apps.environments import orders, placing
+from apps.environments.facts import leaves
+from apps.environments.models import Blob, Fact, HostConfig, Rollout
+from apps.environments.plain import plain
+from apps.environments.sites import site_of
+from apps.services.grants import grant
+from trimtab_agent.shared import resources, runs
+from trimtab_agent.shared.manifest.compiling import Subject, compile_catalog
+from trimtab_agent.shared.manifest.problems import BadRevision
+
+PLUGINS = "plugins/"
+PROBLEMS_SHOWN = 5
+
+
+@writing()
+def assign(agent: Agent, ask: runs.AssignmentAsk) -> runs.Assignment:
+    HostConfig.objects.update_or_create(host_id=agent.host_id, defaults={"claimed_environment": ask.hint})
+    return _assignment(agent)[0]
+
+
+def _assignment(agent: Agent) -> tuple[runs.Assignment, HostConfig, Rollout | None]:
+    placing.place(Host.objects.filter(pk=agent.host_id))
+    config = HostConfig.objects.select_related("host__environment__setup").get(pk=agent.host_id)
+    environment, rollout = config.host.environment, orders.rollout_for(config)
+    files = rollout.revision.files if rollout else {}
+    plugins = {path.removeprefix(PLUGINS): digest for path, digest in files.items() if path.startswith(PLUGINS)}
+    if config.granted_in_id != environment.pk:
+        config.granted_in, config.sources = environment, []
+    config.plugins = sorted(plugins.values())
+    config.save(update_fields=["granted_in", "plugins", "sources"])
+    release, revision = (rollout.pk, rollout.revision_id) if rollout else (0, "")
+    return runs.Assignment(environment.name, orders.orders_of(config), release, revision, plugins), config, rollout
+
+
+def catalog(agent: Agent, ask: runs.CatalogAsk) -> runs.CatalogAnswer:
+    if len(msgspec.json.encode(ask.facts)) > runs.MOST_FACT_BYTES:
+        raise TurnedAway("too-large", f"The facts are larger than {runs.MOST_FACT_BYTES // 1024} KiB.", 413)
+    with writing():
+        _store_facts(agent, plain(ask.facts))
+        assignment, config, rollout = _assignment(agent)
+    if (assignment.environment, assignment.release) != (ask.environment, ask.release):
+        return runs.CatalogAnswer(assignment)
+    try:  # outside the lock, since templates take time
+        compiled = _compile(config, rollout) if rollout else ()
+    except BadRevision as error:
+        more = len(error.problems) - PROBLEMS_SHOWN
+        shown = [*error.problems[:PROBLEMS_SHOWN], *([f"And {more} more."] if more > 0 else [])]
+        return runs.CatalogAnswer(assignment, error="\n".join(shown))
+    _grant(config, compiled, is_preview=assignment.orders.noop, is_final=rollout is None)
+    return runs.CatalogAnswer(assignment, compiled)
+
+
+def _store_facts(agent: Agent, facts: dict[str, object]) -> None:
+    config, _ = HostConfig.objects.get_or_create(host_id=agent.host_id)
+    if config.facts != facts:
+        HostConfig.objects.filter(pk=config.pk).update(facts=facts)
+        Fact.objects.filter(host=config.pk).delete()
+        Fact.objects.bulk_create(Fact(host_id=config.pk, name=name, value=value) for name, value in leaves(facts))
+
+
+def _compile(config: HostConfig, rollout: Rollout) -> tuple[resources.Resource, ...]:
+    host = config.host
+    subject = Subject(host.name, host.environment.name, host.labels, config.facts, rollout.variables)
+    return compile_catalog(site_of(rollout.revision_id), subject)
+
+
+@writing()
+def _grant(config: HostConfig, compiled: tuple[resources.Resource, ...], *, is_preview: bool, is_final: bool) -> None:
+    """Names that this catalog drops stay granted until the run reports, by when its agent has dropped them too."""
+    present = [each for each in compiled if not each.absent]
+    sources = sorted({each.source for each in present if isinstance(each, resources.File) and each.source})
+    names = sorted({each.name for each in present if isinstance(each, resources.CatalogService)})
+    still_there = HostConfig.objects.filter(
+        pk=config.pk, granted_in=config.granted_in, host__environment=config.granted_in
+    )
+    if still_there.update(sources=sources, **({} if is_preview else {"services": names})) and not is_preview:
+        grant(config.pk, names, keep_others=not is_final)
+
+
+@snapshot()
+def file(agent: Agent, sha256: str) -> bytes:
+    config = HostConfig.objects.filter(pk=agent.host_id).select_related("host").defer("facts").first()
+    if (
+        config is None
+        or config.granted_in_id != config.host.environment_id
+        or sha256 not in config.plugins + config.sources
+    ):
+        raise TurnedAway(
+            "forbidden", "This is neither a file of this host's catalog nor a plugin of its environment.", 403
+        )
+    return bytes(Blob.objects.get(pk=sha256).content)

@@ -1,0 +1,51 @@
+"""How environments and their hosts stand, in a fixed number of queries."""
+
+from datetime import timedelta
+
+from django.db.models import Case, CharField, Count, Exists, F, Max, OuterRef, Q, QuerySet, Subquery, Value, When
+from django.db.models.functions import Coalesce
+from django.utils import timezone
+
+from apps.agents.liveness import Liveness
+from apps.agents.models import Agent, Environment
+from apps.environments.models import Correction, HostConfig, Rollout
+
+DRIFT_DAYS = 7
+NO_RUN = "no_run"
+
+
+def environments() -> QuerySet[Environment]:
+    rollouts = Rollout.objects.filter(environment=OuterRef("pk"))
+    return (
+        Environment.objects.with_host_counts()
+        .select_related("setup")
+        .annotate(
+            revision=Subquery(rollouts.values("revision")[:1]),
+            stable_revision=Subquery(rollouts.exclude(completed_at=None).values("revision")[:1]),
+            rollout=Subquery(rollouts.values("pk")[:1]),
+            rollout_state=Subquery(rollouts.values("state")[:1]),
+        )
+    )
+
+
+def configured_hosts() -> QuerySet:
+    """Each with its `run_state`. Being out of date outranks whatever the last run said."""
+    alive = Agent.objects.filter(host=OuterRef("pk"), revoked_at=None, liveness=Liveness.ALIVE)
+    configs = HostConfig.objects.filter(Q(managed=True) | Q(last_run__isnull=False), host__retired_at=None)
+    return configs.annotate(
+        run_state=Case(
+            When(~Exists(alive), then=Value("silent")),
+            When(overdue=True, then=Value("overdue")),
+            When(paused_until__gt=timezone.now(), then=Value("paused")),
+            default=Coalesce("last_run__state", Value(NO_RUN)),
+            output_field=CharField(),
+        )
+    )
+
+
+def drift(**filters: object) -> QuerySet:
+    """The resources that were put back most often of late."""
+    recent = Correction.objects.filter(run__finished_at__gt=timezone.now() - timedelta(days=DRIFT_DAYS), **filters)
+    tallies = recent.values("type", "path", environment=F("run__environment"))
+    counted = tallies.annotate(times=Count("pk"), hosts=Count("run__host", distinct=True), last=Max("run__finished_at"))
+    return counted.order_by("-times", "path", "type", "environment")

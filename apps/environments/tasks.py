@@ -1,0 +1,36 @@
+from django.utils import timezone
+
+from apps.agents.models import HOST_TOPIC, Host
+from apps.core.changes import following, writing
+from apps.core.jobs import job
+from apps.environments import judging, placing, rolling
+from apps.environments.models import HostConfig
+from apps.findings.models import Finding
+
+_BATCH = 200
+
+
+@job
+def watch_environments() -> None:
+    follow_hosts()
+    rolling.advance_all()
+
+
+@job
+def watch_runs() -> None:
+    judging.chase_runs()
+    if Finding.objects.open().filter(scope="rollouts").exists():
+        rolling.report_halts("Its environment was deleted.")
+
+
+def follow_hosts() -> None:
+    """Joins, pins, labels and retirements happen in an app that knows nothing of rules."""
+    with following("classification", HOST_TOPIC) as changed:
+        for start in range(0, len(changed), _BATCH):
+            keys = changed[start : start + _BATCH]
+            with writing():
+                placing.place(Host.objects.filter(pk__in=keys))
+                configs = HostConfig.objects.filter(pk__in=keys)
+                configs.update(expected_since=timezone.now())  # one that is back from silence has missed nothing
+                for config in configs.exclude(host__retired_at=None):
+                    judging.report_on(config)

@@ -1,0 +1,223 @@
+from collections import Counter
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db.models import Count
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
+from django.utils import timezone
+
+from apps.agents.actions import delete_environment
+from apps.agents.models import Environment
+from apps.core.actor import Role
+from apps.core.errors import Refusal
+from apps.core.pages.base import LivePage, Page
+from apps.core.pages.cells import Badge, Button, Cell, Code, Link, Prose
+from apps.core.pages.editing import EditPage, show_on
+from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
+from apps.environments import buttons, diffs, summaries
+from apps.environments.actions import environments as actions
+from apps.environments.actions.rollouts import promote
+from apps.environments.filters import EnvironmentFilters, RolloutFilters, RuleFilters
+from apps.environments.forms import SETTINGS, EnvironmentForm, PromoteForm, RuleForm
+from apps.environments.models import Rollout, Rule, Run, Setup
+from apps.environments.models.revisions import SHORT_ID
+from apps.environments.views.runs import run_chart
+from apps.findings.models import Finding
+
+ROWS_SHOWN = 10
+HOSTS_SHOWN = 100
+PUSH_COMMAND = "trimtab env push NAME FOLDER"
+
+
+def _edit(environment: Environment) -> Button:
+    return Button("Edit", reverse("environment-edit", args=[environment.name]), Role.ADMIN, method="get")
+
+
+def _modes(environment: Environment) -> list[str]:
+    setup = Setup.of(environment)
+    return [
+        word
+        for word, on in (("paused", setup.paused), ("noop", setup.noop), ("open to claims", setup.open_to_claims))
+        if on
+    ]
+
+
+class EnvironmentList(ListPage):
+    title = "Environments"
+    section = "environments"
+    intro = "A pin puts a host in one, or else the first rule that selects it. The rest are in default."
+    queryset = summaries.environments()
+    filters = EnvironmentFilters
+    columns = [
+        Column("Environment", lambda row: Link(row.name, reverse("environment", args=[row.name])), "name"),
+        Column("Hosts", lambda row: row.host_count, "host_count"),
+        Column("Revision", lambda row: Code(row.revision[:SHORT_ID]) if row.revision else "none", "revision"),
+        Column("Rollout", lambda row: Badge(row.rollout_state) if row.rollout_state else Cell(""), "rollout_state"),
+        Column("Mode", _modes),
+        Column("Description", lambda row: Prose(row.description)),
+    ]
+    bulk_actions = [
+        BulkAction("Pause", actions.pause, Role.OPERATOR),
+        BulkAction("Unpause", actions.unpause, Role.OPERATOR),
+        BulkAction("Delete", delete_environment, Role.ADMIN, "Delete these environments, with their history?"),
+    ]
+    new = NewLink("New environment", "environment-new", Role.ADMIN)
+
+    def buttons(self, row: Environment) -> list[Button]:
+        return [_edit(row)]
+
+
+class EnvironmentEdit(EditPage):
+    noun = "environment"
+    section = "environments"
+    queryset = Environment.objects.all()
+    form_class = EnvironmentForm
+    save_action = actions.save_environment
+    action_arguments = (*SETTINGS, "variables")
+
+    def back_url(self) -> str:
+        return reverse("environment", args=[self.kwargs["name"]]) if self.kwargs else super().back_url()
+
+
+class EnvironmentPage(LivePage):
+    template_name = "environments/environment.html"
+    section = "environments"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        environment = get_object_or_404(summaries.environments(), name=kwargs["name"])
+        self.title, setup = environment.name, Setup.of(environment)
+        rollouts = list(environment.rollouts.all()[:ROWS_SHOWN])
+        back = [buttons.roll_back(environment)] if len(rollouts) > 1 else []
+        findings = Finding.objects.open().filter(
+            environment=environment.name, kind__regex=r"^(rollout|environment|run)\."
+        )
+        return super().get_context_data(
+            environment=environment,
+            setup=setup,
+            modes=_modes(environment),
+            offered=[buttons.pause(setup), buttons.run_all(environment), *back, _edit(environment)],
+            findings=findings.order_by("kind", "host")[:5],
+            rollouts=rollouts,
+            revisions=_by_revision(environment),
+            chart=run_chart(Run.objects.filter(environment=environment.name), timezone.now()),
+            drift=summaries.drift(run__environment=environment.name)[:ROWS_SHOWN],
+            rules=environment.rules.all()[:ROWS_SHOWN],
+        )
+
+
+def _by_revision(environment: Environment) -> list[tuple[str, list[tuple[str, int]]]]:
+    hosts = summaries.configured_hosts().filter(host__environment=environment)
+    states: dict[str, Counter[str]] = {}
+    for revision, state, count in hosts.values_list("last_run__revision", "run_state").annotate(Count("pk")).order_by():
+        states.setdefault((revision or "")[:SHORT_ID], Counter())[state] += count
+    return [(revision, sorted(counts.items())) for revision, counts in sorted(states.items())]
+
+
+class RolloutList(ListPage):
+    title = "Rollouts"
+    section = "environments"
+    intro = "Each revision, or change of variables, that an environment was given."
+    queryset = Rollout.objects.select_related("environment")
+    filters = RolloutFilters
+    columns = [
+        Column("Revision", lambda row: Link(row.short_revision, row.get_absolute_url()), "revision"),
+        Column("Environment", lambda row: row.environment.name, "environment__name"),
+        Column("State", lambda row: Badge(row.state), "state"),
+        Column("When", lambda row: row.created_at, "created_at"),
+        Column("By", lambda row: row.created_by, "created_by"),
+        Column("Message", lambda row: Prose(row.message)),
+    ]
+    empty, empty_command = "Nothing has been pushed.", PUSH_COMMAND
+
+
+class RolloutPage(LivePage):
+    template_name = "environments/rollout.html"
+    section = "environments"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        rollout = get_object_or_404(Rollout, pk=kwargs["pk"])
+        self.title = f"Revision {rollout}"
+        against = self.request.GET.get("against", "")
+        other = get_object_or_404(Rollout, pk=against) if against.isdecimal() else rollout.previous()
+        promoting = Button("Promote…", reverse("rollout-promote", args=[rollout.pk]), Role.ADMIN, method="get")
+        is_halted = rollout.state == Rollout.State.HALTED
+        mending = [buttons.roll_back(rollout.environment), buttons.resume_rollout(rollout)] if is_halted else []
+        before = other.variables if other else {}
+        admissions = rollout.admissions.select_related("host")
+        others = Rollout.objects.exclude(pk=rollout.pk).select_related("environment")
+        return super().get_context_data(
+            rollout=rollout,
+            other=other,
+            others=others[:ROWS_SHOWN],
+            offered=[*mending, promoting],
+            admissions=admissions.order_by("-harm", "-batch", "id")[:HOSTS_SHOWN],
+            admitted=admissions.count(),
+            variables=sorted(
+                name for name in {**before, **rollout.variables} if before.get(name) != rollout.variables.get(name)
+            ),
+            diffs=diffs.between(other.revision if other else None, rollout.revision)
+            if self.actor.has(Role.OPERATOR)
+            else None,
+        )
+
+
+class PromotePage(Page):
+    template_name = "form.html"
+    title = "Promote"
+    section = "environments"
+    role = Role.ADMIN
+    intro = "It goes to one host first. Choose its own environment to go back to it there."
+
+    @property
+    def row(self) -> Rollout:
+        return get_object_or_404(Rollout, pk=self.kwargs["pk"])
+
+    def back_url(self) -> str:
+        return self.row.get_absolute_url()
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        return super().get_context_data(form=kwargs.get("form") or PromoteForm(), submit="Roll out")
+
+    def post(self, request: HttpRequest, pk: int) -> HttpResponse:
+        form = PromoteForm(request.POST)
+        try:
+            if form.is_valid():
+                return redirect(promote(form.cleaned_data["environment"], self.row.revision_id, actor=self.actor)[0])
+        except (ValidationError, Refusal) as error:
+            show_on(form, error)
+        return self.render_to_response(self.get_context_data(form=form), status=400)
+
+
+class RuleList(ListPage):
+    title = "Rules"
+    section = "rules"
+    intro = "An unpinned host goes where the first rule that selects it says. Its page tells why."
+    queryset = Rule.objects.select_related("environment")
+    filters = RuleFilters
+    columns = [
+        Column("Position", lambda rule: rule.position, "position"),
+        Column(
+            "Environment", lambda rule: Link(str(rule.environment), reverse("environment", args=[rule.environment]))
+        ),
+        Column("Host name", lambda rule: rule.name or "any", "name"),
+        Column("Labels", lambda rule: rule.labels),
+        Column("Facts", lambda rule: rule.facts),
+        Column("Description", lambda rule: Prose(rule.description)),
+    ]
+    bulk_actions = [BulkAction("Delete", actions.delete_rule, Role.ADMIN, "Delete these rules? Hosts move at once.")]
+    new = NewLink("New rule", "rule-new", Role.ADMIN)
+    empty = "No rules, so every host that is not pinned is in default."
+
+    def buttons(self, row: Rule) -> list[Button]:
+        return [Button("Edit", reverse("rule-edit", args=[row.pk]), Role.ADMIN, method="get")]
+
+
+class RuleEdit(EditPage):
+    noun = "rule"
+    section = "rules"
+    intro = "It selects the unpinned hosts that match everything you fill in. They move, and run, at once."
+    queryset = Rule.objects.all()
+    form_class = RuleForm
+    save_action = actions.save_rule

@@ -1,0 +1,119 @@
+from datetime import datetime
+from typing import Any
+
+from django.db.models import QuerySet
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.http import urlencode
+
+from apps.core.actor import Role
+from apps.core.pages.base import Page
+from apps.core.pages.cells import Badge, Cell, Code, Link, Prose, host_link
+from apps.core.pages.chart import Chart, last_day
+from apps.core.pages.lists import BulkAction, Column, ListPage
+from apps.environments import buttons, summaries
+from apps.environments.actions import environments as actions
+from apps.environments.filters import ConfiguredHostFilters, FactFilters, RunFilters
+from apps.environments.models import Fact, HostConfig, Run
+from trimtab_agent.shared import runs
+
+EVENTS_SHOWN = 500
+DRIFT_SHOWN = 5
+NO_RUNS = "No runs yet. Start an agent with --configure, and give its environment a revision:"
+PUSH_COMMAND = "trimtab env push default FOLDER"
+
+
+def run_chart(chosen: QuerySet[Run], now: datetime) -> Chart:
+    return last_day(chosen, "finished_at", "state", (*runs.STATES, runs.UNCHANGED), now)
+
+
+class RunList(ListPage):
+    template_name = "environments/runs.html"
+    title = "Runs"
+    section = "runs"
+    intro = "Corrective: the host had changed. Intentional: the manifest had. Pending: noop held a change back."
+    queryset = Run.objects.select_related("host").defer("events")
+    filters = RunFilters
+    columns = [
+        Column("Host", lambda run: Link(run.host.name, run.get_absolute_url()), "host__name"),
+        Column("State", lambda run: Badge(run.state), "state"),
+        Column("When", lambda run: run.finished_at, "finished_at"),
+        Column("Environment", lambda run: run.environment, "environment"),
+        Column("Revision", lambda run: Code(run.short_revision), "revision"),
+        Column("Events", lambda run: run.tally),
+        Column("Failure", lambda run: Prose(run.summary)),
+    ]
+    empty, empty_command = NO_RUNS, PUSH_COMMAND
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        chart = run_chart(self.matching(), timezone.now())
+        return super().get_context_data(**kwargs) | {"chart": chart, "drift": summaries.drift()[:DRIFT_SHOWN]}
+
+
+class RunPage(Page):
+    template_name = "environments/run.html"
+    section = "runs"
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        run = get_object_or_404(Run.objects.select_related("host", "rollout"), pk=kwargs["pk"])
+        self.title = str(run)
+        events = sorted(run.events_for(self.actor), key=lambda event: event["status"] != runs.FAILED)
+        return super().get_context_data(
+            run=run,
+            events=events[:EVENTS_SHOWN],
+            unlisted=max(sum(run.counts.values()) - len(events[:EVENTS_SHOWN]), 0),
+            offered=[] if run.host.retired_at else [buttons.run_now(run.host)],
+        )
+
+
+def _last_run(config: HostConfig) -> Cell:
+    return (
+        Link(config.last_run.short_revision or "none", config.last_run.get_absolute_url())
+        if config.last_run
+        else Cell("")
+    )
+
+
+class ConfiguredHostList(ListPage):
+    title = "Configured hosts"
+    section = "runs"
+    intro = "Each host that makes runs, as its last one left it."
+    filters = ConfiguredHostFilters
+    columns = [
+        Column("Host", lambda row: host_link(row.host.name), "host__name"),
+        Column("State", lambda row: Badge(row.run_state), "run_state"),
+        Column("Environment", lambda row: row.host.environment.name, "host__environment__name"),
+        Column("Last run", lambda row: row.last_run and row.last_run.finished_at, "last_run__finished_at"),
+        Column("Of revision", _last_run, "last_run__revision"),
+        Column("Events", lambda row: row.last_run.tally if row.last_run else []),
+        Column(
+            "Note",
+            lambda row: Prose(row.pause_reason if row.is_paused else row.last_run.summary if row.last_run else ""),
+        ),
+    ]
+    bulk_actions = [BulkAction("Run now", lambda row, actor: actions.run_host(row.host, actor=actor), Role.OPERATOR)]
+    empty, empty_command = NO_RUNS, PUSH_COMMAND
+
+    def rows(self) -> QuerySet:
+        hosts = summaries.configured_hosts().select_related("host__environment", "last_run")
+        return hosts.defer("facts", "sources", "last_run__events").order_by("host__name")
+
+
+def _search(**filters: str) -> str:
+    return f"{reverse('facts')}?{urlencode(filters)}"
+
+
+class FactList(ListPage):
+    title = "Facts"
+    section = "facts"
+    intro = "What hosts say of themselves. Type a name and a value, such as: os.id debian"
+    queryset = Fact.objects.filter(host__retired_at=None).select_related("host__environment")
+    filters = FactFilters
+    columns = [
+        Column("Fact", lambda fact: Link(fact.name, _search(name=fact.name), wide=True), "name"),
+        Column("Value", lambda fact: Link(fact.value, _search(name=fact.name, value=fact.value), wide=True), "value"),
+        Column("Host", lambda fact: host_link(fact.host.name), "host__name"),
+        Column("Environment", lambda fact: fact.host.environment.name, "host__environment__name"),
+    ]
+    empty = "No facts yet. An agent gathers them when it runs with --configure."
