@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from pathlib import Path
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -21,6 +22,10 @@ def main() -> int:
     try:
         if arguments.command == "simulate":
             _simulate(arguments)
+        elif arguments.command == "env":
+            from project.commands.push import push
+
+            return push(arguments.name, arguments.folder, arguments.message, wait=arguments.wait)
         elif arguments.command == "place":
             return place.place(arguments)
         else:
@@ -66,7 +71,18 @@ def _parser() -> argparse.ArgumentParser:
     )
     simulate.add_argument("--json", action="store_true", help="print every run as JSON")
     _add_place(commands.add_parser("place", help="ask the server at TRIMTAB_URL where an instance would go, and why"))
+    _add_env(commands.add_parser("env", help="change an environment on the server at TRIMTAB_URL"))
     return parser
+
+
+def _add_env(parser: argparse.ArgumentParser) -> None:
+    push = parser.add_subparsers(required=True, metavar="COMMAND").add_parser(
+        "push", help="check a folder, and roll it out"
+    )
+    push.add_argument("name", metavar="NAME", help="the environment, which is made if it is new")
+    push.add_argument("folder", type=Path, metavar="FOLDER", help="holds site.yaml, files/ and plugins/")
+    push.add_argument("-m", "--message", default="", help="a line for the history")
+    push.add_argument("--wait", action="store_true", help="follow the rollout, and exit 3 unless it completes")
 
 
 def _add_place(parser: argparse.ArgumentParser) -> None:

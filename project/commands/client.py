@@ -17,17 +17,18 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         """The token would go along."""
 
 
-def post(route: str, body: bytes, content_type: str = "application/json") -> Any:
+def call(route: str, body: bytes | None = None) -> tuple[int, Any]:
+    """A POST if there is a body. Returns the status, which is one of success, and the answer."""
     url, token = (os.environ.get(name, "").strip() for name in ("TRIMTAB_URL", "TRIMTAB_TOKEN"))
     if not url.startswith(("http://", "https://")) or not (token and token.isascii() and token.isprintable()):
         raise CannotStart("Set TRIMTAB_URL to the server, such as http://127.0.0.1:8000, and TRIMTAB_TOKEN to a token.")
-    headers = {"Authorization": f"Bearer {token}", "Content-Type": content_type}
+    headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
     try:
         tls = ssl.create_default_context(cafile=os.environ.get("TRIMTAB_TLS_CA") or None)
         opener = urllib.request.build_opener(_NoRedirects, urllib.request.HTTPSHandler(context=tls))
         request = urllib.request.Request(f"{url.rstrip('/')}/api/v1/{route}", body, headers)
         with opener.open(request, timeout=TIMEOUT) as response:
-            return json.load(response)
+            return response.status, json.load(response)
     except urllib.error.HTTPError as error:
         raise CannotStart(_refusal(error)) from None
     except OSError as error:

@@ -17,7 +17,7 @@ def place(arguments: argparse.Namespace) -> int:
         raise CannotStart(f"--label {bad[0]} is not KEY=VALUE.")
     request = {name: value for name in (*_PASSED_ON, *NAMED_OPTIONS) if (value := getattr(arguments, name)) is not None}
     request["labels"] = dict(label.split("=", 1) for label in arguments.label)
-    answer = client.post("instances/dry-run/", json.dumps(request).encode())
+    _, answer = client.call("instances/dry-run/", json.dumps(request).encode())
     print(json.dumps(answer, indent=2) if arguments.json else "\n".join(_describe(answer)))
     return 0 if answer["outcome"] == "build" else 3
 

@@ -1,5 +1,6 @@
 """The console in Chromium. Set TRIMTAB_TEST_SCREENSHOTS to a folder to keep a picture of every page."""
 
+import base64
 import os
 import shutil
 import signal
@@ -129,7 +130,7 @@ def test_every_page_renders_with_markup_as_text_on_a_desk_and_on_a_phone(page, s
     paths = [link.get_attribute("href") for link in page.get_by_role("navigation").get_by_role("link").all()]
     paths += [f"/{each}/new/" for each in ("users", "tokens", "policies", "silences", "alert-routes", "join-tokens")]
     paths += [f"/findings/{finding['id']}/", f"/findings/{finding['id']}/mute/", f"/services/{key}/"]
-    paths += [f"/hosts/{agent.name}/", f"/hosts/{agent.name}/edit/", "/environments/new/", "/search/?q=img"]
+    paths += [f"/hosts/{agent.name}/", f"/hosts/{agent.name}/edit/", "/new-environment/", "/search/?q=img"]
     paths += [f"/deliveries/{delivery['id']}/", f"/tokens/{token.id}/delete/"]
 
     small, large = (add_hypervisor(server, f"simulated://?memory_mb={size}") for size in (520, 8192))
@@ -138,6 +139,8 @@ def test_every_page_renders_with_markup_as_text_on_a_desk_and_on_a_phone(page, s
     reach(server, instance, "running")
     paths += [f"/{instance}", f"/{refused}", f"/hypervisors/{large.name}/", f"/hosts/{small.name}/"]
     paths += ["/instances/new/", "/images/new/", "/tenants/new/", "/scheduler-settings/"]
+
+    paths += configuration_pages(server)
 
     for look, width, scheme in (("desk", 1280, "light"), ("phone", 390, "dark")):
         page.set_viewport_size({"width": width, "height": 800})
@@ -149,6 +152,16 @@ def test_every_page_renders_with_markup_as_text_on_a_desk_and_on_a_phone(page, s
             keep_picture(page, f"{look}{path}")
     page.goto(f"/findings/{finding['id']}/")
     expect(page.get_by_role("heading", level=1)).to_have_text(f"Failing check: {MARKUP} on {agent.name}")
+
+
+def configuration_pages(server):
+    manifest = f"resources:\n  - {{type: command, name: '{MARKUP}', run: 'false', creates: /nowhere}}\n"
+    body = {"files": {"site.yaml": base64.b64encode(manifest.encode()).decode()}, "message": MARKUP}
+    rollout = server.api("POST", "environments/pages/revisions/", body)["id"]
+    host = server.agent("--configure", "--allow-plain-http", "--environment", MARKUP, environment="pages").name
+    (run,) = until(lambda: server.rows("runs", host=host))
+    pages = ["/environments/pages/", f"/rollouts/{rollout}/", f"/rollouts/{rollout}/promote/", "/rollouts/"]
+    return [*pages, f"/runs/{run['id']}/", f"/hosts/{host}/", "/configured-hosts/", "/rules/new/"]
 
 
 def test_an_instance_is_tried_launched_and_deleted_from_the_console(page, server, name):

@@ -71,7 +71,9 @@ def _definition(name: str, endpoint: Endpoint, token: Token) -> dict[str, Any]:
 
 
 def _agent(host: str, environment: str, tier: str, files: dict[str, Any], endpoint: Endpoint, http: str) -> Child:
-    child = demo_agent(host, environment, tier, endpoint, ["--http", http])
+    child = demo_agent(
+        host, environment, tier, endpoint, ["--http", http, *(["--configure"] if tier == "front" else [])]
+    )
     for name, definition in files.items():
         (folder_of(host) / f"{name}.json").write_text(json.dumps({"service": definition}, indent=2))
     return child

@@ -1,0 +1,38 @@
+"""`trimtab env push`: sends a folder to a server as an environment's next revision."""
+
+import base64
+import json
+import time
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from project.commands import client
+from project.commands.errors import CannotStart
+from trimtab_agent.shared.manifest.problems import BadRevision
+from trimtab_agent.shared.manifest.reading import read_site
+from trimtab_agent.system.site_folder import read_folder
+
+
+def push(name: str, folder: Path, message: str, *, wait: bool) -> int:
+    """Returns the exit status."""
+    try:
+        files = read_folder(folder)
+        read_site(files)  # the server checks again; this saves the upload
+    except BadRevision as error:
+        raise CannotStart("\n".join(["Nothing was pushed.", *error.problems])) from None
+    body = {"files": {path: base64.b64encode(content).decode() for path, content in files.items()}, "message": message}
+    status, rollout = client.call(f"environments/{quote(name, safe='')}/revisions/", json.dumps(body).encode())
+    had = "now has" if status == 201 else "already has"
+    print(f"{name} {had} revision {rollout['revision'][:12]}. {_progress(rollout)}", flush=True)
+    while wait and rollout["state"] == "rolling":
+        time.sleep(1)
+        said, rollout = _progress(rollout), client.call(f"rollouts/{rollout['id']}/")[1]
+        if _progress(rollout) != said:
+            print(_progress(rollout), flush=True)
+    return 0 if rollout["state"] in ("rolling", "complete") else 3
+
+
+def _progress(rollout: dict[str, Any]) -> str:
+    state = rollout["state"].replace("_", " ")
+    return rollout["reason"] if state == "rolling" else f"Its rollout is {state}. {rollout['reason']}".strip()
