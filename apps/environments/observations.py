@@ -64,7 +64,7 @@ def drifting(host: Host, kind: str, path: str, times: int, of: int) -> Observati
         Kind.RUN_DRIFT,
         host.place,
         subject=f"{kind}:{path}",
-        cause=f"Something keeps changing the {kind} {path} on {host}: it has been put back {times} times within {of} runs.",
+        cause=f"Something keeps changing the {kind} {path} on {host}: {times} of the last {of} runs put it back.",
         remedy="The runs show each change. Stop whatever makes it, or make the manifest agree with it.",
         shared_cause=Cause(f"drift of {kind}:{path} in {host.environment_id}"),
         actions=[page_button("Open runs", f"{reverse('runs')}?host={host.name}&state=corrective")],
