@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from datetime import UTC, datetime
 from typing import Any
 
 from celery import Celery
@@ -15,18 +16,20 @@ from project.broker import folder_options
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "project.settings")
 log = logging.getLogger(__name__)
+_LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)  # so that every job has its first turn at once
 
 SECONDS_BETWEEN = {
     "apps.agents.tasks.watch_agents": 1,
     "apps.services.tasks.anti_entropy": 1,
+    "apps.services.tasks.make_rounds": 10,
     "apps.environments.tasks.watch_environments": 1,
-    "apps.environments.tasks.watch_runs": 5,
-    "apps.hypervisors.tasks.schedule": 1,
+    "apps.environments.tasks.watch_runs": 10,
+    "apps.hypervisors.tasks.schedule": 2,
     "apps.hypervisors.tasks.watch_hypervisors": 1,
     "apps.alerts.tasks.plan_mail": 1,
-    "apps.alerts.tasks.send_mail": 1,
-    "apps.hypervisors.images.tasks.check_images": 5,
-    "apps.core.tasks.note_pulse": 2,
+    "apps.alerts.tasks.send_mail": 2,
+    "apps.hypervisors.images.tasks.check_images": 10,
+    "apps.core.tasks.note_pulse": 5,
 }
 
 
@@ -52,13 +55,14 @@ app = Celery("trimtab")
 app.conf.update(
     beat_scheduler=PulsingScheduler,
     beat_schedule={
-        task: {"task": task, "schedule": seconds, "options": {"expires": 10 * seconds}}
+        task: {"task": task, "schedule": seconds, "options": {"expires": 10 * seconds}, "last_run_at": _LONG_AGO}
         for task, seconds in SECONDS_BETWEEN.items()
     },
     broker_connection_max_retries=None,
     broker_connection_retry_on_startup=True,
     imports=["apps.hypervisors.images.tasks"],  # discovery finds only an app's own `tasks`
     task_ignore_result=True,
+    timezone="UTC",
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,
     worker_redirect_stdouts=False,

@@ -6,6 +6,7 @@ from django.conf import settings
 from django.template.loader import render_to_string
 
 from apps.alerts.models import Delivery, Reason, Route
+from apps.core.jobs import nudge
 from apps.findings.groups import Group
 from apps.findings.models import Finding
 from trimtab_agent.shared.text import one_line
@@ -32,6 +33,7 @@ def queue_mail(
     }
     # A name that looks like an encoded word would be decoded by the reader's mail program.
     subject = one_line(f"[Trimtab] {state}: {title}").replace("=?", "= ?")[:LONGEST_SUBJECT]
+    nudge("apps.alerts.tasks.send_mail")
     return Delivery.objects.create(
         route=route,
         reason=reason,

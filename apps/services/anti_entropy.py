@@ -18,8 +18,8 @@ from apps.services.reconcile import reconcile_host
 
 log = logging.getLogger(__name__)
 JOB = "anti-entropy"
-ROUND_TURNS = 600
-MOST_PER_TURN = 5
+ROUND_TURNS = 60
+MOST_PER_TURN = 25
 
 
 def follow_changes() -> None:
@@ -44,7 +44,7 @@ def _touched_since(cursor: Cursor, now: datetime) -> set[int]:
 class Rounds:
     """Goes over every host in turn, for whatever no change announced.
 
-    Each holds the write lock, so it takes one host a second, and more only to keep a round within ten minutes.
+    Each holds the write lock, so it goes slowly: at a turn every 10 s, a round of up to 1,500 hosts takes ten minutes.
     """
 
     def __init__(self) -> None:

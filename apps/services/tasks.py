@@ -9,8 +9,12 @@ _rounds = Rounds()
 @job
 def anti_entropy() -> None:
     follow_changes()
-    _rounds.take_turn()
     # Health compares the catalog with the agents, so no host may change between catching up and looking.
     with writing():
         follow_changes()
         report_health()
+
+
+@job
+def make_rounds() -> None:
+    _rounds.take_turn()

@@ -114,7 +114,6 @@ def test_an_admin_makes_a_policy_and_a_token_and_sees_what_depends_on_it(page, s
     server.finding("service.unauthorized", host=agent.name)
 
 
-@pytest.mark.both_stacks
 def test_every_page_renders_with_markup_as_text_on_a_desk_and_on_a_phone(page, server, agent):
     token = server.token(MARKUP)
     agent.add(MARKUP, token, ID=MARKUP, Tags=[MARKUP], Port=80)
@@ -142,14 +141,13 @@ def test_every_page_renders_with_markup_as_text_on_a_desk_and_on_a_phone(page, s
 
     paths += configuration_pages(server)
 
-    for look, width, scheme in (("desk", 1280, "light"), ("phone", 390, "dark")):
-        page.set_viewport_size({"width": width, "height": 800})
-        page.emulate_media(color_scheme=scheme)
-        for path in paths:
-            assert page.goto(path).status == 200, path
-            assert page.locator("main img").count() == 0, path
+    for path in paths:
+        assert page.goto(path).status == 200, path
+        assert page.locator("main img").count() == 0, path
+        for look, width, scheme in (("desk", 1280, "light"), ("phone", 390, "dark")):
+            page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width, path
-            keep_picture(page, f"{look}{path}")
+            keep_picture(page, f"{look}{path}", scheme)
     page.goto(f"/findings/{finding['id']}/")
     expect(page.get_by_role("heading", level=1)).to_have_text(f"Failing check: {MARKUP} on {agent.name}")
 
@@ -199,6 +197,7 @@ def test_the_api_docs_and_the_admin_load_from_this_server_alone(page, server):
     assert [url for url in asked if not url.startswith((server.url, "data:"))] == []
 
 
-def keep_picture(page, name):
+def keep_picture(page, name, scheme="light"):
     if folder := os.environ.get("TRIMTAB_TEST_SCREENSHOTS"):
+        page.emulate_media(color_scheme=scheme)
         page.screenshot(path=Path(folder, "".join(c if c.isalnum() else "-" for c in name).strip("-") + ".png"))

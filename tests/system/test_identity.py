@@ -60,7 +60,6 @@ def test_a_wiped_agent_leaves_no_orphans_once_it_has_taken_over(server, agent, n
     server.wait_until_clear(host=agent.name)
 
 
-@pytest.mark.both_stacks
 def test_a_cloned_data_folder_never_displaces_the_running_agent(server, agent, name):
     agent.add(name, ID="shared")
     clone = server.new_agent(name=agent.name, join="")

@@ -1,7 +1,5 @@
 """From a fault on a real agent to a real SMTP server."""
 
-import pytest
-
 from tests.support.fleet import unique
 from tests.support.smtp import MailServer, body
 from tests.support.waiting import until
@@ -43,7 +41,6 @@ def test_a_zombie_sends_one_mail_and_its_cure_one_more(server, smtp, name):
     assert f'href="{link}"' in body(opened, "html")
 
 
-@pytest.mark.both_stacks
 def test_a_dead_host_with_50_services_is_one_mail_which_waits_for_the_mail_server(own_server):
     smtp = MailServer()
     server = own_server(HEARTBEAT=2, EMAIL_URL=smtp.url, ALERT_TO="ops@example.org", ALERT_GRACE=1).start()

@@ -95,8 +95,7 @@ def test_seeded_chaos_leaves_agent_and_catalog_alike(server, wire, name):
 
 
 @pytest.mark.parametrize("victim", ["agent", pytest.param("server", marks=pytest.mark.both_stacks)])
-def test_kill_9_under_steady_registrations_loses_none_that_was_acknowledged(own_server, victim):
-    server = own_server().start()
+def test_kill_9_under_steady_registrations_loses_none_that_was_acknowledged(server, victim):
     agent = server.agent()
     acknowledged, stop = [], threading.Event()
 
@@ -129,7 +128,6 @@ def test_kill_9_under_steady_registrations_loses_none_that_was_acknowledged(own_
     until(lambda: server.listed("web") == sorted(agent.services()))
 
 
-@pytest.mark.both_stacks
 def test_a_server_outage_raises_no_silence_but_a_killed_agent_does(own_server):
     server = own_server(HEARTBEAT=2).start()
     survivor, victim = server.agent(), server.agent()

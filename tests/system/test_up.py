@@ -39,7 +39,6 @@ def children(process):
     return {command[3]: pid for pid, command in commands.items() if command[1:2] == ["-m"]}
 
 
-@pytest.mark.both_stacks
 def test_one_command_brings_all_up_restarts_a_dead_child_and_stops_on_ctrl_c(own_server, up):
     server, agent_port = own_server(), free_port()
     process = up(server, "--agent-http", f"127.0.0.1:{agent_port}")

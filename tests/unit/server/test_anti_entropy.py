@@ -10,7 +10,7 @@ from apps.core.models import AuditEntry
 from apps.findings.groups import grouped
 from apps.findings.models import Finding, Silence
 from apps.services.actions import sync_now
-from apps.services.anti_entropy import Rounds, follow_changes
+from apps.services.anti_entropy import follow_changes
 from apps.services.models import CatalogCheck, CatalogService, HostReport, Service
 from apps.services.slices import load_slice
 from apps.services.sync import take_in
@@ -231,7 +231,8 @@ def test_a_host_that_returns_in_the_middle_of_the_job_is_not_given_another_cause
     become("silent", clock.now)
     anti_entropy()
     group = Finding.objects.open().get(kind="service.down").group
-    monkeypatch.setattr(Rounds, "take_turn", lambda _: become("alive", None))
+    returns = [lambda: become("alive", None)]
+    monkeypatch.setattr("apps.services.tasks.follow_changes", lambda: (follow_changes(), returns and returns.pop()()))
 
     anti_entropy()
 
