@@ -1,6 +1,7 @@
 """The audit log, and saving or deleting a row with an entry in it."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from django.core.serializers.json import DjangoJSONEncoder
@@ -11,7 +12,12 @@ from apps.core.models import AuditEntry
 
 
 def record(actor: Actor, action: str, target: object, *, host: str = "", **detail: object) -> None:
-    AuditEntry.objects.create(
+    entry(actor, action, target, host, detail).save()
+
+
+def entry(actor: Actor, action: str, target: object, host: str, detail: Mapping[str, object]) -> AuditEntry:
+    """Not saved yet, for one who has many to save."""
+    return AuditEntry(
         actor_kind=actor.kind,
         actor=actor.name,
         action=action,

@@ -11,7 +11,7 @@ from apps.agents.models import Host
 from apps.core.changes import touch
 from apps.services.models import CatalogCheck, CatalogNode, CatalogService, CheckChange
 from trimtab_agent.shared.catalog import ALL_CHECKS, ALL_NODES, ALL_SERVICES, node_topic, service_topic
-from trimtab_agent.shared.services import Check, ServiceReport
+from trimtab_agent.shared.services import Check, Service, ServiceReport
 
 
 def as_json(value: object) -> object:
@@ -31,8 +31,7 @@ def list_host(
     writer.put_checks(None, node_checks)
     for service_id in writer.listed.keys() - services.keys():
         writer.remove_service(service_id)
-    for report in services.values():
-        writer.put_service(report)
+    writer.put_services(services.values())
     writer.finish()
 
 
@@ -51,6 +50,7 @@ class _Writer:
         self._host = host
         self._now = timezone.now()
         self._history: list[CheckChange] = []
+        self._new_checks: list[CatalogCheck] = []
         self._node = self._put_node(node_id)
         services, checks = self._node.services.all(), self._node.checks.all()
         if only is not None:
@@ -63,7 +63,7 @@ class _Writer:
 
     def _put_node(self, node_id: str) -> CatalogNode:
         host = self._host
-        node = CatalogNode.objects.filter(host=host).first()
+        node = CatalogNode.objects.filter(pk=host.pk).first()
         wanted = (node_id, host.address, {"environment": host.environment.name})
         if node and (node.node_id, node.address, node.meta) == wanted:
             return node
@@ -74,17 +74,24 @@ class _Writer:
         touch(ALL_CHECKS, *_topics_showing(node))
         return node
 
-    def put_service(self, report: ServiceReport) -> None:
-        service, definition = report.service, as_json(report.service)
-        row = self.listed.get(service.id)
+    def put_services(self, reports: Iterable[ServiceReport]) -> None:
+        """New rows go in together, so that registrations which arrive together cost little more than one."""
+        rows = [(self._put_service(report.service), report.checks) for report in reports]
+        CatalogService.objects.bulk_create(row for row, _ in rows if row.pk is None)
+        for row, checks in rows:
+            self.put_checks(row, checks)
+
+    def _put_service(self, service: Service) -> CatalogService:
+        row, definition = self.listed.get(service.id), as_json(service)
         if row is None or (row.definition, row.name_key) != (definition, service.name.lower()):
             if row:
                 self._touch(row)  # under its old name
             row = row or CatalogService(node=self._node, service_id=service.id, create_index=touch())
             row.definition, row.name_key = definition, service.name.lower()
             row.modify_index = self._touch(row, ALL_SERVICES)
-            row.save()
-        self.put_checks(row, report.checks)
+            if row.pk:
+                row.save()
+        return row
 
     def remove_service(self, service_id: str) -> None:
         row = self.listed[service_id]
@@ -107,9 +114,13 @@ class _Writer:
             row.name, row.type, row.output, row.notes = check.name, check.type, check.output, check.notes
             row.modify_index = self._touch(service)
             row.create_index = row.create_index or row.modify_index
-            row.save()
+            if row.pk:
+                row.save()
+            else:
+                self._new_checks.append(row)
 
     def finish(self) -> None:
+        CatalogCheck.objects.bulk_create(self._new_checks)
         CheckChange.objects.bulk_create(self._history)
 
     def _note_change(self, service: CatalogService | None, previous: str, check: Check) -> None:

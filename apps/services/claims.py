@@ -10,19 +10,27 @@ from apps.services.verdicts import Claim, Credential
 
 class Claims:
     def __init__(self, host: Host, report: HostReport) -> None:
-        self._rulings = {ruling.name_key: ruling for ruling in Ruling.objects.filter(host=host)}
+        self._rulings = {ruling.name_key: ruling for ruling in Ruling.objects.filter(host=host).order_by()}
         self._problems = {kept: problem.message for problem in report.file_problems() for kept in problem.kept}
         self._grants = Grant.objects.filter(host=host).values_list("name_key", flat=True)  # read once, if at all
         self._credentials: dict[str, Credential] = {}
 
     def of(self, rows: Iterable[Service]) -> list[tuple[Service, Claim]]:
         rows = list(rows)
-        self._credentials |= credentials_by_digest({row.token_digest for row in rows} - self._credentials.keys())
+        self.credentials(row.token_digest for row in rows)
         return [(row, self._claim(row)) for row in rows]
 
+    def credentials(self, digests: Iterable[str]) -> dict[str, Credential]:
+        """At least these. Each is read once in the transaction."""
+        self._credentials |= credentials_by_digest(set(digests) - self._credentials.keys())
+        return self._credentials
+
+    def evicted_by(self, name_key: str) -> str:
+        ruling = self._rulings.get(name_key)
+        return ruling.decided_by if ruling and ruling.decision == Ruling.Decision.EVICTED else ""
+
     def _claim(self, row: Service) -> Claim:
-        ruling = self._rulings.get(row.name_key)
-        evicted_by = ruling.decided_by if ruling and ruling.decision == Ruling.Decision.EVICTED else ""
+        ruling, evicted_by = self._rulings.get(row.name_key), self.evicted_by(row.name_key)
         return Claim(
             name=row.name,
             file=row.file,

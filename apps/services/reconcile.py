@@ -17,32 +17,43 @@ from trimtab_agent.shared.services import LIVENESS_CHECK, Check, Status, host_di
 
 
 @writing()
-def reconcile_host(host_id: int, only: Collection[str] | None = None) -> None:
-    """`only` names the services that changed, when it is known that nothing else did."""
+def reconcile_host(host_id: int) -> None:
     host = Host.objects.select_related("environment").get(pk=host_id)
     if host.retired_at:
         _forget(host)
         return
     report = HostReport.objects.filter(host=host).first() or HostReport(host=host)
-    agent = host.own_agent()
+    rows = list(Service.objects.filter(host=host).order_by())
+    reconcile(host, host.own_agent(), report, Claims(host, report), rows)
+
+
+def reconcile(
+    host: Host,
+    agent: Agent | None,
+    report: HostReport,
+    claims: Claims,
+    rows: list[Service],
+    only: Collection[str] | None = None,
+) -> None:
+    """`rows` are all the host's, or those that are left of `only`, when it is known that nothing else has changed.
+
+    One that is not saved yet is saved here, with its verdict.
+    """
     reporter = agent if agent and report.agent_id in (agent.pk, None) else None
     node_checks = (_liveness_check(reporter), *report.checks())
-    services = Service.objects.filter(host=host)
-    rows = list(services if only is None else services.filter(service_id__in=only))
-
-    claims = Claims(host, report)
     node_status = worst(check.status for check in node_checks)
     for row, claim in claims.of(rows):
         _record(row, judge(claim, vouched_for=reporter is not None), node_status)
+    Service.objects.bulk_create(row for row in rows if row.pk is None)
     listed = {row.service_id: row.report() for row in rows if row.granted}
     catalog.list_host(host, str(agent.pk) if agent else "", node_checks, listed, only)
     _refresh_digest(report)
-    troubled = services.exclude(sync__in=[Sync.IN_SYNC, Sync.EVICTED])
+    troubled = Service.objects.filter(host=host).exclude(sync__in=[Sync.IN_SYNC, Sync.EVICTED])
     report_findings(_scope(host), observations.about_sync(host, report, claims.of(troubled)), observations.how_it_ended)
 
 
-def orders_for(host_id: int) -> wire.ServiceOrders:
-    report = HostReport.objects.filter(host=host_id).first() or HostReport()
+def orders_for(host_id: int, report: HostReport | None = None) -> wire.ServiceOrders:
+    report = report or HostReport.objects.filter(host=host_id).first() or HostReport()
     out_of_sync = Service.objects.filter(host=host_id).exclude(sync=Sync.IN_SYNC).order_by()
     verdicts = {
         key: wire.Verdict(sync, why) for key, sync, why in out_of_sync.values_list("service_id", "sync", "reason")
@@ -59,7 +70,8 @@ def _record(row: Service, verdict: wire.Verdict, node_status: Status) -> None:
         row.sync_since = timezone.now()
         touch(orders_topic(row.host_id))
     row.sync, row.reason, row.granted, row.status = verdict.sync, verdict.reason, granted, status
-    row.save(update_fields=["sync", "reason", "granted", "status", "sync_since"])
+    if row.pk:
+        row.save(update_fields=["sync", "reason", "granted", "status", "sync_since"])
 
 
 def _liveness_check(agent: Agent | None) -> Check:

@@ -11,10 +11,11 @@ from apps.agents.models import Agent
 from apps.core import audit
 from apps.core.actor import Actor
 from apps.core.changes import touch, writing
+from apps.core.models import AuditEntry
 from apps.services.catalog import as_json
-from apps.services.credentials import credentials_by_digest
-from apps.services.models import HostReport, Ruling, Service, orders_topic
-from apps.services.reconcile import orders_for, reconcile_host
+from apps.services.claims import Claims
+from apps.services.models import HostReport, Service, orders_topic
+from apps.services.reconcile import orders_for, reconcile
 from apps.services.verdicts import Incumbent, refuse_admission
 from trimtab_agent.shared import services as shared
 from trimtab_agent.shared import wire
@@ -27,23 +28,28 @@ OLD_MESSAGE = "old-message"
 @writing()
 def take_in(sender: Agent, message: wire.Sync) -> wire.SyncReply:
     """An agent speaks only for its own host: nothing in the message can name another."""
-    agent = Agent.objects.select_related("host").filter(pk=sender.pk, session=sender.session, revoked_at=None).first()
+    agent = (
+        Agent.objects.select_related("host__environment")
+        .filter(pk=sender.pk, session=sender.session, revoked_at=None)
+        .first()
+    )
     if agent is None:
         raise TurnedAway(wire.NO_SESSION, "This run of the agent no longer holds the session.")
     report = _report_of(agent)
     if message.seq <= report.seq:
         raise TurnedAway(OLD_MESSAGE, f"Message {message.seq} is not newer than {report.seq}, and was ignored.")
 
-    intake = _Intake(agent, message)
-    intake.store_reports()
-    refusals = intake.judge_admissions()
-    if Service.objects.filter(host=agent.host).count() > MAX_SERVICES_PER_HOST:
-        raise TurnedAway("too-many", f"A host can have at most {MAX_SERVICES_PER_HOST} services.", 400)
-    _audit_acts(agent, [act for act in message.acts if act.number > report.last_act])
-
     about_the_host = as_json(message.node_checks), as_json(message.problems)
     whole_host = message.full or about_the_host != (report.node_checks, report.problems)
     report.node_checks, report.problems = about_the_host
+    claims, intake = Claims(agent.host, report), _Intake(agent, message, whole_host)
+    intake.store_reports()
+    refusals = intake.judge_admissions(claims)
+    added = sum(row.pk is None for row in intake.rows.values())
+    if added and Service.objects.filter(host=agent.host).count() + added > MAX_SERVICES_PER_HOST:
+        raise TurnedAway("too-many", f"A host can have at most {MAX_SERVICES_PER_HOST} services.", 400)
+    _audit_acts(agent, [act for act in message.acts if act.number > report.last_act])
+
     report.seq = message.seq
     # An agent that has lost its state counts from 1 again.
     report.last_act = message.acts[-1].number if message.acts else 0
@@ -51,8 +57,8 @@ def take_in(sender: Agent, message: wire.Sync) -> wire.SyncReply:
         report.reload_order = 0
         touch(orders_topic(agent.host_id))
     report.save()
-    reconcile_host(agent.host_id, None if whole_host else intake.service_ids)
-    return wire.SyncReply(orders_for(agent.host_id), refusals)
+    reconcile(agent.host, agent, report, claims, list(intake.rows.values()), None if whole_host else intake.service_ids)
+    return wire.SyncReply(orders_for(agent.host_id, report), refusals)
 
 
 def _report_of(agent: Agent) -> HostReport:
@@ -65,39 +71,38 @@ def _report_of(agent: Agent) -> HostReport:
 
 
 class _Intake:
-    def __init__(self, agent: Agent, message: wire.Sync) -> None:
+    def __init__(self, agent: Agent, message: wire.Sync, whole_host: bool) -> None:
         self._host = agent.host
         self._message = message
         reports = [*message.services, *(admission.report for admission in message.admissions)]
         self.service_ids = {*message.removed, *(report.service.id for report in reports)}
         rows = Service.objects.filter(host=self._host).order_by()
-        self._rows = {
-            row.service_id: row for row in (rows if message.full else rows.filter(service_id__in=self.service_ids))
+        self.rows = {
+            row.service_id: row for row in (rows if whole_host else rows.filter(service_id__in=self.service_ids))
         }
 
     def store_reports(self) -> None:
         reported = {report.service.id for report in self._message.services}
-        gone = self._rows.keys() - reported if self._message.full else self._rows.keys() & self._message.removed
-        Service.objects.filter(pk__in=[self._rows.pop(service_id).pk for service_id in gone]).delete()
+        gone = self.rows.keys() - reported if self._message.full else self.rows.keys() & self._message.removed
+        if gone:
+            Service.objects.filter(pk__in=[self.rows.pop(service_id).pk for service_id in gone]).delete()
         for report in self._message.services:
             self._store(report)
 
-    def judge_admissions(self) -> dict[str, str]:
+    def judge_admissions(self, claims: Claims) -> dict[str, str]:
         admissions = self._message.admissions
         if not admissions:
             return {}
-        credentials = credentials_by_digest(sha256(admission.report.token) for admission in admissions)
-        evictions = Ruling.objects.filter(host=self._host, decision=Ruling.Decision.EVICTED)
-        evicted_by = dict(evictions.values_list("name_key", "decided_by"))
-        refusals = {}
+        credentials = claims.credentials(sha256(admission.report.token) for admission in admissions)
+        refusals, entries = {}, []
         for admission in admissions:
             service, digest = admission.report.service, sha256(admission.report.token)
-            row = self._rows.get(service.id)
+            row = self.rows.get(service.id)
             refusal = refuse_admission(
                 service.name,
                 credentials[digest],
                 Incumbent(row.name, row.granted, row.token_digest == digest) if row else None,
-                evicted_by=evicted_by.get(service.name.lower(), ""),
+                evicted_by=claims.evicted_by(service.name.lower()),
                 new_script=admission.new_script,
             )
             if refusal:
@@ -106,15 +111,18 @@ class _Intake:
             usage.note(digest)
             if row is None or row.digest != service_digest(admission.report):
                 actor = Actor("token", f"token {credentials[digest].label}")
-                audit.record(actor, "service.register", service.id, host=self._host.name, **_changes(row, service))
+                entries.append(
+                    audit.entry(actor, "service.register", service.id, self._host.name, _changes(row, service))
+                )
             self._store(admission.report)
+        AuditEntry.objects.bulk_create(entries)
         return refusals
 
     def _store(self, report: ServiceReport) -> None:
         """The token's proof is not kept, only its digest."""
         service, digest = report.service, service_digest(report)
         reported = as_json(replace(report, token=""))
-        row = self._rows.setdefault(service.id, Service(host=self._host, service_id=service.id))
+        row = self.rows.setdefault(service.id, Service(host=self._host, service_id=service.id))
         if (row.digest, row.reported) == (digest, reported):
             return
         if row.token_digest != sha256(report.token):
@@ -122,7 +130,8 @@ class _Intake:
         row.granted = row.granted and row.name == service.name
         row.name, row.name_key, row.file = service.name, service.name.lower(), report.file
         row.reported, row.digest, row.token_digest = reported, digest, sha256(report.token)
-        row.save()
+        if row.pk:
+            row.save()
 
 
 def _changes(row: Service | None, service: shared.Service) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,7 @@ from trimtab_agent.shared import wire
 
 log = logging.getLogger(__name__)
 MAX_ADMISSIONS = 32
+GATHER_SECONDS = 0.005
 EXTRA_SECONDS_PER_SERVICE = 0.02
 
 
@@ -78,14 +80,16 @@ class Syncer:
 
     async def run(self) -> None:
         backoff = Backoff()
-        due = self._store.sync_due
+        due, admitted = self._store.sync_due, 0
         while True:
             await due.wait()
             due.clear()
+            await self._gather(admitted)
             callers, admissions = self._next_batch()
             try:
                 await self._exchange(callers, admissions)
                 backoff.reset()
+                admitted = len(admissions) + len(self._callers)
             except Unreachable as error:
                 self.ledger.doubt()
                 for caller in callers + self._callers:
@@ -94,6 +98,13 @@ class Syncer:
                 due.clear()
                 await wait_for(due, backoff.next())
                 due.set()
+
+    async def _gather(self, expected: int) -> None:
+        """Callers who were just answered together tend to come straight back. One message for all is far cheaper."""
+        due, deadline = self._store.sync_due, time.monotonic() + GATHER_SECONDS
+        while 0 < len(self._callers) < min(expected, MAX_ADMISSIONS) and (left := deadline - time.monotonic()) > 0:
+            await wait_for(due, left)
+            due.clear()
 
     async def _wait(self, caller: _Caller) -> None:
         self._callers.append(caller)

@@ -14,7 +14,7 @@ from apps.services.anti_entropy import follow_changes
 from apps.services.models import CatalogCheck, CatalogService, HostReport, Service
 from apps.services.slices import load_slice
 from apps.services.sync import take_in
-from apps.services.tasks import anti_entropy
+from apps.services.tasks import anti_entropy, make_rounds
 from tests.support.rows import make_agent, make_token, report_in_full, service_report, writing_to
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.catalog import service_topic
@@ -62,7 +62,7 @@ def test_the_job_repairs_a_catalog_that_was_changed_behind_its_back(token, damag
     before = instances("web")
     damage()
 
-    anti_entropy()
+    make_rounds()
 
     assert instances("web") == before
     assert list(CatalogService.objects.values_list("service_id", flat=True)) == ["web"]
@@ -73,7 +73,7 @@ def test_a_lost_report_changes_the_digest_so_the_next_heartbeat_brings_a_full_on
     digest = HostReport.objects.get().digest
     Service.objects.all().delete()
 
-    anti_entropy()
+    make_rounds()
 
     assert HostReport.objects.get().digest != digest
 
