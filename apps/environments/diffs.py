@@ -1,4 +1,4 @@
-"""What differs between two revisions, with nothing that is sensitive in either."""
+"""What differs between two revisions, with nothing that is sensitive."""
 
 import difflib
 from dataclasses import dataclass
@@ -21,9 +21,8 @@ class FileDiff:
 
 
 def between(old: Revision | None, new: Revision) -> list[FileDiff]:
-    revisions = [each for each in (old, new) if each]
-    # By content too: a secret's file may have been renamed, or be in use under a second name.
-    secret = {each.files[path] for each in revisions for path in site_of(each.pk).secret_files if path in each.files}
+    # By content: a secret's file may have been renamed, or have outlived the resource that used it.
+    secret = set(Blob.objects.filter(sensitive=True).values_list("pk", flat=True))
     before = old.files if old else {}
     paths = [path for path in {**before, **new.files} if before.get(path) != new.files.get(path)]
     diffs = []

@@ -7,11 +7,10 @@ from django.db.models import Count, Exists, OuterRef
 from django.utils import timezone
 
 from apps.agents.clock import listening_clock
-from apps.agents.liveness import Liveness
-from apps.agents.models import Agent
 from apps.core.changes import writing
 from apps.environments import observations, orders
-from apps.environments.models import Correction, HostConfig, Setup
+from apps.environments.liveness import live_agent
+from apps.environments.models import Correction, HostConfig, Run, Setup
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
@@ -20,13 +19,14 @@ from trimtab_agent.shared import runs
 
 DRIFT_RUNS, DRIFT_TIMES = 10, 3
 MOST_DRIFT_FINDINGS = 50  # on one host
+CACHED_RUNS, BACKLOG = 3, timedelta(minutes=1)
 LONGEST_RUN = timedelta(minutes=15)
 FIRST_WORD = timedelta(seconds=30)  # for an agent that has just started to say that it has --configure
 
 
-def report_on(config: HostConfig) -> None:
+def report_on(config: HostConfig, how_it_ended: str = "") -> None:
     observed = [] if config.host.retired_at else [*_about_last_run(config), *_drift(config)]
-    report(f"runs/{config.pk}", observed, lambda finding: _how_it_ended(config, finding))
+    report(f"runs/{config.pk}", observed, lambda finding: how_it_ended or _how_it_ended(config, finding))
 
 
 def _about_last_run(config: HostConfig) -> Iterator[Observation]:
@@ -34,12 +34,22 @@ def _about_last_run(config: HostConfig) -> Iterator[Observation]:
     last = judged.first()
     if last and last.noop and last.state != runs.FAILED and not orders.orders_of(config).noop:
         last = judged.filter(noop=False).first()  # a preview by hand has mended nothing
+    if last and last.cached_since and (broken := judged.filter(cached_since=None).first()) and broken.error:
+        last = broken  # an older catalog that still works has mended nothing
     if config.overdue:
         yield observations.overdue(config.host, last)
     elif last and last.state == runs.FAILED:
         yield observations.failed(config.host, last)
+    elif last and _gets_no_catalog(list(judged[:CACHED_RUNS])):
+        yield observations.stale(config.host, last)
     if last and last.loop:
         yield observations.looping(config.host, last)
+
+
+def _gets_no_catalog(newest: list[Run]) -> bool:
+    """After a plain outage, reports arrive together. Apart, they show a host that reports but gets no catalog."""
+    all_cached = len(newest) == CACHED_RUNS and all(run.cached_since for run in newest)
+    return all_cached and newest[0].received_at - newest[-1].received_at > BACKLOG
 
 
 def _drift(config: HostConfig) -> Iterator[Observation]:
@@ -62,7 +72,7 @@ def _how_it_ended(config: HostConfig, finding: Finding) -> str:
 
 def chase_runs() -> None:
     """A live agent whose runs hang would otherwise keep the state of its last one for ever."""
-    now, alive = timezone.now(), Agent.objects.filter(host=OuterRef("pk"), revoked_at=None, liveness=Liveness.ALIVE)
+    now, alive = timezone.now(), live_agent("pk")
     managed = HostConfig.objects.filter(Exists(alive), managed=True).select_related("host__environment__setup")
     restarted = alive.filter(session_at__lt=now - FIRST_WORD).exclude(session__in=["", OuterRef("session")])
     for key in managed.filter(Exists(restarted)).values_list("pk", flat=True):

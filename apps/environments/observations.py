@@ -1,5 +1,7 @@
 """The words for what can be wrong with runs and rollouts."""
 
+import hashlib
+
 from django.urls import reverse
 
 from apps.agents.models import Host
@@ -10,6 +12,7 @@ from apps.findings.kinds import Kind
 from apps.findings.observations import Cause, Observation, Place, facts
 
 HOSTS_SHOWN = 10
+LONGEST_SUBJECT = 256
 
 
 def _failure(run: Run) -> Cause:
@@ -47,6 +50,18 @@ def overdue(host: Host, last: Run | None) -> Observation:
     )
 
 
+def stale(host: Host, last: Run) -> Observation:
+    return Observation(
+        Kind.RUN_FAILED,
+        host.place,
+        subject=host.name,
+        cause=f"The agent on {host} can report, but its last runs got no catalog, so it enforces its cached one.",
+        remedy="The run's warning says why. Look in the server's log, and at any proxy's limits on size and time.",
+        shared_cause=Cause(f"no catalogs in {host.environment_id}"),
+        actions=[buttons.run_now(host), page_button("Open run", last.get_absolute_url())],
+    )
+
+
 def looping(host: Host, run: Run) -> Observation:
     return Observation(
         Kind.ENVIRONMENT_LOOP,
@@ -59,11 +74,18 @@ def looping(host: Host, run: Run) -> Observation:
     )
 
 
+def _short(subject: str) -> str:
+    """A subject is in an index, and PostgreSQL refuses a long entry there."""
+    if len(subject) <= LONGEST_SUBJECT:
+        return subject
+    return f"{subject[:LONGEST_SUBJECT]}… {hashlib.sha256(subject.encode()).hexdigest()[:12]}"
+
+
 def drifting(host: Host, kind: str, path: str, times: int, of: int) -> Observation:
     return Observation(
         Kind.RUN_DRIFT,
         host.place,
-        subject=f"{kind}:{path}",
+        subject=_short(f"{kind}:{path}"),
         cause=f"Something keeps changing the {kind} {path} on {host}: {times} of the last {of} runs put it back.",
         remedy="The runs show each change. Stop whatever makes it, or make the manifest agree with it.",
         shared_cause=Cause(f"drift of {kind}:{path} in {host.environment_id}"),
@@ -74,7 +96,9 @@ def drifting(host: Host, kind: str, path: str, times: int, of: int) -> Observati
 def halted(rollout: Rollout) -> Observation:
     environment = rollout.environment
     harmed = list(rollout.admissions.exclude(harm="").exclude(outcome="excused").select_related("host")[:HOSTS_SHOWN])
-    back = [buttons.roll_back(environment)] if environment.rollouts.exclude(pk=rollout.pk).exists() else []
+    back = (
+        [buttons.roll_back(environment)] if environment.rollouts.filter(state=Rollout.State.COMPLETE).exists() else []
+    )
     return Observation(
         Kind.ROLLOUT_HALTED,
         Place(environment=environment.name),

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from django.db.models import OuterRef, QuerySet, Subquery
+from django.db.models import F, OuterRef, QuerySet, Subquery
 
 from apps.agents.models import DEFAULT_ENVIRONMENT, Agent, Environment, Host
 from apps.core import audit
 from apps.core.actor import SYSTEM
 from apps.core.changes import touch, writing
-from apps.environments import orders
+from apps.environments import judging, orders
 from apps.environments.classification import Selector, Subject, Verdict, classify
 from apps.environments.facts import leaves
 from apps.environments.models import HostConfig, Rule, Setup
@@ -34,7 +34,15 @@ def place(hosts: QuerySet[Host]) -> None:
         if config and config.basis != (basis := [host.environment_id, host.labels]):
             HostConfig.objects.filter(pk=host.pk).update(basis=basis)
             stirred.append(host.pk)
+            if config.last_run_id and not host.environment.rollouts.exists():
+                _stop_judging(host)
     orders.order_runs(stirred)
+
+
+def _stop_judging(host: Host) -> None:
+    """No run will come to clear what its last one opened."""
+    HostConfig.objects.filter(pk=host.pk).update(judged_from=F("last_run"), overdue=False)
+    judging.report_on(HostConfig.of(host), f"It moved to {host.environment}, which has no revision.")
 
 
 def _classified(hosts: QuerySet[Host]) -> Iterable[tuple[Host, Verdict]]:

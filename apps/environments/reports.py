@@ -36,8 +36,8 @@ def take_run(agent: Agent, report: runs.RunReport) -> None:
     host = Host.objects.select_related("environment").get(pk=agent.host_id)
     if host.runs.filter(report_id=report.id).exists():
         return
-    run = _stored(host, report)
     config = HostConfig.of(host)
+    run = _stored(config, report)
     config.last_run, config.expected_since, config.overdue = run, timezone.now(), False
     config.order_done = max(config.order_done, report.order)
     config.save()
@@ -48,19 +48,22 @@ def take_run(agent: Agent, report: runs.RunReport) -> None:
     judging.report_on(config)
 
 
-def _stored(host: Host, report: runs.RunReport) -> Run:
-    now = timezone.now()
+def _stored(config: HostConfig, report: runs.RunReport) -> Run:
+    host, now = config.host, timezone.now()
+    # A report can be from before a move, but no host may write in the history of an environment it was never in.
+    former = (config.granted_in and config.granted_in.name, config.last_run and config.last_run.environment)
     # A host can speak only of its own environment's rollouts, or it could halt another's.
     rollout = Rollout.objects.filter(pk=report.release, environment=host.environment).first()
     counts = {name: report.counts.get(name, 0) for name in (*runs.STATES, runs.SKIPPED)}
     run = Run.objects.create(
         report_id=report.id,
         host=host,
-        environment=report.environment[:253] or host.environment.name,
+        environment=report.environment if report.environment in former else host.environment.name,
         rollout=rollout,
         revision=rollout.revision_id if rollout else "",
         trigger=report.trigger,
         finished_at=min(datetime.fromtimestamp(report.finished, UTC), now),
+        received_at=now,
         seconds=max(report.finished - report.started, 0),
         state=runs.state_of(counts, report.error),
         noop=report.noop,

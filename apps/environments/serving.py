@@ -35,8 +35,11 @@ def _assignment(agent: Agent) -> tuple[runs.Assignment, HostConfig, Rollout | No
         config.granted_in, config.sources = environment, []
     config.plugins = sorted(plugins.values())
     config.save(update_fields=["granted_in", "plugins", "sources"])
+    given = orders.orders_of(config)
+    if rollout and not (given.noop or given.paused):
+        rollout.admissions.filter(host=config.pk).update(fetched=True)
     release, revision = (rollout.pk, rollout.revision_id) if rollout else (0, "")
-    return runs.Assignment(environment.name, orders.orders_of(config), release, revision, plugins), config, rollout
+    return runs.Assignment(environment.name, given, release, revision, plugins), config, rollout
 
 
 def catalog(agent: Agent, ask: runs.CatalogAsk) -> runs.CatalogAnswer:

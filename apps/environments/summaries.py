@@ -6,8 +6,8 @@ from django.db.models import Case, CharField, Count, Exists, F, Max, OuterRef, Q
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from apps.agents.liveness import Liveness
-from apps.agents.models import Agent, Environment
+from apps.agents.models import Environment
+from apps.environments.liveness import live_agent
 from apps.environments.models import Correction, HostConfig, Rollout
 
 DRIFT_DAYS = 7
@@ -30,11 +30,10 @@ def environments() -> QuerySet[Environment]:
 
 def configured_hosts() -> QuerySet:
     """Each with its `run_state`. Being out of date outranks whatever the last run said."""
-    alive = Agent.objects.filter(host=OuterRef("pk"), revoked_at=None, liveness=Liveness.ALIVE)
     configs = HostConfig.objects.filter(Q(managed=True) | Q(last_run__isnull=False), host__retired_at=None)
     return configs.annotate(
         run_state=Case(
-            When(~Exists(alive), then=Value("silent")),
+            When(~Exists(live_agent("pk")), then=Value("silent")),
             When(overdue=True, then=Value("overdue")),
             When(paused_until__gt=timezone.now(), then=Value("paused")),
             default=Coalesce("last_run__state", Value(NO_RUN)),

@@ -1,12 +1,15 @@
+from datetime import timedelta
+
 from django.utils import timezone
 
 from apps.agents.models import HOST_TOPIC, Host
 from apps.core.changes import following, writing
 from apps.core.jobs import job
 from apps.environments import judging, placing, rolling
-from apps.environments.models import HostConfig
+from apps.environments.models import HostConfig, Run
 from apps.findings.models import Finding
 
+RUNS_KEPT = timedelta(days=30)
 _BATCH = 200
 
 
@@ -21,6 +24,16 @@ def watch_runs() -> None:
     judging.chase_runs()
     if Finding.objects.open().filter(scope="rollouts").exists():
         rolling.report_halts("Its environment was deleted.")
+
+
+@job
+def expire_runs() -> None:
+    """A host's last run stays, however old: it is the host's state."""
+    old = Run.objects.filter(received_at__lt=timezone.now() - RUNS_KEPT)
+    old = old.exclude(pk__in=HostConfig.objects.exclude(last_run=None).values("last_run"))
+    while keys := list(old.values_list("pk", flat=True)[:_BATCH]):
+        with writing():
+            Run.objects.filter(pk__in=keys).only("pk").delete()
 
 
 def follow_hosts() -> None:

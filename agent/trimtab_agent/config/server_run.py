@@ -98,7 +98,8 @@ class ServerRun:
             raise Failed(answer.error)
         catalog = Catalog(answer.assignment, answer.resources, time.time())
         self._sources.download_missing(downloads.sources_of(catalog.resources), self._client)
-        self.result.outage = self._sources.outage
+        if self._sources.outage:  # the files that fail for it are no fault of the release
+            self.result.outage, self.result.release, self.result.revision = self._sources.outage, 0, ""
         if catalog.assignment.release and not self._preview:
             try:
                 memory.cache_catalog(self._folder, catalog)

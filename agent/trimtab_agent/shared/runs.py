@@ -72,7 +72,7 @@ def state_of(counts: Mapping[str, int], error: str = "") -> str:
 class ConfigOrders(_Part, frozen=True):
     """The host's section of the poll."""
 
-    run: int  # a run is due when this is above the last `Assignment.run` that the agent has had
+    run: int  # a run is due when this is above the last one that the agent has had
     seconds_between: float
     noop: bool = False
     paused: str = ""  # who paused its environment, and why

@@ -26,11 +26,12 @@ def push(name: str, files: Mapping[str, bytes], *, actor: Actor, message: str = 
     """Makes the environment if it is new. Also returns whether anything has changed."""
     actor.require_deploy(name)
     try:
-        read_site(files)
+        site = read_site(files)
     except BadRevision as error:
         raise ValidationError({"files": error.problems}) from None
     with writing():
-        return _begin(found_or_made(name, actor), sites.store(files), "environment.push", message, actor)
+        revision = sites.store(files, site.secret_files)
+        return _begin(found_or_made(name, actor), revision, "environment.push", message, actor)
 
 
 @writing()
@@ -49,10 +50,10 @@ def promote(environment: Environment, revision_id: str, *, actor: Actor) -> tupl
 
 @writing()
 def roll_back(environment: Environment, *, actor: Actor) -> Rollout:
-    """To the last revision and variables that differ from the present ones, and neither halted nor were rolled back."""
+    """To the last revision and variables that differ from the present ones, had completed, and were not rolled back."""
     actor.require_deploy(environment.name)
     latest = environment.rollouts.first()
-    sound = environment.rollouts.filter(state__in=[State.COMPLETE, State.SUPERSEDED], reason="")
+    sound = environment.rollouts.filter(state=State.COMPLETE)
     target = next((each for each in sound if latest and each.content != latest.content), None)
     if latest is None or target is None:
         raise Conflict(f"{environment} has no earlier revision to go back to. Push a fix instead.")
@@ -77,14 +78,13 @@ def _begin(
     if latest and latest.content == rollout.content:
         return latest, False
     environment.rollouts.filter(state=State.ROLLING).update(state=State.SUPERSEDED, reason="")
-    environment.rollouts.filter(state=State.HALTED).update(
-        state=State.SUPERSEDED
-    )  # its reason keeps it from a rollback
+    environment.rollouts.filter(state=State.HALTED).update(state=State.SUPERSEDED)
+    Admission.objects.filter(rolling.UNFETCHED, rollout__environment=environment).delete()
     rollout.message, rollout.created_by, rollout.created_at = message, actor.name, timezone.now()
     rollout.save()
     audit.record(actor, action, environment, revision=rollout.short_revision, message=message)
     rolling.report_halts(f"{actor.name} replaced it with revision {rollout.short_revision}.")
-    if stable and stable.content == rollout.content:  # it has been proven here, and most hosts have it still
+    if stable and stable.state == State.COMPLETE and stable.content == rollout.content:  # most hosts have it still
         rolling.complete(rollout)
     else:
         configs = orders.configs_in(environment)

@@ -27,7 +27,7 @@ class RunSerializer(RowSerializer):
     class Meta:
         model = Run
         fields = [
-            *("id", "host", "environment", "revision", "state", "counts", "summary", "error", "warnings"),
+            *("id", "host", "environment", "revision", "rollout", "state", "counts", "summary", "error", "warnings"),
             *("noop", "cached_since", "trigger", "resources", "finished_at", "seconds"),
         ]
 

@@ -8,6 +8,7 @@ class Blob(models.Model):
 
     sha256 = models.CharField(max_length=64, primary_key=True)
     content = models.BinaryField()
+    sensitive = models.BooleanField(default=False, help_text="Whether any revision has ever used it as a secret.")
 
     def __str__(self) -> str:
         return self.sha256

@@ -112,6 +112,8 @@ class Admission(models.Model):
     host = models.ForeignKey(Host, models.CASCADE, related_name="admissions")
     batch = models.PositiveIntegerField()
     at = models.DateTimeField()
+    watched_since = models.DateTimeField(help_text="When the host was first given anything but the stable rollout.")
+    fetched = models.BooleanField(default=False, help_text="Until the host has asked for it, it can be withdrawn.")
     outcome = models.CharField(max_length=16, choices=Outcome, default=Outcome.WAITING)
     reported_at = models.DateTimeField(null=True, blank=True, help_text="When its first run of this rollout arrived.")
     harm = models.TextField(blank=True)

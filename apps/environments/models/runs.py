@@ -2,6 +2,7 @@ from typing import Any
 
 from django.db import models
 from django.urls import reverse
+from django.utils import timezone
 
 from apps.agents.models import Host
 from apps.core.actor import Actor, Role
@@ -20,6 +21,7 @@ class Run(models.Model):
     revision = models.CharField(max_length=64, blank=True)
     trigger = models.CharField(max_length=256)
     finished_at = models.DateTimeField(db_index=True)
+    received_at = models.DateTimeField(default=timezone.now, db_index=True)
     seconds = models.FloatField()
     state = models.CharField(max_length=16, choices=[(each, each.title()) for each in (*runs.STATES, runs.UNCHANGED)])
     noop = models.BooleanField(default=False)

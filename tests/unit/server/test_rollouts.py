@@ -1,6 +1,6 @@
 import pytest
 
-from apps.agents.models import Agent
+from apps.agents.models import Agent, Host
 from apps.environments import reports
 from apps.environments.models import Rollout
 from apps.findings.actions import report
@@ -8,7 +8,7 @@ from apps.findings.groups import grouped
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from tests.support.rows import observation
-from tests.support.sites import event
+from tests.support.sites import event, motd
 from trimtab_agent.shared import runs
 
 URL = "/api/v1/environments/prod/"
@@ -198,4 +198,83 @@ def test_a_host_cannot_halt_the_rollout_of_another_environment(site, five):
     rollout = site.push("new")
     outsider.report([event("failed")], environment="prod", release=rollout.pk)
 
-    assert latest().state == "rolling"
+    assert (latest().state, outsider.host.runs.first().environment) == ("rolling", "staging")
+
+
+def test_a_halt_withdraws_the_revision_from_the_rest_of_its_batch(site, five):
+    five[1].events = fails_on("bad")
+    site.push("bad")
+    site.settle()
+
+    assert (latest().state, site.holding()) == ("halted", ["bad", "bad", "good", "good", "good"])
+
+
+def test_pausing_the_first_host_in_its_run_hands_the_revision_to_no_other(site, five):
+    site.push("bad")
+    five[0].ask()
+    reports.take_state(five[0].agent, runs.ConfigState(runs.Pause(site.clock.now.timestamp() + 7200, "ouch")))
+    site.tend()
+
+    assert [each.host.name for each in latest().admissions.all()] == ["host-00"]
+
+
+@pytest.mark.parametrize(("recovers", "state", "reached"), [(False, "halted", 1), (True, "complete", 5)])
+def test_the_next_rollout_must_mend_the_check_that_halted_the_last(site, five, recovers, state, reached):
+    five[3].report([event("failed")])
+    site.push("bad")
+    site.step(1)
+    report("checks", [observation("web", Kind.CHECK_FAILING, host="host-03")])
+    site.settle()
+    site.push("next")
+    site.settle()
+    assert latest().reason == "Waiting for the checks of host-03 to recover."
+
+    if recovers:
+        report("checks", [])
+    site.step(200)
+    site.settle()
+    assert (latest().state, site.holding().count("next")) == (state, reached)
+
+
+def test_hosts_outside_a_group_prove_nothing_for_those_in_it(site):
+    site.push("good")
+    hosts = site.add(12)
+    site.settle()
+    for host in hosts[5:]:
+        host.events = lambda resources: [event("failed")] * (len(resources) - 1)
+    Host.objects.filter(name__gte="host-05").update(labels={"tier": "web"})
+    group = b"groups:\n  - match: {labels: {tier: web}}\n    resources: [{type: file, path: /etc/web, content: bad}]\n"
+    site.push({"site.yaml": motd("good")["site.yaml"] + group})
+    site.settle()
+
+    assert (latest().state, site.holding().count("bad")) == ("halted", 1)
+
+
+def test_resuming_with_nothing_proven_tries_one_more_host_and_completes_nothing(site, five, api):
+    five[0].events = fails_on("bad")
+    site.push("bad")
+    site.settle()
+    for host in five[1:]:
+        api.post(f"/api/v1/hosts/{host.host}/noop/")
+    assert api.post(f"/api/v1/rollouts/{latest().pk}/resume/").json()["state"] == "rolling"
+
+    for host in five[1:]:
+        api.delete(f"/api/v1/hosts/{host.host}/noop/")
+    site.tend()
+    assert latest().admissions.count() == 2
+
+
+def test_rolling_back_passes_over_what_was_replaced_before_it_was_proven(site, five, api):
+    site.push("untried")
+    site.push("newer")
+    api.post(f"{URL}rollback/")
+    site.settle()
+
+    assert set(site.holding()) == {"good"}
+
+
+def test_a_host_cannot_admit_itself(site, five):
+    five[3].report(environment="prod", release=site.push("new").pk)
+    five[3].run()
+
+    assert five[3].applied[-1] == "good"
