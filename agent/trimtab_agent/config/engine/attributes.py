@@ -18,7 +18,6 @@ class Attributes(msgspec.Struct, frozen=True):
     uid: int = KEEP
     gid: int = KEEP
     extended: list[tuple[bytes, bytes]] | None = None  # None leaves what a new file inherits
-    group_rights: int | None = None  # the owning group's, where the group bits of `mode` are an ACL's mask
 
 
 def attributes_of(descriptor: int) -> Attributes:
@@ -54,7 +53,4 @@ def give(descriptor: int, wanted: Attributes) -> None:
             else:
                 os.setxattr(descriptor, name, value)
         posix_acl.write(descriptor, posix_acl.ACCESS, table)
-    if wanted.group_rights is not None:
-        table = {posix_acl.GROUP: wanted.group_rights, posix_acl.MASK: 0} | posix_acl.read(descriptor, posix_acl.ACCESS)
-        posix_acl.write(descriptor, posix_acl.ACCESS, posix_acl.with_mode(table, wanted.mode))
     os.fchmod(descriptor, wanted.mode)

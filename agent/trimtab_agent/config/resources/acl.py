@@ -8,11 +8,11 @@ from trimtab_agent.config.engine.events import Change
 from trimtab_agent.config.engine.labels import combined
 from trimtab_agent.config.engine.node import ABSENT, DIRECTORY, FILE, Node
 from trimtab_agent.config.engine.posix_acl import GROUP, MASK, NAMED_GROUP, NAMED_USER, NOBODY, OTHER, OWNER, Table
+from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.setting import Failed, Missing
 from trimtab_agent.config.engine.step import Step, Values
 from trimtab_agent.config.engine.walk import split
-from trimtab_agent.config.resources.masks import managed_mode, rights_of
-from trimtab_agent.shared.resources import Acl
+from trimtab_agent.shared.resources import Acl, Owned
 from trimtab_agent.shared.runs import ADOPTED, INTENTIONAL
 
 _UNNAMED = {"user": OWNER, "group": GROUP, "mask": MASK, "other": OTHER}
@@ -23,10 +23,9 @@ _COPIED = "copied"  # the mode that stands in for the default entries that are n
 def apply_acl(step: Step, resource: Acl) -> None:
     parent, name = split(resource.path)
     declared, declared_default = _declared(step, resource)
-    mode = managed_mode(step.run, resource.path)
+    mode = _managed_mode(step.run, resource.path)
     if mode is not None:
-        # These are the mode's to set and to report, so neither resource can undo the other.
-        declared = {who: rights for who, rights in declared.items() if who not in (OWNER, MASK, OTHER)}
+        declared.pop(MASK, None)  # the mode's to set and to report, so neither resource can undo the other
     folder = step.run.folder(parent)
     with Node(folder, name) as node:
         if node.kind == ABSENT and resource.absent:
@@ -41,15 +40,12 @@ def apply_acl(step: Step, resource: Acl) -> None:
         new_default = _new_default(declared_default, copied)
 
         wishes: dict[str, Any] = {"entries": _texts(posix_acl.named(declared), new_default)}
-        wishes |= {word: declared[who] for word, who in _UNNAMED.items() if who in declared}
         if mode is None:
-            wishes.setdefault("mask", {"union of": _texts(declared, {})})
+            wishes["mask"] = declared.get(MASK, {"union of": _texts(declared, {})})
         if declared_default:
             wishes[_COPIED] = copied
         found, expected = _values(access, default, copied), _values(new_access, new_default, copied)
         differing = [each for each in wishes if found[each] != expected[each]]
-        if not differing and GROUP in declared and MASK not in access:
-            differing = ["group"]  # it is right, but only until the next chmod
         if not differing:
             step.settle(wishes, found)
             return
@@ -57,8 +53,7 @@ def apply_acl(step: Step, resource: Acl) -> None:
         label = combined([step.history.label(each, wishes[each], found[each], existed) for each in differing])
         if step.run.created.get(resource.path) in (INTENTIONAL, ADOPTED):
             label = INTENTIONAL  # the entries went with what this run replaced
-        shown = {who for word, who in _UNNAMED.items() if word in differing and (who != MASK or who in declared)}
-        shown |= {MASK} if differing == ["mask"] else set()
+        shown = {MASK} if differing == ["mask"] or ("mask" in differing and MASK in declared) else set()
         step.changes = [
             Change("entries", label, _shown(access, default, shown), _shown(new_access, new_default, shown))
         ]
@@ -91,9 +86,18 @@ def _declared(step: Step, resource: Acl) -> tuple[Table, Table]:
         else:
             who = NAMED_GROUP, step.run.id_of(group_id, name)
         table = default if entry.startswith("default:") else access
-        if table.setdefault(who, rights_of(rights)) != rights_of(rights):
+        bits = 4 * ("r" in rights) + 2 * ("w" in rights) + ("x" in rights)
+        if table.setdefault(who, bits) != bits:
             raise Failed(f"Two entries give different rights to {word} {who[1]}.")
     return access, default
+
+
+def _managed_mode(run: Run, path: str) -> int | None:
+    for kind in ("file", "directory"):
+        resource = run.catalog.get(f"{kind}:{path}")
+        if isinstance(resource, Owned) and not resource.absent:
+            return resource.mode
+    return None
 
 
 def _check(path: str, node: Node, has_default: bool) -> None:
@@ -112,8 +116,7 @@ def _read(node: Node) -> tuple[Table, Table]:
 
 def _new_access(old: Table, declared: Table, is_mask_managed: bool) -> Table:
     new = {who: old[who] for who in (OWNER, GROUP, OTHER)} | declared
-    # With no mask, a later chmod would overwrite a declared entry for the owning group.
-    needs_mask = bool(posix_acl.named(new)) or GROUP in declared
+    needs_mask = bool(posix_acl.named(new))
     if is_mask_managed:
         group_bits = old.get(MASK, old[GROUP])
         if needs_mask or group_bits != new[GROUP]:
@@ -136,8 +139,7 @@ def _new_default(declared: Table, copied_mode: int) -> Table:
 
 
 def _values(access: Table, default: Table, copied: int) -> Values:
-    unnamed = {word: access.get(who) for word, who in _UNNAMED.items()}
-    return {"entries": _texts(posix_acl.named(access), default), _COPIED: copied, **unnamed}
+    return {"entries": _texts(posix_acl.named(access), default), _COPIED: copied, "mask": access.get(MASK)}
 
 
 def _shown(access: Table, default: Table, unnamed: set[posix_acl.Who]) -> list[str]:

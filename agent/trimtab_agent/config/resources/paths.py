@@ -13,7 +13,6 @@ from trimtab_agent.config.engine.records import Draft
 from trimtab_agent.config.engine.setting import Failed, Missing
 from trimtab_agent.config.engine.step import ENSURE, Step, Values
 from trimtab_agent.config.engine.walk import NotADirectory, split
-from trimtab_agent.config.resources.masks import effective_mode
 from trimtab_agent.config.resources.removal import Removal, keep_backup, require_replaceable
 from trimtab_agent.shared.resources import Directory, File, Link
 from trimtab_agent.shared.runs import ADOPTED, INTENTIONAL
@@ -68,7 +67,7 @@ def _wishes(step: Step, resource: PathResource) -> Values:
         elif resource.source is not None:
             wishes["content"] = f"sha256:{resource.source}"
     if resource.mode is not None:
-        wishes["mode"] = f"{effective_mode(step.run, resource.path, resource.mode):04o}"
+        wishes["mode"] = f"{resource.mode:04o}"
     if resource.owner is not None:
         wishes["owner"] = step.run.id_of(user_id, resource.owner)
     if resource.group is not None:
@@ -185,7 +184,6 @@ def _attributes(resource: File | Directory, node: Node, wishes: Values, is_rewri
         wishes.get("owner", old.uid),
         wishes.get("group", old.gid),
         old.extended if is_rewritten else None,
-        group_rights=None if resource.mode is None or resource.mode == mode else resource.mode >> 3 & 7,
     )
 
 
