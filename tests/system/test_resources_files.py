@@ -165,6 +165,67 @@ def test_planted_links_redirect_nothing(host, user, place):
     assert backups.list_backups(host.backups) == []
 
 
+def plant(path, owner=4001):
+    path.parent.mkdir(exist_ok=True)
+    path.parent.chmod(0o1777)
+    path.write_text("planted")
+    os.chown(path, owner, 4001)
+    setfacl("-m", "u:4001:rw,g::rw,o::rw", path)
+    return str(path)
+
+
+def access_to(path):
+    status = Path(path).stat()
+    return status.st_uid, status.st_gid, " ".join(acl_of(path))
+
+
+@needs_root
+@pytest.mark.parametrize("owner", [4001, 0], ids=["made", "renamed"])
+@pytest.mark.parametrize("place", ["open/f", "open/seized/f"])
+def test_a_secret_keeps_nothing_of_a_planted_file(host, owner, place):
+    plant(host.root / "open/other")
+    secret = File(path=plant(host.root / place, owner), content="hunter2", sensitive=True)
+    host.apply(Directory(path=host.path("open/seized"), mode=0o755), secret, warns=True)
+    assert access_to(secret.path) == (0, 0, "user::rw- group::--- other::---")
+    assert host.apply(secret) == []
+
+
+@needs_root
+def test_a_secret_takes_no_default_entries_from_a_users_directory(host):
+    os.chown(host.root, 4001, 4001)
+    setfacl("-dm", "u:4001:r", host.root)
+    host.apply(File(path=host.path("f"), content="hunter2", mode=0o640, group="4002", sensitive=True))
+    assert access_to(host.path("f")) == (0, 4002, "user::rw- group::r-- other::---")
+
+
+@needs_root
+@pytest.mark.parametrize("mode", [None, 0o640])
+def test_a_secret_in_a_users_directory_keeps_its_declared_acl(host, mode):
+    os.chown(host.root, 4001, 4001)
+    secret = File(path=host.path("f"), content="a", mode=mode, sensitive=True)
+    acl = Acl(path=secret.path, entries=("user:4002:r--",))
+    host.apply(secret, acl)
+    before = access_to(secret.path)
+    assert host.apply(replace(secret, content="b"), acl) == ["content intentional"]
+    assert access_to(secret.path) == before
+    assert host.apply(secret, replace(acl, entries=("user:4003:r--",))) == [
+        "content intentional",
+        "entries intentional",
+    ]
+
+
+@needs_root
+def test_a_planted_file_is_replaced_when_it_is_taken_from_its_owner(host):
+    path = host.root / "open/f"
+    file = File(path=plant(path), content="planted", owner="4002")
+    with path.open("a") as held:
+        assert host.apply(file, warns=True) == ["owner adopted"]
+        held.write(" again")
+    assert (path.read_text(), access_to(path)) == ("planted", (4002, 0, "user::rw- group::r-- other::r--"))
+    path.chmod(0o770)
+    assert (host.apply(replace(file, owner="4003")), mode_of(path)) == (["owner intentional"], 0o770)
+
+
 def test_a_loop_of_links_fails(host):
     (host.root / "a").symlink_to("a")
     assert host.apply(File(path=host.path("a/f"))) == ["failed ensure"]

@@ -16,6 +16,14 @@ def decode(raw: bytes) -> Table:
     return {(tag, number): rights for tag, rights, number in _ENTRY.iter_unpack(raw[len(_VERSION) :])}
 
 
+def encode(table: Table) -> bytes:
+    return _VERSION + b"".join(_ENTRY.pack(tag, rights, number) for (tag, number), rights in sorted(table.items()))
+
+
+def mode_of(table: Table) -> int:
+    return table[OWNER] << 6 | table.get(MASK, table[GROUP]) << 3 | table[OTHER]
+
+
 def of_mode(mode: int) -> Table:
     return {OWNER: mode >> 6 & 7, GROUP: mode >> 3 & 7, OTHER: mode & 7}
 
@@ -47,7 +55,6 @@ def read(descriptor: int, which: str) -> Table:
 
 def write(descriptor: int, which: str, table: Table) -> None:
     if table:
-        entries = (_ENTRY.pack(tag, rights, number) for (tag, number), rights in sorted(table.items()))
-        os.setxattr(descriptor, which, _VERSION + b"".join(entries))
+        os.setxattr(descriptor, which, encode(table))
     elif read(descriptor, which):
         os.removexattr(descriptor, which)

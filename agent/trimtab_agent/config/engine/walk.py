@@ -18,6 +18,7 @@ class Folder:
     path: str
     rest: list[str]
     trusted: bool  # nobody else can change what it holds, or put another in its place
+    sheltered: bool = False  # trusted, and not below a sticky directory, where another user may have made it
 
     def __enter__(self) -> "Folder":
         return self
@@ -49,13 +50,14 @@ def walk(path: str, *, strict: bool = False, only_trusted: bool = False) -> Fold
     reached: list[str] = []
     descriptor = os.open("/", _STEP)
     try:
-        status, anchored = os.fstat(descriptor), True
+        status, anchored, sheltered = os.fstat(descriptor), True, True
         while True:
             ours = anchored and status.st_uid in owners
             trusted = ours and not status.st_mode & 0o022
+            sheltered &= trusted
             here = "/" + "/".join(reached)
             if not rest or (only_trusted and not trusted):
-                return Folder(descriptor, here, rest, trusted)
+                return Folder(descriptor, here, rest, trusted, sheltered)
             if rest[0] == "..":  # from a link's target
                 rest, reached = reached[:-1] + rest[1:], []
                 inner, anchored = os.open("/", _STEP), True

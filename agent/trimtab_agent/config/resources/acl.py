@@ -22,7 +22,7 @@ _COPIED = "copied"  # the mode that stands in for the default entries that are n
 
 def apply_acl(step: Step, resource: Acl) -> None:
     parent, name = split(resource.path)
-    declared, declared_default = _declared(step, resource)
+    declared, declared_default = _declared(step.run, resource)
     mode = _managed_mode(step.run, resource.path)
     if mode is not None:
         declared.pop(MASK, None)  # the mode's to set and to report, so neither resource can undo the other
@@ -74,7 +74,18 @@ def apply_acl(step: Step, resource: Acl) -> None:
     step.finish(wishes, expected)
 
 
-def _declared(step: Step, resource: Acl) -> tuple[Table, Table]:
+def vouched_for(run: Run, path: str, found: Table, mode: int) -> Table:
+    """The ACL of a new file with `mode`, and with those entries of `found` that the catalog declares."""
+    resource = run.catalog.get(f"acl:{path}")
+    try:
+        declared = _declared(run, resource)[0] if isinstance(resource, Acl) else {}
+    except Failed:  # the acl resource reports it
+        declared = {}
+    kept = dict(declared.items() & found.items())
+    return _new_access(posix_acl.of_mode(mode), kept, is_mask_managed=_managed_mode(run, path) is not None)
+
+
+def _declared(run: Run, resource: Acl) -> tuple[Table, Table]:
     access: Table = {}
     default: Table = {}
     for entry in () if resource.absent else resource.entries:
@@ -82,9 +93,9 @@ def _declared(step: Step, resource: Acl) -> tuple[Table, Table]:
         if not name:
             who = _UNNAMED[word]
         elif word == "user":
-            who = NAMED_USER, step.run.id_of(user_id, name)
+            who = NAMED_USER, run.id_of(user_id, name)
         else:
-            who = NAMED_GROUP, step.run.id_of(group_id, name)
+            who = NAMED_GROUP, run.id_of(group_id, name)
         table = default if entry.startswith("default:") else access
         bits = 4 * ("r" in rights) + 2 * ("w" in rights) + ("x" in rights)
         if table.setdefault(who, bits) != bits:

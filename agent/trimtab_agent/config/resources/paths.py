@@ -6,13 +6,14 @@ from typing import Any
 
 from trimtab_agent.config.engine import drafts
 from trimtab_agent.config.engine.accounts import group_id, user_id
-from trimtab_agent.config.engine.attributes import KEEP, Attributes, attributes_of, give, without_privilege
+from trimtab_agent.config.engine.attributes import Attributes, give
 from trimtab_agent.config.engine.events import LARGEST_DIFFED, describe_content
 from trimtab_agent.config.engine.node import ABSENT, DIRECTORY, FILE, LINK, Node, digest_of
 from trimtab_agent.config.engine.records import Draft
 from trimtab_agent.config.engine.setting import Failed, Missing
 from trimtab_agent.config.engine.step import ENSURE, Step, Values
 from trimtab_agent.config.engine.walk import NotADirectory, split
+from trimtab_agent.config.resources.inheritance import attributes_for, is_taken_over
 from trimtab_agent.config.resources.removal import Removal, keep_backup, require_replaceable
 from trimtab_agent.shared.resources import Directory, File, Link
 from trimtab_agent.shared.runs import ADOPTED, INTENTIONAL
@@ -116,13 +117,16 @@ def _leads_to_directory(node: Node) -> bool:
 def _new_content(step: Step, resource: File, node: Node) -> bytes | None:
     """None if it is not to be written."""
     change = next((each for each in step.changes if each.property in (ENSURE, "content")), None)
-    if resource.absent or change is None or (step.is_secret and step.run.setting.noop):
+    if resource.absent or (step.is_secret and step.run.setting.noop):
+        return None
+    # Whoever planted a file may hold it open, so chown is not enough.
+    if change is None and not is_taken_over(step, resource, node):
         return None
     if resource.content is None and resource.source is not None:
         content = _fetch(step, resource.source)
     else:
         content = (resource.content or "").encode()
-    if not step.is_secret:
+    if change and not step.is_secret:
         describe_content(change, node.read(LARGEST_DIFFED + 1) if node.kind == FILE else b"", content)
     return content
 
@@ -157,7 +161,7 @@ def _write(step: Step, resource: PathResource, node: Node, wishes: Values, conte
         keep_backup(run, path, node)
         drafts.put_link(node, draft, resource.target)
         return
-    attributes = _attributes(resource, node, wishes, is_rewritten=content is not None)
+    attributes = attributes_for(step, resource, node, wishes, is_rewritten=content is not None)
     if content is not None:
         keep_backup(run, path, node)
         drafts.put_file(node, draft, [content], attributes)
@@ -167,24 +171,6 @@ def _write(step: Step, resource: PathResource, node: Node, wishes: Values, conte
         keep_backup(run, path, node)
         drafts.make_rest(node.folder, draft, Attributes(0o755))
         drafts.put_directory(node, draft, attributes, inherit_setgid=resource.mode is None)
-
-
-def _attributes(resource: File | Directory, node: Node, wishes: Values, is_rewritten: bool) -> Attributes:
-    if node.kind == wishes[ENSURE]:
-        old = attributes_of(node.descriptor)
-        if node.kind == FILE and (wishes.get("owner", old.uid), wishes.get("group", old.gid)) != (old.uid, old.gid):
-            old = without_privilege(old)
-    else:
-        old = Attributes(
-            0o755 if isinstance(resource, Directory) else 0o600 if resource.sensitive else 0o644, KEEP, KEEP
-        )
-    mode = int(wishes["mode"], 8) if "mode" in wishes else old.mode
-    return Attributes(
-        mode,
-        wishes.get("owner", old.uid),
-        wishes.get("group", old.gid),
-        old.extended if is_rewritten else None,
-    )
 
 
 def _forecast(step: Step, resource: PathResource) -> None:
