@@ -8,7 +8,9 @@ from msgspec.structs import replace
 
 from trimtab_agent.shared.resources import (
     Command,
+    Directory,
     File,
+    Link,
 )
 
 FAILING = Command(path="gate", run=("false",))
@@ -111,6 +113,13 @@ def test_a_skip_keeps_the_baseline(host, file):
     edit(file)
     assert host.apply(FAILING, replace(file, requires=(FAILING.key,))) == ["failed run action", "skipped ensure"]
     assert host.apply(file) == ["content corrective"]
+
+
+def test_a_change_of_type_is_still_intentional_after_a_skip(host):
+    host.apply(Link(path=host.path("p"), target="."))
+    directory = Directory(path=host.path("p"))
+    host.apply(FAILING, replace(directory, requires=(FAILING.key,)))
+    assert host.apply(directory) == ["ensure intentional"]
 
 
 def test_a_source_that_cannot_be_fetched_keeps_the_baseline(host, file):

@@ -8,6 +8,7 @@ from trimtab_agent.config.engine import backups
 from trimtab_agent.config.engine.accounts import find_user
 from trimtab_agent.config.engine.as_user import as_user
 from trimtab_agent.config.engine.drafts import clear_draft
+from trimtab_agent.config.engine.node import DIRECTORY, FILE, LINK
 from trimtab_agent.config.engine.order import cause_to_skip, purge_key, turns
 from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.setting import Failed, Outcome, Setting
@@ -51,6 +52,7 @@ def apply(resources: Sequence[Resource], setting: Setting) -> Outcome:
                 _apply_one(run, turn)
     finally:
         run.drop_caches()
+    _remember_unreplaced(run)
     with _or_warn(run, f"Cannot tidy {setting.services}"):
         remove_strays(run)
     if not setting.noop:
@@ -84,6 +86,13 @@ def _apply_one(run: Run, resource: Resource) -> None:
         step.fail(error)
     if step.has_begun or isinstance(resource, Command | PluginResource):
         run.drop_caches()
+
+
+def _remember_unreplaced(run: Run) -> None:
+    """Until a path has become its new type, what is there is still ours."""
+    for key in run.broken:
+        if isinstance(resource := run.catalog[key], File | Directory | Link):
+            run.remembered.update(f"{kind}:{resource.path}" for kind in (FILE, DIRECTORY, LINK))
 
 
 def _clear_drafts(run: Run) -> None:
