@@ -212,3 +212,18 @@ def test_a_draft_that_a_killed_run_left_in_a_home_is_cleared(host, user):
     assert host.apply_in_child(own, prepare=die_at_rename) == -signal.SIGKILL
     assert host.apply(own) == ["ensure intentional"]
     assert [path.name for path in (host.root / "home").rglob("*")] == [".ssh", "authorized_keys"]
+
+
+def test_a_failed_write_fails_only_the_keys_that_needed_it(host):
+    one, two = (key("a", blob(number), host.path("k")) for number in (1, 2))
+    host.apply(one)
+    host.backups.touch()
+    after = File(path=host.path("f"), requires=(one.key,))
+    assert host.apply(one, two, after, warns=True) == ["failed ensure intentional", "ensure intentional"]
+    assert host.apply(replace(two, absent=True, purge=True), warns=True) == ["failed ensure"]
+
+
+def test_two_spellings_of_one_file_do_not_undo_each_other(host, user):
+    keys = key(user.pw_name, blob(1)), key(user.pw_name, blob(1), f"{user.pw_dir}/.ssh/authorized_keys", absent=True)
+    assert host.apply(*keys) == ["failed ensure", "ensure intentional"]
+    assert host.apply(*keys) == ["failed ensure"]

@@ -28,6 +28,7 @@ class _Key:
     resource: AuthorizedKey
     line: bytes  # empty if it is to be absent
     parsed: KeyLine
+    is_right: bool = False  # and asks for no write, so a failed one is not its failure
 
     @property
     def wishes(self) -> Values:
@@ -36,7 +37,16 @@ class _Key:
 
 def apply_keys(run: Run, resources: Sequence[AuthorizedKey]) -> None:
     path = key_file_path(resources[0])
-    keys = [key for resource in resources if (key := _admit(run, resource, path))]
+    keys: list[_Key] = []
+    first_of: dict[bytes, _Key] = {}
+    for resource in resources:
+        if key := _admit(run, resource, path):
+            # Only the host knows that a target is also a user's own file.
+            first = first_of.setdefault(key.parsed.blob, key)
+            if first.line == key.line:
+                keys.append(key)
+            else:
+                key.step.fail(Failed(f"{first.resource.origin} declares this key differently for the same file."))
     if not keys:
         return
     try:
@@ -45,7 +55,7 @@ def apply_keys(run: Run, resources: Sequence[AuthorizedKey]) -> None:
         for key in keys:
             if cause := cause_to_skip(run, key.resource):
                 key.step.skip(cause)
-            elif key.step.key not in run.changed:
+            elif key.step.key not in run.changed and not key.is_right:
                 key.step.fail(error)
 
 
@@ -82,6 +92,8 @@ def _hold(run: Run, path: str, keys: list[_Key]) -> None:
             found.setdefault(parsed.blob, []).append(parsed)
     changing = [key for key in keys if key.step.compare(key.wishes, _values(found.get(key.parsed.blob, [])))]
     purge = _Purge(run, path, [key for key in keys if key.resource.purge], found)
+    for key in keys:
+        key.is_right = not key.step.changes and not (key.resource.purge and purge.strays)
 
     if run.setting.noop:
         for key in changing:
