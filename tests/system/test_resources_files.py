@@ -315,6 +315,11 @@ def test_a_mode_and_an_acl_settle_and_neither_looks_like_drift(host, order):
         assert host.apply(*resources) == []
 
 
+def test_a_sensitive_acl_that_fails_names_nobody(host):
+    assert host.apply(Acl(path=str(host.root), entries=("user:hunter2:r--",), sensitive=True)) == ["failed entries"]
+    assert "hunter2" not in repr(host.events)
+
+
 @st.composite
 def catalogs(draw):
     """By name: a resource's type and fields, and the entries of its ACL."""

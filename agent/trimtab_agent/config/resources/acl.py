@@ -22,7 +22,12 @@ _COPIED = "copied"  # the mode that stands in for the default entries that are n
 
 def apply_acl(step: Step, resource: Acl) -> None:
     parent, name = split(resource.path)
-    declared, declared_default = _declared(step.run, resource)
+    try:
+        declared, declared_default = _declared(step.run, resource)
+    except Failed as error:
+        if step.is_secret:
+            raise type(error)("An entry names a user or group that does not exist, or that another names.") from None
+        raise
     mode = _managed_mode(step.run, resource.path)
     if mode is not None:
         declared.pop(MASK, None)  # the mode's to set and to report, so neither resource can undo the other
