@@ -85,9 +85,25 @@ def test_a_mode_is_octal_however_it_is_spelled(spelling):
     assert catalog(listed(f"type: file, path: /a, mode: {spelling}"))[0].mode == 0o644
 
 
-@pytest.mark.parametrize("spelling", ["420", "493", "511", "1517", "64", "064", "0x1a4", "u+rw", "6_44", "644.0", "~"])
+@pytest.mark.parametrize(
+    "spelling", ["420", "493", "504", "511", "2541", "1517", "64", "064", "0x1a4", "u+rw", "6_44", "644.0", "~"]
+)
 def test_a_doubtful_mode_is_refused(spelling):
     assert problems(listed(f"type: file, path: /a, mode: {spelling}"))[0].startswith("site.yaml:2: mode ")
+
+
+def test_common_unquoted_modes_are_octal():
+    modes = ["400", "440", "444", "500", "555", "600", "640", "700", "750", "755", "1777", "2775", "4755"]
+    files = catalog(listed(*(f"type: file, path: /{mode}, mode: {mode}" for mode in modes)))
+    assert [f"{file.mode:o}" for file in files] == modes
+
+
+def test_nothing_can_be_present_below_what_is_absent():
+    gone = "type: directory, path: /a, ensure: absent, recursive: true"
+    assert problems(listed("type: directory, path: /a/b/c", gone)) == [
+        "site.yaml:2: this directory needs the directory on line 3, which is absent; remove one of the two"
+    ]
+    assert len(catalog(listed("type: file, path: /a/b, ensure: absent", gone, "type: file, path: /ab"))) == 3
 
 
 @pytest.mark.parametrize("text", ["no", "1.10", "0644", "2026-01-02", "1e3"])

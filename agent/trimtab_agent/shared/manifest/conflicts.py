@@ -30,6 +30,26 @@ def check_conflicts(
         for holder in holders.get(path, ()):
             if meet(holder.match, rider.match) and (problem := _clash(rider, holder)):
                 problems.add(rider.line, problem)
+    _check_below_absent([each for held in holders.values() for each in held], problems, meet)
+
+
+def _check_below_absent(
+    declarations: list[Declaration], problems: Problems, meet: Callable[[Match, Match], bool]
+) -> None:
+    """Each run would make the path and remove it again, or fail."""
+    absent: dict[str, list[Declaration]] = {}
+    for declared in declarations:
+        if declared.resource.absent and isinstance(declared.resource, _PATH_TYPES):
+            absent.setdefault(declared.resource.path, []).append(declared)
+    for declared in declarations if absent else ():
+        resource = declared.resource
+        if resource.absent or not isinstance(resource, (*_PATH_TYPES, Acl, AuthorizedKey)):
+            continue
+        path = resource.target if isinstance(resource, AuthorizedKey) else resource.path
+        while path := path.rpartition("/")[0]:
+            for above in absent.get(path, ()):
+                if meet(above.match, declared.match):
+                    problems.add(declared.line, _clash(declared, above))
 
 
 def _duplicate(declared: Declaration, rival: Declaration) -> str:

@@ -28,9 +28,9 @@ def read_mode(form: Form) -> int | None:
 
 
 def _looks_decimal(mode: int) -> bool:
-    """A program writes 0644 as 420 and 0777 as 511. Read as octal, such numbers give rights that nobody asks for."""
+    """A program writes 0644 as 420 and 0770 as 504. Read as octal, such numbers give rights that nobody asks for."""
     owner, others = mode >> 6 & 7, (mode >> 3 | mode) & 7
-    return bool(others & ~owner) or 0 < owner < 4 or mode == 0o511
+    return bool(others & ~owner) or 0 < owner < 4 or mode in (0o511, 0o504, 0o2541)
 
 
 def read_entries(form: Form) -> tuple[str, ...]:
