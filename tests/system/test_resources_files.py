@@ -320,6 +320,13 @@ def test_a_sensitive_acl_that_fails_names_nobody(host):
     assert "hunter2" not in repr(host.events)
 
 
+def test_a_sensitive_acl_is_not_moved_by_a_mode_that_is_not_managed(host):
+    acl = Acl(path=str(host.root), entries=("default:user:4001:r-x",), sensitive=True)
+    host.apply(acl)
+    host.root.chmod(0o750)
+    assert host.apply(acl) == []
+
+
 @st.composite
 def catalogs(draw):
     """By name: a resource's type and fields, and the entries of its ACL."""

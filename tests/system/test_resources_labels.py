@@ -122,6 +122,11 @@ def test_a_change_of_type_is_still_intentional_after_a_skip(host):
     assert host.apply(directory) == ["ensure intentional"]
 
 
+def test_a_parent_that_this_run_made_is_not_adopted(host):
+    resources = Directory(path=host.path("a/b/c")), Directory(path=host.path("a"), mode=0o700)
+    assert host.apply(*resources) == ["ensure intentional", "mode intentional"]
+
+
 def test_a_source_that_cannot_be_fetched_keeps_the_baseline(host, file):
     file = replace(file, content=None, source=hashlib.sha256(b"a\n").hexdigest())
     assert (host.apply(file), host.fetched) == ([], [])

@@ -35,9 +35,13 @@ class History:
         last = next(left_by_us, self.entry.baselines.get(name))
         return label(last, now.wish, now.seen, existed=existed, lost=self.entry.lost)
 
-    def last_wish(self, name: str) -> Any:
-        last = self.entry.baselines.get(name)
-        return last.wish if last and not self.entry.sealed else None
+    def last_wish(self, name: str, candidates: Iterable[Any] = ()) -> Any:
+        """A sealed wish is found only if it is among the candidates."""
+        if (last := self.entry.baselines.get(name)) is None:
+            return None
+        if not self.entry.sealed:
+            return last.wish
+        return next((each for each in candidates if self._records.seal(each) == last.wish), None)
 
     def attempting(self, outcomes: Iterable[tuple[str, Any, Any]]) -> Entry:
         """Each is a property, its wish, and a value that the write may leave."""

@@ -38,7 +38,7 @@ def apply_acl(step: Step, resource: Acl) -> None:
             return
         _check(resource.path, node, bool(declared_default))
         access, default = _read(node)
-        copied = mode if mode is not None else step.history.last_wish(_COPIED)
+        copied = mode if mode is not None else step.history.last_wish(_COPIED, range(0o1000))
         if copied is None:
             copied = access[OWNER] << 6 | access[GROUP] << 3 | access[OTHER]
         new_access = _new_access(access, declared, is_mask_managed=mode is not None)

@@ -45,6 +45,9 @@ def _hold(step: Step, resource: PathResource) -> None:
     with Node(folder, name) as node:
         if not step.compare(wishes, _read(node, wishes)):
             return
+        for change in step.changes:
+            if change.label == ADOPTED:  # unless this run made it, as another directory's parent
+                change.label = step.run.created.get(resource.path, ADOPTED)
         if step.changes[0].property == ENSURE:
             _check_making(step, resource, node)
         content = _new_content(step, resource, node) if isinstance(resource, File) else None
@@ -169,6 +172,8 @@ def _write(step: Step, resource: PathResource, node: Node, wishes: Values, conte
         give(node.descriptor, attributes)
     else:
         keep_backup(run, path, node)
+        for depth in range(1, len(node.folder.rest) + 1):
+            run.created[path.rsplit("/", depth)[0]] = INTENTIONAL
         drafts.make_rest(node.folder, draft, Attributes(0o755))
         drafts.put_directory(node, draft, attributes, inherit_setgid=resource.mode is None)
 
