@@ -15,6 +15,7 @@ _STACK = os.environ.get("TRIMTAB_TEST_STACK", "embedded")
 assert _STACK in ("embedded", "production"), "TRIMTAB_TEST_STACK must be embedded or production"
 PRODUCTION = _STACK == "production"
 MOST_WORKERS = 10
+PEERS = Path("/opt/trimtab-peers")
 _handed_out = set()
 
 
@@ -47,6 +48,14 @@ def program(name, package, also_in=()):
     found = shutil.which(name) or shutil.which(name, path=os.pathsep.join(map(str, also_in)))
     if not found:
         pytest.skip(f"{name} is missing: install Debian's {package}")
+    return found
+
+
+def peer_program(name):
+    """Consul or Traefik, which Debian lacks."""
+    found = shutil.which(name) or shutil.which(name, path=PEERS / "bin")
+    if not found:
+        pytest.skip(f"{name} is missing: run `micromamba create -y -p {PEERS} -c conda-forge consul traefik`")
     return found
 
 
