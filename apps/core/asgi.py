@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, BinaryIO
 from urllib.parse import parse_qsl
 
@@ -19,19 +19,24 @@ class TooLarge(Exception):
     pass
 
 
+@lru_cache(maxsize=512)
+def _pairs(raw_query: str) -> tuple[tuple[str, str], ...]:
+    return tuple(parse_qsl(raw_query, keep_blank_values=True))
+
+
 class Request:
     def __init__(self, scope: Scope, receive: Receive) -> None:
         self.method: str = scope["method"]
         self.path: str = scope["path"]
         self.client: str = (scope.get("client") or [""])[0]
         self.headers = {key.decode("latin-1"): value.decode("latin-1") for key, value in scope["headers"]}
-        self._query_string: bytes = scope["query_string"]
+        self.raw_query: str = scope["query_string"].decode("latin-1")
         self._receive = receive
         self._hung_up: asyncio.Future[None] | None = None
 
-    @cached_property
-    def query(self) -> list[tuple[str, str]]:
-        return parse_qsl(self._query_string.decode("latin-1"), keep_blank_values=True)
+    @property
+    def query(self) -> tuple[tuple[str, str], ...]:
+        return _pairs(self.raw_query)
 
     async def body(self, limit: int) -> bytes:
         body = bytearray()
@@ -59,7 +64,7 @@ class Request:
             pass
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Reply:
     status: int
     body: bytes

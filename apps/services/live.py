@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 from apps.access import usage
 from apps.access.live import LiveTokens
@@ -14,32 +13,16 @@ from apps.services.reconcile import orders_for
 from apps.services.slices import load_slice
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.acl import Rights
-from trimtab_agent.shared.catalog import Slice
-from trimtab_agent.shared.consul_reads import Question, Read, read_headers
+from trimtab_agent.shared.consul_answers import Answers
+from trimtab_agent.shared.consul_reads import Read, read_headers
 from trimtab_agent.shared.credentials import consul_secret, digest_of, sha256
-
-MOST_ANSWERS_KEPT = 64
-
-
-@dataclass
-class _Loaded:
-    slice: Slice
-    answers: dict[tuple[Question, str], bytes] = field(default_factory=dict)
-
-    def answer(self, question: Question, rights: Rights) -> bytes:
-        key = question, rights.fingerprint
-        if key not in self.answers:
-            if len(self.answers) >= MOST_ANSWERS_KEPT:
-                self.answers.clear()
-            self.answers[key] = question.answer(self.slice, rights)
-        return self.answers[key]
 
 
 class LiveCatalog:
     def __init__(self, feed: ChangeFeed, tokens: LiveTokens) -> None:
         self._feed = feed
         self._tokens = tokens
-        self._slices = TopicCache(feed, lambda topic: _Loaded(load_slice(topic)), size=20_000)
+        self._slices = TopicCache(feed, lambda topic: Answers(load_slice(topic)), size=20_000)
         self._orders = TopicCache(feed, lambda topic: orders_for(_host_of(topic)))
         self._digests = TopicCache(feed, _load_digest)
 
@@ -55,7 +38,7 @@ class LiveCatalog:
             await self._feed.wait([topic, TOKEN_TOPIC + digest], left, request.hung_up)
             rights = await self._tokens.use(digest)
         index, loaded = await self._slices.get(topic)
-        return Reply(200, loaded.answer(read.question, rights), read_headers(index))
+        return Reply(200, loaded.to(read.question, rights), read_headers(index))
 
     async def digest(self, host_id: int) -> str:
         return (await self._digests.get(digest_topic(host_id)))[1]

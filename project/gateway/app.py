@@ -60,7 +60,7 @@ class Gateway:
 
     async def _answer(self, request: Request) -> Reply | FileReply | None:
         """None leaves the request to Django."""
-        if "\0" in request.path or any("\0" in key + value for key, value in request.query):
+        if "\0" in request.path or "%00" in request.raw_query:
             return Reply.text(400, "The URL holds a NUL character.")
         if request.path.startswith("/agent/"):
             return await self._agent_api.answer(request)

@@ -7,7 +7,8 @@ from django.conf import settings
 from apps.core.asgi import Reply, Request
 from apps.core.errors import Forbidden
 from apps.services.live import LiveCatalog
-from trimtab_agent.shared.consul_reads import NO_CATALOG_WRITES, parse_read
+from trimtab_agent.shared.consul_answers import read_at
+from trimtab_agent.shared.consul_reads import NO_CATALOG_WRITES
 from trimtab_agent.shared.consul_shapes import DATACENTER
 from trimtab_agent.shared.tree import BadInput
 
@@ -26,7 +27,7 @@ class ConsulApi:
                 404, "This is the server. Send /v1/agent/ calls to a host's agent, by default on port 8500."
             )
         try:
-            read = parse_read(path, request.query)
+            read = read_at(path, request.raw_query)
             if read is None and path not in self._constants:
                 return Reply.text(404, "Trimtab does not serve this part of Consul's API.")
             if request.method != "GET":

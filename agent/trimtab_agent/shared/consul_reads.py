@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 
@@ -34,7 +35,7 @@ class Question:
     node_meta: frozenset[tuple[str, str]] = frozenset()
     passing: bool = False
 
-    @property
+    @cached_property
     def topic(self) -> str:
         return _ROUTES[self.route][0](self.name)
 

@@ -11,11 +11,15 @@ from trimtab_agent.services.copy import CatalogCopy
 from trimtab_agent.services.http.requests import json_response, token_of
 from trimtab_agent.services.ledger import Refused
 from trimtab_agent.services.sync import Syncer
-from trimtab_agent.shared.consul_reads import NO_CATALOG_WRITES, parse_read, read_headers
+from trimtab_agent.shared.catalog import Slice
+from trimtab_agent.shared.consul_answers import Answers, read_at
+from trimtab_agent.shared.consul_reads import NO_CATALOG_WRITES, read_headers
 from trimtab_agent.shared.consul_shapes import DATACENTER
 from trimtab_agent.shared.credentials import consul_secret
 from trimtab_agent.shared.text import is_one_line
 from trimtab_agent.shared.tree import BadInput
+
+MOST_TOPICS_ANSWERED = 256
 
 
 class FleetApi:
@@ -23,6 +27,7 @@ class FleetApi:
         self._link = link
         self._copy = copy
         self._syncer = syncer
+        self._answers: dict[str, Answers] = {}
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -43,7 +48,7 @@ class FleetApi:
         raise Refused(NO_CATALOG_WRITES)
 
     async def _read(self, request: web.Request) -> web.Response:
-        read = parse_read(request.match_info["path"], list(request.query.items()))
+        read = read_at(request.match_info["path"], request.rel_url.raw_query_string)
         if read is None:
             raise web.HTTPNotFound
         token, topic = token_of(request), read.question.topic
@@ -52,8 +57,16 @@ class FleetApi:
         while held.index <= read.index and (left := deadline - time.monotonic()) > 0:
             await wait_for(self._copy.changed, left)
             rights, held = await self._copy.read(token, topic, since=0, fresh=False)
-        body = read.question.answer(held.slice, rights)
+        body = self._answers_from(topic, held.slice).to(read.question, rights)
         return web.Response(body=body, headers=read_headers(held.index, self._copy.age()))
+
+    def _answers_from(self, topic: str, held: Slice) -> Answers:
+        answers = self._answers.get(topic)
+        if answers is None or answers.slice is not held:
+            if len(self._answers) >= MOST_TOPICS_ANSWERED:
+                self._answers.clear()
+            answers = self._answers[topic] = Answers(held)
+        return answers
 
     async def _pass_on(self, request: web.Request) -> web.Response:
         secret = consul_secret(request.query, request.headers)
