@@ -35,6 +35,7 @@ def run_web(host: str, port: int) -> None:
 
         from project.commands.endpoint import BACKLOG, endpoint_for, listen
         from project.commands.prepare import describe_login, prepare
+        from project.gateway.protocol import Protocol
 
         listener = listen(host, port)
         endpoint = endpoint_for(host, listener.getsockname()[1])
@@ -59,6 +60,7 @@ def run_web(host: str, port: int) -> None:
     config = uvicorn.Config(
         application,
         lifespan="on",
+        http=Protocol,
         ws="none",
         log_config=None,
         access_log=False,  # a token can be part of the URL

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -101,9 +100,10 @@ class Syncer:
 
     async def _gather(self, expected: int) -> None:
         """Callers who were just answered together tend to come straight back. One message for all is far cheaper."""
-        due, deadline = self._store.sync_due, time.monotonic() + GATHER_SECONDS
-        while 0 < len(self._callers) < min(expected, MAX_ADMISSIONS) and (left := deadline - time.monotonic()) > 0:
-            await wait_for(due, left)
+        due, gathered = self._store.sync_due, 0
+        while gathered < len(self._callers) < min(expected, MAX_ADMISSIONS):
+            gathered = len(self._callers)
+            await wait_for(due, GATHER_SECONDS)
             due.clear()
 
     async def _wait(self, caller: _Caller) -> None:
