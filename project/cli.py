@@ -53,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     up = commands.add_parser("up", parents=[bind], help="run web, worker, beat and a local agent")
     up.add_argument("--no-agent", action="store_true", help="leave out the local agent")
     up.add_argument("--agent-http", metavar="HOST:PORT|off", help="its API (default: 127.0.0.1:8500, if that is free)")
+    up.add_argument("--agent-dns", metavar="HOST:PORT|off", help="its DNS (default: 127.0.0.1:8600, if that is free)")
     up.add_argument("--demo", action="store_true", help="run a small fleet with real faults, in ./data-demo")
     up.add_argument("--libvirt", metavar="URI", help="make the local agent, or the demo's hypervisors, run real guests")
     commands.add_parser("web", parents=[bind], help="run the console and the APIs")
@@ -149,6 +150,7 @@ def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
                 host,
                 port,
                 agent_http=arguments.agent_http,
+                agent_dns=arguments.agent_dns,
                 with_agent=not arguments.no_agent,
                 demo=arguments.demo,
                 libvirt=arguments.libvirt,

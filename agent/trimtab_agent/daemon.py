@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import os
 import signal
 import socket
 from dataclasses import dataclass, replace
@@ -22,14 +21,16 @@ from trimtab_agent.runtime.poller import Poller, Section
 from trimtab_agent.runtime.presence import Joining, Presence
 from trimtab_agent.runtime.trust import checked_server_url
 from trimtab_agent.runtime.waiting import wait_for
+from trimtab_agent.services.dns.port import DnsPort, take_port
 from trimtab_agent.services.feature import Services
 from trimtab_agent.services.files import ConfigFolder
-from trimtab_agent.shared.addresses import join_address
 from trimtab_agent.shared.credentials import split_join_secret
+from trimtab_agent.system.listening import CannotListen, address_of, listen_tcp
 
 if TYPE_CHECKING:
     from trimtab_agent.config.feature import Configuration
     from trimtab_agent.hypervisor.feature import Hypervisor
+    from trimtab_agent.services.dns.feature import Dns
 
 log = logging.getLogger(__name__)
 STATUS_SECONDS = 0.5
@@ -43,6 +44,9 @@ class Options:
     join: str
     advertise: str
     http: tuple[str, int] | None
+    dns: tuple[str, int] | None
+    dns_required: bool
+    dns_token: str
     config: ConfigFolder
     allow_plain_http: bool
     configure: bool
@@ -63,6 +67,7 @@ async def run(options: Options) -> None:
     folder = DataFolder(options.data)
     folder.own()
     listener = _listen(*options.http) if options.http else None
+    dns_port = take_port(options.dns, required=options.dns_required)
     identity = start_run(folder, options.name, can_join=bool(options.join))
     folder.write(launch.FILE, launch.Launch(url, options.allow_plain_http, options.configure, options.environment_hint))
     async with _client() as http, _client(force_close=True) as probe_http:
@@ -72,6 +77,7 @@ async def run(options: Options) -> None:
         service_files = replace(options.config, managed=configuration.folder.services if configuration else None)
         services = Services(folder, link, poller, service_files, probe_http)
         hypervisor = _hypervisor(options, folder, link)
+        dns = _dns(dns_port, options.dns_token, services)
         joining = Joining(options.name or identity.host or socket.gethostname(), options.advertise, options.join)
         presence = Presence(link, folder, joining, {"services": services.syncer})
 
@@ -81,7 +87,7 @@ async def run(options: Options) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, stop.set)
 
-        api = f"http://{join_address(*listener.getsockname()[:2])}" if listener else "off"
+        api = f"http://{address_of(listener)}" if listener else "off"
         sections: list[Section | None] = [
             services.syncer,
             services.copy,
@@ -94,7 +100,8 @@ async def run(options: Options) -> None:
             *services.loops(),
             *([configuration.run(services.syncer, presence.tried)] if configuration else []),
             *([hypervisor.run()] if hypervisor else []),
-            _keep_status(folder, link, services, hypervisor, api),
+            *([dns.run(presence.tried)] if dns else []),
+            _keep_status(folder, link, services, hypervisor, api, dns, dns_port),
             *([_serve(services.app, listener, presence.tried, api)] if listener else []),
             stop.wait(),
         ]
@@ -128,6 +135,14 @@ def _hypervisor(options: Options, folder: DataFolder, link: Link) -> "Hypervisor
     return Hypervisor(link, driver, pool, options.reserved_memory_mb)
 
 
+def _dns(port: DnsPort, token: str, services: Services) -> "Dns | None":
+    if port.sockets is None:
+        return None
+    from trimtab_agent.services.dns.feature import Dns
+
+    return Dns(*port.sockets, token, services.copy, services.syncer)
+
+
 def _client(force_close: bool = False) -> aiohttp.ClientSession:
     connector = aiohttp.TCPConnector(limit=0, force_close=force_close)
     no_limit = aiohttp.ClientTimeout()  # each request sets its own
@@ -137,11 +152,9 @@ def _client(force_close: bool = False) -> aiohttp.ClientSession:
 def _listen(host: str, port: int) -> socket.socket:
     """Takes the port before joining, so that a taken one does not use up the join token."""
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
-        address = join_address(host, port)
-        raise CannotRun(f"Cannot listen on {address}: {reason}. Choose another with --http, or --http off.") from None
+        return listen_tcp(host, port)
+    except CannotListen as error:
+        raise CannotRun(f"{error} Choose another with --http, or --http off.") from None
 
 
 async def _serve(app: web.Application, listener: socket.socket, tried: asyncio.Event, api: str) -> None:
@@ -159,7 +172,13 @@ async def _serve(app: web.Application, listener: socket.socket, tried: asyncio.E
 
 
 async def _keep_status(
-    folder: DataFolder, link: Link, services: Services, hypervisor: "Hypervisor | None", api: str
+    folder: DataFolder,
+    link: Link,
+    services: Services,
+    hypervisor: "Hypervisor | None",
+    api: str,
+    dns: "Dns | None",
+    dns_port: DnsPort,
 ) -> None:
     written = None
 
@@ -170,6 +189,8 @@ async def _keep_status(
             agent_id=str(link.identity.agent_id),
             server=link.url,
             http=api,
+            dns=dns.address if dns else "off",
+            dns_problem=dns.problem if dns else dns_port.problem,
             connected=link.up.is_set(),
             problem=link.problem,
             services=services.statuses(),

@@ -11,19 +11,16 @@ from project.commands import tls
 from project.commands.errors import CannotStart
 from project.data_folder import data_folder
 from trimtab_agent.shared.addresses import is_loopback, is_wildcard, join_address
+from trimtab_agent.system.listening import CannotListen, listen_tcp
 
 BACKLOG = 4096
 
 
 def listen(host: str, port: int) -> socket.socket:
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=BACKLOG)
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
-        raise CannotStart(
-            f"Cannot listen on {join_address(host, port)}: {reason}. Choose another with --bind."
-        ) from None
+        return listen_tcp(host, port, BACKLOG)
+    except CannotListen as error:
+        raise CannotStart(f"{error} Choose another with --bind.") from None
 
 
 @dataclass(frozen=True)

@@ -35,14 +35,16 @@ def free_address(port: int = 0) -> str:
         return join_address(*probe.getsockname())
 
 
-def start_local_agent(supervisor: Supervisor, endpoint: Endpoint, http: str | None, libvirt: str | None) -> list[str]:
+def start_local_agent(
+    supervisor: Supervisor, endpoint: Endpoint, http: str | None, dns: str | None, libvirt: str | None
+) -> list[str]:
     data, config = data_folder() / "agent", data_folder() / "services.d"
     http = http or _usual_or_free_address()
     token = JoinToken(description=DESCRIPTION, hypervisor=True)  # whoever can pass --libvirt here owns the server
     if not (_local_agents().exists() and data.is_dir()):
         create_join_token(token, actor=SYSTEM)
     began = timezone.now()
-    more = ["--http", http, *(["--libvirt", libvirt] if libvirt else [])]
+    more = ["--http", http, *(["--dns", dns] if dns else []), *(["--libvirt", libvirt] if libvirt else [])]
     child = supervisor.start(agent_child("agent", endpoint, data, config, token.secret or "", more))
     reporting = _local_agents().filter(session_at__gt=began, run__gt=0)
     if supervisor.run_until(lambda: not child.restart or reporting.exists(), seconds=20) and child.restart:

@@ -24,7 +24,14 @@ DEMO_MARK = ".trimtab-demo"
 
 
 def up(
-    host: str, port: int, *, agent_http: str | None, with_agent: bool, demo: bool, libvirt: str | None = None
+    host: str,
+    port: int,
+    *,
+    agent_http: str | None,
+    agent_dns: str | None,
+    with_agent: bool,
+    demo: bool,
+    libvirt: str | None = None,
 ) -> None:
     with _sole_owner(data_folder()):
         if demo:
@@ -48,7 +55,7 @@ def up(
             elif with_agent:
                 from project.commands.local_agent import start_local_agent
 
-                lines += start_local_agent(supervisor, endpoint, agent_http, libvirt)
+                lines += start_local_agent(supervisor, endpoint, agent_http, agent_dns, libvirt)
             if endpoint.certificate and endpoint.certificate.ca:
                 lines.append(f"TLS      join secrets pin {endpoint.certificate.ca}")
             if not supervisor.stopping:

@@ -169,6 +169,7 @@ class Agent(ConsulCaller):
         self.http = client(f"http://127.0.0.1:{self.port}")
         command = [AGENT, "run", "--server", url, "--data", self.data, "--name", name, "--config-dir", self.config]
         command += ["--http", f"127.0.0.1:{self.port}", *(["--join", join] if join else []), *arguments]
+        command += [] if "--dns" in arguments else ["--dns", "off"]
         self.process = Process(command, folder / "agent.log", env)
 
     @property

@@ -74,7 +74,9 @@ class OrderDesk:
 
     def agent_process(self, *flags):
         command = [sys.executable, "-m", "trimtab_agent", "run", "--server", self.url, "--data", self.data]
-        self.agent = Process([*command, "--join", "key", "--http", "off", *flags], self.folder / "agent.log")
+        self.agent = Process(
+            [*command, "--join", "key", "--http", "off", "--dns", "off", *flags], self.folder / "agent.log"
+        )
         return self.agent.start()
 
     def stop_agent(self):

@@ -49,7 +49,7 @@ def start(desk, tmp_path):
 
 @pytest.fixture
 def daemon(desk, start):
-    return lambda *options: start("run", "--server", desk.url, "--http", "off", *options)
+    return lambda *options: start("run", "--server", desk.url, "--http", "off", "--dns", "off", *options)
 
 
 def report(desk, number):

@@ -40,11 +40,12 @@ def children(process):
 
 
 def test_one_command_brings_all_up_restarts_a_dead_child_and_stops_on_ctrl_c(own_server, up):
-    server, agent_port = own_server(), free_port()
-    process = up(server, "--agent-http", f"127.0.0.1:{agent_port}")
+    server, agent_port, dns_port = own_server(), free_port(), free_port()
+    process = up(server, "--agent-http", f"127.0.0.1:{agent_port}", "--agent-dns", f"127.0.0.1:{dns_port}")
     wait_for_banner(process)
 
     assert f"Console  {server.url}" in process.output()
+    assert is_listening(dns_port)
     assert len(server.admin_password) >= 20
     for secret in ("admin.token", "secret.key"):
         assert stat.S_IMODE((server.data / secret).stat().st_mode) == 0o600
@@ -69,7 +70,7 @@ def test_one_command_brings_all_up_restarts_a_dead_child_and_stops_on_ctrl_c(own
     assert process.wait() == 0
     assert not [pid for pid in pids if Path(f"/proc/{pid}").exists()]
 
-    again = up(server, "--agent-http", f"127.0.0.1:{agent_port}")
+    again = up(server, "--agent-http", f"127.0.0.1:{agent_port}", "--agent-dns", "off")
     wait_for_banner(again, count=2)
     assert again.output().count("shown only now") == 1
     assert (server.passing("web"), len(server.rows("hosts")), server.findings()) == (["web"], 1, [])

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from trimtab_agent import __version__
-from trimtab_agent.shared.addresses import split_address
+from trimtab_agent.shared.addresses import join_address, split_address
 from trimtab_agent.shared.durations import parse_duration
 from trimtab_agent.shared.text import HOST_NAME, HOST_NAME_RULE, MAX_NAME, is_one_line
 
 LONGEST_REASON = 1000
+USUAL_DNS = ("127.0.0.1", 8600)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -60,7 +61,13 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
         metavar="HOST:PORT|off",
         help="where to serve Consul's API (default: %(default)s)",
     )
-    run.add_argument("--dns", choices=["off"], default="off", help="this version serves no DNS")
+    run.add_argument(
+        "--dns",
+        type=_address_or_off,
+        default=argparse.SUPPRESS,  # an address that was given is insisted on, even the usual one
+        metavar="HOST:PORT|off",
+        help=f"where to serve DNS, with the rights of TRIMTAB_DNS_TOKEN (default: {join_address(*USUAL_DNS)}, if free)",
+    )
     run.add_argument(
         "--config-dir",
         type=Path,

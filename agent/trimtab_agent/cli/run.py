@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 
+from trimtab_agent.cli.arguments import USUAL_DNS
 from trimtab_agent.runtime.errors import CannotRun
 
 
@@ -31,6 +32,9 @@ def run(arguments: argparse.Namespace) -> None:
         join=arguments.join or os.environ.get("TRIMTAB_JOIN", ""),
         advertise=arguments.advertise or "",
         http=arguments.http,
+        dns=getattr(arguments, "dns", USUAL_DNS),
+        dns_required="dns" in arguments,
+        dns_token=os.environ.get("TRIMTAB_DNS_TOKEN", "").strip(),
         config=ConfigFolder(config_dir, os.environ.get("TRIMTAB_SERVICE_TOKEN", ""), arguments.enable_script_checks),
         allow_plain_http=arguments.allow_plain_http,
         configure=arguments.configure,

@@ -15,7 +15,7 @@ from trimtab_agent.config.result import Result
 
 log = logging.getLogger(__name__)
 SECONDS_TO_STOP = 3.0
-_SECRET_VARIABLES = ("TRIMTAB_JOIN", "TRIMTAB_SERVICE_TOKEN")
+_SECRET_VARIABLES = ("TRIMTAB_JOIN", "TRIMTAB_SERVICE_TOKEN", "TRIMTAB_DNS_TOKEN")
 _TO_REPEAT = (os.EX_UNAVAILABLE, os.EX_TEMPFAIL)  # the server was away; it was paused
 
 

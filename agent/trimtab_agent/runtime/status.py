@@ -94,6 +94,8 @@ class Status(msgspec.Struct, frozen=True):
     services: tuple[ServiceStatus, ...]
     file_problems: dict[str, str]
     running: bool = True
+    dns: str = "off"
+    dns_problem: str = ""
     hypervisor: HypervisorStatus | None = None
     configuration: ConfigStatus | None = None
 
@@ -108,6 +110,7 @@ class Status(msgspec.Struct, frozen=True):
             f"Host    {self.host or '(not enrolled)'} (agent {self.agent_id})",
             f"Server  {self.server}, {link}",
             f"API     {self.http}",
+            f"DNS     {self.dns}" + (f". {self.dns_problem}" if self.dns_problem else ""),
             "",
             *(_table(self.services) if self.services else ["No services."]),
             *(f"\n{one_line(file)}: {one_line(message)}" for file, message in self.file_problems.items()),

@@ -19,6 +19,7 @@ from trimtab_agent.runtime.waiting import wait_for
 from trimtab_agent.services.ledger import Refused
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.acl import Rights
+from trimtab_agent.shared.catalog import Slice
 
 log = logging.getLogger(__name__)
 FILE = "catalog.json"
@@ -63,6 +64,19 @@ class CatalogCopy:
             await self.catch_up()
         await self._ensure(proof, topic, fresh=fresh)
         return self._usable_rights(proof), self._saved.topics[topic]
+
+    def holds(self, topic: str) -> bool:
+        return topic in self._saved.topics
+
+    def held_rights(self, proof: str) -> Rights:
+        """Like `rights`, but never asks the server."""
+        self._use_held(proof, proof in self._saved.tokens)
+        return self._usable_rights(proof)
+
+    def held_slice(self, topic: str) -> Slice:
+        """Never asks the server, and raises Unreachable if there is no copy."""
+        self._use_held(topic, self.holds(topic))
+        return self._saved.topics[topic].slice
 
     async def catch_up(self) -> None:
         """Lets a caller read its own write, if the server can be reached."""
@@ -117,6 +131,11 @@ class CatalogCopy:
             if not self._holds(proof, topic):
                 raise Unreachable("too many new tokens or names are being asked about at once")
         self._saved.used_at |= dict.fromkeys(filter(None, (proof, topic)), time.time())
+
+    def _use_held(self, key: str, is_held: bool) -> None:
+        if not is_held or (self.age() or 0) > KEEP_SECONDS:
+            raise Unreachable("the agent has no copy of this")
+        self._saved.used_at[key] = time.time()
 
     def _holds(self, proof: str, topic: str | None) -> bool:
         return proof in self._saved.tokens and (topic is None or topic in self._saved.topics)

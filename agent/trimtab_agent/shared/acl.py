@@ -72,6 +72,13 @@ class Rights:
     def may_read(self, resource: str, name: str = "") -> bool:
         return self._level(resource, name) in ("read", "write")
 
+    def may_read_some(self, resource: str) -> bool:
+        return any(level != "deny" for key, level in self._levels.items() if key[0] == resource)
+
+    def may_read_all(self, resource: str) -> bool:
+        levels = [level for key, level in self._levels.items() if key[0] == resource]
+        return (resource, "", True) in self._levels and "deny" not in levels
+
     def may_write(self, resource: str, name: str = "") -> bool:
         return self._level(resource, name) == "write"
 

@@ -19,4 +19,5 @@ def demo_agent(host: str, environment: str, tier: str, endpoint: Endpoint, more:
     join = JoinToken(description="Demo", name=host, labels={"tier": tier}, hypervisor="--libvirt" in more)
     create_join_token(join, actor=SYSTEM, environment=environment)
     folder = folder_of(host)
-    return agent_child(f"agent {host}", endpoint, folder / "state", folder, join.secret or "", ["--name", host, *more])
+    arguments = ["--name", host, "--dns", "off", *more]
+    return agent_child(f"agent {host}", endpoint, folder / "state", folder, join.secret or "", arguments)

@@ -1,0 +1,1 @@
+"""DNS for the `consul` domain, answered from the agent's copy of the catalog."""
