@@ -22,6 +22,7 @@ from benchmarks.load import Load, Measured, resident_mb
 from benchmarks.servers import running_server
 from tests.support.consul import Consul, ConsulNode
 from tests.support.fleet import READ_ALL
+from tests.support.programs import free_port
 from tests.support.waiting import until
 
 RULES = READ_ALL + 'service_prefix "bench" { policy = "write" }\n'
@@ -61,7 +62,7 @@ def consul() -> Iterator[Product]:
 @contextlib.contextmanager
 def trimtab() -> Iterator[Product]:
     with running_server() as server:
-        agents = [server.agent() for _ in range(2)]
+        agents = [server.agent("--dns", f"127.0.0.1:{free_port()}") for _ in range(2)]
         pids = [process.pid for process in (server.web, server.worker, server.beat, agents[0].process)]
         first, second = (f"http://127.0.0.1:{agent.port}" for agent in agents)
         yield Product(server.url, first, second, server.admin_secret, pids[-1], pids)

@@ -53,10 +53,11 @@ class _Writer:
         self._new_checks: list[CatalogCheck] = []
         self._node = self._put_node(node_id)
         services, checks = self._node.services.all(), self._node.checks.all()
+        self.listed = {
+            row.service_id: row for row in (services if only is None else services.filter(service_id__in=only))
+        }
         if only is not None:
-            services = services.filter(service_id__in=only)
-            checks = checks.filter(Q(service=None) | Q(service__service_id__in=only))
-        self.listed = {row.service_id: row for row in services}
+            checks = checks.filter(Q(service=None) | Q(service__in=[row.pk for row in self.listed.values()]))
         self._checks: dict[int | None, dict[str, CatalogCheck]] = defaultdict(dict)
         for check in checks:
             self._checks[check.service_id][check.check_id] = check

@@ -52,7 +52,7 @@ class Services:
         registry, ledger = self._store.registry, self.syncer.ledger
         unsent, statuses = ledger.unsent(), []
         why = f": {self._link.problem}" if self._link.problem else "."
-        for key, report in registry.reports().items():
+        for key, report in ledger.reports().items():
             held = registry.services[key]
             verdict = held.verdict
             if verdict is None or (verdict.sync == wire.IN_SYNC and key in unsent):

@@ -6,7 +6,7 @@ One message is in flight at a time. After any doubt about one, the next is a ful
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trimtab_agent.services.registry import Application, Clash, Registry
+from trimtab_agent.services.registry import Application, Clash, Registry, Reporter
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.services import Check, FileProblem, ServiceReport
 
@@ -31,7 +31,11 @@ class Ledger:
         self._known: _Known | None = None
         self._orders = wire.ServiceOrders(seq=0, index=0)
         self._doubted = True
+        self._reporter = Reporter()
         self.reload_done = 0
+
+    def reports(self) -> dict[str, ServiceReport]:
+        return self._reporter.reports(self.registry)
 
     def doubt(self) -> None:
         """The server may have something else than we think."""
@@ -40,7 +44,7 @@ class Ledger:
     def unsent(self) -> set[str]:
         """IDs of services whose latest state the server has not confirmed."""
         known = self._known.services if self._known else {}
-        return {key for key, report in self.registry.reports().items() if known.get(key) != report}
+        return {key for key, report in self.reports().items() if known.get(key) != report}
 
     def unsent_removals(self) -> dict[str, ServiceReport]:
         known = self._known.services if self._known else {}
@@ -48,7 +52,7 @@ class Ledger:
 
     def next_message(self, admissions: Sequence[wire.Admission] = ()) -> wire.Sync | None:
         """None when there is nothing to say."""
-        registry, reports = self.registry, self.registry.reports()
+        registry, reports = self.registry, self.reports()
         known = None if self._doubted else self._known
         message = wire.Sync(
             seq=self._seq + 1,

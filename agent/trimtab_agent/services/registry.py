@@ -83,16 +83,13 @@ class Registry(msgspec.Struct):
 
     def checks_of(self, service_id: str) -> dict[str, HeldCheck]:
         """With an empty ID, the node's own checks."""
-        return {key: held for key, held in self.checks.items() if held.service_id == service_id}
+        return {key: held for key, held in self.checks.items() if held.definition.service_id == service_id}
 
     def may_run(self, check: HeldCheck) -> bool:
         return not check.service_id or self.services[check.service_id].is_listed
 
     def reports(self) -> dict[str, ServiceReport]:
-        checks = defaultdict(list)
-        for held in self.checks.values():
-            checks[held.service_id].append(held)
-        return {key: _report(held, checks[key]) for key, held in self.services.items()}
+        return Reporter().reports(self)
 
     def node_checks(self) -> tuple[Check, ...]:
         return _results(self.checks_of("").values())
@@ -194,6 +191,23 @@ class Registry(msgspec.Struct):
         if (owner := held.service_id) != definition.service_id:
             whose = f"the service {quoted(owner)}" if owner else "the host"
             raise Clash(f"the check ID {quoted(definition.id)} already belongs to {whose}")
+
+
+class Reporter:
+    """Builds a service's report again only when it or its checks have changed."""
+
+    def __init__(self) -> None:
+        self._built: dict[str, tuple[tuple[HeldService, list[HeldCheck]], ServiceReport]] = {}
+
+    def reports(self, registry: Registry) -> dict[str, ServiceReport]:
+        checks = defaultdict(list)
+        for check in registry.checks.values():
+            checks[check.definition.service_id].append(check)
+        earlier, self._built = self._built, {}
+        for key, held in registry.services.items():
+            parts, known = (held, checks[key]), earlier.get(key)
+            self._built[key] = known if known and known[0] == parts else (parts, _report(*parts))
+        return {key: report for key, (_, report) in self._built.items()}
 
 
 def _results(checks: Iterable[HeldCheck]) -> tuple[Check, ...]:
