@@ -12,6 +12,7 @@ from apps.environments import urls as environments
 from apps.findings import urls as findings
 from apps.hypervisors import urls as hypervisors
 from apps.services import urls as services
+from trimtab_agent.shared.unsupported import unserved
 
 _APPS = [core, access, findings, alerts, agents, services, environments, hypervisors]
 _api = [route for app in _APPS for route in app.api_urlpatterns]
@@ -28,5 +29,6 @@ def handler404(request: HttpRequest, exception: Exception) -> HttpResponse:
     if request.path.startswith("/api/"):
         return JsonResponse({"detail": "No such route. They are listed at /api/docs/."}, status=404)
     if request.path.startswith("/v1/"):
-        return HttpResponse("Trimtab does not serve this part of Consul's API.", "text/plain", status=404)
+        status, text = unserved(request.path.removeprefix("/v1/"))
+        return HttpResponse(text, "text/plain; charset=utf-8", status=status)
     return defaults.page_not_found(request, exception)

@@ -131,7 +131,8 @@ def delete_token(token: Token, *, actor: Actor) -> None:
         raise Conflict("The anonymous token is built in. Take its policies away instead.")
     if token.deleted_at is None:
         token.deleted_at, token.deleted_by = timezone.now(), actor.name
-        token.save(update_fields=["deleted_at", "deleted_by"])
+        token.service_identities = []
+        token.save(update_fields=["deleted_at", "deleted_by", "service_identities"])
         token.policies.clear()
         touch(ACL_TOPIC, token.topic)
         audit.record(actor, "token.delete", token)

@@ -23,17 +23,23 @@ from apps.core.actor import Role
 from apps.core.changes import current_index, writing
 from apps.core.errors import Forbidden, Refusal
 from trimtab_agent.shared.acl import Rights
-from trimtab_agent.shared.consul_reads import read_headers, refuse_unsupported
+from trimtab_agent.shared.consul_reads import read_headers
 from trimtab_agent.shared.credentials import consul_secret, digest_of
 from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES, decode, parse_json
 from trimtab_agent.shared.fields import Fields
 from trimtab_agent.shared.text import quoted
 from trimtab_agent.shared.tree import BadInput
+from trimtab_agent.shared.unsupported import refuse_parameters, unsupported_parameter
 
 # Clients send back whole objects, with the fields that only the server sets.
 _SERVER_SET = ("ID", "AccessorID", "Hash", "CreateIndex", "ModifyIndex", "CreateTime", "Local")
-_UNSUPPORTED = ("Datacenters", "Roles", "ServiceIdentities", "NodeIdentities", "TemplatedPolicies", "Namespace")
-_CONSUL_NAME = {"expires_at": "ExpirationTime", "secret": "SecretID", "id": "AccessorID"}
+_UNSUPPORTED = ("Datacenters", "Roles", "NodeIdentities", "TemplatedPolicies", "Namespace")
+_CONSUL_NAME = {
+    "expires_at": "ExpirationTime",
+    "secret": "SecretID",
+    "id": "AccessorID",
+    "service_identities": "ServiceIdentities",
+}
 
 
 class _NotFound(Refusal):
@@ -43,10 +49,15 @@ class _NotFound(Refusal):
 @method_decorator(csrf_exempt, name="dispatch")
 class AclView(View):
     needs_acl_right = True
+    parameters: tuple[str, ...] = ()
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         try:
-            refuse_unsupported(list(request.GET.dict().items()))
+            refuse_parameters(
+                [(key, value) for key, values in request.GET.lists() for value in values], self.parameters
+            )
+            if request.GET.get("index", "") not in ("", "0"):  # answering at once would make a watcher spin
+                raise unsupported_parameter("index")
             if request.method == "GET":
                 self._authenticate()
                 return super().dispatch(request, *args, **kwargs)
@@ -108,6 +119,8 @@ class OnePolicy(NewPolicy):
 
 
 class TokenList(AclView):
+    parameters = ("policy",)
+
     def get(self, request: HttpRequest) -> HttpResponse:
         tokens = self.tokens()
         if policy := request.GET.get("policy"):
@@ -130,6 +143,7 @@ class NewToken(AclView):
         token.description = fields.text("Description")
         token.expires_at = _expiry(fields) or token.expires_at
         policies = [_linked_policy(link) for link in fields.tables("Policies")]
+        token.service_identities = sorted({_identity(each) for each in fields.tables("ServiceIdentities")})
         secret = fields.text("SecretID", 256)
         if pk and secret and digest_of(secret) != token.digest:
             raise fields.error("SecretID", "cannot be changed")
@@ -184,6 +198,12 @@ def _linked_policy(link: Fields) -> Policy:
         raise link.error("ID" if policy_id else "Name", f"{quoted(policy_id or name)} is not a policy") from None
 
 
+def _identity(identity: Fields) -> str:
+    name = identity.text("ServiceName")
+    identity.finish(unsupported=["Datacenters"])
+    return name
+
+
 def _stamps(row: Policy | Token) -> dict[str, Any]:
     changed = hashlib.sha256(f"{row.pk}:{row.modify_index}".encode()).digest()
     return {
@@ -200,11 +220,13 @@ def _policy(policy: Policy) -> dict[str, Any]:
 
 def _token(token: Token) -> dict[str, Any]:
     """Only digests are stored, so SecretID is there only when this very request made or showed it."""
+    identities = [{"ServiceName": name} for name in token.service_identities]
     return {
         "AccessorID": token.pk,
         **({"SecretID": token.secret} if token.secret else {}),
         "Description": token.description,
         "Policies": [{"ID": policy.pk, "Name": policy.name} for policy in token.policies.all()],
+        **({"ServiceIdentities": identities} if identities else {}),
         "Local": False,
         **({"ExpirationTime": token.expires_at} if token.expires_at else {}),
         "CreateTime": token.created_at,

@@ -74,10 +74,13 @@ class TokenForm(_MemberForm):
     role = forms.ChoiceField(
         choices=[("", "None"), *Role.choices], required=False, help_text="Its rights in the REST API."
     )
+    service_identities = WordsField(
+        required=False, help_text="Services that it may register, with commas between. It may then read all the others."
+    )
     deploys = WordsField(required=False, label="May deploy to", help_text="Environments, with commas between.")
     expires_at = MomentField(required=False, label="Expires (UTC)", help_text="Leave it empty for never.")
 
     class Meta:
         model = Token
-        fields = ["description", "role", "tenant", "policies", "deploys", "expires_at"]
+        fields = ["description", "role", "tenant", "policies", "service_identities", "deploys", "expires_at"]
         widgets = {"policies": forms.CheckboxSelectMultiple}

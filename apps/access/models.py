@@ -1,3 +1,4 @@
+import re
 import uuid
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
@@ -9,7 +10,7 @@ from django.utils import timezone
 
 from apps.core.actor import Actor, Role
 from apps.core.validators import validate_name, validate_names, validate_one_line
-from trimtab_agent.shared.acl import Rule, parse_policy
+from trimtab_agent.shared.acl import Rule, parse_policy, service_identity
 from trimtab_agent.shared.text import quoted
 from trimtab_agent.shared.tree import BadInput
 
@@ -18,6 +19,8 @@ MANAGEMENT_POLICY_ID = uuid.UUID(int=1)
 ANONYMOUS_TOKEN_ID = uuid.UUID(int=2)
 TOKEN_TOPIC = "token/"
 DEFAULT_TENANT = "default"
+MOST_SERVICE_IDENTITIES = 64
+_IDENTITY = re.compile(r"[a-z0-9]([a-z0-9_-]{0,254}[a-z0-9])?")
 
 
 def _quota(label: str) -> "models.PositiveIntegerField[int | None, int | None]":
@@ -133,6 +136,15 @@ class Policy(models.Model):
         return self.pk == MANAGEMENT_POLICY_ID
 
 
+def validate_service_identities(names: object) -> None:
+    if not isinstance(names, list) or len(names) > MOST_SERVICE_IDENTITIES:
+        raise ValidationError(f"Give a list of up to {MOST_SERVICE_IDENTITIES} service names.")
+    for name in names:
+        if not (isinstance(name, str) and _IDENTITY.fullmatch(name)):
+            rule = "lower-case letters and digits, with dashes and underscores between them"
+            raise ValidationError(f"{quoted(str(name))} must be up to 256 {rule}.")
+
+
 class TokenQuerySet(models.QuerySet["Token"]):
     def kept(self) -> "TokenQuerySet":
         return self.filter(deleted_at=None).select_related("tenant").prefetch_related("policies")
@@ -151,6 +163,12 @@ class Token(models.Model):
     )
     policies = models.ManyToManyField(
         Policy, blank=True, related_name="tokens", help_text="Its rights in Consul's API."
+    )
+    service_identities = models.JSONField(
+        default=list,
+        blank=True,
+        validators=[validate_service_identities],
+        help_text="Services that it may register. With any, it may also read every service and host.",
     )
     expires_at = models.DateTimeField(null=True, blank=True, db_index=True)
     last_used_at = models.DateTimeField(null=True, blank=True, editable=False)
@@ -205,4 +223,5 @@ class Token(models.Model):
         return Actor("token", f"token {self}", self.role, frozenset(self.deploys), tenant=str(self.tenant or ""))
 
     def rules(self) -> tuple[Rule, ...]:
-        return tuple(rule for policy in self.policies.all() for rule in parse_policy(policy.rules))
+        written = (rule for policy in self.policies.all() for rule in parse_policy(policy.rules))
+        return (*written, *(rule for name in self.service_identities for rule in service_identity(name)))

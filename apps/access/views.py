@@ -125,6 +125,7 @@ class TokenList(ListPage):
         Column("Tenant", lambda token: token.tenant, "tenant__name"),
         Column("Deploys to", lambda token: token.deploys),
         Column("Policies", lambda token: list(token.policies.all())),
+        Column("Service identities", lambda token: token.service_identities),
         Column("State", lambda token: Badge(token.state)),
         Column("Expires", lambda token: token.expires_at or "never", "expires_at"),
         Column("Last used", lambda token: token.last_used_at or "never", "last_used_at"),

@@ -8,31 +8,34 @@ from apps.core.asgi import Reply, Request
 from apps.core.errors import Forbidden
 from apps.services.live import LiveCatalog
 from trimtab_agent.shared.consul_answers import read_at
-from trimtab_agent.shared.consul_reads import NO_CATALOG_WRITES
-from trimtab_agent.shared.consul_shapes import DATACENTER
 from trimtab_agent.shared.tree import BadInput
+from trimtab_agent.shared.unsupported import DATACENTER, NO_CATALOG_WRITES, refuse_parameters, unserved
 
 
 class ConsulApi:
     def __init__(self, catalog: LiveCatalog) -> None:
         self._catalog = catalog
-        self._constants = {"status/leader": urlsplit(settings.PUBLIC_URL).netloc, "catalog/datacenters": [DATACENTER]}
+        address = urlsplit(settings.PUBLIC_URL).netloc
+        self._constants = {"status/leader": address, "status/peers": [address], "catalog/datacenters": [DATACENTER]}
 
     async def answer(self, request: Request) -> Reply:
         path = request.path.removeprefix("/v1/")
         if path in ("catalog/register", "catalog/deregister"):
             return Reply.text(403, NO_CATALOG_WRITES)
-        if path.startswith("agent/"):
+        if path.startswith("agent/") and path != "agent/members":
             return Reply.text(
                 404, "This is the server. Send /v1/agent/ calls to a host's agent, by default on port 8500."
             )
         try:
             read = read_at(path, request.raw_query)
             if read is None and path not in self._constants:
-                return Reply.text(404, "Trimtab does not serve this part of Consul's API.")
+                return Reply.text(*unserved(path))
             if request.method != "GET":
                 return Reply.text(405, f"The method {request.method} is not allowed here.", {"Allow": "GET"})
-            return await self._catalog.read(read, request) if read else Reply.json(self._constants[path])
+            if read:
+                return await self._catalog.read(read, request)
+            refuse_parameters(request.query)
+            return Reply.json(self._constants[path])
         except BadInput as error:
             return Reply.text(400, str(error))
         except Forbidden as refusal:

@@ -116,6 +116,8 @@ class Actions:
                 raise Unreachable(self._link.problem or "the server has not judged this service yet")
             raise Refused(f"Permission denied: the service is not in the catalog. {verdict.reason}")
         self._runner.renew(check_id, status, output)
+        if self.check(check_id).result() != check.result():
+            await self._push()
 
     async def set_maintenance(self, service_id: str, enable: bool, reason: str, token: str) -> None:
         """With an empty service ID, for the whole host."""

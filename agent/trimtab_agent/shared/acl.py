@@ -41,6 +41,12 @@ def parse_policy(text: str) -> list[Rule]:
     return rules
 
 
+def service_identity(name: str) -> list[Rule]:
+    """What a service needs to register itself and to find the others."""
+    own = [Rule("service", each, False, "write") for each in (name, f"{name}-sidecar-proxy")]
+    return [*own, Rule("service", "", True, "read"), Rule("node", "", True, "read")]
+
+
 def _level(fields: Fields, key: str) -> str:
     level = fields.text(key)
     if level not in _STRENGTH:

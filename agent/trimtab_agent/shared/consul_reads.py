@@ -1,28 +1,25 @@
 """Consul's catalog and health reads. Agent and server both answer them here, from a slice of the catalog."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import msgspec
 
 from trimtab_agent.shared import catalog
+from trimtab_agent.shared import consul_selectors as selectors
 from trimtab_agent.shared import consul_shapes as shapes
 from trimtab_agent.shared.acl import Rights
 from trimtab_agent.shared.catalog import ListedNode, ListedService, Slice
 from trimtab_agent.shared.durations import parse_duration
+from trimtab_agent.shared.filters import EVERYTHING, Filter, Schema, parse_filter
 from trimtab_agent.shared.services import STATUSES
-from trimtab_agent.shared.text import MAX_NAME, is_one_line, quoted
+from trimtab_agent.shared.text import MAX_NAME, is_one_line
 from trimtab_agent.shared.tree import BadInput
+from trimtab_agent.shared.unsupported import Query, refuse_parameters, unsupported_parameter
 
 DEFAULT_WAIT = 300.0
 LONGEST_WAIT = 600.0
-Query = Sequence[tuple[str, str]]
-_UNSUPPORTED_PARAMETERS = ("filter", "near", "ns", "partition", "peer")
-NO_CATALOG_WRITES = (
-    "Permission denied: only a host's own agent writes its part of the catalog. "
-    "Use /v1/agent/service/register or /v1/agent/service/deregister on that agent, or evict the service in the console."
-)
 
 
 @dataclass(frozen=True)
@@ -34,13 +31,14 @@ class Question:
     tags: frozenset[str] = frozenset()
     node_meta: frozenset[tuple[str, str]] = frozenset()
     passing: bool = False
+    filter: Filter = EVERYTHING
 
     @cached_property
     def topic(self) -> str:
-        return _ROUTES[self.route][0](self.name)
+        return _ROUTES[self.route].topic(self)
 
     def answer(self, whole: Slice, rights: Rights) -> bytes:
-        return msgspec.json.encode(_ROUTES[self.route][1](whole.visible_to([rights]), self))
+        return msgspec.json.encode(_ROUTES[self.route].answer(whole.visible_to([rights]), self))
 
 
 @dataclass(frozen=True)
@@ -63,26 +61,27 @@ def parse_read(path: str, query: Query) -> Read | None:
     if route == "health/state/" and name not in ("any", *STATUSES):
         raise BadInput("the state must be any, passing, warning or critical")
     single = dict(query)
-    refuse_unsupported(query)
+    refuse_parameters(query, ("filter", *_ROUTES[route].parameters))
+    if single.get("segment", "") not in ("", "_all"):
+        raise unsupported_parameter("segment")
     if "stale" in single and "consistent" in single:
         raise BadInput("stale and consistent cannot be used together")
     question = Question(
         route,
         name,
-        tags=frozenset(value.lower() for key, value in query if key == "tag"),
-        node_meta=frozenset(value.partition(":")[::2] for key, value in query if key == "node-meta"),
+        tags=frozenset(value.lower() for key, value in query if key == "tag" and value),
+        node_meta=frozenset(value.partition(":")[::2] for key, value in query if key == "node-meta" and value),
         passing="passing" in single and parse_flag("passing", single["passing"] or "true"),
+        filter=filter_of(query, _ROUTES[route].selectors),
     )
     return Read(question, _index(single.get("index", "")), _wait(single.get("wait", "")), "consistent" in single)
 
 
-def refuse_unsupported(query: Query) -> None:
-    """A parameter that would narrow the answer must not be ignored."""
-    for key, value in query:
-        if value and key in _UNSUPPORTED_PARAMETERS:
-            raise BadInput(f"the {key} parameter is not supported by Trimtab")
-        if value and key == "dc" and value != shapes.DATACENTER:
-            raise BadInput(f"dc {quoted(value)} is unknown: Trimtab has one datacenter, {shapes.DATACENTER}")
+def filter_of(query: Query, schema: Schema) -> Filter:
+    texts = [value for key, value in query if key == "filter" and value]
+    if len(texts) > 1:
+        raise BadInput('filter is given twice; join the two with "and"')
+    return parse_filter(texts[0], schema) if texts else EVERYTHING
 
 
 def parse_flag(key: str, text: str) -> bool:
@@ -127,60 +126,95 @@ def _instances(visible: Slice, question: Question) -> Iterable[tuple[ListedNode,
             yield nodes[listed.node], listed
 
 
+def _matching(question: Question, entries: Iterable[shapes.Json]) -> list[shapes.Json]:
+    return list(filter(question.filter.matches, entries))
+
+
+def _services_topic(question: Question) -> str:
+    """The list of names knows nothing of instances, so narrowing it takes the whole catalog."""
+    return catalog.ALL_CHECKS if question.node_meta or question.filter != EVERYTHING else catalog.ALL_SERVICES
+
+
 def _catalog_services(visible: Slice, question: Question) -> object:
-    if question.node_meta:
-        raise BadInput("the node-meta parameter is not supported by Trimtab on catalog/services")
-    return visible.tags
+    if question.topic == catalog.ALL_SERVICES:
+        return visible.tags
+    tags: dict[str, set[str]] = {}
+    for entry in _catalog_service(visible, question):
+        tags.setdefault(entry["ServiceName"], set()).update(entry["ServiceTags"])
+    return {name: sorted(each) for name, each in sorted(tags.items())}
 
 
 def _catalog_nodes(visible: Slice, question: Question) -> object:
-    return [shapes.catalog_node(node) for node in _nodes(visible, question).values()]
+    return _matching(question, map(shapes.catalog_node, _nodes(visible, question).values()))
 
 
-def _catalog_service(visible: Slice, question: Question) -> object:
-    return [shapes.flat_service(node, listed) for node, listed in _instances(visible, question)]
+def _members(visible: Slice, question: Question) -> object:
+    return _matching(question, map(shapes.member, visible.nodes.values()))
 
 
-def _catalog_node(visible: Slice, _question: Question) -> object:
+def _catalog_service(visible: Slice, question: Question) -> list[shapes.Json]:
+    return _matching(question, (shapes.flat_service(node, listed) for node, listed in _instances(visible, question)))
+
+
+def _catalog_node(visible: Slice, question: Question) -> object:
     for node in visible.nodes.values():
-        services = {listed.service.id: shapes.catalog_service(listed) for listed in visible.services}
-        return {"Node": shapes.catalog_node(node), "Services": services}
+        services = _matching(question, map(shapes.catalog_service, visible.services))
+        return {"Node": shapes.catalog_node(node), "Services": {service["ID"]: service for service in services}}
     return None
 
 
 def _health_service(visible: Slice, question: Question) -> object:
-    return [
+    entries = (
         shapes.health_entry(node, listed)
         for node, listed in _instances(visible, question)
         if not question.passing or all(each.check.status == "passing" for each in node.checks + listed.checks)
-    ]
+    )
+    return _matching(question, entries)
 
 
 def _service_checks(visible: Slice, question: Question) -> list[shapes.Json]:
-    return [
+    checks = (
         check
         for node, listed in _instances(visible, question)
         for check in shapes.catalog_checks(node.name, listed.checks, listed.service)
-    ]
+    )
+    return _matching(question, checks)
 
 
 def _all_checks(visible: Slice, question: Question) -> list[shapes.Json]:
     nodes = _nodes(visible, question).values()
-    of_nodes = [check for node in nodes for check in shapes.catalog_checks(node.name, node.checks)]
-    return of_nodes + _service_checks(visible, question)
+    of_nodes = (check for node in nodes for check in shapes.catalog_checks(node.name, node.checks))
+    return _matching(question, of_nodes) + _service_checks(visible, question)
 
 
 def _checks_in_state(visible: Slice, question: Question) -> object:
     return [check for check in _all_checks(visible, question) if question.name in ("any", check["Status"])]
 
 
-_ROUTES: dict[str, tuple[Callable[[str], str], Callable[[Slice, Question], object]]] = {
-    "catalog/services": (lambda _: catalog.ALL_SERVICES, _catalog_services),
-    "catalog/nodes": (lambda _: catalog.ALL_NODES, _catalog_nodes),
-    "catalog/service/": (catalog.service_topic, _catalog_service),
-    "catalog/node/": (catalog.node_topic, _catalog_node),
-    "health/service/": (catalog.service_topic, _health_service),
-    "health/checks/": (catalog.service_topic, _service_checks),
-    "health/node/": (catalog.node_topic, _all_checks),
-    "health/state/": (lambda _: catalog.ALL_CHECKS, _checks_in_state),
+def _service_topic(question: Question) -> str:
+    return catalog.service_topic(question.name)
+
+
+def _node_topic(question: Question) -> str:
+    return catalog.node_topic(question.name)
+
+
+@dataclass(frozen=True)
+class _Route:
+    topic: Callable[[Question], str]
+    answer: Callable[[Slice, Question], object]
+    selectors: Schema
+    parameters: tuple[str, ...] = ("node-meta",)
+
+
+_ROUTES = {
+    "agent/members": _Route(lambda _: catalog.ALL_NODES, _members, selectors.MEMBER, ("segment",)),
+    "catalog/services": _Route(_services_topic, _catalog_services, selectors.FLAT_SERVICE),
+    "catalog/nodes": _Route(lambda _: catalog.ALL_NODES, _catalog_nodes, selectors.NODE),
+    "catalog/service/": _Route(_service_topic, _catalog_service, selectors.FLAT_SERVICE, ("node-meta", "tag")),
+    "catalog/node/": _Route(_node_topic, _catalog_node, selectors.SERVICE, ()),
+    "health/service/": _Route(_service_topic, _health_service, selectors.HEALTH_ENTRY, ("node-meta", "tag", "passing")),
+    "health/checks/": _Route(_service_topic, _service_checks, selectors.CHECK),
+    "health/node/": _Route(_node_topic, _all_checks, selectors.CHECK, ()),
+    "health/state/": _Route(lambda _: catalog.ALL_CHECKS, _checks_in_state, selectors.CHECK),
 }

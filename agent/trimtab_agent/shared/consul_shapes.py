@@ -4,10 +4,12 @@ import ipaddress
 from typing import Any
 
 from trimtab_agent.shared.catalog import ListedCheck, ListedNode, ListedService
-from trimtab_agent.shared.services import Check, Service
+from trimtab_agent.shared.services import LIVENESS_CHECK, Check, Service
+from trimtab_agent.shared.unsupported import DATACENTER
 
-DATACENTER = "dc1"
 Json = dict[str, Any]
+_ALIVE, _FAILED = 1, 4
+_NO_PROXY: Json = {"MeshGateway": {}, "Expose": {}}
 
 
 def _indexes(listed: ListedNode | ListedService | ListedCheck) -> Json:
@@ -50,23 +52,38 @@ def agent_check(node: str, check: Check, service: Service | None) -> Json:
         "ServiceTags": service.tags if service else (),
         "Type": check.type,
         "Definition": {},
+        "CreateIndex": 0,
+        "ModifyIndex": 0,
+    }
+
+
+def member(node: ListedNode) -> Json:
+    """There is no gossip, so no port. `consul members` takes its columns from the tags."""
+    is_silent = any(each.check.id == LIVENESS_CHECK and each.check.status == "critical" for each in node.checks)
+    return {
+        "Name": node.name,
+        "Addr": node.address,
+        "Port": 0,
+        "Tags": {"role": "node", "dc": DATACENTER, "id": node.id, "build": "trimtab", "vsn": "2", "segment": ""},
+        "Status": _FAILED if is_silent else _ALIVE,
     }
 
 
 def catalog_node(node: ListedNode) -> Json:
+    family = "ipv6" if ":" in node.address else "ipv4"
     return {
         "ID": node.id,
         "Node": node.name,
         "Address": node.address,
         "Datacenter": DATACENTER,
-        "TaggedAddresses": {"lan": node.address, "wan": node.address},
+        "TaggedAddresses": dict.fromkeys(("lan", f"lan_{family}", "wan", f"wan_{family}"), node.address),
         "Meta": node.meta,
         **_indexes(node),
     }
 
 
 def catalog_service(listed: ListedService) -> Json:
-    return {**agent_service(listed.service), "Proxy": {}, "Connect": {}, **_indexes(listed)}
+    return {**agent_service(listed.service), "Proxy": _NO_PROXY, "Connect": {}, **_indexes(listed)}
 
 
 def catalog_checks(node: str, checks: tuple[ListedCheck, ...], service: Service | None = None) -> list[Json]:
@@ -80,7 +97,8 @@ def flat_service(node: ListedNode, listed: ListedService) -> Json:
     service = agent_service(listed.service)
     service["Name"] = service.pop("Service")
     prefixed = {f"Service{key}": value for key, value in service.items()}
-    return {**entry, **prefixed, "ServiceKind": "", "ServiceProxy": {}, "ServiceConnect": {}, **_indexes(listed)}
+    no_mesh = {"ServiceKind": "", "ServiceProxy": _NO_PROXY, "ServiceConnect": {}}
+    return {**entry, **prefixed, **no_mesh, **_indexes(listed)}
 
 
 def health_entry(node: ListedNode, listed: ListedService) -> Json:

@@ -17,6 +17,7 @@ from trimtab_agent.shared.services import (
     is_maintenance,
 )
 from trimtab_agent.shared.text import clip_output, is_one_line, quoted
+from trimtab_agent.shared.unsupported import NOT_SUPPORTED
 
 MAX_TAGS = 256
 SHORTEST_INTERVAL = 1.0
@@ -76,7 +77,7 @@ def read_service(fields: Fields, *, allow_scripts: bool) -> Registration:
         raise fields.error("Address", "must be one that others can reach: an IP address or a name, not a wildcard")
     connect = fields.table("Connect")
     if connect.has("SidecarService") or not connect.is_blank():  # even an empty sidecar block asks for a sidecar
-        raise fields.error("Connect", "is not supported by Trimtab")
+        raise fields.error("Connect", NOT_SUPPORTED)
     blocks = [block for key in ("Check", "Checks") for block in fields.tables(key) if not block.is_blank()]
     if len(blocks) > MAX_CHECKS_PER_SERVICE:
         raise fields.error("Checks", f"has more than {MAX_CHECKS_PER_SERVICE} items")

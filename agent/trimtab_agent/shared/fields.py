@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from trimtab_agent.shared.durations import LONGEST, parse_duration
 from trimtab_agent.shared.text import MAX_NAME, is_one_line, is_storable, quoted
 from trimtab_agent.shared.tree import BadInput, Entry, Table, Value
+from trimtab_agent.shared.unsupported import NOT_SUPPORTED
 
 
 def _fold(key: str) -> str:
@@ -180,4 +181,4 @@ class Fields:
             if key not in unsupported:
                 raise BadInput(f"unknown field {quoted(self._path + entries[0].key)}", entries[0].line)
             if not all(_is_blank(entry.value) for entry in entries):
-                raise self.error(key, "is not supported by Trimtab")
+                raise self.error(key, NOT_SUPPORTED)

@@ -185,3 +185,15 @@ def test_acl_write_never_reaches_a_token_that_carries_a_role(api_as, privilege):
     assert manager.post("/api/v1/tokens/", {"role": "admin"}).status_code == 403
     assert Token.objects.get(pk=token.pk).digest == token.digest
     assert not Policy.objects.filter(name="renamed").exists()
+
+
+def test_a_service_identity_is_checked_shown_and_replaced(api_as):
+    manager = api_as(rules='acl = "write"')
+    token = manager.put("/v1/acl/token", {"ServiceIdentities": [{"ServiceName": "web", "Datacenters": None}]}).json()
+    url = f"/v1/acl/token/{token['AccessorID']}"
+    assert manager.get(url).json()["ServiceIdentities"] == [{"ServiceName": "web"}]
+
+    for identity in ({"ServiceName": "Web"}, {"ServiceName": ""}, {"ServiceName": "web", "Datacenters": ["dc2"]}):
+        refused = manager.put(url, {"ServiceIdentities": [identity]})
+        assert (refused.status_code, refused.text.startswith("ServiceIdentities")) == (400, True)
+    assert "ServiceIdentities" not in manager.put(url, {}).json()

@@ -8,16 +8,16 @@ from aiohttp import web
 from trimtab_agent.runtime.link import Link
 from trimtab_agent.runtime.waiting import wait_for
 from trimtab_agent.services.copy import CatalogCopy
-from trimtab_agent.services.http.requests import json_response, token_of
+from trimtab_agent.services.http.requests import json_response, taking, token_of
 from trimtab_agent.services.ledger import Refused
 from trimtab_agent.services.sync import Syncer
 from trimtab_agent.shared.catalog import Slice
 from trimtab_agent.shared.consul_answers import Answers, read_at
-from trimtab_agent.shared.consul_reads import NO_CATALOG_WRITES, read_headers
-from trimtab_agent.shared.consul_shapes import DATACENTER
+from trimtab_agent.shared.consul_reads import read_headers
 from trimtab_agent.shared.credentials import consul_secret
 from trimtab_agent.shared.text import is_one_line
 from trimtab_agent.shared.tree import BadInput
+from trimtab_agent.shared.unsupported import DATACENTER, NO_CATALOG_WRITES
 
 MOST_TOPICS_ANSWERED = 256
 
@@ -31,15 +31,19 @@ class FleetApi:
 
     def routes(self) -> list[web.RouteDef]:
         return [
-            web.get("/v1/status/leader", self._leader),
-            web.get("/v1/catalog/datacenters", self._datacenters),
+            web.get("/v1/status/leader", taking(self._leader)),
+            web.get("/v1/status/peers", taking(self._peers)),
+            web.get("/v1/catalog/datacenters", taking(self._datacenters)),
             web.put("/v1/catalog/{verb:register|deregister}", self._refuse_catalog_write),
-            web.get("/v1/{path:(catalog|health)/.+}", self._read),
+            web.get("/v1/{path:(catalog|health)/.+|agent/members}", self._read),
             web.route("*", "/v1/acl/{rest:.+}", self._pass_on),
         ]
 
     async def _leader(self, _request: web.Request) -> web.Response:
         return json_response(urlsplit(self._link.url).netloc if self._link.up.is_set() else "")
+
+    async def _peers(self, _request: web.Request) -> web.Response:
+        return json_response([urlsplit(self._link.url).netloc])
 
     async def _datacenters(self, _request: web.Request) -> web.Response:
         return json_response([DATACENTER])

@@ -6,13 +6,15 @@ from trimtab_agent import __version__
 from trimtab_agent.runtime.identity import Identity
 from trimtab_agent.services.actions import Actions
 from trimtab_agent.services.copy import CatalogCopy
-from trimtab_agent.services.http.requests import fields_of, json_response, token_of
+from trimtab_agent.services.http.requests import fields_of, json_response, query_of, taking, token_of
 from trimtab_agent.services.registry import Application, Registry
+from trimtab_agent.shared import consul_selectors as selectors
 from trimtab_agent.shared import consul_shapes as shapes
-from trimtab_agent.shared.consul_reads import parse_flag
+from trimtab_agent.shared.consul_reads import filter_of, parse_flag
 from trimtab_agent.shared.definitions import read_check, read_service, read_status
 from trimtab_agent.shared.services import Status
 from trimtab_agent.shared.tree import BadInput
+from trimtab_agent.shared.unsupported import DATACENTER
 
 _STATUS_OF_VERB: dict[str, Status] = {"pass": "passing", "warn": "warning", "fail": "critical"}
 
@@ -29,30 +31,32 @@ class LocalApi:
 
     def routes(self) -> list[web.RouteDef]:
         return [
-            web.get("/v1/agent/self", self._describe_self),
-            web.get("/v1/agent/services", self._list_services),
-            web.get("/v1/agent/checks", self._list_checks),
-            web.put("/v1/agent/maintenance", self._set_maintenance),
-            web.put("/v1/agent/service/register", self._register_service),
-            web.put("/v1/agent/service/deregister/{id:.+}", self._deregister_service),
-            web.put("/v1/agent/service/maintenance/{id:.+}", self._set_maintenance),
-            web.get("/v1/agent/service/{id:.+}", self._show_service),
-            web.put("/v1/agent/check/register", self._register_check),
-            web.put("/v1/agent/check/deregister/{id:.+}", self._deregister_check),
-            web.put("/v1/agent/check/update/{id:.+}", self._update_check),
-            web.put("/v1/agent/check/{verb:pass|warn|fail}/{id:.+}", self._mark_check),
+            web.get("/v1/agent/self", taking(self._describe_self)),
+            web.get("/v1/agent/services", taking(self._list_services, "filter")),
+            web.get("/v1/agent/checks", taking(self._list_checks, "filter")),
+            web.put("/v1/agent/maintenance", taking(self._set_maintenance, "enable", "reason")),
+            web.put("/v1/agent/service/register", taking(self._register_service, "replace-existing-checks")),
+            web.put("/v1/agent/service/deregister/{id:.+}", taking(self._deregister_service)),
+            web.put("/v1/agent/service/maintenance/{id:.+}", taking(self._set_maintenance, "enable", "reason")),
+            web.get("/v1/agent/service/{id:.+}", taking(self._show_service)),
+            web.put("/v1/agent/check/register", taking(self._register_check)),
+            web.put("/v1/agent/check/deregister/{id:.+}", taking(self._deregister_check)),
+            web.put("/v1/agent/check/update/{id:.+}", taking(self._update_check)),
+            web.put("/v1/agent/check/{verb:pass|warn|fail}/{id:.+}", taking(self._mark_check, "note")),
         ]
 
     async def _describe_self(self, request: web.Request) -> web.Response:
         host = self._identity.host
         await self._actions.require(token_of(request), "read", "agent", host)
-        config = {"Datacenter": shapes.DATACENTER, "NodeName": host, "NodeID": self._identity.agent_id}
+        config = {"Datacenter": DATACENTER, "NodeName": host, "NodeID": self._identity.agent_id}
         return json_response({"Config": {**config, "Server": False, "Version": __version__}, "Member": {"Name": host}})
 
     async def _list_services(self, request: web.Request) -> web.Response:
+        wanted = filter_of(query_of(request), selectors.SERVICE)
         rights = await self._copy.rights(token_of(request))
         services = (held.service for held in self._registry.services.values())
-        return json_response({s.id: shapes.agent_service(s) for s in services if rights.may_read("service", s.name)})
+        visible = (shapes.agent_service(each) for each in services if rights.may_read("service", each.name))
+        return json_response({each["ID"]: each for each in visible if wanted.matches(each)})
 
     async def _show_service(self, request: web.Request) -> web.Response:
         service = self._actions.service(request.match_info["id"]).service
@@ -60,13 +64,14 @@ class LocalApi:
         return json_response(shapes.agent_service(service))
 
     async def _list_checks(self, request: web.Request) -> web.Response:
+        wanted = filter_of(query_of(request), selectors.CHECK)
         rights = await self._copy.rights(token_of(request))
         host, checks = self._identity.host, {}
         for check_id, held in self._registry.checks.items():
             service = self._registry.services[held.service_id].service if held.service_id else None
             if rights.may_read("service", service.name) if service else rights.may_read("node", host):
                 checks[check_id] = shapes.agent_check(host, held.result(), service)
-        return json_response(checks)
+        return json_response({key: check for key, check in checks.items() if wanted.matches(check)})
 
     async def _register_service(self, request: web.Request) -> web.Response:
         registration = read_service(await fields_of(request), allow_scripts=self._allow_scripts)

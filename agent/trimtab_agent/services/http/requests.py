@@ -11,11 +11,11 @@ from trimtab_agent.services.actions import Unknown
 from trimtab_agent.services.ledger import Refused
 from trimtab_agent.services.registry import Clash
 from trimtab_agent.services.store import NotSaved
-from trimtab_agent.shared.consul_reads import refuse_unsupported
 from trimtab_agent.shared.credentials import consul_secret, proof_of
 from trimtab_agent.shared.documents import decode, parse_json, too_large
 from trimtab_agent.shared.fields import Fields
 from trimtab_agent.shared.tree import BadInput
+from trimtab_agent.shared.unsupported import Query, refuse_parameters, unserved
 
 RETRY_AFTER_SECONDS = 5
 _STATUS_OF = {BadInput: 400, Refused: 403, Unknown: 404, Clash: 409, NotSaved: 507}
@@ -23,6 +23,20 @@ _STATUS_OF = {BadInput: 400, Refused: 403, Unknown: 404, Clash: 409, NotSaved: 5
 
 def token_of(request: web.Request) -> str:
     return proof_of(consul_secret(request.query, request.headers))
+
+
+def query_of(request: web.Request) -> Query:
+    return list(request.query.items())
+
+
+def taking(handler: Handler, *parameters: str) -> Handler:
+    """The handler, refusing any parameter but these and those that every call takes."""
+
+    async def checked(request: web.Request) -> web.StreamResponse:
+        refuse_parameters(query_of(request), parameters)
+        return await handler(request)
+
+    return checked
 
 
 async def fields_of(request: web.Request) -> Fields:
@@ -41,7 +55,6 @@ def _error(status: int, text: str, headers: Mapping[str, str] | None = None) -> 
 async def plain_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Consul's errors are plain text."""
     try:
-        refuse_unsupported(list(request.query.items()))
         return await handler(request)
     except (BadInput, Refused, Unknown, Clash, NotSaved) as error:
         return _error(_STATUS_OF[type(error)], str(error))
@@ -56,4 +69,4 @@ async def plain_errors(request: web.Request, handler: Handler) -> web.StreamResp
             405, f"The method {request.method} is not allowed here. Use one of: {allowed}.", {"Allow": allowed}
         )
     except web.HTTPNotFound:
-        return _error(404, "Trimtab does not serve this part of Consul's API.")
+        return _error(*unserved(request.path.removeprefix("/v1/")))

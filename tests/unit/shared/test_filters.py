@@ -1,0 +1,75 @@
+import contextlib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trimtab_agent.shared.consul_reads import parse_read
+from trimtab_agent.shared.consul_selectors import HEALTH_ENTRY
+from trimtab_agent.shared.filters import parse_filter
+from trimtab_agent.shared.tree import BadInput
+
+ENTRY = {
+    "Service": {"Service": "web", "Port": 80, "Tags": ("a", "b"), "Meta": {"team-name": 'say "hi"'}, "Connect": {}},
+    "Checks": [{"Status": "passing"}, {"Status": "critical"}],
+}
+
+
+@pytest.mark.parametrize(
+    ("text", "matches"),
+    [
+        ("", True),
+        ('Service.Port == "80" and Service.Service!=db', True),
+        ("a in Service.Tags and Service.Tags not contains A", True),
+        ("we in Service.Service", True),
+        ('Service.Meta["team-name"] == `say "hi"`', True),
+        (r'Service["Meta"]["team-name"] contains "\"hi"', True),
+        ('Service.Meta.absent == ""', False),
+        ("Service.Meta.absent != x", True),
+        ("Service.Tags is not empty and Service.TaggedAddresses is empty", True),
+        ('Service.Kind == "" and Service.Connect.Native == false', True),
+        ("Checks.Status == passing and Checks.Status != passing", True),
+        ("not Checks.Status == passing", False),
+        ("Service.Port == 80 or Service.Port == 1 and Service.Port == 2", True),
+        ("(Service.Port == 80 or Service.Port == 1) and Service.Port == 2", False),
+    ],
+)
+def test_an_expression_means_what_it_does_in_consul(text, matches):
+    assert parse_filter(text, HEALTH_ENTRY).matches(ENTRY) is matches
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("service.port == 80", 'the selector "service.port" is unknown'),
+        ("Service.Port == x", "is a whole number"),
+        ("Service.Tags == a", '"==" cannot be used with "Service.Tags"'),
+        ("Service.Service matches `w.*`", "matches is not supported by Trimtab"),
+        ("Service.Service == a-b", 'but found "-"'),
+        ('Service.Service == "web', "expected a selector or a value"),
+        ("(Service.Port == 80", "but found the end"),
+        ("(" * 2000, "nested more than 16"),
+        ("not " * 1000, "nested more than 16"),
+        (" or ".join(["Service.Port == 1"] * 65), "more than 64 comparisons"),
+        ("x" * 4097, "longer than 4096"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_a_bad_expression_is_refused_with_its_cause(text, message):
+    with pytest.raises(BadInput, match=message):
+        parse_filter(text, HEALTH_ENTRY)
+
+
+WORDS = 'Service.Port|Service.Meta|Checks|.Status|["k"]|==|!=|in|not|is|empty|contains|and|or|(|)|1|-1.5|x|"|`|\\|.|['
+
+
+@given(st.lists(st.sampled_from(WORDS.split("|")), max_size=8))
+def test_any_text_is_refused_or_can_be_evaluated(words):
+    with contextlib.suppress(BadInput):
+        assert parse_filter(" ".join(words), HEALTH_ENTRY).matches(ENTRY) in (True, False)
+
+
+def test_questions_differ_by_their_filter_so_that_answers_can_be_cached():
+    texts = ("Node == a", "Node==a", "Node != a", "")
+
+    assert len({parse_read("catalog/nodes", [("filter", text)]).question for text in texts}) == 3
