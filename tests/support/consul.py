@@ -53,12 +53,12 @@ class ConsulNode(ConsulCaller):
 class Consul:
     """One durable server and, unless `agent` is false, one client agent. ACLs deny by default; `token` may do all."""
 
-    def __init__(self, folder, agent=True):
+    def __init__(self, folder, agent=True, **agent_settings):
         self.token = str(uuid.uuid4())
         quick_election = {"raft_multiplier": 1}
         self.server = ConsulNode(folder, "server", self.token, server=True, bootstrap=True, performance=quick_election)
-        join = [f"127.0.0.1:{self.server.gossip_port}"]
-        self.agent = ConsulNode(folder, "client", self.token, retry_join=join, retry_interval="1s") if agent else None
+        joining = {"retry_join": [f"127.0.0.1:{self.server.gossip_port}"], "retry_interval": "1s"}
+        self.agent = ConsulNode(folder, "client", self.token, **joining, **agent_settings) if agent else None
         self.nodes = [self.server, self.agent] if agent else [self.server]
         self.server_url, self.agent_url = self.server.url, self.agent and self.agent.url
 

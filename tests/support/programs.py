@@ -52,10 +52,11 @@ def program(name, package, also_in=()):
 
 
 def peer_program(name):
-    """Consul or Traefik, which Debian lacks."""
-    found = shutil.which(name) or shutil.which(name, path=PEERS / "bin")
+    """Consul, Traefik or Prometheus. Debian lacks the first two, and builds the last without Consul discovery."""
+    found = shutil.which(name, path=PEERS / "bin") or shutil.which(name)
     if not found:
-        pytest.skip(f"{name} is missing: run `micromamba create -y -p {PEERS} -c conda-forge consul traefik`")
+        install = f"micromamba create -y -p {PEERS} -c conda-forge consul traefik prometheus"
+        pytest.skip(f"{name} is missing: run `{install}`")
     return found
 
 
