@@ -11,6 +11,7 @@ SETTLED = {"web": ("web", ["v2", "v1"]), "web-1": ("web", ["Blue"]), "web-api": 
 CHANGING = "web-2"
 CHANGING_NAMES = ("web", "web-beta")  # with the rights of its ID, by which 1.7.3 filters catalog/node
 IDS = (*SETTLED, CHANGING)
+MAINTAINED = ("web", "db")  # never with replace-existing-checks, which ends maintenance in Consul
 STATES = ("passing", "passing", "warning", "critical")
 POLICIES = {
     "web-writer": 'service_prefix "web" { policy = "write" }\nnode_prefix "" { policy = "read" }',
@@ -76,10 +77,11 @@ class Calls(random.Random):
         maintenance = (("enable", self.choice(("true", "false", "false"))), ("reason", "patching"))
         host_check = {"Name": "disk", **self._check()}
         extra_check = {"Name": "Extra", "ID": "extra", "ServiceID": "web", **self._check()}
+        replace = [] if service_id in MAINTAINED else self._maybe([("replace-existing-checks", "true")])
         choices = [
-            (8, "service/register", self._maybe([("replace-existing-checks", "true")]), self._service(service_id)),
+            (8, "service/register", replace, self._service(service_id)),
             (1, f"service/deregister/{service_id}", (), None),
-            (1, f"service/maintenance/{self.choice(list(SETTLED))}", maintenance, None),
+            (1, f"service/maintenance/{self.choice(MAINTAINED)}", maintenance, None),
             (1, "maintenance", maintenance, None),
             (2, "check/register", (), self.choice((host_check, extra_check))),
             (1, f"check/deregister/{check_id}", (), None),

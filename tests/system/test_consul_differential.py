@@ -67,6 +67,8 @@ def test_consul_and_trimtab_answer_alike(server, tmp_path):
                     assert ours.status_code in (400, 404), (call, theirs.text)
                 elif theirs.status_code == 403 and ours.status_code == 404:  # it asks for node:write on an unknown ID
                     assert (call.method, ours.text.startswith("Unknown")) == ("PUT", True), call
+                elif (call.path, theirs.text, ours.status_code) == ("agent/checks", "{}", 400):  # it skips the filter
+                    assert '"Unknown" is unknown' in ours.text, call
                 else:
                     assert outcome(call, ours) == outcome(call, theirs), (call, ours.text, theirs.text)
                 seen[call.method, ours.status_code, len(ours.content) > 4] += 1
