@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 
 from benchmarks.servers import running_server
-from tests.support.fleet import Agent, Server, unique
+from tests.support.fleet import READ_ALL, Agent, Server, unique
 from tests.support.waiting import until
 
 TARGET_SECONDS = 2.0
@@ -55,11 +55,18 @@ def deleted_token(server: Server, agent: Agent) -> float:
     return timed(lambda: server.delete(token), lambda: server.findings(kind="service.unauthorized", subject=name))
 
 
+def revoked_reader(server: Server, agent: Agent) -> float:
+    token = server.token(rules=READ_ALL)
+    agent.read("catalog/services", token)
+    return timed(lambda: server.delete(token), lambda: agent.call("GET", "catalog/services", token).status_code == 403)
+
+
 FAULTS = {
     "SIGHUP with a refused file, until `service.zombie` is in the API": refused_file,
     "SIGHUP with the file fixed, until the finding resolves": fixed_file,
     "A check fails after its token is deleted, until the catalog shows it": failed_check,
     "A token is deleted, until `service.unauthorized` is in the API": deleted_token,
+    "A token is deleted, until an agent refuses its reads": revoked_reader,
 }
 
 

@@ -15,7 +15,7 @@ _STACK = os.environ.get("TRIMTAB_TEST_STACK", "embedded")
 assert _STACK in ("embedded", "production"), "TRIMTAB_TEST_STACK must be embedded or production"
 PRODUCTION = _STACK == "production"
 MOST_WORKERS = 10
-PEERS = Path("/opt/trimtab-peers")
+PEERS = Path(os.environ.get("TRIMTAB_TEST_PEERS", "/opt/trimtab-peers"))
 _handed_out = set()
 
 
