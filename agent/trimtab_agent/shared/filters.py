@@ -20,7 +20,9 @@ Schema: TypeAlias = "type | list[Schema] | dict[str, Schema]"
 
 _WORD = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,18})(?:\.[0-9]+)?")
-_TOKEN = re.compile(rf'{_WORD.pattern}|{_NUMBER.pattern}|"(?:[^"\\]|\\.)*"|`[^`]*`|[=!]=|\S')
+_TEXT = re.compile(r'`[^`]*`|"(?:[^"\\]|\\.)*"')
+# The closing quote is optional here. Otherwise each escaped quote in an unclosed text would start a scan to the end.
+_TOKEN = re.compile(rf"{_WORD.pattern}|{_NUMBER.pattern}|{_TEXT.pattern}?|[=!]=|\S")
 _FLAGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
@@ -165,7 +167,7 @@ class _Parser:
 
     def _text(self, what: str) -> str:
         token = self._ahead[-1]
-        if len(token) < 2 or token[0] not in '"`':
+        if not _TEXT.fullmatch(token):
             raise self._expected(what)
         self._ahead.pop()
         try:

@@ -1,4 +1,5 @@
 import contextlib
+import time
 
 import pytest
 from hypothesis import given
@@ -73,3 +74,17 @@ def test_questions_differ_by_their_filter_so_that_answers_can_be_cached():
     texts = ("Node == a", "Node==a", "Node != a", "")
 
     assert len({parse_read("catalog/nodes", [("filter", text)]).question for text in texts}) == 3
+
+
+@pytest.mark.parametrize("text", ['Service.ID == "a', 'Service.ID == "a\\"', "Service.ID == `a", 'Service.ID == "'])
+def test_an_unclosed_text_is_refused(text):
+    with pytest.raises(BadInput, match="expected a selector or a value"):
+        parse_filter(text, HEALTH_ENTRY)
+
+
+def test_an_unclosed_text_is_scanned_once():
+    started = time.thread_time()
+    for _ in range(20):
+        with pytest.raises(BadInput):
+            parse_filter('"\\' * 2048, HEALTH_ENTRY)
+    assert time.thread_time() - started < 0.5
