@@ -13,15 +13,18 @@ import msgspec
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Any]]
 Send = Callable[[Any], Awaitable[None]]
+_LONGEST_QUERY_KEPT = 1024
 
 
 class TooLarge(Exception):
     pass
 
 
-@lru_cache(maxsize=512)
 def _pairs(raw_query: str) -> tuple[tuple[str, str], ...]:
     return tuple(parse_qsl(raw_query, keep_blank_values=True))
+
+
+_pairs_once = lru_cache(maxsize=512)(_pairs)
 
 
 class Request:
@@ -36,7 +39,7 @@ class Request:
 
     @property
     def query(self) -> tuple[tuple[str, str], ...]:
-        return _pairs(self.raw_query)
+        return (_pairs_once if len(self.raw_query) <= _LONGEST_QUERY_KEPT else _pairs)(self.raw_query)
 
     async def body(self, limit: int) -> bytes:
         body = bytearray()
