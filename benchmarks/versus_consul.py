@@ -27,7 +27,7 @@ from tests.support.waiting import until
 
 RULES = READ_ALL + 'service_prefix "bench" { policy = "write" }\n'
 READ = "/v1/health/service/bench?passing"
-INSTANCES, HELD, WAKES = 10, 100, 200
+INSTANCES, HELD, WAKES = 10, 100, 100
 _REGISTER = """
 local made = 0
 request = function()

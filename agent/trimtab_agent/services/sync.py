@@ -88,7 +88,8 @@ class Syncer:
             try:
                 await self._exchange(callers, admissions)
                 backoff.reset()
-                admitted = len(admissions) + len(self._callers)
+                if admissions:
+                    admitted = len(admissions) + len(self._callers)
             except Unreachable as error:
                 self.ledger.doubt()
                 for caller in callers + self._callers:
@@ -100,11 +101,14 @@ class Syncer:
 
     async def _gather(self, expected: int) -> None:
         """Callers who were just answered together tend to come straight back. One message for all is far cheaper."""
-        due, gathered = self._store.sync_due, 0
-        while gathered < len(self._callers) < min(expected, MAX_ADMISSIONS):
-            gathered = len(self._callers)
-            await wait_for(due, GATHER_SECONDS)
+        due = self._store.sync_due
+        for _ in range(MAX_ADMISSIONS):
+            if not 0 < len(self._callers) < expected:
+                break
             due.clear()
+            await wait_for(due, GATHER_SECONDS)
+            if not due.is_set():
+                break
 
     async def _wait(self, caller: _Caller) -> None:
         self._callers.append(caller)

@@ -127,7 +127,7 @@ def test_answers(site, question, expected):
 @pytest.mark.parametrize(
     ("expected", "names"),
     [
-        ("NOERROR", ["six.service.consul", "consul", "service.consul", "node.dc1.consul"]),
+        ("NOERROR", ["six.service.consul", "consul", "service.consul", "node.dc1.consul", "_tcp.consul"]),
         ("NXDOMAIN", ["down.service.consul", "red.web.service.consul", "unusable.service.consul", "web.consul"]),
         ("NXDOMAIN", ["no.node.consul", "0a00.addr.consul", "x.query.consul", "\\000\\255.service.consul"]),
         ("SERVFAIL", ["web.service.dc2.consul", "_web._tcp.dc2.consul"]),

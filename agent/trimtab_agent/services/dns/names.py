@@ -58,7 +58,7 @@ def _has_kind(labels: Sequence[str]) -> bool:
 
 def _within_datacenter(labels: Sequence[str]) -> Meaning:
     match labels:
-        case [] | ["service" | "node" | "addr"]:
+        case [] | ["service" | "node" | "addr"] | ["_tcp"] | ["_tcp", "service"]:
             return Branch()
         case [*rest, "service"] if _is_rfc_2782(rest):
             return _rfc_2782(*rest)
