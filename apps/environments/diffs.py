@@ -1,15 +1,18 @@
 """What differs between two revisions, with nothing that is sensitive."""
 
 import difflib
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, replace
 
 from apps.environments.models import Blob, Revision
-from apps.environments.sites import site_of
+from apps.environments.sites import digest_of, site_of
+from trimtab_agent.shared.manifest.site import Site
 
 MANIFEST = "site.yaml"
 LARGEST_COMPARED = 256 * 1024
 MOST_LINES = 1000
 MOST_COMPARED = 100
+MOST_NAMED = 50
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ def between(old: Revision | None, new: Revision) -> list[FileDiff]:
         change = "added" if path not in before else "removed" if path not in new.files else "changed"
         if secret & {before.get(path), new.files.get(path)}:
             diffs.append(FileDiff(path, change, note="It is sensitive."))
+        elif path == MANIFEST:
+            diffs.append(_compare_manifests(old, new, change, secret))
         elif number >= MOST_COMPARED:
             diffs.append(FileDiff(path, change, note="Too many files have changed to show them all."))
         else:
@@ -37,13 +42,33 @@ def between(old: Revision | None, new: Revision) -> list[FileDiff]:
     return diffs
 
 
+def _compare_manifests(old: Revision | None, new: Revision, change: str, secret: set[str]) -> FileDiff:
+    """What either side hides is hidden on both."""
+    before, after = site_of(old.pk) if old else None, site_of(new.pk)
+    sites = [site for site in (before, after) if site]
+    keys = {each.resource.key for site in sites for each in site.declarations if each.resource.sensitive}
+
+    def shown(site: Site | None) -> str | None:
+        text = site.manifest.redacted(keys, lambda value: digest_of(value) in secret) if site else ""
+        return text if len(text) <= LARGEST_COMPARED else None
+
+    diff = _compare(MANIFEST, change, shown(before), shown(after))
+    if not (names := _changed_variables(before, after) if before else []):
+        return diff
+    listed = ", ".join(names[:MOST_NAMED]) + (" and more" if len(names) > MOST_NAMED else "")
+    return replace(diff, note=f"{diff.note} Variables with a new value: {listed}.".lstrip())
+
+
+def _changed_variables(before: Site, after: Site) -> list[str]:
+    # As JSON, since 1 == True.
+    old, new = ({name: json.dumps(value) for name, value in site.variables.items()} for site in (before, after))
+    return sorted(name for name in old.keys() & new.keys() if old[name] != new[name])
+
+
 def _text(revision: Revision | None, path: str) -> str | None:
     """None for one that is too large, or not text."""
     if revision is None or path not in revision.files:
         return ""
-    if path == MANIFEST:
-        text = site_of(revision.pk).redacted_manifest
-        return text if len(text) <= LARGEST_COMPARED else None
     content = bytes(Blob.objects.get(pk=revision.files[path]).content)
     try:
         return content.decode() if len(content) <= LARGEST_COMPARED and b"\0" not in content else None

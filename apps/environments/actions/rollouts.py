@@ -30,7 +30,7 @@ def push(name: str, files: Mapping[str, bytes], *, actor: Actor, message: str = 
     except BadRevision as error:
         raise ValidationError({"files": error.problems}) from None
     with writing():
-        revision = sites.store(files, site.secret_files)
+        revision = sites.store(files, site)
         return _begin(found_or_made(name, actor), revision, "environment.push", message, actor)
 
 

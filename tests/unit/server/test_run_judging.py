@@ -69,3 +69,36 @@ def test_a_secret_that_has_outlived_its_resource_stays_out_of_diffs(site):
     unused = site.push(key | {"site.yaml": b"resources: [{type: file, path: /etc/key, ensure: absent}]"})
 
     assert diffs.between(unused.revision, site.push("new").revision)[1].note == "It is sensitive."
+
+
+@pytest.mark.parametrize(
+    "manifests",
+    [
+        (
+            "variables: {pw: SEKRET}\nresources: [{type: file, path: /a, template: t, sensitive: true}]",
+            "variables: {pw: SEKRET}\nresources: [{type: file, path: /a, ensure: absent}]",
+            "variables: {pw: SEKRET2}\nresources: []",
+            "resources: [{type: file, path: /b, content: SEKRET}]",
+        ),
+        (
+            "resources: [{type: file, path: /early, content: SEKRET}]",
+            "resources: [{type: file, path: /a, content: SEKRET, sensitive: true}]",
+            "resources: [{type: file, path: /a, content: SEKRET}]",
+            "resources: [{type: file, path: /moved, content: 'SEKRET'}]",
+        ),
+    ],
+)
+def test_a_value_that_was_ever_sensitive_is_in_no_diff(site, manifests):
+    pushed = [site.push({"site.yaml": each.encode(), "files/t": b"{{ vars.pw }}"}).revision for each in manifests]
+    shown = str([diffs.between(old, new) for old in (None, *pushed) for new in pushed])
+
+    assert ("path: /a" in shown, "SEKRET" in shown) == (True, False)
+
+
+def test_a_diff_names_changed_variables_and_hides_a_resource_that_either_side_hides(site):
+    manifest = b"variables: {a: %s, b: same}\nresources: [{type: file, path: /a, content: %s}]"
+    old = site.push({"site.yaml": manifest % (b"1", b"SEKRET, sensitive: true")})
+    new = site.push({"site.yaml": manifest % (b"true", b"SEKRET and more")})
+    (diff,) = diffs.between(old.revision, new.revision)
+
+    assert ("SEKRET" in diff.diff, diff.note) == (False, "Variables with a new value: a.")

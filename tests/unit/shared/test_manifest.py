@@ -286,8 +286,9 @@ resources:
   - {type: file, path: /e, source: s, sensitive: true}
 """
     site = read(manifest, {"files/t": b"{{ vars.db.password }}", "files/s": b"", "files/u": b""})
-    before, after = manifest.split("\n"), site.redacted_manifest.split("\n")
+    before, after = manifest.split("\n"), site.manifest.redacted().split("\n")
     assert [number for number, (a, b) in enumerate(zip(before, after, strict=True), 1) if a != b] == [
+        2,
         3,
         4,
         7,
@@ -295,9 +296,10 @@ resources:
         10,
         14,
     ]
-    assert "hunter" not in site.redacted_manifest
+    assert "hunter" not in site.manifest.redacted()
     assert site.secret_files == {"files/t", "files/s"}
-    assert "Zürich" not in read(manifest, {"files/t": b"{{ vars[host] }}", "files/s": b""}).redacted_manifest
+    assert "Zürich 😀" not in site.manifest.secret_values
+    assert "Zürich 😀" in read(manifest, {"files/t": b"{{ vars[host] }}", "files/s": b""}).manifest.secret_values
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from trimtab_agent.shared.manifest.limits import MIB, MOST_TEMPLATE_BYTES, check
 from trimtab_agent.shared.manifest.nodes import Node, Pairs, Scalar, compose
 from trimtab_agent.shared.manifest.plugins import is_resource_type
 from trimtab_agent.shared.manifest.problems import MANIFEST, BadRevision, Problem, Problems, did_you_mean
-from trimtab_agent.shared.manifest.redaction import redact
+from trimtab_agent.shared.manifest.redaction import ManifestText
 from trimtab_agent.shared.manifest.references import resolve_references
 from trimtab_agent.shared.manifest.resource_types import read_resource, secret_values
 from trimtab_agent.shared.manifest.site import Declaration, Match, Site
@@ -83,6 +83,7 @@ class _Reader:
         self._template_sizes: dict[str, int] = {}
         self._secret_files: set[str] = set()
         self._secrets: list[Node] = []
+        self._hideable: list[tuple[str, list[Node]]] = []
 
     def read(self) -> Site:
         plugins = self._read_plugins()
@@ -97,13 +98,14 @@ class _Reader:
         declarations = self._read_declarations(top)
         check_conflicts(declarations, self._problems, _surely_meet)
         self._problems.raise_any()
+        secrets = self._secrets + self._secret_defaults(variables, declarations)
         return Site(
             declarations=tuple(declarations),
             variables=plain_json(variables.pairs),
             templates=self._templates,
             sources={digest: path for path, digest in self._digests.items()},
             plugins=plugins,
-            redacted_manifest=redact(text, self._secrets + self._secret_defaults(variables, declarations)),
+            manifest=ManifestText(text, variables.pairs, self._hideable, secrets),
             secret_files=frozenset(self._secret_files),
         )
 
@@ -141,8 +143,10 @@ class _Reader:
     def _declare(self, form: Form, match: Match) -> Declaration | None:
         if (resource := read_resource(form, self._plugin_types)) is None:
             return None
+        hideable = secret_values(form, resource)
+        self._hideable.append((resource.key, hideable))
         if resource.sensitive:
-            self._secrets += secret_values(form, resource)
+            self._secrets += hideable
         template = ""
         if isinstance(resource, File):
             source, template = self._used_file(form, "source"), self._used_file(form, "template")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from trimtab_agent.shared.manifest.redaction import ManifestText
 from trimtab_agent.shared.resources import Resource
 
 if TYPE_CHECKING:
@@ -48,5 +49,5 @@ class Site(msgspec.Struct, frozen=True, kw_only=True):
     templates: "dict[str, Template]"
     sources: dict[str, str]  # a path in the revision, by the SHA-256 that a File's `source` has
     plugins: dict[str, str]  # SHA-256 by file name, such as "sysctl.py"
-    redacted_manifest: str
+    manifest: ManifestText
     secret_files: frozenset[str]  # paths in the revision, such as "files/app.key"
