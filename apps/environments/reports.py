@@ -10,7 +10,7 @@ from apps.core import audit
 from apps.core.actor import Actor
 from apps.core.changes import writing
 from apps.environments import judging, rolling
-from apps.environments.models import Correction, HostConfig, Rollout, Run
+from apps.environments.models import Admission, Correction, HostConfig, Rollout, Run
 from apps.environments.plain import plain
 from apps.services.grants import grant
 from trimtab_agent.shared import runs
@@ -45,7 +45,20 @@ def take_run(agent: Agent, report: runs.RunReport) -> None:
         grant(host.pk, config.services)
     if run.rollout and not run.noop:
         rolling.note_run(run.rollout, run)
+    elif waiting := _rollout_that_lost_its_run(config, report):
+        rolling.note_run(waiting, run)
     judging.report_on(config)
+
+
+def _rollout_that_lost_its_run(config: HostConfig, report: runs.RunReport) -> Rollout | None:
+    """A run that fails before it learns its revision names none, yet it is the one that a rollout waits for."""
+    if report.release or report.noop or report.outage or not report.error:
+        return None
+    rollouts = config.host.environment.rollouts.filter(state=Rollout.State.ROLLING)
+    waiting = config.host.admissions.filter(outcome=Admission.Outcome.WAITING, rollout__in=rollouts).first()
+    if waiting and (report.order >= config.run_order or report.started > waiting.at.timestamp()):
+        return waiting.rollout
+    return None
 
 
 def _stored(config: HostConfig, report: runs.RunReport) -> Run:

@@ -21,12 +21,16 @@ _TO_REPEAT = (os.EX_UNAVAILABLE, os.EX_TEMPFAIL)  # the server was away; it was 
 
 async def run_in_child(folder: ConfigData, trigger: str) -> bool:
     """Returns whether the run is to be repeated."""
-    run_id, standing = uuid4(), memory.standing(folder)
-    lost = Result(trigger=trigger, environment=standing.environment, order=standing.order, error=journal.KILLED)
+    run_id, standing, orders = uuid4(), memory.standing(folder), memory.orders(folder)
+    order = orders.run if orders else standing.order  # so that a rollout knows its run, whatever this host's clock says
+    lost = Result(trigger=trigger, environment=standing.environment, order=order, error=journal.KILLED)
     try:
         status = await _run_process(str(folder.data.path), str(run_id), trigger)
     except OSError as error:
-        status, lost.error = os.EX_OSERR, f"The run's process could not be started: {error.strerror}."
+        status, lost.error = (
+            os.EX_OSERR,
+            f"The run's process could not be started with {sys.executable}: {error.strerror}.",
+        )
     if status not in (os.EX_OK, *_TO_REPEAT):
         log.error("The run's process ended with status %d.", status)
         await _report_death(folder, run_id, lost)

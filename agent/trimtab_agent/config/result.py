@@ -64,6 +64,7 @@ def report_of(result: Result, run_id: UUID, most_bytes: int) -> RunReport:
             order=result.order,
             noop=result.noop,
             cached_since=result.cached_since,
+            outage=bool(result.outage),
             resources=result.resources,
             events=tuple(events),
             error=clip_output(result.error),

@@ -129,6 +129,7 @@ class RunReport(_Part, frozen=True):
     order: Count = 0  # the last `ConfigOrders.run` that it has seen
     noop: bool = False
     cached_since: Moment | None = None  # the server was away, so it used the catalog that it got at this time
+    outage: bool = False  # the server could not be reached, so a failure says nothing of the revision
     resources: Count = 0
     events: Annotated[tuple[Event, ...], msgspec.Meta(max_length=MOST_EVENTS)] = ()  # failures first, if not all fit
     error: Text = ""  # what kept it from going through its resources

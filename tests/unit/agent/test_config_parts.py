@@ -1,5 +1,7 @@
+import asyncio
 import ipaddress
 import os
+import sys
 from uuid import uuid4
 
 import msgspec
@@ -7,7 +9,7 @@ import pytest
 
 from tests.support.programs import command_line
 from tests.support.waiting import until
-from trimtab_agent.config import facts, outbox, pauses, plugins
+from trimtab_agent.config import child, facts, memory, outbox, pauses, plugins
 from trimtab_agent.config.engine.setting import Failed
 from trimtab_agent.config.folder import ConfigData
 from trimtab_agent.config.plugins import Plugins
@@ -140,3 +142,17 @@ def test_when_runs_are_due():
     assert run_if_due(300, connected=False, missed=True) == "interval"
     assert [run_if_due(301, connected=False), run_if_due(302, missed=True)] == ["", "interval"]
     assert [run_if_due(302.5), run_if_due(304), run_if_due(305)] == ["", "interval", ""]
+
+
+def test_a_run_that_cannot_start_reports_its_order_and_its_interpreter(folder, monkeypatch):
+    monkeypatch.setattr(sys, "executable", str(folder.path))
+    memory.note_polled_orders(folder, ConfigOrders(7, 1800, False, ""))
+    asyncio.run(child.run_in_child(folder, "order"))
+    ((_, report),) = outbox.Outbox(folder).waiting()
+
+    assert (report.order, report.outage) == (7, False)
+    assert report.error == f"The run's process could not be started with {folder.path}: Permission denied."
+
+
+def test_a_report_tells_of_an_outage():
+    assert report_of(Result(outage="Connection refused."), uuid4(), 2**20).outage

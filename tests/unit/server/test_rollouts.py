@@ -1,7 +1,7 @@
 import pytest
 
 from apps.agents.models import Agent, Host
-from apps.environments import reports
+from apps.environments import orders, reports
 from apps.environments.models import Rollout
 from apps.findings.actions import report
 from apps.findings.groups import grouped
@@ -278,3 +278,22 @@ def test_a_host_cannot_admit_itself(site, five):
     five[3].run()
 
     assert five[3].applied[-1] == "good"
+
+
+@pytest.mark.parametrize(
+    ("has_order", "seconds_later", "fields", "halts"),
+    [
+        (True, -60, {}, True),
+        (False, 1, {}, True),
+        (False, -60, {}, False),
+        (True, 1, {"outage": True}, False),
+        (True, 1, {"noop": True}, False),
+    ],
+)
+def test_a_run_that_fails_before_it_learns_its_revision_halts_it(site, five, has_order, seconds_later, fields, halts):
+    started = site.push("new").admissions.get().at.timestamp() + seconds_later
+    order = orders.as_sent(five[0].agent.host_id).run if has_order else five[0].seen
+    five[0].report(error="It could not start.", order=order, started=started, finished=started, **fields)
+
+    assert latest().state == ("halted" if halts else "rolling")
+    assert (latest().reason == "host-00: Its run failed: It could not start.") == halts
