@@ -31,7 +31,7 @@ def run_all(environment: Environment) -> Button:
 
 
 def roll_back(environment: Environment) -> Button:
-    warning = f"Take {environment} back to the revision and variables that it had before?"
+    warning = f"Take {environment} back to the last other revision that completed, with its variables?"
     return Button("Roll back", reverse("api:environment-rollback", args=[environment.name]), Role.ADMIN, warning)
 
 

@@ -17,6 +17,7 @@ from trimtab_agent.shared import runs
 
 PATIENCE = timedelta(minutes=30)
 RECOVERY = timedelta(minutes=2)  # for a check that an earlier rollout broke
+HOSTS_NAMED = 3
 Outcome, State = Admission.Outcome, Rollout.State
 UNDER_WAY = (State.ROLLING, State.HALTED)
 UNFETCHED = Q(outcome=Outcome.WAITING, fetched=False)
@@ -110,8 +111,8 @@ def find_harm(rollout: Rollout, now: datetime) -> list[Admission]:
 
 
 def _unproven(rollout: Rollout, setup: Setup, now: datetime) -> str:
-    if waiting := _watched(rollout).filter(outcome=Outcome.WAITING).count():
-        return f"Waiting for the runs of batch {_last_batch(rollout)}: {waiting} to go."
+    if awaited := _awaited_runs(rollout):
+        return awaited
     passed = _watched(rollout).filter(outcome=Outcome.PASSED)
     if ailing := passed.filter(Exists(_failing_checks("watched_since"))).first():
         return f"Waiting for the checks of {ailing.host} to recover."
@@ -120,6 +121,15 @@ def _unproven(rollout: Rollout, setup: Setup, now: datetime) -> str:
     if passed.filter(reported_at__gt=now - timedelta(seconds=setup.soak_seconds)).exists() or unheard.exists():
         return f"Watching batch {_last_batch(rollout)} for harm."
     return ""
+
+
+def _awaited_runs(rollout: Rollout) -> str:
+    waiting = _watched(rollout).filter(outcome=Outcome.WAITING)
+    if not (count := waiting.count()):
+        return ""
+    names = ", ".join(waiting.order_by("host__name").values_list("host__name", flat=True)[:HOSTS_NAMED])
+    more = f" and {count - HOSTS_NAMED} more" if count > HOSTS_NAMED else ""
+    return f"Waiting for the runs of batch {_last_batch(rollout)}: {names}{more}."
 
 
 def _last_batch(rollout: Rollout) -> int:
@@ -134,7 +144,7 @@ def _admit(rollout: Rollout, hosts: list[int], now: datetime) -> None:
         for key in hosts
     )
     orders.order_runs(hosts)
-    _set(rollout, State.ROLLING, f"Waiting for the runs of batch {batch}: {len(hosts)} to go.")
+    _set(rollout, State.ROLLING, _awaited_runs(rollout))
 
 
 def complete(rollout: Rollout) -> None:

@@ -58,6 +58,7 @@ def roll_back(environment: Environment, *, actor: Actor) -> Rollout:
     if latest is None or target is None:
         raise Conflict(f"{environment} has no earlier revision to go back to. Push a fix instead.")
     same = [each.pk for each in environment.rollouts.filter(pk__gt=target.pk) if each.content == latest.content]
+    Rollout.objects.filter(pk__in=same, state=State.ROLLING).update(reason="")  # why one halted is still true
     Rollout.objects.filter(pk__in=same).update(state=State.ROLLED_BACK)
     Setup.objects.update_or_create(environment=environment, defaults={"variables": target.variables})
     return _begin(environment, target.revision, "environment.rollback", f"Back from {latest.short_revision}", actor)[0]

@@ -145,7 +145,7 @@ class EnvironmentViewSet(Editable):
     @extend_schema(request=None, responses={201: RolloutSerializer})
     @action(detail=True, methods=["post"])
     def rollback(self, request: Request, name: str) -> Response:
-        """Go back to the revision and variables that it had before."""
+        """Go back to the last other revision that completed, with its variables."""
         return _begun(rollouts.roll_back(self.get_object(), actor=self.actor), True)
 
     @extend_schema(request=None, responses={202: None})

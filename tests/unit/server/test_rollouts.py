@@ -1,7 +1,7 @@
 import pytest
 
 from apps.agents.models import Agent, Host
-from apps.environments import orders, reports
+from apps.environments import buttons, orders, reports
 from apps.environments.models import Rollout
 from apps.findings.actions import report
 from apps.findings.groups import grouped
@@ -297,3 +297,15 @@ def test_a_run_that_fails_before_it_learns_its_revision_halts_it(site, five, has
 
     assert latest().state == ("halted" if halts else "rolling")
     assert (latest().reason == "host-00: Its run failed: It could not start.") == halts
+
+
+def test_a_rollout_names_the_hosts_that_it_waits_for_until_it_is_rolled_back(site, five, api):
+    rollout = site.push("new")
+    assert latest().reason == "Waiting for the runs of batch 1: host-00."
+    site.step()
+    assert latest().reason == "Waiting for the runs of batch 2: host-01, host-02, host-03 and 1 more."
+
+    assert "that completed" in str(buttons.roll_back(rollout.environment))
+    api.post(f"{URL}rollback/")
+    rollout.refresh_from_db()
+    assert (rollout.state, rollout.reason) == ("rolled_back", "")
