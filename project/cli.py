@@ -83,7 +83,11 @@ def _add_env(parser: argparse.ArgumentParser) -> None:
     push.add_argument("name", metavar="NAME", help="the environment, which is made if it is new")
     push.add_argument("folder", type=Path, metavar="FOLDER", help="holds site.yaml, files/ and plugins/")
     push.add_argument("-m", "--message", default="", help="a line for the history")
-    push.add_argument("--wait", action="store_true", help="follow the rollout, and exit 3 unless it completes")
+    push.add_argument(
+        "--wait",
+        action="store_true",
+        help="follow the rollout; exit 3 if it halts or is replaced, 4 if noop or a pause holds it",
+    )
 
 
 def _add_place(parser: argparse.ArgumentParser) -> None:

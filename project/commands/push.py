@@ -13,6 +13,8 @@ from trimtab_agent.shared.manifest.problems import BadRevision
 from trimtab_agent.shared.manifest.reading import read_site
 from trimtab_agent.system.site_folder import read_folder
 
+NOT_COMPLETED, HELD = 3, 4
+
 
 def push(name: str, folder: Path, message: str, *, wait: bool) -> int:
     """Returns the exit status."""
@@ -22,15 +24,26 @@ def push(name: str, folder: Path, message: str, *, wait: bool) -> int:
     except BadRevision as error:
         raise CannotStart("\n".join(["Nothing was pushed.", *error.problems])) from None
     body = {"files": {path: base64.b64encode(content).decode() for path, content in files.items()}, "message": message}
-    status, rollout = client.call(f"environments/{quote(name, safe='')}/revisions/", json.dumps(body).encode())
+    route = f"environments/{quote(name, safe='')}/"
+    status, rollout = client.call(f"{route}revisions/", json.dumps(body).encode())
     had = "now has" if status == 201 else "already has"
     print(f"{name} {had} revision {rollout['revision'][:12]}. {_progress(rollout)}", flush=True)
     while wait and rollout["state"] == "rolling":
+        if hold := _hold(client.call(route)[1]):
+            print(f"Not waiting: {name} {hold}.", flush=True)
+            return HELD
         time.sleep(1)
         said, rollout = _progress(rollout), client.call(f"rollouts/{rollout['id']}/")[1]
         if _progress(rollout) != said:
             print(_progress(rollout), flush=True)
-    return 0 if rollout["state"] in ("rolling", "complete") else 3
+    return 0 if rollout["state"] in ("rolling", "complete") else NOT_COMPLETED
+
+
+def _hold(environment: dict[str, Any]) -> str:
+    """What only a person can end."""
+    if environment["paused"]:
+        return "is paused, so the rollout goes on only once it is unpaused"
+    return "is in noop, so the rollout goes on only once noop ends" if environment["noop"] else ""
 
 
 def _progress(rollout: dict[str, Any]) -> str:
