@@ -127,3 +127,19 @@ def test_a_sensitive_plugins_error_is_withheld(host, error):
     thing = PluginResource(path="t", plugin="thing", properties={"word": "hunter2"}, sensitive=True)
     assert host.apply(thing) == ["failed word adopted"]
     assert "hunter" not in repr(host.events) + "".join(path.read_text() for path in host.records.iterdir())
+
+
+@pytest.mark.parametrize("guard", ["unless", "only_if"])
+@pytest.mark.parametrize(("program", "status"), [("no-such-program", 127), ("/etc/passwd", 126)])
+def test_a_guard_that_cannot_run_fails_its_command(host, guard, program, status):
+    command = shell("touch made", cwd=str(host.root), **{guard: ("sh", "-c", program)})
+
+    assert (host.apply(command), (host.root / "made").exists()) == (["failed run"], False)
+    assert host.events[0].message.startswith(f"The guard `{guard}` exited with {status}")
+
+
+def test_in_noop_a_guard_may_lack_a_program_that_is_pending(host):
+    script = File(path=host.path("check"), content="#!/bin/sh\n", mode=0o755)
+    command = shell("true", unless=("sh", "-c", f"{script.path} --quiet"))
+
+    assert host.apply(script, command, noop=True) == ["pending ensure intentional", "pending run intentional"]

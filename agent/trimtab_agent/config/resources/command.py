@@ -1,16 +1,20 @@
 """The type command."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from trimtab_agent.config.engine.events import Change
 from trimtab_agent.config.engine.labels import label_guarded
 from trimtab_agent.config.engine.node import digest_of
 from trimtab_agent.config.engine.records import canonical
-from trimtab_agent.config.engine.setting import Failed
+from trimtab_agent.config.engine.setting import Failed, Missing, Unprepared
 from trimtab_agent.config.engine.step import Step
 from trimtab_agent.config.resources.process import execute
 from trimtab_agent.shared.resources import Command
 from trimtab_agent.shared.runs import ACTION
+
+_CANNOT_RUN = {126: "could not be executed", 127: "was not found"}  # as a shell exits
 
 
 def apply_command(step: Step, command: Command) -> None:
@@ -48,9 +52,25 @@ def _guards_call_for_it(step: Step, command: Command) -> bool:
             return False
         if command.creates not in forecast.removed and Path(command.creates).exists():
             return False
-    if command.unless and execute(command, command.unless, "The guard `unless`", step.is_secret)[0] == 0:
+    if command.unless and _succeeds(step, command, "unless", command.unless):
         return False
-    return not command.only_if or execute(command, command.only_if, "The guard `only_if`", step.is_secret)[0] == 0
+    return not command.only_if or _succeeds(step, command, "only_if", command.only_if)
+
+
+def _succeeds(step: Step, command: Command, name: str, guard: Sequence[str]) -> bool:
+    status, output = execute(command, guard, f"The guard `{name}`", step.is_secret)
+    if status not in _CANNOT_RUN:
+        return status == 0
+    message = (
+        f"The guard `{name}` exited with {status}: a program {_CANNOT_RUN[status]}. "
+        f'If that is its answer, end it with "|| exit 1".{output}'
+    )
+    # In noop, a pending resource may be what makes the program.
+    forecast = step.run.forecast
+    if not step.run.changed.isdisjoint(command.requires):
+        raise Unprepared(message)
+    words = re.findall(r"/[^\s;&|()<>'\"]+", " ".join(guard))
+    raise Missing(message, next((word for word in words if word in forecast.made or word in forecast.links), ""))
 
 
 def _is_now_satisfied(step: Step, command: Command) -> bool:
