@@ -64,8 +64,10 @@ def _distrust(host: Subject, rule: Selector) -> str:
     if rule.is_open:
         return ""
     if rule.facts:
-        return f"it matches, but facts are its own word, and {rule.environment} is not open to claims"
+        return f"the host matches, but facts are its own word, and {rule.environment} is not open to claims"
     # The name is vouched for if the token allowed no name that the rule would not match.
     if rule.name and host.allowed_name.lower() not in (host.name.lower(), rule.name.lower()):
-        return f"it matches, but it chose its own name, and {rule.environment} is not open to claims"
+        return (
+            f"the host matches, but its join token did not fix its name, and {rule.environment} is not open to claims"
+        )
     return ""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import ssl
 import urllib.error
 import urllib.request
@@ -20,7 +21,11 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 def call(route: str, body: bytes | None = None) -> tuple[int, Any]:
     """A POST if there is a body. Returns the status, which is one of success, and the answer."""
     url, token = (os.environ.get(name, "").strip() for name in ("TRIMTAB_URL", "TRIMTAB_TOKEN"))
-    if not url.startswith(("http://", "https://")) or not (token and token.isascii() and token.isprintable()):
+    if "@" in url:  # urllib would take them for part of the host's name, and errors would show them
+        raise CannotStart("TRIMTAB_URL must not hold a user or password. The token goes in TRIMTAB_TOKEN.")
+    if url and not url.startswith(("http://", "https://")):
+        raise CannotStart("TRIMTAB_URL must start with http:// or https://, as in http://127.0.0.1:8000.")
+    if not url or not (token and token.isascii() and token.isprintable()):
         raise CannotStart("Set TRIMTAB_URL to the server, such as http://127.0.0.1:8000, and TRIMTAB_TOKEN to a token.")
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
     try:
@@ -34,7 +39,8 @@ def call(route: str, body: bytes | None = None) -> tuple[int, Any]:
     except OSError as error:
         reason = getattr(error, "reason", error)
         hint = " Name its CA in TRIMTAB_TLS_CA." if isinstance(reason, ssl.SSLCertVerificationError) else ""
-        raise CannotStart(f"Cannot reach TRIMTAB_URL: {reason}.{hint}") from None
+        shown = re.split("[?#]", url)[0]
+        raise CannotStart(f"Cannot reach {shown} (TRIMTAB_URL): {reason}.{hint}") from None
     except ValueError:
         raise CannotStart("TRIMTAB_URL is not the address of a Trimtab server.") from None
 

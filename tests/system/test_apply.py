@@ -181,3 +181,9 @@ def test_configure_needs_tls_and_without_it_nothing_is_asked_for(desk, daemon):
     assert not {"config", "assignment"} & set(desk.calls)
     assert not (desk.data / "config").exists()
     assert "apply obeys it" in command(desk.data, "apply").stderr
+
+
+def test_a_manifest_that_does_not_exist_is_named_and_nothing_starts(tmp_path):
+    done = command(tmp_path / "data", "apply", tmp_path / "nope.yaml")
+
+    assert (done.returncode, "nope.yaml: No such file" in done.stderr) == (78, True)

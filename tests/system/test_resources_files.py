@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from tests.support.host import acl_of, mode_of, needs_root, scratch_host, setfacl
 from trimtab_agent.config.engine import backups
+from trimtab_agent.config.engine.attributes import Attributes, give
 from trimtab_agent.config.engine.setting import Failed
 from trimtab_agent.shared.resources import (
     Acl,
@@ -363,3 +364,14 @@ def test_any_second_apply_is_a_no_op_and_no_first_one_finds_drift(revisions):
             }
             before = host.snapshot()
             assert (host.apply(*resources), host.snapshot()) == ([], before)
+
+
+def test_an_agent_that_may_not_set_an_owner_says_that_it_needs_root(host, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(1, "Operation not permitted")
+
+    monkeypatch.setattr(os, "fchown", refuse)
+    with (host.root / "f").open("w") as file, monkeypatch.context() as patch:
+        patch.setattr(os, "geteuid", lambda: 1000)
+        with pytest.raises(PermissionError, match=r"Setting the owner failed: .* runs as root"):
+            give(file.fileno(), Attributes(0o644, os.getuid() + 1))

@@ -227,3 +227,14 @@ def test_two_spellings_of_one_file_do_not_undo_each_other(host, user):
     keys = key(user.pw_name, blob(1)), key(user.pw_name, blob(1), f"{user.pw_dir}/.ssh/authorized_keys", absent=True)
     assert host.apply(*keys) == ["failed ensure", "ensure intentional"]
     assert host.apply(*keys) == ["failed ensure"]
+
+
+def test_a_user_who_cannot_write_the_target_is_told_why_it_is_theirs_to_write(host):
+    shared = host.root / "shared"
+    (shared / "keys").mkdir(parents=True)
+    shared.chmod(0o775)
+    with real_user(host.path("home")) as user:
+        assert host.apply(key(user.pw_name, blob(1), f"{shared}/keys/a"))[0].startswith("failed")
+
+    assert f"Not only root can change {shared}" in host.events[0].message
+    assert f"Give {user.pw_name} the file" in host.events[0].message

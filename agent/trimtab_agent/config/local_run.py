@@ -10,6 +10,7 @@ from trimtab_agent.config.engine.setting import Failed, Setting
 from trimtab_agent.config.folder import RUN_LOCK, ConfigData
 from trimtab_agent.config.plugins import Plugins
 from trimtab_agent.config.result import FROM_FILE, Result
+from trimtab_agent.runtime.errors import CannotRun
 from trimtab_agent.shared.manifest.compiling import Subject, compile_catalog
 from trimtab_agent.shared.manifest.problems import BadRevision
 from trimtab_agent.shared.manifest.reading import read_site
@@ -20,6 +21,10 @@ ENVIRONMENT = "local"
 
 
 def run(folder: ConfigData, manifest: Path, noop: bool, on_wait: Callable[[], None]) -> Result:
+    try:
+        manifest.stat()
+    except OSError as error:
+        raise CannotRun(f"Cannot read {manifest}: {error.strerror}.") from None
     folder.create()
     with folder.locked(RUN_LOCK, on_wait):
         result = Result(trigger=FROM_FILE, environment=ENVIRONMENT, noop=noop)

@@ -4,6 +4,7 @@ import pytest
 
 from apps.agents.enrolment import TurnedAway
 from apps.environments import serving
+from apps.environments.classification import Selector, Subject, classify
 from apps.environments.models import Rule
 from tests.support.sites import StandIn
 from trimtab_agent.shared import runs
@@ -117,3 +118,9 @@ def test_a_deploy_token_cannot_steer_hosts_into_other_environments(api, api_as):
 
     assert ({each.status_code for each in refused}, Rule.objects.count()) == ({403}, 0)
     assert deployer.patch("/api/v1/environments/prod/", {"noop": True}).status_code == 404
+
+
+def test_a_rule_that_distrusts_a_name_says_what_would_have_vouched_for_it():
+    verdict = classify(Subject("web-1"), [Selector("1", "prod", is_open=False, name="web-*")], "default")
+
+    assert "the host matches, but its join token did not fix its name" in verdict.passed_over[0]

@@ -1,6 +1,9 @@
+import socket
+
 import pytest
 
 from project.commands import client, push
+from project.commands.errors import CannotStart
 
 
 @pytest.mark.parametrize(("noop", "paused", "words"), [(True, "", "is in noop"), (False, "ann: freeze", "is paused")])
@@ -15,3 +18,24 @@ def test_waiting_ends_when_the_environment_holds_the_rollout(noop, paused, words
     assert push.push("prod", tmp_path, "", wait=False) == 0
     assert push.push("prod", tmp_path, "", wait=True) == 4
     assert f"Not waiting: prod {words}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("url", "words"),
+    [
+        ("http://{}/?key=hunter2", "Cannot reach http://{}/ (TRIMTAB_URL)"),
+        ("http://ann:hunter2@{}", "must not hold a user or password"),
+        ("{}", "must start with http://"),
+    ],
+)
+def test_a_url_that_does_not_work_is_explained_without_its_secrets(url, words, monkeypatch):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unheard.getsockname()[1]}"
+        monkeypatch.setenv("TRIMTAB_URL", url.format(address))
+        monkeypatch.setenv("TRIMTAB_TOKEN", "token")
+        monkeypatch.setenv("no_proxy", "*")
+        with pytest.raises(CannotStart) as refusal:
+            client.call("hosts/")
+
+    assert (words.format(address) in str(refusal.value), "hunter2" in str(refusal.value)) == (True, False)

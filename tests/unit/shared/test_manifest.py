@@ -131,6 +131,7 @@ def test_variables_follow_the_core_rules_and_keep_their_spelling():
         (["type: file, path: /a, content: "], "has no value"),
         (["type: file, path: /a, content: x, source: f"], "cannot be used with content"),
         (["type: file, path: /a, source: nope"], '"files/nope" is not in the revision'),
+        (["type: file, path: /a, source: files/nope"], 'drop the leading "files/"'),
         (["type: file, path: /a, source: ../site.yaml"], "must stay inside files/"),
         (["type: file, path: /a, template: /f"], "must stay inside files/"),
         (["type: file, path: /a", "type: link, path: /a/, target: b"], "already declared as a file on line 2"),

@@ -91,3 +91,8 @@ def test_a_runaway_ends_with_its_line(runaway, monkeypatch):
     monkeypatch.setattr(budget, "MOST_STEPS", 20_000)
     with pytest.raises(BadRevision, match=r"^files/t:2: the templates do too much work"):
         render(f"fine\n{runaway}")
+
+
+def test_a_filter_that_is_not_offered_is_named():
+    with pytest.raises(BadRevision, match='the filter "b64encode" is not offered'):
+        read("{{ host | upper | b64encode }}")

@@ -44,7 +44,12 @@ def give(descriptor: int, wanted: Attributes) -> None:
         narrow = stat.S_IMODE(status.st_mode) & wanted.mode
         if wanted.extended is None:
             os.fchmod(descriptor, narrow)
-        os.fchown(descriptor, wanted.uid, wanted.gid)
+        try:
+            os.fchown(descriptor, wanted.uid, wanted.gid)
+        except PermissionError as error:
+            what = "group" if wanted.uid in (KEEP, status.st_uid) else "owner"
+            cure = ". That needs an agent that runs as root" if os.geteuid() else ""
+            raise PermissionError(error.errno, f"Setting the {what} failed: {error.strerror}{cure}") from None
     if wanted.extended is not None:
         table: posix_acl.Table = {}
         for name, value in wanted.extended:

@@ -33,6 +33,7 @@ class KeyFile:
             self.lacks_parent = folder.trusted and bool(folder.rest)
             if folder.trusted:
                 return
+        self._open_folder = folder.path
         if len(users) > 1:
             raise Failed(f"Not only root can change {folder.path}, so the file cannot hold keys of several users.")
         try:
@@ -91,7 +92,20 @@ class KeyFile:
         return True
 
     def _as_writer(self, work: Callable[[], T], kind: type[T]) -> T:
-        return as_user(self.writer, work, kind) if self.writer else work()
+        if (writer := self.writer) is None:
+            return work()
+
+        def explained() -> T:
+            try:
+                return work()
+            except PermissionError as error:
+                raise Failed(
+                    f"As {writer.pw_name}: {error.strerror}. Not only root can change {self._open_folder}, so the file "
+                    f"is read and written as that user. Give {writer.pw_name} the file and its directory, or choose a "
+                    "target where only root can write to every directory above it."
+                ) from None
+
+        return as_user(writer, explained, kind)
 
     def _walk(self) -> Folder:
         folder = walk(self.parent, strict=True, only_trusted=self.writer is None)

@@ -166,7 +166,10 @@ class _Reader:
             form.refuse(key, 'must stay inside files/; give a path relative to that folder, with no ".."')
         elif path not in self._files:
             names = [other.removeprefix("files/") for other in self._files if other.startswith("files/")]
-            form.refuse(key, f"{quoted(path)} is not in the revision; {did_you_mean(name, names, 'add that file')}")
+            cure = did_you_mean(name, names, "add that file")
+            if path.startswith("files/files/"):
+                cure = 'drop the leading "files/", as the path is relative to that folder'
+            form.refuse(key, f"{quoted(path)} is not in the revision; {cure}")
         else:
             return path
         return ""

@@ -13,10 +13,11 @@ from trimtab_agent.shared.manifest.problems import Problem
 from trimtab_agent.shared.text import is_storable, quoted
 
 _SANDBOX = sandbox.Sandbox()
+_SEE_FILTERS = "see the list in docs/manifests.md"
 _SYNTAX_FAULTS = {
     "Encountered unknown tag": "this tag is unknown or out of place; check its spelling, and the tags that it closes",
     "Unexpected end of template": "a block is never closed; add its end tag",
-    "No filter named": "this filter is not offered; see the list in docs/manifests.md",
+    "No filter named": f"this filter is not offered; {_SEE_FILTERS}",
     "No test named": "this test is unknown; check its spelling",
 }
 _BAD_SYNTAX = "this is not valid Jinja; mend the tag, or put literal braces between {% raw %} and {% endraw %}"
@@ -80,7 +81,7 @@ def _refuse_what_is_not_offered(tree: nodes.Template) -> None:
     # Inside a condition, Jinja would find these only when a host takes that branch.
     for applied in tree.find_all(nodes.Filter):
         if applied.name not in _SANDBOX.filters:
-            raise Problem(applied.lineno, _SYNTAX_FAULTS["No filter named"])
+            raise Problem(applied.lineno, f"the filter {quoted(applied.name)} is not offered; {_SEE_FILTERS}")
     for test in tree.find_all(nodes.Test):
         if test.name not in _SANDBOX.tests:
             raise Problem(test.lineno, _SYNTAX_FAULTS["No test named"])
