@@ -143,3 +143,11 @@ def test_in_noop_a_guard_may_lack_a_program_that_is_pending(host):
     command = shell("true", unless=("sh", "-c", f"{script.path} --quiet"))
 
     assert host.apply(script, command, noop=True) == ["pending ensure intentional", "pending run intentional"]
+
+
+def test_a_changed_service_shows_short_hashes(host):
+    for port in (80, 81):
+        host.apply(CatalogService(path="web", name="web", definition={"name": "web", "port": port}))
+    (event,) = host.events
+
+    assert (len(event.before), len(event.after), event.before != event.after) == (19, 19, True)

@@ -1,6 +1,9 @@
 """A run's result as a person reads it."""
 
+import shlex
 from collections.abc import Iterator
+
+import msgspec
 
 from trimtab_agent.config.result import FROM_FILE, Result
 from trimtab_agent.runtime.status import describe_counts
@@ -8,6 +11,7 @@ from trimtab_agent.shared.runs import Event
 from trimtab_agent.shared.text import one_line
 
 LONGEST_VALUE = 200
+_BUILT_IN = ("file", "directory", "link", "acl", "ssh_authorized_key", "command", "catalog_service")
 
 
 def describe(result: Result) -> str:
@@ -25,15 +29,31 @@ def _event_lines(event: Event) -> Iterator[str]:
     line = f"{event.status:8} {event.type} {event.path}"
     if event.property:
         line += f", {event.property}"
-    if not event.diff and (event.before, event.after) != (None, None):
-        line += f": {_value(event.before)} -> {_value(event.after)}"
+    if values := _values(event):
+        line += f": {values}"
     yield line + (f" ({event.change})" if event.change else "")
     message = f"{event.origin}: {event.message}" if event.origin and event.message else event.message
     yield from (f"         {each}" for each in (*message.splitlines(), *event.diff.splitlines()))
 
 
-def _value(value: object) -> str:
-    text = "none" if value is None else str(value)
+def _values(event: Event) -> str:
+    values = event.before, event.after
+    if values == (None, None) or (event.diff and event.property != "ensure"):
+        return ""
+    if event.type == "command":
+        return _clipped(_command_line(event.after))
+    if event.type not in _BUILT_IN and event.property != "ensure":  # a plugin's 1 and "1" differ
+        return " -> ".join(_clipped(msgspec.json.encode(each).decode()) for each in values)
+    return " -> ".join(_clipped("none" if each is None else str(each)) for each in values)
+
+
+def _command_line(words: list[str] | str) -> str:
+    if isinstance(words, str):  # too long for an event, and cut already
+        return words
+    return words[2] if words[:-1] == ["/bin/sh", "-c"] else shlex.join(words)
+
+
+def _clipped(text: str) -> str:
     return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}..."
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.programs import command_line
 from tests.support.waiting import until
-from trimtab_agent.config import child, facts, memory, outbox, pauses, plugins
+from trimtab_agent.config import child, facts, memory, outbox, pauses, plugins, wording
 from trimtab_agent.config.engine.setting import Failed
 from trimtab_agent.config.folder import ConfigData
 from trimtab_agent.config.plugins import Plugins
@@ -156,3 +156,19 @@ def test_a_run_that_cannot_start_reports_its_order_and_its_interpreter(folder, m
 
 def test_a_report_tells_of_an_outage():
     assert report_of(Result(outage="Connection refused."), uuid4(), 2**20).outage
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "before", "after", "diff", "shown"),
+    [
+        ("file", "ensure", "directory", "file", "+new", "ensure: directory -> file"),
+        ("file", "content", "sha256:a", "sha256:b", "+new", "content"),
+        ("command", "run", None, ["/bin/sh", "-c", "echo 'a b'"], "", "run: echo 'a b'"),
+        ("command", "run", None, ["echo", "a b"], "", "run: echo 'a b'"),
+        ("sysctl", "value", "1", 1, "", 'value: "1" -> 1'),
+    ],
+)
+def test_an_event_shows_its_values_as_a_person_would_write_them(kind, name, before, after, diff, shown):
+    event = Event(kind, "x", name, runs.CHANGED, "", before=before, after=after, diff=diff)
+
+    assert wording.describe(Result(events=[event])).splitlines()[0].endswith(f"x, {shown}")

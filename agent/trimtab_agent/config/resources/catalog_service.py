@@ -17,6 +17,7 @@ from trimtab_agent.shared.resources import CatalogService
 from trimtab_agent.shared.runs import CHANGED, FAILED, PENDING
 
 TYPE = "catalog_service"
+_HASH_SHOWN = len("sha256:") + 12
 
 
 def file_name(service_id: str) -> str:
@@ -30,7 +31,12 @@ def apply_service(step: Step, resource: CatalogService) -> None:
     # Only a hash is reported: a check's URL and headers may hold secrets, and never leave the host.
     present = {ENSURE: PRESENT, "definition": digest_of(content), "mode": "0600"}
     wishes = {ENSURE: ABSENT} if resource.absent else present
-    if not step.compare(wishes, _read(path)) or not step.begin(wishes):
+    if not step.compare(wishes, _read(path)):
+        return
+    for change in step.changes:
+        if change.property == "definition":
+            change.before, change.after = (each and each[:_HASH_SHOWN] for each in (change.before, change.after))
+    if not step.begin(wishes):
         return
     if resource.absent:
         path.unlink()
