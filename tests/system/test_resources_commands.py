@@ -151,3 +151,9 @@ def test_a_changed_service_shows_short_hashes(host):
     (event,) = host.events
 
     assert (len(event.before), len(event.after), event.before != event.after) == (19, 19, True)
+
+
+def test_a_guard_may_ask_whether_a_program_exists(host):
+    host.apply(shell("touch made", cwd=str(host.root), unless=("sh", "-c", "command -v no-such-program")))
+
+    assert (host.root / "made").exists()

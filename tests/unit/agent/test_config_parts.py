@@ -148,7 +148,7 @@ def test_a_run_that_cannot_start_reports_its_order_and_its_interpreter(folder, m
     monkeypatch.setattr(sys, "executable", str(folder.path))
     memory.note_polled_orders(folder, ConfigOrders(7, 1800, False, ""))
     asyncio.run(child.run_in_child(folder, "order"))
-    ((_, report),) = outbox.Outbox(folder).waiting()
+    _, report = next(outbox.Outbox(folder).waiting())
 
     assert (report.order, report.outage) == (7, False)
     assert report.error == f"The run's process could not be started with {folder.path}: Permission denied."

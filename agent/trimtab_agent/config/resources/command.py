@@ -59,7 +59,8 @@ def _guards_call_for_it(step: Step, command: Command) -> bool:
 
 def _succeeds(step: Step, command: Command, name: str, guard: Sequence[str]) -> bool:
     status, output = execute(command, guard, f"The guard `{name}`", step.is_secret)
-    if status not in _CANNOT_RUN:
+    is_silent = not (output or step.is_secret)  # dash's `command -v` exits 127 too, but says nothing
+    if status not in _CANNOT_RUN or is_silent:
         return status == 0
     message = (
         f"The guard `{name}` exited with {status}: a program {_CANNOT_RUN[status]}. "
