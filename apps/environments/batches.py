@@ -18,6 +18,10 @@ def unproven_before(rollout: Rollout) -> QuerySet[Admission]:
     return Admission.objects.filter(rollout__in=replaced).exclude(outcome=Admission.Outcome.EXCUSED)
 
 
+def untried(rollout: Rollout, configs: QuerySet[HostConfig]) -> QuerySet[HostConfig]:
+    return configs.exclude(host__admissions__rollout=rollout)
+
+
 def next_batch(rollout: Rollout, ready: QuerySet[HostConfig]) -> list[int]:
     """A host proves a revision only for hosts in the same groups, so each set of groups has batches of its own."""
     matches = list({id(each.match): each.match for each in site_of(rollout.revision_id).declarations}.values())
@@ -41,4 +45,4 @@ def _in_order(rollout: Rollout, ready: QuerySet[HostConfig]) -> QuerySet[HostCon
     """Hosts that have come to harm go first: they have least to lose, and most to gain from a fix."""
     harmed = Exists(unproven_before(rollout).filter(host=OuterRef("pk")).exclude(harm=""))
     failing = Exists(Run.objects.filter(pk=OuterRef("last_run"), state=runs.FAILED))
-    return ready.exclude(host__admissions__rollout=rollout).order_by(harmed.desc(), failing.desc(), "host__name")
+    return untried(rollout, ready).order_by(harmed.desc(), failing.desc(), "host__name")

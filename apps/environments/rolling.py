@@ -9,7 +9,7 @@ from apps.agents.clock import listening_clock
 from apps.core.changes import writing
 from apps.environments import batches, observations, orders
 from apps.environments.liveness import live_agent
-from apps.environments.models import Admission, HostConfig, Rollout, Run, Setup
+from apps.environments.models import Admission, Rollout, Run, Setup
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
@@ -65,14 +65,10 @@ def advance(rollout: Rollout) -> None:
         _set(rollout, State.ROLLING, waiting_for)
     elif batch := batches.next_batch(rollout, willing.filter(Exists(live_agent("host")))):
         _admit(rollout, batch, now)
-    elif _watched(rollout).filter(outcome=Outcome.PASSED).exists() or not _untried(rollout, configs).exists():
+    elif _watched(rollout).filter(outcome=Outcome.PASSED).exists() or not batches.untried(rollout, configs).exists():
         complete(rollout)
     else:
         _set(rollout, State.ROLLING, "No host can try it: each is silent, paused or in noop.")
-
-
-def _untried(rollout: Rollout, configs: QuerySet[HostConfig]) -> QuerySet[HostConfig]:
-    return configs.exclude(host__admissions__rollout=rollout)
 
 
 def _watched(rollout: Rollout) -> QuerySet[Admission]:
@@ -152,7 +148,7 @@ def complete(rollout: Rollout) -> None:
     rollout.completed_at = timezone.now()
     rollout.save(update_fields=["completed_at"])
     _set(rollout, State.COMPLETE, "")
-    orders.order_runs_on(orders.configs_in(rollout.environment).exclude(host__admissions__rollout=rollout))
+    orders.order_runs_on(batches.untried(rollout, orders.configs_in(rollout.environment)))
 
 
 def _set(rollout: Rollout, state: str, reason: str) -> None:
