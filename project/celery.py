@@ -27,6 +27,8 @@ SECONDS_BETWEEN = {
     "apps.environments.tasks.expire_runs": 600,
     "apps.hypervisors.tasks.schedule": 2,
     "apps.hypervisors.tasks.watch_hypervisors": 1,
+    "apps.puppet.tasks.read_reports": 5,
+    "apps.puppet.tasks.watch_nodes": 5,
     "apps.alerts.tasks.plan_mail": 1,
     "apps.alerts.tasks.send_mail": 2,
     "apps.hypervisors.images.tasks.check_images": 10,

@@ -67,6 +67,8 @@ INSTALLED_APPS = [
     "apps.services",
     "apps.environments",
     "apps.hypervisors",
+    "apps.consul",
+    "apps.puppet",
     "apps.console",
 ]
 

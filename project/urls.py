@@ -7,14 +7,16 @@ from apps.access import urls as access
 from apps.agents import urls as agents
 from apps.alerts import urls as alerts
 from apps.console import urls as console
+from apps.consul import urls as consul
 from apps.core import urls as core
 from apps.environments import urls as environments
 from apps.findings import urls as findings
 from apps.hypervisors import urls as hypervisors
+from apps.puppet import urls as puppet
 from apps.services import urls as services
 from trimtab_agent.shared.unsupported import unserved
 
-_APPS = [core, access, findings, alerts, agents, services, environments, hypervisors]
+_APPS = [core, access, findings, alerts, agents, services, environments, hypervisors, consul, puppet]
 _api = [route for app in _APPS for route in app.api_urlpatterns]
 
 urlpatterns = [

@@ -6,7 +6,7 @@ from django.core.exceptions import ValidationError
 from django.template.defaultfilters import pluralize
 from django.utils import timezone
 
-from apps.access.models import DEFAULT_TENANT, Policy, Tenant, Token, User
+from apps.access.models import DEFAULT_TENANT, ONE_JOB, Policy, Tenant, Token, User
 from apps.core import audit
 from apps.core.actor import Actor, Role
 from apps.core.changes import touch, writing
@@ -109,6 +109,8 @@ def save_token(token: Token, *, actor: Actor, policies: Iterable[Policy] | None 
     token.modify_index = touch(ACL_TOPIC, token.topic)
     before = set(stored.policies.all()) if stored else set()
     after = before if policies is None else set(policies)
+    if token.puppet and after:
+        raise ValidationError({"puppet": ONE_JOB})
     change = {"from": sorted(map(str, before)), "to": sorted(map(str, after))}
     audit.save(token, actor, also={"policies": change} if before != after else None)
     token.policies.set(after)

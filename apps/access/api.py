@@ -108,7 +108,8 @@ class TokenSerializer(RowSerializer):
     class Meta:
         model = Token
         fields = [
-            *("id", "description", "role", "tenant", "policies", "service_identities", "deploys", "state", "secret"),
+            *("id", "description", "role", "tenant", "policies", "service_identities", "deploys", "puppet"),
+            *("state", "secret"),
             *("expires_at", "last_used_at", "created_at", "created_by"),
         ]
 

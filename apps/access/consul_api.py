@@ -91,7 +91,7 @@ class AclView(View):
 
     def tokens(self) -> QuerySet[Token]:
         tokens = Token.objects.kept()
-        return tokens if self.actor.has(Role.ADMIN) else tokens.filter(role="", deploys=[])
+        return tokens if self.actor.has(Role.ADMIN) else tokens.filter(role="", deploys=[], puppet="")
 
 
 class PolicyList(AclView):

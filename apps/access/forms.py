@@ -82,5 +82,5 @@ class TokenForm(_MemberForm):
 
     class Meta:
         model = Token
-        fields = ["description", "role", "tenant", "policies", "service_identities", "deploys", "expires_at"]
+        fields = ["description", "role", "tenant", "policies", "service_identities", "deploys", "puppet", "expires_at"]
         widgets = {"policies": forms.CheckboxSelectMultiple}

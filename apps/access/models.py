@@ -8,7 +8,7 @@ from django.core.validators import RegexValidator
 from django.db import models
 from django.utils import timezone
 
-from apps.core.actor import Actor, Role
+from apps.core.actor import Actor, PuppetJob, Role
 from apps.core.validators import validate_name, validate_names, validate_one_line
 from trimtab_agent.shared.acl import Rule, parse_policy, service_identity
 from trimtab_agent.shared.text import quoted
@@ -20,6 +20,7 @@ ANONYMOUS_TOKEN_ID = uuid.UUID(int=2)
 TOKEN_TOPIC = "token/"
 DEFAULT_TENANT = "default"
 MOST_SERVICE_IDENTITIES = 64
+ONE_JOB = "A token for Puppet has no other right. Make a second token for those."
 _IDENTITY = re.compile(r"[a-z0-9]([a-z0-9_-]{0,254}[a-z0-9])?")
 
 
@@ -161,6 +162,12 @@ class Token(models.Model):
     deploys = models.JSONField(
         default=list, blank=True, validators=[validate_names], help_text="Environments that it may deploy to."
     )
+    puppet = models.CharField(
+        max_length=16,
+        choices=PuppetJob,
+        blank=True,
+        help_text="Its one job on a Puppet server. It gets no other right.",
+    )
     policies = models.ManyToManyField(
         Policy, blank=True, related_name="tokens", help_text="Its rights in Consul's API."
     )
@@ -194,6 +201,8 @@ class Token(models.Model):
         _require_role_to_fit(self.role, self.tenant)
         if self.tenant and self.deploys:
             raise ValidationError({"deploys": "A tenant's token sees nothing of the fleet, so it cannot deploy."})
+        if self.puppet and (self.role or self.deploys or self.service_identities):
+            raise ValidationError({"puppet": ONE_JOB})
 
     @property
     def short_id(self) -> str:
@@ -206,7 +215,7 @@ class Token(models.Model):
     @property
     def is_privileged(self) -> bool:
         """Whether it reaches beyond Consul's API."""
-        return bool(self.role or self.deploys or self.tenant_id)
+        return bool(self.role or self.deploys or self.tenant_id or self.puppet)
 
     @property
     def state(self) -> str:
@@ -220,7 +229,8 @@ class Token(models.Model):
 
     @property
     def actor(self) -> Actor:
-        return Actor("token", f"token {self}", self.role, frozenset(self.deploys), tenant=str(self.tenant or ""))
+        tenant = str(self.tenant or "")
+        return Actor("token", f"token {self}", self.role, frozenset(self.deploys), tenant=tenant, puppet=self.puppet)
 
     def rules(self) -> tuple[Rule, ...]:
         written = (rule for policy in self.policies.all() for rule in parse_policy(policy.rules))

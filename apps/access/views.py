@@ -121,7 +121,7 @@ class TokenList(ListPage):
     columns = [
         Column("Token", lambda t: Link(t.description or t.short_id, reverse("token-edit", args=[t.pk])), "description"),
         Column("ID", lambda token: Code(token.short_id)),
-        Column("Role", lambda token: token.role, "role"),
+        Column("Role", lambda token: token.get_puppet_display() or token.role, "role"),
         Column("Tenant", lambda token: token.tenant, "tenant__name"),
         Column("Deploys to", lambda token: token.deploys),
         Column("Policies", lambda token: list(token.policies.all())),

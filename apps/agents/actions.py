@@ -4,8 +4,9 @@ from django.core.exceptions import ValidationError
 from django.db.models import ProtectedError
 from django.utils import timezone
 
-from apps.agents import pinning
-from apps.agents.models import DEFAULT_ENVIRONMENT, Agent, Contender, Environment, Host, JoinToken
+from apps.agents import pinning, watched
+from apps.agents.leaving import retire, withdraw
+from apps.agents.models import DEFAULT_ENVIRONMENT, Contender, Environment, Host, JoinToken
 from apps.core import audit
 from apps.core.actor import Actor, Role
 from apps.core.changes import touch, writing
@@ -69,8 +70,8 @@ def revoke_join_token(token: JoinToken, *, actor: Actor) -> None:
 
 
 @writing()
-def save_host(host: Host, *, actor: Actor, pin: Environment | None) -> None:
-    """Saves its labels, and pins it to an environment or, with None, unpins it."""
+def save_host(host: Host, *, actor: Actor, pin: Environment | None, aliases: list[str] | None = None) -> None:
+    """Saves its labels, and pins it to an environment or, with None, unpins it. With None, its aliases stay."""
     stored = Host.objects.get(pk=host.pk)
     actor.require_deploy(stored.environment.name)
     if pin is None:  # rules then put it anywhere that its labels say
@@ -78,6 +79,12 @@ def save_host(host: Host, *, actor: Actor, pin: Environment | None) -> None:
     host.environment = pin or (Environment.default() if stored.pinned else stored.environment)
     host.pinned = pin is not None
     actor.require_deploy(host.environment.name)
+    before = host.alias_names
+    if aliases is not None and sorted(aliases) != sorted(before):
+        actor.require(Role.ADMIN)  # an alias gives a Puppet node this host's environment and classes
+        with blaming("aliases"):
+            watched.set_aliases(host, aliases, actor)
+        audit.record(actor, "host.alias", host, host=host.name, aliases={"from": before, "to": sorted(aliases)})
     audit.save(host, actor, host=host.name)
     touch(host.topic)
 
@@ -86,7 +93,7 @@ def save_host(host: Host, *, actor: Actor, pin: Environment | None) -> None:
 def revoke_host(host: Host, *, actor: Actor) -> None:
     """Stops trusting its agent. The host stays, and its services are no longer served as passing."""
     actor.require(Role.OPERATOR)
-    for agent in host.agents.filter(revoked_at=None):
+    for agent in host.agents.own():
         withdraw(agent, f"{actor.name} revoked it")
         audit.record(actor, "host.revoke", host, host=host.name, agent=agent.pk)
 
@@ -95,18 +102,7 @@ def revoke_host(host: Host, *, actor: Actor) -> None:
 def retire_host(host: Host, *, actor: Actor) -> None:
     """Takes it out of the fleet for good, with its services and its findings, and frees its name."""
     actor.require(Role.OPERATOR)
-    if Host.objects.filter(pk=host.pk, retired_at=None).update(retired_at=timezone.now()):
-        for agent in host.agents.filter(revoked_at=None):
-            withdraw(agent, f"{actor.name} retired its host")
-        host.contenders.all().delete()
-        touch(host.topic)
-        audit.record(actor, "host.retire", host, host=host.name)
-
-
-def withdraw(agent: Agent, why: str) -> None:
-    agent.revoked_at, agent.revoked_why, agent.session = timezone.now(), why, ""
-    agent.save(update_fields=["revoked_at", "revoked_why", "session"])
-    touch(agent.topic, agent.host.topic)
+    retire(host, actor)
 
 
 @writing()

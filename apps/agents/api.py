@@ -21,18 +21,21 @@ class HostSerializer(RowSerializer):
         help_text="Setting it pins the host, and null unpins it.",
     )
     labels = labels_field()
+    aliases = serializers.ListField(
+        child=serializers.CharField(), source="alias_names", required=False, help_text="Its other names."
+    )
     status = serializers.ChoiceField(HostStatus.choices, read_only=True)
 
     class Meta:
         model = Host
-        fields = ["name", "environment", "pinned", "labels", "status", "address", "joined_at"]
+        fields = ["name", "environment", "pinned", "labels", "aliases", "status", "address", "joined_at"]
         read_only_fields = ["pinned"]
 
 
 class HostViewSet(mixins.UpdateModelMixin, Readable):
     """The machines of the fleet."""
 
-    queryset = Host.objects.in_service().with_status()
+    queryset = Host.objects.in_service().with_status().prefetch_related("aliases")
     lookup_field = "name"
     deployer_methods = ("PATCH",)
     serializer_class = HostSerializer
@@ -44,7 +47,7 @@ class HostViewSet(mixins.UpdateModelMixin, Readable):
         host = serializer.instance = self.get_object()
         host.labels = serializer.validated_data.get("labels", host.labels)
         pin = serializer.validated_data.get("environment", host.environment if host.pinned else None)
-        actions.save_host(host, actor=self.actor, pin=pin)
+        actions.save_host(host, actor=self.actor, pin=pin, aliases=serializer.validated_data.get("alias_names"))
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
@@ -67,7 +70,7 @@ class AgentSerializer(RowSerializer):
 
     class Meta:
         model = Agent
-        fields = ["id", "host", "kind", "state", "version", "last_seen", "enrolled_at"]
+        fields = ["id", "host", "kind", "name", "state", "version", "last_seen", "enrolled_at"]
 
 
 class AgentViewSet(Readable):

@@ -8,9 +8,9 @@ from uuid import UUID
 from django.conf import settings
 from django.utils import timezone
 
-from apps.agents.actions import withdraw
 from apps.agents.clock import listening_clock
-from apps.agents.models import Agent, Contender, Environment, Host, JoinToken
+from apps.agents.leaving import withdraw
+from apps.agents.models import DEFAULT_ENVIRONMENT, Agent, Contender, Environment, Host, JoinToken
 from apps.agents.sessions import CLASH_EXPLAINED, Holder, Outcome, judge_hello
 from apps.core import audit
 from apps.core.actor import Actor
@@ -37,21 +37,34 @@ def enrol(request: wire.Enrol, address: str) -> wire.Welcome:
         if agent:
             raise TurnedAway(wire.JOIN_REFUSED, "This agent ID has been used. Empty the data folder and join again.")
         token = _usable_token(request)
-        host = Host.objects.in_service().filter(name__iexact=request.name).first()
+        host = Host.objects.known_as(request.name)
         if host is None:
             return _admit(request, token, Host(name=request.name, environment=Environment.default()), address)
+        if host.is_only_watched() and _moves_no_right(token, host):
+            return _admit(request, token, host, address)
         contender = _note_contender(host, request.agent_id, "", request.machine, address, Outcome.NAME_TAKEN)
         if contender.approved_by:
-            for agent in host.agents.filter(kind=Agent.Kind.TRIMTAB, revoked_at=None):
+            for agent in host.agents.own():
                 withdraw(agent, f"{contender.approved_by} let the agent {request.agent_id} take the host over")
             contender.delete()
             return _admit(request, token, host, address)
-        holder = host.own_agent() or "that was revoked"
+        if host.is_only_watched():
+            holder = "a watched host whose environment or labels differ from the join token's"
+        else:
+            holder = f"the agent {host.own_agent() or 'that was revoked'}"
     raise TurnedAway(
         wire.CONFLICT,
-        f"The name {host} belongs to the agent {holder}, and this is the agent {request.agent_id}. "
+        f"The name {host} belongs to {holder}, and this is the agent {request.agent_id}. "
         f"Join under another --name, or have an admin approve the takeover at {_page(host)}",
     )
+
+
+def _moves_no_right(token: JoinToken, host: Host) -> bool:
+    """The agent gains nothing that its token would not give a new host, and Puppet's classification stays."""
+    if (token.environment_name, token.labels) == (host.environment.name, host.labels):
+        return True
+    is_bare = host.environment.name == DEFAULT_ENVIRONMENT and not (host.pinned or host.labels)
+    return is_bare and not host.agents.filter(kind=Agent.Kind.PUPPET, revoked_at=None).exists()
 
 
 def _usable_token(request: wire.Enrol) -> JoinToken:

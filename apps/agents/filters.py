@@ -4,7 +4,7 @@ from django.db.models.fields.json import KeyTextTransform
 from django.db.models.functions import Cast
 
 from apps.agents.liveness import Liveness
-from apps.agents.models import Environment, HostStatus
+from apps.agents.models import Agent, Environment, HostStatus
 from apps.core.filters import AnyOf, SearchableFilters, searching
 
 JoinTokenFilters = searching("description", "name", "environment__name", "created_by")
@@ -27,6 +27,7 @@ class HostFilters(SearchableFilters):
 
 
 class AgentFilters(SearchableFilters):
-    search_fields = ("host__name", "id", "version")
+    search_fields = ("host__name", "name", "id", "version")
     host = django_filters.CharFilter("host__name")
+    kind = AnyOf(Agent.Kind.choices, label="Kind")
     state = AnyOf([(each.value, each.title()) for each in Liveness], field_name="liveness", label="State")

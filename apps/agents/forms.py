@@ -3,7 +3,7 @@ from typing import Any
 from django import forms
 
 from apps.agents.models import Environment, Host, JoinToken
-from apps.core.pages.editing import LabelsField, MomentField, from_now
+from apps.core.pages.editing import LabelsField, MomentField, WordsField, from_now
 
 
 class HostForm(forms.ModelForm):
@@ -11,7 +11,10 @@ class HostForm(forms.ModelForm):
         Environment.objects.all(), required=False, label="Environment", empty_label="Not pinned: rules decide"
     )
     labels = LabelsField()
-    field_order = ["pin", "labels"]
+    aliases = WordsField(
+        required=False, help_text="Its Consul node name or Puppet certname, where they differ, with commas between."
+    )
+    field_order = ["pin", "labels", "aliases"]
 
     class Meta:
         model = Host
@@ -20,6 +23,7 @@ class HostForm(forms.ModelForm):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.initial["pin"] = self.instance.environment if self.instance.pinned else None
+        self.initial["aliases"] = self.instance.alias_names
 
 
 class JoinTokenForm(forms.ModelForm):

@@ -48,7 +48,7 @@ class LiveAgents:
 
 
 def _load(topic: str) -> Agent | None:
-    return Agent.objects.filter(pk=topic.removeprefix(AGENT_TOPIC)).first()
+    return Agent.objects.filter(pk=topic.removeprefix(AGENT_TOPIC), kind=Agent.Kind.TRIMTAB).first()
 
 
 class Heartbeats:

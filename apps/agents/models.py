@@ -56,6 +56,12 @@ class HostQuerySet(models.QuerySet["Host"]):
     def in_service(self) -> "HostQuerySet":
         return self.filter(retired_at=None).select_related("environment")
 
+    def known_as(self, name: str) -> "Host | None":
+        """The host that has this name or alias, in any case."""
+        alias = Alias.objects.alias(key=Lower("name")).filter(key=name.lower())
+        named = self.in_service().alias(key=Lower("name")).order_by()
+        return named.filter(key=name.lower()).first() or named.filter(pk__in=alias.values("host")).first()
+
     def with_status(self) -> models.QuerySet:
         reporting = Agent.objects.filter(host=OuterRef("pk"), revoked_at=None, liveness=Liveness.ALIVE)
         troubled = Finding.objects.open().filter(host=OuterRef("name"))
@@ -101,8 +107,31 @@ class Host(models.Model):
     def place(self) -> Place:
         return Place(self.name, self.environment.name, self.labels)
 
+    @property
+    def alias_names(self) -> list[str]:
+        return [alias.name for alias in self.aliases.all()]
+
     def own_agent(self) -> "Agent | None":
-        return self.agents.filter(kind=Agent.Kind.TRIMTAB, revoked_at=None).first()
+        return self.agents.own().first()
+
+    def is_only_watched(self) -> bool:
+        """Trimtab's own agent has never run on it."""
+        return not self.agents.filter(kind=Agent.Kind.TRIMTAB).exists()
+
+
+class Alias(models.Model):
+    """Another name under which a host's agents know it."""
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="aliases")
+    name = models.CharField(max_length=253, validators=[validate_name])
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [models.UniqueConstraint(Lower("name"), name="one_alias_a_name")]
+        verbose_name_plural = "aliases"
+
+    def __str__(self) -> str:
+        return self.name
 
 
 def _in_a_day() -> datetime:
@@ -151,13 +180,22 @@ class JoinToken(models.Model):
         return self.environment.name if self.environment else DEFAULT_ENVIRONMENT
 
 
+class AgentQuerySet(models.QuerySet["Agent"]):
+    def own(self) -> "AgentQuerySet":
+        """Trimtab's own agents, as against those that it watches. The revoked are left out."""
+        return self.filter(kind=Agent.Kind.TRIMTAB, revoked_at=None)
+
+
 class Agent(models.Model):
     class Kind(models.TextChoices):
         TRIMTAB = "trimtab"
+        CONSUL = "consul"
+        PUPPET = "puppet"
 
     id = models.UUIDField(primary_key=True)
     host = models.ForeignKey(Host, models.CASCADE, related_name="agents")
     kind = models.CharField(max_length=16, choices=Kind, default=Kind.TRIMTAB)
+    name = models.CharField(max_length=253, blank=True, help_text="Of a watched agent: its node name or certname.")
     digest = models.CharField(max_length=64, editable=False)
     join_token = models.ForeignKey(JoinToken, models.PROTECT, null=True, related_name="agents")
     version = models.CharField(max_length=64, blank=True)
@@ -180,6 +218,8 @@ class Agent(models.Model):
         null=True, blank=True, help_text="The same for agents that fell silent together."
     )
     returned_at = models.DateTimeField(null=True, blank=True, help_text="When it last came back from being unverified.")
+
+    objects = AgentQuerySet.as_manager()
 
     class Meta:
         ordering = ["host__name", "-enrolled_at"]

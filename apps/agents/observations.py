@@ -57,7 +57,8 @@ def silent(agent: Agent, period: timedelta) -> Observation:
 
 def conflict(contender: Contender) -> Observation:
     host, holder = contender.host, contender.host.own_agent()
-    warning = f"Let the machine at {contender.address} become {host}? The present agent will be locked out."
+    warning = f"Let the machine at {contender.address} become {host}? Any Trimtab agent that it has will be locked out."
+    no_holder = "only watched" if host.is_only_watched() else "revoked"
     return Observation(
         Kind.AGENT_CONFLICT,
         host.place,
@@ -67,7 +68,7 @@ def conflict(contender: Contender) -> Observation:
             f"{contender.address} {CLASH_EXPLAINED[Outcome(contender.clash)]}."
         ),
         remedy=(
-            f"If it replaces {host}, approve the takeover. "
+            f"If it is {host} or replaces it, approve the takeover. "
             "If not, stop it, empty its data folder and join it under a name of its own."
         ),
         shared_cause=Cause(f"conflict over {host.pk}"),
@@ -76,7 +77,7 @@ def conflict(contender: Contender) -> Observation:
         ],
         evidence=comparison(
             ("Holds the name", "Asks for it"),
-            {"Agent": holder or "revoked", "Address": host.address, "Machine": holder.machine[:12] if holder else ""},
+            {"Agent": holder or no_holder, "Address": host.address, "Machine": holder.machine[:12] if holder else ""},
             {"Agent": contender.agent_id, "Address": contender.address, "Machine": contender.machine[:12]},
         ),
     )

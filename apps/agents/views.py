@@ -46,7 +46,7 @@ class HostEdit(EditPage):
     queryset = Host.objects.in_service()
     form_class = HostForm
     save_action = actions.save_host
-    action_arguments = ("pin",)
+    action_arguments = ("pin", "aliases")
 
     def back_url(self) -> str:
         return self.row.get_absolute_url()

@@ -19,7 +19,7 @@ CONTENDER_PATIENCE = timedelta(seconds=15)
 @writing()
 def watch_agents() -> None:
     clock = listening_clock()
-    agents = Agent.objects.filter(revoked_at=None).select_related("host__environment").order_by()
+    agents = Agent.objects.own().select_related("host__environment").order_by()
     in_doubt = list(agents.filter(Q(last_in_step__lt=clock.late_before) | ~Q(liveness=Liveness.ALIVE)))
     if in_doubt:
         last_return = agents.aggregate(last=Max("returned_at"))["last"]
@@ -49,5 +49,5 @@ def _set_standing(agent: Agent, standing: Standing, clock: Clock) -> None:
 
 
 def _how_silence_ended(finding: Finding) -> str:
-    agent = Agent.objects.filter(host__name=finding.host).order_by("-enrolled_at").first()
+    agent = Agent.objects.filter(host__name=finding.host, kind=Agent.Kind.TRIMTAB).order_by("-enrolled_at").first()
     return f"The agent did not come back: {agent.revoked_why}." if agent and agent.revoked_at else ""

@@ -15,6 +15,13 @@ class Role(models.TextChoices):
     ADMIN = "admin"
 
 
+class PuppetJob(models.TextChoices):
+    """All that a token on a Puppet server may do. Puppet logs its report URL, token and all, so the two are apart."""
+
+    REPORTS = "reports", "Post reports"
+    ENC = "enc", "Ask the node classifier"
+
+
 _RANK = ["", *Role.values]
 
 
@@ -26,6 +33,7 @@ class Actor:
     deploys: frozenset[str] = frozenset()  # environments
     manages_acl: bool = False
     tenant: str = ""  # with the tenant role
+    puppet: str = ""
 
     def has(self, role: str) -> bool:
         return _RANK.index(self.role) >= _RANK.index(role)
@@ -42,6 +50,10 @@ class Actor:
         """For whatever decides what runs on a host."""
         if not self.may_deploy(environment):
             raise Forbidden(f"This needs the admin role, or a token that may deploy to {environment}.")
+
+    def require_puppet(self, job: PuppetJob) -> None:
+        if self.puppet != job and not self.has(Role.ADMIN):
+            raise Forbidden(f'This needs the admin role, or a token made with "puppet": "{job}".')
 
     def require_owner(self, tenant: str | None) -> None:
         """For changing what belongs to a tenant or, with None, to the whole fleet."""

@@ -31,6 +31,7 @@ class Verdict:
     environment: str
     why: str
     passed_over: tuple[str, ...] = ()
+    is_assigned: bool = True  # by a pin or a rule, rather than left in the default
 
 
 def classify(host: Subject, rules: Sequence[Selector], default: str) -> Verdict:
@@ -41,7 +42,7 @@ def classify(host: Subject, rules: Sequence[Selector], default: str) -> Verdict:
         if not (objection := _mismatch(host, rule) or _distrust(host, rule)):
             return Verdict(rule.environment, f"Rule {rule.title} is the first that selects it.", tuple(passed_over))
         passed_over.append(f"Rule {rule.title}: {objection}.")
-    return Verdict(default, "Nothing pins it, and no rule selects it.", tuple(passed_over))
+    return Verdict(default, "Nothing pins it, and no rule selects it.", tuple(passed_over), is_assigned=False)
 
 
 def _matches(text: str, pattern: str) -> bool:

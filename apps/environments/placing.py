@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from django.db.models import F, OuterRef, QuerySet, Subquery
+from django.db.models import F, OuterRef, QuerySet, Subquery, Value
+from django.db.models.functions import Coalesce
 
 from apps.agents.models import DEFAULT_ENVIRONMENT, Agent, Environment, Host
 from apps.core import audit
@@ -17,6 +18,12 @@ from apps.environments.models import HostConfig, Rule, Setup
 def explain(host: Host) -> Verdict:
     ((_, verdict),) = _classified(Host.objects.filter(pk=host.pk))
     return verdict
+
+
+def explain_name(name: str) -> Verdict:
+    """For a Puppet node that may not be a host yet. Puppet's CA vouches for its name."""
+    host = Host.objects.known_as(name)
+    return explain(host) if host else classify(Subject(name, allowed_name=name), _rules(), DEFAULT_ENVIRONMENT)
 
 
 @writing()
@@ -45,8 +52,8 @@ def _stop_judging(host: Host) -> None:
     judging.report_on(HostConfig.of(host), f"It moved to {host.environment}, which has no revision.")
 
 
-def _classified(hosts: QuerySet[Host]) -> Iterable[tuple[Host, Verdict]]:
-    rules = [
+def _rules() -> list[Selector]:
+    return [
         Selector(
             str(rule),
             rule.environment.name,
@@ -57,14 +64,16 @@ def _classified(hosts: QuerySet[Host]) -> Iterable[tuple[Host, Verdict]]:
         )
         for rule in Rule.objects.select_related("environment__setup")
     ]
+
+
+def _classified(hosts: QuerySet[Host]) -> Iterable[tuple[Host, Verdict]]:
+    rules = _rules()
     own_agent = Agent.objects.filter(host=OuterRef("pk"), kind=Agent.Kind.TRIMTAB).order_by("-enrolled_at")
     on_facts = any(rule.facts for rule in rules)
     for host in hosts.select_related("environment", "config").annotate(
-        allowed=Subquery(own_agent.values("join_token__name")[:1])
+        allowed=Subquery(own_agent.values_list(Coalesce("join_token__name", Value("")))[:1])
     ):
         facts = leaves(host.config.facts) if on_facts and hasattr(host, "config") else ()
         pin = host.environment.name if host.pinned else None
-        yield (
-            host,
-            classify(Subject(host.name, host.labels, facts, host.allowed or "", pin), rules, DEFAULT_ENVIRONMENT),
-        )
+        allowed = host.name if host.allowed is None else host.allowed  # with no join token, a watched tool named it
+        yield host, classify(Subject(host.name, host.labels, facts, allowed, pin), rules, DEFAULT_ENVIRONMENT)

@@ -20,6 +20,7 @@ class Kind(models.TextChoices):
     RUN_FAILED = "run.failed", "Failed run"
     RUN_DRIFT = "run.drift", "Repeated drift"
     ENVIRONMENT_LOOP = "environment.loop", "Environment loop"
+    ENVIRONMENT_MISMATCH = "environment.mismatch", "Environment mismatch"
     ROLLOUT_HALTED = "rollout.halted", "Halted rollout"
     HYPERVISOR_DEGRADED = "hypervisor.degraded", "Degraded hypervisor"
     HYPERVISOR_BROKEN = "hypervisor.broken", "Broken hypervisor"
@@ -27,6 +28,7 @@ class Kind(models.TextChoices):
     IMAGE_QUARANTINED = "image.quarantined", "Quarantined image"
     INSTANCE_STRAY = "instance.stray", "Stray guest"
     INSTANCE_LOST = "instance.lost", "Lost instance"
+    SOURCE_UNOBSERVED = "source.unobserved", "Not observed"
 
     @property
     def severity(self) -> Severity:
@@ -38,9 +40,11 @@ _WARNINGS = {
     Kind.CHECK_FAILING,
     Kind.RUN_DRIFT,
     Kind.ENVIRONMENT_LOOP,
+    Kind.ENVIRONMENT_MISMATCH,
     Kind.ROLLOUT_HALTED,
     Kind.HYPERVISOR_DEGRADED,
     Kind.IMAGE_QUARANTINED,
     Kind.INSTANCE_STRAY,
     Kind.INSTANCE_LOST,
+    Kind.SOURCE_UNOBSERVED,
 }

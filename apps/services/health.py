@@ -131,7 +131,7 @@ def _services_down(critical: _Checks) -> Iterator[Observation]:
         if not _in_maintenance(of_instance):
             by_name[row.name_key].append(_Instance(row, sorted(of_instance, key=lambda check: check.pk)))
     absent_hosts = {node for (node, _), each in critical.items() if any(c.check_id == LIVENESS_CHECK for c in each)}
-    agents = {agent.host_id: agent for agent in Agent.objects.filter(host__in=absent_hosts, revoked_at=None)}
+    agents = {agent.host_id: agent for agent in Agent.objects.own().filter(host__in=absent_hosts)}
     for instances in by_name.values():
         # One instance that has stayed critical is enough, so that adding a fresh, failing one resolves nothing.
         if any(_has_lasted(check) for instance in instances for check in instance.critical):

@@ -22,9 +22,12 @@ def reconcile_host(host_id: int) -> None:
     if host.retired_at:
         _forget(host)
         return
+    agent = host.own_agent()
+    if agent is None and host.is_only_watched():
+        return  # its services are in another tool's catalog
     report = HostReport.objects.filter(host=host).first() or HostReport(host=host)
     rows = list(Service.objects.filter(host=host).order_by())
-    reconcile(host, host.own_agent(), report, Claims(host, report), rows)
+    reconcile(host, agent, report, Claims(host, report), rows)
 
 
 def reconcile(

@@ -1,0 +1,1 @@
+"""Reads a Consul cluster, and compares its agents with its catalog."""
