@@ -12,6 +12,7 @@ from project.commands.errors import CannotStart
 from project.data_folder import data_folder
 from trimtab_agent import __version__
 from trimtab_agent.shared.addresses import split_address
+from trimtab_agent.system.rest_client import CallFailed
 
 
 def main() -> int:
@@ -31,7 +32,7 @@ def main() -> int:
         else:
             _enter_data_folder(arguments.data or ("data-demo" if getattr(arguments, "demo", False) else None))
             _run(arguments, rest)
-    except (CannotStart, ImproperlyConfigured) as error:
+    except (CallFailed, CannotStart, ImproperlyConfigured) as error:
         print(f"trimtab: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -84,6 +84,7 @@ def save_host(host: Host, *, actor: Actor, pin: Environment | None, aliases: lis
         actor.require(Role.ADMIN)  # an alias gives a Puppet node this host's environment and classes
         with blaming("aliases"):
             watched.set_aliases(host, aliases, actor)
+        host.refresh_from_db(fields=["aliases"])
         audit.record(actor, "host.alias", host, host=host.name, aliases={"from": before, "to": sorted(aliases)})
     audit.save(host, actor, host=host.name)
     touch(host.topic)

@@ -1,4 +1,4 @@
-from django.urls import URLPattern
+from apps.puppet.enc import urls as enc
 
-api_urlpatterns: list[URLPattern] = []
-urlpatterns: list[URLPattern] = []
+api_urlpatterns = [*enc.api_urlpatterns]
+urlpatterns = [*enc.urlpatterns]

@@ -4,8 +4,8 @@ import argparse
 import json
 from typing import Any
 
-from project.commands import client
 from project.commands.errors import CannotStart
+from trimtab_agent.system import rest_client
 
 _PASSED_ON = ("image", "vcpus", "memory_mb", "disk_gb", "host")
 NAMED_OPTIONS = ("tenant", "environment", "network", "bridge", "affinity", "anti_affinity")
@@ -17,7 +17,7 @@ def place(arguments: argparse.Namespace) -> int:
         raise CannotStart(f"--label {bad[0]} is not KEY=VALUE.")
     request = {name: value for name in (*_PASSED_ON, *NAMED_OPTIONS) if (value := getattr(arguments, name)) is not None}
     request["labels"] = dict(label.split("=", 1) for label in arguments.label)
-    _, answer = client.call("instances/dry-run/", json.dumps(request).encode())
+    _, answer = rest_client.call("instances/dry-run/", json.dumps(request).encode())
     print(json.dumps(answer, indent=2) if arguments.json else "\n".join(_describe(answer)))
     return 0 if answer["outcome"] == "build" else 3
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from project.commands import client
 from project.commands.errors import CannotStart
 from trimtab_agent.shared.manifest.problems import BadRevision
 from trimtab_agent.shared.manifest.reading import read_site
+from trimtab_agent.system import rest_client
 from trimtab_agent.system.site_folder import read_folder
 
 NOT_COMPLETED, HELD = 3, 4
@@ -25,15 +25,15 @@ def push(name: str, folder: Path, message: str, *, wait: bool) -> int:
         raise CannotStart("\n".join(["Nothing was pushed.", *error.problems])) from None
     body = {"files": {path: base64.b64encode(content).decode() for path, content in files.items()}, "message": message}
     route = f"environments/{quote(name, safe='')}/"
-    status, rollout = client.call(f"{route}revisions/", json.dumps(body).encode())
+    status, rollout = rest_client.call(f"{route}revisions/", json.dumps(body).encode())
     had = "now has" if status == 201 else "already has"
     print(f"{name} {had} revision {rollout['revision'][:12]}. {_progress(rollout)}", flush=True)
     while wait and rollout["state"] == "rolling":
-        if hold := _hold(client.call(route)[1]):
+        if hold := _hold(rest_client.call(route)[1]):
             print(f"Not waiting: {name} {hold}.", flush=True)
             return HELD
         time.sleep(1)
-        said, rollout = _progress(rollout), client.call(f"rollouts/{rollout['id']}/")[1]
+        said, rollout = _progress(rollout), rest_client.call(f"rollouts/{rollout['id']}/")[1]
         if _progress(rollout) != said:
             print(_progress(rollout), flush=True)
     return 0 if rollout["state"] in ("rolling", "complete") else NOT_COMPLETED

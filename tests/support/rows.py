@@ -22,10 +22,11 @@ def writing_to(*names):
 
 
 def make_token(rules="", **fields):
-    policy = Policy(name=uuid.uuid4().hex, rules=rules)
-    save_policy(policy, actor=SYSTEM)
+    policies = [Policy(name=uuid.uuid4().hex, rules=rules)] if "puppet" not in fields else []
+    for policy in policies:
+        save_policy(policy, actor=SYSTEM)
     token = Token(**fields)
-    save_token(token, actor=SYSTEM, policies=[policy])
+    save_token(token, actor=SYSTEM, policies=policies)
     return token
 
 

@@ -46,7 +46,19 @@ def parser() -> argparse.ArgumentParser:
     restore = add("restore", "backups", "put_back", "put a kept copy of a file back")
     restore.add_argument("path", type=Path, metavar="PATH")
     restore.add_argument("--backup", metavar="WHICH", help="as `backups` lists it (default: the newest)")
+
+    summary = "tell Puppet a node's environment, classes and parameters, from TRIMTAB_URL with TRIMTAB_TOKEN"
+    _add_enc_options(commands.add_parser("enc", help=summary, description=summary))
     return top
+
+
+def _add_enc_options(enc: argparse.ArgumentParser) -> None:
+    enc.set_defaults(command=("enc", "classify"))
+    enc.add_argument("certname", type=_host_name, metavar="CERTNAME")
+    enc.add_argument("--env-file", type=Path, metavar="FILE", help="NAME=VALUE lines that set the TRIMTAB_ variables")
+    enc.add_argument(
+        "--cache", type=Path, metavar="DIR", help="last good answers, for an outage (default: ~/.cache/trimtab-enc)"
+    )
 
 
 def _add_run_options(run: argparse.ArgumentParser) -> None:

@@ -2,8 +2,8 @@ import socket
 
 import pytest
 
-from project.commands import client, push
-from project.commands.errors import CannotStart
+from project.commands import push
+from trimtab_agent.system import rest_client
 
 
 @pytest.mark.parametrize(("noop", "paused", "words"), [(True, "", "is in noop"), (False, "ann: freeze", "is paused")])
@@ -12,7 +12,7 @@ def test_waiting_ends_when_the_environment_holds_the_rollout(noop, paused, words
         "environments/prod/revisions/": {"id": 1, "revision": "a" * 64, "state": "rolling", "reason": ""},
         "environments/prod/": {"noop": noop, "paused": paused},
     }
-    monkeypatch.setattr(client, "call", lambda route, body=None: (201, answers[route]))
+    monkeypatch.setattr(rest_client, "call", lambda route, body=None: (201, answers[route]))
     (tmp_path / "site.yaml").write_text("resources: []")
 
     assert push.push("prod", tmp_path, "", wait=False) == 0
@@ -35,7 +35,7 @@ def test_a_url_that_does_not_work_is_explained_without_its_secrets(url, words, m
         monkeypatch.setenv("TRIMTAB_URL", url.format(address))
         monkeypatch.setenv("TRIMTAB_TOKEN", "token")
         monkeypatch.setenv("no_proxy", "*")
-        with pytest.raises(CannotStart) as refusal:
-            client.call("hosts/")
+        with pytest.raises(rest_client.CallFailed) as refusal:
+            rest_client.call("hosts/")
 
     assert (words.format(address) in str(refusal.value), "hunter2" in str(refusal.value)) == (True, False)

@@ -1,0 +1,50 @@
+"""The audit log gets names and never values, which may be passwords."""
+
+from datetime import datetime
+
+from apps.agents.models import Host
+from apps.core import audit
+from apps.core.actor import Actor, PuppetJob, Role
+from apps.core.changes import writing
+from apps.core.validators import blaming
+from apps.puppet.enc.syntax import as_mapping, validate_classes
+from apps.puppet.models import ClassSet
+
+
+@writing()
+def save_class_set(row: ClassSet, *, actor: Actor) -> None:
+    stored = None if row._state.adding else ClassSet.objects.get(pk=row.pk)
+    for each in (row, stored or row):
+        _require_reach(each, actor)
+    row.classes = as_mapping(row.classes)
+    with blaming("classes"):  # Django checks no value that it takes for empty, such as ""
+        validate_classes(row.classes)
+    row.full_clean()
+    row.save()
+    _record(actor, "class-set.update" if stored else "class-set.create", row)
+
+
+@writing()
+def delete_class_set(row: ClassSet, *, actor: Actor) -> None:
+    _require_reach(row, actor)
+    _record(actor, "class-set.delete", row)
+    row.delete()
+
+
+@writing()
+def note_cache_use(certname: str, answered_at: datetime, uses: int, was_current: bool, *, actor: Actor) -> None:
+    actor.require_puppet(PuppetJob.ENC)
+    host = Host.objects.known_as(certname)
+    detail = {"answered_at": answered_at, "uses": uses, "was_current": was_current}
+    audit.record(actor, "enc.cache-used", certname, host=host.name if host else "", **detail)
+
+
+def _require_reach(row: ClassSet, actor: Actor) -> None:
+    if row.environment:
+        actor.require_deploy(row.environment.name)
+    else:
+        actor.require(Role.ADMIN)
+
+
+def _record(actor: Actor, action: str, row: ClassSet) -> None:
+    audit.record(actor, action, row, host=row.host, classes=sorted(row.classes), parameters=sorted(row.parameters))

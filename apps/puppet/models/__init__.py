@@ -1,0 +1,3 @@
+from apps.puppet.models.classes import ClassSet
+
+__all__ = ["ClassSet"]
