@@ -1,14 +1,17 @@
 """The change index, and the two kinds of transaction that go with it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from django.db import connection, transaction
+from django.db.models import Model, QuerySet
 
 from apps.core.models import ChangeIndex, Cursor, Topic
 
+Row = TypeVar("Row", bound=Model)
 FIRST_INDEX = 1
 # These statements are plain SQL because every write and every look runs them, and the ORM would cost ten times as much.
 _INDEX, _TOPICS = ChangeIndex._meta.db_table, Topic._meta.db_table
@@ -41,6 +44,19 @@ def writing() -> Iterator[None]:
             _write.reset(entered)
         if write.topics:
             _announce(write.topics, write.last_index + 1)
+
+
+def for_each_under_lock(rows: QuerySet[Row], change: Callable[[Row], None]) -> bool:
+    """Looks without the lock, since a job mostly finds nothing, and says whether it found any.
+
+    Each row is read again in a write of its own.
+    """
+    keys = list(rows.values_list("pk", flat=True))
+    for key in keys:
+        with writing():
+            for row in rows.filter(pk=key):
+                change(row)
+    return bool(keys)
 
 
 def _lock_index() -> int:

@@ -5,7 +5,7 @@ from uuid import UUID
 
 from django.utils import timezone
 
-from apps.core.changes import touch, writing
+from apps.core.changes import for_each_under_lock, touch
 from apps.hypervisors import canary_image
 from apps.hypervisors.models import Attempt, Hypervisor, Instance, Order, SchedulerSettings
 from apps.hypervisors.models.hypervisors import ORDERS_TOPIC
@@ -36,12 +36,14 @@ def postpone(order: Order, error: str) -> None:
     touch(f"{ORDERS_TOPIC}{order.hypervisor_id}")
 
 
-@writing()
 def send_again() -> None:
     """The error stays on show until a try succeeds."""
-    for order in Order.objects.filter(not_before__lte=timezone.now()):
+
+    def send(order: Order) -> None:
         order.step, order.not_before = touch(f"{ORDERS_TOPIC}{order.hypervisor_id}"), None
         order.save()
+
+    for_each_under_lock(Order.objects.filter(not_before__lte=timezone.now()), send)
 
 
 def as_sent(host_id: int) -> tuple[UUID | None, tuple[guests.GuestOrder, ...]]:

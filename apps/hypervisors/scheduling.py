@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 from msgspec.structs import replace
 
-from apps.core.changes import snapshot, writing
+from apps.core.changes import for_each_under_lock, snapshot, writing
 from apps.hypervisors import building, evidence_store, explaining
 from apps.hypervisors.fleet import FleetView, link
 from apps.hypervisors.models import Attempt, Instance, SchedulerSettings
@@ -22,13 +22,9 @@ from trimtab_agent.shared.text import quoted
 
 def schedule_pending(fleet: FleetView) -> None:
     pending = Instance.objects.filter(state=Instance.State.PENDING)
-    keys = list(pending.order_by("created_at").values_list("pk", flat=True))
-    for key in keys:
-        # The decision is made under the write lock, so what it saw is what the claim is made against.
-        with writing():
-            if instance := next(iter(pending.filter(pk=key).select_related("tenant", "image").order_by()), None):
-                _place(instance, fleet.refresh())
-    if keys:
+    # The decision is made under the write lock, so what it saw is what the claim is made against.
+    in_turn = pending.select_related("tenant", "image").order_by("created_at")
+    if for_each_under_lock(in_turn, lambda instance: _place(instance, fleet.refresh())):
         with writing():
             fleet.refresh()  # now, so that the next request need not wait for it
 
