@@ -60,6 +60,14 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("web", parents=[bind], help="run the console and the APIs")
     commands.add_parser("worker", parents=[data], help="run the background jobs")
     commands.add_parser("beat", parents=[data], help="tell the worker when to run them")
+    backup = commands.add_parser(
+        "backup", parents=[data], help="write database, keys and images to a file, while running"
+    )
+    backup.add_argument("file", type=Path, metavar="FILE", help="a new file")
+    restore = commands.add_parser(
+        "restore", parents=[data], help="fill an empty data folder and database from a backup"
+    )
+    restore.add_argument("file", type=Path, metavar="FILE")
     commands.add_parser("manage", parents=[data], add_help=False, allow_abbrev=False, help="run a Django command")
 
     simulate = commands.add_parser("simulate", help="try the VM scheduler against faults, on a virtual clock")
@@ -166,5 +174,13 @@ def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
             processes.run_worker()
         case "beat":
             processes.run_beat()
+        case "backup":
+            from project.backups.writing import back_up
+
+            print(*back_up(arguments.file), sep="\n")
+        case "restore":
+            from project.backups.restoring import restore
+
+            print(*restore(arguments.file), sep="\n")
         case "manage":
             execute_from_command_line(["trimtab manage", *rest])

@@ -69,6 +69,7 @@ INSTALLED_APPS = [
     "apps.hypervisors",
     "apps.consul",
     "apps.puppet",
+    "apps.operations",
     "apps.console",
 ]
 

@@ -13,6 +13,7 @@ from apps.core import pulses
 from apps.core.actor import Role, actor_of
 from apps.findings.models import Silence
 from apps.hypervisors.models import Hypervisor
+from apps.operations.notices import restore_hold
 
 _NAVIGATION = {
     "": [("overview", "Overview", Role.VIEWER), ("findings", "Findings", Role.VIEWER)],
@@ -66,6 +67,7 @@ def frame(request: HttpRequest) -> dict[str, Any]:
         "mail_trouble": why_mail_is_not_going_out,
         "unknown_environments": _unknown_environments,
         "has_simulated_hypervisors": Hypervisor.objects.simulated().exists,
+        "restore_hold": restore_hold,
         "stopped_processes": pulses.stopped,
     }
 

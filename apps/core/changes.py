@@ -13,6 +13,7 @@ from apps.core.models import ChangeIndex, Cursor, Topic
 
 Row = TypeVar("Row", bound=Model)
 FIRST_INDEX = 1
+EVERYTHING = "*"  # a topic that moves all others with it, also those that have no row
 # These statements are plain SQL because every write and every look runs them, and the ORM would cost ten times as much.
 _INDEX, _TOPICS = ChangeIndex._meta.db_table, Topic._meta.db_table
 
@@ -46,7 +47,7 @@ def writing() -> Iterator[None]:
             _announce(write.topics, write.last_index + 1)
 
 
-def for_each_under_lock(rows: QuerySet[Row], change: Callable[[Row], None]) -> bool:
+def for_each_under_lock(rows: QuerySet[Row], change: Callable[[Row], object]) -> bool:
     """Looks without the lock, since a job mostly finds nothing, and says whether it found any.
 
     Each row is read again in a write of its own.
@@ -81,6 +82,13 @@ def touch(*topics: str) -> int:
     write = _write.get()
     write.topics.update(topics)
     return write.last_index + 1
+
+
+def raise_index(least: int) -> int:
+    """Within `writing`. Moves every topic to at least this index, and returns the one that they will have."""
+    write = _write.get()
+    write.last_index = max(write.last_index, least - 1)
+    return touch(EVERYTHING)
 
 
 def current_index() -> int:

@@ -53,7 +53,7 @@ class ChangeFeed:
         self._reads_begun = self._last_read_done = 0
 
     def index_of(self, topic: str) -> int:
-        return self._indexes.get(topic, changes.FIRST_INDEX)
+        return max(self._indexes.get(topic, 0), self._indexes.get(changes.EVERYTHING, changes.FIRST_INDEX))
 
     async def follow(self) -> None:
         while True:
@@ -75,7 +75,7 @@ class ChangeFeed:
             self._last_read_done = self._reads_begun
             self._indexes |= changed
             self.index = max(changed.values(), default=self.index)
-            self._wake(changed)
+            self._wake(self._waiters if changes.EVERYTHING in changed else changed)
 
     async def wait(self, topics: Iterable[str], seconds: float, hung_up: asyncio.Future[None]) -> None:
         """Returns when a topic moves, the time is up, the caller hangs up or the server stops."""

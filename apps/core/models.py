@@ -46,6 +46,31 @@ class Pulse(models.Model):
         return self.process
 
 
+class Restore(models.Model):
+    """A restore from a backup. Until an admin resumes, the server changes nothing on hosts by itself."""
+
+    backup_taken_at = models.DateTimeField()
+    restored_at = models.DateTimeField(default=timezone.now)
+    index = models.BigIntegerField(help_text="The change index that it was raised to.")
+    resumed_at = models.DateTimeField(null=True, blank=True)
+    resumed_by = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return f"the backup of {self.backup_taken_at:%Y-%m-%d %H:%M} UTC"
+
+    @classmethod
+    def holding(cls) -> "Restore | None":
+        return cls.objects.filter(resumed_at=None).first()
+
+    @classmethod
+    def why_held(cls) -> str:
+        restore = cls.holding()
+        return f"The server was restored from {restore}, and waits for an admin to resume it." if restore else ""
+
+
 class AuditEntry(models.Model):
     at = models.DateTimeField(default=timezone.now, db_index=True)
     actor_kind = models.CharField(max_length=16)

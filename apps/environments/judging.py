@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from apps.agents.clock import listening_clock
 from apps.core.changes import writing
+from apps.core.models import Restore
 from apps.environments import observations, orders
 from apps.environments.liveness import live_agent
 from apps.environments.models import Correction, HostConfig, Run, Setup
@@ -83,7 +84,7 @@ def chase_runs() -> None:
                 config.save()
                 report_on(config)
     since = listening_clock().since
-    for setup in Setup.objects.filter(paused="") if managed.exists() else ():
+    for setup in Setup.objects.filter(paused="") if managed.exists() and not Restore.holding() else ():
         due = now - LONGEST_RUN - timedelta(seconds=2 * setup.run_seconds)
         late = managed.filter(host__environment=setup.pk, overdue=False, expected_since__lt=due).exclude(
             paused_until__gt=due

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from apps.agents.models import Environment, Host
 from apps.core.changes import touch
+from apps.core.models import Restore
 from apps.environments.models import HostConfig, Rollout, Setup
 from apps.environments.models.hosts import CONFIG_TOPIC
 from trimtab_agent.shared.runs import ConfigOrders
@@ -33,7 +34,8 @@ def order_runs_on(configs: QuerySet[HostConfig]) -> None:
 
 def orders_of(config: HostConfig) -> ConfigOrders:
     setup = Setup.of(config.host.environment)
-    return ConfigOrders(config.run_order, setup.run_seconds, setup.noop or config.noop, setup.paused)
+    paused = setup.paused or Restore.why_held()
+    return ConfigOrders(config.run_order, setup.run_seconds, setup.noop or config.noop, paused)
 
 
 def as_sent(host_id: int) -> ConfigOrders:

@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from apps.agents.clock import listening_clock
 from apps.core.changes import writing
+from apps.core.models import Restore
 from apps.environments import batches, observations, orders
 from apps.environments.liveness import live_agent
 from apps.environments.models import Admission, Rollout, Run, Setup
@@ -45,6 +46,9 @@ def advance_all() -> None:
 @writing()
 def advance(rollout: Rollout) -> None:
     if rollout.state != State.ROLLING:
+        return
+    if restored := Restore.why_held():
+        _set(rollout, State.ROLLING, restored)
         return
     now, setup = timezone.now(), Setup.of(rollout.environment)
     held = (

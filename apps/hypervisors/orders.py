@@ -6,6 +6,7 @@ from uuid import UUID
 from django.utils import timezone
 
 from apps.core.changes import for_each_under_lock, touch
+from apps.core.models import Restore
 from apps.hypervisors import canary_image
 from apps.hypervisors.models import Attempt, Hypervisor, Instance, Order, SchedulerSettings
 from apps.hypervisors.models.hypervisors import ORDERS_TOPIC
@@ -49,7 +50,10 @@ def send_again() -> None:
 def as_sent(host_id: int) -> tuple[UUID | None, tuple[guests.GuestOrder, ...]]:
     """The one agent that may have them, and the orders."""
     agent = Hypervisor.objects.in_fleet().filter(pk=host_id).values_list("agent", flat=True).first()
-    rows = list(Order.objects.filter(hypervisor=host_id, not_before=None))
+    due = Order.objects.filter(hypervisor=host_id, not_before=None)
+    rows = list(due)
+    if rows and (restore := Restore.holding()):  # only what someone has asked for since, and that loses nothing
+        rows = list(due.filter(step__gt=restore.index, wish__in=[guests.START, guests.STOP, guests.REBOOT]))
     builds = Attempt.objects.filter(pk__in=[row.guest for row in rows if row.wish == guests.BUILD])
     instances = {each.pk: each.instance for each in builds.select_related("instance__image")}
     return agent, tuple(_as_sent(row, instances.get(row.guest)) for row in rows)

@@ -8,6 +8,7 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from apps.core.changes import for_each_under_lock, snapshot, writing
+from apps.core.models import Restore
 from apps.hypervisors import building, evidence_store, explaining
 from apps.hypervisors.fleet import FleetView, link
 from apps.hypervisors.models import Attempt, Instance, SchedulerSettings
@@ -22,6 +23,9 @@ from trimtab_agent.shared.text import quoted
 
 def schedule_pending(fleet: FleetView) -> None:
     pending = Instance.objects.filter(state=Instance.State.PENDING)
+    if held := Restore.why_held():
+        for_each_under_lock(pending.exclude(reason=held), lambda instance: instance.become(instance.state, held))
+        return
     # The decision is made under the write lock, so what it saw is what the claim is made against.
     in_turn = pending.select_related("tenant", "image").order_by("created_at")
     if for_each_under_lock(in_turn, lambda instance: _place(instance, fleet.refresh())):

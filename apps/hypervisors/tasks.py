@@ -2,6 +2,7 @@ from django.utils import timezone
 
 from apps.agents.clock import listening_clock
 from apps.core.jobs import job
+from apps.core.models import Restore
 from apps.hypervisors import anti_entropy, deadlines, health, orders, probing, scheduling
 from apps.hypervisors.fleet import FleetView
 from apps.hypervisors.models import Hypervisor
@@ -27,8 +28,9 @@ def tend(fleet: FleetView) -> None:
     clock = listening_clock()
     # With the web process down no result can arrive, and every deadline would blame a host for it.
     if timezone.now() - clock.now < 2 * clock.period:
-        deadlines.chase_builds(clock)
-        deadlines.chase_orders(clock)
         deadlines.chase_reports(clock)
-        probing.send_canaries(fleet)
+        if not Restore.holding():
+            deadlines.chase_builds(clock)
+            deadlines.chase_orders(clock)
+            probing.send_canaries(fleet)
     health.report_health(fleet)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from apps.agents.models import Host
+from apps.core.models import Restore
 from apps.services.credentials import credentials_by_digest
 from apps.services.models import Grant, HostReport, Ruling, Service
 from apps.services.verdicts import Claim, Credential
@@ -39,4 +40,10 @@ class Claims:
             approved=not evicted_by and (ruling is not None or (bool(row.file) and row.name_key in self._grants)),
             evicted_by=evicted_by,
             file_problem=self._problems.get(row.service_id, ""),
+            removal_held=bool(evicted_by and ruling and not row.file and _is_from_backup(ruling)),
         )
+
+
+def _is_from_backup(ruling: Ruling) -> bool:
+    restore = Restore.holding()
+    return restore is not None and ruling.decided_at < restore.restored_at

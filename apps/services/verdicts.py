@@ -47,12 +47,15 @@ class Claim:
     approved: bool = False
     evicted_by: str = ""
     file_problem: str = ""
+    removal_held: bool = False  # its eviction is from a backup, and may have been lifted since
 
 
 def judge(claim: Claim, *, vouched_for: bool = True) -> wire.Verdict:
     """`vouched_for` says whether the agent that reported it is still the host's."""
     what = quoted(claim.name) + (f" from {claim.file}" if claim.file else "")
     authorized = claim.approved or claim.credential.may_list(claim.name)
+    if claim.evicted_by and claim.removal_held:
+        return wire.Verdict(wire.ZOMBIE, f"{what} is not in the catalog: the restored backup has it as evicted.")
     if claim.evicted_by:
         return wire.Verdict(wire.EVICTED, _eviction(claim.name, claim.evicted_by))
     if not (authorized or claim.granted):

@@ -1,0 +1,28 @@
+"""What the banner of a restored server shows."""
+
+from typing import Any
+
+from django.urls import reverse
+
+from apps.core.actor import Role
+from apps.core.models import Restore
+from apps.core.pages.cells import Button
+from apps.operations.actions import new_zombies
+
+_WARNING = (
+    "Resume? Every host then gets its environment's newest revision, which undoes any push that the backup lacks. "
+    "Push those again first."
+)
+
+
+def restore_hold() -> dict[str, Any]:
+    if not (restore := Restore.holding()):
+        return {}
+    offered = [Button("Resume", reverse("api:restore-resume"), Role.ADMIN, _WARNING)]
+    if count := new_zombies(restore).count():
+        warning = "Approve every service that has become a zombie since the restore, whatever its token?"
+        approve = Button(
+            f"Approve new zombies ({count})", reverse("api:restore-approve-zombies"), Role.OPERATOR, warning
+        )
+        offered.insert(0, approve)
+    return {"restore": restore, "offered": offered}

@@ -1,0 +1,1 @@
+"""`trimtab backup` and `trimtab restore`."""
