@@ -33,6 +33,7 @@ SECONDS_BETWEEN = {
     "apps.alerts.tasks.send_mail": 2,
     "apps.hypervisors.images.tasks.check_images": 10,
     "apps.core.tasks.note_pulse": 5,
+    "apps.operations.tasks.expire_history": 3600,
 }
 
 

@@ -15,22 +15,30 @@ def text(name: str, default: str = "") -> str:
     return os.environ.get(name, "").strip() or default
 
 
-def seconds(name: str, default: float, least: float = 0) -> float:
+def _number(name: str, default: float) -> float:
     try:
-        value = float(text(name, str(default)))
+        return float(text(name, str(default)))
     except ValueError:
-        value = math.nan
+        return math.nan
+
+
+def seconds(name: str, default: float, least: float = 0) -> float:
+    value = _number(name, default)
     if not least <= value <= 86400:
         raise ImproperlyConfigured(f"{name} must be a number of seconds from {least:g} to 86400.")
     return value
 
 
+def days(name: str, default: float) -> float:
+    value = _number(name, default)
+    if not 1 <= value <= 36500:
+        raise ImproperlyConfigured(f"{name} must be a number of days from 1 to 36500.")
+    return value
+
+
 def gibibytes(name: str, default: float) -> int:
     """In bytes."""
-    try:
-        value = float(text(name, str(default)))
-    except ValueError:
-        value = math.nan
+    value = _number(name, default)
     if not 0 < value <= 65536:
         raise ImproperlyConfigured(f"{name} must be a number of GiB above 0, up to 65536.")
     return int(value * 2**30)

@@ -20,6 +20,9 @@ ALERT_TO = environment.addresses("TRIMTAB_ALERT_TO")
 MAX_IMAGE_BYTES = environment.gibibytes("TRIMTAB_MAX_IMAGE_GB", 100)
 UPLOAD_STALL_SECONDS = environment.seconds("TRIMTAB_UPLOAD_STALL", 60, least=1)
 BROKER_URL = environment.url("TRIMTAB_BROKER_URL", ("redis", "rediss"), "redis://localhost:6379/0")
+KEEP_DAYS = environment.days("TRIMTAB_KEEP_DAYS", 30)
+KEEP_RUN_DAYS = environment.days("TRIMTAB_KEEP_RUN_DAYS", KEEP_DAYS)
+KEEP_AUDIT_DAYS = environment.days("TRIMTAB_KEEP_AUDIT_DAYS", 365)
 CELERY_APP = "project.celery.app"
 TLS_CA = Path(environment.text("TRIMTAB_TLS_CA")) if environment.text("TRIMTAB_TLS_CA") else None
 

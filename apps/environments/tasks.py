@@ -1,5 +1,6 @@
 from datetime import timedelta
 
+from django.conf import settings
 from django.utils import timezone
 
 from apps.agents.models import HOST_TOPIC, Host
@@ -9,7 +10,6 @@ from apps.environments import judging, placing, rolling
 from apps.environments.models import HostConfig, Run
 from apps.findings.models import Finding
 
-RUNS_KEPT = timedelta(days=30)
 _BATCH = 200
 
 
@@ -29,7 +29,7 @@ def watch_runs() -> None:
 @job
 def expire_runs() -> None:
     """A host's last run stays, however old: it is the host's state."""
-    old = Run.objects.filter(received_at__lt=timezone.now() - RUNS_KEPT)
+    old = Run.objects.filter(received_at__lt=timezone.now() - timedelta(days=settings.KEEP_RUN_DAYS))
     old = old.exclude(pk__in=HostConfig.objects.exclude(last_run=None).values("last_run"))
     while keys := list(old.values_list("pk", flat=True)[:_BATCH]):
         with writing():
