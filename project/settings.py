@@ -4,6 +4,8 @@ import socket
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from django.core.exceptions import ImproperlyConfigured
+
 from project import environment
 from project.data_folder import data_folder, secret_key
 
@@ -19,6 +21,10 @@ ALERT_GRACE = environment.seconds("TRIMTAB_ALERT_GRACE", 60)
 ALERT_TO = environment.addresses("TRIMTAB_ALERT_TO")
 MAX_IMAGE_BYTES = environment.gibibytes("TRIMTAB_MAX_IMAGE_GB", 100)
 UPLOAD_STALL_SECONDS = environment.seconds("TRIMTAB_UPLOAD_STALL", 60, least=1)
+PUPPET_RUN_SECONDS = environment.seconds("TRIMTAB_PUPPET_INTERVAL", 1800, least=1)
+PUPPET_KEEPS_DIFFS = {"on": True, "off": False}.get(environment.text("TRIMTAB_PUPPET_DIFFS", "on").lower())
+if PUPPET_KEEPS_DIFFS is None:
+    raise ImproperlyConfigured("TRIMTAB_PUPPET_DIFFS must be on or off.")
 BROKER_URL = environment.url("TRIMTAB_BROKER_URL", ("redis", "rediss"), "redis://localhost:6379/0")
 KEEP_DAYS = environment.days("TRIMTAB_KEEP_DAYS", 30)
 KEEP_RUN_DAYS = environment.days("TRIMTAB_KEEP_RUN_DAYS", KEEP_DAYS)

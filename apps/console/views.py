@@ -19,11 +19,12 @@ from apps.core.pages.base import LivePage, Page
 from apps.core.pages.cells import Button
 from apps.environments import buttons as run_buttons
 from apps.environments.host_summary import summarise
-from apps.environments.models import Fact, HostConfig
+from apps.environments.models import Fact, HostConfig, Run
 from apps.findings.filters import FindingFilters
 from apps.findings.models import Finding
 from apps.hypervisors.filters import InstanceFilters
 from apps.hypervisors.models import Hypervisor, Instance
+from apps.puppet.models import Node
 from apps.services.filters import ServiceFilters
 from apps.services.models import CatalogCheck, CheckChange, HostReport, Ruling, Service
 from apps.services.observations import sync_button
@@ -42,6 +43,7 @@ class HostPage(LivePage):
         host = get_object_or_404(Host.objects.in_service().with_status(), name=kwargs["name"])
         self.title = host.name
         agent = host.own_agent()
+        puppet = Node.objects.in_service().with_state().filter(agent__host=host).first()
         findings = Finding.objects.filter(host=host.name)
         services = Service.objects.filter(host=host)
         instances = Instance.objects.kept().filter(hypervisor=host.pk).select_related("tenant")
@@ -53,7 +55,9 @@ class HostPage(LivePage):
             agent=agent or host.agents.first(),
             offered=[*_run_buttons(host), *_host_buttons(host, has_agent=agent is not None)],
             config=summarise(host),
-            runs=host.runs.defer("events")[:HISTORY_LENGTH],
+            runs=Run.objects.own().in_brief().filter(host=host)[:HISTORY_LENGTH],
+            puppet=puppet,
+            puppet_runs=puppet.runs()[:HISTORY_LENGTH] if puppet else (),
             facts=Fact.objects.filter(host=host)[:FACTS_SHOWN],
             sync_pending=HostReport.objects.filter(host=host, reload_order__gt=0).exists(),
             findings=findings.open()[:MOST_ROWS],

@@ -4,7 +4,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from apps.agents.filters import environment_filter
 from apps.agents.models import Environment
 from apps.core.filters import AnyOf, SearchableFilters, searching
-from apps.environments.models import Correction, Rollout
+from apps.environments.models import Correction, Rollout, Run
 from apps.environments.summaries import NO_RUN
 from trimtab_agent.shared import runs
 
@@ -13,10 +13,17 @@ RuleFilters = searching("description", "name", "labels", "facts", "environment__
 _STATES = [(each, each.title()) for each in (*runs.STATES, runs.UNCHANGED)]
 
 
+def _environments_of_runs() -> list[tuple[str, str]]:
+    """Puppet's need not exist in Trimtab."""
+    named = Run.objects.exclude(environment="").order_by().values_list("environment", flat=True).distinct()
+    return [(name, name) for name in sorted({*named, *Environment.objects.values_list("name", flat=True)})]
+
+
 class RunFilters(SearchableFilters):
     search_fields = ("host__name", "environment", "revision", "summary")
     state = AnyOf(_STATES, label="State")
-    environment = AnyOf(lambda: list(Environment.objects.values_list("name", "name")), label="Environment")
+    environment = AnyOf(_environments_of_runs, label="Environment")
+    source = AnyOf(Run.Source.choices, label="Agent")
     host = django_filters.CharFilter("host__name")
     revision = django_filters.CharFilter(lookup_expr="startswith")
     corrected = django_filters.CharFilter(method="correcting", help_text="The path of a resource that was put back.")

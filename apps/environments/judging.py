@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from django.db.models import Count, Exists, OuterRef
+from django.db.models import Count, Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from apps.agents.clock import listening_clock
+from apps.agents.models import Host
 from apps.core.changes import writing
 from apps.core.models import Restore
 from apps.environments import observations, orders
@@ -26,12 +27,16 @@ FIRST_WORD = timedelta(seconds=30)  # for an agent that has just started to say 
 
 
 def report_on(config: HostConfig, how_it_ended: str = "") -> None:
-    observed = [] if config.host.retired_at else [*_about_last_run(config), *_drift(config)]
+    observed = [] if config.host.retired_at else [*_about_last_run(config), *drift(config.host, _judged(config))]
     report(f"runs/{config.pk}", observed, lambda finding: how_it_ended or _how_it_ended(config, finding))
 
 
+def _judged(config: HostConfig) -> QuerySet[Run]:
+    return Run.objects.own().in_brief().filter(host=config.host, pk__gt=config.judged_from)
+
+
 def _about_last_run(config: HostConfig) -> Iterator[Observation]:
-    judged = config.host.runs.filter(pk__gt=config.judged_from).defer("events")
+    judged = _judged(config)
     last = judged.first()
     if last and last.noop and last.state != runs.FAILED and not orders.orders_of(config).noop:
         last = judged.filter(noop=False).first()  # a preview by hand has mended nothing
@@ -53,12 +58,12 @@ def _gets_no_catalog(newest: list[Run]) -> bool:
     return all_cached and newest[0].received_at - newest[-1].received_at > BACKLOG
 
 
-def _drift(config: HostConfig) -> Iterator[Observation]:
-    recent = config.host.runs.filter(pk__gt=config.judged_from, noop=False, error="")
+def drift(host: Host, newest_first: QuerySet[Run]) -> Iterator[Observation]:
+    recent = newest_first.filter(noop=False, error="")
     corrections = Correction.objects.filter(run__in=list(recent.values_list("pk", flat=True)[:DRIFT_RUNS]))
     often = corrections.values_list("type", "path").annotate(times=Count("pk")).filter(times__gte=DRIFT_TIMES)
     for kind, path, times in often.order_by("type", "path")[:MOST_DRIFT_FINDINGS]:
-        yield observations.drifting(config.host, kind, path, times, DRIFT_RUNS)
+        yield observations.drifting(host, kind, path, times, DRIFT_RUNS)
 
 
 def _how_it_ended(config: HostConfig, finding: Finding) -> str:

@@ -1,5 +1,6 @@
 """Takes in what an agent says of its runs."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 import msgspec
@@ -77,6 +78,7 @@ def _stored(config: HostConfig, report: runs.RunReport) -> Run:
         trigger=report.trigger,
         finished_at=min(datetime.fromtimestamp(report.finished, UTC), now),
         received_at=now,
+        ordered_at=now,
         seconds=max(report.finished - report.started, 0),
         state=runs.state_of(counts, report.error),
         noop=report.noop,
@@ -89,13 +91,17 @@ def _stored(config: HostConfig, report: runs.RunReport) -> Run:
         loop=report.loop,
         events=plain(msgspec.to_builtins(report.events)),
     )
+    note_corrections(run, report.events)
+    return run
+
+
+def note_corrections(run: Run, events: Iterable[runs.Event]) -> None:
     put_back = {
         (event.type, event.path)
-        for event in report.events
+        for event in events
         if event.status == runs.CHANGED and event.change in (runs.CORRECTIVE, runs.BOTH)
     }
     Correction.objects.bulk_create(Correction(run=run, type=kind, path=path) for kind, path in sorted(put_back))
-    return run
 
 
 def _summary(report: runs.RunReport, failures: int) -> str:

@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 from django.conf import settings
+from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from apps.agents.models import HOST_TOPIC, Host
@@ -30,10 +31,17 @@ def watch_runs() -> None:
 def expire_runs() -> None:
     """A host's last run stays, however old: it is the host's state."""
     old = Run.objects.filter(received_at__lt=timezone.now() - timedelta(days=settings.KEEP_RUN_DAYS))
-    old = old.exclude(pk__in=HostConfig.objects.exclude(last_run=None).values("last_run"))
-    while keys := list(old.values_list("pk", flat=True)[:_BATCH]):
+    own = old.own().exclude(pk__in=HostConfig.objects.exclude(last_run=None).values("last_run"))
+    watched = old.exclude(agent=None).order_by()
+    newer = Run.objects.filter(agent=OuterRef("agent"), ordered_at__gt=OuterRef("ordered_at"))
+    for expired in (own, watched.filter(Exists(newer))):
+        while keys := list(expired.values_list("pk", flat=True)[:_BATCH]):
+            with writing():
+                Run.objects.filter(pk__in=keys).only("pk").delete()
+    # What Puppet logs can hold secrets, so that goes even from a run that stays.
+    while keys := list(watched.exclude(logs=[], events=[]).values_list("pk", flat=True)[:_BATCH]):
         with writing():
-            Run.objects.filter(pk__in=keys).only("pk").delete()
+            Run.objects.filter(pk__in=keys).update(logs=[], events=[])
 
 
 def follow_hosts() -> None:

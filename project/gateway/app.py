@@ -26,6 +26,8 @@ DJANGO_THREADS = 4
 UPLOAD_THREADS = 4  # an upload holds its thread for as long as it lasts, so these are apart
 PUSH = re.compile("/api/v1/environments/[^/]+/revisions/")
 UPLOAD = ("POST", "/api/v1/images/")
+REPORT_THREADS = 4  # Puppet never posts twice, so its reports wait behind no upload
+REPORT = re.compile("/api/v1/puppet/reports/?")
 TOKEN_USE_SECONDS = 2.0
 
 
@@ -34,6 +36,7 @@ class Gateway:
         self.feed = ChangeFeed()
         self._django: Any = WSGIMiddleware(django, workers=DJANGO_THREADS)
         self._uploads: Any = WSGIMiddleware(django, workers=UPLOAD_THREADS)
+        self._reports: Any = WSGIMiddleware(django, workers=REPORT_THREADS)
         self._heartbeats = Heartbeats()
         catalog = LiveCatalog(self.feed, LiveTokens(self.feed))
         self._agent_api = AgentApi(self.feed, LiveAgents(self.feed), self._heartbeats, catalog)
@@ -55,6 +58,8 @@ class Gateway:
             await reply.send(send)
         elif (request.method, request.path) == UPLOAD or PUSH.fullmatch(request.path):
             await self._uploads(scope, _until_stalled(receive), send)
+        elif REPORT.fullmatch(request.path):
+            await self._reports(scope, _until_stalled(receive), send)
         else:
             await self._django(scope, receive, send if request.method == "GET" else self._after_catching_up(send))
 
@@ -69,6 +74,8 @@ class Gateway:
         if "transfer-encoding" in request.headers:  # WSGI would pass such a body on as empty
             return Reply.text(411, "Send the body with a Content-Length.")
         if (request.method, request.path) == UPLOAD:  # its limit depends on the caller
+            return None
+        if REPORT.fullmatch(request.path):  # one that is too large is refused with a finding
             return None
         limit = LARGEST_PUSH if PUSH.fullmatch(request.path) else MAX_DOCUMENT_BYTES
         if int(request.headers.get("content-length", 0)) > limit:

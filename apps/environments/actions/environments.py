@@ -6,12 +6,12 @@ from apps.agents import actions as agents
 from apps.agents.models import Environment, Host
 from apps.core import audit
 from apps.core.actor import Actor, Role
-from apps.core.changes import writing
+from apps.core.changes import touch, writing
 from apps.core.errors import Conflict
 from apps.core.validators import blaming
 from apps.environments import orders, placing
 from apps.environments.actions.rollouts import roll_out_variables
-from apps.environments.models import HostConfig, Rule, Setup
+from apps.environments.models import RULES_TOPIC, HostConfig, Rule, Setup
 from apps.environments.models.rollouts import validate_variables
 
 POSITION_STEP = 10
@@ -32,7 +32,7 @@ def save_environment(environment: Environment, *, actor: Actor, **settings: obje
         setattr(setup, name, value)
     audit.save(setup, actor, also={"variables": sorted(setup.variables)} if "variables" in changed else None)
     if "open_to_claims" in changed:
-        placing.place(Host.objects.filter(pinned=False))
+        _apply_rules(environment.pk)
     if "variables" in changed:
         roll_out_variables(environment, actor=actor)
     if changed.keys() & {"noop", "run_seconds"}:
@@ -109,11 +109,16 @@ def save_rule(rule: Rule, *, actor: Actor) -> None:
     if rule.position is None:
         rule.position = Rule.objects.aggregate(last=Max("position", default=0))["last"] + POSITION_STEP
     audit.save(rule, actor)
-    placing.place(Host.objects.filter(pinned=False))
+    _apply_rules(rule.environment_id)
 
 
 @writing()
 def delete_rule(rule: Rule, *, actor: Actor) -> None:
     actor.require(Role.ADMIN)
     audit.delete(rule, actor)
+    _apply_rules(rule.environment_id)
+
+
+def _apply_rules(environment_id: int) -> None:
+    touch(f"{RULES_TOPIC}{environment_id}")
     placing.place(Host.objects.filter(pinned=False))

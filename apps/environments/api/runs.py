@@ -27,25 +27,29 @@ class RunSerializer(RowSerializer):
     class Meta:
         model = Run
         fields = [
-            *("id", "host", "environment", "revision", "rollout", "state", "counts", "summary", "error", "warnings"),
-            *("noop", "cached_since", "trigger", "resources", "finished_at", "seconds"),
+            *("id", "host", "source", "environment", "revision", "rollout", "state", "counts", "summary", "error"),
+            *("warnings", "noop", "cached_since", "trigger", "resources", "finished_at", "seconds"),
         ]
 
 
 class WholeRunSerializer(RunSerializer):
     events = serializers.SerializerMethodField(help_text="Values and diffs are for operators.")
+    logs = serializers.SerializerMethodField(help_text="Puppet's log. Null for a viewer.")
 
     class Meta(RunSerializer.Meta):
-        fields = [*RunSerializer.Meta.fields, "events"]
+        fields = [*RunSerializer.Meta.fields, "events", "logs"]
 
     def get_events(self, run: Run) -> list[dict[str, Any]]:
         return run.events_for(self.context["request"].auth)
+
+    def get_logs(self, run: Run) -> list[dict[str, Any]] | None:
+        return run.logs_for(self.context["request"].auth)
 
 
 class RunViewSet(Readable):
     """Each pass of an agent over its host's resources, newest first."""
 
-    queryset = Run.objects.select_related("host").defer("events")
+    queryset = Run.objects.in_brief().select_related("host")
     filterset_class = RunFilters
     ordering_fields = ["finished_at", "state"]
 

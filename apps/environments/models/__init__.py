@@ -1,6 +1,18 @@
-from apps.environments.models.hosts import Fact, HostConfig, Rule
+from apps.environments.models.hosts import RULES_TOPIC, Fact, HostConfig, Rule
 from apps.environments.models.revisions import Blob, Revision
 from apps.environments.models.rollouts import Admission, Rollout, Setup
 from apps.environments.models.runs import Correction, Run
 
-__all__ = ["Admission", "Blob", "Correction", "Fact", "HostConfig", "Revision", "Rollout", "Rule", "Run", "Setup"]
+__all__ = [
+    "RULES_TOPIC",
+    "Admission",
+    "Blob",
+    "Correction",
+    "Fact",
+    "HostConfig",
+    "Revision",
+    "Rollout",
+    "Rule",
+    "Run",
+    "Setup",
+]

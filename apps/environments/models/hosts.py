@@ -8,6 +8,7 @@ from apps.environments.models.rollouts import Setup
 from apps.environments.models.runs import Run
 
 CONFIG_TOPIC = "config-orders/"
+RULES_TOPIC = "rules/"  # and the environment whose rule, or openness to claims, changed
 
 
 class Rule(models.Model):

@@ -4,40 +4,64 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
-from apps.agents.models import Host
+from apps.agents.models import Agent, Host
 from apps.core.actor import Actor, Role
 from apps.environments.models.revisions import SHORT_ID
 from apps.environments.models.rollouts import Rollout
 from trimtab_agent.shared import runs
 
 
+class RunQuerySet(models.QuerySet["Run"]):
+    def own(self) -> "RunQuerySet":
+        """Those of Trimtab's own agent, which delivers them in order, whatever any clock says."""
+        return self.filter(source=Run.Source.TRIMTAB).order_by("-id")
+
+    def in_brief(self) -> "RunQuerySet":
+        return self.defer("events", "logs")
+
+
 class Run(models.Model):
-    """One pass of an agent over its host's resources. An agent delivers them in order, whatever its clock says."""
+    """One pass of an agent over its host's resources."""
+
+    class Source(models.TextChoices):
+        TRIMTAB = "trimtab"
+        PUPPET = "puppet"
 
     report_id = models.UUIDField()
     host = models.ForeignKey(Host, models.CASCADE, related_name="runs")
+    source = models.CharField(max_length=16, choices=Source, default=Source.TRIMTAB)
+    agent = models.ForeignKey(
+        Agent, models.CASCADE, null=True, blank=True, related_name="runs", help_text="If it is a watched one."
+    )
     environment = models.CharField(max_length=253)
     rollout = models.ForeignKey(Rollout, models.SET_NULL, null=True, blank=True, related_name="runs")
     revision = models.CharField(max_length=64, blank=True)
     trigger = models.CharField(max_length=256)
     finished_at = models.DateTimeField(db_index=True)
     received_at = models.DateTimeField(default=timezone.now, db_index=True)
+    ordered_at = models.DateTimeField(
+        db_index=True, help_text="Its place in lists: when it arrived or, for Puppet's, when it began."
+    )
     seconds = models.FloatField()
     state = models.CharField(max_length=16, choices=[(each, each.title()) for each in (*runs.STATES, runs.UNCHANGED)])
     noop = models.BooleanField(default=False)
     cached_since = models.DateTimeField(null=True, blank=True, help_text="It used the catalog that it got then.")
     resources = models.BigIntegerField(default=0)
     counts = models.JSONField(default=dict)
+    pending_corrective = models.BigIntegerField(default=0, help_text="Pending events that would put something back.")
     summary = models.TextField(blank=True, help_text="Of a failed run: the first thing that went wrong.")
     error = models.TextField(blank=True, help_text="What kept it from going through its resources.")
     warnings = models.JSONField(default=list, blank=True)
     loop = models.JSONField(default=list, blank=True, help_text="The environments that it was sent round.")
     events = models.JSONField(default=list, blank=True)
+    logs = models.JSONField(default=list, blank=True)
+
+    objects = RunQuerySet.as_manager()
 
     class Meta:
-        ordering = ["-id"]
+        ordering = ["-ordered_at", "-id"]
         constraints = [models.UniqueConstraint(fields=["host", "report_id"], name="one_run_a_report")]
-        indexes = [models.Index(fields=["environment", "finished_at"])]
+        indexes = [models.Index(fields=["environment", "finished_at"]), models.Index(fields=["agent", "ordered_at"])]
 
     def __str__(self) -> str:
         return f"Run on {self.host}"
@@ -50,11 +74,20 @@ class Run(models.Model):
         if actor.has(Role.OPERATOR):
             return self.events
         hidden = {"before": None, "after": None, "diff": ""}
+        if not self.is_own:  # Puppet quotes the values in its message
+            return [event | hidden | {"message": ""} for event in self.events]
         return [event | hidden | {"message": event["message"].partition("\n")[0]} for event in self.events]
+
+    def logs_for(self, actor: Actor) -> list[dict[str, Any]] | None:
+        return self.logs if actor.has(Role.OPERATOR) else None
+
+    @property
+    def is_own(self) -> bool:
+        return self.source == self.Source.TRIMTAB
 
     @property
     def short_revision(self) -> str:
-        return self.revision[:SHORT_ID]
+        return self.revision[:SHORT_ID] if self.is_own else self.revision
 
     @property
     def tally(self) -> list[str]:

@@ -33,12 +33,13 @@ class RunList(ListPage):
     title = "Runs"
     section = "runs"
     intro = "Corrective: the host had changed. Intentional: the manifest had. Pending: noop held a change back."
-    queryset = Run.objects.select_related("host").defer("events")
+    queryset = Run.objects.in_brief().select_related("host")
     filters = RunFilters
     columns = [
         Column("Host", lambda run: Link(run.host.name, run.get_absolute_url()), "host__name"),
         Column("State", lambda run: Badge(run.state), "state"),
         Column("When", lambda run: run.finished_at, "finished_at"),
+        Column("Agent", lambda run: run.get_source_display(), "source"),
         Column("Environment", lambda run: run.environment, "environment"),
         Column("Revision", lambda run: Code(run.short_revision), "revision"),
         Column("Events", lambda run: run.tally),
@@ -63,7 +64,8 @@ class RunPage(Page):
             run=run,
             events=events[:EVENTS_SHOWN],
             unlisted=max(sum(run.counts.values()) - len(events[:EVENTS_SHOWN]), 0),
-            offered=[] if run.host.retired_at else [buttons.run_now(run.host)],
+            logs=run.logs_for(self.actor),
+            offered=[buttons.run_now(run.host)] if run.is_own and not run.host.retired_at else [],
         )
 
 
@@ -78,7 +80,7 @@ def _last_run(config: HostConfig) -> Cell:
 class ConfiguredHostList(ListPage):
     title = "Configured hosts"
     section = "runs"
-    intro = "Each host that makes runs, as its last one left it."
+    intro = "Each host on which Trimtab's own agent makes runs, as its last one left it."
     filters = ConfiguredHostFilters
     columns = [
         Column("Host", lambda row: host_link(row.host.name), "host__name"),

@@ -1,3 +1,4 @@
 from apps.puppet.models.classes import ClassSet
+from apps.puppet.models.reports import Node, UnreadableReport, WaitingReport
 
-__all__ = ["ClassSet"]
+__all__ = ["ClassSet", "Node", "UnreadableReport", "WaitingReport"]

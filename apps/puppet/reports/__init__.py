@@ -1,0 +1,1 @@
+"""Receives the reports of a Puppet site, turns them into runs, and judges its nodes."""

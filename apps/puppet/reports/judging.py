@@ -1,0 +1,88 @@
+"""Reports on each node, again whenever its runs, its host or the rules change."""
+
+from collections.abc import Iterator
+
+from django.db.models import F
+
+from apps.agents.liveness import Liveness
+from apps.agents.models import HOST_TOPIC, Agent
+from apps.core.changes import following, writing
+from apps.environments import placing
+from apps.environments.judging import drift
+from apps.environments.models import RULES_TOPIC, Run
+from apps.findings.actions import report
+from apps.findings.kinds import Kind
+from apps.findings.models import Finding
+from apps.findings.observations import Observation
+from apps.puppet.models import Node
+from apps.puppet.models.reports import NodeQuerySet
+from apps.puppet.reports import observations
+from trimtab_agent.shared import runs
+
+_HOSTS_IN_A_QUERY = 500
+_NODES_IN_A_WRITE = 20
+
+
+def report_on(node: Node) -> None:
+    observed = [] if node.agent.revoked_at else list(_observe(node))
+    report(f"puppet/{node.pk}", observed, lambda finding: _how_it_ended(node, finding), observations.SOURCE)
+
+
+def _observe(node: Node) -> Iterator[Observation]:
+    """Silence mends nothing, so what the last run opened stays open."""
+    if node.agent.liveness != Liveness.ALIVE:
+        yield observations.silent(node)
+    if node.last_run.state == runs.FAILED:
+        yield observations.failed(node)
+    yield from map(observations.drifting, drift(node.host, node.runs()))
+    # With no catalog, a node has not learnt its environment, and reports whichever it asked for.
+    applied = node.last_run if node.last_run.resources else node.runs().filter(resources__gt=0).first()
+    if applied and applied.environment:
+        verdict = placing.explain(node.host)
+        if verdict.is_assigned and verdict.environment != applied.environment:
+            yield observations.mismatched(node, applied.environment, verdict)
+
+
+def _how_it_ended(node: Node, finding: Finding) -> str:
+    if node.agent.revoked_at:
+        return f"Its Puppet agent is no longer watched: {node.agent.revoked_why}."
+    if finding.host != node.host.name:
+        return f"Its Puppet agent now belongs to {node.host}."
+    if finding.kind == Kind.RUN_FAILED and node.last_run.noop:
+        return "Its last run was in noop, and did not fail."
+    return ""
+
+
+def bring_runs_along(agent: Agent) -> None:
+    """After an alias has moved it to another host. They all move together, so one of them tells."""
+    of_agent = Run.objects.filter(agent=agent)
+    if of_agent.values_list("host", flat=True).first() not in (None, agent.host_id):
+        of_agent.update(host=agent.host_id)
+
+
+def follow_hosts_and_rules() -> None:
+    with following("puppet-hosts", HOST_TOPIC) as changed:
+        for start in range(0, len(changed), _HOSTS_IN_A_QUERY):
+            _judge_again(Node.objects.filter(agent__host__in=changed[start : start + _HOSTS_IN_A_QUERY]))
+    # A rule can give a host the environment that it had by default, and then no host's topic moves.
+    with following("puppet-rules", RULES_TOPIC) as changed:
+        if changed:
+            agreeing = {"last_run__environment": F("agent__host__environment__name"), "last_run__resources__gt": 0}
+            _judge_again(Node.objects.exclude(**agreeing))
+
+
+def _judge_again(nodes: NodeQuerySet) -> None:
+    for batch in in_batches(nodes):
+        with writing():
+            for node in batch:
+                bring_runs_along(node.agent)
+                report_on(node)
+                if node.agent.revoked_at:
+                    node.delete()
+
+
+def in_batches(nodes: NodeQuerySet) -> Iterator[NodeQuerySet]:
+    """Each is read only when it is used, so under the lock it leaves out a node that no longer matches."""
+    keys = list(nodes.values_list("pk", flat=True))
+    for start in range(0, len(keys), _NODES_IN_A_WRITE):
+        yield nodes.in_full().filter(pk__in=keys[start : start + _NODES_IN_A_WRITE])

@@ -1,0 +1,69 @@
+"""Works through the waiting reports, oldest first. Several workers may do so at once."""
+
+import logging
+import traceback
+import zlib
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import InterfaceError, OperationalError
+from django.utils import timezone
+
+from apps.core.changes import writing
+from apps.puppet.models import UnreadableReport, WaitingReport
+from apps.puppet.parsing import apart
+from apps.puppet.parsing.plain_yaml import Unreadable
+from apps.puppet.reports import recording, unreadable
+
+log = logging.getLogger(__name__)
+MOST_ATTEMPTS = 3
+CLAIM = timedelta(seconds=apart.MOST_SECONDS + 30)
+
+
+def read_waiting() -> None:
+    while post := claim_next():
+        try:
+            _read(post)
+        except Unreadable as reason:
+            _set_aside(post, str(reason))
+        except (InterfaceError, OperationalError):
+            raise  # not the report's fault: it has another turn once the claim runs out
+        except Exception as error:
+            # The error's own text could quote the report.
+            where = "".join(traceback.format_tb(error.__traceback__))
+            log.error("Cannot read Puppet's %s: %s\n%s", post, type(error).__name__, where)
+            _set_aside(post, f"Trimtab failed on it with {type(error).__name__}. The worker's log says where.")
+
+
+def claim_next() -> WaitingReport | None:
+    """The attempt is counted first, so that a body which kills the worker cannot do so for ever."""
+    free = WaitingReport.objects.filter(claimed_until__lte=timezone.now())
+    if not free.exists():
+        return None
+    with writing():
+        if post := free.first():
+            post.attempts, post.claimed_until = post.attempts + 1, timezone.now() + CLAIM
+            post.save(update_fields=["attempts", "claimed_until"])
+    return post
+
+
+def _read(post: WaitingReport) -> None:
+    if post.attempts > MOST_ATTEMPTS:
+        raise Unreadable(f"A worker began on it {MOST_ATTEMPTS} times, and never finished.")
+    report = apart.read_within_limits(zlib.decompress(post.content), keep_diffs=bool(settings.PUPPET_KEEPS_DIFFS))
+    with writing():
+        if _take_off_the_queue(post):
+            recording.record(report, post.received_at)
+
+
+@writing()
+def _set_aside(post: WaitingReport, reason: str) -> None:
+    as_posted = WaitingReport.objects.filter(pk=post.pk).values("received_at", "sender", "node", "size", "content")
+    if fields := as_posted.first():
+        _take_off_the_queue(post)
+        unreadable.keep(UnreadableReport(**fields, reason=reason, has_body=True))
+
+
+def _take_off_the_queue(post: WaitingReport) -> bool:
+    """False if another worker has already."""
+    return WaitingReport.objects.filter(pk=post.pk).delete()[0] > 0
