@@ -11,7 +11,7 @@ from django.utils.http import urlencode
 from apps.access.actions import delete_token
 from apps.access.models import Token
 from apps.agents.filters import HostFilters
-from apps.agents.models import Host
+from apps.agents.models import Agent, Host
 from apps.agents.observations import retire_button
 from apps.core.actor import Role
 from apps.core.models import AuditEntry
@@ -52,7 +52,8 @@ class HostPage(LivePage):
             hypervisor=Hypervisor.objects.in_fleet().filter(host=host).first(),
             instances=instances[:MOST_ROWS],
             instance_count=instances.count,
-            agent=agent or host.agents.first(),
+            agent=agent or host.agents.filter(kind=Agent.Kind.TRIMTAB).first(),
+            watched_agents=host.agents.filter(revoked_at=None).exclude(kind=Agent.Kind.TRIMTAB).order_by("kind"),
             offered=[*_run_buttons(host), *_host_buttons(host, has_agent=agent is not None)],
             config=summarise(host),
             runs=Run.objects.own().in_brief().filter(host=host)[:HISTORY_LENGTH],

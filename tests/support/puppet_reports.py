@@ -55,3 +55,12 @@ def large_report(size, **fields):
 
 def basic(secret):
     return {"Authorization": "Basic " + base64.b64encode(f"puppet:{secret}".encode()).decode()}
+
+
+def clear_site(server):
+    """So that the next test on a shared server meets no finding of this one."""
+    for post in server.rows("puppet/unreadable-reports"):
+        server.api("DELETE", f"puppet/unreadable-reports/{post['id']}/")
+    for node in server.rows("puppet/nodes"):
+        server.api("POST", f"hosts/{node['host']}/retire/")
+        server.wait_until_clear(host=node["host"])

@@ -3,11 +3,17 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.puppet_reports import basic, report, with_diff, with_log
+from tests.support.puppet_reports import basic, clear_site, report, with_diff, with_log
 from tests.support.waiting import until
 from tests.system.test_browser import MARKUP, browser, keep_picture, page  # noqa: F401
 
 pytestmark = pytest.mark.xdist_group("browser")
+
+
+@pytest.fixture(autouse=True)
+def _cleared(server):
+    yield
+    clear_site(server)
 
 
 def test_the_pages_fill_with_no_reload_and_show_markup_as_text(page, server):  # noqa: F811

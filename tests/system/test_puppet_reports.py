@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from tests.support import puppet
-from tests.support.puppet_reports import ALIAS_BOMB, SECRET, basic, large_report, report
+from tests.support.puppet_reports import ALIAS_BOMB, SECRET, basic, clear_site, large_report, report
 from tests.support.waiting import until
 
 ROUTE = "/api/v1/puppet/reports"
@@ -14,8 +14,7 @@ ROUTE = "/api/v1/puppet/reports"
 @pytest.fixture
 def secret(server):
     yield server.api("POST", "tokens/", {"description": "Puppet's reports", "puppet": "reports"})["secret"]
-    for post in server.rows("puppet/unreadable-reports"):
-        server.api("DELETE", f"puppet/unreadable-reports/{post['id']}/")
+    clear_site(server)
 
 
 def test_real_puppet_apply_posts_its_report(server, secret, tmp_path):

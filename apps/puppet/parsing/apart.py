@@ -5,6 +5,7 @@ libyaml cannot be interrupted, and holds the interpreter's lock. In the worker, 
 
 import os
 import resource
+import signal
 import subprocess
 import sys
 
@@ -20,7 +21,7 @@ _KEEP_DIFFS = "--keep-diffs"
 
 
 def read_within_limits(body: bytes, *, keep_diffs: bool) -> Report:
-    """Raises Unreadable."""
+    """Raises Unreadable, or InterruptedError when the server is being stopped."""
     if len(body) <= LARGEST_READ_IN_PLACE:
         return read_report(body, keep_diffs=keep_diffs)
     command = [sys.executable, "-P", "-m", __name__, *([_KEEP_DIFFS] if keep_diffs else [])]
@@ -30,6 +31,8 @@ def read_within_limits(body: bytes, *, keep_diffs: bool) -> Report:
     except subprocess.TimeoutExpired:
         raise Unreadable(f"Reading it took more than {MOST_SECONDS} s.") from None
     except subprocess.CalledProcessError as error:
+        if -error.returncode in (signal.SIGTERM, signal.SIGINT):
+            raise InterruptedError from None
         raise Unreadable(f"The process that read it ended with status {error.returncode}.") from None
     answer = msgspec.json.decode(done.stdout, type=Report | str)
     if isinstance(answer, str):

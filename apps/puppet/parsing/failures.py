@@ -14,6 +14,11 @@ _ABOUT_THE_CATALOG = re.compile(
     r"Could not retrieve (catalog|local facts)|Failed to apply catalog|Found \d+ dependency"
 )
 _WRAPPING = re.compile(r"Error 500 on SERVER: |Server Error: |Error while evaluating an? [A-Z][\w ]{0,40}, ")
+# Where a catalog's error quotes a value: a type's own complaint, a type mismatch, and a password in a URL.
+_VALUE = re.compile(
+    r"(Parameter \w+ failed on [\w:]+\[.*?\]: |Invalid value |, got (?=['\"])).*?(?= \(file: |$)"
+    r"|(://[^/:@ ]*:)[^/@ ]*(?=@)"
+)
 _HARMLESS = re.compile(
     r"returned \d+(?: instead of one of \[[\d, ]{1,40}\])?"
     r"|Permission denied|Operation not permitted|No such file or directory|No space left on device"
@@ -30,7 +35,8 @@ def catalog_error(errors: list[LogLine], *, applied_nothing: bool) -> str:
     own = [line.message for line in errors if not line.resource and not line.is_diff]
     known = [message for message in own if _ABOUT_THE_CATALOG.match(message)]
     first = next(iter(known or (own if applied_nothing else ())), "")
-    first_line = _WRAPPING.sub("", first.strip().partition("\n")[0])[:_LONGEST].rstrip(".: ")
+    first_line = _WRAPPING.sub("", first.strip().partition("\n")[0])
+    first_line = _VALUE.sub(r"\1\2…", first_line)[:_LONGEST].rstrip(".: ")
     return f"{first_line}." if first_line else "Puppet did not finish the run."
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-MOST_VALUES = 3_000_000  # 32 MiB of unchanged resources, the densest that Puppet writes, has 2.5 million
+MOST_VALUES = 3_000_000  # more than 32 MiB of unchanged resources has, and Puppet writes nothing denser
 MOST_CHARACTERS = 64 * 2**20
 MOST_DEPTH = 40
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}

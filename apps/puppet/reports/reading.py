@@ -1,6 +1,7 @@
 """Works through the waiting reports, oldest first. Several workers may do so at once."""
 
 import logging
+import time
 import traceback
 import zlib
 from datetime import timedelta
@@ -17,17 +18,21 @@ from apps.puppet.reports import recording, unreadable
 
 log = logging.getLogger(__name__)
 MOST_ATTEMPTS = 3
+TURN_SECONDS = 10  # so that a worker can stop amid a backlog; beat has called again by then
 CLAIM = timedelta(seconds=apart.MOST_SECONDS + 30)
 
 
 def read_waiting() -> None:
-    while post := claim_next():
+    turn_ends = time.monotonic() + TURN_SECONDS
+    while time.monotonic() < turn_ends and (post := claim_next()):
         try:
             _read(post)
         except Unreadable as reason:
             _set_aside(post, str(reason))
+        except InterruptedError:
+            return  # not the report's fault, here or below: it is tried again once the claim runs out
         except (InterfaceError, OperationalError):
-            raise  # not the report's fault: it has another turn once the claim runs out
+            raise
         except Exception as error:
             # The error's own text could quote the report.
             where = "".join(traceback.format_tb(error.__traceback__))

@@ -35,6 +35,23 @@ def test_the_summary_gives_the_first_thing_that_went_wrong(name, words):
     assert words in read(fixture(name)).summary
 
 
+@pytest.mark.parametrize(
+    ("said", "shown"),
+    [
+        (
+            f"Parameter password failed on User[a]: {SECRET} is bad (file: a.pp, line: 1)",
+            "Parameter password failed on User[a]: … (file: a.pp, line: 1)",
+        ),
+        (f"parameter 'p' expects a match for Pattern[/a/], got '{SECRET}'", "for Pattern[/a/], got …"),
+        (f"cannot reach https://db:{SECRET}@db.test/", "https://db:…@db.test/"),
+        (f"the classifier failed\n{SECRET}", "the classifier failed"),
+    ],
+)
+def test_a_catalogs_error_is_given_without_the_values_that_it_quotes(said, shown):
+    run = read(with_log(report(transaction_completed="false"), f"Failed to apply catalog: {said}", "err"))
+    assert run.error.endswith(f"{shown}.")
+
+
 def test_a_run_that_broke_off_has_failed_though_nothing_counts_a_failure():
     run = read(report(transaction_completed="false"))
     assert (run.state, run.counts["failed"], run.summary) == ("failed", 0, "Puppet did not finish the run.")

@@ -1,4 +1,7 @@
+import signal
+import subprocess
 import zlib
+from unittest.mock import Mock
 
 import pytest
 from django.test import Client
@@ -7,6 +10,7 @@ from apps.environments.models import Run
 from apps.findings.models import Finding
 from apps.puppet import tasks
 from apps.puppet.models import UnreadableReport, WaitingReport
+from apps.puppet.parsing import apart
 from apps.puppet.reports import reading, receiving, recording, unreadable
 from tests.support.puppet_reports import ALIAS_BOMB, EXPECTED, NODE, SECRET, basic, fixture, report, with_diff
 from tests.support.puppet_site import ROUTE, PuppetSite
@@ -153,6 +157,19 @@ def test_a_body_that_keeps_killing_the_worker_holds_up_no_other_and_is_set_aside
 
     assert "never finished" in UnreadableReport.objects.get(node="fatal", has_body=True).reason
     assert not WaitingReport.objects.exists()
+
+
+def test_a_report_that_is_being_read_when_the_server_stops_is_read_later(puppet, clock, monkeypatch):
+    with monkeypatch.context() as stopping:
+        stopping.setattr(apart, "LARGEST_READ_IN_PLACE", 0)
+        stopping.setattr(subprocess, "run", Mock(side_effect=subprocess.CalledProcessError(-signal.SIGTERM, "")))
+        puppet.run()
+    assert (WaitingReport.objects.count(), UnreadableReport.objects.count()) == (1, 0)
+
+    clock.now += reading.CLAIM
+    tasks.read_reports()
+
+    assert puppet.state() == "unchanged"
 
 
 def test_a_fault_of_the_server_loses_no_body_and_logs_none_of_it(puppet, monkeypatch, caplog):
