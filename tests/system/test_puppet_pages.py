@@ -22,7 +22,7 @@ def test_the_pages_fill_with_no_reload_and_show_markup_as_text(page, server):  #
     keep_picture(page, "desk/puppet-empty")
     bodies = [
         report("compile_failure_cached_catalog", host="db01.example.test"),
-        with_log(with_diff(report("mixed", host="web01.example.test")), MARKUP, "warning"),
+        with_log(with_diff(report("mixed", host="app01.example.test")), MARKUP, "warning"),
         report("failed_with_skipped", host="web02.example.test").replace("title: migrate", f"title: '{MARKUP}'"),
         report("noop_pending", host="web03.example.test"),
         "host: web04.example.test\n",
