@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
 
-from project import environment
+from project import environment, logs
 from project.data_folder import data_folder, secret_key
 
 DATA_DIR = data_folder()
@@ -29,6 +29,7 @@ BROKER_URL = environment.url("TRIMTAB_BROKER_URL", ("redis", "rediss"), "redis:/
 KEEP_DAYS = environment.days("TRIMTAB_KEEP_DAYS", 30)
 KEEP_RUN_DAYS = environment.days("TRIMTAB_KEEP_RUN_DAYS", KEEP_DAYS)
 KEEP_AUDIT_DAYS = environment.days("TRIMTAB_KEEP_AUDIT_DAYS", 365)
+DEADMAN_URL = environment.url("TRIMTAB_DEADMAN_URL", ("http", "https"), "https://monitor.example.org/ping/KEY")
 CELERY_APP = "project.celery.app"
 TLS_CA = Path(environment.text("TRIMTAB_TLS_CA")) if environment.text("TRIMTAB_TLS_CA") else None
 
@@ -79,6 +80,7 @@ INSTALLED_APPS = [
     "apps.consul",
     "apps.puppet",
     "apps.operations",
+    "apps.monitoring",
     "apps.console",
 ]
 
@@ -150,11 +152,4 @@ SPECTACULAR_SETTINGS = {
     "POSTPROCESSING_HOOKS": [],  # enums stay with their fields: several share a name and differ
 }
 
-LOGGING = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {"django": {"level": "ERROR", "handlers": []}},
-}
+LOGGING = logs.configuration()

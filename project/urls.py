@@ -12,12 +12,26 @@ from apps.core import urls as core
 from apps.environments import urls as environments
 from apps.findings import urls as findings
 from apps.hypervisors import urls as hypervisors
+from apps.monitoring import urls as monitoring
 from apps.operations import urls as operations
 from apps.puppet import urls as puppet
 from apps.services import urls as services
 from trimtab_agent.shared.unsupported import unserved
 
-_APPS = [core, access, findings, alerts, agents, services, environments, hypervisors, consul, puppet, operations]
+_APPS = [
+    core,
+    access,
+    findings,
+    alerts,
+    agents,
+    services,
+    environments,
+    hypervisors,
+    consul,
+    puppet,
+    operations,
+    monitoring,
+]
 _api = [route for app in _APPS for route in app.api_urlpatterns]
 
 urlpatterns = [

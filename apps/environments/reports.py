@@ -53,7 +53,7 @@ def take_run(agent: Agent, report: runs.RunReport) -> None:
 
 def _rollout_that_lost_its_run(config: HostConfig, report: runs.RunReport) -> Rollout | None:
     """A run that fails before it learns its revision names none, yet it is the one that a rollout waits for."""
-    if report.release or report.noop or report.outage or not report.error:
+    if report.rollout or report.noop or report.outage or not report.error:
         return None
     rollouts = config.host.environment.rollouts.filter(state=Rollout.State.ROLLING)
     waiting = config.host.admissions.filter(outcome=Admission.Outcome.WAITING, rollout__in=rollouts).first()
@@ -67,7 +67,7 @@ def _stored(config: HostConfig, report: runs.RunReport) -> Run:
     # A report can be from before a move, but no host may write in the history of an environment it was never in.
     former = (config.granted_in and config.granted_in.name, config.last_run and config.last_run.environment)
     # A host can speak only of its own environment's rollouts, or it could halt another's.
-    rollout = Rollout.objects.filter(pk=report.release, environment=host.environment).first()
+    rollout = Rollout.objects.filter(pk=report.rollout, environment=host.environment).first()
     counts = {name: report.counts.get(name, 0) for name in (*runs.STATES, runs.SKIPPED)}
     run = Run.objects.create(
         report_id=report.id,

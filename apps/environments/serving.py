@@ -38,8 +38,8 @@ def _assignment(agent: Agent) -> tuple[runs.Assignment, HostConfig, Rollout | No
     given = orders.orders_of(config)
     if rollout and not (given.noop or given.paused):
         rollout.admissions.filter(host=config.pk).update(fetched=True)
-    release, revision = (rollout.pk, rollout.revision_id) if rollout else (0, "")
-    return runs.Assignment(environment.name, given, release, revision, plugins), config, rollout
+    number, revision = (rollout.pk, rollout.revision_id) if rollout else (0, "")
+    return runs.Assignment(environment.name, given, number, revision, plugins), config, rollout
 
 
 def catalog(agent: Agent, ask: runs.CatalogAsk) -> runs.CatalogAnswer:
@@ -48,7 +48,7 @@ def catalog(agent: Agent, ask: runs.CatalogAsk) -> runs.CatalogAnswer:
     with writing():
         _store_facts(agent, plain(ask.facts))
         assignment, config, rollout = _assignment(agent)
-    if (assignment.environment, assignment.release) != (ask.environment, ask.release):
+    if (assignment.environment, assignment.rollout) != (ask.environment, ask.rollout):
         return runs.CatalogAnswer(assignment)
     try:  # outside the lock, since templates take time
         compiled = _compile(config, rollout) if rollout else ()

@@ -32,7 +32,7 @@ def last_applied(loader: MigrationLoader) -> list[Migration]:
 
 
 def models_at(migrations: list[Migration], loader: MigrationLoader) -> dict[str, Model]:
-    state = loader.project_state(migrations)  # type: ignore[arg-type]
+    state = loader.project_state(migrations)
     every = state.apps.get_models(include_auto_created=True)
     return {model._meta.label_lower: model for model in every if model._meta.app_label not in _DJANGOS_OWN}
 

@@ -17,7 +17,7 @@ class CatalogDesk:
     def __init__(self, data):
         self.data, self.port = data, free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.environment, self.release, self.plugins = "staging", 1, {}
+        self.environment, self.rollout, self.plugins = "staging", 1, {}
         self.resources, self.error, self.files = [], "", {}
         self.moves = []  # the environments that the next catalog requests move the host to
         self.refusals = {}  # (status, code) by call, or a function of the body that gives that or None
@@ -85,7 +85,7 @@ class CatalogDesk:
 
     def _assignment(self, _):
         plugins = {name: self.offer(code) for name, code in self.plugins.get(self.environment, {}).items()}
-        return runs.Assignment(self.environment, self._orders, self.release, f"revision{self.release}", plugins)
+        return runs.Assignment(self.environment, self._orders, self.rollout, f"revision{self.rollout}", plugins)
 
     def _catalog(self, body):
         self.facts.append(msgspec.json.decode(body, type=runs.CatalogAsk).facts)

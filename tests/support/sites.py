@@ -41,11 +41,11 @@ class StandIn:
         assignment = serving.assign(self.agent, runs.AssignmentAsk(hint))
         while True:
             answer = serving.catalog(
-                self.agent, runs.CatalogAsk(assignment.environment, assignment.release, self.facts)
+                self.agent, runs.CatalogAsk(assignment.environment, assignment.rollout, self.facts)
             )
-            if (answer.assignment.environment, answer.assignment.release) == (
+            if (answer.assignment.environment, answer.assignment.rollout) == (
                 assignment.environment,
-                assignment.release,
+                assignment.rollout,
             ):
                 return answer
             assignment = answer.assignment
@@ -54,12 +54,12 @@ class StandIn:
         answer = self.ask()
         given = answer.assignment
         self.seen, noop = given.orders.run, fields.pop("noop", given.orders.noop)
-        if not given.release:
+        if not given.rollout:
             return
         if not noop:
             self.applied += [getattr(each, "content", each.path) for each in answer.resources]
         events = tuple(self.events(answer.resources))
-        known = {"environment": given.environment, "release": given.release, "order": self.seen, "error": answer.error}
+        known = {"environment": given.environment, "rollout": given.rollout, "order": self.seen, "error": answer.error}
         self.report(events, **known | fields, noop=noop)
 
     def report(self, events=(), **fields):

@@ -162,7 +162,7 @@ def test_a_killed_run_is_reported_and_stopping_the_agent_ends_a_run(desk, daemon
     run, plugin = processes(1)
     assert f"PPid:\t{agent.pid}\n" in Path(f"/proc/{run}/status").read_text()
     os.kill(run, signal.SIGKILL)
-    assert ("ended without a report" in report(desk, 1).error, report(desk, 1).release) == (True, 1)
+    assert ("ended without a report" in report(desk, 1).error, report(desk, 1).rollout) == (True, 1)
     until(lambda: not command_line(plugin), seconds=10)
 
     desk.order(run=2)

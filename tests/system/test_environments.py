@@ -126,7 +126,7 @@ def test_with_its_own_credentials_a_staging_host_gets_nothing_that_is_not_its_ow
     assert [status(text) for text in files(staging).values()] == [200, 403, 200]
     assert [status(text) for text in files(production).values()] == [403, 403, 403]
     rollout = server.api("GET", f"environments/{production}/")["rollout"]
-    claim = {"environment": production, "release": rollout, "facts": {}}
+    claim = {"environment": production, "rollout": rollout, "facts": {}}
     answer = server.http.post("/agent/v1/catalog", json=claim, headers=as_host).json()
     assert (answer["assignment"]["environment"], "resources" in answer) == (staging, False)
     for route in (f"environments/{production}/", f"rollouts/{rollout}/diff/"):

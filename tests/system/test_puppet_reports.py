@@ -5,6 +5,7 @@ import socket
 import pytest
 
 from tests.support import puppet
+from tests.support.fleet import AGENT
 from tests.support.puppet_reports import ALIAS_BOMB, SECRET, basic, clear_site, large_report, report
 from tests.support.waiting import until
 
@@ -17,17 +18,23 @@ def secret(server):
     clear_site(server)
 
 
-def test_real_puppet_apply_posts_its_report(server, secret, tmp_path):
+def test_real_puppet_apply_takes_its_classes_from_the_enc_and_posts_its_report(server, secret, tmp_path):
     if missing := puppet.what_is_missing():
         pytest.skip(missing)
     (conf := tmp_path / "app.conf").write_text("old\n")
     manifest = f"""
-        file {{ '{conf}': content => "pw={SECRET}\\n" }}
+        class app($password) {{ file {{ '{conf}': content => "pw=${{password}}\\n" }} }}
+        class unused {{ fail('This class was not given.') }}
+        if $odd != ['0644', 'no', "é\\u{{1F600}}\\u2028", 1.5] {{ fail("Parameters changed on the way: ${{odd}}") }}
         exec {{ 'migrate': command => '/bin/false {SECRET}' }}
     """
+    given = {"classes": {"app": {"password": SECRET}}, "parameters": {"odd": ["0644", "no", "é\U0001f600\u2028", 1.5]}}
+    server.api("POST", "puppet/classes/", {"host": puppet.CERTNAME, **given})
+    env = {"TRIMTAB_URL": server.url, "TRIMTAB_TOKEN": server.api("POST", "tokens/", {"puppet": "enc"})["secret"]}
+    options = ["--node_terminus", "exec", "--external_nodes", f"{AGENT} enc", "--show_diff"]
 
     done = puppet.apply_with_server(
-        tmp_path / "puppet", server.port, manifest, "--show_diff", *puppet.reporting_to(server.port, secret)
+        tmp_path / "puppet", server.port, manifest, *options, *puppet.reporting_to(server.port, secret), env=env
     )
 
     assert "Applied catalog" in done.stdout, done.stderr

@@ -15,7 +15,7 @@ CATALOG = "catalog.json"
 
 class Standing(msgspec.Struct, frozen=True):
     environment: str = ""
-    release: int = 0
+    rollout: int = 0
     revision: str = ""
     order: int = 0  # the last `ConfigOrders.run` that a run has taken up
 
@@ -41,7 +41,7 @@ def note_polled_orders(folder: ConfigData, polled: ConfigOrders) -> None:
 
 def note_assignment(folder: ConfigData, assignment: Assignment, order: int, known: ConfigOrders | None) -> None:
     """`known` is what `orders` gave before the server was asked. What a poll has brought since may be newer."""
-    if not is_same_release(standing(folder), assignment):
+    if not is_same_rollout(standing(folder), assignment):
         forget_catalog(folder)
     try:
         with folder.locked(WRITE_LOCK):
@@ -50,7 +50,7 @@ def note_assignment(folder: ConfigData, assignment: Assignment, order: int, know
     except OSError:
         forget_catalog(folder)  # or it would be enforced offline, in spite of a pause that could not be noted
         raise
-    folder.keep(STANDING, Standing(assignment.environment, assignment.release, assignment.revision, order))
+    folder.keep(STANDING, Standing(assignment.environment, assignment.rollout, assignment.revision, order))
 
 
 def note_environment(folder: ConfigData, environment: str) -> None:
@@ -62,7 +62,7 @@ def note_environment(folder: ConfigData, environment: str) -> None:
 
 def cached_catalog(folder: ConfigData) -> Catalog | None:
     catalog = folder.recall(CATALOG, Catalog)
-    return catalog if catalog and is_same_release(standing(folder), catalog.assignment) else None
+    return catalog if catalog and is_same_rollout(standing(folder), catalog.assignment) else None
 
 
 def cache_catalog(folder: ConfigData, catalog: Catalog) -> None:
@@ -73,5 +73,5 @@ def forget_catalog(folder: ConfigData) -> None:
     folder.forget(CATALOG)
 
 
-def is_same_release(one: Standing | Assignment, other: Assignment) -> bool:
-    return (one.environment, one.release) == (other.environment, other.release)
+def is_same_rollout(one: Standing | Assignment, other: Assignment) -> bool:
+    return (one.environment, one.rollout) == (other.environment, other.rollout)

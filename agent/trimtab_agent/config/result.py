@@ -24,7 +24,7 @@ class Result(msgspec.Struct, kw_only=True):
     started: float = msgspec.field(default_factory=time.time)
     finished: float = 0
     environment: str = ""
-    release: int = 0
+    rollout: int = 0
     revision: str = ""
     order: int = 0
     noop: bool = False
@@ -60,7 +60,7 @@ def report_of(result: Result, run_id: UUID, most_bytes: int) -> RunReport:
             trigger=result.trigger,
             counts=result.counts,
             environment=_name(result.environment),
-            release=result.release,
+            rollout=result.rollout,
             order=result.order,
             noop=result.noop,
             cached_since=result.cached_since,

@@ -37,7 +37,7 @@ class ServerRun:
         if self._began_applying:
             return True
         if result.outage and not self._was_assigned:
-            return memory.standing(self._folder).release > 0
+            return memory.standing(self._folder).rollout > 0
         return result.state == runs.FAILED and result.error != STOPPED
 
     def carry_out(self, hint: str) -> None:
@@ -67,11 +67,11 @@ class ServerRun:
         visited = [assignment.environment]
         while len(visited) <= runs.MOST_MOVES:
             code = downloads.sync_plugins(self._folder.plugins, assignment.plugins, self._client)
-            ask = runs.CatalogAsk(assignment.environment, assignment.release, facts.gather(Plugins(code)))
+            ask = runs.CatalogAsk(assignment.environment, assignment.rollout, facts.gather(Plugins(code)))
             known = memory.orders(self._folder)
             answer = self._client.post("catalog", ask, runs.CatalogAnswer, SECONDS_TO_COMPILE)
             self._take_up(answer.assignment, known)
-            if memory.is_same_release(assignment, answer.assignment):
+            if memory.is_same_rollout(assignment, answer.assignment):
                 return self._accept(answer)
             assignment = answer.assignment
             visited.append(assignment.environment)
@@ -90,7 +90,7 @@ class ServerRun:
 
     def _describe(self, assignment: runs.Assignment, noop: bool) -> None:
         result = self.result
-        result.environment, result.release = assignment.environment, assignment.release
+        result.environment, result.rollout = assignment.environment, assignment.rollout
         result.revision, result.noop = assignment.revision, self._preview or noop
 
     def _accept(self, answer: runs.CatalogAnswer) -> Catalog:
@@ -98,9 +98,9 @@ class ServerRun:
             raise Failed(answer.error)
         catalog = Catalog(answer.assignment, answer.resources, time.time())
         self._sources.download_missing(downloads.sources_of(catalog.resources), self._client)
-        if self._sources.outage:  # the files that fail for it are no fault of the release
-            self.result.outage, self.result.release, self.result.revision = self._sources.outage, 0, ""
-        if catalog.assignment.release and not self._preview:
+        if self._sources.outage:  # the files that fail for it are no fault of the rollout
+            self.result.outage, self.result.rollout, self.result.revision = self._sources.outage, 0, ""
+        if catalog.assignment.rollout and not self._preview:
             try:
                 memory.cache_catalog(self._folder, catalog)
             except OSError as error:
@@ -119,7 +119,7 @@ class ServerRun:
         if orders:
             _obey_orders(orders)
         if catalog is None or orders is None:
-            result.release, result.revision = 0, ""  # an outage is no fault of the release
+            result.rollout, result.revision = 0, ""  # an outage is no fault of the rollout
             raise Failed(f"The server is away, and this host has no current catalog to fall back on: {error}")
         self._describe(catalog.assignment, orders.noop or catalog.assignment.orders.noop)
         result.cached_since = catalog.received
@@ -138,7 +138,7 @@ class ServerRun:
             fetch=self._sources.read,
             call_plugin=Plugins(code, catalog.resources).call,
         )
-        if catalog.assignment.release:
+        if catalog.assignment.rollout:
             self.result.resources, self._began_applying = len(catalog.resources), True
             enforce(catalog.resources, setting, self.result)
         elif any(self._folder.services.iterdir()):

@@ -10,7 +10,7 @@ def summarise(folder: ConfigData) -> ConfigStatus:
     standing, orders = memory.standing(folder), memory.orders(folder)
     return ConfigStatus(
         environment=standing.environment,
-        release=standing.release,
+        rollout=standing.rollout,
         revision=standing.revision,
         noop=bool(orders and orders.noop),
         environment_pause=orders.paused if orders else "",

@@ -60,7 +60,7 @@ def _clipped(text: str) -> str:
 def _last_line(result: Result) -> str:
     if result.error:
         return "The run failed."
-    if not result.release and result.trigger != FROM_FILE:
+    if not result.rollout and result.trigger != FROM_FILE:
         return f"The environment {result.environment} has no revision for this host yet, so nothing was applied."
     source = f" of {result.environment} at {result.revision[:12]}" if result.revision else ""
     resources = f"{result.resources} resource{'' if result.resources == 1 else 's'}{source}"

@@ -63,7 +63,7 @@ class LastRun(msgspec.Struct, frozen=True):
 
 class ConfigStatus(msgspec.Struct, frozen=True):
     environment: str
-    release: int
+    rollout: int
     revision: str
     noop: bool
     environment_pause: str

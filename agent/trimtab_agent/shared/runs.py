@@ -97,7 +97,7 @@ class AssignmentAsk(_Part, frozen=True):
 class Assignment(_Part, frozen=True):
     environment: str
     orders: ConfigOrders
-    release: int = 0  # a revision with its variables; 0 while the host has been given none
+    rollout: int = 0  # a revision with its variables; 0 while the host has been given none
     revision: str = ""
     plugins: dict[str, str] = {}  # SHA-256 by file name
 
@@ -106,12 +106,12 @@ class CatalogAsk(_Part, frozen=True):
     """The facts, and the assignment whose plugins gathered them."""
 
     environment: Name
-    release: Count
+    rollout: Count
     facts: dict[str, Any]
 
 
 class CatalogAnswer(_Part, frozen=True):
-    """If `assignment` has another environment or release than was asked for, sync again. Nothing was compiled."""
+    """If `assignment` has another environment or rollout than was asked for, sync again. Nothing was compiled."""
 
     assignment: Assignment
     resources: tuple[Resource, ...] = ()
@@ -125,7 +125,7 @@ class RunReport(_Part, frozen=True):
     trigger: Name  # start, interval, order or apply
     counts: dict[Name, Count]
     environment: Name = ""
-    release: Count = 0
+    rollout: Count = 0
     order: Count = 0  # the last `ConfigOrders.run` that it has seen
     noop: bool = False
     cached_since: Moment | None = None  # the server was away, so it used the catalog that it got at this time

@@ -41,7 +41,7 @@ def test_a_host_that_stays_put_asks_twice_and_keeps_all_private(desk, motd):
     assert run(desk).state == "unchanged"
     assert desk.calls == ["assignment", "catalog", "run"]
     assert motd.read_text() == "managed\n"
-    assert (desk.reports[1].environment, desk.reports[1].release, desk.reports[1].order) == ("staging", 1, 1)
+    assert (desk.reports[1].environment, desk.reports[1].rollout, desk.reports[1].order) == ("staging", 1, 1)
     assert not [path for path in (desk.data / "config").rglob("*") if path.stat().st_mode & 0o077]
 
 
@@ -101,7 +101,7 @@ def test_release_zero_sends_facts_forgets_all_and_reports_nothing(desk):
     desk.resources.append(CatalogService(path="web", name="web", definition={"name": "web"}))
     run(desk)
     assert kept(desk, "services")
-    desk.environment, desk.release, desk.resources = "new", 0, []
+    desk.environment, desk.rollout, desk.resources = "new", 0, []
     run(desk)
 
     assert (len(desk.facts), len(desk.reports)) == (2, 1)
@@ -128,7 +128,7 @@ def test_an_outage_enforces_the_cache_and_reports_later_in_order(desk, motd):
     [
         (lambda desk: desk.order(noop=True), "pending"),
         (lambda desk: desk.order(paused="ana: freeze"), "paused"),
-        (lambda desk: vars(desk).update(release=2, error="broken"), "failed"),
+        (lambda desk: vars(desk).update(rollout=2, error="broken"), "failed"),
         (lambda desk: vars(desk).update(environment="lab", refusals={"catalog": (503, "busy")}), "failed"),
         (lambda desk: desk.refusals.update(assignment=(403, wire.REVOKED)), "failed"),
     ],

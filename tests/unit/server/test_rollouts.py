@@ -196,7 +196,7 @@ def test_rolling_back_passes_over_what_halted_and_what_was_rolled_back(site, fiv
 def test_a_host_cannot_halt_the_rollout_of_another_environment(site, five):
     (outsider,) = site.add(environment="staging")
     rollout = site.push("new")
-    outsider.report([event("failed")], environment="prod", release=rollout.pk)
+    outsider.report([event("failed")], environment="prod", rollout=rollout.pk)
 
     assert (latest().state, outsider.host.runs.first().environment) == ("rolling", "staging")
 
@@ -274,7 +274,7 @@ def test_rolling_back_passes_over_what_was_replaced_before_it_was_proven(site, f
 
 
 def test_a_host_cannot_admit_itself(site, five):
-    five[3].report(environment="prod", release=site.push("new").pk)
+    five[3].report(environment="prod", rollout=site.push("new").pk)
     five[3].run()
 
     assert five[3].applied[-1] == "good"
