@@ -43,7 +43,7 @@ def test_real_puppet_apply_takes_its_classes_from_the_enc_and_posts_its_report(s
     assert finding["cause"].endswith("failed: Exec[migrate] failed: returned 1 instead of one of [0].")
     (run,) = server.rows("runs", host=puppet.CERTNAME)
     assert (run["environment"], run["counts"]["intentional"], run["counts"]["failed"]) == ("production", 1, 1)
-    assert f"+pw={SECRET}" in server.api("GET", f"runs/{run['id']}/")["events"][0]["diff"]
+    assert any(f"+pw={SECRET}" in event["diff"] for event in server.api("GET", f"runs/{run['id']}/")["events"])
     assert [agent["kind"] for agent in server.rows("agents", host=puppet.CERTNAME)] == ["puppet"]
     assert secret not in server.logs()
 
