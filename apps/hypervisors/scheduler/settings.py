@@ -54,7 +54,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     # Score
     half_life: Seconds = 1800.0
     canary_point: Share = 0.5  # the build that set the canary off usually earns a point too
-    success_discount: Share = 0.1
+    success_credit: Share = 0.125  # in points, so eight successes cancel a failure
     degraded_score: Score = 2.5  # more than two witnesses can give
     full_penalty_score: Score = 4.0
     readmit_score: Score = 1.5

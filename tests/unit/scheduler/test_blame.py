@@ -43,13 +43,26 @@ def test_a_private_image_testifies_only_where_it_has_booted(fleet):
     assert fleet.health("a").score == 1
 
 
-def test_successes_wear_a_score_down(fleet):
-    accuse(fleet, ["ti", "uj", "vk"])
-    fleet.boot("a")
-    assert fleet.health("a").state == "degraded"
+@pytest.mark.parametrize("witnesses", [["ti"], ["ti", "uj", "vk"]])
+def test_eight_successes_cancel_one_point_however_many_there_are(fleet, witnesses):
+    accuse(fleet, witnesses)
+    for _ in range(8):
+        fleet.boot("a")
 
-    fleet.boot("a")
-    assert fleet.health("a").state == "healthy"
+    assert (fleet.health("a").state, fleet.health("a").score) == (
+        "healthy",
+        pytest.approx(len(witnesses) - 1, abs=0.01),
+    )
+
+
+@pytest.mark.parametrize(("successes", "state"), [(5, "degraded"), (9, "healthy")])
+def test_a_host_is_degraded_by_failing_steadily_more_than_one_build_in_nine(fleet, successes, state):
+    for number in range(8):
+        accuse(fleet, [(f"tenant-{number}", f"image-{number}")])
+        for _ in range(successes):
+            fleet.boot("a")
+
+    assert fleet.health("a").state == state
 
 
 def test_no_number_of_tenants_can_eject_a_host_or_grow_its_record_without_bound(fleet):

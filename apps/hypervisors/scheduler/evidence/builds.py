@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from apps.hypervisors.scheduler.evidence import outage
 from apps.hypervisors.scheduler.evidence.images import is_known_good
-from apps.hypervisors.scheduler.evidence.points import add_point, scale_points
+from apps.hypervisors.scheduler.evidence.points import add_point, forgive
 from apps.hypervisors.scheduler.evidence.records import (
     REMEMBERED,
     Changes,
@@ -100,7 +100,7 @@ def _mark(record: HostRecord, job: Job, started: float, now: float, settings: Se
 
 
 def _credit(record: HostRecord, job: Job, started: float, now: float, settings: Settings) -> None:
-    scale_points(record, 1 - settings.success_discount)
+    forgive(record, settings.success_credit, now, settings)
     record.marks = tuple(mark for mark in record.marks if mark.image != job.image)
     if record.stage == Stage.AWAITING_CONTROL and started >= record.stage_since:
         enter(record, Stage.CLEAR, now)  # the host works, so the fault may be the canary's own

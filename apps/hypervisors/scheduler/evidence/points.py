@@ -52,5 +52,11 @@ def scale_points(record: HostRecord, factor: float) -> None:
     record.points = tuple(replace(point, weight=point.weight * factor) for point in record.points)
 
 
+def forgive(record: HostRecord, amount: float, now: float, settings: Settings) -> None:
+    """A fixed amount, not a share: a share would forgive the most where the evidence is strongest."""
+    if total := sum(weight_now(point, now, settings) for point in record.points):
+        scale_points(record, max(1 - amount / total, 0.0))
+
+
 def drop_faded_points(record: HostRecord, now: float, settings: Settings) -> None:
     record.points = tuple(point for point in record.points if weight_now(point, now, settings) >= _NEGLIGIBLE)
