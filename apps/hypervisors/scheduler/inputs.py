@@ -43,6 +43,7 @@ class Advice(Struct, frozen=True):
     marked: frozenset[str] = frozenset()
     proven: frozenset[str] = frozenset()  # if there are any, they go first
     penalties: dict[str, float] = {}  # 0 to 1
+    repeat_stalls: dict[str, int] = {}  # builds in flight that do not count towards being busy or at the cap
 
 
 class Request(Struct, frozen=True):

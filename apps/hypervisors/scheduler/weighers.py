@@ -23,7 +23,7 @@ def weigh(snapshot: Snapshot, request: Request, share_left: Numbers, settings: S
     else:
         scores[_RESOURCES] = share_left
         # Cubed, because a build or two says little and a pile of them may be a host that has stopped finishing any.
-        pile = snapshot.building**3
+        pile = _in_flight(snapshot, request) ** 3
         scores[_BUSY] -= pile / (pile + settings.busy_builds**3) * settings.busy_weight
     for name, penalty in request.advice.penalties.items():
         if name in snapshot.rows:
@@ -39,10 +39,18 @@ def find_cautions(snapshot: Snapshot, request: Request, settings: Settings) -> d
     if advice.held:
         cautions[Caution.HELD] = snapshot.named(advice.held)
     if advice.probation:
-        at_cap = snapshot.building >= settings.probation_builds
+        at_cap = _in_flight(snapshot, request) >= settings.probation_builds
         cautions[Caution.AT_BUILD_CAP] = snapshot.named(advice.probation) & at_cap
     if advice.marked:
         cautions[Caution.PAIR_MARK] = snapshot.named(advice.marked)
     if advice.proven:
         cautions[Caution.UNPROVEN] = ~snapshot.named(advice.proven)
     return cautions
+
+
+def _in_flight(snapshot: Snapshot, request: Request) -> Numbers:
+    building = snapshot.building.copy()
+    for name, count in request.advice.repeat_stalls.items():
+        if (row := snapshot.rows.get(name)) is not None:
+            building[row] = max(building[row] - count, 0)
+    return building

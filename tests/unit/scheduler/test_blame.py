@@ -3,6 +3,8 @@ import pytest
 
 from apps.hypervisors.scheduler.dispatch import Build, Refuse, Wait
 from apps.hypervisors.scheduler.evidence import builds, operator
+from apps.hypervisors.scheduler.inputs import Resources
+from apps.hypervisors.scheduler.jobs import Failure
 
 
 def accuse(fleet, witnesses, published=True):
@@ -96,6 +98,43 @@ def test_a_mark_lasts_longer_each_time_up_to_an_hour(fleet):
         assert fleet.advice().marked == set()
 
     assert minutes == [2, 8, 32, 60, 60]
+
+
+def hang(fleet, images):
+    """Each stalls on a, whose canary passes. The other hosts are a little fuller, and have one build in flight."""
+    for host in fleet.snapshot.hosts:
+        building, used = (len(images), Resources()) if host.name == "a" else (1, Resources(memory_mb=64))
+        fleet.snapshot.put(msgspec.structs.replace(host, building=building, used=used))
+    for number, image in enumerate(images):
+        job = fleet.job(image=image)
+        fleet.store(builds.build_stalled(fleet.evidence, job, "a", float(number), fleet.now, fleet.settings))
+    fleet.run(1)
+
+
+@pytest.mark.parametrize(("images", "host"), [("iii", "a"), ("ij", "b")])
+def test_stalled_builds_of_one_image_count_as_one_build_in_flight(fleet, images, host):
+    hang(fleet, images)
+
+    assert fleet.step(fleet.job(image="other")).host == host
+
+
+def test_stalled_builds_count_in_full_against_their_own_image(fleet):
+    hang(fleet, "ii")
+
+    assert fleet.advice(fleet.job("other tenant", "i")).repeat_stalls == {}
+
+
+def test_a_stall_is_forgotten_when_its_build_ends_or_would_have_timed_out(fleet):
+    hang(fleet, "iiiii")
+    job, other = fleet.job(), fleet.job(image="other")
+
+    fleet.store(builds.build_succeeded(fleet.evidence, job, "a", 0, fleet.now, fleet.settings))
+    for failure in Failure("a", 1, fleet.now), Failure("a", 2, fleet.now, blameless=True):
+        fleet.store(builds.build_failed(fleet.evidence, job, failure, fleet.now, fleet.settings))
+    assert fleet.advice(other).repeat_stalls == {"a": 1}
+
+    fleet.now += 240
+    assert fleet.advice(other).repeat_stalls == {}
 
 
 def test_a_refusal_for_capacity_is_retried_elsewhere_and_blames_nobody(fleet):

@@ -14,6 +14,7 @@ from apps.hypervisors.scheduler.evidence.records import (
     Mark,
     Point,
     Stage,
+    Stall,
 )
 from apps.hypervisors.scheduler.evidence.upkeep import LONGEST_REASON, enter, finish, note, probe_by
 from apps.hypervisors.scheduler.jobs import Failure, Job
@@ -34,14 +35,16 @@ def build_stalled(evidence: Evidence, job: Job, host: str, started: float, now: 
     record = draft.host(host)
     _hold_and_test(record, job.tenant, f"A build of {job.image} for {job.tenant} is slow", "", now, settings)
     _mark(record, job, started, now, settings, at_least=started + settings.build_timeout - now)
+    record.stalls = (*record.stalls, Stall(job.image, started, now + settings.build_timeout - settings.build_stall))
     return finish(draft, now, settings)
 
 
 def build_failed(evidence: Evidence, job: Job, failure: Failure, now: float, settings: Settings) -> Changes:
     """Also for a build that has run for `build_timeout`."""
-    if failure.blameless or evidence.fleet.excuses(failure):
-        return Changes()
     draft = Draft(evidence)
+    _end_stall(draft, job, failure.host, failure.started)
+    if failure.blameless or evidence.fleet.excuses(failure):
+        return draft.changes()
     record = draft.host(failure.host)
     what = f"A build of {job.image} for {job.tenant} failed"
     _hold_and_test(record, job.tenant, what, failure.reason, now, settings)
@@ -56,6 +59,7 @@ def build_failed(evidence: Evidence, job: Job, failure: Failure, now: float, set
 
 def build_succeeded(evidence: Evidence, job: Job, host: str, started: float, now: float, settings: Settings) -> Changes:
     draft = Draft(evidence)
+    _end_stall(draft, job, host, started)
     outage.count_success(draft, host, started, now, settings)
     if host in evidence.hosts:
         _credit(draft.host(host), job, started, now, settings)
@@ -72,6 +76,11 @@ def build_succeeded(evidence: Evidence, job: Job, host: str, started: float, now
         tenant = draft.tenant(job.tenant)
         tenant.failures = tuple(each for each in tenant.failures if each[0] != job.image)
     return finish(draft, now, settings)
+
+
+def _end_stall(draft: Draft, job: Job, host: str, started: float) -> None:
+    record = draft.host(host)
+    record.stalls = tuple(stall for stall in record.stalls if (stall.image, stall.started) != (job.image, started))
 
 
 def _hold_and_test(record: HostRecord, tenant: str, what: str, reason: str, now: float, settings: Settings) -> None:

@@ -40,6 +40,14 @@ class Mark(Struct, frozen=True):
     until: float
 
 
+class Stall(Struct, frozen=True):
+    """A build that is past `build_stall` and still in flight."""
+
+    image: str
+    started: float
+    until: float  # when it is given up; one that is cancelled has no other end
+
+
 class Note(Struct, frozen=True):
     at: float
     text: str
@@ -58,6 +66,7 @@ class HostRecord(Struct, omit_defaults=True):
     probes_passed: int = 0
     points: tuple[Point, ...] = ()
     marks: tuple[Mark, ...] = ()
+    stalls: tuple[Stall, ...] = ()
     excused: tuple[tuple[str, float], ...] = ()  # tenant, until
     notes: tuple[Note, ...] = ()
 

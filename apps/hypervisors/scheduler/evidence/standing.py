@@ -33,7 +33,7 @@ class Health(Struct, frozen=True):
 
 
 def advise(evidence: Evidence, job: Job, in_service: Collection[str], now: float, settings: Settings) -> Advice:
-    held, probation, marked, penalties = set(), set(), set(), {}
+    held, probation, marked, penalties, repeats = set(), set(), set(), {}, {}
     for name, record in evidence.hosts.items():
         if record.stage != Stage.CLEAR:
             held.add(name)
@@ -44,11 +44,15 @@ def advise(evidence: Evidence, job: Job, in_service: Collection[str], now: float
         for mark in record.marks:
             if mark.image == job.image and now < mark.until and mark.tenant in (None, job.tenant):
                 marked.add(name)
+        if record.stalls and (count := _repeat_stalls(record, job, now)):
+            repeats[name] = count
     ejected = _ejected(evidence, in_service, settings) if held else frozenset()
     # The last attempt goes where this image is known to boot. Were all to, those hosts would fill first.
     is_last = len(job.failures) >= max(settings.max_attempts - 1, 1)
     proven = frozenset(evidence.booted_on(job.image)).difference(penalties) if is_last else frozenset()
-    return Advice(ejected, frozenset(held - ejected), frozenset(probation), frozenset(marked), proven, penalties)
+    return Advice(
+        ejected, frozenset(held - ejected), frozenset(probation), frozenset(marked), proven, penalties, repeats
+    )
 
 
 def health(evidence: Evidence, host: str, in_service: Collection[str], now: float, settings: Settings) -> Health:
@@ -71,6 +75,12 @@ def health(evidence: Evidence, host: str, in_service: Collection[str], now: floa
         marks=tuple(mark for mark in record.marks if now < mark.until),
         notes=record.notes,
     )
+
+
+def _repeat_stalls(record: HostRecord, job: Job, now: float) -> int:
+    """To other images, one image is one witness: however often it hangs on a host, the fault may be its own."""
+    images = [stall.image for stall in record.stalls if now < stall.until and stall.image != job.image]
+    return len(images) - len(set(images))
 
 
 def _ejected(evidence: Evidence, in_service: Collection[str], settings: Settings) -> frozenset[str]:

@@ -35,6 +35,7 @@ def _tidy(record: HostRecord, now: float, settings: Settings) -> None:
     drop_faded_points(record, now, settings)
     # A mark outlasts its effect, so that the next failure earns a longer one.
     record.marks = tuple(mark for mark in record.marks if now < mark.until + settings.mark_time_max)
+    record.stalls = tuple(stall for stall in record.stalls if now < stall.until)[-REMEMBERED:]
     record.excused = tuple(each for each in record.excused if now < each[1])[-REMEMBERED:]
     if record.canary_started is None:
         record.canary_is_control = False
