@@ -18,6 +18,7 @@ ATTEMPTS = {"A": 6, "B1": 2, "B2": 3, "B3": 10, "C": 2, "E": 20, "F": 20, "G": 2
 RECOVERY = {"C": 180, "F": 60}
 HALF_THE_FLEET = ("G", "K")
 ONE_HOST_CAN_SERVE = ("A", "C", "D1", "D2", "F", "I")  # in the others, that host is the broken one or the victim
+STEERED_OFF_A_HEALTHY_HOST = ("C", "D2", "D3", "G", "I")  # for a while, and a large host is slow to catch up
 CAN_HANG = ("B1", "B2", "B3", "C", "E", "F", "G", "H", "I", "J", "K")
 
 
@@ -77,7 +78,7 @@ def _resized(name: str, hosts: int) -> Case:
     scenario, limits = shipped(name), _limits(name)
     size = BASE_FLEET if hosts < BASE_FLEET else 1
     scenario = replace(scenario, hosts=hosts, host_size=size, vms=scenario.vms * size)
-    if "spread" in limits:
+    if name in STEERED_OFF_A_HEALTHY_HOST:
         limits["spread"] *= size  # the same share of a host
     if name == "B3" and hosts < BASE_FLEET:
         # Until its first failure comes back, no policy can deny the broken host its share of the burst. So it must
