@@ -29,6 +29,7 @@ from trimtab_agent.system.listening import CannotListen, address_of, listen_tcp
 
 if TYPE_CHECKING:
     from trimtab_agent.config.feature import Configuration
+    from trimtab_agent.consul_push import ConsulPush
     from trimtab_agent.hypervisor.feature import Hypervisor
     from trimtab_agent.services.dns.feature import Dns
 
@@ -51,6 +52,7 @@ class Options:
     allow_plain_http: bool
     configure: bool
     environment_hint: str
+    watch_consul: str | None
     libvirt: str | None
     pool: Path | None
     reserved_memory_mb: int
@@ -77,6 +79,7 @@ async def run(options: Options) -> None:
         service_files = replace(options.config, managed=configuration.folder.services if configuration else None)
         services = Services(folder, link, poller, service_files, probe_http)
         hypervisor = _hypervisor(options, folder, link)
+        consul = _consul(options, link)
         dns = _dns(dns_port, options.dns_token, services)
         joining = Joining(options.name or identity.host or socket.gethostname(), options.advertise, options.join)
         presence = Presence(link, folder, joining, {"services": services.syncer})
@@ -100,8 +103,9 @@ async def run(options: Options) -> None:
             *services.loops(),
             *([configuration.run(services.syncer, presence.tried)] if configuration else []),
             *([hypervisor.run()] if hypervisor else []),
+            *([consul.run()] if consul else []),
             *([dns.run(presence.tried)] if dns else []),
-            _keep_status(folder, link, services, hypervisor, api, dns, dns_port),
+            _keep_status(folder, link, services, hypervisor, consul, api, dns, dns_port),
             *([_serve(services.app, listener, presence.tried, api)] if listener else []),
             stop.wait(),
         ]
@@ -133,6 +137,14 @@ def _hypervisor(options: Options, folder: DataFolder, link: Link) -> "Hypervisor
     driver, pool = choose(options.libvirt, options.pool, folder)
     pool.own()
     return Hypervisor(link, driver, pool, options.reserved_memory_mb)
+
+
+def _consul(options: Options, link: Link) -> "ConsulPush | None":
+    if options.watch_consul is None:
+        return None
+    from trimtab_agent.consul_push import ConsulPush
+
+    return ConsulPush(link, options.watch_consul)
 
 
 def _dns(port: DnsPort, token: str, services: Services) -> "Dns | None":
@@ -176,6 +188,7 @@ async def _keep_status(
     link: Link,
     services: Services,
     hypervisor: "Hypervisor | None",
+    consul: "ConsulPush | None",
     api: str,
     dns: "Dns | None",
     dns_port: DnsPort,
@@ -196,6 +209,7 @@ async def _keep_status(
             services=services.statuses(),
             file_problems=services.file_problems(),
             hypervisor=hypervisor.status() if hypervisor else None,
+            consul=consul.status if consul else "",
         )
         if current != written:
             with contextlib.suppress(OSError):  # the store logs a full disk already

@@ -4,12 +4,17 @@ import importlib
 import os
 import sys
 
-from trimtab_agent.cli.arguments import parser
+from trimtab_agent.cli.arguments import COULD_NOT_TELL, parser
 from trimtab_agent.runtime.errors import CannotRun
 
 
 def main() -> int:
-    arguments = parser().parse_args()
+    try:
+        arguments = parser().parse_args()
+    except SystemExit as stop:
+        if stop.code and "check-consul" in sys.argv[1:]:
+            return COULD_NOT_TELL  # argparse's 2 would read as "found something"
+        raise
     module, function = arguments.command
     try:
         return getattr(importlib.import_module(f"{__name__}.{module}"), function)(arguments) or 0

@@ -13,6 +13,7 @@ from trimtab_agent.shared.text import HOST_NAME, HOST_NAME_RULE, MAX_NAME, is_on
 
 LONGEST_REASON = 1000
 USUAL_DNS = ("127.0.0.1", 8600)
+COULD_NOT_TELL = 3
 
 
 def parser() -> argparse.ArgumentParser:
@@ -49,6 +50,16 @@ def parser() -> argparse.ArgumentParser:
 
     summary = "tell Puppet a node's environment, classes and parameters, from TRIMTAB_URL with TRIMTAB_TOKEN"
     _add_enc_options(commands.add_parser("enc", help=summary, description=summary))
+
+    summary = "compare a Consul agent with its catalog; exits 0 (clean), 2 (findings) or 3 (could not tell)"
+    check = commands.add_parser("check-consul", help=summary, description=summary)
+    check.set_defaults(command=("check_consul", "check"))
+    check.add_argument(
+        "--address",
+        metavar="URL",
+        help="default: CONSUL_HTTP_ADDR, or 127.0.0.1:8500. Token and TLS come from Consul's usual variables",
+    )
+    check.add_argument("--json", action="store_true")
     return top
 
 
@@ -95,6 +106,11 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
     run.add_argument("--configure", action="store_true", help="hold this host to its environment's configuration")
     run.add_argument(
         "--environment", type=_line(MAX_NAME), default="", metavar="HINT", help="for the record; the server decides"
+    )
+    run.add_argument(
+        "--watch-consul",
+        metavar="URL",
+        help="report on this host's Consul agent, with the token and TLS of Consul's usual variables",
     )
     run.add_argument("--libvirt", metavar="URI", help="run guests here: qemu:///system, qemu:///session, simulated://")
     run.add_argument(

@@ -39,6 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
         allow_plain_http=arguments.allow_plain_http,
         configure=arguments.configure,
         environment_hint=arguments.environment,
+        watch_consul=arguments.watch_consul,
         libvirt=arguments.libvirt,
         pool=arguments.pool,
         reserved_memory_mb=arguments.reserved_memory,

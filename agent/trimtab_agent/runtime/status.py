@@ -96,6 +96,7 @@ class Status(msgspec.Struct, frozen=True):
     running: bool = True
     dns: str = "off"
     dns_problem: str = ""
+    consul: str = ""
     hypervisor: HypervisorStatus | None = None
     configuration: ConfigStatus | None = None
 
@@ -111,6 +112,7 @@ class Status(msgspec.Struct, frozen=True):
             f"Server  {self.server}, {link}",
             f"API     {self.http}",
             f"DNS     {self.dns}" + (f". {self.dns_problem}" if self.dns_problem else ""),
+            *([f"Consul  {one_line(self.consul)}"] if self.consul else []),
             "",
             *(_table(self.services) if self.services else ["No services."]),
             *(f"\n{one_line(file)}: {one_line(message)}" for file, message in self.file_problems.items()),

@@ -1,1 +1,1 @@
-"""Reads a Consul cluster, and compares its agents with its catalog."""
+"""Reads a Consul that someone else runs, and compares its agents with its catalog. It changes nothing there."""

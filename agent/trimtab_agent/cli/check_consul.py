@@ -1,0 +1,76 @@
+"""`trimtab-agent check-consul`. It exits as a monitoring plugin does."""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import os
+import sys
+import textwrap
+from dataclasses import asdict
+
+from trimtab_agent.cli.arguments import COULD_NOT_TELL
+from trimtab_agent.runtime.status import aligned
+from trimtab_agent.shared import looks
+from trimtab_agent.shared.looks import Look
+from trimtab_agent.watch.client import Consul, open_session
+from trimtab_agent.watch.endpoint import BadSetting, Endpoint, from_environment
+from trimtab_agent.watch.reader import THE_ONLY_LOOK, look_at
+from trimtab_agent.watch.text import shown
+from trimtab_agent.watch.wording import Advice, advise
+
+CLEAN, FOUND = 0, 2
+_WIDTH = 100
+
+
+def check(arguments: argparse.Namespace) -> int:
+    url = ""
+    try:
+        endpoint = from_environment(arguments.address, os.environ)
+        url, look = endpoint.url, asyncio.run(_look(endpoint))
+    except BadSetting as error:
+        look = Look(looks.UNOBSERVED, str(error))
+    except Exception as error:  # only its type is shown, since its text could quote a request
+        look = Look(looks.UNOBSERVED, f"The check broke off with {type(error).__name__}.")
+    found = [(each.kind, advise(each, look.node, url)) for each in look.troubles if each.kind in looks.DIFFERENCES]
+    text = _as_json(look, found, url) if arguments.json else _as_table(look, found)
+    with contextlib.suppress(BrokenPipeError):  # `| head` must not change the exit status
+        print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding), flush=True)
+    return FOUND if found else CLEAN if look.coverage == looks.OBSERVED else COULD_NOT_TELL
+
+
+async def _look(endpoint: Endpoint) -> Look:
+    async with open_session(endpoint) as http:
+        consul = Consul(http, endpoint)
+        return await look_at(consul, consul, THE_ONLY_LOOK)
+
+
+def _as_json(look: Look, found: list[tuple[looks.Kind, Advice]], url: str) -> str:
+    host = shown(look.node)
+    findings = [{"kind": kind, "host": host, **asdict(advice)} for kind, advice in found]
+    if look.coverage != looks.OBSERVED:  # or an empty list would read as clean
+        findings.append({"kind": looks.UNSEEN, "host": host, "subject": host or shown(url), "cause": look.why})
+    return json.dumps({"coverage": look.coverage, "findings": findings}, indent=2)
+
+
+def _as_table(look: Look, found: list[tuple[looks.Kind, Advice]]) -> str:
+    node = shown(look.node)
+    if not found:
+        if look.coverage == looks.OBSERVED:
+            return f"Clean: the agent of {node} and the catalog agree."
+        return f"Could not tell: {look.why}"
+    rows = [(kind.removeprefix("service."), node, advice.subject) for kind, advice in found]
+    lines = [f"Found {len(found)} on which the agent of {node} and the catalog differ.", ""]
+    lines += aligned([("KIND", "NODE", "SUBJECT"), *rows])
+    for (kind, _, subject), (_, advice) in zip(rows, found, strict=True):
+        lines += ["", f"{kind} {subject}", *_indented(advice.cause), *_indented(f"{advice.remedy}:")]
+        lines.append(f"    {advice.command}")
+        if advice.removal:
+            lines += ["  Or, if it should not run there:", f"    {advice.removal}"]
+    if look.coverage != looks.OBSERVED:
+        lines += ["", f"Could not tell the rest: {look.why}"]
+    return "\n".join(lines)
+
+
+def _indented(text: str) -> list[str]:
+    return textwrap.wrap(text, _WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)

@@ -1,0 +1,70 @@
+"""What one look at a watched Consul agent found. The command prints it, and the server stores it."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+MOST_TROUBLES = 1000
+MOST_FIELDS = 64
+LONGEST_ID = 1024
+LONGEST_VALUE = 500
+
+Id = Annotated[str, msgspec.Meta(max_length=LONGEST_ID)]
+Side = Annotated[dict[Id, Annotated[str, msgspec.Meta(max_length=LONGEST_VALUE)]], msgspec.Meta(max_length=MOST_FIELDS)]
+Kind = Literal["service.zombie", "service.orphan", "service.stale", "check.failing", "agent.silent", "source.unobserved"]
+Coverage = Literal["observed", "partial", "unobserved"]
+
+ZOMBIE: Kind = "service.zombie"
+ORPHAN: Kind = "service.orphan"
+STALE: Kind = "service.stale"
+FAILING: Kind = "check.failing"
+FAILED_MEMBER: Kind = "agent.silent"
+UNSEEN: Kind = "source.unobserved"
+DIFFERENCES = (ZOMBIE, ORPHAN, STALE)
+
+OBSERVED: Coverage = "observed"
+PARTIAL: Coverage = "partial"
+UNOBSERVED: Coverage = "unobserved"
+
+
+class Trouble(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Its text is Consul's own, and may hold anything."""
+
+    kind: Kind
+    service_id: Id = ""
+    service: Id = ""
+    check_id: Id = ""  # of a failing check, or of a node's own check that differs
+    on_agent: Side = {}
+    in_catalog: Side = {}
+    note: Id = ""  # a check's output, or why something cannot be seen
+    address: Id = ""  # of an agent that cannot be seen
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return self.kind, self.service_id, self.check_id, self.address
+
+    @property
+    def names(self) -> set[str]:
+        """What a token must be able to read to see it. Consul 1.7 filters a node's catalog entry by service ID."""
+        return {self.service, self.service_id} - {""}
+
+
+class Look(msgspec.Struct, frozen=True, omit_defaults=True):
+    coverage: Coverage
+    why: Id = ""  # it saw less than everything
+    no_catalog: bool = False  # the agent answered, and its servers did not
+    node: Id = ""
+    node_id: Id = ""
+    datacenter: Id = ""
+    troubles: Annotated[tuple[Trouble, ...], msgspec.Meta(max_length=MOST_TROUBLES)] = ()
+    readable: frozenset[Id] = frozenset()  # in a partial look: the services asked about that it would have seen
+
+    def would_show(self, trouble: Trouble) -> bool:
+        """Whether the trouble's absence from this look means that it has ended."""
+        if trouble.kind not in (*DIFFERENCES, FAILING):
+            return False
+        return self.coverage == OBSERVED or (self.coverage == PARTIAL and trouble.names <= self.readable)
+
+
+class LookReply(msgspec.Struct, frozen=True):
+    ask_about: tuple[str, ...] = ()  # services in trouble, for the next look to say whether it could see them

@@ -1,0 +1,97 @@
+"""The words for a trouble: what it is, its likely cause, and what cures it. The two sides do not show why they differ."""
+
+import json
+from dataclasses import dataclass
+
+from trimtab_agent.shared import looks
+from trimtab_agent.shared.looks import Trouble
+from trimtab_agent.watch.comparison import CHECK_FIELD
+from trimtab_agent.watch.endpoint import UNIX, USUAL_ADDRESS
+from trimtab_agent.watch.text import shell_word, shown
+
+_MOST_FIELDS_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Advice:
+    subject: str
+    cause: str
+    remedy: str  # leads up to the command
+    command: str  # takes its token from CONSUL_HTTP_TOKEN
+    removal: str = ""  # the command for a zombie that should not run at all
+
+
+def advise(trouble: Trouble, node: str, agent_url: str = "") -> Advice:
+    """For a zombie, an orphan or a stale entry. With no `agent_url`, the commands are to be run on the node."""
+    service_id, where = shown(trouble.service_id), shown(node)
+    option = f" -http-addr={shell_word(agent_url)}" if agent_url else ""
+    register = f'consul services register{option} "$SERVICE_FILE"'
+    again = f'Register it again from its definition, with a token that has service:write on "{shown(trouble.service)}"'
+    if trouble.kind == looks.ZOMBIE:
+        return Advice(
+            service_id,
+            f'"{service_id}" is on the agent of {where} but not in the catalog, so nothing can discover it. Likely '
+            "its token was deleted, has expired or lacks service:write, or it comes from a file that names no token.",
+            again,
+            register,
+            removal=f"consul services deregister{option} -id={shell_word(trouble.service_id)}",
+        )
+    if trouble.kind == looks.ORPHAN:
+        return Advice(
+            service_id,
+            f'"{service_id}" is in the catalog but not on the agent of {where}, so nothing keeps its health current. '
+            "Likely it was deregistered after its token was deleted, was written straight to the catalog, or the "
+            "agent lost its data.",
+            f"Remove it from the catalog, with a token that has node:write on {where}",
+            _catalog_removal({"Node": node, "ServiceID": trouble.service_id}, agent_url),
+        )
+    if trouble.service_id:
+        return Advice(
+            service_id,
+            f'The catalog has an outdated "{service_id}" on {where}: {_contrast(trouble)}. Likely the token that '
+            "registered it was deleted, has expired or lost service:write, so the agent cannot update it.",
+            again,
+            register,
+        )
+    subject = f"check {shown(trouble.check_id)}"
+    cause = (
+        f"The catalog is out of date on a check of {where} itself: {_contrast(trouble)}. Likely the token that "
+        "registered it was deleted, has expired or lacks node:write."
+    )
+    token = f"with a token that has node:write on {where}"
+    if trouble.on_agent:
+        command = _put("agent/check/register", '"@$CHECK_FILE"', agent_url)
+        return Advice(subject, cause, f"Register it again from its definition, {token}", command)
+    command = _catalog_removal({"Node": node, "CheckID": trouble.check_id}, agent_url)
+    return Advice(subject, cause, f"Remove it from the catalog, {token}", command)
+
+
+def _contrast(trouble: Trouble) -> str:
+    held, listed = trouble.on_agent, trouble.in_catalog
+    names = [name for name in held | listed if held.get(name) != listed.get(name)]
+    parts = [
+        f"{_field(name)} is {shown(held.get(name, 'absent'), 80)} on the agent and "
+        f"{shown(listed.get(name, 'absent'), 80)} in the catalog"
+        for name in names[:_MOST_FIELDS_NAMED]
+    ]
+    return "; ".join(parts) + ("; and more" if len(names) > _MOST_FIELDS_NAMED else "")
+
+
+def _field(name: str) -> str:
+    if name.startswith(CHECK_FIELD):
+        return f'the check "{shown(name.removeprefix(CHECK_FIELD))}"'
+    return "the tag list" if name == "Tags" else f"the {shown(name).lower()}"
+
+
+def _catalog_removal(what: dict[str, str], agent_url: str) -> str:
+    return _put("catalog/deregister", shell_word(json.dumps(what, separators=(",", ":"))), agent_url)
+
+
+def _put(path: str, data: str, agent_url: str) -> str:
+    if agent_url.startswith(UNIX):
+        target = f"--unix-socket {shell_word(agent_url.removeprefix(UNIX))} http://localhost/v1/{path}"
+    elif agent_url:
+        target = shell_word(f"{agent_url}/v1/{path}")
+    else:
+        target = f'"${{CONSUL_HTTP_ADDR:-{USUAL_ADDRESS}}}/v1/{path}"'
+    return f'curl -fsS -X PUT -H "X-Consul-Token: $CONSUL_HTTP_TOKEN" --data {data} {target}'
