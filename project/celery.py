@@ -27,6 +27,8 @@ SECONDS_BETWEEN = {
     "apps.environments.tasks.expire_runs": 600,
     "apps.hypervisors.tasks.schedule": 2,
     "apps.hypervisors.tasks.watch_hypervisors": 1,
+    "apps.consul.tasks.poll_clusters": 1,
+    "apps.consul.tasks.report_findings": 2,
     "apps.puppet.tasks.read_reports": 5,
     "apps.puppet.tasks.watch_nodes": 5,
     "apps.alerts.tasks.plan_mail": 1,

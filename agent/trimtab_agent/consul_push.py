@@ -58,6 +58,8 @@ class ConsulPush:
         try:
             reply = await self._link.send("consul", look, LookReply, may_be_refused=True)
         except Unreachable as error:
+            if error.status and look.troubles:  # likely too large for a proxy; the last clean look must not stand
+                await self._send(Look(looks.UNOBSERVED, f"Its report was refused with HTTP {error.status}."))
             return f" The server has not taken this: {error}"
         self._ask_about, self._delivered, self._unsent = reply.ask_about, look, 0
         return ""

@@ -19,6 +19,7 @@ _SECRET = {
     "user_data",
     "request_digest",
     "serial_log",
+    "sealed_token",
 }
 _MOST_COLUMNS = 7
 

@@ -39,6 +39,7 @@ _NAVIGATION = {
         ("images", "Images", Role.TENANT),
         ("tenants", "Tenants", Role.TENANT),
     ],
+    "Existing tools": [("consul-clusters", "Consul", Role.VIEWER)],
     "Alerts": [
         ("routes", "Routes", Role.VIEWER),
         ("deliveries", "Deliveries", Role.VIEWER),

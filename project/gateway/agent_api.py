@@ -11,6 +11,7 @@ from django.conf import settings
 from apps.agents import enrolment, pinning
 from apps.agents.enrolment import TurnedAway
 from apps.agents.live import Heartbeats, LiveAgents
+from apps.consul import pushes
 from apps.core.asgi import FileReply, Reply, Request, TooLarge
 from apps.core.live import ChangeFeed, DatabaseThreads, read_database, write_database
 from apps.environments import reports as run_reports
@@ -20,7 +21,7 @@ from apps.hypervisors import reports
 from apps.hypervisors.live import LiveGuests
 from apps.services import sync
 from apps.services.live import LiveCatalog
-from trimtab_agent.shared import guests, runs, wire
+from trimtab_agent.shared import guests, looks, runs, wire
 
 M = TypeVar("M", bound=msgspec.Struct)
 SMALL_MESSAGE_BYTES = 16 * 1024
@@ -50,6 +51,7 @@ class AgentApi:
             wire.PREFIX + "run": self._run,
             wire.PREFIX + "hypervisor": self._hypervisor,
             wire.PREFIX + "console": self._console,
+            wire.PREFIX + "consul": self._consul,
         }
 
     async def answer(self, request: Request) -> Reply | FileReply:
@@ -137,6 +139,11 @@ class AgentApi:
         log = await _read(request, guests.ConsoleLog, wire.MAX_MESSAGE_BYTES)
         await write_database(lambda: reports.take_console(agent, log))
         return wire.Message()
+
+    async def _consul(self, request: Request) -> looks.LookReply:
+        agent = await self._agents.authenticate(request)
+        look = await _read(request, looks.Look, wire.MAX_MESSAGE_BYTES)
+        return await write_database(lambda: pushes.take_in(agent, look))
 
     async def _image(self, request: Request) -> FileReply:
         agent = await self._agents.authenticate(request)

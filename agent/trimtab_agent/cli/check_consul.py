@@ -60,7 +60,7 @@ def _as_table(look: Look, found: list[tuple[looks.Kind, Advice]]) -> str:
             return f"Clean: the agent of {node} and the catalog agree."
         return f"Could not tell: {look.why}"
     rows = [(kind.removeprefix("service."), node, advice.subject) for kind, advice in found]
-    lines = [f"Found {len(found)} on which the agent of {node} and the catalog differ.", ""]
+    lines = [f"The agent of {node} and the catalog differ.", ""]
     lines += aligned([("KIND", "NODE", "SUBJECT"), *rows])
     for (kind, _, subject), (_, advice) in zip(rows, found, strict=True):
         lines += ["", f"{kind} {subject}", *_indented(advice.cause), *_indented(f"{advice.remedy}:")]

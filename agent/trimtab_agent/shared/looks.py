@@ -11,7 +11,9 @@ LONGEST_VALUE = 500
 
 Id = Annotated[str, msgspec.Meta(max_length=LONGEST_ID)]
 Side = Annotated[dict[Id, Annotated[str, msgspec.Meta(max_length=LONGEST_VALUE)]], msgspec.Meta(max_length=MOST_FIELDS)]
-Kind = Literal["service.zombie", "service.orphan", "service.stale", "check.failing", "agent.silent", "source.unobserved"]
+Kind = Literal[
+    "service.zombie", "service.orphan", "service.stale", "check.failing", "agent.silent", "source.unobserved"
+]
 Coverage = Literal["observed", "partial", "unobserved"]
 
 ZOMBIE: Kind = "service.zombie"

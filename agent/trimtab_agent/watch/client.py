@@ -73,6 +73,7 @@ class Consul:
     async def _request(self, method: str, path: str, body: bytes | None = None) -> bytes:
         endpoint = self.endpoint
         base = "http://localhost" if endpoint.url.startswith(UNIX) else endpoint.url
+        tls = endpoint.tls if base.startswith("https") else None
         try:
             async with (
                 asyncio.timeout(REQUEST_SECONDS),
@@ -81,8 +82,8 @@ class Consul:
                     f"{base}/v1/{path}",
                     data=body,
                     headers=endpoint.headers,
-                    ssl=endpoint.tls or True,
-                    server_hostname=(endpoint.tls and endpoint.server_name) or None,
+                    ssl=tls or True,
+                    server_hostname=(tls and endpoint.server_name) or None,
                     allow_redirects=False,
                 ) as response,
             ):

@@ -13,7 +13,9 @@ from trimtab_agent.shared.text import quoted
 USUAL_ADDRESS = "127.0.0.1:8500"
 UNIX = "unix://"
 _FLAGS = dict.fromkeys(("1", "t", "true"), True) | dict.fromkeys(("0", "f", "false"), False)
-_URL = re.compile(r"https?://(\[[0-9a-f:.]+\]|[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*\.?)(:\d+)?(/[\w.~-]+)*", re.I | re.A)
+_URL = re.compile(
+    r"https?://(\[[0-9a-f:.]+\]|[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*\.?)(:\d+)?(/[\w.~-]+)*", re.I | re.A
+)
 
 
 class BadSetting(ValueError):

@@ -23,7 +23,7 @@ class Patience:
     limit: float  # for the whole look
 
 
-ONE_OF_MANY_LOOKS = Patience(readings=3, pause=0.2, limit=15)
+ONE_OF_MANY_LOOKS = Patience(readings=3, pause=0.2, limit=9)
 THE_ONLY_LOOK = Patience(readings=7, pause=0.5, limit=30)
 
 

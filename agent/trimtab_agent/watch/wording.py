@@ -1,4 +1,4 @@
-"""The words for a trouble: what it is, its likely cause, and what cures it. The two sides do not show why they differ."""
+"""The words for a trouble: what it is and what cures it. The two sides show no cause, so that is only likely."""
 
 import json
 from dataclasses import dataclass

@@ -1,0 +1,56 @@
+"""How much of a cluster is observed, and why not the rest."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from django.db.models import Count
+
+from apps.consul.models import Cluster, Coverage, Node, Push
+
+NOT_YET = "It has not been looked at yet."
+
+
+def counts(cluster: Cluster) -> dict[str, int]:
+    rows = Node.objects.filter(cluster=cluster).with_coverage().order_by().values_list("seen").annotate(Count("pk"))
+    return dict.fromkeys(Coverage.values, 0) | dict(rows)
+
+
+def state(cluster: Cluster, tally: dict[str, int]) -> str:
+    if cluster.problem or not (tally[Coverage.OBSERVED] or tally[Coverage.PARTIAL]):
+        return Coverage.UNOBSERVED
+    falls_short = cluster.gap or cluster.unanswered or tally[Coverage.PARTIAL] or tally[Coverage.UNOBSERVED]
+    return Coverage.PARTIAL if falls_short else Coverage.OBSERVED
+
+
+def reasons(cluster: Cluster) -> list[tuple[str, int]]:
+    """Commonest first."""
+    nodes = (
+        Node.objects.filter(cluster=cluster).with_coverage().filter(seen__in=[Coverage.PARTIAL, Coverage.UNOBSERVED])
+    )
+    return Counter(why or NOT_YET for why in nodes.values_list("why", flat=True)).most_common()
+
+
+def explain(nodes: Iterable[Any]) -> None:
+    """Gives each node, which must come `with_coverage`, a `reason`."""
+    nodes = list(nodes)
+    pushes = Push.objects.current().filter(node_id__in=[node.node_id for node in nodes if node.node_id])
+    by_id = {push.node_id: push for push in pushes.select_related("sender__host")}
+    for node in nodes:
+        node.reason = _reason(node, by_id.get(node.node_id))
+
+
+def _reason(node: Any, push: Push | None) -> str:
+    if node.seen == Coverage.EXTERNAL:
+        return "No agent keeps it, so only its checks are watched."
+    if node.seen == Coverage.OBSERVED:
+        reason = "Its host pushes its view." if node.is_pushed else "It is polled."
+    else:
+        reason = "The cluster cannot be read." if node.cluster.problem else node.why or NOT_YET
+    if push and push.sender.host != node.host:
+        reason += f" The host {push.sender.host} pushes a view of it: give that host the alias {node.name}."
+    elif push and push.why:
+        reason += f" On its host: {push.why}"
+    if node.host is None:
+        reason += " It has no host, because no host can have its name or another node has that one."
+    return reason

@@ -1,0 +1,13 @@
+import django_filters
+
+from apps.consul.models import Coverage, Node
+from apps.core.filters import AnyOf, SearchableFilters, searching
+
+ClusterFilters = searching("name", "url")
+
+
+class NodeFilters(SearchableFilters):
+    search_fields = ("name", "address", "why")
+    cluster = django_filters.CharFilter("cluster__name")
+    coverage = AnyOf(Coverage.choices, field_name="seen", label="Coverage")
+    state = AnyOf(Node.State.choices, label="Member")

@@ -1,0 +1,71 @@
+"""Keeps a cluster's nodes, and their hosts, in step with a census."""
+
+import contextlib
+from datetime import datetime
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+
+from apps.agents import watched
+from apps.agents.liveness import Liveness
+from apps.agents.models import Agent
+from apps.consul import ledger
+from apps.consul.models import Cluster, Node
+from trimtab_agent.watch.census import Census, Resident
+from trimtab_agent.watch.text import shown
+
+
+def newcomers(cluster: Cluster, census: Census) -> list[Resident]:
+    known = set(cluster.nodes.values_list("name", flat=True))
+    return [each for each in census.residents if shown(each.name) not in known]
+
+
+def admit(cluster: Cluster, resident: Resident) -> Node:
+    node = cluster.nodes.get_or_create(name=shown(resident.name), defaults={"state": resident.state})[0]
+    _join_host(node)
+    return node
+
+
+def follow_census(cluster: Cluster, census: Census, at: datetime) -> None:
+    absent = {node.name: node for node in cluster.nodes.select_related("agent__host")}
+    for name, resident in {shown(each.name): each for each in census.residents}.items():
+        node = absent.pop(name, None) or admit(cluster, resident)
+        suspicions = ledger.advance(
+            node.ledger, resident.troubles, census.would_show, at.timestamp(), settings.HEARTBEAT_SECONDS
+        )
+        node.keep(
+            suspicions, at, node_id=shown(resident.node_id), address=shown(resident.address), state=resident.state
+        )
+        _join_host(node)
+    if census.has_every_node:  # else a missing node may only be hidden
+        for node in absent.values():
+            forget(node, f"it left the Consul cluster {cluster}")
+    # Like heartbeats, this is one statement, with no topic.
+    alive = cluster.nodes.filter(state=Node.State.ALIVE).exclude(
+        pk__in=[node.pk for node in absent.values() if node.pk]
+    )
+    Agent.objects.filter(pk__in=alive.values("agent")).update(last_seen=at)
+
+
+def forget(node: Node, why: str) -> None:
+    if node.agent and not node.agent.revoked_at:
+        watched.detach(node.agent, why)
+    node.delete()
+
+
+def _join_host(node: Node) -> None:
+    agent = node.agent if node.host else None
+    if node.state == Node.State.EXTERNAL:
+        if agent:
+            watched.detach(agent, "it is no longer a member of its Consul cluster")
+        agent = None
+    elif agent is None:
+        with contextlib.suppress(ValidationError):  # no host can have its name
+            agent = watched.attach(Agent.Kind.CONSUL, node.name)
+        if agent and Node.objects.filter(agent=agent).exists():
+            agent = None
+    if node.agent != agent:
+        node.agent = agent
+        node.save(update_fields=["agent"])
+    if agent:
+        watched.set_liveness(agent, Liveness.ALIVE if node.state == Node.State.ALIVE else Liveness.SILENT)

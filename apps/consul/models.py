@@ -1,0 +1,219 @@
+import ssl
+from collections.abc import Sequence
+from datetime import datetime
+
+import msgspec
+from django.core.validators import MaxLengthValidator, MaxValueValidator, MinValueValidator
+from django.db import models
+from django.db.models import Case, Exists, F, OuterRef, Q, Value, When
+from django.urls import reverse
+
+from apps.agents.liveness import Liveness
+from apps.agents.models import Agent, Host
+from apps.consul.ledger import Suspicion
+from apps.consul.validators import validate_certificates
+from apps.core import sealing
+from apps.core.validators import validate_name
+from trimtab_agent.shared import looks
+from trimtab_agent.shared.looks import Trouble
+from trimtab_agent.watch.client import Unreadable
+from trimtab_agent.watch.endpoint import Endpoint
+
+_TOKEN_PURPOSE = "Consul token"
+
+
+class Coverage(models.TextChoices):
+    OBSERVED = looks.OBSERVED, "Observed"
+    PARTIAL = looks.PARTIAL, "Observed in part"
+    UNOBSERVED = looks.UNOBSERVED, "Not observed"
+    EXTERNAL = "external", "External, with no agent"
+
+
+class Watched(models.Model):
+    """Something that is looked at again and again, with what the looks have found."""
+
+    # Text, because PostgreSQL's JSON cannot hold every character that Consul's names can.
+    suspicions = models.TextField(blank=True, editable=False)
+    has_findings = models.BooleanField(default=False, editable=False)
+    is_unseen = models.BooleanField(default=False, editable=False, help_text="Looks have fallen short for a while.")
+    changed_at = models.DateTimeField(null=True, blank=True, editable=False, help_text="The look that last changed it.")
+
+    class Meta:
+        abstract = True
+
+    @property
+    def ledger(self) -> list[Suspicion]:
+        return msgspec.json.decode(self.suspicions or "[]", type=list[Suspicion])
+
+    @property
+    def lasting(self) -> list[Trouble]:
+        return [each.trouble for each in self.ledger if each.has_lasted]
+
+    def keep(self, ledger: Sequence[Suspicion], at: datetime, **values: object) -> None:
+        """Stores what a look begun at this time found, unless nothing changed or a later look has been stored."""
+        kinds = {each.trouble.kind for each in ledger if each.has_lasted}
+        values |= {
+            "suspicions": msgspec.json.encode(ledger).decode() if ledger else "",
+            "has_findings": bool(kinds - {looks.UNSEEN}),
+            "is_unseen": looks.UNSEEN in kinds,
+        }
+        changed = {name: value for name, value in values.items() if getattr(self, name) != value}
+        if changed and (self.changed_at is None or self.changed_at <= at):
+            for name, value in {**changed, "changed_at": at}.items():
+                setattr(self, name, value)
+            self.save(update_fields=[*changed, "changed_at"])
+
+
+class Cluster(Watched):
+    """One Consul datacenter that the worker polls."""
+
+    name = models.CharField(max_length=253, unique=True, validators=[validate_name])
+    url = models.CharField("URL", max_length=500, help_text="The HTTP API of one agent, best a server.")
+    sealed_token = models.TextField(blank=True, editable=False)
+    agent_urls = models.JSONField("agent URLs", default=list, blank=True)
+    agent_port = models.PositiveIntegerField(
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1), MaxValueValidator(65535)],
+        help_text="If set, every member is tried at its own address and this port, with the token.",
+    )
+    ca_certificate = models.TextField(
+        "CA certificate",
+        blank=True,
+        validators=[MaxLengthValidator(65536), validate_certificates],
+        help_text="In PEM form, for https addresses that the system's CAs do not vouch for.",
+    )
+    tls_server_name = models.CharField(
+        "TLS server name",
+        max_length=253,
+        blank=True,
+        validators=[validate_name],
+        help_text="The name to expect in every agent's certificate, if not its address.",
+    )
+
+    edition = models.PositiveIntegerField(default=0, editable=False, help_text="Rises with each edit.")
+    polled_at = models.DateTimeField(null=True, blank=True, editable=False)
+    problem = models.TextField(blank=True, editable=False, help_text="Why the last poll read nothing.")
+    gap = models.TextField(blank=True, editable=False, help_text="Why it read only a part.")
+
+    class Meta:
+        ordering = ["name"]
+        verbose_name = "consul cluster"
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("consul-cluster", args=[self.name])
+
+    @property
+    def addresses(self) -> list[str]:
+        return list(dict.fromkeys([self.url, *self.agent_urls]))
+
+    @property
+    def unanswered(self) -> dict[str, str]:
+        """The addresses that lead to none of its nodes, and why."""
+        return {each.trouble.address: each.trouble.note for each in self.ledger if each.trouble.address}
+
+    def set_token(self, token: str) -> None:
+        self.sealed_token = token and sealing.seal(token, _TOKEN_PURPOSE)
+
+    def endpoint(self) -> Endpoint:
+        try:
+            token = self.sealed_token and sealing.unseal(self.sealed_token, _TOKEN_PURPOSE)
+        except sealing.BrokenSeal:
+            raise Unreadable(
+                "The stored token cannot be decrypted. Likely the server's secret key has changed; enter it again."
+            ) from None
+        uses_tls = any(url.startswith("https") for url in self.addresses)
+        tls = ssl.create_default_context(cadata=self.ca_certificate or None) if uses_tls else None
+        if tls:
+            tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13 turns it on, and Consul's own CA fails it
+        return Endpoint(self.url, token, tls, self.tls_server_name)
+
+
+class Sight(Watched):
+    """One Consul node, as polling or one host's pushes see it."""
+
+    name = models.TextField()
+    node_id = models.TextField(blank=True)
+    coverage = models.CharField(max_length=16, choices=Coverage, default=Coverage.UNOBSERVED)
+    why = models.TextField(blank=True, help_text="Why the last look saw less than everything.")
+
+    class Meta:
+        abstract = True
+
+
+class PushQuerySet(models.QuerySet["Push"]):
+    def current(self) -> "PushQuerySet":
+        """An agent sends nothing while all is well, so a push stands for as long as its sender is heard from."""
+        return self.filter(sender__revoked_at=None, sender__liveness=Liveness.ALIVE)
+
+
+class Push(Sight):
+    """What a Trimtab agent with --watch-consul says of the Consul agent on its own host."""
+
+    sender = models.OneToOneField(Agent, models.CASCADE, related_name="+")
+    session = models.CharField(max_length=64, editable=False)
+    datacenter = models.TextField(blank=True)
+    no_catalog = models.BooleanField(default=False)
+
+    objects = PushQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["name", "id"]
+        verbose_name_plural = "pushes"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class NodeQuerySet(models.QuerySet["Node"]):
+    def with_coverage(self) -> models.QuerySet:
+        """`seen` is the better of what polling and the host's own pushes see."""
+        pushes = Push.objects.current().filter(sender__host=OuterRef("agent__host"), node_id=OuterRef("node_id"))
+        return self.annotate(
+            is_pushed=Exists(pushes.filter(coverage=Coverage.OBSERVED)),
+            seen=Case(
+                When(is_pushed=True, then=Value(Coverage.OBSERVED)),
+                When(state=Node.State.EXTERNAL, then=Value(Coverage.EXTERNAL)),
+                When(Q(cluster__problem="") & ~Q(coverage=Coverage.UNOBSERVED), then=F("coverage")),
+                When(Exists(pushes.filter(coverage=Coverage.PARTIAL)), then=Value(Coverage.PARTIAL)),
+                default=Value(Coverage.UNOBSERVED),
+                output_field=models.CharField(),
+            ),
+        )
+
+
+class Node(Sight):
+    """A member of a watched cluster, or an external node in its catalog."""
+
+    class State(models.TextChoices):
+        ALIVE = "alive"
+        FAILED = "failed"
+        EXTERNAL = "external"
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="nodes")
+    agent = models.OneToOneField(
+        Agent,
+        models.SET_NULL,
+        null=True,
+        related_name="+",
+        help_text="None if it is external, no host can have its name, or another node has that host.",
+    )
+    state = models.CharField(max_length=16, choices=State)
+    address = models.TextField(blank=True)
+    url = models.TextField(blank=True, help_text="Where it last answered, or is being tried.")
+
+    objects = NodeQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["name", "id"]
+        constraints = [models.UniqueConstraint("cluster", "name", name="one_consul_node_a_name")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def host(self) -> Host | None:
+        return self.agent.host if self.agent and not self.agent.revoked_at else None

@@ -1,0 +1,57 @@
+"""Polls the clusters that are due, and stores what comes in as it comes."""
+
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db.models import Q
+from django.utils import timezone
+
+from apps.consul import ledger
+from apps.consul.models import Cluster, Coverage, Node
+from apps.consul.recording import Recorder
+from apps.consul.rounds import Plan, news_of
+from apps.core.changes import writing
+from trimtab_agent.shared import looks
+from trimtab_agent.watch.client import Unreadable
+
+
+def poll_due_clusters() -> None:
+    now = timezone.now()
+    recorders, plans = {}, []
+    for cluster in _claim(now):
+        recorders[cluster.pk] = Recorder(cluster, now)
+        try:
+            plans.append(_plan(cluster))
+        except Unreadable as error:
+            recorders[cluster.pk].record([error])
+    for batch in news_of(plans) if plans else ():
+        for key in dict(batch):
+            recorders[key].record([news for each, news in batch if each == key])
+
+
+def _claim(now: datetime) -> list[Cluster]:
+    """Of several workers, one gets each turn. A time far ahead means that the clock has been set back."""
+    period = timedelta(seconds=settings.HEARTBEAT_SECONDS)
+    due = Cluster.objects.filter(Q(polled_at=None) | Q(polled_at__lte=now - period) | Q(polled_at__gt=now + period))
+    if not due.exists():
+        return []
+    with writing():
+        clusters = list(due)
+        due.update(polled_at=now)
+    return clusters
+
+
+def _plan(cluster: Cluster) -> Plan:
+    nodes = list(Node.objects.filter(cluster=cluster).with_coverage())
+    suspicions = [each for node in nodes for each in node.ledger]
+    given = set(cluster.addresses)
+    return Plan(
+        cluster.pk,
+        cluster.endpoint(),
+        cluster.addresses,
+        cluster.agent_port,
+        reached_otherwise={node.name for node in nodes if node.is_pushed or node.url in given},
+        failed_before={*cluster.unanswered, *(node.url for node in nodes if node.coverage == Coverage.UNOBSERVED)},
+        census_asks=ledger.names_in(each for each in suspicions if each.trouble.kind == looks.FAILING),
+        look_asks={node.url: ledger.names_in(node.ledger) for node in nodes if node.url},
+    )

@@ -1,0 +1,129 @@
+"""Stores the news of one round of one cluster."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+
+import msgspec
+from django.conf import settings
+
+from apps.consul import ledger
+from apps.consul.membership import admit, follow_census, newcomers
+from apps.consul.models import Cluster, Node, Push
+from apps.consul.rounds import Finished, News, Visit
+from apps.consul.sightings import store_look
+from apps.core.changes import writing
+from trimtab_agent.shared import looks
+from trimtab_agent.shared.looks import Look, Trouble
+from trimtab_agent.watch.census import Census, Resident
+from trimtab_agent.watch.client import Unreadable
+from trimtab_agent.watch.text import shown
+
+ADMITTED_AT_ONCE = 50  # a large cluster's first census must not keep every other writer waiting
+NO_ADDRESS = "No address of its API is known, and its host pushes no view of it."
+HAS_FAILED = "The member has failed."
+
+
+class Recorder:
+    def __init__(self, cluster: Cluster, began: datetime) -> None:
+        self._cluster = cluster
+        self._began = began
+        self._observed: set[str] = set()
+        self._spare: dict[str, Visit] = {}  # from a second address, so that a node does not swap between them
+        self._fruitless: list[Visit] = []  # held back, since another address may yet lead to the same node
+
+    def record(self, batch: Sequence[News]) -> None:
+        new = newcomers(self._cluster, batch[0]) if isinstance(batch[0], Census) else []
+        for start in range(0, len(new), ADMITTED_AT_ONCE):
+            self._admit(new[start : start + ADMITTED_AT_ONCE])
+        self._record(batch)
+
+    def _unchanged_cluster(self) -> Cluster | None:
+        """None if it has been removed or edited since the round began."""
+        return Cluster.objects.filter(pk=self._cluster.pk, edition=self._cluster.edition).first()
+
+    @writing()
+    def _admit(self, residents: Sequence[Resident]) -> None:
+        if cluster := self._unchanged_cluster():
+            for resident in residents:
+                admit(cluster, resident)
+
+    @writing()
+    def _record(self, batch: Sequence[News]) -> None:
+        cluster = self._unchanged_cluster()
+        if cluster is None:
+            return
+        self._cluster = cluster
+        for news in batch:
+            if isinstance(news, Unreadable):
+                self._note_reading(problem=shown(str(news), looks.LONGEST_ID), gap="")
+            elif isinstance(news, Census):
+                self._note_reading(problem="", gap=news.gap)
+                follow_census(cluster, news, self._began)
+        self._take_visits([news for news in batch if isinstance(news, Visit)])
+        if isinstance(batch[-1], Finished):
+            self._finish(batch[-1])
+
+    def _note_reading(self, problem: str, gap: str) -> None:
+        seen = [Trouble(looks.UNSEEN)] if problem or gap else []
+        self._advance(seen, lambda trouble: not trouble.address, problem=problem, gap=gap)
+
+    def _advance(self, seen: list[Trouble], would_show: Callable[[Trouble], bool], **values: object) -> None:
+        now, period = self._began.timestamp(), settings.HEARTBEAT_SECONDS
+        self._cluster.keep(ledger.advance(self._cluster.ledger, seen, would_show, now, period), self._began, **values)
+
+    def _take_visits(self, visits: list[Visit]) -> None:
+        names = [shown(visit.look.node) for visit in visits]
+        nodes = {node.name: node for node in self._cluster.nodes.filter(name__in=names).select_related("agent")}
+        for name, visit in zip(names, visits, strict=True):
+            if visit.look.coverage == looks.UNOBSERVED or name not in nodes:
+                self._fruitless.append(visit)
+            elif nodes[name].url != visit.target.url and nodes[name].url in self._cluster.addresses:
+                self._spare[name] = visit
+            elif name not in self._observed:
+                self._observed.add(name)
+                self._store(nodes[name], visit.look, visit.target.url)
+
+    def _finish(self, end: Finished) -> None:
+        nodes = {node.name: node for node in self._cluster.nodes.select_related("agent")}
+        by_url = {node.url: node for node in nodes.values()}
+        failures, astray = {}, []
+        for visit in self._fruitless:
+            if node := _node_behind(visit, nodes, by_url):
+                failures[node.name] = visit
+            else:
+                why = visit.look.why or f"{visit.target.url} leads to {shown(visit.look.node)}, which is no member."
+                astray.append(Trouble(looks.UNSEEN, note=shown(why, looks.LONGEST_ID), address=visit.target.url))
+        untried = {target.url for target in end.untried if not target.expected}
+        put_off = {shown(target.expected) for target in end.untried}
+        self._advance(astray, lambda trouble: bool(trouble.address) and trouble.address not in untried)
+        for node in nodes.values():
+            waits = node.name in put_off or node.url in untried
+            if waits or node.name in self._observed or node.state == Node.State.EXTERNAL:
+                continue
+            if best := self._spare.get(node.name) or failures.get(node.name):
+                self._store(node, best.look, best.target.url)
+            else:
+                self._store(node, Look(looks.UNOBSERVED, NO_ADDRESS), "")
+
+    def _store(self, node: Node, look: Look, url: str) -> None:
+        if look.coverage == looks.UNOBSERVED and node.state == Node.State.FAILED:
+            # That is a finding of its own, and must not turn into another as the member returns.
+            kept = [each for each in node.ledger if each.trouble.kind != looks.UNSEEN]
+            node.keep(kept, self._began, coverage=look.coverage, why=HAS_FAILED, url=url)
+            return
+        if url and look.why.startswith(url):  # so that nodes with the same trouble can be counted together
+            look = msgspec.structs.replace(look, why="The agent" + look.why.removeprefix(url))
+        pushes = Push.objects.none()
+        if node.agent and look.coverage != looks.UNOBSERVED:
+            pushes = Push.objects.filter(sender__host=node.agent.host_id, node_id=node.node_id).exclude(suspicions="")
+        # Failing checks come from the census, which also covers the nodes that cannot be reached.
+        store_look(node, look, looks.DIFFERENCES, self._began, pushes, url=url)
+
+
+def _node_behind(visit: Visit, nodes: dict[str, Node], by_url: dict[str, Node]) -> Node | None:
+    if visit.target.expected:
+        return nodes.get(shown(visit.target.expected))
+    if not visit.look.node:
+        return by_url.get(visit.target.url)
+    node = nodes.get(shown(visit.look.node))
+    return node if node and node.node_id in ("", shown(visit.look.node_id)) else None

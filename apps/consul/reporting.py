@@ -1,0 +1,80 @@
+"""Turns what has lasted into findings. It reads only stored looks, so being unable to look resolves nothing."""
+
+from collections.abc import Iterator
+
+from django.db.models import Q
+
+from apps.consul import observations, pushes
+from apps.consul.models import Cluster, Coverage, Node, Push
+from apps.consul.observations import Whereabouts
+from apps.core.changes import writing
+from apps.findings.actions import report
+from apps.findings.kinds import Kind
+from apps.findings.models import Finding
+from apps.findings.observations import Observation
+from trimtab_agent.shared import looks
+
+SOURCE = SCOPE = "consul"
+
+
+def is_idle() -> bool:
+    return not (
+        Cluster.objects.exists() or Push.objects.exists() or Finding.objects.open().filter(scope=SCOPE).exists()
+    )
+
+
+@writing()
+def report_findings(ended: str = "") -> None:
+    """`ended` says why whatever resolves now has done so."""
+    pushes.drop_abandoned()
+    # Of two with one identity the later stands, so a node that is both pushed and polled gives each finding once.
+    seen = [*_pushed(), *_polled(), *_coverage()]
+    report(SCOPE, seen, lambda finding: ended or _how_it_ended(finding), SOURCE)
+
+
+def _polled() -> Iterator[Observation]:
+    for node in Node.objects.filter(has_findings=True).select_related("cluster", "agent__host__environment"):
+        yield from observations.about_node(Whereabouts(node.name, node.host, node.cluster, node.url), node.lasting)
+
+
+def _pushed() -> Iterator[Observation]:
+    troubled = Push.objects.filter(Q(has_findings=True) | Q(is_unseen=True))
+    polled = Node.objects.filter(node_id__in=troubled.exclude(node_id="").values("node_id"))
+    twins = {node.node_id: node for node in polled.select_related("cluster", "agent__host")}
+    cut_off: dict[str, list[Push]] = {}
+    for push in troubled.select_related("sender__host__environment"):
+        twin, host, troubles = twins.get(push.node_id), push.sender.host, push.lasting
+        is_listed = twin is not None and not twin.cluster.problem
+        is_polled = twin is not None and is_listed and twin.coverage == Coverage.OBSERVED
+        if twin and twin.host != host:  # until an alias joins the two hosts, what polling sees is told of the other
+            told = (*(looks.DIFFERENCES if is_polled else ()), *([looks.FAILING] if is_listed else ()))
+            troubles = [trouble for trouble in troubles if trouble.kind not in told]
+        yield from observations.about_node(Whereabouts(push.name, host), troubles)
+        if not push.is_unseen or is_polled:
+            continue
+        if not push.no_catalog:
+            yield observations.blind_push(push)
+        elif twin is None or is_listed:  # else the cluster's own finding says it
+            cut_off.setdefault(push.datacenter, []).append(push)
+    yield from (observations.no_servers(datacenter, each) for datacenter, each in cut_off.items())
+
+
+def _coverage() -> Iterator[Observation]:
+    for cluster in Cluster.objects.all():
+        nodes = Node.objects.filter(cluster=cluster, is_unseen=True, state=Node.State.ALIVE).with_coverage()
+        rows = list(nodes.filter(is_pushed=False).values_list("name", "why", "agent__host__name"))
+        unseen, hosts = [(name, why) for name, why, _ in rows], sorted(host for *_, host in rows if host)
+        if observation := observations.about_coverage(cluster, unseen, hosts):
+            yield observation
+
+
+def _how_it_ended(finding: Finding) -> str:
+    if finding.host:
+        nodes = Node.objects.filter(agent__host__name=finding.host, agent__revoked_at=None)
+        is_watched = nodes.exists() or Push.objects.filter(sender__host__name=finding.host).exists()
+        return "" if is_watched else f"No Consul node is watched as {finding.host} any more."
+    if finding.kind == Kind.SOURCE_UNOBSERVED:
+        return ""
+    cluster, _, rest = finding.subject.partition("/")
+    is_watched = Node.objects.filter(cluster__name=cluster, name=rest.partition("/")[0], agent=None).exists()
+    return "" if is_watched else "Its node has left the cluster, or now has a host."

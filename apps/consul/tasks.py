@@ -1,0 +1,13 @@
+from apps.consul import polling, reporting
+from apps.core.jobs import job
+
+
+@job
+def poll_clusters() -> None:
+    polling.poll_due_clusters()
+
+
+@job
+def report_findings() -> None:
+    if not reporting.is_idle():
+        reporting.report_findings()
