@@ -10,7 +10,7 @@ from project import environment, logs
 from project.data_folder import data_folder, secret_key
 
 DATA_DIR = data_folder()
-# A wheel carries templates and static files inside this package; a checkout has them beside it.
+# A wheel carries templates, static files and docs inside this package; a checkout has them beside it.
 _PACKAGE = Path(__file__).resolve().parent
 _ASSETS = _PACKAGE.parent if (_PACKAGE.parent / "manage.py").exists() else _PACKAGE
 
@@ -113,6 +113,7 @@ TEMPLATES = [
         },
     }
 ]
+DOCS_DIR = _ASSETS / "docs"
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [_ASSETS / "static"]
 WHITENOISE_USE_FINDERS = True

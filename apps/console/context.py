@@ -39,7 +39,11 @@ _NAVIGATION = {
         ("images", "Images", Role.TENANT),
         ("tenants", "Tenants", Role.TENANT),
     ],
-    "Existing tools": [("consul-clusters", "Consul", Role.VIEWER)],
+    "Existing tools": [
+        ("consul-clusters", "Consul", Role.VIEWER),
+        ("puppet", "Puppet", Role.VIEWER),
+        ("class-sets", "Puppet classes", Role.ADMIN),
+    ],
     "Alerts": [
         ("routes", "Routes", Role.VIEWER),
         ("deliveries", "Deliveries", Role.VIEWER),

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from apps.console import admin, overview, views
+from apps.console import admin, manual, overview, views
 
 urlpatterns = [
     path("", overview.Overview.as_view(), name="overview"),
@@ -8,5 +8,6 @@ urlpatterns = [
     path("hosts/<name>/", views.HostPage.as_view(), name="host"),
     path("tokens/<uuid:pk>/delete/", views.TokenDeletion.as_view(), name="token-delete"),
     path("api/docs/", views.ApiDocs.as_view(), name="api-docs"),
+    path("manual/<file>", manual.ManualPage.as_view(), name="manual"),
     path("admin/", admin.site.urls),
 ]

@@ -13,6 +13,7 @@ from apps.access.models import Token
 from apps.agents.filters import HostFilters
 from apps.agents.models import Agent, Host
 from apps.agents.observations import retire_button
+from apps.consul import host_summary as consul_summary
 from apps.core.actor import Role
 from apps.core.models import AuditEntry
 from apps.core.pages.base import LivePage, Page
@@ -24,7 +25,8 @@ from apps.findings.filters import FindingFilters
 from apps.findings.models import Finding
 from apps.hypervisors.filters import InstanceFilters
 from apps.hypervisors.models import Hypervisor, Instance
-from apps.puppet.models import Node
+from apps.puppet.enc.answering import classification_of
+from apps.puppet.models import ClassSet, Node
 from apps.services.filters import ServiceFilters
 from apps.services.models import CatalogCheck, CheckChange, HostReport, Ruling, Service
 from apps.services.observations import sync_button
@@ -59,6 +61,8 @@ class HostPage(LivePage):
             runs=Run.objects.own().in_brief().filter(host=host)[:HISTORY_LENGTH],
             puppet=puppet,
             puppet_runs=puppet.runs()[:HISTORY_LENGTH] if puppet else (),
+            classification=classification_of(host.name) if puppet and ClassSet.objects.exists() else None,
+            consul=consul_summary.summarise(host),
             facts=Fact.objects.filter(host=host)[:FACTS_SHOWN],
             sync_pending=HostReport.objects.filter(host=host, reload_order__gt=0).exists(),
             findings=findings.open()[:MOST_ROWS],

@@ -28,8 +28,8 @@ class FindingSerializer(RowSerializer):
         model = Finding
         fields = [
             *("id", "kind", "severity", "state", "source", "host", "environment", "subject", "group"),
-            *("cause", "remedy", "actions", "evidence", "opened_at", "resolved_at", "resolution", "occurrences"),
-            *("acknowledged_at", "acknowledged_by", "muted_until"),
+            *("cause", "remedy", "runbook_url", "actions", "evidence", "opened_at", "resolved_at", "resolution"),
+            *("occurrences", "acknowledged_at", "acknowledged_by", "muted_until"),
         ]
 
 

@@ -65,6 +65,10 @@ class Finding(models.Model):
         return reverse("finding", args=[self.pk])
 
     @property
+    def runbook_url(self) -> str:
+        return f"{reverse('manual', args=['runbook.md'])}#{self.kind.replace('.', '')}"
+
+    @property
     def where(self) -> str:
         return f"{self.subject} on {self.host}" if self.host and self.host != self.subject else self.subject
 
