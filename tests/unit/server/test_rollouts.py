@@ -7,11 +7,12 @@ from apps.findings.actions import report
 from apps.findings.groups import grouped
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
-from tests.support.rows import observation
+from tests.support.rows import SetUpOnce, observation
 from tests.support.sites import event, motd
 from trimtab_agent.shared import runs
 
 URL = "/api/v1/environments/prod/"
+_five = SetUpOnce()
 
 
 def latest():
@@ -26,10 +27,17 @@ def fails_on(text):
 
 @pytest.fixture
 def five(site):
-    site.push("good")
-    hosts = site.add(5)
-    site.settle()
-    return hosts
+    began = site.clock.now
+
+    def set_up():
+        site.push("good")
+        site.add(5)
+        site.settle()
+        return site.hosts, site.clock.now - began
+
+    site.hosts, took = _five(set_up)
+    site.clock.now = began + took
+    return list(site.hosts)
 
 
 def test_a_revision_goes_to_one_host_at_once_and_then_to_growing_batches(site):
