@@ -16,5 +16,7 @@ if PRODUCTION:
 
 from project.settings import *  # noqa: E402, F403
 
+if not PRODUCTION:
+    DATABASES["default"]["OPTIONS"]["cached_statements"] = 4096  # noqa: F405 (or savepoints push the queries out)
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 WHITENOISE_AUTOREFRESH = True  # or each test client would first list every static file

@@ -146,10 +146,11 @@ def test_the_admin_shows_every_model_hides_credentials_and_changes_nothing(conso
     add_hosts([0])
     secrets = [Agent.objects.get().session, Agent.objects.get().digest, JoinToken.objects.get().digest, "md5$"]
     User.objects.create(username="other", password="md5$salt$hash")
+    index = console.get("/admin/").text
     for model in (model for model in apps.get_models() if model.__module__.startswith("apps.")):
         name = f"admin:{model._meta.app_label}_{model._meta.model_name}"
         pages = [console.get(reverse(f"{name}_changelist"))]
-        assert reverse(f"{name}_changelist") in console.get("/admin/").text
+        assert reverse(f"{name}_changelist") in index
         assert console.get(reverse(f"{name}_add")).status_code == 403
         if row := model.objects.last():
             pages.append(console.get(reverse(f"{name}_change", args=[row.pk])))
