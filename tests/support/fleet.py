@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import shutil
 import signal
 import ssl
 import subprocess
@@ -60,7 +61,9 @@ class ConsulCaller:
 
 
 class Server(ConsulCaller):
-    def __init__(self, folder, env=None, scheme="http"):
+    def __init__(self, folder, env=None, scheme="http", database=None):
+        """`database` is a SQLite file. A first start of the web process begins with a copy of it."""
+        self._database = database
         self.folder, self.data, self.port = folder, folder / "data", free_port()
         self.url = f"{scheme}://127.0.0.1:{self.port}"
         self.http = client(self.url)
@@ -80,6 +83,9 @@ class Server(ConsulCaller):
         return self
 
     def start_web(self):
+        if self._database and not (self.data / self._database.name).exists():
+            self.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+            shutil.copy(self._database, self.data)
         self.web.start()
         until(lambda: not self.web.running or self.is_healthy(), "the web process")
         assert self.web.running, self.web.output()

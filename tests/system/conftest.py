@@ -1,12 +1,14 @@
 """Tests here run real processes. Most share one server, and use names of their own on it."""
 
 import contextlib
+import fcntl
 
 import pytest
 
-from tests.support.fleet import Server, unique
+from tests.support.fleet import TRIMTAB, Server, unique
 from tests.support.host import real_user, scratch_host
 from tests.support.network import Target, Wire
+from tests.support.programs import PRODUCTION, Process
 from tests.support.smtp import MailServer
 
 GRACE = 3
@@ -56,14 +58,31 @@ def server(shared_server):
         shared_server.api("POST", f"hosts/{host['name']}/retire/")
 
 
+@pytest.fixture(scope="session")
+def _migrated(tmp_path_factory, worker_id):
+    """A SQLite file for `own_server` to copy, made once for all workers. Other servers migrate from nothing."""
+    if PRODUCTION:
+        return None  # it has too few servers to repay the making
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "migrated"
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            draft = tmp_path_factory.mktemp("draft")
+            process = Process([TRIMTAB, "manage", "--data", draft, "migrate", "--skip-checks"], draft / "log")
+            assert process.start().wait() == 0, process.output()
+            draft.rename(folder)
+    return folder / "trimtab.sqlite3"
+
+
 @pytest.fixture
-def own_server(tmp_path, stack_env):
+def own_server(tmp_path, stack_env, _migrated):
     """Makes a server for this test alone, not yet started."""
     with contextlib.ExitStack() as servers:
 
         def make(scheme="http", **settings):
             env = stack_env() | {f"TRIMTAB_{name}": str(value) for name, value in settings.items()}
-            return servers.enter_context(_looked_after(Server(tmp_path / unique("server"), env, scheme)))
+            return servers.enter_context(_looked_after(Server(tmp_path / unique("server"), env, scheme, _migrated)))
 
         yield make
 
