@@ -9,6 +9,9 @@ from hypothesis import HealthCheck, is_hypothesis_test, settings
 from tests.support.programs import MOST_WORKERS
 from tests.support.stack import PRODUCTION, Postgres, Redis
 
+# Each of hundreds of processes would parse the system's CAs, which sign nothing here, and start numpy's threads.
+os.environ |= {"SSL_CERT_FILE": os.devnull, "OPENBLAS_NUM_THREADS": "1"}
+
 # Seeded, and with no deadline: a busy machine must not fail a property.
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
