@@ -12,6 +12,8 @@ from tests.support.libvirt import Libvirtd
 from tests.support.network import Wire
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.xdist_group("instances")  # so that only one worker starts libvirtd
+
 
 @pytest.fixture(scope="module")
 def daemon():

@@ -20,6 +20,7 @@ from trimtab_agent.hypervisor.qemu.domain_xml import NAMESPACE, domain_xml
 from trimtab_agent.shared.canary import MARKER, boot_sector
 from trimtab_agent.shared.guests import BUILD, CANARY, DELETE, DISCARD, REBOOT, START, STOP
 
+pytestmark = pytest.mark.xdist_group("libvirt-driver")  # so that only one worker starts libvirtd
 OBEY_POWER_BUTTON = bytes.fromhex(
     "ba0206 b80001 ef"  # enable the button's event
     "ba0006 ed f6c401 74fa"  # wait for it
