@@ -1,5 +1,7 @@
 import ssl
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 
@@ -55,23 +57,31 @@ def test_a_certificate_of_the_users_own_is_served_and_pinned(own_server, tmp_pat
     until(lambda: "does not trust" in wrong_name.status())
 
 
-def test_agents_and_the_console_work_behind_a_proxy_that_ends_tls(own_server, tmp_path):
+def test_agents_and_the_console_work_behind_the_shipped_nginx_example(own_server, tmp_path):
     chain, key = self_signed(tmp_path)
     port = free_port()
     public = f"https://127.0.0.1:{port}"
     server = own_server(TLS="off", TLS_CA=chain, PUBLIC_URL=public)
     server.start_web()
     folders = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    (tmp_path / "nginx.conf").write_text(f"""
-        daemon off; master_process off; pid nginx.pid; events {{}}
-        http {{ access_log off; {folders}
-          server {{ listen 127.0.0.1:{port} ssl; ssl_certificate {chain}; ssl_certificate_key {key};
-            location / {{ proxy_pass {server.url}; proxy_set_header X-Forwarded-Proto https; }} }} }}""")
+    example = (Path(__file__).parents[2] / "deploy/nginx.conf").read_text()
+    for shipped, here in {
+        "127.0.0.1:8000": f"127.0.0.1:{server.port}",
+        "listen 443": f"listen 127.0.0.1:{port}",
+        "/etc/trimtab/fullchain.pem": chain,
+        "/etc/trimtab/privkey.pem": key,
+        "/var/log/nginx": tmp_path,
+    }.items():
+        assert shipped in example
+        example = example.replace(shipped, str(here))
+    main = "daemon off; master_process off; pid nginx.pid; events {}"
+    (tmp_path / "nginx.conf").write_text(f"{main} http {{ access_log off; {folders}\n{example} }}")
     command = [program("nginx", "nginx-light", ["/usr/sbin"]), "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"]
     nginx = Process(command, tmp_path / "nginx.out").start()
     try:
         until(lambda: is_listening(port))
-        server.agent(url=public).add("web")
+        agent = server.agent(url=public)
+        agent.add("web")
         assert server.passing("web") == ["web"]
 
         verifying = ssl.create_default_context(cafile=chain)
@@ -81,6 +91,14 @@ def test_agents_and_the_console_work_behind_a_proxy_that_ends_tls(own_server, tm
             form["csrfmiddlewaretoken"] = browser.cookies["trimtab_csrf"]
             assert browser.post("/login/", data=form, headers={"Origin": public}).status_code == 302
             assert browser.get("/").status_code == 200
+
+            read = f"/v1/health/service/web?token={server.admin_secret}"
+            with ThreadPoolExecutor() as pool:
+                blocking = pool.submit(browser.get, f"{read}&index={browser.get(read).headers['X-Consul-Index']}")
+                agent.deregister("web")
+                assert blocking.result().json() == []
+        log = (tmp_path / "trimtab.log").read_text()
+        assert ("/v1/health/service/web" in log, server.admin_secret in log) == (True, False)
     finally:
         server.stop_agents()
         nginx.stop()

@@ -1,0 +1,63 @@
+# docs/installing.md has the commands. The web process speaks TLS with Trimtab's own CA.
+name: trimtab
+
+x-trimtab: &trimtab
+  build: {context: .., dockerfile: deploy/Dockerfile}
+  restart: unless-stopped
+  init: true
+  environment:
+    TRIMTAB_PUBLIC_URL: ${TRIMTAB_PUBLIC_URL:?such as https://trimtab.example.org:8000}
+    TRIMTAB_DATABASE_URL: postgresql://trimtab:${POSTGRES_PASSWORD:?of letters and digits}@postgres/trimtab
+    TRIMTAB_BROKER_URL: redis://redis:6379/0
+    TRIMTAB_EMAIL_URL: ${TRIMTAB_EMAIL_URL:-}
+    TRIMTAB_ALERT_TO: ${TRIMTAB_ALERT_TO:-}
+  volumes: ["data:/var/lib/trimtab"]
+
+services:
+  web:
+    <<: *trimtab
+    command: [web, --bind, "0.0.0.0:8000"]
+    ports: ["8000:8000"]
+    ulimits: {nofile: 131072}
+    depends_on:
+      postgres: {condition: service_healthy}
+      redis: {condition: service_started}
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - >-
+          import ssl, urllib.request as u;
+          u.urlopen('https://localhost:8000/healthz', context=ssl.create_default_context(cafile='/var/lib/trimtab/tls/ca.pem'))
+      interval: 5s
+      start_period: 2m
+  worker:
+    <<: *trimtab
+    command: [worker]
+    depends_on:
+      web: {condition: service_healthy}
+  beat:
+    <<: *trimtab
+    command: [beat]
+    depends_on:
+      web: {condition: service_healthy}
+  postgres:
+    image: postgres:15
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: trimtab
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD}
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    healthcheck:
+      test: [CMD, pg_isready, -h, 127.0.0.1, -U, trimtab]
+      interval: 2s
+      start_period: 1m
+  redis:
+    image: redis:7
+    restart: unless-stopped
+    command: [redis-server, --save, ""] # a message is only a nudge, so none needs keeping
+
+volumes:
+  data:
+  postgres:

@@ -1,0 +1,63 @@
+"""The wheels, installed and run outside the checkout. They borrow the libraries of the tests' environment."""
+
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+from tests.support.fleet import client
+from tests.support.programs import Process, free_port
+from tests.support.waiting import until
+
+ROOT = Path(__file__).parents[2]
+
+
+def install(source, folder):
+    """Returns the wheel, and the folder of its commands."""
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=source, check=True)
+    (wheel,) = folder.glob("*.whl")
+    venv.create(folder / "venv")
+    pip = [sys.executable, "-m", "pip", "--python", folder / "venv/bin/python", "install", "--quiet"]
+    subprocess.run([*pip, "--no-deps", "--no-index", "--no-compile", wheel], check=True)
+    # A folder named in a .pth file has its own .pth files ignored, so the checkout stays out of reach.
+    (packages,) = folder.glob("venv/lib/*/site-packages")
+    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    return wheel, folder / "venv/bin"
+
+
+def test_the_servers_wheel_runs_the_main_job(own_server, tmp_path):
+    _, commands = install(ROOT, tmp_path / "install")
+    server, agent_port = own_server(), free_port()
+    command = [commands / "trimtab", "up", "--data", server.data, "--bind", f"127.0.0.1:{server.port}"]
+    command += ["--agent-http", f"127.0.0.1:{agent_port}", "--agent-dns", "off"]
+    (server.data / "services.d").mkdir(parents=True, exist_ok=True)
+    (server.data / "services.d/billing.hcl").write_text('service { name = "billing" }')
+    process = Process(command, server.folder / "up.log", server.env | {"PYTHONPATH": ""}, cwd=tmp_path).start()
+    try:
+        until(lambda: "Trimtab is up" in process.output() or not process.running, "the banner", seconds=120)
+        finding = server.finding("service.zombie")
+        with client(server.url) as browser:
+            browser.get("/login/")
+            form = {"username": "admin", "password": server.admin_password}
+            browser.post("/login/", data=form | {"csrfmiddlewaretoken": browser.cookies["trimtab_csrf"]})
+            assert "billing" in browser.get("/").text
+            assert "no client finds it" in browser.get(finding["runbook_url"]).text
+            assert browser.get("/static/trimtab/console.css").is_success
+    finally:
+        process.stop()
+    assert "J2" in subprocess.check_output([commands / "trimtab", "simulate", "--list"], env={}, text=True)
+
+
+def test_the_agents_wheel_holds_and_needs_nothing_of_the_server(tmp_path):
+    wheel, commands = install(ROOT / "agent", tmp_path / "install")
+    (site := tmp_path / "site.yaml").write_text(f"resources: [{{type: file, path: {tmp_path}/motd, content: Hello}}]")
+
+    subprocess.run([commands / "trimtab-agent", "apply", site, "--data", "data"], cwd=tmp_path, env={}, check=True)
+
+    assert (tmp_path / "motd").read_text() == "Hello"
+    with zipfile.ZipFile(wheel) as files:
+        (metadata,) = [name for name in files.namelist() if name.endswith("/METADATA")]
+        assert {name.split("/")[0] for name in files.namelist()} == {"trimtab_agent", metadata.split("/")[0]}
+        assert "django" not in files.read(metadata).decode().lower()
