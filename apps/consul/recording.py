@@ -1,6 +1,6 @@
 """Stores the news of one round of one cluster."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 
 import msgspec
@@ -28,6 +28,7 @@ class Recorder:
         self._cluster = cluster
         self._began = began
         self._observed: set[str] = set()
+        self._troubled_pushers: set[int] = set()  # hosts
         self._spare: dict[str, Visit] = {}  # from a second address, so that a node does not swap between them
         self._fruitless: list[Visit] = []  # held back, since another address may yet lead to the same node
 
@@ -53,6 +54,7 @@ class Recorder:
         if cluster is None:
             return
         self._cluster = cluster
+        self._troubled_pushers = set(Push.objects.exclude(suspicions="").values_list("sender__host", flat=True))
         for news in batch:
             if isinstance(news, Unreadable):
                 self._note_reading(problem=shown(str(news), looks.LONGEST_ID), gap="")
@@ -113,9 +115,9 @@ class Recorder:
             return
         if url and look.why.startswith(url):  # so that nodes with the same trouble can be counted together
             look = msgspec.structs.replace(look, why="The agent" + look.why.removeprefix(url))
-        pushes = Push.objects.none()
-        if node.agent and look.coverage != looks.UNOBSERVED:
-            pushes = Push.objects.filter(sender__host=node.agent.host_id, node_id=node.node_id).exclude(suspicions="")
+        pushes: Iterable[Push] = ()
+        if node.agent and node.agent.host_id in self._troubled_pushers:
+            pushes = Push.objects.filter(sender__host=node.agent.host_id, node_id=node.node_id)
         # Failing checks come from the census, which also covers the nodes that cannot be reached.
         store_look(node, look, looks.DIFFERENCES, self._began, pushes, url=url)
 

@@ -106,6 +106,7 @@ async def _round(plan: Plan, tell: Callable[[tuple[int, News]], None]) -> None:
         retries = [target for target in targets if target.url in plan.failed_before]
         random.shuffle(retries)
         promising = [target for target in targets if target.url not in plan.failed_before]
+        promising.sort(key=lambda target: not plan.look_asks.get(target.url))  # suspects first, to settle them sooner
         await asyncio.gather(*map(visit, [*promising, *retries[:MOST_RETRIES]]))
         return tell((plan.key, Finished(retries[MOST_RETRIES:])))
 
