@@ -1,5 +1,6 @@
 """Compares what an agent has with what the catalog lists for its node."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,9 @@ from trimtab_agent.watch.text import shown
 CHECK_FIELD = "Check "
 _NODE_MAINTENANCE = "_node_maintenance"
 _SERVICE_MAINTENANCE = "_service_maintenance:"
+# An HTTP check's output begins with its whole URL.
+_URL_PASSWORD = re.compile(r"(://[^/:\s]*:)[^/\s]*(?=@)")
+_URL_QUERY = re.compile(r"(://[^?\s]*\?)\S*?(?=[\":]*(?:\s|$))")
 
 
 @dataclass(frozen=True)
@@ -56,11 +60,17 @@ def failing_checks(checks: Sequence[Check]) -> list[Trouble]:
             _id(check.service_id),
             _id(check.service_name),
             _id(check.check_id),
-            note=check.output.strip()[: looks.LONGEST_VALUE],
+            note=_without_secrets(check.output),
         )
         for check in checks
         if check.status == "critical" and check.check_id != SERF_CHECK and check.service_id not in resting
     ]
+
+
+def _without_secrets(output: str) -> str:
+    """Viewers and mail get it, and they have no right in Consul."""
+    start = output.strip()[: 4 * looks.LONGEST_VALUE]
+    return _URL_QUERY.sub(r"\1...", _URL_PASSWORD.sub(r"\1...", start))[: looks.LONGEST_VALUE]
 
 
 def _node_check_differences(ours: dict[str, str], theirs: dict[str, str]) -> Iterator[Trouble]:

@@ -134,6 +134,14 @@ def test_maintenance_is_no_failing_check(node):
     assert found(node) == []
 
 
+@pytest.mark.parametrize("output", ["HTTP GET {}: 500 Oops", 'Get "{}": connection refused', "cannot fetch {}"])
+def test_a_checks_output_loses_the_password_and_query_of_its_url(node, output):
+    node.held = node.listed = [service("web")]
+    said = output.format("http://probe:hu@sh@web:80/health?key=hush:hush")
+    node.held_checks = node.listed_checks = [check("web", "critical", Output=said)]
+    assert look(node).troubles[0].note == output.format("http://probe:...@web:80/health?...")
+
+
 def test_without_node_read_nothing_looks_like_a_zombie(cluster, node):
     node.held = node.listed = [service("web")]
     cluster.may_read = lambda resource, _: resource != "node"
