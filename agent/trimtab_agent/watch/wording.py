@@ -50,8 +50,7 @@ def advise(trouble: Trouble, node: str, agent_url: str = "") -> Advice:
             service_id,
             f'The catalog has an outdated "{service_id}" on {where}: {_contrast(trouble)}. Likely the token that '
             "registered it was deleted, has expired or lost service:write, so the agent cannot update it.",
-            again,
-            register,
+            *_stale_cure(trouble, node, agent_url, register),
         )
     subject = f"check {shown(trouble.check_id)}"
     cause = (
@@ -60,10 +59,27 @@ def advise(trouble: Trouble, node: str, agent_url: str = "") -> Advice:
     )
     token = f"with a token that has node:write on {where}"
     if trouble.on_agent:
-        command = _put("agent/check/register", '"@$CHECK_FILE"', agent_url)
-        return Advice(subject, cause, f"Register it again from its definition, {token}", command)
+        return Advice(subject, cause, f"Register it again from its definition, {token}", _check_registration(agent_url))
     command = _catalog_removal({"Node": node, "CheckID": trouble.check_id}, agent_url)
     return Advice(subject, cause, f"Remove it from the catalog, {token}", command)
+
+
+def _stale_cure(trouble: Trouble, node: str, agent_url: str, register: str) -> tuple[str, str]:
+    """The remedy and its command. Registering a service drops no check, and renews only those in its definition."""
+    held, listed = trouble.on_agent, trouble.in_catalog
+    steps = {}  # by command
+    for name in (name for name in held | listed if held.get(name) != listed.get(name)):
+        check_id = name.removeprefix(CHECK_FIELD)
+        if check_id != name and name not in held:
+            removal = _catalog_removal({"Node": node, "CheckID": check_id}, agent_url)
+            steps[removal] = "remove from the catalog each check that the agent lacks"
+        elif check_id == name or check_id.startswith(f"service:{trouble.service_id}"):
+            steps[register] = "register it again from its definition"
+        else:
+            steps[_check_registration(agent_url)] = "register each check that differs again from its definition"
+    steps = steps or {register: "register it again from its definition"}
+    what = ", then ".join(dict.fromkeys(steps.values())).capitalize()
+    return f'{what}, with a token that has service:write on "{shown(trouble.service)}"', " && ".join(steps)
 
 
 def _contrast(trouble: Trouble) -> str:
@@ -81,6 +97,10 @@ def _field(name: str) -> str:
     if name.startswith(CHECK_FIELD):
         return f'the check "{shown(name.removeprefix(CHECK_FIELD))}"'
     return "the tag list" if name == "Tags" else f"the {shown(name).lower()}"
+
+
+def _check_registration(agent_url: str) -> str:
+    return _put("agent/check/register", '"@$CHECK_FILE"', agent_url)
 
 
 def _catalog_removal(what: dict[str, str], agent_url: str) -> str:

@@ -248,6 +248,21 @@ def test_a_name_stays_one_word_in_a_cure(name):
     assert json.loads(sent[sent.index("--data") + 1]) == {"Node": name, "ServiceID": name}
 
 
+@pytest.mark.parametrize(
+    ("on_agent", "in_catalog", "cures"),
+    [
+        ({"Port": "81"}, {"Port": "80"}, ["services register"]),
+        ({"Check service:web": "critical"}, {"Check service:web": "passing"}, ["services register"]),
+        ({"Check disk": "critical"}, {"Check disk": "passing"}, ["agent/check/register"]),
+        ({}, {"Check disk": "passing"}, ['"CheckID":"disk"']),
+        ({"Port": "81"}, {"Check disk": "passing"}, ["services register", '"CheckID":"disk"']),
+    ],
+)
+def test_the_cure_for_a_stale_entry_fits_what_differs(on_agent, in_catalog, cures):
+    commands = advise(Trouble(looks.STALE, "web", "web", "", on_agent, in_catalog), "a").command.split(" && ")
+    assert all(cure in command for cure, command in zip(cures, commands, strict=True))
+
+
 def test_the_table_has_no_control_character_and_no_token(command, node):
     node.held, node.listed = [service(HOSTILE)], [service(HOSTILE + "\0")]
     status, table = command("--address", node.url)
