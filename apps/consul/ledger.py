@@ -46,7 +46,8 @@ def names_in(ledger: Iterable[Suspicion]) -> set[str]:
 def _seen_again(old: Suspicion | None, trouble: Trouble, now: float, period: float) -> Suspicion:
     if old is None or (not old.has_lasted and old.trouble.in_catalog != trouble.in_catalog):
         return Suspicion(trouble, now)
-    if trouble.kind == looks.FAILING:  # output often holds a time, which would make each look a write
+    # Output often holds a time, which would make each look a write. But a check that starts critical has none yet.
+    if trouble.kind == looks.FAILING and old.trouble.note:
         trouble = msgspec.structs.replace(trouble, note=old.trouble.note)
     sightings = min(old.sightings + 1, LOOKS_NEEDED)
     has_lasted = old.has_lasted or (sightings == LOOKS_NEEDED and now - old.since >= PERIODS_NEEDED * period)

@@ -86,7 +86,7 @@ def _failed_member(where: Whereabouts) -> Observation:
 def _failing(where: Whereabouts, subject: str, checks: list[Trouble]) -> Observation:
     first, name = checks[0], shown(checks[0].service or checks[0].check_id)
     more = f" and {len(checks) - 1} more are" if len(checks) > 1 else " is"
-    output = shown(" ".join(first.note.split()), 200) or "it gave no output"
+    output = shown(" ".join(first.note.split()), 200) or "the catalog has no output from it"
     return Observation(
         Kind.CHECK_FAILING,
         where.place,

@@ -115,6 +115,15 @@ def test_a_round_that_finds_nothing_new_writes_only_that_it_took_place(poll, nod
     assert writes == [("consul_cluster", "polled_at"), ("agents_agent", "last_seen")]
 
 
+def test_a_failing_check_gets_its_output_when_the_catalog_does(poll, node):
+    node.held = node.listed = [service("db")]
+    node.held_checks = node.listed_checks = [check("db", "critical")]
+    poll()
+    node.listed_checks[0]["Output"] = "connection refused"
+    poll(1)
+    assert Finding.objects.get().cause.endswith("connection refused")
+
+
 def test_a_second_worker_finds_the_turn_taken_and_an_old_round_undoes_nothing(poll, consul, cluster, node, clock):
     long_ago = recording.Recorder(cluster, clock.now)
     node.held = [service("web")]
