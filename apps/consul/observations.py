@@ -35,8 +35,11 @@ class Whereabouts:
         return name if self.host else shown(f"{self.cluster}/{self.node}/{name}".removesuffix(f"/{self.node}"), 600)
 
 
-def about_node(where: Whereabouts, troubles: Sequence[Trouble]) -> Iterator[Observation]:
-    differing = {each.service_id or each.check_id for each in troubles if each.kind in looks.DIFFERENCES}
+def about_node(
+    where: Whereabouts, troubles: Sequence[Trouble], pushed: Sequence[Trouble] = ()
+) -> Iterator[Observation]:
+    """`pushed` is what the host of a polled node says of it."""
+    differing = {each.service_id or each.check_id for each in (*troubles, *pushed) if each.kind in looks.DIFFERENCES}
     failing: dict[str, list[Trouble]] = {}
     for trouble in troubles:
         if trouble.kind in looks.DIFFERENCES:

@@ -33,8 +33,11 @@ def report_findings(ended: str = "") -> None:
 
 
 def _polled() -> Iterator[Observation]:
+    troubled = Push.objects.filter(has_findings=True).select_related("sender")
+    pushed = {(push.sender.host_id, push.node_id): push.lasting for push in troubled}
     for node in Node.objects.filter(has_findings=True).select_related("cluster", "agent__host__environment"):
-        yield from observations.about_node(Whereabouts(node.name, node.host, node.cluster, node.url), node.lasting)
+        own = pushed.get((node.host.pk, node.node_id), []) if node.host else []
+        yield from observations.about_node(Whereabouts(node.name, node.host, node.cluster, node.url), node.lasting, own)
 
 
 def _pushed() -> Iterator[Observation]:

@@ -292,6 +292,16 @@ def test_a_push_covers_a_node_that_polling_has_lost_and_sees_its_cure(poll, push
     assert open_findings() == [UNOBSERVED]
 
 
+def test_an_orphan_that_only_a_push_sees_is_not_also_a_failing_check(poll, push, node):
+    agent, failing = make_agent("node-1"), ("check.failing", "node-1", "db")
+    node.listed, node.listed_checks, node.interfere = [service("db")], [check("db", "critical")], refuse
+    orphan = Trouble(looks.ORPHAN, "db", "db", in_catalog={"Name": "db"})
+    critical = Trouble(looks.FAILING, "db", "db", "service:db")
+    poll()
+    assert failing in push(make_agent("other"), orphan, critical)
+    assert failing not in push(agent, orphan, critical)
+
+
 def test_hosts_that_all_lose_consuls_servers_are_one_finding(push):
     for agent in make_agents(3):
         found = push(agent, coverage=looks.UNOBSERVED, why="No leader.", no_catalog=True, node_id=str(uuid.uuid4()))
