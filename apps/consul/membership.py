@@ -11,7 +11,8 @@ from apps.agents.liveness import Liveness
 from apps.agents.models import Agent
 from apps.consul import ledger
 from apps.consul.models import Cluster, Node
-from trimtab_agent.watch.census import Census, Resident
+from trimtab_agent.shared import looks
+from trimtab_agent.watch.census import EXTERNAL, Census, Resident
 from trimtab_agent.watch.text import shown
 
 
@@ -30,8 +31,10 @@ def follow_census(cluster: Cluster, census: Census, at: datetime) -> None:
     absent = {node.name: node for node in cluster.nodes.select_related("agent__host")}
     for name, resident in {shown(each.name): each for each in census.residents}.items():
         node = absent.pop(name, None) or admit(cluster, resident)
+        # No look will come to end what was suspected of an agent that is no longer there.
+        kept = [each for each in node.ledger if resident.state != EXTERNAL or each.trouble.kind == looks.FAILING]
         suspicions = ledger.advance(
-            node.ledger, resident.troubles, census.would_show, at.timestamp(), settings.HEARTBEAT_SECONDS
+            kept, resident.troubles, census.would_show, at.timestamp(), settings.HEARTBEAT_SECONDS
         )
         node.keep(
             suspicions, at, node_id=shown(resident.node_id), address=shown(resident.address), state=resident.state

@@ -198,6 +198,14 @@ def test_an_external_node_has_failing_checks_but_no_orphan_and_no_host(poll, con
     assert not Host.objects.filter(name="rds").exists()
 
 
+def test_a_member_that_becomes_external_leaves_no_zombie_behind(poll, node):
+    node.held = [service("web")]
+    assert poll() == [ZOMBIE]
+    node.status, node.listed_id = None, ""
+    Cluster.objects.update(agent_urls=[])
+    assert poll(1) == []
+
+
 def test_many_loopback_only_agents_are_one_finding_and_a_page_of_reasons(poll, consul, console, monkeypatch):
     consul.nodes += [StandIn(f"hidden-{number}") for number in range(12)]
     monkeypatch.setattr(rounds, "MOST_RETRIES", 10)
