@@ -1,12 +1,13 @@
 import ssl
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import msgspec
 from django.core.validators import MaxLengthValidator, MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models import Case, Exists, F, OuterRef, Q, Value, When
 from django.urls import reverse
+from django.utils import timezone
 
 from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Host
@@ -20,6 +21,7 @@ from trimtab_agent.watch.client import Unreadable
 from trimtab_agent.watch.endpoint import Endpoint
 
 _TOKEN_PURPOSE = "Consul token"
+_CLOCK_SLACK = timedelta(minutes=1)  # between the machines of web and workers
 
 
 class Coverage(models.TextChoices):
@@ -58,7 +60,8 @@ class Watched(models.Model):
             "is_unseen": looks.UNSEEN in kinds,
         }
         changed = {name: value for name, value in values.items() if getattr(self, name) != value}
-        if changed and (self.changed_at is None or self.changed_at <= at):
+        # A time in the future is no later look: the clock has been set back.
+        if changed and not (self.changed_at and at < self.changed_at <= timezone.now() + _CLOCK_SLACK):
             for name, value in {**changed, "changed_at": at}.items():
                 setattr(self, name, value)
             self.save(update_fields=[*changed, "changed_at"])

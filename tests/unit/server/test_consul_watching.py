@@ -136,6 +136,13 @@ def test_a_second_worker_finds_the_turn_taken_and_an_old_round_undoes_nothing(po
     assert (consul.requests, open_findings()) == ([], [ZOMBIE])
 
 
+def test_looks_are_still_stored_after_the_clock_is_set_back(poll, node, clock):
+    poll(1)
+    clock.advance(-86400)
+    node.held = [service("web")]
+    assert poll() == [ZOMBIE]
+
+
 def test_a_hung_agent_holds_back_no_other(poll, consul, node, monkeypatch):
     node.hangs, record, seen_meanwhile = True, recording.Recorder.record, []
 
