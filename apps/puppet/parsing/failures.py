@@ -14,9 +14,11 @@ _ABOUT_THE_CATALOG = re.compile(
     r"Could not retrieve (catalog|local facts)|Failed to apply catalog|Found \d+ dependency"
 )
 _WRAPPING = re.compile(r"Error 500 on SERVER: |Server Error: |Error while evaluating an? [A-Z][\w ]{0,40}, ")
-# Where a catalog's error quotes a value: a type's own complaint, a type mismatch, and a password in a URL.
+# Where a catalog's error quotes a value: a type's own complaint, a mismatch, a conversion, and a password in a URL.
 _VALUE = re.compile(
-    r"(Parameter \w+ failed on [\w:]+\[.*?\]: |Invalid value |, got (?=['\"])).*?(?= \(file: |$)"
+    r"(Parameter \w+ failed on [\w:]+\[.*?\]: |Invalid value |Munging failed for value |, got (?=['\"]))"
+    r".*?(?= \(file: |$)"
+    r"|(The (?:value|string) )'.*'(?= cannot be converted)"
     r"|(://[^/:@ ]*:)[^/@ ]*(?=@)"
 )
 _HARMLESS = re.compile(
@@ -36,7 +38,7 @@ def catalog_error(errors: list[LogLine], *, applied_nothing: bool) -> str:
     known = [message for message in own if _ABOUT_THE_CATALOG.match(message)]
     first = next(iter(known or (own if applied_nothing else ())), "")
     first_line = _WRAPPING.sub("", first.strip().partition("\n")[0])
-    first_line = _VALUE.sub(r"\1\2…", first_line)[:_LONGEST].rstrip(".: ")
+    first_line = _VALUE.sub(r"\1\2\3…", first_line)[:_LONGEST].rstrip(".: ")
     return f"{first_line}." if first_line else "Puppet did not finish the run."
 
 
