@@ -23,7 +23,10 @@ def explain(host: Host) -> Verdict:
 def explain_name(name: str) -> Verdict:
     """For a Puppet node that may not be a host yet. Puppet's CA vouches for its name."""
     host = Host.objects.known_as(name)
-    return explain(host) if host else classify(Subject(name, allowed_name=name), _rules(), DEFAULT_ENVIRONMENT)
+    if host and (verdict := explain(host)).is_assigned:
+        return verdict
+    # An alias, or an agent that joins under this name, must not take the node out of its certname's rule.
+    return classify(Subject(name, host.labels if host else {}, allowed_name=name), _rules(), DEFAULT_ENVIRONMENT)
 
 
 @writing()

@@ -38,7 +38,7 @@ def _observe(node: Node) -> Iterator[Observation]:
     # With no catalog, a node has not learnt its environment, and reports whichever it asked for.
     applied = node.last_run if node.last_run.resources else node.runs().filter(resources__gt=0).first()
     if applied and applied.environment:
-        verdict = placing.explain(node.host)
+        verdict = placing.explain_name(node.agent.name)
         if verdict.is_assigned and verdict.environment != applied.environment:
             yield observations.mismatched(node, applied.environment, verdict)
 

@@ -4,6 +4,7 @@ from apps.agents import watched
 from apps.agents.models import Agent, Environment
 from apps.core.models import AuditEntry
 from apps.puppet.models import ClassSet
+from tests.support.rows import make_agent
 
 CLASSES = "/api/v1/puppet/classes/"
 
@@ -51,6 +52,15 @@ def test_an_alias_brings_the_pin_and_keeps_the_classes_of_both_names(api):
 
     answer = ask(api, "db-1.example.org").json()
     assert (answer["environment"], list(answer["classes"])) == ("staging", ["one", "two"])
+
+
+def test_a_rule_on_the_certname_outlasts_an_alias_and_an_agent_whose_name_nobody_fixed(api):
+    api.post("/api/v1/rules/", {"name": "web*", "environment": "staging"})
+    give(api, environment="default", classes=["base"])
+    make_agent("web01"), make_agent("big-iron")
+    api.patch("/api/v1/hosts/big-iron/", {"aliases": ["web02"]})
+
+    assert [ask(api, name).json().get("environment") for name in ("web01", "web02")] == ["staging", "staging"]
 
 
 def test_an_environment_that_puppet_cannot_name_is_refused_with_the_reason(api):
