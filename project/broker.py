@@ -7,52 +7,92 @@ import select
 import time
 import uuid
 from pathlib import Path
+from queue import Empty
 from typing import Any, BinaryIO
 
 from kombu.transport import filesystem
-from kombu.utils.json import dumps
+from kombu.utils.json import dumps, loads
 
 LONGEST_WAIT = 1.0  # in case another worker took the ring and left the message
+
+
+def job_of(message: Any) -> str:
+    """A message only says "look now", so a later one for the same job replaces it, and no queue can grow."""
+    return str(message["headers"].get("task") or uuid.uuid4().hex)
 
 
 class Channel(filesystem.Channel):
     def _put(self, queue: str, payload: Any, **kwargs: Any) -> None:  # type: ignore[override]
         """kombu fills a message's file under its final name, so a worker can take it while it is still empty."""
-        name = f"{time.time_ns()}_{uuid.uuid4().hex}"
-        draft = Path(self.data_folder_out, f"{name}.draft")
+        draft = Path(self.data_folder_out, f"{uuid.uuid4().hex}.draft")
         draft.write_text(dumps(payload))
+        name = job_of(payload).replace(".", "-")  # kombu takes all after the first dot for the queue
         draft.rename(draft.with_name(f"{name}.{queue}.msg"))
         # With no worker there is no reader, and with a full pipe it has been rung enough.
-        with contextlib.suppress(OSError), open(_bell(self.data_folder_out), "wb", 0, opener=_without_waiting) as bell:
-            bell.write(b".")
+        bell = _bell(self.data_folder_out, queue)
+        with contextlib.suppress(OSError), open(bell, "wb", 0, opener=_without_waiting) as pipe:
+            pipe.write(b".")
+
+    def _get_many(self, queues: list[str], timeout: float | None = None) -> None:
+        """The oldest message of any of them. A job that is called without pause is always the newest."""
+        waiting = []
+        for path in Path(self.data_folder_in).glob("*.msg"):
+            if (queue := path.stem.rpartition(".")[2]) in queues:
+                with contextlib.suppress(FileNotFoundError):
+                    waiting.append((path.stat().st_mtime_ns, path, queue))
+        for _, path, queue in sorted(waiting):
+            if message := _take(path):
+                self.connection._deliver(message, queue)  # type: ignore[union-attr]
+                return
+        raise Empty
+
+
+def _take(path: Path) -> Any:
+    """None if another worker was first, or a power cut left the file unfinished."""
+    try:
+        taken = path.rename(path.with_name(f"{uuid.uuid4().hex}.taken"))
+    except FileNotFoundError:
+        return None
+    try:
+        return loads(taken.read_bytes())
+    except ValueError:
+        return None
+    finally:
+        taken.unlink()
 
 
 class Transport(filesystem.Transport):
-    """A pipe wakes the worker. Polling would be either slow or costly."""
+    """A pipe for each queue wakes its worker. Polling would be either slow or costly."""
 
     Channel = Channel
 
     def drain_events(self, connection: Any, timeout: float | None = None) -> None:  # type: ignore[override]
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        bell = self._listening
+        bells = [self._listen_for(queue) for queue in self._callbacks]  # type: ignore[attr-defined]
         while True:
             with contextlib.suppress(TimeoutError):
                 return super().drain_events(connection, timeout=0)
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError
-            if select.select([bell], [], [], min(left, LONGEST_WAIT))[0]:
+            for bell in select.select(bells, [], [], min(left, LONGEST_WAIT))[0]:
                 bell.read(4096)
 
     @functools.cached_property
-    def _listening(self) -> BinaryIO:
-        path = _bell(self.client.transport_options["data_folder_in"])  # type: ignore[index, union-attr]
-        with contextlib.suppress(FileExistsError):
-            os.mkfifo(path, 0o600)
-        return open(path, "r+b", 0, opener=_without_waiting)  # also for writing, or it would read as ended
+    def _bells(self) -> dict[str, BinaryIO]:
+        return {}
+
+    def _listen_for(self, queue: str) -> BinaryIO:
+        if queue not in self._bells:
+            path = _bell(self.client.transport_options["data_folder_in"], queue)  # type: ignore[index, union-attr]
+            with contextlib.suppress(FileExistsError):
+                os.mkfifo(path, 0o600)
+            # Also for writing, or it would read as ended.
+            self._bells[queue] = open(path, "r+b", 0, opener=_without_waiting)  # noqa: SIM115
+        return self._bells[queue]
 
 
-def _bell(messages: str) -> Path:
-    return Path(messages).with_name("bell")
+def _bell(messages: str, queue: str) -> Path:
+    return Path(messages).with_name(f"{queue}.bell")
 
 
 def _without_waiting(path: str, flags: int) -> int:

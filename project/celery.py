@@ -2,16 +2,20 @@
 
 import logging
 import os
+import ssl
 import time
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any
 
-from celery import Celery
-from celery.beat import Scheduler
+from celery import Celery, Task
+from celery.beat import ScheduleEntry, Scheduler
 from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connection
 
+from apps.core import jobs, queues
+from apps.core.connections import drop_if_ended
 from project.broker import folder_options
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "project.settings")
@@ -34,51 +38,85 @@ SECONDS_BETWEEN = {
     "apps.alerts.tasks.plan_mail": 1,
     "apps.alerts.tasks.send_mail": 2,
     "apps.hypervisors.images.tasks.check_images": 10,
-    "apps.core.tasks.note_pulse": 5,
     "apps.operations.tasks.expire_history": 3600,
 }
+
+
+def threads_for(served: Collection[str]) -> int:
+    """One for each job, so that none waits for another, and one to take the messages for jobs that are running."""
+    return sum(queues.queue_of(task) in served for task in SECONDS_BETWEEN) + 1
+
+
+_next_pulses: dict[str, float] = {}
+
+
+def _leave_pulse(name: str) -> None:
+    from apps.core import pulses  # Django is set up only once the process has started
+
+    if time.monotonic() >= _next_pulses.get(name, 0):
+        _next_pulses[name] = time.monotonic() + pulses.PERIOD
+        try:
+            drop_if_ended()
+            pulses.note(name)
+        except DatabaseError as error:
+            log.error("Cannot store the pulse of %s: %s", name, error)
+            connection.close()
+
+
+class PulsingTask(Task):  # type: ignore[type-arg]
+    """Every queue has a job that is called each second or two, so a queue that is served has a pulse."""
+
+    def after_return(self, *_: Any, **__: Any) -> None:
+        _leave_pulse(queues.queue_of(self.name))
 
 
 class PulsingScheduler(Scheduler):
     """Keeps no file, since every job looks for what is due, and leaves a pulse for /healthz/full."""
 
-    _next_pulse = 0.0
+    producer = None  # Celery's own would hold beat up for as long as the broker is away
 
     def tick(self, *args: Any, **kwargs: Any) -> float:
-        from apps.core import pulses  # Django is set up only once beat has started
+        from apps.core.pulses import BEAT
 
-        if time.monotonic() >= self._next_pulse:
-            self._next_pulse = time.monotonic() + pulses.PERIOD
-            try:
-                pulses.note(pulses.BEAT)
-            except DatabaseError as error:
-                log.error("Cannot store beat's pulse: %s", error)
-                connection.close()
+        _leave_pulse(BEAT)
         return super().tick(*args, **kwargs)
 
+    def apply_entry(self, entry: ScheduleEntry, producer: Any = None) -> None:
+        jobs.call(entry.task)
 
-app = Celery("trimtab")
+
+app = Celery("trimtab", task_cls=PulsingTask)
 app.conf.update(
     beat_scheduler=PulsingScheduler,
     beat_schedule={
-        task: {"task": task, "schedule": seconds, "options": {"expires": 10 * seconds}, "last_run_at": _LONG_AGO}
-        for task, seconds in SECONDS_BETWEEN.items()
+        task: {"task": task, "schedule": seconds, "last_run_at": _LONG_AGO} for task, seconds in SECONDS_BETWEEN.items()
     },
     broker_connection_max_retries=None,
     broker_connection_retry_on_startup=True,
     imports=["apps.hypervisors.images.tasks"],  # discovery finds only an app's own `tasks`
+    task_default_queue=queues.DEFAULT,
     task_ignore_result=True,
+    task_routes=[lambda name, *_, **__: {"queue": queues.queue_of(name)}],
     timezone="UTC",
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,
     worker_redirect_stdouts=False,
     worker_pool="threads",
-    worker_concurrency=len(SECONDS_BETWEEN),
     worker_prefetch_multiplier=0,
     CELERY_DB_REUSE_MAX=10_000,  # or Celery would reconnect to the database for every task
 )
 if settings.BROKER_URL:
-    app.conf.update(broker_url=settings.BROKER_URL)
+    app.conf.update(
+        broker_url=settings.BROKER_URL,
+        broker_transport="project.redis_broker:Transport",
+        broker_transport_options={
+            "ack_emulation": False,  # a message that dies with its worker is not worth keeping
+            "max_retries": 0,  # for senders; a worker tries for ever
+            "socket_connect_timeout": 1,
+            "socket_timeout": 2,
+        },
+        broker_use_ssl=settings.BROKER_URL.lower().startswith("rediss:") and {"ssl_cert_reqs": ssl.CERT_REQUIRED},
+    )
 else:
     app.conf.update(
         broker_url="filesystem://localhost",

@@ -3,6 +3,7 @@
 import functools
 import logging
 import threading
+import time
 from collections.abc import Callable
 
 from celery import shared_task
@@ -11,14 +12,18 @@ from django.db import InterfaceError, OperationalError, connection, transaction
 from django.utils.module_loading import import_string
 from kombu.exceptions import KombuError
 
+from apps.core.connections import drop_if_ended
+
 log = logging.getLogger(__name__)
-NUDGE_SECONDS = 10  # after this long, beat has had the job run anyway
+BROKER_REST_SECONDS = 2
+_broker_rests_until = 0.0
 
 
 def job(function: Callable[[], None]) -> Callable[[], None]:
     """A Celery task that runs once at a time in a worker, so a slow one fills only one thread.
 
     Calls that come while it runs have it run once more, since it may have looked before their work was there.
+    Another worker may run it at the same moment, so it must decide under the write lock, or claim its work.
     """
     running, called = threading.Lock(), threading.Event()
 
@@ -28,6 +33,7 @@ def job(function: Callable[[], None]) -> Callable[[], None]:
         while called.is_set() and running.acquire(blocking=False):
             try:
                 called.clear()
+                drop_if_ended()
                 function()
             except (InterfaceError, OperationalError) as error:
                 log.error("%s cannot use the database: %s", function.__name__, error)
@@ -40,12 +46,16 @@ def job(function: Callable[[], None]) -> Callable[[], None]:
 
 def nudge(task: str) -> None:
     """Has a job run as soon as this transaction commits, rather than at its next turn."""
+    transaction.on_commit(lambda: call(task))
 
-    def send() -> None:
-        app = import_string(settings.CELERY_APP)
-        try:
-            app.send_task(task, expires=NUDGE_SECONDS, retry=False, ignore_result=True)
-        except (KombuError, OSError) as error:
-            log.warning("Cannot reach the broker, so %s waits for its turn: %s", task, error)
 
-    transaction.on_commit(send)
+def call(task: str) -> None:
+    """Never fails. A broker that is away is left alone for a while, so that it slows few callers and fills no log."""
+    global _broker_rests_until
+    if time.monotonic() < _broker_rests_until:
+        return
+    try:
+        import_string(settings.CELERY_APP).send_task(task, retry=False, ignore_result=True)
+    except (KombuError, OSError) as error:
+        _broker_rests_until = time.monotonic() + BROKER_REST_SECONDS
+        log.warning("Cannot reach the broker, so %s waits for its next turn: %s", task, error)

@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.db import models
 from django.utils import timezone
 
@@ -34,9 +36,13 @@ class Cursor(models.Model):
     def __str__(self) -> str:
         return self.job
 
+    def save(self, **_: Any) -> None:  # type: ignore[override]
+        """In one statement, since two workers may both find that the row is missing."""
+        Cursor.objects.bulk_create([self], update_conflicts=True, update_fields=["index", "at"], unique_fields=["job"])
+
 
 class Pulse(models.Model):
-    """A sign of life from one kind of server process."""
+    """A sign of life from one kind of server process, or from the workers of one queue."""
 
     process = models.CharField(max_length=16, primary_key=True)
     since = models.DateTimeField(help_text="The start of the present unbroken run.")

@@ -1,17 +1,19 @@
 """Whether the server's own processes are running."""
 
-from datetime import timedelta
+import math
 
 from django.utils import timezone
 
+from apps.core import queues
 from apps.core.models import Pulse
 
 WEB, WORKER, BEAT = "web", "worker", "beat"
 PERIOD = 5.0
-_OVERDUE = timedelta(seconds=4 * PERIOD)
+OVERDUE = 4 * PERIOD
 
 
 def note(process: str, *, after_a_gap: bool = False) -> None:
+    """Workers note theirs under the name of each queue that they take a message from."""
     now = timezone.now()
     Pulse.objects.bulk_create(
         [Pulse(process=process, since=now, at=now)],
@@ -22,6 +24,21 @@ def note(process: str, *, after_a_gap: bool = False) -> None:
 
 
 def stopped() -> list[str]:
-    """Beat asks the worker for its pulse, so with beat stopped the worker is counted too."""
-    running = set(Pulse.objects.filter(at__gt=timezone.now() - _OVERDUE).values_list("process", flat=True))
-    return [process for process in (WORKER, BEAT) if process not in running]
+    """The worker counts if any queue is unserved. Beat fills the queues, so with beat stopped it counts too."""
+    ages = _ages(BEAT, *queues.ALL)
+    worst = {WORKER: max(ages[queue] for queue in queues.ALL), BEAT: ages[BEAT]}
+    return [process for process, age in worst.items() if age >= OVERDUE]
+
+
+def queue_ages() -> dict[str, float]:
+    """Seconds since each queue's last pulse: up to about `PERIOD` while it is served, infinite if it never was."""
+    return _ages(*queues.ALL)
+
+
+def unserved_queues() -> list[str]:
+    return [queue for queue, age in queue_ages().items() if age >= OVERDUE]
+
+
+def _ages(*names: str) -> dict[str, float]:
+    noted, now = dict(Pulse.objects.values_list("process", "at")), timezone.now()
+    return {name: max(0.0, (now - noted[name]).total_seconds()) if name in noted else math.inf for name in names}

@@ -3,7 +3,7 @@ import json
 from django.db import Error as DatabaseError
 from django.http import HttpRequest, JsonResponse
 
-from apps.core import changes, pulses
+from apps.core import changes, pulses, queues
 from apps.core.actor import Role
 from apps.core.filters import AuditFilters
 from apps.core.models import AuditEntry
@@ -12,17 +12,22 @@ from apps.core.pages.lists import Column, ListPage
 
 
 def health(_request: HttpRequest, full: bool = False) -> JsonResponse:
-    parts = {"web": "ok", "database": "ok"}
+    parts, by_queue = {"web": "ok", "database": "ok"}, {}
     try:
         changes.current_index()
         if full:
             stopped = pulses.stopped()
-            parts |= {name: "no pulse" if name in stopped else "ok" for name in (pulses.WORKER, pulses.BEAT)}
+            parts |= _pulses((pulses.WORKER, pulses.BEAT), stopped)
+            by_queue = {"queues": _pulses(queues.ALL, pulses.unserved_queues() if pulses.WORKER in stopped else [])}
     except DatabaseError:
         parts["database"] = "unreachable"
-    response = JsonResponse(parts, status=200 if set(parts.values()) == {"ok"} else 503)
+    response = JsonResponse({**parts, **by_queue}, status=200 if set(parts.values()) == {"ok"} else 503)
     response._has_been_logged = True  # type: ignore[attr-defined]  # this 503 is an answer, not an error to log
     return response
+
+
+def _pulses(names: tuple[str, ...], missing: list[str]) -> dict[str, str]:
+    return {name: "no pulse" if name in missing else "ok" for name in names}
 
 
 def _describe(entry: AuditEntry) -> Prose:

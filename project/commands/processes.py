@@ -2,18 +2,18 @@
 
 import contextlib
 import gc
+import logging
 import os
 import resource
 import socket
-import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 
 import django
 
+from apps.core import queues
 from project import environment
-from project.data_folder import data_folder
 
 SUPERVISED = "TRIMTAB_SUPERVISED"
 
@@ -75,26 +75,35 @@ def run_web(host: str, port: int) -> None:
     Server(config).run([listener])
 
 
-def run_worker() -> None:
+def run_worker(served: Sequence[str] = queues.ALL) -> None:
     from celery.exceptions import SecurityWarning
 
-    # The folder broker moves each message through the temporary folder, which must be private and on the same disk.
-    scratch = data_folder() / "queue" / "taken"
-    scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
-    tempfile.tempdir = str(scratch)
+    _set_up_celery()
+    from project.celery import app, threads_for
+
     # Celery's warning is about pickled messages, and ours are JSON.
     warnings.filterwarnings("ignore", category=SecurityWarning)
-    _celery("worker", "--without-gossip", "--without-mingle", "--without-heartbeat")
+    logging.getLogger("celery.worker.consumer.consumer").addFilter(_lost_broker_in_one_line)
+    alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
+    app.start(["--quiet", "worker", *alone, f"--queues={','.join(served)}", f"--concurrency={threads_for(served)}"])
+
+
+def _lost_broker_in_one_line(record: logging.LogRecord) -> bool:
+    """The worker connects again by itself, and a traceback would read as a crash."""
+    if record.levelno == logging.WARNING and record.exc_info:
+        record.msg, record.args, record.exc_info = f"{record.getMessage()} ({record.exc_info[1]})", (), None
+    return True
 
 
 def run_beat() -> None:
-    _celery("beat")
+    _set_up_celery()
+    from project.celery import app
+
+    app.start(["--quiet", "beat"])
 
 
-def _celery(*arguments: str) -> None:
+def _set_up_celery() -> None:
     os.environ["CELERY_SKIP_CHECKS"] = "1"
     with loading():
         django.setup()
-        from project.celery import app
-
-    app.start(["--quiet", *arguments])
+        import_module("project.celery")

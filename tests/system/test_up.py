@@ -49,7 +49,7 @@ def test_one_command_brings_all_up_restarts_a_dead_child_and_stops_on_ctrl_c(own
     assert len(server.admin_password) >= 20
     for secret in ("admin.token", "secret.key"):
         assert stat.S_IMODE((server.data / secret).stat().st_mode) == 0o600
-    assert server.http.get("/healthz/full").json() == dict.fromkeys(["web", "database", "worker", "beat"], "ok")
+    assert server.is_healthy("/healthz/full")
     headers = {"X-Consul-Token": server.admin_secret}
     client(f"http://127.0.0.1:{agent_port}").put("/v1/agent/service/register", json={"Name": "web"}, headers=headers)
     assert server.passing("web") == ["web"]

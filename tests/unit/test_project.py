@@ -39,7 +39,7 @@ def test_a_message_wakes_a_waiting_worker(tmp_path, monkeypatch):
     with connect() as worker, connect() as web, ThreadPoolExecutor() as pool:
         queue = worker.SimpleQueue("urgent")
         taken = pool.submit(queue.get, timeout=90)
-        until((tmp_path / "bell").exists)
+        until((tmp_path / "urgent.bell").exists)
         web.SimpleQueue("urgent").put("now")
 
         assert taken.result(timeout=45).payload == "now"

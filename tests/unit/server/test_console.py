@@ -10,7 +10,7 @@ from django.urls import reverse
 from apps.access.models import User
 from apps.agents.models import Agent, Host, JoinToken
 from apps.alerts.models import Route
-from apps.core import pulses
+from apps.core import pulses, queues
 from apps.findings.models import Finding, Silence
 from tests.support.rows import make_agent, make_token, report_in_full, service_report, writing_to
 
@@ -131,8 +131,8 @@ def test_a_form_with_a_fault_names_it_and_keeps_what_was_typed(console, path, ty
 
 
 def test_a_stopped_worker_shows_in_the_console_and_in_the_health_check(console, clock):
-    pulses.note(pulses.WORKER)
-    pulses.note(pulses.BEAT)
+    for name in (pulses.BEAT, *queues.ALL):
+        pulses.note(name)
     assert console.get("/healthz/full").status_code == 200
 
     clock.advance(30)

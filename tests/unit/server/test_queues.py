@@ -1,0 +1,74 @@
+import math
+
+import pytest
+from kombu import Connection
+
+from apps.core import pulses, queues
+from project import broker, redis_broker
+from project.celery import SECONDS_BETWEEN, app
+
+pytestmark = pytest.mark.both_stacks
+
+
+@pytest.fixture
+def connection(tmp_path, redis):
+    folder = {"transport": broker.Transport, "transport_options": broker.folder_options(tmp_path)}
+    with Connection(redis.fresh_url(), transport=redis_broker.Transport) if redis else Connection(**folder) as made:
+        yield made
+
+
+def call(connection, task):
+    app.send_task(task, connection=connection, ignore_result=True)
+
+
+def test_however_often_jobs_are_called_one_message_waits_for_each(connection):
+    for task in 3 * list(SECONDS_BETWEEN):
+        call(connection, task)
+
+    waiting = {queue: connection.default_channel._size(queue) for queue in queues.ALL}
+
+    assert waiting == {queue: list(map(queues.queue_of, SECONDS_BETWEEN)).count(queue) for queue in queues.ALL}
+
+
+@pytest.mark.parametrize("flooded", queues.ALL)
+def test_a_queue_that_is_never_empty_holds_up_no_job(connection, flooded):
+    flood = next(task for task in SECONDS_BETWEEN if queues.queue_of(task) == flooded)
+    taken = []
+    for task in (flood, *SECONDS_BETWEEN):
+        call(connection, task)
+
+    served = [app.amqp.queues[queue] for queue in queues.ALL]
+    with connection.Consumer(served, on_message=lambda message: taken.append(message.headers["task"]), no_ack=True):
+        for _ in range(4 * len(SECONDS_BETWEEN)):
+            call(connection, flood)
+            connection.drain_events(timeout=45)
+
+    assert set(taken) == set(SECONDS_BETWEEN)
+
+
+def test_every_job_is_on_the_schedule_and_every_queue_has_one_that_keeps_its_pulse():
+    app.loader.import_default_modules()
+    frequent = {queues.queue_of(task) for task, seconds in SECONDS_BETWEEN.items() if seconds <= pulses.PERIOD / 2}
+
+    assert {name for name in app.tasks if name.startswith("apps.")} == set(SECONDS_BETWEEN)
+    assert frequent == set(queues.ALL)
+
+
+def test_a_queue_that_no_worker_serves_is_named(console, clock):
+    pulses.note(queues.BUILDS)
+    clock.advance(30)
+    for name in (pulses.BEAT, queues.ANTI_ENTROPY, queues.DEFAULT):
+        pulses.note(name)
+
+    answer = console.get("/healthz/full")
+
+    assert (answer.status_code, answer.json()["worker"], answer.json()["beat"]) == (503, "no pulse", "ok")
+    assert answer.json()["queues"] == {
+        "builds": "no pulse",
+        "anti-entropy": "ok",
+        "alerts": "no pulse",
+        "default": "ok",
+    }
+    assert "nothing serves the queues builds, alerts." in console.get("/").text
+    expected = {"builds": 30, "anti-entropy": 0, "alerts": math.inf, "default": 0}
+    assert pulses.queue_ages() == pytest.approx(expected, abs=9)
