@@ -1,23 +1,69 @@
+import contextlib
+from urllib.parse import urlsplit
+
 from django.conf import settings
 from django.core.exceptions import ValidationError
 
-from apps.alerts.compose import queue_mail
-from apps.alerts.models import Delivery, Reason, Route
+from apps.alerts import signing
+from apps.alerts.compose import queue
+from apps.alerts.message import Message
+from apps.alerts.models import Channel, Delivery, Reason, Route
 from apps.core import audit
 from apps.core.actor import Actor, Role
 from apps.core.changes import writing
 from apps.core.errors import Conflict
+from apps.core.sealing import BrokenSeal
 
 DEFAULT_ROUTE = "default"
+LONGEST_URL = 2048
 NO_SMTP = "Mail is not going out: TRIMTAB_EMAIL_URL is not set."
 
 
 @writing()
-def save_route(route: Route, *, actor: Actor) -> None:
+def save_route(
+    route: Route, *, actor: Actor, webhook_url: str | None = None, webhook_secret: str | None = None
+) -> None:
+    """With None, the stored value stays. An empty URL removes the webhook, and an empty secret has one made."""
     actor.require(Role.ADMIN)
     if route.from_settings and route.recipients != Route.objects.get(pk=route.pk).recipients:
         raise ValidationError({"recipients": "TRIMTAB_ALERT_TO sets this route's recipients."})
-    audit.save(route, actor)
+    changed = _change_webhook(route, webhook_url, webhook_secret)
+    if not route.channels():
+        raise ValidationError({"recipients": "A route needs recipients, a webhook, or both."})
+    audit.save(route, actor, also=changed)
+
+
+def _change_webhook(route: Route, url: str | None, secret: str | None) -> dict[str, object]:
+    """Returns what the audit log may know of it."""
+    if url is None and secret is None:
+        return {}
+    old_url = old_secret = ""
+    with contextlib.suppress(BrokenSeal):  # then there is nothing to keep
+        old_url, old_secret = route.webhook() if route.has_webhook else ("", "")
+    if url == "" and not secret:
+        changed: dict[str, object] = {"webhook_url": "removed"} if route.has_webhook else {}
+        route.set_webhook("", "")
+        return changed
+    url, secret = old_url if url is None else url, old_secret if secret is None else secret
+    if not _is_web_address(url):
+        raise ValidationError({"webhook_url": f"A webhook needs an http or https URL, up to {LONGEST_URL} characters."})
+    if not secret:
+        secret = route.webhook_secret = signing.new_secret()
+    elif not signing.is_secret(secret):
+        raise ValidationError({"webhook_secret": f"A secret is {signing.SECRET_RULE}."})
+    route.set_webhook(url, secret)
+    differs = {"webhook_url": url != old_url, "webhook_secret": secret != old_secret}
+    return {name: "set" for name in differs if differs[name]}
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        has_place = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    is_plain = url.isprintable() and " " not in url and len(url) <= LONGEST_URL
+    return parts.scheme in ("http", "https") and has_place and is_plain
 
 
 @writing()
@@ -29,12 +75,12 @@ def delete_route(route: Route, *, actor: Actor) -> None:
 
 
 @writing()
-def send_test_mail(route: Route, *, actor: Actor) -> Delivery:
+def send_test(route: Route, *, actor: Actor) -> list[Delivery]:
     actor.require(Role.OPERATOR)
-    if not settings.EMAIL_HOST:
+    if not (channels := route.channels(Channel.usable())):
         raise Conflict(NO_SMTP)
     audit.record(actor, "route.test", route)
-    return queue_mail(route, Reason.TEST)
+    return queue(route, channels, [Message(Reason.TEST)])
 
 
 @writing()

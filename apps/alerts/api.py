@@ -12,7 +12,17 @@ from apps.findings.kinds import Kind
 
 
 class RouteSerializer(RowSerializer):
-    recipients = serializers.ListField(child=serializers.EmailField(), min_length=1)
+    recipients = serializers.ListField(child=serializers.EmailField(), required=False)
+    webhook_url = serializers.CharField(
+        write_only=True, required=False, allow_blank=True, help_text="Never shown. Empty removes the webhook."
+    )
+    webhook_secret = serializers.CharField(
+        required=False,
+        allow_blank=True,
+        allow_null=True,
+        help_text="Empty has a new one made, as does a first URL without one. Only that answer shows it.",
+    )
+    has_webhook = serializers.BooleanField(read_only=True)
     environments = serializers.ListField(child=serializers.CharField(), required=False)
     kinds = serializers.ListField(child=serializers.ChoiceField(Kind.choices), required=False)
 
@@ -20,7 +30,7 @@ class RouteSerializer(RowSerializer):
         model = Route
         fields = [
             *("id", "name", "recipients", "environments", "kinds", "severity"),
-            *("repeat_seconds", "enabled", "from_settings"),
+            *("repeat_seconds", "enabled", "from_settings", "webhook_url", "webhook_secret", "has_webhook"),
         ]
 
 
@@ -31,31 +41,32 @@ class DeliverySerializer(RowSerializer):
     class Meta:
         model = Delivery
         fields = [
-            *("id", "route", "reason", "recipients", "subject", "text"),
+            *("id", "route", "channel", "reason", "recipients", "subject", "text"),
             *("state", "attempts", "error", "created_at", "sent_at"),
         ]
 
 
 class RouteViewSet(Editable):
-    """Who is mailed about which findings."""
+    """Who is told of which findings."""
 
     queryset = Route.objects.all()
     serializer_class = RouteSerializer
     filterset_class = RouteFilters
     ordering_fields = ["name"]
     save_action = actions.save_route
+    action_arguments = ("webhook_url", "webhook_secret")
     delete_action = actions.delete_route
 
-    @extend_schema(request=None, responses={202: DeliverySerializer})
-    @action(detail=True, methods=["post"])
+    @extend_schema(request=None, responses={202: DeliverySerializer(many=True)})
+    @action(detail=True, methods=["post"], pagination_class=None, filter_backends=[])
     def test(self, request: Request, pk: str) -> Response:
-        """Queue a test mail. Its delivery shows how it went."""
-        delivery = actions.send_test_mail(self.get_object(), actor=self.actor)
-        return Response(DeliverySerializer(delivery).data, status=202)
+        """Queue a test on each of the route's channels. The deliveries show how it went."""
+        deliveries = actions.send_test(self.get_object(), actor=self.actor)
+        return Response(DeliverySerializer(deliveries, many=True).data, status=202)
 
 
 class DeliveryViewSet(Readable):
-    """Every mail, sent or not, newest first."""
+    """Every mail and webhook post, sent or not, newest first."""
 
     queryset = Delivery.objects.select_related("route")
     serializer_class = DeliverySerializer

@@ -1,6 +1,6 @@
 import django_filters
 
-from apps.alerts.models import Delivery, Reason
+from apps.alerts.models import Channel, Delivery, Reason
 from apps.core.filters import AnyOf, SearchableFilters, searching
 
 RouteFilters = searching("name", "recipients")
@@ -9,5 +9,6 @@ RouteFilters = searching("name", "recipients")
 class DeliveryFilters(SearchableFilters):
     search_fields = ("subject", "recipients", "error")
     state = AnyOf(Delivery.State.choices, label="State")
+    channel = AnyOf(Channel.choices, label="Channel")
     reason = AnyOf(Reason.choices, label="Reason")
     route = django_filters.CharFilter("route__name")

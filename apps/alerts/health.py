@@ -1,16 +1,60 @@
+"""Whether alerts reach anyone."""
+
+from datetime import timedelta
+
 from django.conf import settings
+from django.db.models import OuterRef, Subquery
+from django.utils import timezone
 
 from apps.alerts.actions import NO_SMTP
-from apps.alerts.models import Delivery, Route
+from apps.alerts.models import Channel, Delivery, Route
+from apps.alerts.planning import last_planned
+from apps.core import pulses
+
+State = Delivery.State
+UNPLANNED = timedelta(minutes=1)
+STUCK = timedelta(minutes=5)
 
 
 def why_mail_is_not_going_out() -> str:
-    """Empty when, as far as can be seen, it is."""
-    if not settings.EMAIL_HOST:
+    """Empty when, as far as can be seen, it is, and webhooks are too."""
+    if trouble := _trouble_with_routes():
+        return trouble
+    retried = Delivery.objects.filter(state=State.PENDING).exclude(error="").values_list("channel", "error").first()
+    if retried is None:
+        return ""
+    return (
+        f"{'Mail' if retried[0] == Channel.EMAIL else 'A webhook'} is not going out, and is being retried. {retried[1]}"
+    )
+
+
+def why_alerting_is_down() -> str:
+    """Empty while a new fault would be noticed and reported. A short spell of retries does not count."""
+    now = timezone.now()
+    if stopped := pulses.stopped():
+        return f"No pulse from: {', '.join(stopped)}."
+    if (planned := last_planned()) is None or now - planned > UNPLANNED:
+        return "The job that plans alerts has not finished a turn in the last minute."
+    if Delivery.objects.filter(state=State.PENDING, created_at__lt=now - STUCK).exists():
+        return "A delivery has waited for more than 5 minutes."
+    return _trouble_with_routes()
+
+
+def _trouble_with_routes() -> str:
+    ended = Delivery.objects.filter(route=OuterRef("pk")).exclude(state=State.PENDING)
+    last = {
+        f"{channel}_{field}": Subquery(ended.filter(channel=channel).values(field)[:1])
+        for channel in Channel
+        for field in ("state", "error")
+    }
+    routes = list(Route.objects.filter(enabled=True).annotate(**last))
+    if not settings.EMAIL_HOST and (not routes or any(route.recipients for route in routes)):
         return NO_SMTP
-    if not Route.objects.filter(enabled=True).exists():
+    if not routes:
         return "Mail is not going out: there is no alert route."
-    if error := Delivery.objects.filter(state=Delivery.State.PENDING).exclude(error="").values_list("error").first():
-        return f"Mail is not going out, and is being retried. {error[0]}"
-    last = Delivery.objects.exclude(state=Delivery.State.PENDING).values_list("state", "error").first()
-    return f"The last mail did not go out. {last[1]}" if last and last[0] == Delivery.State.FAILED else ""
+    for route in routes:
+        for channel in route.channels():
+            if getattr(route, f"{channel}_state") == State.FAILED:
+                noun = "mail" if channel == Channel.EMAIL else "webhook post"
+                return f"The last {noun} of the route {route} did not go out. {getattr(route, f'{channel}_error')}"
+    return ""

@@ -1,18 +1,16 @@
-from django.conf import settings
 from django.utils import timezone
 
-from apps.alerts import planning, sending
+from apps.alerts import deadman, planning, sending
+from apps.alerts.models import Channel
 from apps.core.jobs import job
 
 
 @job
 def plan_mail() -> None:
-    # With nowhere to send it, nothing counts as told, so what is still open is mailed once SMTP is set.
-    if settings.EMAIL_HOST:
-        planning.plan_mail(timezone.now())
+    planning.plan_mail(timezone.now(), Channel.usable())
 
 
 @job
 def send_mail() -> None:
-    if settings.EMAIL_HOST:
-        sending.send_due_mail()
+    sending.start_sending()
+    deadman.start_ping_if_due()  # last, so that a ping vouches for this job too

@@ -1,12 +1,16 @@
 from datetime import timedelta
 
 import pytest
+from django.db import connection
+from django.db.models.signals import post_init
+from django.test.utils import CaptureQueriesContext
 
-from apps.alerts.actions import follow_default_route_setting, send_test_mail
+from apps.alerts import planning
+from apps.alerts.actions import follow_default_route_setting, send_test
 from apps.alerts.health import why_mail_is_not_going_out
-from apps.alerts.models import Delivery, Route
+from apps.alerts.models import Channel, Delivery, Notice, Route
 from apps.alerts.planning import plan_mail
-from apps.alerts.sending import send_due_mail
+from apps.alerts.sending import send_in_order
 from apps.core.actor import SYSTEM
 from apps.findings import actions
 from apps.findings.kinds import Kind
@@ -23,10 +27,11 @@ def route():
 @pytest.fixture
 def see(clock):
     def hold(observations, seconds):
-        """These are wrong, for so long. The grace period is 60 s."""
+        """These are wrong, for so long. The grace period is 60 s, and the planner takes a few turns meanwhile."""
         actions.report("test", observations)
-        for _ in range(seconds // 5):
-            clock.advance(5)
+        turns = min(seconds // 5, 4)
+        for _ in range(turns):
+            clock.advance(seconds / turns)
             plan_mail(clock.now)
 
     return hold
@@ -38,6 +43,10 @@ def smtp(settings):
     settings.EMAIL_HOST, settings.EMAIL_PORT = "127.0.0.1", server.port
     yield server
     server.stop()
+
+
+def send_due_mail():
+    send_in_order(Route.objects.get().pk, Channel.EMAIL)
 
 
 def reasons():
@@ -183,7 +192,7 @@ def test_mail_waits_in_order_while_the_mail_server_is_down(route, see, smtp, clo
 @pytest.mark.parametrize(("also", "state"), [([], "failed"), (["ops@example.org"], "sent")])
 def test_a_refused_address_shows_in_the_log(smtp, also, state):
     smtp.start()
-    send_test_mail(Route.objects.create(name="ops", recipients=["nobody@example.org", *also]), actor=SYSTEM)
+    send_test(Route.objects.create(name="ops", recipients=["nobody@example.org", *also]), actor=SYSTEM)
 
     send_due_mail()
 
@@ -201,3 +210,53 @@ def test_the_default_route_follows_its_setting(settings):
         settings.ALERT_TO = addresses
         follow_default_route_setting()
         assert [route.recipients for route in Route.objects.all()] == ([addresses] if addresses else [])
+
+
+def test_a_turn_with_nothing_due_takes_no_lock_and_loads_no_finding(route, see, clock, monkeypatch):
+    Route.objects.update(repeat_seconds=3600)
+    told = [observation(f"service-{number}") for number in range(3)]
+    see(told, 65)
+    Delivery.objects.update(state="sent")
+    see([*told, observation("within its grace")], 5)
+    plan_mail(clock.now)
+    loaded = []
+
+    def note(instance, **_):
+        loaded.append(instance)
+
+    monkeypatch.setattr(planning, "writing", None)
+    post_init.connect(note, Finding)
+    with CaptureQueriesContext(connection) as queries:
+        plan_mail(clock.now)
+    post_init.disconnect(note, Finding)
+
+    assert (loaded, len(queries)) == ([], 9)
+
+
+def test_a_flood_is_told_in_short_writes_over_several_turns_and_each_finding_once(route, see, monkeypatch):
+    monkeypatch.setattr(planning, "MOST_PER_WRITE", 2)
+    monkeypatch.setattr(planning, "MOST_PER_TURN", 3)
+    flood = [observation(f"service-{number}") for number in range(7)]
+    see(flood, 60)
+    assert len(reasons()) == 3
+    see(flood, 15)
+    see([], 20)
+    assert reasons() == 7 * ["opened"] + 7 * ["cleared"]
+    assert len({mail.subject for mail in Delivery.objects.all()}) == 14
+    assert not Notice.objects.exists()
+
+
+def test_what_another_worker_told_between_the_look_and_the_lock_is_not_told_again(route, see, clock, monkeypatch):
+    see([observation()], 55)
+    clock.advance(5)
+    writing = planning.writing
+
+    def after_the_other_worker():
+        monkeypatch.setattr(planning, "writing", writing)
+        plan_mail(clock.now)
+        return writing()
+
+    monkeypatch.setattr(planning, "writing", after_the_other_worker)
+    plan_mail(clock.now)
+
+    assert reasons() == ["opened"]

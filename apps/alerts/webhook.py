@@ -1,0 +1,32 @@
+"""Posts one delivery to its route's webhook."""
+
+from django.utils import timezone
+
+from apps.alerts.calling import NoAnswer, call
+from apps.alerts.models import Delivery
+from apps.alerts.outcome import Outcome
+from apps.alerts.signing import signed_headers
+from apps.core.sealing import BrokenSeal
+
+State = Delivery.State
+_FINAL = {400, 410, 413, 422}  # a wrong address or secret can be put right, so other answers are not
+
+
+def post(delivery: Delivery) -> Outcome:
+    """The URL and secret are the route's present ones, so that correcting them frees what waits."""
+    if delivery.route is None or not delivery.route.has_webhook:
+        return Outcome(State.FAILED, "The webhook was removed before this could be sent.")
+    try:
+        url, secret = delivery.route.webhook()
+    except BrokenSeal:
+        return Outcome(State.PENDING, "The webhook was stored under another secret key. Enter its URL again.")
+    body = delivery.text.encode()
+    headers = signed_headers(secret, f"msg_{delivery.message_id.hex}", int(timezone.now().timestamp()), body)
+    try:
+        status = call("POST", url, body, {"Content-Type": "application/json", **headers})
+    except NoAnswer as why:
+        return Outcome(State.PENDING, f"The receiver {why}.")
+    if 200 <= status < 300:
+        return Outcome(State.SENT)
+    hint = " Redirects are not followed." if 300 <= status < 400 else ""
+    return Outcome(State.FAILED if status in _FINAL else State.PENDING, f"The receiver answered {status}.{hint}")
