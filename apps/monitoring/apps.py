@@ -1,0 +1,17 @@
+from typing import Any
+
+from celery.signals import task_prerun
+from django.apps import AppConfig
+
+from apps.monitoring import log_context
+
+
+class MonitoringConfig(AppConfig):
+    name = "apps.monitoring"
+
+    def ready(self) -> None:
+        task_prerun.connect(_name_the_job)
+
+
+def _name_the_job(task: Any, **_: Any) -> None:
+    log_context.job.set(task.name.rpartition(".")[2])
