@@ -55,6 +55,7 @@ _NAVIGATION = {
         ("policies", "Policies", Role.ADMIN),
         ("audit", "Audit log", Role.OPERATOR),
     ],
+    "Server": [("system", "System", Role.VIEWER)],
 }
 
 
