@@ -19,6 +19,8 @@ _SECRET = {
     "user_data",
     "request_digest",
     "serial_log",
+    "sealed_webhook_url",
+    "sealed_webhook_secret",
     "sealed_token",
 }
 _MOST_COLUMNS = 7
