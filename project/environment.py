@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -29,10 +30,10 @@ def seconds(name: str, default: float, least: float = 0) -> float:
     return value
 
 
-def days(name: str, default: float) -> float:
+def days(name: str, default: float, least: float = 1) -> float:
     value = _number(name, default)
-    if not 1 <= value <= 36500:
-        raise ImproperlyConfigured(f"{name} must be a number of days from 1 to 36500.")
+    if not least <= value <= 36500:
+        raise ImproperlyConfigured(f"{name} must be a number of days from {least:g} to 36500.")
     return value
 
 
@@ -64,6 +65,31 @@ def addresses(name: str) -> list[str]:
         except ValidationError:
             raise ImproperlyConfigured(f"{name} holds {address!r}, which is not an email address.") from None
     return listed
+
+
+def secret(name: str) -> str:
+    value = text(name)
+    if value and not re.fullmatch(r"[!-~]{32,}", value):
+        raise ImproperlyConfigured(f"{name} must be at least 32 ASCII characters, with no space.")
+    return value
+
+
+def header(name: str, default: str) -> str:
+    value = text(name, default)
+    if not re.fullmatch(r"[A-Za-z0-9-]+", value):
+        raise ImproperlyConfigured(f"{name} must be a header's name, such as {default}.")
+    return value
+
+
+def group_roles(name: str) -> list[tuple[str, tuple[str, str]]]:
+    """Each group, with its role and that role's tenant."""
+    grants = []
+    for item in filter(str.strip, text(name).split(",")):
+        found = re.fullmatch(r"\s*(\S.*?)\s*=\s*(?:(viewer|operator|admin)|tenant:(\S+))\s*", item)
+        if found is None:
+            raise ImproperlyConfigured(f"{name} must be a list such as sre=admin,dev=viewer,acme-staff=tenant:acme.")
+        grants.append((found[1], (found[2] or "tenant", found[3] or "")))
+    return grants
 
 
 def database(folder: Path) -> dict[str, Any]:

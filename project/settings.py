@@ -55,7 +55,23 @@ ALLOWED_HOSTS = ["*"]
 CSRF_TRUSTED_ORIGINS = ["{0.scheme}://{0.netloc}".format(urlsplit(PUBLIC_URL))]
 SESSION_COOKIE_NAME = "trimtab_session"
 CSRF_COOKIE_NAME = "trimtab_csrf"
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
+CSRF_COOKIE_HTTPONLY = True  # pages carry the token themselves
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = urlsplit(PUBLIC_URL).scheme == "https"
+# HSTS covers every port of a name, and localhost is shared with whatever else its user runs.
+_HSTS_DAYS = environment.days("TRIMTAB_HSTS_DAYS", 30, least=0)
+SECURE_HSTS_SECONDS = 0 if urlsplit(PUBLIC_URL).hostname == "localhost" else int(_HSTS_DAYS * 86400)
+SILENCED_SYSTEM_CHECKS = [
+    "security.W005",  # HSTS for subdomains: those names are not Trimtab's to decide for
+    "security.W021",  # HSTS preloading: that is for the domain's owner, and needs the above
+    "security.W008",  # redirect to HTTPS: a TLS port takes no plain request, and behind a proxy health checks are plain
+]
+
+PROXY_LOGIN_SECRET = environment.secret("TRIMTAB_PROXY_LOGIN_SECRET")
+PROXY_LOGIN_ROLES = environment.group_roles("TRIMTAB_PROXY_LOGIN_ROLES")
+PROXY_LOGIN_USER_HEADER = environment.header("TRIMTAB_PROXY_LOGIN_USER_HEADER", "X-Forwarded-User")
+PROXY_LOGIN_GROUPS_HEADER = environment.header("TRIMTAB_PROXY_LOGIN_GROUPS_HEADER", "X-Forwarded-Groups")
+if bool(PROXY_LOGIN_SECRET) != bool(PROXY_LOGIN_ROLES):
+    raise ImproperlyConfigured("Set both TRIMTAB_PROXY_LOGIN_SECRET and TRIMTAB_PROXY_LOGIN_ROLES, or neither.")
 
 INSTALLED_APPS = [
     "django.contrib.admin.apps.SimpleAdminConfig",
@@ -88,14 +104,18 @@ MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "apps.core.middleware.guard_pages",
+    "apps.core.middleware.refuse_excess",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "apps.access.login.proxy.admit_through_proxy",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
 ]
 
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 1000
 ROOT_URLCONF = "project.urls"
 TEMPLATES = [
     {
@@ -123,6 +143,7 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 10}},
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
 ]
+PASSWORD_RESET_TIMEOUT = 3600
 LOGIN_URL = LOGOUT_REDIRECT_URL = "login"
 LOGIN_REDIRECT_URL = "overview"
 

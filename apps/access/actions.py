@@ -6,11 +6,13 @@ from django.core.exceptions import ValidationError
 from django.template.defaultfilters import pluralize
 from django.utils import timezone
 
+from apps.access.login import throttle
 from apps.access.models import DEFAULT_TENANT, ONE_JOB, Policy, Tenant, Token, User
 from apps.core import audit
 from apps.core.actor import Actor, Role
 from apps.core.changes import touch, writing
 from apps.core.errors import Conflict, Forbidden
+from apps.core.validators import blaming
 from trimtab_agent.shared.credentials import digest_of
 
 SECRET_PREFIX = "ttk_"
@@ -45,16 +47,33 @@ def delete_tenant(tenant: Tenant, *, actor: Actor) -> None:
 
 def save_user(user: User, *, actor: Actor, password: str = "") -> None:
     actor.require(Role.ADMIN)
-    if password or user._state.adding:
-        try:
-            validate_password(password, user)
-        except ValidationError as error:
-            raise ValidationError({"password": error.messages}) from None
-        user.set_password(password)
+    if user.source == User.Source.PROXY:
+        if password:
+            raise ValidationError({"password": "A user of the login proxy has no password."})
+        user.set_unusable_password()
+    elif password or user._state.adding or not user.has_usable_password():
+        give_password(user, password)
     with writing():
-        if not (user.is_active and user.role == Role.ADMIN):
+        if not (user.is_active and user.role == Role.ADMIN and user.source == User.Source.LOCAL):
             _keep_an_admin(user)
         audit.save(user, actor, also={"password": "set"} if password else None)
+        if password:
+            throttle.clear(user.username)
+
+
+def give_password(user: User, password: str) -> None:
+    with blaming("password"):
+        validate_password(password, user)
+    user.set_password(password)
+
+
+@writing()
+def unblock_user(user: User, *, actor: Actor) -> int:
+    """Returns how many failed logins were forgotten."""
+    actor.require(Role.ADMIN)
+    forgotten = throttle.clear(user.username)
+    audit.record(actor, "user.unblock", user, failed_logins=forgotten)
+    return forgotten
 
 
 @writing()
@@ -65,8 +84,9 @@ def delete_user(user: User, *, actor: Actor) -> None:
 
 
 def _keep_an_admin(leaving: User) -> None:
-    if list(User.objects.filter(role=Role.ADMIN, is_active=True)[:2]) == [leaving]:
-        raise Conflict(f"{leaving} is the last admin who can log in. Make another first.")
+    """One who does not depend on the login proxy."""
+    if list(User.objects.filter(role=Role.ADMIN, is_active=True, source=User.Source.LOCAL)[:2]) == [leaving]:
+        raise Conflict(f"{leaving} is the last admin who can log in with a password. Make another first.")
 
 
 @writing()

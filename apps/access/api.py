@@ -1,11 +1,14 @@
 from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
+from rest_framework.decorators import action
 from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
+from rest_framework.response import Response
 
 from apps.access import actions
 from apps.access.filters import PolicyFilters, TenantFilters, TokenFilters, UserFilters
-from apps.access.models import Policy, Tenant, Token, User
+from apps.access.models import LONGEST_PASSWORD, Policy, Tenant, Token, User
 from apps.core.actor import Role
 from apps.core.rest.views import Editable, RowSerializer
 
@@ -55,11 +58,13 @@ def _tenant_field() -> serializers.SlugRelatedField:
 
 class UserSerializer(RowSerializer):
     tenant = _tenant_field()
-    password = serializers.CharField(write_only=True, required=False, trim_whitespace=False, max_length=1024)
+    password = serializers.CharField(
+        write_only=True, required=False, trim_whitespace=False, max_length=LONGEST_PASSWORD
+    )
 
     class Meta:
         model = User
-        fields = ["username", "email", "role", "tenant", "is_active", "password", "last_login", "created_at"]
+        fields = ["username", "email", "role", "tenant", "source", "is_active", "password", "last_login", "created_at"]
         read_only_fields = ["last_login"]
 
 
@@ -75,6 +80,13 @@ class UserViewSet(Editable):
     save_action = actions.save_user
     delete_action = actions.delete_user
     action_arguments = ("password",)
+
+    @extend_schema(request=None, responses={204: None})
+    @action(detail=True, methods=["post"])
+    def unblock(self, request: Request, username: str) -> Response:
+        """Forget the user's failed logins, so that the next one is not throttled."""
+        actions.unblock_user(self.get_object(), actor=self.actor)
+        return Response(status=204)
 
 
 class PolicySerializer(RowSerializer):

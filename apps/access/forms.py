@@ -1,8 +1,9 @@
 from typing import Any
 
 from django import forms
+from django.conf import settings
 
-from apps.access.models import Policy, Tenant, Token, User
+from apps.access.models import LONGEST_PASSWORD, Policy, Tenant, Token, User
 from apps.core.actor import Role
 from apps.core.pages.editing import MomentField, WordsField
 
@@ -46,14 +47,22 @@ class UserForm(_MemberForm):
     password = forms.CharField(
         required=False,
         strip=False,
+        max_length=LONGEST_PASSWORD,
         widget=forms.PasswordInput({"autocomplete": "new-password"}),
         help_text="At least 10 characters. Leave it empty to keep the present one.",
     )
 
     class Meta:
         model = User
-        fields = ["username", "email", "role", "tenant", "is_active"]
+        fields = ["username", "email", "role", "tenant", "source", "is_active"]
         help_texts = {"role": "Viewers read. Operators also act on findings. Admins also manage access and hosts."}
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        if settings.PROXY_LOGIN_SECRET or self.instance.source == User.Source.PROXY:
+            self.fields["source"].help_text = "The proxy's users have no password, and their role follows their groups."
+        else:
+            del self.fields["source"]
 
 
 class PolicyForm(forms.ModelForm):

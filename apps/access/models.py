@@ -20,6 +20,7 @@ ANONYMOUS_TOKEN_ID = uuid.UUID(int=2)
 TOKEN_TOPIC = "token/"
 DEFAULT_TENANT = "default"
 MOST_SERVICE_IDENTITIES = 64
+LONGEST_PASSWORD = 1024
 ONE_JOB = "A token for Puppet has no other right. Make a second token for those."
 _IDENTITY = re.compile(r"[a-z0-9]([a-z0-9_-]{0,254}[a-z0-9])?")
 
@@ -78,10 +79,15 @@ def _require_role_to_fit(role: str, tenant: Tenant | None) -> None:
 
 
 class User(AbstractBaseUser):
+    class Source(models.TextChoices):
+        LOCAL = "local", "A password"
+        PROXY = "proxy", "The login proxy"
+
     username = models.CharField(max_length=150, unique=True, validators=[UnicodeUsernameValidator()])
     email = models.EmailField(blank=True)
     role = models.CharField(max_length=16, choices=Role, default=Role.VIEWER)
     tenant = _membership("users")
+    source = models.CharField("logs in by", max_length=16, choices=Source, default=Source.LOCAL)
     is_active = models.BooleanField("may log in", default=True)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
 
@@ -104,6 +110,23 @@ class User(AbstractBaseUser):
     def is_staff(self) -> bool:
         """Django's admin site asks this."""
         return self.role == Role.ADMIN
+
+
+class LoginAttempt(models.Model):
+    """A guess at a password that is not known to be right, or a request for a link. Kept while it counts."""
+
+    class Purpose(models.TextChoices):
+        PASSWORD = "password"
+        RESET = "reset"
+
+    at = models.DateTimeField(db_index=True)
+    purpose = models.CharField(max_length=16, choices=Purpose)
+    network = models.CharField(max_length=64, blank=True, db_index=True)
+    account = models.CharField(max_length=64, db_index=True, help_text="A keyed digest of what was typed.")
+    browser = models.CharField(max_length=32, blank=True)
+
+    def __str__(self) -> str:
+        return f"{self.purpose} attempt from {self.network}"
 
 
 def validate_rules(text: str) -> None:

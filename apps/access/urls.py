@@ -1,8 +1,9 @@
-from django.contrib.auth.views import LoginView, LogoutView
+from django.contrib.auth.views import LogoutView
 from django.urls import path
 from rest_framework.routers import SimpleRouter
 
 from apps.access import api, consul_api, views
+from apps.access.login import views as login
 
 router = SimpleRouter()
 router.register("tenants", api.TenantViewSet, "tenant")
@@ -12,8 +13,11 @@ router.register("tokens", api.TokenViewSet, "token")
 api_urlpatterns = router.urls
 
 urlpatterns = [
-    path("login/", LoginView.as_view(template_name="access/login.html"), name="login"),
+    path("login/", login.Login.as_view(), name="login"),
     path("logout/", LogoutView.as_view(), name="logout"),
+    path("password/", login.PasswordChange.as_view(), name="password-change"),
+    path("password/reset/", login.PasswordReset.as_view(), name="password-reset"),
+    path("password/set/", login.PasswordSet.as_view(), name="password-set"),
     path("tenants/", views.TenantList.as_view(), name="tenants"),
     path("tenants/new/", views.TenantEdit.as_view(), name="tenant-new"),
     path("tenants/<int:pk>/", views.TenantEdit.as_view(), name="tenant-edit"),

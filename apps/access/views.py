@@ -1,3 +1,6 @@
+from collections.abc import Sequence
+from typing import Any
+
 from django.db.models import Count, Model, Q, QuerySet
 from django.http import HttpResponse
 from django.shortcuts import render
@@ -6,6 +9,7 @@ from django.urls import reverse
 from apps.access import actions
 from apps.access.filters import PolicyFilters, TenantFilters, TokenFilters, UserFilters
 from apps.access.forms import PolicyForm, TenantForm, TokenForm, UserForm
+from apps.access.login import throttle
 from apps.access.models import DEFAULT_TENANT, Policy, Tenant, Token, User
 from apps.core.actor import Role
 from apps.core.pages.cells import Badge, Button, Code, Link, Prose
@@ -67,11 +71,22 @@ class UserList(ListPage):
         Column("Email", lambda user: user.email, "email"),
         Column("Role", lambda user: user.role, "role"),
         Column("Tenant", lambda user: user.tenant, "tenant__name"),
+        Column("Source", lambda user: user.source, "source"),
         Column("State", lambda user: Badge("active" if user.is_active else "locked"), "is_active"),
         Column("Last login", lambda user: user.last_login or "never", "last_login"),
+        Column("Failed logins", lambda user: user.failed_logins),
     ]
     bulk_actions = [BulkAction("Delete", actions.delete_user, Role.ADMIN, "Delete these users?")]
     new = NewLink("New user", "user-new", Role.ADMIN)
+
+    def prepare(self, rows: Sequence[Any]) -> None:
+        failures = throttle.failures(user.username for user in rows)
+        for user in rows:
+            user.failed_logins = failures[user.username]
+
+    def buttons(self, row: Any) -> list[Button]:
+        unblock = Button("Unblock", reverse("api:user-unblock", args=[row.username]), Role.ADMIN)
+        return [unblock] if row.failed_logins else []
 
 
 class UserEdit(EditPage):

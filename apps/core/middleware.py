@@ -1,7 +1,13 @@
 from collections.abc import Callable
 
+from django.conf import settings
+from django.core.exceptions import BadRequest, RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http.multipartparser import MultiPartParserError
 
+from trimtab_agent.shared.text import is_storable
+
+LONGEST_URL = 8192
 _POLICY = (
     "default-src 'self'; img-src 'self' data:; object-src 'none'; "
     "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
@@ -21,3 +27,36 @@ def guard_pages(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable
         return response
 
     return middleware
+
+
+def refuse_excess(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
+    """Names the limit that a URL or form breaks. Django would answer a bare 400, and log a traceback."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        if len(request.path) + len(request.META.get("QUERY_STRING", "")) > LONGEST_URL:
+            return _refusal(request, 414, f"The URL is longer than the limit of {LONGEST_URL} characters.")
+        problem = _problem_with_fields(request)
+        return _refusal(request, 400, problem) if problem else get_response(request)
+
+    return middleware
+
+
+def _problem_with_fields(request: HttpRequest) -> str:
+    try:
+        given = [request.GET] if _is_api(request) else [request.GET, request.POST]  # the APIs read their own bodies
+    except TooManyFieldsSent:
+        return f"The request has more than the limit of {settings.DATA_UPLOAD_MAX_NUMBER_FIELDS} fields."
+    except (BadRequest, MultiPartParserError, RequestDataTooBig, TooManyFilesSent) as error:
+        return f"The form cannot be read: {error}"
+    texts = (text for fields in given for name, values in fields.lists() for text in (name, *values))
+    return "" if all(map(is_storable, (request.path, *texts))) else "The request holds a NUL or a broken character."
+
+
+def _is_api(request: HttpRequest) -> bool:
+    return request.path.startswith(("/api/v1/", "/v1/"))
+
+
+def _refusal(request: HttpRequest, status: int, problem: str) -> HttpResponse:
+    if request.path.startswith("/api/v1/"):
+        return JsonResponse({"detail": problem}, status=status)
+    return HttpResponse(problem, "text/plain; charset=utf-8", status=status)

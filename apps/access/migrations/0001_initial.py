@@ -19,6 +19,20 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="LoginAttempt",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("at", models.DateTimeField(db_index=True)),
+                ("purpose", models.CharField(choices=[("password", "Password"), ("reset", "Reset")], max_length=16)),
+                ("network", models.CharField(blank=True, db_index=True, max_length=64)),
+                (
+                    "account",
+                    models.CharField(db_index=True, help_text="A keyed digest of what was typed.", max_length=64),
+                ),
+                ("browser", models.CharField(blank=True, max_length=32)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Policy",
             fields=[
                 ("id", models.UUIDField(default=uuid.uuid4, editable=False, primary_key=True, serialize=False)),
@@ -152,6 +166,15 @@ class Migration(migrations.Migration):
                         ],
                         default="viewer",
                         max_length=16,
+                    ),
+                ),
+                (
+                    "source",
+                    models.CharField(
+                        choices=[("local", "A password"), ("proxy", "The login proxy")],
+                        default="local",
+                        max_length=16,
+                        verbose_name="logs in by",
                     ),
                 ),
                 ("is_active", models.BooleanField(default=True, verbose_name="may log in")),

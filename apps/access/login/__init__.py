@@ -1,0 +1,1 @@
+"""How people get into the console: by password, by a mailed link, or through a proxy."""
