@@ -8,6 +8,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from trimtab_agent.shared.text import one_line
 from trimtab_agent.shared.tree import MAX_DEPTH, BadInput, Entry, Table, Value, too_deep
 
 _TOKEN = re.compile(
@@ -62,7 +63,7 @@ def _unquote(token: _Token) -> str:
         if len(code) == 5:
             return chr(int(code[1:], 16))
         if code not in _ESCAPED:
-            raise BadInput(f"unknown escape \\{code} in a string", token.line)
+            raise BadInput(f"unknown escape \\{one_line(code)} in a string", token.line)
         return _ESCAPED[code]
 
     return _ESCAPE.sub(decode, token.text[1:-1])

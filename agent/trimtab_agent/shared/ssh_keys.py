@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 _QUOTED = r'"(?:\\"|[^"])*+"'
-_OPTIONS = re.compile(rf'(?:{_QUOTED}|[^ \t"])++')
+_OPTIONS = re.compile(rf'(?:\\"|{_QUOTED}|[^ \t"])++')
 _OPTION = re.compile(rf"([A-Za-z0-9-]+)(={_QUOTED})?(?:,(?!\Z)|\Z)")
 _KEY = re.compile(r"[ \t]*+([^ \t]++)[ \t]++([^ \t]++)(.*)", re.DOTALL)
 _SWITCHES = ("agent-forwarding", "port-forwarding", "pty", "touch-required", "user-rc", "verify-required")

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from trimtab_agent.config.engine.setting import Failed
 from trimtab_agent.shared.resources import AuthorizedKey
 
-_KEY = rb"(?P<type>[^ \t]+)[ \t]+(?P<blob>[A-Za-z0-9+/]+=*)(?:[ \t\r]+(?P<comment>.*))?"
+# A type holds no quote, or a key that is named inside an option's text would be taken for the line's own.
+_KEY = rb'(?P<type>[^ \t"]+)[ \t]+(?P<blob>[A-Za-z0-9+/]+=*)(?:[ \t\r]++(?P<comment>.*))?'
 _OPTIONS = rb'(?P<options>(?:\\"|[^ \t"]|"(?:\\"|[^"])*+")++)[ \t]+'
 _FORMS = re.compile(_KEY), re.compile(_OPTIONS + _KEY)
 _TYPE_NAME = re.compile(rb"[!-~]{1,128}")
