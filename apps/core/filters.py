@@ -4,7 +4,7 @@ from typing import Any
 
 import django_filters
 from django import forms
-from django.db.models import Q, QuerySet
+from django.db.models import Func, Q, QuerySet, TextField, Value
 
 from apps.core.models import AuditEntry
 
@@ -24,6 +24,22 @@ class SearchableFilters(django_filters.FilterSet):
 def searching(*fields: str) -> type[SearchableFilters]:
     """For a list that needs no filter but the search."""
     return type("Search", (SearchableFilters,), {"search_fields": fields})
+
+
+class TextAtKey(Func):
+    """A JSON object's text under a key. Django's own transform takes a key of digits for a list's index."""
+
+    template = "(%(expressions)s)"
+    arg_joiner = " ->> "
+    output_field = TextField()
+
+    def __init__(self, field: str, key: str) -> None:
+        super().__init__(field, Value(key))
+        self.key = key
+
+    def as_sqlite(self, compiler: Any, connection: Any, **extra: Any) -> Any:
+        column, parameters = compiler.compile(self.source_expressions[0])
+        return f"(SELECT value FROM json_each({column}) WHERE key = %s)", (*parameters, self.key)
 
 
 class _AnyOfField(forms.MultipleChoiceField):

@@ -1,6 +1,7 @@
 """How the whole API parses, pages, admits and fails. The settings name these."""
 
 import json
+import math
 from collections.abc import Mapping
 from typing import IO, Any
 
@@ -14,6 +15,8 @@ from apps.core.errors import Refusal
 from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES, decode, parse_json
 from trimtab_agent.shared.text import is_storable
 from trimtab_agent.shared.tree import BadInput, Table, Value
+
+MOST_ITEMS = 10_000  # each may cost a query, or a line of the refusal
 
 
 class BoundedJsonParser(parsers.JSONParser):
@@ -29,6 +32,10 @@ class BoundedJsonParser(parsers.JSONParser):
 def _require_storable(value: Value, field: str) -> None:
     if isinstance(value, str) and not is_storable(value):
         raise BadInput(f"{field} holds a NUL or a broken Unicode character")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise BadInput(f"{field} holds a number that is too large")
+    if len(value.entries if isinstance(value, Table) else value if isinstance(value, list) else ()) > MOST_ITEMS:
+        raise BadInput(f"{field} holds more than the limit of {MOST_ITEMS} items")
     for item in value if isinstance(value, list) else ():
         _require_storable(item, field)
     for entry in value.entries if isinstance(value, Table) else ():

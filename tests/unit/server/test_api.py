@@ -1,7 +1,8 @@
 import pytest
 from django.core.management import call_command
 
-from apps.agents.models import Environment
+from apps.agents.models import Environment, Host
+from apps.core.filters import TextAtKey
 from apps.core.models import AuditEntry
 from tests.support.rows import make_agent
 
@@ -40,6 +41,8 @@ def test_patch_pins_a_host_and_null_unpins_it(api):
         ("join-tokens", '{"environment": "new", "labels": {"a b": "c"}}', '"labels"'),
         ("join-tokens", '{"labels": {"a": "\\ud800"}}', "broken Unicode"),
         ("join-tokens", '{"labels": ' + "[" * 50_000 + "]" * 50_000 + "}", "nested more than 16"),
+        ("tokens", '{"policies": [' + "1," * 10_000 + "1]}", "policies holds more than the limit of 10000 items"),
+        ("puppet/classes", '{"host": "a", "parameters": {"n": 1e999}}', "n holds a number that is too large"),
         ("join-tokens", "[]", "expected a JSON object"),
         ("policies", '{"name": "x", "rules": "\\n\\nservice {"}', "line 3"),
         ("tokens", '{"policies": ["missing"]}', '"policies"'),
@@ -65,6 +68,32 @@ def test_what_does_not_exist_is_a_404_in_json(api, path):
     response = api.get(f"/api/v1/{path}")
 
     assert (response.status_code, list(response.json())) == (404, ["detail"])
+
+
+@pytest.mark.parametrize(
+    ("path", "form", "status", "words"),
+    [
+        ("/api/v1/hosts/?q=" + "a" * 8192, "", 414, '{"detail": "The URL is longer than the limit of 8192'),
+        ("/api/v1/hosts/?" + "a&" * 1001, "", 400, "limit of 1000 fields"),
+        ("/login/", "a&" * 1001, 400, "limit of 1000 fields"),
+        ("/services/", "action=Approve&row=%00", 400, "holds a NUL"),
+    ],
+    ids=["url", "query", "form", "nul"],
+)
+def test_a_url_or_form_over_a_limit_is_refused_in_words(client, path, form, status, words):
+    response = client.post(path, form, content_type="application/x-www-form-urlencoded")
+
+    assert (response.status_code, words in response.text) == (status, True)
+
+
+def test_a_label_is_found_whatever_its_key_looks_like():
+    labels = {"0": "a", "9" * 30: "b", "x.y": "true"}
+    make_agent(labels=labels)
+
+    def at(key):
+        return Host.objects.values_list(TextAtKey("labels", key), flat=True).get()
+
+    assert {key: at(key) for key in (*labels, '"$[')} == {**labels, '"$[': None}
 
 
 def test_the_openapi_schema_is_valid_and_covers_the_routes(tmp_path):
