@@ -1,24 +1,15 @@
-import re
 import uuid
 
 import pytest
 from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
-from django.urls import URLResolver, get_resolver, resolve
-from django.utils.regex_helper import normalize
 
 from apps.access.actions import delete_token
 from apps.access.models import Tenant, Token, User
 from apps.core.actor import SYSTEM
 from apps.hypervisors.models import Image, Instance
 from tests.support.rows import make_agent, make_token
-
-# All that a member may be served. `/` only redirects, and token/self is the caller's own token.
-OPEN_TO_MEMBERS = re.compile(
-    r"(/api/v1)?/(images|instances)/.*|/(login/|logout/|healthz|healthz/full|api/docs/|api/v1/schema/)?"
-)
-READABLE_BY_MEMBERS = re.compile(r"/tenants/|/api/v1/tenants/.*|/v1/acl/token/self")
 
 
 @pytest.fixture
@@ -31,40 +22,6 @@ def member(acme):
     client = Client()
     client.force_login(User.objects.create(username="member", role="tenant", tenant=acme))
     return client
-
-
-def every_path(patterns, prefix="/"):
-    """One path for each route, with a made-up value for each argument."""
-    for route in patterns:
-        regex = route.pattern.regex
-        template, names = normalize(regex.pattern)[0]
-        for value in ("1", uuid.UUID(int=1), "access"):
-            if regex.match(path := template % dict.fromkeys(names, value)):
-                break
-        else:
-            pytest.fail(f"No made-up value fits {route}")
-        yield from every_path(route.url_patterns, prefix + path) if isinstance(route, URLResolver) else [prefix + path]
-
-
-def test_every_other_route_refuses_a_member(member, acme):
-    by_token = Client(headers={"Authorization": f"Bearer {make_token(tenant=acme).secret}"})
-    paths = [path for path in every_path(get_resolver().url_patterns) if not OPEN_TO_MEMBERS.fullmatch(path)]
-    served = []
-    for path in paths:
-        is_api = path.startswith(("/api/v1/", "/v1/"))
-        methods = ["GET", "POST", "PUT", "PATCH", "DELETE"] if is_api else ["GET", "POST"]
-        if resolve(path).namespace == "admin":
-            methods = ["GET"]
-        for method in methods[bool(READABLE_BY_MEMBERS.fullmatch(path)) :]:
-            for client in [member, by_token] if is_api else [member]:
-                response = client.generic(method, path)
-                to_login = response.get("Location", "").startswith("/admin/")  # which refuses in its turn
-                no_such_action = response.status_code == 400 and path == "/tenants/"
-                if not (response.status_code in (401, 403, 405) or to_login or no_such_action):
-                    served.append((method, path, response.status_code))
-
-    assert {"/hosts/1/", "/api/v1/hosts/1/sync/", "/tenants/new/", "/admin/login/", "/v1/acl/tokens"} <= set(paths)
-    assert served == []
 
 
 def test_a_member_lands_on_instances_in_a_frame_with_nothing_of_the_fleet(member, console):

@@ -1,0 +1,99 @@
+"""Who may call each route. Everyone else must be refused.
+
+A line gives methods, then paths, in which * is one argument and (a|b) a choice. A list's bulk action counts as a
+method. `member` belongs to the specimens' tenant and `deployer` may deploy to their environment; `rival` and
+`other-deployer` are their like elsewhere.
+"""
+
+ADMIN = {"admin"}
+OPERATOR = {"operator", *ADMIN}
+VIEWER = {"viewer", *OPERATOR}
+MEMBERS = {"member", "rival"}
+DEPLOYERS = {"deployer", "other-deployer"}
+OTHER_TOKENS = {"reports", "enc", "acl-reader", "acl-writer"}
+ANYONE = VIEWER | MEMBERS | DEPLOYERS | OTHER_TOKENS | {"anonymous"}
+NOT_TOKENS = {"agent", "join-token", "deleted-admin"}  # their secrets open nothing here
+
+RULES = [
+    (ANYONE, "GET /healthz /healthz/full /api/v1/schema/"),
+    (ANYONE, "GET,POST,PUT /login/ /password/reset/"),
+    (ANYONE, "POST /logout/"),
+    (set(), "GET,POST,PUT /password/set/"),  # only a mailed link opens it
+    # The console
+    (VIEWER | MEMBERS, "GET / /api/docs/ /manual/* /(tenants|images|instances)/"),
+    (VIEWER | MEMBERS, "GET,POST,PUT /password/"),
+    (VIEWER | {"member"}, "GET /instances/*/"),
+    (VIEWER | MEMBERS, "GET,POST /instances/new/"),  # for a viewer, only its dry run
+    (OPERATOR | MEMBERS, "GET /images/new/"),
+    (VIEWER, "GET /(findings|deliveries|hosts|services|environments|rollouts|runs|hypervisors|consul/clusters)/(*/)?"),
+    (VIEWER, "GET /(search|silences|alert-routes|agents|rulings|check-changes|rules|configured-hosts|facts|puppet)/"),
+    (VIEWER, "GET /puppet/unreadable-reports/"),
+    (OPERATOR, "GET /audit/"),
+    (OPERATOR, "GET,POST /findings/*/mute/ /silences/(new|*)/"),
+    (ADMIN, "GET /(users|policies|tokens|join-tokens|puppet/classes)/"),
+    (ADMIN, "GET,POST /(tenants|users|policies|tokens|alert-routes|rules|puppet/classes)/(new|*)/ /tokens/*/delete/"),
+    (ADMIN, "GET,POST /(hosts|environments|consul/clusters)/*/edit/ /(join-tokens|consul)/new/ /new-environment/"),
+    (ADMIN, "GET,POST /rollouts/*/promote/ /scheduler-settings/ /consul/clusters/*/test/"),
+    (OPERATOR | MEMBERS, "Start,Stop,Delete /instances/"),
+    (OPERATOR, "Revoke,Retire,Approve,Evict,Lift,Acknowledge,Mute-for-an-hour /(hosts|services|rulings|findings)/"),
+    (OPERATOR, "Probe,Maintenance,End-maintenance,Run-now,Pause,Unpause /(hypervisors|configured-hosts|environments)/"),
+    (OPERATOR, "Delete,Dismiss /(images|silences|puppet/unreadable-reports)/"),
+    (ADMIN, "Delete,Revoke /(users|join-tokens|alert-routes|environments|rules|puppet/classes)/"),
+    # The REST API
+    (VIEWER | MEMBERS, "GET /api/v1/(tenants|images|instances)/"),
+    (VIEWER | {"member"}, "GET /api/v1/(tenants|images|instances)/*/ /api/v1/(tenants/*/usage|instances/*/decisions)/"),
+    (OPERATOR | MEMBERS, "POST /api/v1/(images|instances)/"),
+    (VIEWER, "POST /api/v1/instances/dry-run/"),
+    (OPERATOR | {"member"}, "DELETE /api/v1/(images|instances)/*/"),
+    (OPERATOR | {"member"}, "GET,POST /api/v1/instances/*/(console|reboot|start|stop)/"),
+    (VIEWER, "GET /api/v1/(findings|silences|alert-routes|deliveries|hosts|agents|services|rulings|rules|runs)/(*/)?"),
+    (VIEWER, "GET /api/v1/(check-changes|hypervisors|consul/clusters|puppet/unreadable-reports)/(*/)?"),
+    (VIEWER, "GET /api/v1/(facts|drift|scheduler-settings|consul/nodes|puppet/nodes|restores)/"),
+    (VIEWER, "GET /api/v1/(findings/*/events|hosts/*/configuration|hypervisors/*/evidence)/"),
+    (VIEWER | DEPLOYERS, "GET /api/v1/(environments|rollouts|contenders)/"),
+    (VIEWER | {"deployer"}, "GET /api/v1/(environments|rollouts|contenders)/*/"),
+    (OPERATOR, "GET /api/v1/audit/(*/)? /api/v1/rollouts/*/diff/ /api/v1/puppet/unreadable-reports/*/body/"),
+    (OPERATOR, "POST /api/v1/findings/*/(acknowledge|acknowledge-group|mute|unmute)/ /api/v1/alert-routes/*/test/"),
+    (OPERATOR, "POST /api/v1/hosts/*/(retire|revoke|sync)/ /api/v1/services/*/(approve|evict)/"),
+    (OPERATOR, "POST,DELETE /api/v1/hypervisors/*/(clear|maintenance|probe|strays/*)/ /api/v1/tenants/*/clear/"),
+    (OPERATOR, "POST,PATCH,DELETE /api/v1/(silences|rulings|puppet/unreadable-reports)/(*/)?"),
+    (OPERATOR, "POST /api/v1/restores/approve-zombies/"),
+    (OPERATOR | {"deployer"}, "POST,DELETE /api/v1/(environments/*/(pause|run)|hosts/*/run)/"),
+    (OPERATOR | {"deployer"}, "POST /api/v1/hosts/*/noop/"),
+    (ADMIN | DEPLOYERS, "GET /api/v1/puppet/classes/"),
+    (ADMIN | {"deployer"}, "POST /api/v1/(join-tokens|puppet/classes|contenders/*/approve|rollouts/*/resume)/"),
+    (ADMIN | {"deployer"}, "POST /api/v1/environments/*/(promote|revisions|rollback)/"),
+    (ADMIN | {"deployer"}, "PATCH /api/v1/(hosts|environments)/*/"),
+    (ADMIN | {"deployer"}, "GET,PATCH,DELETE /api/v1/puppet/classes/*/"),
+    (ADMIN | {"deployer"}, "DELETE /api/v1/join-tokens/*/ /api/v1/hosts/*/noop/"),
+    (ADMIN, "GET,POST,PATCH,DELETE /api/v1/(users|policies|tokens)/(*/)? /api/v1/users/*/unblock/"),
+    (ADMIN, "POST,PATCH,DELETE /api/v1/(tenants|alert-routes|rules|consul/clusters)/(*/)? /api/v1/scheduler-settings/"),
+    (ADMIN, "GET,PATCH /api/v1/join-tokens/(*/)?"),
+    (ADMIN, "POST /api/v1/(environments|hypervisors/*/admit|consul/(clusters/*/)?test|restores/resume)/"),
+    (ADMIN, "DELETE /api/v1/(environments|hypervisors)/*/"),
+    (ADMIN | {"reports"}, "POST /api/v1/puppet/reports/?"),
+    (ADMIN | {"enc"}, "GET,POST /api/v1/puppet/enc/*/(cache-uses/)?"),
+    # Consul's ACL calls. The gateway's own routes are in tests/system/test_gateway_rules.py.
+    (ANYONE, "GET /v1/acl/token/self"),
+    (ADMIN | {"acl-reader", "acl-writer"}, "GET /v1/acl/(policies|tokens|(policy|policy/name|token)/*)"),
+    (ADMIN | {"acl-writer"}, "PUT,DELETE /v1/acl/(policy|token|(policy|policy/name|token)/*)"),
+]
+
+# Where a bad body would be refused first, and hide whether the caller would have been.
+LATER = "2100-01-01T00:00:00Z"
+BODIES = {
+    "POST /api/v1/findings/*/mute/": {"until": LATER},
+    "POST /api/v1/silences/": {"host": "web", "ends_at": LATER},
+    "POST /api/v1/alert-routes/": {"name": "new", "recipients": ["ops@example.org"]},
+    "PATCH /api/v1/hosts/*/": {"labels": {"tier": "front"}},
+    "POST /api/v1/join-tokens/": {"environment": "prod"},
+    "POST /api/v1/environments/": {"name": "new"},
+    "POST /api/v1/environments/*/revisions/": {"files": {}},
+    "POST /api/v1/environments/*/promote/": {"revision": "0000000"},
+    "POST /api/v1/rules/": {"environment": "prod", "name": "db-*"},
+    "POST /api/v1/instances/": {"name": "new", "image": "debian", "vcpus": 1, "memory_mb": 512},
+    "POST /api/v1/instances/dry-run/": {"name": "new", "image": "debian", "vcpus": 1, "memory_mb": 512},
+    "POST /api/v1/consul/clusters/": {"name": "new", "url": "http://consul.invalid"},
+    "POST /api/v1/puppet/classes/": {"environment": "spare"},
+    "PUT /v1/acl/policy": {"Name": "new"},
+}

@@ -1,0 +1,91 @@
+"""The gateway's own routes against every kind of caller. Django's are in test_routes.py."""
+
+import uuid
+from unittest.mock import Mock
+
+import msgspec
+import pytest
+
+from project.gateway import agent_api
+from tests.support.fleet import READ_ALL, unique
+from trimtab_agent.shared import consul_reads, wire
+from trimtab_agent.shared.credentials import split_join_secret
+
+# Calls that want the agent's session are refused to its credential alone, which a run's process also holds.
+AGENT_RULES = {
+    "enrol": set(),  # the join token goes in the body
+    **{call: {"agent", "agent in session"} for call in ("hello", "assignment", "catalog", "run")},
+    **{call: {"agent in session"} for call in ("heartbeat", "sync", "poll", "config", "hypervisor", "console")},
+    **{call: {"agent in session"} for call in ("consul", "goodbye")},
+}
+READ_RULES = {
+    **dict.fromkeys(("agent/members", "catalog/nodes", "catalog/services"), ""),
+    **dict.fromkeys(("catalog/service/", "health/service/", "health/checks/"), "{service}"),
+    **dict.fromkeys(("catalog/node/", "health/node/"), "{host}"),
+    "health/state/": "any",
+}
+
+
+def test_each_route_has_a_rule():
+    handlers = agent_api.AgentApi(Mock(), Mock(), Mock(), Mock())._handlers
+    prefixes = {name for name in vars(agent_api) if name.endswith("_PREFIX")}
+
+    assert {path.removeprefix(wire.PREFIX) for path in handlers} == AGENT_RULES.keys()
+    assert prefixes == {"IMAGE_PREFIX", "FILE_PREFIX"}
+    assert consul_reads._ROUTES.keys() == READ_RULES.keys()
+
+
+def enrol(server, join_key):
+    message = wire.Enrol(join_key, uuid.uuid4(), "secret", unique("host"), "machine", "")
+    return server.http.post(wire.PREFIX + "enrol", content=msgspec.json.encode(message)), f"{message.agent_id}:secret"
+
+
+@pytest.fixture
+def secrets(server):
+    tenant = server.api("POST", "tenants/", {"name": unique("tenant")})["name"]
+    tokens = {role: {"role": role} for role in ("viewer", "operator", "admin")}
+    tokens |= {"member": {"tenant": tenant}, "deployer": {"deploys": ["default"]}}
+    tokens |= {job: {"puppet": job} for job in ("reports", "enc")}
+    made = {name: server.api("POST", "tokens/", fields)["secret"] for name, fields in tokens.items()}
+    made |= {
+        "reader": server.token(rules=READ_ALL).secret,
+        "join token": split_join_secret(server.join_secret())[0],
+        "anonymous": "",
+    }
+    return made | {"agent": enrol(server, split_join_secret(server.join_secret())[0])[1]}
+
+
+def bearing(secret):
+    return {"Authorization": f"Bearer {secret}"} if secret else {}
+
+
+def test_only_an_agent_speaks_the_agents_protocol_and_only_a_join_token_enrols(server, secrets):
+    callers = {name: bearing(secret) for name, secret in secrets.items()}
+    callers["agent in session"] = callers["agent"] | {wire.SESSION_HEADER: "one"}
+    hello = msgspec.json.encode(wire.Hello("one", 1, "machine", "place", "", "1"))
+    server.http.post(wire.PREFIX + "hello", content=hello, headers=callers["agent"]).raise_for_status()
+
+    def answers(method, call):
+        return {name: server.http.request(method, wire.PREFIX + call, headers=each) for name, each in callers.items()}
+
+    for call, agents in (("file/", {"agent", "agent in session"}), ("image/", {"agent in session"})):
+        statuses = {name: each.status_code for name, each in answers("GET", call + "0" * 64).items()}
+        assert {name for name, status in statuses.items() if status not in (401, 409)} == agents
+        assert {statuses[name] for name in agents} == {403}  # no order or catalog of this host names it
+    for call in (call for call in AGENT_RULES if call != "enrol"):
+        # The body is empty, so who is let in gets as far as a 400.
+        let_in = {name for name, each in answers("POST", call).items() if each.status_code in (200, 400)}
+        assert let_in == AGENT_RULES[call], call
+    assert [name for name, secret in secrets.items() if enrol(server, secret)[0].is_success] == ["join token"]
+
+
+def test_only_a_policy_shows_the_catalog_and_nobody_writes_it(server, agent, name, secrets):
+    agent.add(name)
+
+    for route, argument in READ_RULES.items():
+        path = route + argument.format(service=name, host=agent.name)
+        answers = {caller: server.call("GET", path, secret) for caller, secret in secrets.items()}
+        shown = {caller for caller, each in answers.items() if name in each.text or agent.name in each.text}
+        assert (shown, {each.status_code for each in answers.values()}) == ({"reader"}, {200, 403}), route
+    for path in ("catalog/register", "catalog/deregister"):
+        assert {server.call("PUT", path, secret).status_code for secret in secrets.values()} == {403}
