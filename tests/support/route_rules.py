@@ -28,6 +28,7 @@ RULES = [
     (VIEWER, "GET /(findings|deliveries|hosts|services|environments|rollouts|runs|hypervisors|consul/clusters)/(*/)?"),
     (VIEWER, "GET /(search|silences|alert-routes|agents|rulings|check-changes|rules|configured-hosts|facts|puppet)/"),
     (VIEWER, "GET /puppet/unreadable-reports/"),
+    (VIEWER, "GET /system/ /api/v1/system/ /metrics"),
     (OPERATOR, "GET /audit/"),
     (OPERATOR, "GET,POST /findings/*/mute/ /silences/(new|*)/"),
     (ADMIN, "GET /(users|policies|tokens|join-tokens|puppet/classes)/"),

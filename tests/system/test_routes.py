@@ -118,7 +118,7 @@ def ways_into(path):
     """A token is nothing to the console, and a login nothing to Consul's API or to Puppet's receiver."""
     if path.startswith(("/v1/", "/api/v1/puppet/reports")):
         return ["token"]
-    return ["token", "login"] if path.startswith("/api/v1/") else ["login"]
+    return ["token", "login"] if path.startswith(("/api/v1/", "/metrics")) else ["login"]
 
 
 def test_every_route_serves_those_that_its_rule_names_and_refuses_all_others(client, specimens, callers):

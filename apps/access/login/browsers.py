@@ -28,7 +28,7 @@ def remember(response: HttpResponse, user: User) -> HttpResponse:
 
 def caller_of(request: HttpRequest, username: str) -> Caller:
     user = User.objects.filter(username=username).first()
-    browser = user and request.get_signed_cookie(COOKIE, "", salt=user.get_session_auth_hash(), max_age=LIFE)
+    browser = request.get_signed_cookie(COOKIE, "", salt=user.get_session_auth_hash(), max_age=LIFE) if user else ""
     return Caller(address_of(request), browser or "")
 
 
