@@ -51,7 +51,7 @@ def save_user(user: User, *, actor: Actor, password: str = "") -> None:
         if password:
             raise ValidationError({"password": "A user of the login proxy has no password."})
         user.set_unusable_password()
-    elif password or user._state.adding or not user.has_usable_password():
+    elif password or user._state.adding or User.objects.filter(pk=user.pk, source=User.Source.PROXY).exists():
         give_password(user, password)
     with writing():
         if not (user.is_active and user.role == Role.ADMIN and user.source == User.Source.LOCAL):
