@@ -7,6 +7,7 @@ from pathlib import Path
 
 from django.core.exceptions import ImproperlyConfigured
 
+from apps.core import queues
 from project.commands import place
 from project.commands.errors import CannotStart
 from project.data_folder import data_folder
@@ -58,7 +59,10 @@ def _parser() -> argparse.ArgumentParser:
     up.add_argument("--demo", action="store_true", help="run a small fleet with real faults, in ./data-demo")
     up.add_argument("--libvirt", metavar="URI", help="make the local agent, or the demo's hypervisors, run real guests")
     commands.add_parser("web", parents=[bind], help="run the console and the APIs")
-    commands.add_parser("worker", parents=[data], help="run the background jobs")
+    worker = commands.add_parser("worker", parents=[data], help="run the background jobs")
+    worker.add_argument(
+        "--queues", type=_queues, default=queues.ALL, metavar="A,B", help=f"default: {','.join(queues.ALL)}"
+    )
     commands.add_parser("beat", parents=[data], help="tell the worker when to run them")
     backup = commands.add_parser(
         "backup", parents=[data], help="write database, keys and images to a file, while running"
@@ -117,6 +121,14 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _queues(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    for name in names:
+        if name not in queues.ALL:
+            raise argparse.ArgumentTypeError(f"{name!r} is not a queue. They are {', '.join(queues.ALL)}.")
+    return names
+
+
 def _address(text: str) -> tuple[str, int]:
     try:
         return split_address(text)
@@ -171,7 +183,7 @@ def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
         case "web":
             processes.run_web(*arguments.bind)
         case "worker":
-            processes.run_worker()
+            processes.run_worker(arguments.queues)
         case "beat":
             processes.run_beat()
         case "backup":
