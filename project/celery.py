@@ -82,7 +82,7 @@ class PulsingScheduler(Scheduler):
         return super().tick(*args, **kwargs)
 
     def apply_entry(self, entry: ScheduleEntry, producer: Any = None) -> None:
-        jobs.call(entry.task)
+        jobs.call(entry.task, SECONDS_BETWEEN[entry.task])
 
 
 app = Celery("trimtab", task_cls=PulsingTask)
@@ -94,10 +94,12 @@ app.conf.update(
     broker_connection_max_retries=None,
     broker_connection_retry_on_startup=True,
     imports=["apps.hypervisors.images.tasks"],  # discovery finds only an app's own `tasks`
+    result_expires=None,  # or beat would add a job of Celery's own
     task_default_queue=queues.DEFAULT,
     task_ignore_result=True,
     task_routes=[lambda name, *_, **__: {"queue": queues.queue_of(name)}],
     timezone="UTC",
+    worker_cancel_long_running_tasks_on_connection_loss=True,  # none qualifies, but Celery warns without it
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,
     worker_redirect_stdouts=False,

@@ -15,6 +15,7 @@ from kombu.exceptions import KombuError
 from apps.core.connections import drop_if_ended
 
 log = logging.getLogger(__name__)
+TURN_HEADER = "turn_seconds"  # how often beat calls the job, and 0 in a nudge
 BROKER_REST_SECONDS = 2
 _broker_rests_until = 0.0
 
@@ -49,13 +50,14 @@ def nudge(task: str) -> None:
     transaction.on_commit(lambda: call(task))
 
 
-def call(task: str) -> None:
+def call(task: str, turn_seconds: float = 0) -> None:
     """Never fails. A broker that is away is left alone for a while, so that it slows few callers and fills no log."""
     global _broker_rests_until
     if time.monotonic() < _broker_rests_until:
         return
     try:
-        import_string(settings.CELERY_APP).send_task(task, retry=False, ignore_result=True)
+        app = import_string(settings.CELERY_APP)
+        app.send_task(task, headers={TURN_HEADER: turn_seconds}, retry=False, ignore_result=True)
     except (KombuError, OSError) as error:
         _broker_rests_until = time.monotonic() + BROKER_REST_SECONDS
         log.warning("Cannot reach the broker, so %s waits for its next turn: %s", task, error)

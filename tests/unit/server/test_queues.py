@@ -4,6 +4,7 @@ import pytest
 from kombu import Connection
 
 from apps.core import pulses, queues
+from apps.core.jobs import TURN_HEADER
 from project import broker, redis_broker
 from project.celery import SECONDS_BETWEEN, app
 
@@ -17,8 +18,8 @@ def connection(tmp_path, redis):
         yield made
 
 
-def call(connection, task):
-    app.send_task(task, connection=connection, ignore_result=True)
+def call(connection, task, turn_seconds=0):
+    app.send_task(task, connection=connection, headers={TURN_HEADER: turn_seconds}, ignore_result=True)
 
 
 def test_however_often_jobs_are_called_one_message_waits_for_each(connection):
@@ -44,6 +45,17 @@ def test_a_queue_that_is_never_empty_holds_up_no_job(connection, flooded):
             connection.drain_events(timeout=45)
 
     assert set(taken) == set(SECONDS_BETWEEN)
+
+
+@pytest.mark.production_only
+def test_a_second_beat_adds_no_run_and_a_nudge_does(connection):
+    task, channel = "apps.operations.tasks.expire_history", connection.default_channel
+
+    def messages_after(turn_seconds):
+        call(connection, task, turn_seconds)
+        return channel.queue_purge(queues.DEFAULT)
+
+    assert [messages_after(3600), messages_after(3600), messages_after(0)] == [1, 0, 1]
 
 
 def test_every_job_is_on_the_schedule_and_every_queue_has_one_that_keeps_its_pulse():

@@ -1,0 +1,59 @@
+import logging
+from unittest.mock import Mock
+
+import psycopg
+import pytest
+from django.db import connection
+from kombu.exceptions import OperationalError
+
+from apps.core import jobs
+from apps.core.changes import current_index
+from apps.core.models import Cursor
+from project.celery import app
+
+
+def end_connection(backend):
+    with psycopg.connect(**connection.get_connection_params()) as other:
+        assert other.execute("SELECT pg_terminate_backend(%s, 45000)", [backend]).fetchone() == (True,)
+
+
+def own_backend():
+    current_index()
+    return connection.connection.info.backend_pid
+
+
+@pytest.mark.production_only
+def test_a_jobs_first_run_after_postgresql_is_back_succeeds(transactional_db):
+    backends = []
+
+    @jobs.job
+    def note_backend():
+        backends.append(own_backend())
+
+    note_backend()
+    note_backend()
+    end_connection(backends[0])
+    note_backend()
+
+    assert backends[0] == backends[1] != backends[2]
+
+
+def test_a_broker_that_is_away_fails_no_caller_and_is_left_alone_for_a_while(monkeypatch, caplog):
+    monkeypatch.setattr(app, "send_task", send := Mock(side_effect=OperationalError("refused")))
+    monkeypatch.setattr(jobs, "_broker_rests_until", 0)
+    monkeypatch.setattr(jobs, "BROKER_REST_SECONDS", 3600)
+
+    with caplog.at_level(logging.WARNING):
+        jobs.call("first")
+        jobs.call("second")
+
+    assert send.call_count == 1
+    assert caplog.messages == ["Cannot reach the broker, so first waits for its next turn: refused"]
+
+
+def test_a_cursor_is_stored_in_one_statement_so_that_workers_cannot_race_to_make_it(db, django_assert_num_queries):
+    for index in (3, 5):
+        with django_assert_num_queries(1):
+            Cursor(job="job", index=index).save()
+
+    assert Cursor.objects.get().index == 5
