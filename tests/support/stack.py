@@ -1,5 +1,6 @@
 """The production stack's servers, started on free loopback ports."""
 
+import contextlib
 import itertools
 import os
 import shutil
@@ -25,14 +26,27 @@ class _Server:
     def running(cls):
         server, folder = cls(), Path(tempfile.mkdtemp(prefix="trimtab-stack-"))
         try:
-            process = server.start(folder)
+            server.process = server.start(folder)
             try:
                 until(server.is_ready, cls.__name__)
                 yield server
             finally:
-                process.stop(signal.SIGINT)
+                server.process.stop(signal.SIGINT)
         finally:
             shutil.rmtree(folder)
+
+    def kill(self):
+        """With its children, which in PostgreSQL would finish their queries."""
+        pid = self.process.pid
+        self.process.send(signal.SIGSTOP)  # so that it makes no more of them
+        for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(child), signal.SIGKILL)
+        self.process.kill()
+
+    def start_again(self):
+        """PostgreSQL refuses to start while a child of the last run lingers."""
+        until(lambda: (self.process.running or self.process.start()) and self.is_ready(), type(self).__name__)
 
 
 class Postgres(_Server):

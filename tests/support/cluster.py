@@ -1,0 +1,116 @@
+"""A production install: nginx, two each of web, worker and beat, and a PostgreSQL, Redis and SMTP server of its own."""
+
+import contextlib
+import re
+
+import redis
+
+from tests.support.fleet import TRIMTAB, Server
+from tests.support.programs import Process, program, stop_together
+from tests.support.smtp import MailServer, body
+from tests.support.stack import Postgres, Redis
+from tests.support.waiting import until
+
+ON_CALL = "on-call@example.org"
+START_SECONDS = 180
+
+
+class Web(Server):
+    """One of the cluster's web processes, asked directly."""
+
+    def __init__(self, cluster, number):
+        super().__init__(cluster.folder, cluster.env)
+        self.web.log = cluster.folder / f"web-{number}.log"
+
+    def wait_until_up(self):
+        until(lambda: not self.web.running or self.is_healthy(), "a web process", START_SECONDS)
+        assert self.web.running, self.web.output()
+
+
+class Cluster(Server):
+    """Calls go through nginx."""
+
+    def __init__(self, folder, postgres, broker, smtp):
+        self.postgres, self.redis, self.smtp = postgres, broker, smtp
+        settings = {"DATABASE_URL": postgres.fresh_url(), "BROKER_URL": broker.fresh_url(), "HEARTBEAT": "2"}
+        settings |= {"EMAIL_URL": smtp.url, "ALERT_TO": ON_CALL, "ALERT_GRACE": "0"}
+        super().__init__(folder, {f"TRIMTAB_{name}": value for name, value in settings.items()})
+        self.webs = [Web(self, number) for number in range(2)]
+        self.workers, self.beats = (
+            [Process([TRIMTAB, kind, "--data", self.data], folder / f"{kind}-{n}.log", self.env) for n in range(2)]
+            for kind in ("worker", "beat")
+        )
+        self.nginx = self._nginx()
+
+    def _nginx(self):
+        folders = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        servers = "".join(f"server 127.0.0.1:{web.port} max_fails=0;" for web in self.webs)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / "nginx.conf").write_text(f"""
+            daemon off; master_process off; pid nginx.pid; events {{}}
+            http {{ access_log off; {folders}
+              upstream web {{ {servers} }}
+              server {{ listen 127.0.0.1:{self.port};
+                location / {{ proxy_pass http://web; proxy_http_version 1.1; proxy_read_timeout 11m; }} }} }}""")
+        nginx = program("nginx", "nginx-light", ["/usr/sbin"])
+        return Process([nginx, "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"], self.folder / "nginx.out")
+
+    @property
+    def processes(self):
+        return [self.nginx, *(each.web for each in self.webs), *self.workers, *self.beats]
+
+    def start(self):
+        for each in self.webs:  # together, so that they race to migrate
+            each.web.start()
+        until(lambda: any(each.is_healthy() for each in self.webs), "the migrations", START_SECONDS)
+        for process in (self.nginx, *self.workers, *self.beats):
+            process.start()
+        for each in self.webs:
+            each.wait_until_up()
+        until(lambda: self.is_healthy("/healthz/full"), "worker and beat", START_SECONDS)
+        return self
+
+    def stop(self):
+        try:
+            self.stop_agents()
+        finally:
+            stop_together(self.processes)
+
+    def all_rows(self, route):
+        page = self.api("GET", f"{route}/?page_size=1000")
+        rows = page["results"]
+        while page["next"]:
+            page = self.api("GET", f"{route}/?{page['next'].partition('?')[2]}")
+            rows += page["results"]
+        return rows
+
+    def mails(self):
+        """Subject and text of each, oldest first."""
+        return [(mail["Subject"], body(mail, "plain")) for mail in self.smtp.mail_for(ON_CALL)]
+
+    def workers_listening(self):
+        with redis.Redis(port=self.redis.port, host="127.0.0.1") as broker:
+            return sum(each["cmd"] == "brpop" for each in broker.client_list())
+
+    def silent_beats(self, calls=300):
+        """Those that send none of the broker's next so many messages. Each message names its sender's process."""
+        silent = {beat.pid for beat in self.beats}
+        with redis.Redis(port=self.redis.port, host="127.0.0.1") as broker, broker.monitor() as monitor:
+            while silent and calls:
+                if sender := re.search(r"gen(\d+)@", monitor.next_command()["command"]):
+                    silent.discard(int(sender[1]))
+                calls -= 1
+        return silent
+
+
+@contextlib.contextmanager
+def running_cluster(folder):
+    with contextlib.ExitStack() as stack:
+        postgres, broker = (
+            stack.enter_context(contextlib.contextmanager(kind.running)()) for kind in (Postgres, Redis)
+        )
+        smtp = MailServer().start()
+        stack.callback(smtp.stop)
+        cluster = Cluster(folder, postgres, broker, smtp)
+        stack.callback(cluster.stop)
+        yield cluster.start()
