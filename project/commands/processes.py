@@ -37,8 +37,9 @@ def run_web(host: str, port: int) -> None:
         from project.commands.prepare import describe_login, prepare
         from project.gateway.protocol import Protocol
 
-        listener = listen(host, port)
-        endpoint = endpoint_for(host, listener.getsockname()[1])
+        # The port stays closed until it can answer, or a proxy would send it requests that another could serve.
+        with listen(host, port) as probe:
+            endpoint = endpoint_for(host, probe.getsockname()[1])
         endpoint.export()
         if not os.environ.get(SUPERVISED):
             password = prepare()
@@ -72,7 +73,7 @@ def run_web(host: str, port: int) -> None:
         ssl_certfile=certificate.chain if certificate else None,
         ssl_keyfile=certificate.key if certificate else None,
     )
-    Server(config).run([listener])
+    Server(config).run([listen(host, endpoint.port)])
 
 
 def run_worker(served: Sequence[str] = queues.ALL) -> None:
