@@ -42,7 +42,7 @@ class Channel(filesystem.Channel):
                     waiting.append((path.stat().st_mtime_ns, path, queue))
         for _, path, queue in sorted(waiting):
             if message := _take(path):
-                self.connection._deliver(message, queue)  # type: ignore[union-attr]
+                self.connection._deliver(message, queue)
                 return
         raise Empty
 
@@ -68,7 +68,7 @@ class Transport(filesystem.Transport):
 
     def drain_events(self, connection: Any, timeout: float | None = None) -> None:  # type: ignore[override]
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        bells = [self._listen_for(queue) for queue in self._callbacks]  # type: ignore[attr-defined]
+        bells = [self._listen_for(queue) for queue in self._callbacks or ()]
         while True:
             with contextlib.suppress(TimeoutError):
                 return super().drain_events(connection, timeout=0)

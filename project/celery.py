@@ -63,7 +63,7 @@ def _leave_pulse(name: str) -> None:
             connection.close()
 
 
-class PulsingTask(Task):  # type: ignore[type-arg]
+class PulsingTask(Task):
     """Every queue has a job that is called each second or two, so a queue that is served has a pulse."""
 
     def after_return(self, *_: Any, **__: Any) -> None:
@@ -73,7 +73,7 @@ class PulsingTask(Task):  # type: ignore[type-arg]
 class PulsingScheduler(Scheduler):
     """Keeps no file, since every job looks for what is due, and leaves a pulse for /healthz/full."""
 
-    producer = None  # Celery's own would hold beat up for as long as the broker is away
+    producer: Any = None  # Celery's own would hold beat up for as long as the broker is away
 
     def tick(self, *args: Any, **kwargs: Any) -> float:
         from apps.core.pulses import BEAT
@@ -82,7 +82,8 @@ class PulsingScheduler(Scheduler):
         return super().tick(*args, **kwargs)
 
     def apply_entry(self, entry: ScheduleEntry, producer: Any = None) -> None:
-        jobs.call(entry.task, SECONDS_BETWEEN[entry.task])
+        task = str(entry.task)
+        jobs.call(task, SECONDS_BETWEEN[task])
 
 
 app = Celery("trimtab", task_cls=PulsingTask)

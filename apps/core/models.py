@@ -36,7 +36,7 @@ class Cursor(models.Model):
     def __str__(self) -> str:
         return self.job
 
-    def save(self, **_: Any) -> None:  # type: ignore[override]
+    def save(self, **_: Any) -> None:
         """In one statement, since two workers may both find that the row is missing."""
         Cursor.objects.bulk_create([self], update_conflicts=True, update_fields=["index", "at"], unique_fields=["job"])
 

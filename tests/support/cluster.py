@@ -32,7 +32,7 @@ class Cluster(Server):
 
     def __init__(self, folder, postgres, broker, smtp):
         self.postgres, self.redis, self.smtp = postgres, broker, smtp
-        settings = {"DATABASE_URL": postgres.fresh_url(), "BROKER_URL": broker.fresh_url(), "HEARTBEAT": "2"}
+        settings = {"DATABASE_URL": postgres.fresh_url(), "BROKER_URL": broker.fresh_url(), "HEARTBEAT": "5"}
         settings |= {"EMAIL_URL": smtp.url, "ALERT_TO": ON_CALL, "ALERT_GRACE": "0"}
         super().__init__(folder, {f"TRIMTAB_{name}": value for name, value in settings.items()})
         self.webs = [Web(self, number) for number in range(2)]

@@ -1,4 +1,5 @@
 import math
+from importlib import import_module
 
 import pytest
 from kombu import Connection
@@ -58,8 +59,9 @@ def test_a_second_beat_adds_no_run_and_a_nudge_does(connection):
     assert [messages_after(3600), messages_after(3600), messages_after(0)] == [1, 0, 1]
 
 
-def test_every_job_is_on_the_schedule_and_every_queue_has_one_that_keeps_its_pulse():
-    app.loader.import_default_modules()
+def test_every_job_is_on_the_schedule_and_every_queue_has_one_that_keeps_its_pulse(pytestconfig):
+    for path in pytestconfig.rootpath.glob("apps/**/tasks.py"):
+        import_module(".".join(path.relative_to(pytestconfig.rootpath).with_suffix("").parts))
     frequent = {queues.queue_of(task) for task, seconds in SECONDS_BETWEEN.items() if seconds <= pulses.PERIOD / 2}
 
     assert {name for name in app.tasks if name.startswith("apps.")} == set(SECONDS_BETWEEN)
