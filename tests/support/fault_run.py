@@ -11,7 +11,7 @@ from tests.support.writers import Alarms, Instances, Policies, Services
 
 FAULTS = ("web", "worker", "beat", "agent", "redis", "postgres", "cut")
 WIDER_FAULTS = ("both webs", "both workers", "both beats")
-PATIENCE = 240  # a mail whose sender was killed waits two minutes for its claim to run out
+PATIENCE = 240  # on a busy machine, a dozen processes queue for the write lock
 HYPERVISOR = ("--libvirt", "simulated://?vcpus=4096&memory_mb=1000000&disk_gb=100000", "--allow-plain-http")
 
 
