@@ -97,7 +97,8 @@ class Cluster(Server):
         silent = {beat.pid for beat in self.beats}
         with redis.Redis(port=self.redis.port, host="127.0.0.1") as broker, broker.monitor() as monitor:
             while silent and calls:
-                if sender := re.search(r"gen(\d+)@", monitor.next_command()["command"]):
+                call = monitor.next_command()  # the script's own commands also quote older messages
+                if call["client_type"] != "lua" and (sender := re.search(r"gen(\d+)@", call["command"])):
                     silent.discard(int(sender[1]))
                 calls -= 1
         return silent
