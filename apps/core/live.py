@@ -12,6 +12,7 @@ from django.db import Error as DatabaseError
 from django.db import connection
 
 from apps.core import changes
+from apps.core.connections import drop_if_ended
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -30,6 +31,7 @@ class DatabaseThreads:
 
 def _reconnecting(work: Callable[[], T]) -> T:
     try:
+        drop_if_ended()
         return work()
     except DatabaseError:
         connection.close()

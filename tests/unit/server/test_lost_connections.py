@@ -1,3 +1,4 @@
+import asyncio
 import logging
 from unittest.mock import Mock
 
@@ -8,6 +9,7 @@ from kombu.exceptions import OperationalError
 
 from apps.core import jobs
 from apps.core.changes import current_index
+from apps.core.live import DatabaseThreads
 from apps.core.models import Cursor
 from project.celery import app
 
@@ -36,6 +38,16 @@ def test_a_jobs_first_run_after_postgresql_is_back_succeeds(transactional_db):
     note_backend()
 
     assert backends[0] == backends[1] != backends[2]
+
+
+@pytest.mark.production_only
+def test_the_gateways_first_query_after_postgresql_is_back_succeeds(transactional_db):
+    thread = DatabaseThreads(1)
+    first = asyncio.run(thread(own_backend))
+    end_connection(first)
+
+    assert asyncio.run(thread(own_backend)) != first
+    asyncio.run(thread(lambda: connection.close()))
 
 
 def test_a_broker_that_is_away_fails_no_caller_and_is_left_alone_for_a_while(monkeypatch, caplog):
