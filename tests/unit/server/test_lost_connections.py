@@ -4,6 +4,7 @@ from unittest.mock import Mock
 
 import psycopg
 import pytest
+from django import db as database
 from django.db import connection
 from kombu.exceptions import OperationalError
 
@@ -48,6 +49,13 @@ def test_the_gateways_first_query_after_postgresql_is_back_succeeds(transactiona
 
     assert asyncio.run(thread(own_backend)) != first
     asyncio.run(thread(lambda: connection.close()))
+
+
+def test_the_api_answers_503_while_the_database_is_away(api):
+    with connection.execute_wrapper(Mock(side_effect=database.OperationalError("refused"))):
+        response = api.get("/api/v1/hosts/")
+
+    assert (response.status_code, response.headers["Retry-After"]) == (503, "5")
 
 
 def test_a_broker_that_is_away_fails_no_caller_and_is_left_alone_for_a_while(monkeypatch, caplog):
