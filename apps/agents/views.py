@@ -10,13 +10,14 @@ from apps.core.actor import Role
 from apps.core.pages.cells import Badge, Code, host_link
 from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
+from apps.findings.pages import ShowsFindings
 
 JOIN_HOST = NewLink("Join a host", "join-token-new", Role.ADMIN)
 NO_HOSTS = "No host has joined. Make a join token, then run this on the host:"
 JOIN_COMMAND = "trimtab-agent run --server URL --data /var/lib/trimtab-agent --join SECRET"
 
 
-class HostList(ListPage):
+class HostList(ShowsFindings, ListPage):
     title = "Hosts"
     section = "hosts"
     intro = "Silent while no agent reports, degraded while it has an open finding, else healthy."

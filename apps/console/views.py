@@ -16,13 +16,14 @@ from apps.agents.observations import retire_button
 from apps.consul import host_summary as consul_summary
 from apps.core.actor import Role
 from apps.core.models import AuditEntry
-from apps.core.pages.base import LivePage, Page
+from apps.core.pages.base import Page
 from apps.core.pages.cells import Button
 from apps.environments import buttons as run_buttons
 from apps.environments.host_summary import summarise
 from apps.environments.models import Fact, HostConfig, Run
 from apps.findings.filters import FindingFilters
 from apps.findings.models import Finding
+from apps.findings.pages import ShowsFindings
 from apps.hypervisors.filters import InstanceFilters
 from apps.hypervisors.models import Hypervisor, Instance
 from apps.puppet.enc.answering import classification_of
@@ -37,7 +38,7 @@ HISTORY_LENGTH = 10
 FACTS_SHOWN = 20
 
 
-class HostPage(LivePage):
+class HostPage(ShowsFindings):
     template_name = "console/host.html"
     section = "hosts"
 

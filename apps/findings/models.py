@@ -43,6 +43,7 @@ class Finding(models.Model):
 
     state = models.CharField(max_length=16, choices=State, default=State.OPEN)
     opened_at = models.DateTimeField()
+    described_at = models.DateTimeField(auto_now=True, db_index=True, help_text="When a report last changed it.")
     resolved_at = models.DateTimeField(null=True, blank=True)
     resolution = models.TextField(blank=True, help_text="How it ended, where that was not plainly a cure.")
     occurrences = models.PositiveIntegerField(default=0)

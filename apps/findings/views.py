@@ -8,7 +8,6 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.core.actor import Actor, Role
-from apps.core.pages.base import LivePage
 from apps.core.pages.cells import Badge, Button, Link, Prose, host_link
 from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
@@ -16,6 +15,7 @@ from apps.findings import actions
 from apps.findings.filters import FindingFilters, SilenceFilters
 from apps.findings.forms import MuteForm, SilenceForm
 from apps.findings.models import Finding, Silence
+from apps.findings.pages import ShowsFindings
 
 TIMELINE_LENGTH = 50
 
@@ -30,7 +30,7 @@ def _mute_for_an_hour(finding: Finding, *, actor: Actor) -> None:
     actions.mute(finding, timezone.now() + timedelta(hours=1), actor=actor)
 
 
-class FindingList(ListPage):
+class FindingList(ShowsFindings, ListPage):
     title = "Findings"
     section = "findings"
     intro = "Each way in which the fleet differs from what was asked for."
@@ -53,7 +53,7 @@ class FindingList(ListPage):
     empty = "Nothing is wrong. A finding opens here within seconds of a fault."
 
 
-class FindingPage(LivePage):
+class FindingPage(ShowsFindings):
     template_name = "findings/finding.html"
     section = "findings"
 

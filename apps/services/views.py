@@ -5,10 +5,10 @@ from django.urls import reverse
 
 from apps.access.lookup import find_token
 from apps.core.actor import Role
-from apps.core.pages.base import LivePage
 from apps.core.pages.cells import Badge, Button, Code, Link, Prose, host_link
 from apps.core.pages.lists import BulkAction, Column, ListPage
 from apps.findings.models import Finding
+from apps.findings.pages import ShowsFindings
 from apps.services import actions
 from apps.services.filters import CheckChangeFilters, RulingFilters, ServiceFilters
 from apps.services.models import CheckChange, Ruling, Service, Sync
@@ -27,7 +27,7 @@ def lift_button(ruling: Ruling) -> Button:
     return Button(label, reverse("api:ruling-detail", args=[ruling.pk]), Role.OPERATOR, method="delete")
 
 
-class ServiceList(ListPage):
+class ServiceList(ShowsFindings, ListPage):
     title = "Services"
     section = "services"
     intro = "Every service that an agent has, and whether the catalog has it too."
@@ -55,7 +55,7 @@ class ServiceList(ListPage):
     )
 
 
-class ServicePage(LivePage):
+class ServicePage(ShowsFindings):
     template_name = "services/service.html"
     section = "services"
 

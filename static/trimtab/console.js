@@ -4,7 +4,13 @@
 const SEEN = "X-Trimtab-Seen";
 const live = document.getElementById("live");
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
-const refresh = () => (live ? htmx.trigger(live, "refresh") : location.reload());
+let urgent = false;
+
+function refresh() {
+  if (!live) return location.reload();
+  urgent = true;
+  htmx.trigger(live, "refresh");
+}
 
 // Times
 
@@ -86,6 +92,7 @@ function afterSwap() {
 function afterRefresh(xhr) {
   if (xhr.status === 404 || xhr.status === 403) return location.reload();
   const answered = xhr.status === 200 || xhr.status === 204;
+  if (xhr.status === 204) seen = xhr.getResponseHeader(SEEN);
   if (answered) {
     answeredAt = new Date(Date.parse(xhr.getResponseHeader("Date")) || Date.now());
     serverAhead = Math.abs(answeredAt - Date.now()) > 5000 ? answeredAt - Date.now() : 0;
@@ -99,11 +106,16 @@ function afterRefresh(xhr) {
 
 const here = () => location.pathname + location.search;
 
-document.addEventListener("htmx:configRequest", ({ detail }) => {
+document.addEventListener("htmx:configRequest", (event) => {
+  const { detail } = event;
   if (detail.elt !== live) return;
+  if (document.hidden) return event.preventDefault();
   detail.path = here();
+  if (urgent) seen = ""; // a page that the server has not heard of is drawn at once
+  urgent = false;
   detail.headers[SEEN] = seen;
 });
+document.addEventListener("visibilitychange", () => live && !document.hidden && refresh());
 document.addEventListener("htmx:beforeSwap", beforeSwap);
 document.addEventListener("htmx:afterSwap", afterSwap);
 // A swap between press and release would swallow the click.
@@ -171,6 +183,7 @@ if (document.querySelector(".secret")) history.replaceState(null, "", location.h
 
 // The frame
 
+document.querySelector(".side [aria-current]")?.scrollIntoView({ block: "center" });
 document.querySelector(".menu").addEventListener("click", ({ target }) => {
   target.ariaExpanded = String(target.ariaExpanded !== "true");
 });

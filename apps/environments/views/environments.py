@@ -25,6 +25,7 @@ from apps.environments.models import Rollout, Rule, Run, Setup
 from apps.environments.models.revisions import SHORT_ID
 from apps.environments.views.runs import run_chart
 from apps.findings.models import Finding
+from apps.findings.pages import ShowsFindings
 
 ROWS_SHOWN = 10
 HOSTS_SHOWN = 100
@@ -81,7 +82,7 @@ class EnvironmentEdit(EditPage):
         return reverse("environment", args=[self.kwargs["name"]]) if self.kwargs else super().back_url()
 
 
-class EnvironmentPage(LivePage):
+class EnvironmentPage(ShowsFindings):
     template_name = "environments/environment.html"
     section = "environments"
 

@@ -12,12 +12,13 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.core.actor import Role
-from apps.core.pages.base import LivePage, Page
+from apps.core.pages.base import Page
 from apps.core.pages.cells import Badge, Link, Prose, page_button
 from apps.core.pages.editing import show_on
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
+from apps.findings.pages import ShowsFindings
 from apps.hypervisors import buttons, charts, history, usage
 from apps.hypervisors.actions import hypervisors as actions
 from apps.hypervisors.filters import HypervisorFilters
@@ -65,7 +66,7 @@ class HypervisorList(ListPage):
         usage.measure(rows)
 
 
-class HypervisorPage(LivePage):
+class HypervisorPage(ShowsFindings):
     template_name = "hypervisors/hypervisor.html"
     section = "hypervisors"
 

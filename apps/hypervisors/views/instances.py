@@ -9,11 +9,12 @@ from django.shortcuts import get_object_or_404, redirect
 from apps.access.models import Tenant
 from apps.core.actor import Role
 from apps.core.errors import Refusal
-from apps.core.pages.base import LivePage, Page
+from apps.core.pages.base import Page
 from apps.core.pages.cells import Badge, Button, Cell, Link, Prose
 from apps.core.pages.editing import show_on
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from apps.findings.models import Finding
+from apps.findings.pages import ShowsFindings
 from apps.hypervisors import buttons, charts, explaining, history, quotas, scheduling
 from apps.hypervisors.actions import instances as actions
 from apps.hypervisors.filters import InstanceFilters
@@ -68,7 +69,7 @@ class InstanceList(ListPage):
         return Link(host.label, host.get_absolute_url()) if has_page else Cell(host.label)
 
 
-class InstancePage(LivePage):
+class InstancePage(ShowsFindings):
     template_name = "hypervisors/instance.html"
     section = "instances"
     role = Role.TENANT
