@@ -87,6 +87,11 @@ class ClusterViewSet(Editable):
     delete_action = actions.delete_cluster
     action_arguments = ("token",)
 
+    def paginate_queryset(self, queryset: Any) -> Any:
+        page = super().paginate_queryset(queryset)
+        coverage.count(page or ())
+        return page
+
     @extend_schema(request=None, responses=TrialSerializer)
     @action(detail=True, methods=["post"])
     def test(self, request: Request, name: str) -> Response:

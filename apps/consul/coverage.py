@@ -11,9 +11,20 @@ from apps.consul.models import Cluster, Coverage, Node, Push
 NOT_YET = "It has not been looked at yet."
 
 
-def counts(cluster: Cluster) -> dict[str, int]:
-    rows = Node.objects.filter(cluster=cluster).with_coverage().order_by().values_list("seen").annotate(Count("pk"))
-    return dict.fromkeys(Coverage.values, 0) | dict(rows)
+def count(clusters: Iterable[Any]) -> None:
+    """Gives each cluster a `tally` of its nodes by coverage."""
+    by_key = {cluster.pk: cluster for cluster in clusters}
+    for cluster in by_key.values():
+        cluster.tally = dict.fromkeys(Coverage.values, 0)
+    nodes = Node.objects.filter(cluster__in=by_key).with_coverage().order_by()
+    for key, seen, number in nodes.values_list("cluster", "seen").annotate(Count("pk")):
+        by_key[key].tally[seen] = number
+
+
+def counts(cluster: Any) -> dict[str, int]:
+    if not hasattr(cluster, "tally"):
+        count([cluster])
+    return cluster.tally
 
 
 def state(cluster: Cluster, tally: dict[str, int]) -> str:

@@ -21,6 +21,7 @@ from apps.core.pages.cells import Badge, Button, Link, Prose, host_link
 from apps.core.pages.editing import EditPage, show_on
 from apps.core.pages.lists import Column, ListPage, NewLink
 from apps.findings.models import Finding
+from apps.findings.pages import ShowsFindings
 
 _MOST_SHOWN = 8
 
@@ -47,8 +48,7 @@ class ClusterList(ListPage):
     empty_command = "CONSUL_HTTP_TOKEN=... trimtab-agent check-consul --address http://127.0.0.1:8500"
 
     def prepare(self, rows: Sequence[Any]) -> None:
-        for cluster in rows:
-            cluster.tally = coverage.counts(cluster)
+        coverage.count(rows)
 
     def buttons(self, row: Cluster) -> list[Button]:
         warning = f"Stop watching {row}? Its findings resolve, and hosts known only from it are retired."
@@ -61,7 +61,7 @@ class ClusterList(ListPage):
         return super().get_context_data() | {"pushing": Push.objects.current().count()}
 
 
-class ClusterPage(ListPage):
+class ClusterPage(ShowsFindings, ListPage):
     template_name = "consul/cluster.html"
     section = "consul-clusters"
     filters = NodeFilters

@@ -9,6 +9,7 @@ from django.utils import timezone
 from apps.agents.models import Environment
 from apps.environments.liveness import live_agent
 from apps.environments.models import Correction, HostConfig, Rollout
+from trimtab_agent.shared import runs
 
 DRIFT_DAYS = 7
 NO_RUN = "no_run"
@@ -45,6 +46,7 @@ def configured_hosts() -> QuerySet:
 def drift(**filters: object) -> QuerySet:
     """The resources that were put back most often of late."""
     recent = Correction.objects.filter(run__finished_at__gt=timezone.now() - timedelta(days=DRIFT_DAYS), **filters)
+    recent = recent.filter(run__state__in=(runs.FAILED, runs.CORRECTIVE))  # no other has any, and this has an index
     tallies = recent.values("type", "path", environment=F("run__environment"))
     counted = tallies.annotate(times=Count("pk"), hosts=Count("run__host", distinct=True), last=Max("run__finished_at"))
     return counted.order_by("-times", "path", "type", "environment")

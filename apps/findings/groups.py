@@ -24,7 +24,7 @@ class Group:
         if len(self.findings) > 1 and self.lead.group_title:
             return self.lead.group_title
         more = sum(finding.kind == self.lead.kind for finding in self.findings) - 1
-        return f"{self.lead} and {more} more" if more else str(self.lead)
+        return f"{self.lead} and {more:,} more" if more else str(self.lead)
 
     @property
     def severity(self) -> str:
@@ -36,8 +36,8 @@ class Group:
 
     @property
     def tally(self) -> list[str]:
-        counts = Counter(finding.get_kind_display().lower() for finding in self.findings)
-        return [f"{count} \N{MULTIPLICATION SIGN} {kind}" for kind, count in counts.items()]
+        counts = Counter(finding.kind for finding in self.findings)
+        return [f"{count:,} \N{MULTIPLICATION SIGN} {Kind(kind).label.lower()}" for kind, count in counts.items()]
 
     @property
     def has_one_remedy(self) -> bool:

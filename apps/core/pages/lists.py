@@ -9,7 +9,6 @@ from itertools import islice
 from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.core.paginator import Paginator
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils.text import slugify
@@ -19,6 +18,7 @@ from apps.core.errors import Refusal
 from apps.core.filters import SearchableFilters
 from apps.core.pages.base import LivePage
 from apps.core.pages.cells import Button, cell
+from apps.core.paging import KeysFirstPaginator
 
 PAGE_SIZE = 50
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -79,7 +79,7 @@ class ListPage(LivePage):
             return self.rows().none()
         sort = self.request.GET.get("sort", "")
         if sort.removeprefix("-") in {column.sort for column in self.columns if column.sort}:
-            return self.filterset.qs.order_by(sort, "pk")
+            return self.filterset.qs.order_by(sort, "-pk" if sort.startswith("-") else "pk")  # as an index has them
         return self.filterset.qs
 
     def get(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
@@ -101,7 +101,7 @@ class ListPage(LivePage):
         return JsonResponse({"detail": f"{action.label}: done for {len(rows)}."})
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
-        page = Paginator(self.matching(), PAGE_SIZE).get_page(self.request.GET.get("page"))
+        page = KeysFirstPaginator(self.matching(), PAGE_SIZE).get_page(self.request.GET.get("page"))
         self.prepare(list(page))
         rows = [self._row(row) for row in page]
         return super().get_context_data(

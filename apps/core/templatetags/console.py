@@ -21,6 +21,11 @@ def show(value: object) -> SafeString:
 
 
 @register.filter
+def thousands(count: int) -> str:
+    return f"{count:,}"
+
+
+@register.filter
 def badge(word: str) -> SafeString:
     return cells.Badge(word).html()
 

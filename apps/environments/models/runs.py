@@ -1,6 +1,6 @@
 from typing import Any
 
-from django.db import models
+from django.db import connection, models
 from django.urls import reverse
 from django.utils import timezone
 
@@ -19,6 +19,17 @@ class RunQuerySet(models.QuerySet["Run"]):
     def in_brief(self) -> "RunQuerySet":
         return self.defer("events", "logs")
 
+    def environment_names(self) -> list[str]:
+        """Of all runs. It hops along an index from one name to the next, where DISTINCT would read every run."""
+        next_after = f"SELECT MIN(environment) FROM {Run._meta.db_table} WHERE environment >"
+        with connection.cursor() as cursor:
+            cursor.execute(
+                f"WITH RECURSIVE hop(name) AS ({next_after} '' "
+                f"UNION ALL SELECT ({next_after} hop.name) FROM hop WHERE name IS NOT NULL) "
+                "SELECT name FROM hop WHERE name IS NOT NULL"
+            )
+            return [name for (name,) in cursor.fetchall()]
+
 
 class Run(models.Model):
     """One pass of an agent over its host's resources."""
@@ -35,9 +46,9 @@ class Run(models.Model):
     )
     environment = models.CharField(max_length=253)
     rollout = models.ForeignKey(Rollout, models.SET_NULL, null=True, blank=True, related_name="runs")
-    revision = models.CharField(max_length=64, blank=True)
+    revision = models.CharField(max_length=64, blank=True, db_index=True)
     trigger = models.CharField(max_length=256)
-    finished_at = models.DateTimeField(db_index=True)
+    finished_at = models.DateTimeField()
     received_at = models.DateTimeField(default=timezone.now, db_index=True)
     ordered_at = models.DateTimeField(
         db_index=True, help_text="Its place in lists: when it arrived or, for Puppet's, when it began."
@@ -61,7 +72,14 @@ class Run(models.Model):
     class Meta:
         ordering = ["-ordered_at", "-id"]
         constraints = [models.UniqueConstraint(fields=["host", "report_id"], name="one_run_a_report")]
-        indexes = [models.Index(fields=["environment", "finished_at"]), models.Index(fields=["agent", "ordered_at"])]
+        indexes = [
+            models.Index(fields=["agent", "ordered_at"]),
+            # Charts and counts are read from these alone.
+            models.Index(fields=["finished_at", "state", "source"]),
+            models.Index(fields=["environment", "finished_at", "state"]),
+            models.Index(fields=["state", "id"]),
+            models.Index(fields=["ordered_at"], condition=~models.Q(summary=""), name="runs_with_a_summary"),
+        ]
 
     def __str__(self) -> str:
         return f"Run on {self.host}"

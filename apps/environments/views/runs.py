@@ -39,9 +39,9 @@ class RunList(ListPage):
         Column("Host", lambda run: Link(run.host.name, run.get_absolute_url()), "host__name"),
         Column("State", lambda run: Badge(run.state), "state"),
         Column("When", lambda run: run.finished_at, "finished_at"),
-        Column("Agent", lambda run: run.get_source_display(), "source"),
-        Column("Environment", lambda run: run.environment, "environment"),
-        Column("Revision", lambda run: Code(run.short_revision), "revision"),
+        Column("Agent", lambda run: run.get_source_display()),
+        Column("Environment", lambda run: run.environment),
+        Column("Revision", lambda run: Code(run.short_revision)),
         Column("Events", lambda run: run.tally),
         Column("Failure", lambda run: Prose(run.summary)),
     ]
