@@ -5,23 +5,20 @@ from typing import Any
 from django.core.paginator import Page, Paginator
 from django.db.models import QuerySet
 
-MANY_ROWS = 1000
-
 
 class KeysFirstPaginator(Paginator):
     """Finds a page's keys first and from the nearer end, so that skipped rows are neither joined nor read whole."""
-
-    object_list: QuerySet
 
     def page(self, number: Any) -> Page:
         page, rows = super().page(number), self.object_list
         if not self.count:
             page.object_list = []  # a search that found nothing has read every row once already
-        elif self.count > MANY_ROWS and not rows.query.group_by:
+        elif isinstance(rows, QuerySet) and not rows.query.group_by:
             order = [*(rows.query.order_by or rows.model._meta.ordering)]
             if not {"pk", "-pk", "id", "-id"}.intersection(order):
                 order.append("pk")  # or the two ends could disagree on ties
-            keys, start, end = rows.order_by(*order).values("pk"), page.start_index() - 1, page.end_index()
+            rows, start, end = rows.order_by(*order), page.start_index() - 1, page.end_index()
+            keys = rows.values_list("pk", flat=True)
             keys = keys[start:end] if start < self.count / 2 else keys.reverse()[self.count - end : self.count - start]
-            page.object_list = rows.filter(pk__in=keys).order_by(*order)
+            page.object_list = rows.filter(pk__in=list(keys))  # given a subquery, PostgreSQL would search again
         return page

@@ -59,14 +59,14 @@ class RolloutFilters(SearchableFilters):
 
 
 class ConfiguredHostFilters(SearchableFilters):
-    search_fields = ("host__name", "last_run__revision", "pause_reason")
+    search_fields = ("host__name", "last_revision", "pause_reason")
     state = AnyOf(
         [*_STATES, ("silent", "Silent"), ("overdue", "Overdue"), ("paused", "Paused"), (NO_RUN, "No run")],
         field_name="run_state",
         label="State",
     )
     environment = environment_filter("host__environment")
-    revision = django_filters.CharFilter("last_run__revision", lookup_expr="startswith")
+    revision = django_filters.CharFilter("last_revision", lookup_expr="startswith")
 
 
 class FactFilters(SearchableFilters):

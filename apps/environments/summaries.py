@@ -8,8 +8,8 @@ from django.utils import timezone
 
 from apps.agents.models import Environment
 from apps.environments.liveness import live_agent
-from apps.environments.models import Correction, HostConfig, Rollout
-from trimtab_agent.shared import runs
+from apps.environments.models import Correction, HostConfig, Rollout, Run
+from apps.environments.models.runs import MAY_HAVE_CORRECTIONS
 
 DRIFT_DAYS = 7
 NO_RUN = "no_run"
@@ -32,21 +32,27 @@ def environments() -> QuerySet[Environment]:
 def configured_hosts() -> QuerySet:
     """Each with its `run_state`. Being out of date outranks whatever the last run said."""
     configs = HostConfig.objects.filter(Q(managed=True) | Q(last_run__isnull=False), host__retired_at=None)
-    return configs.annotate(
+    of_last_run = {f"last_{name}": _of_last_run(name) for name in ("revision", "finished_at")}
+    return configs.alias(**of_last_run).annotate(
         run_state=Case(
             When(~Exists(live_agent("pk")), then=Value("silent")),
             When(overdue=True, then=Value("overdue")),
             When(paused_until__gt=timezone.now(), then=Value("paused")),
-            default=Coalesce("last_run__state", Value(NO_RUN)),
+            default=Coalesce(_of_last_run("state"), Value(NO_RUN)),
             output_field=CharField(),
         )
     )
 
 
+def _of_last_run(field: str) -> Subquery:
+    """Given a join, PostgreSQL would read every run to find each host's last."""
+    return Subquery(Run.objects.filter(pk=OuterRef("last_run")).order_by().values(field))
+
+
 def drift(**filters: object) -> QuerySet:
     """The resources that were put back most often of late."""
     recent = Correction.objects.filter(run__finished_at__gt=timezone.now() - timedelta(days=DRIFT_DAYS), **filters)
-    recent = recent.filter(run__state__in=(runs.FAILED, runs.CORRECTIVE))  # no other has any, and this has an index
+    recent = recent.filter(run__state__in=MAY_HAVE_CORRECTIONS)  # which have an index of their own
     tallies = recent.values("type", "path", environment=F("run__environment"))
     counted = tallies.annotate(times=Count("pk"), hosts=Count("run__host", distinct=True), last=Max("run__finished_at"))
     return counted.order_by("-times", "path", "type", "environment")

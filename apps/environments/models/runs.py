@@ -10,6 +10,8 @@ from apps.environments.models.revisions import SHORT_ID
 from apps.environments.models.rollouts import Rollout
 from trimtab_agent.shared import runs
 
+MAY_HAVE_CORRECTIONS = (runs.FAILED, runs.CORRECTIVE)
+
 
 class RunQuerySet(models.QuerySet["Run"]):
     def own(self) -> "RunQuerySet":
@@ -76,8 +78,13 @@ class Run(models.Model):
             models.Index(fields=["agent", "ordered_at"]),
             # Charts and counts are read from these alone.
             models.Index(fields=["finished_at", "state", "source"]),
-            models.Index(fields=["environment", "finished_at", "state"]),
+            models.Index(fields=["environment", "finished_at", "state", "source", "host"]),
             models.Index(fields=["state", "id"]),
+            models.Index(
+                fields=["id", "finished_at", "environment", "host", "state"],
+                condition=models.Q(state__in=MAY_HAVE_CORRECTIONS),
+                name="runs_that_may_have_corrections",
+            ),
             models.Index(fields=["ordered_at"], condition=~models.Q(summary=""), name="runs_with_a_summary"),
         ]
 

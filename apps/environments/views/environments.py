@@ -2,7 +2,7 @@ from collections import Counter
 from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.db.models import Count
+from django.db.models import Count, F
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
@@ -111,7 +111,8 @@ class EnvironmentPage(ShowsFindings):
 def _by_revision(environment: Environment) -> list[tuple[str, list[tuple[str, int]]]]:
     hosts = summaries.configured_hosts().filter(host__environment=environment)
     states: dict[str, Counter[str]] = {}
-    for revision, state, count in hosts.values_list("last_run__revision", "run_state").annotate(Count("pk")).order_by():
+    tallies = hosts.annotate(revision=F("last_revision")).values_list("revision", "run_state").annotate(Count("pk"))
+    for revision, state, count in tallies.order_by():
         states.setdefault((revision or "")[:SHORT_ID], Counter())[state] += count
     return [(revision, sorted(counts.items())) for revision, counts in sorted(states.items())]
 

@@ -48,6 +48,8 @@ class RunList(ListPage):
     empty, empty_command = NO_RUNS, PUSH_COMMAND
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        if any(self.request.GET.get(name) for name in ("q", "revision", "corrected")):
+            return super().get_context_data(**kwargs)  # these ask for certain runs, and no index could chart them
         chart = run_chart(self.matching(), timezone.now())
         return super().get_context_data(**kwargs) | {"chart": chart, "drift": summaries.drift()[:DRIFT_SHOWN]}
 
@@ -86,8 +88,8 @@ class ConfiguredHostList(ListPage):
         Column("Host", lambda row: host_link(row.host.name), "host__name"),
         Column("State", lambda row: Badge(row.run_state), "run_state"),
         Column("Environment", lambda row: row.host.environment.name, "host__environment__name"),
-        Column("Last run", lambda row: row.last_run and row.last_run.finished_at, "last_run__finished_at"),
-        Column("Of revision", _last_run, "last_run__revision"),
+        Column("Last run", lambda row: row.last_run and row.last_run.finished_at, "last_finished_at"),
+        Column("Of revision", _last_run, "last_revision"),
         Column("Events", lambda row: row.last_run.tally if row.last_run else []),
         Column(
             "Note",
