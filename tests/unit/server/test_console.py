@@ -3,8 +3,6 @@ import io
 
 import pytest
 from django.apps import apps
-from django.db import connection
-from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
 from apps.access.models import User
@@ -15,7 +13,6 @@ from apps.findings.models import Finding, Silence
 from tests.support.rows import make_agent, make_token, report_in_full, service_report, writing_to
 
 HTMX = {"HX-Request": "true"}
-LISTS = ["findings", "hosts", "agents", "environments", "join-tokens", "services", "check-changes", "tokens", "audit"]
 
 
 def add_hosts(numbers):
@@ -23,22 +20,6 @@ def add_hosts(numbers):
         token = make_token(writing_to("web"))
         agent = make_agent(f"web-{number}", f"environment-{number}")
         report_in_full(agent, service_report("web", token, "passing"), service_report(f"refused-{number}"))
-
-
-def test_lists_and_the_overview_take_a_fixed_number_of_queries(console):
-    def queries():
-        counts = {}
-        for path in ["/", *(f"{prefix}/{name}/" for name in LISTS for prefix in ("", "/api/v1"))]:
-            with CaptureQueriesContext(connection) as captured:
-                assert console.get(path).status_code == 200
-            counts[path] = len(captured)
-        return counts
-
-    add_hosts([0])
-    with_one = queries()
-    add_hosts([1, 2, 3])
-
-    assert queries() == with_one
 
 
 def test_formulas_stay_text_in_csv(console):

@@ -1,0 +1,124 @@
+from dataclasses import replace
+
+import pytest
+from django.db import connection
+
+from apps.agents.models import Host
+from apps.console import host_map
+from apps.core import paging
+from apps.core.pages import base
+from apps.environments.models import Run
+from apps.environments.sites import site_of
+from apps.findings.actions import report
+from tests.support.addresses import addresses
+from tests.support.large_fleet import Fleet, silence_hosts
+from tests.support.rows import make_agent, make_agents, observation
+
+
+def count_queries(client, path, **headers):
+    queries = []
+    with connection.execute_wrapper(lambda execute, sql, *rest: queries.append(sql) or execute(sql, *rest)):
+        response = client.get(path, headers=headers)
+    return response, len(queries)
+
+
+def test_every_page_and_api_list_takes_a_fixed_number_of_queries(console):
+    def queries():
+        counts = {}
+        site_of.cache_clear()
+        for address in addresses():
+            query = "?q=0" if address.name == "search" else ""
+            response, counts[address.name] = count_queries(console, address.path + query)
+            assert response.status_code == 200, address
+        return counts
+
+    Fleet(2, runs_a_host=2, suffix="-a")
+    small = queries()
+    Fleet(3, runs_a_host=3, suffix="-b")
+
+    assert queries() == small
+    assert {"overview", "host", "api:run-list", "api:finding-events"} < small.keys()
+
+
+@pytest.fixture
+def poll(console, clock, monkeypatch):
+    """Polls as a browser does. Each page counts as a costly one, which takes the longest rest."""
+    monkeypatch.setattr(base, "REST_FACTOR", 1e9)
+    headers = {"HX-Request": "true"}
+
+    def poll(path):
+        response, queries = count_queries(console, path, **headers)
+        headers[base.SEEN_HEADER] = response[base.SEEN_HEADER]
+        return response.status_code, queries, response.text
+
+    return poll
+
+
+def test_a_resting_page_is_not_drawn_and_catches_up_when_its_rest_ends(poll, clock):
+    poll("/")
+    make_agent("newcomer")
+
+    assert poll("/") == (204, 4, "")  # the session, the user, and two for the findings
+    clock.advance(base.LONGEST_REST + 1)
+    assert "newcomer" in poll("/")[2]
+    clock.advance(base.LONGEST_REST + 1)
+    assert poll("/")[0] == 204
+    assert poll("/")[:2] == (204, 4)
+
+
+@pytest.mark.parametrize("path", ["/", "/findings/", "/hosts/web-1/"])
+def test_no_change_in_a_finding_waits_for_a_rest_to_end(poll, clock, path):
+    make_agent("web-1")
+    poll(path)
+
+    report("test", [observation()])
+    assert "It is refused." in poll(path)[2]
+    clock.advance(1)
+    report("test", [replace(observation(), remedy="Another remedy.")])  # this makes no event
+    assert poll(path)[1] > 4
+    report("test", [])
+    status, _, text = poll(path)
+    assert (status, "It is refused." in text) == (200, False)
+
+
+def test_other_filters_or_a_garbled_header_end_a_rest(poll, console):
+    make_agent()
+    poll("/agents/")
+
+    assert "Nothing matches" in poll("/agents/?q=absent")[2]
+    for header in ("x", "a b c", "a b nan"):
+        assert console.get("/agents/", headers={"HX-Request": "true", base.SEEN_HEADER: header}).status_code == 200
+
+
+@pytest.mark.parametrize("order", [["name"], ["-name"], ["address"], ["-address", "-pk"]])
+def test_pages_read_from_either_end_hold_each_row_once_and_in_order(order):
+    make_agents(11)  # with one address, so that all tie on it
+    hosts = Host.objects.in_service().with_status()
+
+    pages = paging.KeysFirstPaginator(hosts.order_by(*order), 3)
+
+    assert [host for page in pages for host in page] == list(hosts.order_by(*order, "pk"))
+
+
+def test_runs_are_found_by_host_environment_revision_and_failure(api):
+    Fleet(8, runs_a_host=1)
+    revision = Run.objects.own()[0].short_revision
+
+    def found(words):
+        return sorted(int(run["host"][4:9]) for run in api.get("/api/v1/runs/", {"q": words}).json()["results"])
+
+    assert (found("WEB-00003"), found("stag"), found("no space"), found("absent")) == ([3], [7], [1], [])
+    assert (found(revision), found("production 00007")) == (list(range(8)), [])
+    assert Run.objects.environment_names() == ["production", "staging"]
+
+
+def test_a_large_fleets_map_counts_every_host_and_draws_the_worst(console, monkeypatch):
+    monkeypatch.setattr(host_map, "MOST_CELLS", 5)
+    monkeypatch.setattr(host_map, "MOST_TROUBLED", 2)
+    Fleet(7, runs_a_host=1)
+    silence_hosts(3)
+
+    (region,) = console.get("/").context["regions"]
+
+    assert [(each.status, each.count) for each in region.shares] == [("silent", 3), ("degraded", 1), ("healthy", 3)]
+    assert region.cells == [(f"web-0000{number}.example.org", "silent") for number in (4, 5)]
