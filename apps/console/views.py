@@ -35,6 +35,7 @@ from apps.services.views import lift_button
 
 MOST_ROWS = 100
 HISTORY_LENGTH = 10
+RUNS_SHOWN = 5
 FACTS_SHOWN = 20
 
 
@@ -59,9 +60,9 @@ class HostPage(ShowsFindings):
             watched_agents=host.agents.filter(revoked_at=None).exclude(kind=Agent.Kind.TRIMTAB).order_by("kind"),
             offered=[*_run_buttons(host), *_host_buttons(host, has_agent=agent is not None)],
             config=summarise(host),
-            runs=Run.objects.own().in_brief().filter(host=host)[:HISTORY_LENGTH],
+            runs=Run.objects.own().in_brief().filter(host=host)[:RUNS_SHOWN],
             puppet=puppet,
-            puppet_runs=puppet.runs()[:HISTORY_LENGTH] if puppet else (),
+            puppet_runs=puppet.runs()[:RUNS_SHOWN] if puppet else (),
             classification=classification_of(host.name) if puppet and ClassSet.objects.exists() else None,
             consul=consul_summary.summarise(host),
             facts=Fact.objects.filter(host=host)[:FACTS_SHOWN],

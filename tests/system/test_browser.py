@@ -7,8 +7,11 @@ import signal
 from pathlib import Path
 
 import pytest
+from django.urls import resolve
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.accessibility import OF_APPEARANCE, serious_violations
+from tests.support.addresses import page_views
 from tests.support.compute import add_hypervisor, launch, reach, upload
 from tests.support.programs import program
 from tests.support.waiting import PATIENCE, until
@@ -114,7 +117,7 @@ def test_an_admin_makes_a_policy_and_a_token_and_sees_what_depends_on_it(page, s
     server.finding("service.unauthorized", host=agent.name)
 
 
-def test_every_page_renders_with_markup_as_text_on_a_desk_and_on_a_phone(page, server, agent):
+def test_every_page_is_accessible_fits_a_phone_and_shows_markup_as_text(page, server, agent, name, target, request):
     token = server.token(MARKUP)
     agent.add(MARKUP, token, ID=MARKUP, Tags=[MARKUP], Port=80)
     agent.mark("fail", MARKUP, note=MARKUP)
@@ -126,10 +129,12 @@ def test_every_page_renders_with_markup_as_text_on_a_desk_and_on_a_phone(page, s
     route = server.api("POST", "alert-routes/", {"name": MARKUP, "recipients": ["ops@example.org"], "enabled": False})
     delivery = server.api("POST", f"alert-routes/{route['id']}/test/")
     server.api("POST", "silences/", {"host": "db-*", "ends_at": "2100-01-01T00:00:00Z", "reason": MARKUP})
-    paths = [link.get_attribute("href") for link in page.get_by_role("navigation").get_by_role("link").all()]
-    paths += [f"/{each}/new/" for each in ("users", "tokens", "policies", "silences", "alert-routes", "join-tokens")]
+    server.api("POST", "consul/clusters/", {"name": name, "url": target.url})
+    request.addfinalizer(lambda: server.api("DELETE", f"consul/clusters/{name}/"))
+    paths = [path for path in page_views().values() if path and path != "/api/docs/"]
+    paths += [f"/consul/clusters/{name}/", "/manual/runbook.md", "/login/"]
     paths += [f"/findings/{finding['id']}/", f"/findings/{finding['id']}/mute/", f"/services/{key}/"]
-    paths += [f"/hosts/{agent.name}/", f"/hosts/{agent.name}/edit/", "/new-environment/", "/search/?q=img"]
+    paths += [f"/hosts/{agent.name}/", f"/hosts/{agent.name}/edit/", "/search/?q=img"]
     paths += [f"/deliveries/{delivery['id']}/", f"/tokens/{token.id}/delete/"]
 
     small, large = (add_hypervisor(server, f"simulated://?memory_mb={size}") for size in (520, 8192))
@@ -137,19 +142,32 @@ def test_every_page_renders_with_markup_as_text_on_a_desk_and_on_a_phone(page, s
     refused = launch(server, upload(server), labels={"tier": MARKUP})
     reach(server, instance, "running")
     paths += [f"/{instance}", f"/{refused}", f"/hypervisors/{large.name}/", f"/hosts/{small.name}/"]
-    paths += ["/instances/new/", "/images/new/", "/tenants/new/", "/scheduler-settings/"]
 
     paths += configuration_pages(server)
 
-    for path in paths:
-        assert page.goto(path).status == 200, path
-        assert page.locator("main img").count() == 0, path
-        for look, width, scheme in (("desk", 1280, "light"), ("phone", 390, "dark")):
-            page.set_viewport_size({"width": width, "height": 800})
-            assert page.evaluate("document.documentElement.scrollWidth") <= width, path
-            keep_picture(page, f"{look}{path}", scheme)
+    unvisited = page_views().keys() - {resolve(path.partition("?")[0]).func.view_class for path in paths}
+    assert [view.__name__ for view in unvisited] == ["ApiDocs"]  # which has a test of its own
+
+    assert [fault for path in paths for fault in faults_of(page, path)] == []
     page.goto(f"/findings/{finding['id']}/")
     expect(page.get_by_role("heading", level=1)).to_have_text(f"Failing check: {MARKUP} on {agent.name}")
+
+
+def faults_of(page, path):
+    """On a desk in light, then on a phone in dark. The sidebar is the same on every page, so axe reads it on one."""
+    assert page.goto(path).status == 200, path
+    assert page.locator("main img:not(.brand img)").count() == 0, path
+    faults = []
+    for look, width, scheme, rules in (("desk", 1280, "light", None), ("phone", 390, "dark", OF_APPEARANCE)):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.emulate_media(color_scheme=scheme)
+        if page.evaluate("document.documentElement.scrollWidth") > width:
+            faults.append(f"{look} {path} is too wide")
+        if path == "/" and look == "phone":
+            page.get_by_role("button", name="Menu").click()
+        faults += [f"{look} {path} {each}" for each in serious_violations(page, rules, [".side"] * (path != "/"))]
+        keep_picture(page, f"{look}{path}", scheme)
+    return faults
 
 
 def configuration_pages(server):
@@ -158,8 +176,8 @@ def configuration_pages(server):
     rollout = server.api("POST", "environments/pages/revisions/", body)["id"]
     host = server.agent("--configure", "--allow-plain-http", "--environment", MARKUP, environment="pages").name
     (run,) = until(lambda: server.rows("runs", host=host))
-    pages = ["/environments/pages/", f"/rollouts/{rollout}/", f"/rollouts/{rollout}/promote/", "/rollouts/"]
-    return [*pages, f"/runs/{run['id']}/", f"/hosts/{host}/", "/configured-hosts/", "/rules/new/"]
+    pages = ["/environments/pages/", f"/rollouts/{rollout}/", f"/rollouts/{rollout}/promote/"]
+    return [*pages, f"/runs/{run['id']}/", f"/hosts/{host}/"]
 
 
 def test_an_instance_is_tried_launched_and_deleted_from_the_console(page, server, name):
@@ -172,6 +190,7 @@ def test_an_instance_is_tried_launched_and_deleted_from_the_console(page, server
     expect(page.get_by_role("status").first).to_contain_text(f"{small.name} is short of memory")
     expect(page.get_by_text("a simulated driver")).to_be_visible()
     keep_picture(page, "desk/dry-run")
+    assert serious_violations(page) == []
 
     page.get_by_label("Name").fill(name)
     page.get_by_role("button", name="Launch").click()
@@ -187,12 +206,15 @@ def test_the_api_docs_and_the_admin_load_from_this_server_alone(page, server):
     page.on("request", lambda request: asked.append(request.url))
 
     page.goto("/api/docs/")
+    page.locator('[data-tag="findings"]').click()
     expect(page.locator('[data-path="/api/v1/findings/"]')).to_be_visible()
     keep_picture(page, "desk/api-docs")
+    assert serious_violations(page) == []
     page.goto("/admin/")
     page.get_by_role("link", name="Audit entries").click()
     until(lambda: page.locator("#result_list tbody tr").count())
     keep_picture(page, "desk/admin")
+    assert serious_violations(page) == []
 
     assert [url for url in asked if not url.startswith((server.url, "data:"))] == []
 
@@ -200,4 +222,5 @@ def test_the_api_docs_and_the_admin_load_from_this_server_alone(page, server):
 def keep_picture(page, name, scheme="light"):
     if folder := os.environ.get("TRIMTAB_TEST_SCREENSHOTS"):
         page.emulate_media(color_scheme=scheme)
-        page.screenshot(path=Path(folder, "".join(c if c.isalnum() else "-" for c in name).strip("-") + ".png"))
+        path = Path(folder, "".join(c if c.isalnum() else "-" for c in name).strip("-") + ".png")
+        page.screenshot(path=path, caret="initial")  # hiding it takes an inline style, which the policy refuses

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.support.puppet_reports import basic, clear_site, report, with_diff, with_log
 from tests.support.waiting import until
-from tests.system.test_browser import MARKUP, browser, keep_picture, page  # noqa: F401
+from tests.system.test_browser import MARKUP, browser, faults_of, keep_picture, page  # noqa: F401
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -35,13 +35,8 @@ def test_the_pages_fill_with_no_reload_and_show_markup_as_text(page, server):  #
     page.get_by_role("link", name="1 Pending corrective").click()
     expect(page.get_by_role("row")).to_have_count(2)
     paths = [f"/runs/{node['last_run']}/" for node in server.rows("puppet/nodes")]
-    for path in [*paths, "/", "/puppet/", "/runs/", "/hosts/web02.example.test/", "/puppet/unreadable-reports/"]:
-        assert page.goto(path).status == 200, path
-        assert page.locator("main img").count() == 0, path
-        for look, width, scheme in (("desk", 1280, "light"), ("phone", 390, "dark")):
-            page.set_viewport_size({"width": width, "height": 800})
-            assert page.evaluate("document.documentElement.scrollWidth") <= width, path
-            keep_picture(page, f"{look}{path}", scheme)
+    paths += ["/puppet/", "/hosts/web02.example.test/", "/puppet/unreadable-reports/"]
+    assert [fault for path in paths for fault in faults_of(page, path)] == []
     page.on("dialog", lambda dialog: dialog.accept())
     page.get_by_label("Tick every row on this page").check()
     page.get_by_role("button", name="Dismiss").click()

@@ -27,6 +27,11 @@ class Chart:
     top: int
     total: int
 
+    @property
+    def top_label(self) -> str:
+        """The axis has room for four characters."""
+        return str(self.top) if self.top < 1000 else f"{self.top / 1000:.{int(self.top < 9950)}f}k"
+
 
 def last_day(rows: QuerySet, time_field: str, kind_field: str, kinds: Sequence[str], now: datetime) -> Chart:
     this_hour = now.replace(minute=0, second=0, microsecond=0)

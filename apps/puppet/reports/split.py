@@ -11,7 +11,13 @@ from apps.puppet.models.reports import SILENT
 from apps.puppet.reports.filters import ENFORCING, NOOP, STATES
 from trimtab_agent.shared import runs
 
-_TONES = {SILENT: "bad", runs.FAILED: "bad", runs.INTENTIONAL: "plain", runs.UNCHANGED: "good"}
+_TONES = {
+    SILENT: "bad",
+    runs.FAILED: "bad",
+    runs.INTENTIONAL: "intentional",
+    runs.PENDING: "pending",
+    runs.UNCHANGED: "good",
+}
 _HEADINGS = {ENFORCING: "Enforcing", NOOP: "In noop"}
 # A state and, of a pending one, what is held back.
 _ALWAYS_SHOWN = {
