@@ -127,7 +127,7 @@ def test_every_page_is_accessible_fits_a_phone_and_shows_markup_as_text(page, se
     key = server.rows("services", name=MARKUP)[0]["key"]
     server.api("POST", f"services/{key}/approve/")
     route = server.api("POST", "alert-routes/", {"name": MARKUP, "recipients": ["ops@example.org"], "enabled": False})
-    delivery = server.api("POST", f"alert-routes/{route['id']}/test/")
+    (delivery,) = server.api("POST", f"alert-routes/{route['id']}/test/")
     server.api("POST", "silences/", {"host": "db-*", "ends_at": "2100-01-01T00:00:00Z", "reason": MARKUP})
     server.api("POST", "consul/clusters/", {"name": name, "url": target.url})
     request.addfinalizer(lambda: server.api("DELETE", f"consul/clusters/{name}/"))
