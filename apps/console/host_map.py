@@ -3,7 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from apps.agents.models import Environment, Host, HostStatus
+from django.db.models import Count
+
+from apps.agents.models import Host, HostStatus
 
 MOST_CELLS = 400
 MOST_TROUBLED = 42  # of one environment: two rows
@@ -40,7 +42,8 @@ class Region:
 
 
 def host_map() -> list[Region]:
-    sizes = dict(Environment.objects.with_host_counts().filter(host_count__gt=0).values_list("name", "host_count"))
+    by_environment = Host.objects.in_service().order_by("environment__name").values_list("environment__name")
+    sizes = dict(by_environment.annotate(Count("pk")))
     is_whole = sum(sizes.values()) <= MOST_CELLS
     regions = {name: Region(name, count, is_whole) for name, count in sizes.items()}
     hosts = Host.objects.in_service().with_status().order_by()

@@ -13,6 +13,7 @@ from apps.agents.models import HostStatus
 from apps.console.host_map import Region, host_map
 from apps.core.actor import Role
 from apps.core.pages.chart import last_day
+from apps.findings.briefs import load_leads, open_briefs
 from apps.findings.groups import grouped
 from apps.findings.kinds import Kind, Severity
 from apps.findings.models import Finding, FindingEvent, Silence
@@ -42,10 +43,11 @@ class Overview(ShowsFindings):
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         now = timezone.now()
-        findings = list(Finding.objects.open().defer("evidence").order_by())
+        findings = open_briefs()
         silences = list(Silence.objects.in_force(now))
         groups = [(group, all(each.is_quiet(silences) for each in group.findings)) for group in grouped(findings)]
         groups.sort(key=lambda pair: pair[1])
+        load_leads([group for group, _ in groups[:MOST_GROUPS]])
         regions = host_map()
         opened = FindingEvent.objects.filter(kind=FindingEvent.Kind.OPENED)
         return super().get_context_data(

@@ -59,7 +59,7 @@ class RolloutFilters(SearchableFilters):
 
 
 class ConfiguredHostFilters(SearchableFilters):
-    search_fields = ("host__name", "last_revision", "pause_reason")
+    search_fields = ("host_name", "last_revision", "pause_reason")
     state = AnyOf(
         [*_STATES, ("silent", "Silent"), ("overdue", "Overdue"), ("paused", "Paused"), (NO_RUN, "No run")],
         field_name="run_state",

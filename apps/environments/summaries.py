@@ -33,7 +33,7 @@ def configured_hosts() -> QuerySet:
     """Each with its `run_state`. Being out of date outranks whatever the last run said."""
     configs = HostConfig.objects.filter(Q(managed=True) | Q(last_run__isnull=False), host__retired_at=None)
     of_last_run = {f"last_{name}": _of_last_run(name) for name in ("revision", "finished_at")}
-    return configs.alias(**of_last_run).annotate(
+    return configs.alias(host_name=F("host__name"), **of_last_run).annotate(
         run_state=Case(
             When(~Exists(live_agent("pk")), then=Value("silent")),
             When(overdue=True, then=Value("overdue")),

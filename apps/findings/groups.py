@@ -10,6 +10,8 @@ from django.urls import reverse
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 
+_ROOTS = {Kind.ROLLOUT_HALTED.value, Kind.ENVIRONMENT_LOOP.value}
+
 
 @dataclass(frozen=True)
 class Group:
@@ -69,5 +71,5 @@ def _best_explanation_first(finding: Finding) -> tuple[object, ...]:
 
     By name, an agent's trouble sorts before its services'.
     """
-    is_root = finding.kind in (Kind.ROLLOUT_HALTED, Kind.ENVIRONMENT_LOOP)
+    is_root = finding.kind in _ROOTS
     return not is_root, finding.severity, finding.kind == Kind.SERVICE_DOWN, finding.kind, finding.host, finding.subject

@@ -1,7 +1,9 @@
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 from django.db import connection
+from django.utils import timezone
 
 from apps.agents.models import Host
 from apps.console import host_map
@@ -10,6 +12,7 @@ from apps.core.pages import base
 from apps.environments.models import Run
 from apps.environments.sites import site_of
 from apps.findings.actions import report
+from apps.findings.models import Silence
 from tests.support.addresses import addresses
 from tests.support.large_fleet import Fleet, silence_hosts
 from tests.support.rows import make_agent, make_agents, observation
@@ -122,3 +125,17 @@ def test_a_large_fleets_map_counts_every_host_and_draws_the_worst(console, monke
 
     assert [(each.status, each.count) for each in region.shares] == [("silent", 3), ("degraded", 1), ("healthy", 3)]
     assert region.cells == [(f"web-0000{number}.example.org", "silent") for number in (4, 5)]
+
+
+def test_the_overview_puts_a_cause_last_only_if_all_its_findings_are_quiet(console):
+    front = {"labels": {"tier": "front"}}
+    partly = [observation("a", group="partly", **front), observation("b", group="partly")]
+    report("test", [*partly, observation("c", group="wholly", **front), observation("d", group="wholly", **front)])
+    Silence.objects.create(ends_at=timezone.now() + timedelta(hours=1), **front)
+
+    groups = console.get("/").context["groups"]
+
+    assert [(group.title, quiet) for group, quiet in groups] == [
+        ("Zombie service: a on web-1 and 1 more", False),
+        ("Zombie service: c on web-1 and 1 more", True),
+    ]
