@@ -78,7 +78,7 @@ class Run(models.Model):
             models.Index(fields=["agent", "ordered_at"]),
             # Charts and counts are read from these alone.
             models.Index(fields=["finished_at", "state", "source"]),
-            models.Index(fields=["environment", "finished_at", "state", "source", "host"]),
+            models.Index(fields=["environment", "finished_at", "state", "source", "host", "id"]),
             models.Index(fields=["state", "id"]),
             models.Index(
                 fields=["id", "finished_at", "environment", "host", "state"],
