@@ -15,11 +15,15 @@ from apps.agents.sessions import CLASH_EXPLAINED, Holder, Outcome, judge_hello
 from apps.core import audit
 from apps.core.actor import Actor
 from apps.core.changes import touch, writing
+from apps.core.prepared import Prepared, store
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.credentials import sha256
 from trimtab_agent.shared.text import HOST_NAME, HOST_NAME_RULE, quoted
 
 MOST_CONTENDERS = 5
+
+_agent = Prepared(lambda key: Agent.objects.select_related("host__environment").filter(pk=key).order_by())
+_contender = Prepared(lambda host, agent, place: Contender.objects.filter(host=host, agent_id=agent, place=place))
 
 
 class TurnedAway(Exception):
@@ -57,6 +61,13 @@ def enrol(request: wire.Enrol, address: str) -> wire.Welcome:
         f"The name {host} belongs to {holder}, and this is the agent {request.agent_id}. "
         f"Join under another --name, or have an admin approve the takeover at {_page(host)}",
     )
+
+
+def has_credentials(request: wire.Enrol) -> bool:
+    """Whether its join token is usable, or it may be asking again for a lost reply."""
+    token = JoinToken.objects.filter(digest=sha256(request.join_key)).first()
+    enrolled = Agent.objects.filter(pk=request.agent_id, digest=sha256(request.secret))
+    return bool(token and token.state == "usable") or enrolled.exists()
 
 
 def _moves_no_right(token: JoinToken, host: Host) -> bool:
@@ -97,17 +108,18 @@ def _admit(request: wire.Enrol, token: JoinToken, host: Host, address: str) -> w
 
 def open_session(agent_id: UUID, hello: wire.Hello, address: str) -> wire.Welcome:
     with writing():
-        agent = Agent.objects.select_related("host__environment").get(pk=agent_id)
+        (agent,) = _agent(agent_id)
         host = agent.host
         if agent.ousted_place and hello.place == agent.ousted_place:
             problem = f"An admin let a copy of this agent take {host} over. To join again, use a new --join secret."
             raise TurnedAway(wire.REVOKED, problem, 403)
-        contender = host.contenders.filter(agent_id=agent_id, place=hello.place).first()
+        contender = _contender.first(host.pk, agent_id, hello.place)
         outcome = _judge(hello, agent, contender)
         if outcome == Outcome.ACCEPT:
             if contender and contender.approved_by and hello.place != agent.place:
                 agent.ousted_place = agent.place
-            host.contenders.filter(agent_id=agent_id, place=hello.place).delete()
+            if contender:
+                contender.delete()
             _hand_session(agent, hello, address)
             return _welcome(host)
         _note_contender(host, agent_id, hello.place, hello.machine, address, outcome)
@@ -133,7 +145,7 @@ def _judge(hello: wire.Hello, agent: Agent, contender: Contender | None) -> Outc
 def _hand_session(agent: Agent, hello: wire.Hello, address: str) -> None:
     agent.session, agent.run, agent.machine, agent.place = hello.session, hello.run, hello.machine, hello.place
     agent.version, agent.session_at = hello.version, timezone.now()
-    agent.save(update_fields=["session", "run", "machine", "place", "ousted_place", "version", "session_at"])
+    store(agent, "session", "run", "machine", "place", "ousted_place", "version", "session_at")
     touch(agent.topic)
     if agent.host.address != address:
         Host.objects.filter(pk=agent.host_id).update(address=address)

@@ -4,18 +4,22 @@ import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TypeVar
 
 from django.db import connection, transaction
 from django.db.models import Model, QuerySet
 
 from apps.core.models import ChangeIndex, Cursor, Topic
+from apps.core.prepared import Prepared
 
 Row = TypeVar("Row", bound=Model)
 FIRST_INDEX = 1
 EVERYTHING = "*"  # a topic that moves all others with it, also those that have no row
 # These statements are plain SQL because every write and every look runs them, and the ORM would cost ten times as much.
 _INDEX, _TOPICS = ChangeIndex._meta.db_table, Topic._meta.db_table
+_index = Prepared(lambda: ChangeIndex.objects.values_list("value", flat=True))
+_TOPICS_AT_ONCE = 400
 
 
 @dataclass
@@ -70,11 +74,13 @@ def _lock_index() -> int:
 def _announce(topics: set[str], index: int) -> None:
     with connection.cursor() as cursor:
         cursor.execute(f"UPDATE {_INDEX} SET value = %s", [index])
-        cursor.executemany(
-            f'INSERT INTO {_TOPICS} (name, "index") VALUES (%s, %s) '
-            'ON CONFLICT (name) DO UPDATE SET "index" = excluded."index"',
-            [(name, index) for name in topics],
-        )
+        remaining = iter(topics)
+        while names := list(islice(remaining, _TOPICS_AT_ONCE)):
+            cursor.execute(
+                f'INSERT INTO {_TOPICS} (name, "index") VALUES {", ".join([f"(%s, {index:d})"] * len(names))} '
+                'ON CONFLICT (name) DO UPDATE SET "index" = excluded."index"',
+                names,
+            )
 
 
 def touch(*topics: str) -> int:
@@ -95,7 +101,7 @@ def current_index() -> int:
     """Within `writing`, this counts what has been touched so far."""
     if write := _write.get(None):
         return write.last_index + bool(write.topics)
-    return ChangeIndex.objects.values_list("value", flat=True).first() or FIRST_INDEX
+    return _index.first() or FIRST_INDEX
 
 
 def changed_since(index: int) -> dict[str, int]:

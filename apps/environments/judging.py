@@ -10,6 +10,7 @@ from apps.agents.clock import listening_clock
 from apps.agents.models import Host
 from apps.core.changes import writing
 from apps.core.models import Restore
+from apps.core.prepared import Prepared
 from apps.environments import observations, orders
 from apps.environments.liveness import live_agent
 from apps.environments.models import Correction, HostConfig, Run, Setup
@@ -25,28 +26,47 @@ CACHED_RUNS, BACKLOG = 3, timedelta(minutes=1)
 LONGEST_RUN = timedelta(minutes=15)
 FIRST_WORD = timedelta(seconds=30)  # for an agent that has just started to say that it has --configure
 
+_newest = Prepared(lambda host, above: _runs_of(host, above)[:CACHED_RUNS])
+_applied = Prepared(lambda host, above: _applied_keys(_runs_of(host, above)))
+_put_back_often = Prepared(
+    lambda keys: (
+        Correction.objects.filter(run__in=keys)
+        .values_list("type", "path")
+        .annotate(times=Count("pk"))
+        .filter(times__gte=DRIFT_TIMES)
+        .order_by("type", "path")[:MOST_DRIFT_FINDINGS]
+    )
+)
+
 
 def report_on(config: HostConfig, how_it_ended: str = "") -> None:
-    observed = [] if config.host.retired_at else [*_about_last_run(config), *drift(config.host, _judged(config))]
+    host = config.host
+    observed = (
+        [] if host.retired_at else [*_about_last_run(config), *_drift(host, _applied(host.pk, config.judged_from))]
+    )
     report(f"runs/{config.pk}", observed, lambda finding: how_it_ended or _how_it_ended(config, finding))
 
 
+def _runs_of(host_id: int, above: int) -> QuerySet[Run]:
+    return Run.objects.own().in_brief().filter(host=host_id, pk__gt=above)
+
+
 def _judged(config: HostConfig) -> QuerySet[Run]:
-    return Run.objects.own().in_brief().filter(host=config.host, pk__gt=config.judged_from)
+    return _runs_of(config.host_id, config.judged_from)
 
 
 def _about_last_run(config: HostConfig) -> Iterator[Observation]:
-    judged = _judged(config)
-    last = judged.first()
+    newest = _newest(config.host_id, config.judged_from)
+    last = newest[0] if newest else None
     if last and last.noop and last.state != runs.FAILED and not orders.orders_of(config).noop:
-        last = judged.filter(noop=False).first()  # a preview by hand has mended nothing
-    if last and last.cached_since and (broken := judged.filter(cached_since=None).first()) and broken.error:
+        last = _judged(config).filter(noop=False).first()  # a preview by hand has mended nothing
+    if last and last.cached_since and (broken := _judged(config).filter(cached_since=None).first()) and broken.error:
         last = broken  # an older catalog that still works has mended nothing
     if config.overdue:
         yield observations.overdue(config.host, last)
     elif last and last.state == runs.FAILED:
         yield observations.failed(config.host, last)
-    elif last and _gets_no_catalog(list(judged[:CACHED_RUNS])):
+    elif last and _gets_no_catalog(newest):
         yield observations.stale(config.host, last)
     if last and last.loop:
         yield observations.looping(config.host, last)
@@ -59,10 +79,15 @@ def _gets_no_catalog(newest: list[Run]) -> bool:
 
 
 def drift(host: Host, newest_first: QuerySet[Run]) -> Iterator[Observation]:
-    recent = newest_first.filter(noop=False, error="")
-    corrections = Correction.objects.filter(run__in=list(recent.values_list("pk", flat=True)[:DRIFT_RUNS]))
-    often = corrections.values_list("type", "path").annotate(times=Count("pk")).filter(times__gte=DRIFT_TIMES)
-    for kind, path, times in often.order_by("type", "path")[:MOST_DRIFT_FINDINGS]:
+    return _drift(host, list(_applied_keys(newest_first)))
+
+
+def _applied_keys(newest_first: QuerySet[Run]) -> QuerySet[Run, int]:
+    return newest_first.filter(noop=False, error="").values_list("pk", flat=True)[:DRIFT_RUNS]
+
+
+def _drift(host: Host, run_keys: list[int]) -> Iterator[Observation]:
+    for kind, path, times in _put_back_often(run_keys):
         yield observations.drifting(host, kind, path, times, DRIFT_RUNS)
 
 

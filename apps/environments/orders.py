@@ -1,6 +1,6 @@
 """What the server wants of a host's configuration: which rollout, and when to run."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import islice
 
 from django.db.models import QuerySet
@@ -9,11 +9,26 @@ from django.utils import timezone
 from apps.agents.models import Environment, Host
 from apps.core.changes import touch
 from apps.core.models import Restore
+from apps.core.prepared import Prepared
 from apps.environments.models import HostConfig, Rollout, Setup
 from apps.environments.models.hosts import CONFIG_TOPIC
 from trimtab_agent.shared.runs import ConfigOrders
 
 _BATCH = 900  # keys in one UPDATE
+
+_hosts = Prepared(
+    lambda keys: (
+        Host.objects.filter(pk__in=keys)
+        .select_related("environment__setup", "config")
+        .defer("config__facts")
+        .order_by()
+    )
+)
+_rolling = Prepared(lambda key: Rollout.objects.filter(environment=key, state=Rollout.State.ROLLING)[:1])
+_stable = Prepared(lambda key: Rollout.objects.filter(environment=key).exclude(completed_at=None)[:1])
+_reached = Prepared(
+    lambda key, host, above: Rollout.objects.filter(environment=key, admissions__host=host, pk__gt=above)[:1]
+)
 
 
 def configs_in(environment: Environment) -> QuerySet[HostConfig]:
@@ -33,20 +48,29 @@ def order_runs_on(configs: QuerySet[HostConfig]) -> None:
 
 
 def orders_of(config: HostConfig) -> ConfigOrders:
+    return _orders(config, Restore.why_held())
+
+
+def _orders(config: HostConfig, why_held: str) -> ConfigOrders:
     setup = Setup.of(config.host.environment)
-    paused = setup.paused or Restore.why_held()
-    return ConfigOrders(config.run_order, setup.run_seconds, setup.noop or config.noop, paused)
+    return ConfigOrders(config.run_order, setup.run_seconds, setup.noop or config.noop, setup.paused or why_held)
 
 
 def as_sent(host_id: int) -> ConfigOrders:
-    return orders_of(HostConfig.of(Host.objects.select_related("environment__setup").get(pk=host_id)))
+    return as_sent_to_each([host_id])[host_id]
+
+
+def as_sent_to_each(host_ids: Collection[int]) -> dict[int, ConfigOrders]:
+    why_held = Restore.why_held()
+    return {
+        host.pk: _orders(getattr(host, "config", None) or HostConfig(host=host), why_held) for host in _hosts(host_ids)
+    }
 
 
 def rollout_for(config: HostConfig) -> Rollout | None:
     """The newest that has reached the host, or else the stable one. A host in noop previews one that is under way."""
     environment = config.host.environment
-    rollouts = environment.rollouts.all()
-    if orders_of(config).noop and (rolling := rollouts.filter(state=Rollout.State.ROLLING).first()):
+    if (config.noop or Setup.of(environment).noop) and (rolling := _rolling.first(environment.pk)):
         return rolling
-    stable = Rollout.stable_in(environment)
-    return rollouts.filter(admissions__host=config.host, pk__gt=stable.pk if stable else 0).first() or stable
+    stable = _stable.first(environment.pk)
+    return _reached.first(environment.pk, config.host_id, stable.pk if stable else 0) or stable

@@ -1,6 +1,7 @@
 """Keeps each host in the environment that classification gives it."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from django.db.models import F, OuterRef, QuerySet, Subquery, Value
 from django.db.models.functions import Coalesce
@@ -9,14 +10,18 @@ from apps.agents.models import DEFAULT_ENVIRONMENT, Agent, Environment, Host
 from apps.core import audit
 from apps.core.actor import SYSTEM
 from apps.core.changes import touch, writing
+from apps.core.prepared import Prepared
 from apps.environments import judging, orders
 from apps.environments.classification import Selector, Subject, Verdict, classify
 from apps.environments.facts import leaves
 from apps.environments.models import HostConfig, Rule, Setup
 
+_all_rules = Prepared(lambda: Rule.objects.select_related("environment__setup"))
+_one_host = Prepared(lambda key: _for_classifying(Host.objects.filter(pk=key)))
+
 
 def explain(host: Host) -> Verdict:
-    ((_, verdict),) = _classified(Host.objects.filter(pk=host.pk))
+    ((_, verdict),) = _classified(_one_host(host.pk))
     return verdict
 
 
@@ -32,8 +37,17 @@ def explain_name(name: str) -> Verdict:
 @writing()
 def place(hosts: QuerySet[Host]) -> None:
     """Also orders a run on each whose environment or labels have changed, for whatever reason."""
+    _place(_for_classifying(hosts.filter(retired_at=None)))
+
+
+@writing()
+def place_one(host_id: int) -> None:
+    _place(host for host in _one_host(host_id) if not host.retired_at)
+
+
+def _place(hosts: Iterable[Host]) -> None:
     stirred = []
-    for host, verdict in _classified(hosts.filter(retired_at=None)):
+    for host, verdict in _classified(hosts):
         if verdict.environment != host.environment.name:
             change = {"from": host.environment.name, "to": verdict.environment}
             host.environment = Environment.objects.get_or_create(name=verdict.environment)[0]
@@ -65,17 +79,20 @@ def _rules() -> list[Selector]:
             rule.labels,
             rule.facts,
         )
-        for rule in Rule.objects.select_related("environment__setup")
+        for rule in _all_rules()
     ]
 
 
-def _classified(hosts: QuerySet[Host]) -> Iterable[tuple[Host, Verdict]]:
-    rules = _rules()
+def _for_classifying(hosts: QuerySet[Host]) -> QuerySet[Host]:
     own_agent = Agent.objects.filter(host=OuterRef("pk"), kind=Agent.Kind.TRIMTAB).order_by("-enrolled_at")
+    allowed = Subquery(own_agent.values_list(Coalesce("join_token__name", Value("")))[:1])
+    return hosts.select_related("environment", "config").annotate(allowed=allowed)
+
+
+def _classified(hosts: Iterable[Any]) -> Iterable[tuple[Host, Verdict]]:
+    rules = _rules()
     on_facts = any(rule.facts for rule in rules)
-    for host in hosts.select_related("environment", "config").annotate(
-        allowed=Subquery(own_agent.values_list(Coalesce("join_token__name", Value("")))[:1])
-    ):
+    for host in hosts:
         facts = leaves(host.config.facts) if on_facts and hasattr(host, "config") else ()
         pin = host.environment.name if host.pinned else None
         allowed = host.name if host.allowed is None else host.allowed  # with no join token, a watched tool named it

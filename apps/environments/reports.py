@@ -10,21 +10,31 @@ from apps.agents.models import Agent, Host
 from apps.core import audit
 from apps.core.actor import Actor
 from apps.core.changes import writing
+from apps.core.prepared import Prepared, store
 from apps.environments import judging, rolling
 from apps.environments.models import Admission, Correction, HostConfig, Rollout, Run
 from apps.environments.plain import plain
 from apps.services.grants import grant
 from trimtab_agent.shared import runs
 
+_host = Prepared(lambda key: Host.objects.filter(pk=key).select_related("environment__setup", "config"))
+_delivered = Prepared(lambda host, key: Run.objects.filter(host=host, report_id=key).values_list("pk").order_by())
+_rollout = Prepared(lambda key, environment: Rollout.objects.filter(pk=key, environment=environment))
+
+
+def _config_of(agent: Agent) -> HostConfig:
+    (host,) = _host(agent.host_id)
+    return getattr(host, "config", None) or HostConfig(host=host)
+
 
 @writing()
 def take_state(agent: Agent, state: runs.ConfigState) -> None:
-    config, pause = HostConfig.of(Host.objects.get(pk=agent.host_id)), state.pause
+    config, pause = _config_of(agent), state.pause
     before = config.paused_until if config.is_paused else None
     config.managed, config.session, config.expected_since = True, agent.session, timezone.now()
     config.paused_until = datetime.fromtimestamp(pause.until, UTC) if pause else None
     config.pause_reason = (f"{pause.by}: {pause.reason}" if pause.by else pause.reason) if pause else ""
-    config.save()
+    store(config)
     if config.paused_until != before:
         action, actor = "host.pause" if pause else "host.resume", Actor("agent", f"the agent on {config.host}")
         audit.record(
@@ -34,16 +44,15 @@ def take_state(agent: Agent, state: runs.ConfigState) -> None:
 
 @writing()
 def take_run(agent: Agent, report: runs.RunReport) -> None:
-    host = Host.objects.select_related("environment").get(pk=agent.host_id)
-    if host.runs.filter(report_id=report.id).exists():
+    if _delivered(agent.host_id, report.id):
         return
-    config = HostConfig.of(host)
+    config = _config_of(agent)
     run = _stored(config, report)
     config.last_run, config.expected_since, config.overdue = run, timezone.now(), False
     config.order_done = max(config.order_done, report.order)
-    config.save()
+    store(config)
     if not (run.noop or run.error or run.cached_since):
-        grant(host.pk, config.services)
+        grant(agent.host_id, config.services)
     if run.rollout and not run.noop:
         rolling.note_run(run.rollout, run)
     elif waiting := _rollout_that_lost_its_run(config, report):
@@ -65,14 +74,14 @@ def _rollout_that_lost_its_run(config: HostConfig, report: runs.RunReport) -> Ro
 def _stored(config: HostConfig, report: runs.RunReport) -> Run:
     host, now = config.host, timezone.now()
     # A report can be from before a move, but no host may write in the history of an environment it was never in.
-    former = (config.granted_in and config.granted_in.name, config.last_run and config.last_run.environment)
+    was_there = report.environment == host.environment.name or report.environment in _former_environments(config)
     # A host can speak only of its own environment's rollouts, or it could halt another's.
-    rollout = Rollout.objects.filter(pk=report.rollout, environment=host.environment).first()
+    rollout = _rollout.first(report.rollout, host.environment_id)
     counts = {name: report.counts.get(name, 0) for name in (*runs.STATES, runs.SKIPPED)}
     run = Run.objects.create(
         report_id=report.id,
         host=host,
-        environment=report.environment if report.environment in former else host.environment.name,
+        environment=report.environment if was_there else host.environment.name,
         rollout=rollout,
         revision=rollout.revision_id if rollout else "",
         trigger=report.trigger,
@@ -93,6 +102,13 @@ def _stored(config: HostConfig, report: runs.RunReport) -> Run:
     )
     note_corrections(run, report.events)
     return run
+
+
+def _former_environments(config: HostConfig) -> list[str | None]:
+    return [
+        config.granted_in.name if config.granted_in else None,
+        config.last_run.environment if config.last_run else None,
+    ]
 
 
 def note_corrections(run: Run, events: Iterable[runs.Event]) -> None:

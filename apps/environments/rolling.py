@@ -25,8 +25,8 @@ UNFETCHED = Q(outcome=Outcome.WAITING, fetched=False)
 
 
 def note_run(rollout: Rollout, run: Run) -> None:
-    admission = rollout.admissions.filter(host=run.host).first()
-    if admission is None or rollout.state not in UNDER_WAY:
+    admission = rollout.admissions.filter(host=run.host).first() if rollout.state in UNDER_WAY else None
+    if admission is None:
         return
     now, failed = timezone.now(), run.state == runs.FAILED
     admission.reported_at = admission.reported_at or now

@@ -3,11 +3,12 @@
 import msgspec
 
 from apps.agents.enrolment import TurnedAway
-from apps.agents.models import Agent, Host
+from apps.agents.models import Agent
 from apps.core.changes import snapshot, writing
+from apps.core.prepared import Prepared, store
 from apps.environments import orders, placing
 from apps.environments.facts import leaves
-from apps.environments.models import Blob, Fact, HostConfig, Rollout
+from apps.environments.models import Admission, Blob, Fact, HostConfig, Rollout
 from apps.environments.plain import plain
 from apps.environments.sites import site_of
 from apps.services.grants import grant
@@ -18,25 +19,40 @@ from trimtab_agent.shared.manifest.problems import BadRevision
 PLUGINS = "plugins/"
 PROBLEMS_SHOWN = 5
 
+_config = Prepared(lambda host: HostConfig.objects.filter(pk=host).select_related("host__environment__setup"))
+_unfetched = Prepared(lambda rollout, host: Admission.objects.filter(rollout=rollout, host=host, fetched=False))
+
 
 @writing()
 def assign(agent: Agent, ask: runs.AssignmentAsk) -> runs.Assignment:
-    HostConfig.objects.update_or_create(host_id=agent.host_id, defaults={"claimed_environment": ask.hint})
+    _amend(_stored_config(agent), claimed_environment=ask.hint)
     return _assignment(agent)[0]
 
 
+def _stored_config(agent: Agent) -> HostConfig:
+    return _config.first(agent.host_id) or HostConfig.objects.create(host_id=agent.host_id)
+
+
+def _amend(config: HostConfig, **values: object) -> bool:
+    """Most runs are like the last, and then write nothing."""
+    changed = [name for name, value in values.items() if getattr(config, name) != value]
+    for name in changed:
+        setattr(config, name, values[name])
+    if changed:
+        store(config, *changed)
+    return bool(changed)
+
+
 def _assignment(agent: Agent) -> tuple[runs.Assignment, HostConfig, Rollout | None]:
-    placing.place(Host.objects.filter(pk=agent.host_id))
-    config = HostConfig.objects.select_related("host__environment__setup").get(pk=agent.host_id)
+    placing.place_one(agent.host_id)
+    config = _stored_config(agent)
     environment, rollout = config.host.environment, orders.rollout_for(config)
     files = rollout.revision.files if rollout else {}
     plugins = {path.removeprefix(PLUGINS): digest for path, digest in files.items() if path.startswith(PLUGINS)}
-    if config.granted_in_id != environment.pk:
-        config.granted_in, config.sources = environment, []
-    config.plugins = sorted(plugins.values())
-    config.save(update_fields=["granted_in", "plugins", "sources"])
+    sources = config.sources if config.granted_in_id == environment.pk else []
+    _amend(config, granted_in_id=environment.pk, plugins=sorted(plugins.values()), sources=sources)
     given = orders.orders_of(config)
-    if rollout and not (given.noop or given.paused):
+    if rollout and not (given.noop or given.paused) and _unfetched(rollout.pk, config.pk):
         rollout.admissions.filter(host=config.pk).update(fetched=True)
     number, revision = (rollout.pk, rollout.revision_id) if rollout else (0, "")
     return runs.Assignment(environment.name, given, number, revision, plugins), config, rollout
@@ -61,9 +77,8 @@ def catalog(agent: Agent, ask: runs.CatalogAsk) -> runs.CatalogAnswer:
 
 
 def _store_facts(agent: Agent, facts: dict[str, object]) -> None:
-    config, _ = HostConfig.objects.get_or_create(host_id=agent.host_id)
-    if config.facts != facts:
-        HostConfig.objects.filter(pk=config.pk).update(facts=facts)
+    config = _stored_config(agent)
+    if _amend(config, facts=facts):
         Fact.objects.filter(host=config.pk).delete()
         Fact.objects.bulk_create(Fact(host_id=config.pk, name=name, value=value) for name, value in leaves(facts))
 
@@ -80,10 +95,11 @@ def _grant(config: HostConfig, compiled: tuple[resources.Resource, ...], *, is_p
     present = [each for each in compiled if not each.absent]
     sources = sorted({each.source for each in present if isinstance(each, resources.File) and each.source})
     names = sorted({each.name for each in present if isinstance(each, resources.CatalogService)})
-    still_there = HostConfig.objects.filter(
-        pk=config.pk, granted_in=config.granted_in, host__environment=config.granted_in
-    )
-    if still_there.update(sources=sources, **({} if is_preview else {"services": names})) and not is_preview:
+    now = _config.first(config.pk)
+    if now is None or not now.granted_in_id == now.host.environment_id == config.granted_in_id:
+        return  # it has moved meanwhile
+    _amend(now, sources=sources, services=now.services if is_preview else names)
+    if not is_preview:
         grant(config.pk, names, keep_others=not is_final)
 
 

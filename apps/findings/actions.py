@@ -11,11 +11,17 @@ from apps.core import audit
 from apps.core.actor import Actor, Role
 from apps.core.changes import writing
 from apps.core.errors import Conflict
+from apps.core.prepared import Prepared, store
 from apps.findings.models import Finding, FindingEvent, Silence
 from apps.findings.observations import Observation
 
 OWN_SOURCE = "trimtab"
 Event = FindingEvent.Kind
+
+_open_in = Prepared(lambda scope: Finding.objects.open().filter(scope=scope))
+_known_as = Prepared(
+    lambda source, kind, host, subject: Finding.objects.filter(source=source, kind=kind, host=host, subject=subject)
+)
 
 
 @writing()
@@ -31,16 +37,27 @@ def report(
     `how_it_ended` keeps a removal from reading as a recovery. An `undecided` finding stays as it is.
     """
     now = timezone.now()
-    was_open = {(each.kind, each.host, each.subject): each for each in Finding.objects.open().filter(scope=scope)}
+    was_open = {(each.kind, each.host, each.subject): each for each in _open_in(scope)}
     for (kind, host, subject), seen in {(o.kind.value, o.place.host, o.subject): o for o in observations}.items():
         finding = was_open.pop((kind, host, subject), None)
         identity = {"source": source, "kind": kind, "host": host, "subject": subject}
-        finding = finding or Finding.objects.filter(**identity).first() or Finding(**identity, state="")
+        finding = finding or _known_as.first(source, kind, host, subject) or Finding(**identity, state="")
         _update(finding, {"scope": scope, **_described(seen)}, now)
     for finding in filterfalse(undecided, was_open.values()):
         finding.state, finding.resolved_at, finding.resolution = Finding.State.RESOLVED, now, how_it_ended(finding)
-        finding.save(update_fields=["state", "resolved_at", "resolution"])
+        store(finding, "state", "resolved_at", "resolution")
         finding.events.create(kind=Event.RESOLVED, at=now, text=finding.resolution, lasted=now - finding.opened_at)
+
+
+def is_reported(scope: str, observations: Iterable[Observation]) -> bool:
+    """Whether `report` would change nothing. A job asks this without the lock, which a long report would hold up."""
+    seen = {(each.kind.value, each.place.host, each.subject): each for each in observations}
+    was_open = {(each.kind, each.host, each.subject): each for each in _open_in(scope)}
+    return seen.keys() == was_open.keys() and all(_says(was_open[key], _described(seen[key])) for key in seen)
+
+
+def _says(finding: Finding, values: dict[str, Any]) -> bool:
+    return all(getattr(finding, name) == value for name, value in values.items())
 
 
 def _described(seen: Observation) -> dict[str, Any]:
@@ -63,13 +80,13 @@ def _update(finding: Finding, values: dict[str, Any], now: datetime) -> None:
         event: Event | None = Event.OPENED
         values |= {"state": Finding.State.OPEN, "opened_at": now, "resolved_at": None, "resolution": ""}
         values |= {"occurrences": finding.occurrences + 1, "acknowledged_at": None, "acknowledged_by": ""}
-    elif any(getattr(finding, name) != value for name, value in values.items()):
+    elif not _says(finding, values):
         event = Event.CHANGED if finding.cause != values["cause"] else None
     else:
         return
     for name, value in values.items():
         setattr(finding, name, value)
-    finding.save()
+    store(finding)
     if event:
         finding.events.create(kind=event, at=now, text=finding.cause)
 

@@ -4,14 +4,21 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 import msgspec
-from django.db.models import Q
 from django.utils import timezone
 
 from apps.agents.models import Host
 from apps.core.changes import touch
+from apps.core.prepared import Prepared, store
 from apps.services.models import CatalogCheck, CatalogNode, CatalogService, CheckChange
 from trimtab_agent.shared.catalog import ALL_CHECKS, ALL_NODES, ALL_SERVICES, node_topic, service_topic
 from trimtab_agent.shared.services import Check, Service, ServiceReport
+
+_node = Prepared(lambda host: CatalogNode.objects.filter(pk=host))
+_services = Prepared(lambda node: CatalogService.objects.filter(node=node))
+_named_services = Prepared(lambda node, ids: CatalogService.objects.filter(node=node, service_id__in=ids))
+_checks = Prepared(lambda node: CatalogCheck.objects.filter(node=node))
+_node_checks = Prepared(lambda node: CatalogCheck.objects.filter(node=node, service=None))
+_service_checks = Prepared(lambda services: CatalogCheck.objects.filter(service__in=services))
 
 
 def as_json(value: object) -> object:
@@ -52,19 +59,16 @@ class _Writer:
         self._history: list[CheckChange] = []
         self._new_checks: list[CatalogCheck] = []
         self._node = self._put_node(node_id)
-        services, checks = self._node.services.all(), self._node.checks.all()
-        self.listed = {
-            row.service_id: row for row in (services if only is None else services.filter(service_id__in=only))
-        }
-        if only is not None:
-            checks = checks.filter(Q(service=None) | Q(service__in=[row.pk for row in self.listed.values()]))
+        services = _services(host.pk) if only is None else _named_services(host.pk, only)
+        self.listed = {row.service_id: row for row in services}
+        checks = _checks(host.pk) if only is None else _node_checks(host.pk) + _service_checks([r.pk for r in services])
         self._checks: dict[int | None, dict[str, CatalogCheck]] = defaultdict(dict)
         for check in checks:
             self._checks[check.service_id][check.check_id] = check
 
     def _put_node(self, node_id: str) -> CatalogNode:
         host = self._host
-        node = CatalogNode.objects.filter(pk=host.pk).first()
+        node = _node.first(host.pk)
         wanted = (node_id, host.address, {"environment": host.environment.name})
         if node and (node.node_id, node.address, node.meta) == wanted:
             return node
@@ -91,7 +95,7 @@ class _Writer:
             row.definition, row.name_key = definition, service.name.lower()
             row.modify_index = self._touch(row, ALL_SERVICES)
             if row.pk:
-                row.save()
+                store(row)
         return row
 
     def remove_service(self, service_id: str) -> None:
@@ -116,7 +120,7 @@ class _Writer:
             row.modify_index = self._touch(service)
             row.create_index = row.create_index or row.modify_index
             if row.pk:
-                row.save()
+                store(row)
             else:
                 self._new_checks.append(row)
 

@@ -9,7 +9,7 @@ from trimtab_agent.shared.acl import Rights
 def credentials_by_digest(digests: Iterable[str]) -> dict[str, Credential]:
     """Read from the database each time: no cached verdict admits a service."""
     digests = set(digests)
-    tokens = tokens_by_digest(digests) if digests else {}
+    tokens = tokens_by_digest(digests)
     return {digest: _credential(tokens.get(digest)) for digest in digests}
 
 

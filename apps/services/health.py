@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
 from apps.agents.models import Agent, Host
 from apps.agents.observations import absence
-from apps.core.changes import writing
-from apps.findings.actions import report
+from apps.core.changes import snapshot, writing
+from apps.core.prepared import Prepared
+from apps.findings.actions import is_reported, report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.findings.observations import Cause, Observation, Place, facts
@@ -19,11 +20,27 @@ from apps.services.models import CatalogCheck, CatalogService
 from trimtab_agent.shared.services import LIVENESS_CHECK, is_maintenance
 from trimtab_agent.shared.text import quoted
 
+SCOPE = "health"
 PATIENCE = timedelta(seconds=1)
 # A new check is critical until its first result. This keeps each registration from being a finding.
 FIRST_PATIENCE = timedelta(seconds=3)
 MOST_INSTANCES_SHOWN = 20
 _Checks = dict[tuple[int, int | None], list[CatalogCheck]]
+
+_critical = CatalogCheck.objects.filter(status="critical")
+_names_on = Prepared(lambda nodes: CatalogService.objects.filter(node__in=nodes).values_list("name_key", flat=True))
+_still_served = Prepared(
+    lambda names: (
+        CatalogService.objects.filter(name_key__in=names)
+        .exclude(Exists(_critical.filter(service=OuterRef("pk"))))
+        .exclude(Exists(_critical.filter(node=OuterRef("node"), service=None)))
+        .values_list("name_key", flat=True)
+        .distinct()
+    )
+)
+_instances_of = Prepared(
+    lambda names: CatalogService.objects.filter(name_key__in=names).select_related("node__host__environment")
+)
 
 
 @dataclass(frozen=True)
@@ -42,10 +59,19 @@ class _Instance:
 
 @writing()
 def report_health() -> None:
+    report(SCOPE, _observe(), _how_it_ended)
+
+
+@snapshot()
+def is_health_reported() -> bool:
+    return is_reported(SCOPE, _observe())
+
+
+def _observe() -> list[Observation]:
     critical: _Checks = defaultdict(list)
-    for check in CatalogCheck.objects.filter(status="critical").select_related("service", "node__host__environment"):
+    for check in _critical.select_related("service", "node__host__environment"):
         critical[check.node_id, check.service_id].append(check)
-    report("health", [*_failing_checks(critical), *_services_down(critical)], _how_it_ended)
+    return [*_failing_checks(critical), *_services_down(critical)]
 
 
 def _how_it_ended(finding: Finding) -> str:
@@ -119,14 +145,10 @@ def _summary(check: CatalogCheck) -> str:
 def _services_down(critical: _Checks) -> Iterator[Observation]:
     if not critical:
         return
-    checks = CatalogCheck.objects.filter(status="critical")
-    struck = Q(pk__in=checks.exclude(service=None).values("service")) | Q(
-        node__in=checks.filter(service=None).values("node")
-    )
-    rows = CatalogService.objects.all()
-    survivors = rows.exclude(pk__in=rows.filter(struck).values("pk")).values("name_key")
+    struck = {checks[0].service.name_key for checks in critical.values() if checks[0].service}
+    struck.update(_names_on([node for node, service in critical if service is None]))
     by_name: dict[str, list[_Instance]] = defaultdict(list)
-    for row in rows.filter(struck).exclude(name_key__in=survivors).select_related("node__host__environment"):
+    for row in _instances_of(struck - set(_still_served(struck))):
         of_instance = critical.get((row.node_id, None), []) + critical.get((row.node_id, row.pk), [])
         if not _in_maintenance(of_instance):
             by_name[row.name_key].append(_Instance(row, sorted(of_instance, key=lambda check: check.pk)))

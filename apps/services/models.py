@@ -10,6 +10,8 @@ from trimtab_agent.shared import services as shared
 from trimtab_agent.shared import wire
 
 UNCHECKED = "unchecked"
+ORDERS_TOPIC = "service-orders/"
+DIGEST_TOPIC = "service-digest/"
 
 
 class Sync(models.TextChoices):
@@ -22,11 +24,11 @@ class Sync(models.TextChoices):
 
 
 def orders_topic(host_id: int) -> str:
-    return f"service-orders/{host_id}"
+    return f"{ORDERS_TOPIC}{host_id}"
 
 
 def digest_topic(host_id: int) -> str:
-    return f"service-digest/{host_id}"
+    return f"{DIGEST_TOPIC}{host_id}"
 
 
 class HostReport(models.Model):

@@ -1,5 +1,6 @@
 """Compares one host's report with the catalog: judges each service, repairs what may be, and reports the rest."""
 
+from collections import defaultdict
 from collections.abc import Collection
 
 from django.utils import timezone
@@ -7,6 +8,7 @@ from django.utils import timezone
 from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Host
 from apps.core.changes import current_index, touch, writing
+from apps.core.prepared import Prepared, store
 from apps.findings.actions import report as report_findings
 from apps.services import catalog, observations
 from apps.services.claims import Claims
@@ -14,6 +16,12 @@ from apps.services.models import UNCHECKED, Grant, HostReport, Ruling, Service, 
 from apps.services.verdicts import judge
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.services import LIVENESS_CHECK, Check, Status, host_digest, worst
+
+report_of = Prepared(lambda host: HostReport.objects.filter(host=host))
+services_of = Prepared(lambda host: Service.objects.filter(host=host).order_by())
+_out_of_sync = Prepared(lambda hosts: Service.objects.filter(host__in=hosts).exclude(sync=Sync.IN_SYNC).order_by())
+_reports = Prepared(lambda hosts: HostReport.objects.filter(host__in=hosts))
+_in_brief = Prepared(lambda host: Service.objects.filter(host=host).order_by().values_list("digest", "sync"))
 
 
 @writing()
@@ -25,9 +33,8 @@ def reconcile_host(host_id: int) -> None:
     agent = host.own_agent()
     if agent is None and host.is_only_watched():
         return  # its services are in another tool's catalog
-    report = HostReport.objects.filter(host=host).first() or HostReport(host=host)
-    rows = list(Service.objects.filter(host=host).order_by())
-    reconcile(host, agent, report, Claims(host, report), rows)
+    report = report_of.first(host_id) or HostReport(host=host)
+    reconcile(host, agent, report, Claims(host, report), services_of(host_id))
 
 
 def reconcile(
@@ -37,10 +44,10 @@ def reconcile(
     claims: Claims,
     rows: list[Service],
     only: Collection[str] | None = None,
-) -> None:
+) -> dict[str, wire.Verdict]:
     """`rows` are all the host's, or those that are left of `only`, when it is known that nothing else has changed.
 
-    One that is not saved yet is saved here, with its verdict.
+    One that is not saved yet is saved here, with its verdict. Returns the verdicts on all that are out of sync.
     """
     reporter = agent if agent and report.agent_id in (agent.pk, None) else None
     node_checks = (_liveness_check(reporter), *report.checks())
@@ -50,18 +57,30 @@ def reconcile(
     Service.objects.bulk_create(row for row in rows if row.pk is None)
     listed = {row.service_id: row.report() for row in rows if row.granted}
     catalog.list_host(host, str(agent.pk) if agent else "", node_checks, listed, only)
-    _refresh_digest(report)
-    troubled = Service.objects.filter(host=host).exclude(sync__in=[Sync.IN_SYNC, Sync.EVICTED])
+    stored = _in_brief(host.pk)
+    _refresh_digest(report, [digest for digest, _ in stored])
+    out_of_sync = _out_of_sync([host.pk]) if any(sync != Sync.IN_SYNC for _, sync in stored) else []
+    troubled = [row for row in out_of_sync if row.sync != Sync.EVICTED]
+    troubled.sort(key=lambda row: (row.name_key, row.service_id))
     report_findings(_scope(host), observations.about_sync(host, report, claims.of(troubled)), observations.how_it_ended)
+    return _verdicts(out_of_sync)[host.pk]
 
 
-def orders_for(host_id: int, report: HostReport | None = None) -> wire.ServiceOrders:
-    report = report or HostReport.objects.filter(host=host_id).first() or HostReport()
-    out_of_sync = Service.objects.filter(host=host_id).exclude(sync=Sync.IN_SYNC).order_by()
-    verdicts = {
-        key: wire.Verdict(sync, why) for key, sync, why in out_of_sync.values_list("service_id", "sync", "reason")
-    }
-    return wire.ServiceOrders(report.seq, current_index(), verdicts, report.reload_order)
+def orders_for_each(host_ids: Collection[int]) -> dict[int, wire.ServiceOrders]:
+    index, verdicts = current_index(), _verdicts(_out_of_sync(host_ids))
+    reports = dict.fromkeys(host_ids, HostReport()) | {report.host_id: report for report in _reports(host_ids)}
+    return {key: wire.ServiceOrders(each.seq, index, verdicts[key], each.reload_order) for key, each in reports.items()}
+
+
+def orders_for(host_id: int) -> wire.ServiceOrders:
+    return orders_for_each([host_id])[host_id]
+
+
+def _verdicts(rows: list[Service]) -> dict[int, dict[str, wire.Verdict]]:
+    by_host: dict[int, dict[str, wire.Verdict]] = defaultdict(dict)
+    for row in rows:
+        by_host[row.host_id][row.service_id] = wire.Verdict(row.sync, row.reason)
+    return by_host
 
 
 def _record(row: Service, verdict: wire.Verdict, node_status: Status) -> None:
@@ -74,7 +93,7 @@ def _record(row: Service, verdict: wire.Verdict, node_status: Status) -> None:
         touch(orders_topic(row.host_id))
     row.sync, row.reason, row.granted, row.status = verdict.sync, verdict.reason, granted, status
     if row.pk:
-        row.save(update_fields=["sync", "reason", "granted", "status", "sync_since"])
+        store(row, "sync", "reason", "granted", "status", "sync_since")
 
 
 def _liveness_check(agent: Agent | None) -> Check:
@@ -90,11 +109,12 @@ def _liveness_check(agent: Agent | None) -> Check:
     return Check(LIVENESS_CHECK, "Agent liveness", "", *results[agent.liveness if agent else None])
 
 
-def _refresh_digest(report: HostReport) -> None:
+def _refresh_digest(report: HostReport, digests: list[str]) -> None:
     """Worked out from the rows, so that a row lost here shows as a mismatch and brings a full report."""
-    digests = Service.objects.filter(host=report.host_id).order_by().values_list("digest", flat=True)
     digest = host_digest(digests, report.checks(), report.file_problems())
-    if digest != report.digest and HostReport.objects.filter(pk=report.pk).update(digest=digest):
+    if digest != report.digest and not report._state.adding:
+        report.digest = digest
+        store(report, "digest")
         touch(digest_topic(report.host_id))
 
 

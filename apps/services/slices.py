@@ -1,57 +1,78 @@
 """Reads the slice of the catalog that a topic names."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
 
-from django.db.models import Q, QuerySet
+import msgspec
+from django.db.models import QuerySet, TextField
+from django.db.models.functions import Cast
 
+from apps.core.prepared import Prepared
 from apps.services.models import CatalogCheck, CatalogNode, CatalogService
 from trimtab_agent.shared import catalog
 from trimtab_agent.shared.catalog import ListedCheck, ListedNode, ListedService, Slice
+from trimtab_agent.shared.services import Check, Service
+
+# Every change of a watched service loads a slice, so rows stay tuples, and JSON stays text for msgspec to read.
+_INDEXES = ("create_index", "modify_index")
+_Rows = Iterable[Any]
+
+
+def _nodes(**where: object) -> QuerySet[CatalogNode, Any]:
+    meta = Cast("meta", TextField())
+    return CatalogNode.objects.filter(**where).values_list("pk", "name", "node_id", "address", meta, *_INDEXES)
+
+
+def _services(**where: object) -> QuerySet[CatalogService, Any]:
+    return CatalogService.objects.filter(**where).values_list("pk", "node", Cast("definition", TextField()), *_INDEXES)
+
+
+def _checks(**where: object) -> QuerySet[CatalogCheck, Any]:
+    result = ("check_id", "name", "type", "status", "output", "notes")
+    return CatalogCheck.objects.filter(**where).values_list("node", "service", *_INDEXES, *result)
+
+
+_instances = Prepared(lambda name: _services(name_key=name))
+_their_nodes = Prepared(lambda keys: _nodes(pk__in=keys))
+_their_checks = Prepared(lambda keys: _checks(service__in=keys))
+_checks_of_nodes = Prepared(lambda keys: _checks(node__in=keys, service=None))
 
 
 def load_slice(topic: str) -> Slice:
-    nodes, services = CatalogNode.objects.all(), CatalogService.objects.all()
     if topic.startswith(catalog.SERVICE_TOPIC):
-        services = services.filter(name_key=topic.removeprefix(catalog.SERVICE_TOPIC))
-        return _slice(nodes.filter(pk__in=services.values("node")), services)
+        services = _instances(topic.removeprefix(catalog.SERVICE_TOPIC))
+        keys, nodes = [row[0] for row in services], [row[1] for row in services]
+        return _slice(_their_nodes(nodes), services, _checks_of_nodes(nodes) + _their_checks(keys))
     if topic.startswith(catalog.NODE_TOPIC):
-        nodes = nodes.filter(name_key=topic.removeprefix(catalog.NODE_TOPIC))
-        return _slice(nodes, services.filter(node__in=nodes))
+        name = topic.removeprefix(catalog.NODE_TOPIC)
+        return _slice(_nodes(name_key=name), _services(node__name_key=name), _checks(node__name_key=name))
     if topic == catalog.ALL_CHECKS:
-        return _slice(nodes, services)
+        return _slice(_nodes(), _services(), _checks())
     if topic == catalog.ALL_NODES:
-        return _slice(nodes, services.none())
+        return _slice(_nodes(), (), _checks(service=None))
     return _names_and_tags() if topic == catalog.ALL_SERVICES else Slice()
 
 
-def _slice(nodes: QuerySet[CatalogNode], services: QuerySet[CatalogService]) -> Slice:
+def _slice(nodes: _Rows, services: _Rows, check_rows: _Rows) -> Slice:
+    """All is sorted here, because the two databases order text differently."""
     checks: dict[tuple[int, int | None], list[ListedCheck]] = defaultdict(list)
-    rows = CatalogCheck.objects.filter(Q(node__in=nodes, service=None) | Q(service__in=services))
-    for row in sorted(rows, key=lambda check: check.check_id):
-        checks[row.node_id, row.service_id].append(ListedCheck(row.result(), row.create_index, row.modify_index))
+    for node, service, created, modified, *result in sorted(check_rows, key=lambda row: row[4]):
+        checks[node, service].append(ListedCheck(Check(*result), created, modified))
     listed_nodes = {
-        node.pk: ListedNode(
-            node.name,
-            node.node_id,
-            node.address,
-            node.meta,
-            node.create_index,
-            node.modify_index,
-            tuple(checks[node.pk, None]),
-        )
-        for node in sorted(nodes, key=lambda node: node.name_key)
+        key: ListedNode(name, node_id, address, msgspec.json.decode(meta), created, modified, tuple(checks[key, None]))
+        for key, name, node_id, address, meta, created, modified in sorted(nodes, key=lambda row: row[1].lower())
     }
     listed_services = [
         ListedService(
-            listed_nodes[row.node_id].name,
-            row.service(),
-            row.create_index,
-            row.modify_index,
-            tuple(checks[row.node_id, row.pk]),
+            listed_nodes[node].name,
+            msgspec.json.decode(definition, type=Service),
+            created,
+            modified,
+            tuple(checks[node, key]),
         )
-        for row in services
+        for key, node, definition, created, modified in services
     ]
-    # Sorted here, because the two databases order text differently.
     listed_services.sort(key=lambda listed: (listed.node.lower(), listed.service.id))
     return Slice({node.name: node for node in listed_nodes.values()}, tuple(listed_services))
 

@@ -10,12 +10,13 @@ from apps.agents.enrolment import TurnedAway
 from apps.agents.models import Agent
 from apps.core import audit
 from apps.core.actor import Actor
-from apps.core.changes import touch, writing
+from apps.core.changes import current_index, touch, writing
 from apps.core.models import AuditEntry
+from apps.core.prepared import Prepared, store
 from apps.services.catalog import as_json
 from apps.services.claims import Claims
 from apps.services.models import HostReport, Service, orders_topic
-from apps.services.reconcile import orders_for, reconcile
+from apps.services.reconcile import reconcile, report_of, services_of
 from apps.services.verdicts import Incumbent, refuse_admission
 from trimtab_agent.shared import services as shared
 from trimtab_agent.shared import wire
@@ -24,15 +25,18 @@ from trimtab_agent.shared.services import MAX_SERVICES_PER_HOST, ServiceReport, 
 
 OLD_MESSAGE = "old-message"
 
+_holder = Prepared(
+    lambda key, session: (
+        Agent.objects.select_related("host__environment").filter(pk=key, session=session, revoked_at=None).order_by()
+    )
+)
+_named = Prepared(lambda host, ids: Service.objects.filter(host=host, service_id__in=ids).order_by())
+
 
 @writing()
 def take_in(sender: Agent, message: wire.Sync) -> wire.SyncReply:
     """An agent speaks only for its own host: nothing in the message can name another."""
-    agent = (
-        Agent.objects.select_related("host__environment")
-        .filter(pk=sender.pk, session=sender.session, revoked_at=None)
-        .first()
-    )
+    agent = _holder.first(sender.pk, sender.session)
     if agent is None:
         raise TurnedAway(wire.NO_SESSION, "This run of the agent no longer holds the session.")
     report = _report_of(agent)
@@ -56,13 +60,14 @@ def take_in(sender: Agent, message: wire.Sync) -> wire.SyncReply:
     if message.full and 0 < report.reload_order == message.reload_done:
         report.reload_order = 0
         touch(orders_topic(agent.host_id))
-    report.save()
-    reconcile(agent.host, agent, report, claims, list(intake.rows.values()), None if whole_host else intake.service_ids)
-    return wire.SyncReply(orders_for(agent.host_id, report), refusals)
+    store(report)
+    only = None if whole_host else intake.service_ids
+    verdicts = reconcile(agent.host, agent, report, claims, list(intake.rows.values()), only)
+    return wire.SyncReply(wire.ServiceOrders(report.seq, current_index(), verdicts, report.reload_order), refusals)
 
 
 def _report_of(agent: Agent) -> HostReport:
-    report = HostReport.objects.filter(host=agent.host).first()
+    report = report_of.first(agent.host_id)
     if report and report.agent_id == agent.pk:
         return report
     # A new agent inherits nothing that tokens granted to the one before it.
@@ -76,10 +81,8 @@ class _Intake:
         self._message = message
         reports = [*message.services, *(admission.report for admission in message.admissions)]
         self.service_ids = {*message.removed, *(report.service.id for report in reports)}
-        rows = Service.objects.filter(host=self._host).order_by()
-        self.rows = {
-            row.service_id: row for row in (rows if whole_host else rows.filter(service_id__in=self.service_ids))
-        }
+        rows = services_of(agent.host_id) if whole_host else _named(agent.host_id, self.service_ids)
+        self.rows = {row.service_id: row for row in rows}
 
     def store_reports(self) -> None:
         reported = {report.service.id for report in self._message.services}
@@ -122,7 +125,7 @@ class _Intake:
         """The token's proof is not kept, only its digest."""
         service, digest = report.service, service_digest(report)
         reported = as_json(replace(report, token=""))
-        row = self.rows.setdefault(service.id, Service(host=self._host, service_id=service.id))
+        row = self.rows[service.id] = self.rows.get(service.id) or Service(host=self._host, service_id=service.id)
         if (row.digest, row.reported) == (digest, reported):
             return
         if row.token_digest != sha256(report.token):
@@ -131,7 +134,7 @@ class _Intake:
         row.name, row.name_key, row.file = service.name, service.name.lower(), report.file
         row.reported, row.digest, row.token_digest = reported, digest, sha256(report.token)
         if row.pk:
-            row.save()
+            store(row)
 
 
 def _changes(row: Service | None, service: shared.Service) -> dict[str, Any]:
@@ -143,7 +146,7 @@ def _changes(row: Service | None, service: shared.Service) -> dict[str, Any]:
 
 
 def _audit_acts(agent: Agent, acts: list[wire.Act]) -> None:
-    tokens = tokens_by_digest([sha256(act.token) for act in acts]) if acts else {}
+    tokens = tokens_by_digest(sha256(act.token) for act in acts)
     for act in acts:
         usage.note(sha256(act.token))
         actor = Actor("token", f"token {tokens.get(sha256(act.token), 'unknown')}")

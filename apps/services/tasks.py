@@ -1,7 +1,7 @@
 from apps.core.changes import writing
 from apps.core.jobs import job
 from apps.services.anti_entropy import Rounds, follow_changes
-from apps.services.health import report_health
+from apps.services.health import is_health_reported, report_health
 
 _rounds = Rounds()
 
@@ -9,6 +9,8 @@ _rounds = Rounds()
 @job
 def anti_entropy() -> None:
     follow_changes()
+    if is_health_reported():
+        return
     # Health compares the catalog with the agents, so no host may change between catching up and looking.
     with writing():
         follow_changes()

@@ -1,6 +1,8 @@
 """Silence, judged from stored heartbeats while the clock is turned by hand."""
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from apps.agents.actions import retire_host
 from apps.agents.enrolment import close_session
@@ -147,3 +149,13 @@ def test_the_mail_says_when_a_silence_ended_by_retirement(clock):
     fleet.run(20, quiet=[0])
 
     assert "Ended:   The agent did not come back: Trimtab retired its host." in Delivery.objects.first().text
+
+
+def test_silence_that_is_already_reported_takes_no_lock(clock):
+    fleet = Fleet(clock, 2)
+    fleet.run(40, quiet=[0])
+    with CaptureQueriesContext(connection) as queries:
+        watch_agents()
+
+    assert Finding.objects.open().count() == 1
+    assert not [query for query in queries if "core_changeindex" in query["sql"]]
