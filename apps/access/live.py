@@ -4,10 +4,10 @@ import time
 from dataclasses import dataclass
 
 from apps.access import usage
-from apps.access.lookup import find_token
-from apps.access.models import TOKEN_TOPIC
+from apps.access.lookup import tokens_by_digest
+from apps.access.models import TOKEN_TOPIC, Token
 from apps.core.errors import Forbidden
-from apps.core.live import ChangeFeed, TopicCache
+from apps.core.live import ChangeFeed, KeyedCache
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.acl import Rights
 
@@ -24,7 +24,7 @@ class KnownToken:
 
 class LiveTokens:
     def __init__(self, feed: ChangeFeed) -> None:
-        self._cache = TopicCache(feed, _load)
+        self._cache = KeyedCache(feed, TOKEN_TOPIC, _load)
 
     async def get(self, digest: str) -> tuple[int, KnownToken]:
         return await self._cache.get(TOKEN_TOPIC + digest)
@@ -37,8 +37,12 @@ class LiveTokens:
         return token.rights
 
 
-def _load(topic: str) -> KnownToken:
-    token = find_token(topic.removeprefix(TOKEN_TOPIC))
+def _load(digests: list[str]) -> dict[str, KnownToken]:
+    tokens = tokens_by_digest(digests)
+    return {digest: _known(tokens.get(digest)) for digest in digests}
+
+
+def _known(token: Token | None) -> KnownToken:
     if token is None or token.deleted_at:
         return KnownToken(wire.TokenRights(refusal=wire.TOKEN_UNKNOWN), Rights())
     rules = token.rules()

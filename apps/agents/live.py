@@ -1,6 +1,7 @@
 """Agents' credentials and heartbeats, held in the gateway's memory."""
 
 import hmac
+import re
 import time
 from uuid import UUID
 
@@ -12,31 +13,37 @@ from apps.agents.models import AGENT_TOPIC, Agent
 from apps.core import pulses
 from apps.core.asgi import Request
 from apps.core.changes import writing
-from apps.core.live import ChangeFeed, DatabaseThreads, TopicCache
+from apps.core.limits import Rate
+from apps.core.live import ChangeFeed, DatabaseThreads, KeyedCache
+from apps.core.prepared import Prepared
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.credentials import bearer, sha256
 
 _BATCH = 900  # keys in one UPDATE
+_ID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+
+_agents = Prepared(lambda keys: Agent.objects.filter(pk__in=keys, kind=Agent.Kind.TRIMTAB).order_by())
 
 
 class LiveAgents:
-    def __init__(self, feed: ChangeFeed) -> None:
+    def __init__(self, feed: ChangeFeed, bad_credentials: Rate) -> None:
         self._feed = feed
-        self._cache = TopicCache(feed, _load)
+        self._bad_credentials = bad_credentials
+        self._cache = KeyedCache(feed, AGENT_TOPIC, _load)
 
     async def authenticate(self, request: Request, *, in_session: bool = True) -> Agent:
+        """Good credentials pass, however many bad ones have come from the same address."""
         try:
             return await self._check(request, in_session)
-        except TurnedAway:
+        except TurnedAway as refusal:
+            if refusal.failure.code == wire.UNKNOWN_AGENT:
+                self._bad_credentials.count(request.client)
             await self._feed.catch_up()  # another web process may have just enrolled or greeted it
             return await self._check(request, in_session)
 
     async def _check(self, request: Request, in_session: bool) -> Agent:
         agent_id, _, secret = bearer(request.headers).partition(":")
-        try:
-            _, agent = await self._cache.get(f"{AGENT_TOPIC}{UUID(agent_id)}")
-        except ValueError:
-            agent = None
+        agent = (await self._cache.get(AGENT_TOPIC + agent_id.lower()))[1] if _ID.fullmatch(agent_id) else None
         rejoin = "To join again, start it with a new --join secret."
         if agent is None or not hmac.compare_digest(agent.digest, sha256(secret)):
             raise TurnedAway(wire.UNKNOWN_AGENT, f"The server does not know this agent. {rejoin}", 401)
@@ -47,8 +54,9 @@ class LiveAgents:
         return agent
 
 
-def _load(topic: str) -> Agent | None:
-    return Agent.objects.filter(pk=topic.removeprefix(AGENT_TOPIC), kind=Agent.Kind.TRIMTAB).first()
+def _load(keys: list[str]) -> dict[str, Agent | None]:
+    found = {str(agent.pk): agent for agent in _agents([UUID(key) for key in keys])}
+    return {key: found.get(key) for key in keys}
 
 
 class Heartbeats:

@@ -13,6 +13,7 @@ import msgspec
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Any]]
 Send = Callable[[Any], Awaitable[None]]
+RETRY_SOON = {"Retry-After": "5"}
 _LONGEST_QUERY_KEPT = 1024
 
 
@@ -79,8 +80,8 @@ class Reply:
         return cls(status, text.encode(), {**plain, **(headers or {})})
 
     @classmethod
-    def json(cls, value: object, status: int = 200) -> "Reply":
-        return cls(status, msgspec.json.encode(value), {"Content-Type": "application/json"})
+    def json(cls, value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> "Reply":
+        return cls(status, msgspec.json.encode(value), {"Content-Type": "application/json", **(headers or {})})
 
     async def send(self, send: Send) -> None:
         headers = [(key.encode(), value.encode()) for key, value in self.headers.items()]

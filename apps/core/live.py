@@ -1,11 +1,14 @@
 """What the gateway's handlers stand on: the database from async code, and memory that follows the change index."""
 
 import asyncio
-import contextlib
 import logging
-from collections import OrderedDict
-from collections.abc import Callable, Iterable
+import math
+import time
+from abc import ABC, abstractmethod
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import Generic, TypeVar
 
 from django.db import Error as DatabaseError
@@ -13,10 +16,14 @@ from django.db import connection
 
 from apps.core import changes
 from apps.core.connections import drop_if_ended
+from apps.core.limits import Busy
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 FOLLOW_SECONDS = 0.1
+WOKEN_AT_ONCE = 100
+LOADED_AT_ONCE = 256
+MOST_CACHED = 50_000
 
 
 class DatabaseThreads:
@@ -25,11 +32,15 @@ class DatabaseThreads:
     def __init__(self, size: int) -> None:
         self._pool = ThreadPoolExecutor(size, thread_name_prefix="gateway")
 
-    async def __call__(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._pool, _reconnecting, work)
+    async def __call__(self, work: Callable[[], T], patience: float = math.inf) -> T:
+        """Raises Busy if its turn comes later than `patience`. That keeps a queue from outgrowing its callers' wait."""
+        latest = time.monotonic() + patience
+        return await asyncio.get_running_loop().run_in_executor(self._pool, _reconnecting, work, latest)
 
 
-def _reconnecting(work: Callable[[], T]) -> T:
+def _reconnecting(work: Callable[[], T], latest: float) -> T:
+    if time.monotonic() > latest:
+        raise Busy("The server has more work than it can keep up with, and has not taken this.")
     try:
         drop_if_ended()
         return work()
@@ -51,6 +62,8 @@ class ChangeFeed:
         self.closing = False
         self._indexes: dict[str, int] = {}
         self._waiters: dict[str, set[asyncio.Future[None]]] = {}
+        self._to_wake: deque[asyncio.Future[None]] = deque()
+        self._database = DatabaseThreads(1)  # its own, since every write and every new poll waits for it
         self._reading = asyncio.Lock()
         self._reads_begun = self._last_read_done = 0
 
@@ -73,7 +86,7 @@ class ChangeFeed:
             if self._last_read_done >= needed:
                 return
             self._reads_begun += 1
-            changed = await read_database(lambda: changes.changed_since(self.index))
+            changed = await self._database(lambda: changes.changed_since(self.index))
             self._last_read_done = self._reads_begun
             self._indexes |= changed
             self.index = max(changed.values(), default=self.index)
@@ -83,13 +96,21 @@ class ChangeFeed:
         """Returns when a topic moves, the time is up, the caller hangs up or the server stops."""
         if self.closing:
             return
-        topics = set(topics)
-        moved = asyncio.get_running_loop().create_future()
+        topics, loop = set(topics), asyncio.get_running_loop()
+        moved = loop.create_future()
+
+        def stop(_: object = None) -> None:
+            _resolve(moved)
+
         for topic in topics:
             self._waiters.setdefault(topic, set()).add(moved)
+        timer = loop.call_later(seconds, stop)
+        hung_up.add_done_callback(stop)
         try:
-            await asyncio.wait([moved, hung_up], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            await moved
         finally:
+            timer.cancel()
+            hung_up.remove_done_callback(stop)
             for topic in topics:
                 self._waiters[topic].discard(moved)
                 if not self._waiters[topic]:
@@ -100,18 +121,29 @@ class ChangeFeed:
         self._wake(self._waiters)
 
     def _wake(self, topics: Iterable[str]) -> None:
-        for topic in topics:
-            for waiter in self._waiters.get(topic, ()):
-                with contextlib.suppress(asyncio.InvalidStateError):
-                    waiter.set_result(None)
+        was_idle = not self._to_wake
+        self._to_wake.extend({waiter for topic in topics for waiter in self._waiters.get(topic, ())})
+        if was_idle:
+            self._wake_some()
+
+    def _wake_some(self) -> None:
+        """A few in each turn of the loop, so that heartbeats get through while a whole fleet is answered."""
+        for _ in range(min(WOKEN_AT_ONCE, len(self._to_wake))):
+            _resolve(self._to_wake.popleft())
+        if self._to_wake:
+            asyncio.get_running_loop().call_soon(self._wake_some)
 
 
-class TopicCache(Generic[T]):
+def _resolve(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
+class _Cache(ABC, Generic[T]):
     """For each topic, a value that is loaded once and again whenever the topic has moved."""
 
-    def __init__(self, feed: ChangeFeed, load: Callable[[str], T], size: int = 50_000) -> None:
+    def __init__(self, feed: ChangeFeed, size: int) -> None:
         self._feed = feed
-        self._load = changes.snapshot()(load)
         self._size = size
         self._entries: OrderedDict[str, tuple[int, asyncio.Future[T]]] = OrderedDict()
 
@@ -120,9 +152,57 @@ class TopicCache(Generic[T]):
         index = self._feed.index_of(topic)
         entry = self._entries.get(topic)
         if entry is None or entry[0] != index or (entry[1].done() and entry[1].exception()):
-            entry = self._entries[topic] = index, asyncio.ensure_future(read_database(lambda: self._load(topic)))
+            entry = self._entries[topic] = index, self._begin_loading(topic)
             if len(self._entries) > self._size:
                 self._entries.popitem(last=False)
         else:
             self._entries.move_to_end(topic)
         return index, entry[1].result() if entry[1].done() else await asyncio.shield(entry[1])
+
+    @abstractmethod
+    def _begin_loading(self, topic: str) -> asyncio.Future[T]: ...
+
+
+class TopicCache(_Cache[T]):
+    """Loads each topic by itself, so that a large one holds up no other."""
+
+    def __init__(self, feed: ChangeFeed, load: Callable[[str], T], size: int = MOST_CACHED) -> None:
+        super().__init__(feed, size)
+        self._load = changes.snapshot()(load)
+
+    def _begin_loading(self, topic: str) -> asyncio.Future[T]:
+        return asyncio.ensure_future(read_database(lambda: self._load(topic)))
+
+
+class KeyedCache(_Cache[T]):
+    """For the topics PREFIX + KEY, whose values are small. Those that are wanted together are loaded together.
+
+    After a restart that is the whole fleet's. `load` must answer for every key.
+    """
+
+    def __init__(self, feed: ChangeFeed, prefix: str, load: Callable[[list[str]], Mapping[str, T]]) -> None:
+        super().__init__(feed, MOST_CACHED)
+        self._prefix = prefix
+        self._load_many = changes.snapshot()(load)
+        self._wanted: dict[str, asyncio.Future[T]] = {}
+        self._loader: asyncio.Task[None] | None = None
+
+    def _begin_loading(self, topic: str) -> asyncio.Future[T]:
+        if self._loader is None or self._loader.done():
+            self._loader = asyncio.create_task(self._load_wanted())
+        return self._wanted.setdefault(topic.removeprefix(self._prefix), asyncio.get_running_loop().create_future())
+
+    async def _load_wanted(self) -> None:
+        while self._wanted:
+            await self._load_batch({key: self._wanted.pop(key) for key in list(islice(self._wanted, LOADED_AT_ONCE))})
+
+    async def _load_batch(self, batch: dict[str, asyncio.Future[T]]) -> None:
+        try:
+            loaded = await read_database(lambda: self._load_many(list(batch)))
+            values = [loaded[key] for key in batch]
+        except Exception as error:  # each caller raises it
+            for future in batch.values():
+                future.set_exception(error)
+        else:
+            for future, value in zip(batch.values(), values, strict=True):
+                future.set_result(value)

@@ -1,15 +1,17 @@
 """The environments' section of an agent's poll."""
 
 from apps.agents.models import Agent
-from apps.core.live import ChangeFeed, TopicCache
+from apps.core.live import ChangeFeed, KeyedCache
 from apps.environments import orders
 from apps.environments.models.hosts import CONFIG_TOPIC
 from trimtab_agent.shared import wire
+from trimtab_agent.shared.runs import ConfigOrders
 
 
 class LiveConfig:
     def __init__(self, feed: ChangeFeed) -> None:
-        self._orders = TopicCache(feed, lambda topic: orders.as_sent(int(topic.removeprefix(CONFIG_TOPIC))))
+        self._feed = feed
+        self._orders = KeyedCache(feed, CONFIG_TOPIC, _load)
 
     def poll_topics(self, agent: Agent, poll: wire.Poll) -> list[str]:
         return [] if poll.config_orders is None else [f"{CONFIG_TOPIC}{agent.host_id}"]
@@ -17,5 +19,12 @@ class LiveConfig:
     async def poll_news(self, agent: Agent, poll: wire.Poll) -> dict[str, object]:
         if poll.config_orders is None:
             return {}
-        version, given = await self._orders.get(f"{CONFIG_TOPIC}{agent.host_id}")
-        return {} if version == poll.config_orders else {"config_orders": given, "config_orders_version": version}
+        topic = f"{CONFIG_TOPIC}{agent.host_id}"
+        if self._feed.index_of(topic) == poll.config_orders:
+            return {}
+        version, given = await self._orders.get(topic)
+        return {"config_orders": given, "config_orders_version": version}
+
+
+def _load(hosts: list[str]) -> dict[str, ConfigOrders]:
+    return {str(key): given for key, given in orders.as_sent_to_each([int(host) for host in hosts]).items()}

@@ -14,16 +14,17 @@ from trimtab_agent.shared.guests import GuestOrder
 
 class LiveGuests:
     def __init__(self, feed: ChangeFeed) -> None:
+        self._feed = feed
         self._orders = TopicCache(feed, lambda topic: orders.as_sent(int(topic.removeprefix(ORDERS_TOPIC))))
 
     def poll_topics(self, agent: Agent, poll: wire.Poll) -> list[str]:
         return [] if poll.guest_orders is None else [f"{ORDERS_TOPIC}{agent.host_id}"]
 
     async def poll_news(self, agent: Agent, poll: wire.Poll) -> dict[str, object]:
-        if poll.guest_orders is None:
+        if poll.guest_orders in (None, self._feed.index_of(f"{ORDERS_TOPIC}{agent.host_id}")):
             return {}
         version, given = await self._orders_of(agent)
-        return {} if version == poll.guest_orders else {"guest_orders": given, "guest_orders_version": version}
+        return {"guest_orders": given, "guest_orders_version": version}
 
     async def image_path(self, agent: Agent, sha256: str) -> Path | None:
         """None unless the agent has an order to build from that image."""

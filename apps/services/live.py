@@ -1,15 +1,21 @@
 """The catalog in the gateway's memory: Consul's reads, and the services' sections of an agent's poll."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import msgspec
 
 from apps.access import usage
 from apps.access.live import LiveTokens
 from apps.access.models import TOKEN_TOPIC
 from apps.core.asgi import Reply, Request
-from apps.core.live import ChangeFeed, TopicCache
-from apps.services.models import HostReport, digest_topic, orders_topic
-from apps.services.reconcile import orders_for
+from apps.core.limits import Places
+from apps.core.live import ChangeFeed, KeyedCache, TopicCache
+from apps.core.prepared import Prepared
+from apps.services.models import DIGEST_TOPIC, ORDERS_TOPIC, HostReport, digest_topic, orders_topic
+from apps.services.reconcile import orders_for_each
 from apps.services.slices import load_slice
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.acl import Rights
@@ -17,14 +23,36 @@ from trimtab_agent.shared.consul_answers import Answers
 from trimtab_agent.shared.consul_reads import Read, read_headers
 from trimtab_agent.shared.credentials import consul_secret, digest_of, sha256
 
+_digests = Prepared(lambda hosts: HostReport.objects.filter(host__in=hosts).values_list("host", "digest"))
+
+
+class _Loaded(Answers):
+    def sent_to(self, readers: Sequence[Rights]) -> msgspec.Raw:
+        """Most watchers may read it all, and those share one encoding."""
+        if any(self._is_open_to(rights) for rights in readers):
+            return self._whole
+        return msgspec.Raw(msgspec.json.encode(self.slice.visible_to(readers)))
+
+    def _is_open_to(self, rights: Rights) -> bool:
+        return rights.may_read_all("node") and all(rights.may_read("service", name) for name in self._names)
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {*self.slice.tags, *(listed.service.name for listed in self.slice.services)}
+
+    @cached_property
+    def _whole(self) -> msgspec.Raw:
+        return msgspec.Raw(msgspec.json.encode(self.slice))
+
 
 class LiveCatalog:
-    def __init__(self, feed: ChangeFeed, tokens: LiveTokens) -> None:
+    def __init__(self, feed: ChangeFeed, tokens: LiveTokens, blocking_reads: Places) -> None:
         self._feed = feed
         self._tokens = tokens
-        self._slices = TopicCache(feed, lambda topic: Answers(load_slice(topic)), size=20_000)
-        self._orders = TopicCache(feed, lambda topic: orders_for(_host_of(topic)))
-        self._digests = TopicCache(feed, _load_digest)
+        self._blocking_reads = blocking_reads
+        self._slices = TopicCache(feed, lambda topic: _Loaded(load_slice(topic)), size=20_000)
+        self._orders = KeyedCache(feed, ORDERS_TOPIC, _load_orders)
+        self._digests = KeyedCache(feed, DIGEST_TOPIC, _load_digests)
 
     async def read(self, read: Read, request: Request) -> Reply:
         digest, topic = digest_of(consul_secret(dict(request.query), request.headers)), read.question.topic
@@ -35,7 +63,8 @@ class LiveCatalog:
         while self._feed.index_of(topic) <= read.index and (left := deadline - time.monotonic()) > 0:
             if self._feed.closing or request.hung_up.done():
                 break
-            await self._feed.wait([topic, TOKEN_TOPIC + digest], left, request.hung_up)
+            with self._blocking_reads.held_by((digest, request.client)):
+                await self._feed.wait([topic, TOKEN_TOPIC + digest], left, request.hung_up)
             rights = await self._tokens.use(digest)
         index, loaded = await self._slices.get(topic)
         return Reply(200, loaded.to(read.question, rights), read_headers(index))
@@ -49,8 +78,8 @@ class LiveCatalog:
     async def poll_news(self, host_id: int, poll: wire.Poll) -> dict[str, object]:
         """Fields of `wire.PollReply`, for whatever differs from the agent's versions."""
         news: dict[str, object] = {}
-        version, orders = await self._orders.get(orders_topic(host_id))
-        if version != poll.service_orders:
+        if self._feed.index_of(orders_topic(host_id)) != poll.service_orders:
+            version, orders = await self._orders.get(orders_topic(host_id))
             news |= {"service_orders": orders, "service_orders_version": version}
         tokens, readers = await self._token_news(poll.tokens)
         topics = await self._topic_news(poll.topics, readers)
@@ -75,14 +104,14 @@ class LiveCatalog:
         for topic, held_version in held.items():
             if topic.startswith("catalog/") and held_version != f"{self._feed.index_of(topic)}:{scope}":
                 index, loaded = await self._slices.get(topic)
-                visible = loaded.slice.visible_to(list(readers.values()))
+                visible: Any = loaded.sent_to(list(readers.values()))  # encoded already
                 updates[topic] = wire.TopicUpdate(f"{index}:{scope}", index, visible)
         return updates
 
 
-def _host_of(topic: str) -> int:
-    return int(topic.rpartition("/")[2])
+def _load_orders(hosts: list[str]) -> dict[str, wire.ServiceOrders]:
+    return {str(key): orders for key, orders in orders_for_each([int(host) for host in hosts]).items()}
 
 
-def _load_digest(topic: str) -> str:
-    return HostReport.objects.filter(host=_host_of(topic)).values_list("digest", flat=True).first() or ""
+def _load_digests(hosts: list[str]) -> dict[str, str]:
+    return dict.fromkeys(hosts, "") | {str(key): digest for key, digest in _digests([int(host) for host in hosts])}

@@ -11,8 +11,10 @@ from django.conf import settings
 from apps.agents import enrolment, pinning
 from apps.agents.enrolment import TurnedAway
 from apps.agents.live import Heartbeats, LiveAgents
+from apps.agents.models import Agent
 from apps.consul import pushes
-from apps.core.asgi import FileReply, Reply, Request, TooLarge
+from apps.core.asgi import RETRY_SOON, FileReply, Reply, Request, TooLarge
+from apps.core.limits import Busy, OverLimit
 from apps.core.live import ChangeFeed, DatabaseThreads, read_database, write_database
 from apps.environments import reports as run_reports
 from apps.environments import serving
@@ -21,25 +23,28 @@ from apps.hypervisors import reports
 from apps.hypervisors.live import LiveGuests
 from apps.services import sync
 from apps.services.live import LiveCatalog
+from project.gateway.limits import ASSIGNMENT_PATIENCE, RUN_PATIENCE, WRITE_PATIENCE, Limits
 from trimtab_agent.shared import guests, looks, runs, wire
 
 M = TypeVar("M", bound=msgspec.Struct)
 SMALL_MESSAGE_BYTES = 16 * 1024
 IMAGE_PREFIX = wire.PREFIX + "image/"
 FILE_PREFIX = wire.PREFIX + "file/"
+# A run is a process of its own, so its calls need no session.
+SESSIONLESS = tuple(wire.PREFIX + call for call in ("hello", "assignment", "catalog", "file/", "run"))
 
 
 class AgentApi:
-    def __init__(self, feed: ChangeFeed, agents: LiveAgents, heartbeats: Heartbeats, catalog: LiveCatalog) -> None:
+    def __init__(self, feed: ChangeFeed, heartbeats: Heartbeats, catalog: LiveCatalog, limits: Limits) -> None:
         self._feed = feed
-        self._agents = agents
+        self._limits = limits
+        self._agents = LiveAgents(feed, limits.bad_credentials)
         self._heartbeats = heartbeats
         self._catalog = catalog
         self._guests = LiveGuests(feed)
         self._config = LiveConfig(feed)
         self._compilers = DatabaseThreads(2)  # apart, so that slow templates hold up no report
-        self._handlers: dict[str, Callable[[Request], Awaitable[msgspec.Struct]]] = {
-            wire.PREFIX + "enrol": self._enrol,
+        self._handlers: dict[str, Callable[[Request, Agent], Awaitable[msgspec.Struct]]] = {
             wire.PREFIX + "hello": self._hello,
             wire.PREFIX + "goodbye": self._goodbye,
             wire.PREFIX + "heartbeat": self._heartbeat,
@@ -58,95 +63,96 @@ class AgentApi:
         if request.path == wire.PREFIX + "ca" and pinning.ca_pem():
             return Reply(200, pinning.ca_pem(), {"Content-Type": "application/x-pem-file"})
         try:
-            if request.path.startswith(IMAGE_PREFIX) and request.method == "GET":
-                return await self._image(request)
-            if request.path.startswith(FILE_PREFIX) and request.method == "GET":
-                return await self._file(request)
-            if request.path not in self._handlers or request.method != "POST":
-                problem = (
-                    f"This server speaks agent protocol {wire.PROTOCOL}, which has no such call. Upgrade the server."
-                )
-                raise TurnedAway("no-such-call", problem, 404)
-            return Reply.json(await self._handlers[request.path](request))
+            return await self._answer(request)
         except TurnedAway as refusal:
             return Reply.json(refusal.failure, refusal.status)
+        except OverLimit as refusal:
+            return Reply.json(wire.Failure(wire.OVER_LIMIT, str(refusal)), 429, RETRY_SOON)
+        except Busy as refusal:
+            return Reply.json(wire.Failure(wire.BUSY, str(refusal)), 503, RETRY_SOON)
+
+    async def _answer(self, request: Request) -> Reply | FileReply:
+        path = request.path
+        if (request.method, path) == ("POST", wire.PREFIX + "enrol"):
+            return Reply.json(await self._enrol(request))
+        is_download = request.method == "GET" and path.startswith((IMAGE_PREFIX, FILE_PREFIX))
+        if not is_download and (path not in self._handlers or request.method != "POST"):
+            problem = f"This server speaks agent protocol {wire.PROTOCOL}, which has no such call. Upgrade the server."
+            raise TurnedAway("no-such-call", problem, 404)
+        agent = await self._agents.authenticate(request, in_session=not path.startswith(SESSIONLESS))
+        self._limits.agent_requests.count(agent.pk)
+        with self._limits.agent_calls.held_by(agent.pk):
+            if is_download:
+                return await (self._image if path.startswith(IMAGE_PREFIX) else self._file)(request, agent)
+            return Reply.json(await self._handlers[path](request, agent))
 
     async def _enrol(self, request: Request) -> wire.Welcome:
         enrol = await _read(request, wire.Enrol)
+        if not await read_database(lambda: enrolment.has_credentials(enrol), WRITE_PATIENCE):
+            self._limits.bad_credentials.count(request.client)
         return await self._write(lambda: enrolment.enrol(enrol, _address(enrol.address, request)))
 
-    async def _hello(self, request: Request) -> wire.Welcome:
-        agent = await self._agents.authenticate(request, in_session=False)
+    async def _hello(self, request: Request, agent: Agent) -> wire.Welcome:
         hello = await _read(request, wire.Hello)
         return await self._write(lambda: enrolment.open_session(agent.pk, hello, _address(hello.address, request)))
 
-    async def _goodbye(self, request: Request) -> wire.Message:
-        agent = await self._agents.authenticate(request)
+    async def _goodbye(self, request: Request, agent: Agent) -> wire.Message:
         await self._write(lambda: enrolment.close_session(agent))
         return wire.Message()
 
-    async def _heartbeat(self, request: Request) -> wire.HeartbeatReply:
-        agent = await self._agents.authenticate(request)
+    async def _heartbeat(self, request: Request, agent: Agent) -> wire.HeartbeatReply:
         theirs = (await _read(request, wire.Heartbeat)).digests
         ours = {"services": await self._catalog.digest(agent.host_id)}
         out_of_step = tuple(feature for feature, digest in theirs.items() if ours.get(feature, digest) != digest)
         self._heartbeats.note(agent, in_step=not out_of_step)
         return wire.HeartbeatReply(settings.HEARTBEAT_SECONDS, out_of_step)
 
-    async def _sync(self, request: Request) -> wire.SyncReply:
-        agent = await self._agents.authenticate(request)
+    async def _sync(self, request: Request, agent: Agent) -> wire.SyncReply:
         message = await _read(request, wire.Sync, wire.MAX_MESSAGE_BYTES)
-        reply = await self._write(lambda: sync.take_in(agent, message))
+        try:
+            reply = await self._write(lambda: sync.take_in(agent, message))
+        except Busy:
+            self._heartbeats.note(agent, in_step=True)  # its report got here, so the delay is no silence of its own
+            raise
         self._heartbeats.note(agent, in_step=True)
         return reply
 
-    async def _config_state(self, request: Request) -> wire.Message:
-        agent = await self._agents.authenticate(request)
+    async def _config_state(self, request: Request, agent: Agent) -> wire.Message:
         state = await _read(request, runs.ConfigState, wire.MAX_MESSAGE_BYTES)
         await self._write(lambda: run_reports.take_state(agent, state))
         return wire.Message()
 
-    # A run is a process of its own, so its four calls need no session.
-
-    async def _assignment(self, request: Request) -> runs.Assignment:
-        agent = await self._agents.authenticate(request, in_session=False)
+    async def _assignment(self, request: Request, agent: Agent) -> runs.Assignment:
         ask = await _read(request, runs.AssignmentAsk)
-        return await self._write(lambda: serving.assign(agent, ask))
+        return await self._write(lambda: serving.assign(agent, ask), ASSIGNMENT_PATIENCE)
 
-    async def _compiled(self, request: Request) -> runs.CatalogAnswer:
-        agent = await self._agents.authenticate(request, in_session=False)
+    async def _compiled(self, request: Request, agent: Agent) -> runs.CatalogAnswer:
         ask = await _read(request, runs.CatalogAsk, 2 * runs.MOST_FACT_BYTES)
-        return await self._compilers(lambda: serving.catalog(agent, ask))
+        return await self._compilers(lambda: serving.catalog(agent, ask), RUN_PATIENCE)
 
-    async def _file(self, request: Request) -> Reply:
-        agent = await self._agents.authenticate(request, in_session=False)
+    async def _file(self, request: Request, agent: Agent) -> Reply:
         content = await read_database(lambda: serving.file(agent, request.path.removeprefix(FILE_PREFIX)))
         return Reply(200, content, {"Content-Type": "application/octet-stream"})
 
-    async def _run(self, request: Request) -> wire.Message:
-        agent = await self._agents.authenticate(request, in_session=False)
+    async def _run(self, request: Request, agent: Agent) -> wire.Message:
         report = await _read(request, runs.RunReport, wire.MAX_MESSAGE_BYTES)
-        await self._write(lambda: run_reports.take_run(agent, report))
+        await self._write(lambda: run_reports.take_run(agent, report), RUN_PATIENCE)
         return wire.Message()
 
-    async def _hypervisor(self, request: Request) -> guests.HypervisorReply:
-        agent = await self._agents.authenticate(request)
+    async def _hypervisor(self, request: Request, agent: Agent) -> guests.HypervisorReply:
         report = await _read(request, guests.HypervisorReport, wire.MAX_MESSAGE_BYTES)
         return await self._write(lambda: reports.take_in(agent, report))
 
-    async def _console(self, request: Request) -> wire.Message:
-        agent = await self._agents.authenticate(request)
+    async def _console(self, request: Request, agent: Agent) -> wire.Message:
         log = await _read(request, guests.ConsoleLog, wire.MAX_MESSAGE_BYTES)
         await write_database(lambda: reports.take_console(agent, log))
         return wire.Message()
 
-    async def _consul(self, request: Request) -> looks.LookReply:
-        agent = await self._agents.authenticate(request)
+    async def _consul(self, request: Request, agent: Agent) -> looks.LookReply:
         look = await _read(request, looks.Look, wire.MAX_MESSAGE_BYTES)
         return await write_database(lambda: pushes.take_in(agent, look))
 
-    async def _image(self, request: Request) -> FileReply:
-        agent = await self._agents.authenticate(request)
+    async def _image(self, request: Request, agent: Agent) -> FileReply:
         await self._feed.catch_up()  # the order may have come from another web process
         try:
             path = await self._guests.image_path(agent, request.path.removeprefix(IMAGE_PREFIX))
@@ -158,8 +164,7 @@ class AgentApi:
                 "no-image-file", f"The server cannot read the image's file: {error.strerror}.", 503
             ) from None
 
-    async def _poll(self, request: Request) -> wire.PollReply:
-        agent = await self._agents.authenticate(request)
+    async def _poll(self, request: Request, agent: Agent) -> wire.PollReply:
         poll = await _read(request, wire.Poll, wire.MAX_MESSAGE_BYTES)
         deadline = time.monotonic() + poll.wait
         topics = [agent.topic, *self._catalog.poll_topics(agent.host_id, poll), *self._guests.poll_topics(agent, poll)]
@@ -175,12 +180,14 @@ class AgentApi:
             left = deadline - time.monotonic()
             if news or left <= 0 or self._feed.closing or request.hung_up.done():
                 return wire.PollReply(index, **news)
-            if self._feed.index == index:  # else something moved while we looked, and may have been missed
-                await self._feed.wait(topics, left, request.hung_up)
+            if self._feed.index == index or all(self._feed.index_of(topic) <= index for topic in topics):
+                # Else one of them moved while we looked, and may have been missed.
+                with self._limits.polls.held_by(agent.pk):
+                    await self._feed.wait(topics, left, request.hung_up)
 
-    async def _write(self, change: Callable[[], Any]) -> Any:
+    async def _write(self, change: Callable[[], Any], patience: float = WRITE_PATIENCE) -> Any:
         """What the agent is told is done can be read back from this process at once."""
-        result = await write_database(change)
+        result = await write_database(change, patience)
         await self._feed.catch_up()
         return result
 

@@ -12,13 +12,15 @@ from django.db import Error as DatabaseError
 
 from apps.access import usage
 from apps.access.live import LiveTokens
-from apps.agents.live import Heartbeats, LiveAgents
-from apps.core.asgi import FileReply, Receive, Reply, Request, Scope, Send
+from apps.agents.live import Heartbeats
+from apps.core.asgi import RETRY_SOON, FileReply, Receive, Reply, Request, Scope, Send
 from apps.core.live import ChangeFeed, write_database
 from apps.environments.api.environments import LARGEST_PUSH
 from apps.services.live import LiveCatalog
 from project.gateway.agent_api import AgentApi
 from project.gateway.consul_api import ConsulApi
+from project.gateway.limits import Limits
+from project.gateway.tuning import tune_interpreter
 from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES
 
 log = logging.getLogger(__name__)
@@ -32,15 +34,16 @@ TOKEN_USE_SECONDS = 2.0
 
 
 class Gateway:
-    def __init__(self, django: Any) -> None:
+    def __init__(self, django: Any, limits: Limits | None = None) -> None:
         self.feed = ChangeFeed()
         self._django: Any = WSGIMiddleware(django, workers=DJANGO_THREADS)
         self._uploads: Any = WSGIMiddleware(django, workers=UPLOAD_THREADS)
         self._reports: Any = WSGIMiddleware(django, workers=REPORT_THREADS)
         self._heartbeats = Heartbeats()
-        catalog = LiveCatalog(self.feed, LiveTokens(self.feed))
-        self._agent_api = AgentApi(self.feed, LiveAgents(self.feed), self._heartbeats, catalog)
-        self._consul_api = ConsulApi(catalog)
+        self.limits = limits or Limits()
+        catalog = LiveCatalog(self.feed, LiveTokens(self.feed), self.limits.blocking_reads)
+        self._agent_api = AgentApi(self.feed, self._heartbeats, catalog, self.limits)
+        self._consul_api = ConsulApi(catalog, self.limits.bad_credentials)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -51,7 +54,7 @@ class Gateway:
             reply = await self._answer(request)
         except DatabaseError as error:
             log.error("Cannot answer %s: %s", request.path, error)
-            reply = Reply.text(503, "The server cannot reach its database.", {"Retry-After": "5"})
+            reply = Reply.text(503, "The server cannot reach its database.", RETRY_SOON)
         finally:
             request.close()
         if reply:
@@ -94,6 +97,7 @@ class Gateway:
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
+        tune_interpreter()
         await self.feed.catch_up()
         chores = [
             (self._heartbeats.flush_seconds, "store heartbeats", self._heartbeats.flush),

@@ -4,8 +4,9 @@ from urllib.parse import urlsplit
 
 from django.conf import settings
 
-from apps.core.asgi import Reply, Request
+from apps.core.asgi import RETRY_SOON, Reply, Request
 from apps.core.errors import Forbidden
+from apps.core.limits import Busy, OverLimit, Rate
 from apps.services.live import LiveCatalog
 from trimtab_agent.shared.consul_answers import read_at
 from trimtab_agent.shared.tree import BadInput
@@ -13,12 +14,21 @@ from trimtab_agent.shared.unsupported import DATACENTER, NO_CATALOG_WRITES, refu
 
 
 class ConsulApi:
-    def __init__(self, catalog: LiveCatalog) -> None:
+    def __init__(self, catalog: LiveCatalog, bad_credentials: Rate) -> None:
+        self._bad_credentials = bad_credentials
         self._catalog = catalog
         address = urlsplit(settings.PUBLIC_URL).netloc
         self._constants = {"status/leader": address, "status/peers": [address], "catalog/datacenters": [DATACENTER]}
 
     async def answer(self, request: Request) -> Reply:
+        try:
+            return await self._answer(request)
+        except OverLimit as refusal:
+            return Reply.text(429, str(refusal), RETRY_SOON)
+        except Busy as refusal:
+            return Reply.text(503, str(refusal), RETRY_SOON)
+
+    async def _answer(self, request: Request) -> Reply:
         path = request.path.removeprefix("/v1/")
         if path in ("catalog/register", "catalog/deregister"):
             return Reply.text(403, NO_CATALOG_WRITES)
@@ -38,5 +48,6 @@ class ConsulApi:
             return Reply.json(self._constants[path])
         except BadInput as error:
             return Reply.text(400, str(error))
-        except Forbidden as refusal:
+        except Forbidden as refusal:  # of the token as a whole: what it may not read is only left out
+            self._bad_credentials.count(request.client)
             return Reply.text(403, str(refusal))

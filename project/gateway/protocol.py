@@ -1,13 +1,19 @@
-"""Sends an answer's head and body in one packet. uvicorn sends two, which is a quarter of a small read's cost."""
+"""uvicorn's HTTP, made to send fewer packets and to leave the process some files."""
 
 import asyncio
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from apps.core.limits import share_of_files
+from trimtab_agent.shared import wire
+
+MOST_KEPT_OPEN = share_of_files(15 / 16, most=200_000)
+_POLL = wire.PREFIX + "poll"
+
 
 class JoiningTransport:
-    """Holds a head back until the next write, or the loop's next turn."""
+    """Holds a head back until the next write, or the loop's next turn. Two packets cost a third more than one."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport = transport
@@ -39,3 +45,9 @@ class Protocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         joining = JoiningTransport(cast(asyncio.Transport, transport))
         super().connection_made(cast(asyncio.Transport, joining))
+
+    def on_headers_complete(self) -> None:
+        """Short of files, it keeps no idle connection. Callers then connect anew, which shuts none out."""
+        super().on_headers_complete()
+        if len(self.connections) > MOST_KEPT_OPEN and self.cycle and self.scope["path"] != _POLL:
+            self.cycle.keep_alive = False

@@ -44,7 +44,10 @@ class Link:
     async def send(
         self, name: str, message: msgspec.Struct, reply: type[R], timeout: float = TIMEOUT, may_be_refused: bool = False
     ) -> R:
-        """One message within the session. With `may_be_refused`, a refusal of it alone leaves the link up."""
+        """One message within the session. With `may_be_refused`, a refusal of it alone leaves the link up.
+
+        So does "not now": to drop the poll and come back would only add to the server's load.
+        """
         if self.welcome is None:
             raise Unreachable(self.problem)
         try:
@@ -52,7 +55,7 @@ class Link:
         except Unreachable as error:
             if error.code in (wire.NO_SESSION, wire.REVOKED, wire.UNKNOWN_AGENT):
                 self.welcome = None
-            elif may_be_refused and error.code:
+            elif error.code in wire.NOT_NOW or (may_be_refused and error.code):
                 raise
             self.mark_down(str(error))
             raise

@@ -45,7 +45,7 @@ class Poller:
             except Unreachable as error:
                 self.current = False
                 _answer(callers, error)
-                await self._pause(backoff.next())
+                await self._pause(backoff.longest() if error.code in wire.NOT_NOW else backoff.next())
                 continue
             if reply is not None:
                 backoff.reset()

@@ -24,6 +24,10 @@ class Backoff:
     def reset(self) -> None:
         self._ceiling = self.FIRST
 
+    def longest(self) -> float:
+        self._ceiling = self.LONGEST
+        return self.next()
+
     def next(self) -> float:
         delay = random.uniform(self._ceiling / 2, self._ceiling)
         self._ceiling = min(self._ceiling * 2, self.LONGEST)

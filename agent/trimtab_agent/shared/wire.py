@@ -44,6 +44,9 @@ REVOKED = "revoked"
 CONFLICT = "conflict"
 WAIT = "wait"
 NO_SESSION = "no-session"
+BUSY = "busy"  # the server has done nothing with the message
+OVER_LIMIT = "over-limit"
+NOT_NOW = (BUSY, OVER_LIMIT)
 
 
 class Enrol(Message):

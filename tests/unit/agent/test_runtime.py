@@ -5,7 +5,8 @@ import pytest
 
 from trimtab_agent.runtime.errors import CannotRun, Unreachable
 from trimtab_agent.runtime.folder import DataFolder
-from trimtab_agent.runtime.identity import start_run
+from trimtab_agent.runtime.identity import Identity, start_run
+from trimtab_agent.runtime.link import Link
 from trimtab_agent.runtime.trust import checked_server_url
 from trimtab_agent.runtime.waiting import Backoff
 from trimtab_agent.services.copy import CatalogCopy
@@ -107,3 +108,18 @@ def test_a_full_copy_still_answers_a_new_token_after_one_poll(tmp_path):
         asyncio.run(copy.rights("unknown"))
     assert server.polls == 1
     assert "unknown" not in copy.following()["tokens"]
+
+
+@pytest.mark.parametrize(("code", "stays_up"), [(wire.BUSY, True), (wire.OVER_LIMIT, True), ("old-message", False)])
+def test_being_told_not_now_leaves_the_link_up(code, stays_up):
+    class Refusing(Link):
+        async def request(self, *arguments):
+            return 503, {}, b'{"code": "%s", "message": "No."}' % code.encode()
+
+    link = Refusing("http://127.0.0.1", Identity(), None)
+    link.welcome = wire.Welcome("web-1", "default", 10)
+    link.mark_up()
+    with pytest.raises(Unreachable, match="No"):
+        asyncio.run(link.send("sync", wire.Sync(1), wire.SyncReply))
+
+    assert link.up.is_set() == stays_up

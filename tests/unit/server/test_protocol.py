@@ -1,7 +1,12 @@
 import asyncio
 
+import httpx
 import pytest
+import uvicorn
+from uvicorn.server import ServerState
 
+from apps.core.asgi import Reply
+from project.gateway import protocol
 from project.gateway.protocol import JoiningTransport
 
 HEAD = b"HTTP/1.1 200 OK\r\n\r\n"
@@ -35,3 +40,21 @@ def test_a_head_goes_with_its_body_and_is_never_lost(then, sent):
     wire = Wire()
     asyncio.run(answer())
     assert wire == sent
+
+
+def test_short_of_files_only_a_poll_keeps_its_connection(monkeypatch):
+    async def application(scope, receive, send):
+        await Reply(200, b"").send(send)
+
+    async def kept(call):
+        config = uvicorn.Config(application, log_config=None, lifespan="off", ws="none")
+        server = await asyncio.get_running_loop().create_server(
+            lambda: protocol.Protocol(config, ServerState(), {}), "127.0.0.1", 0
+        )
+        async with server, httpx.AsyncClient(trust_env=False, verify=False) as http:
+            response = await http.post(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/agent/v1/{call}")
+            return response.headers.get("connection") != "close"
+
+    assert asyncio.run(kept("heartbeat"))
+    monkeypatch.setattr(protocol, "MOST_KEPT_OPEN", 0)
+    assert (asyncio.run(kept("heartbeat")), asyncio.run(kept("poll"))) == (False, True)

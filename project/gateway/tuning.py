@@ -1,0 +1,12 @@
+"""Python's defaults suit neither a loop that shares its process with threads, nor a million lasting objects."""
+
+import gc
+import sys
+
+
+def tune_interpreter() -> None:
+    # The loop gives up the interpreter at each TLS call, and a writer at each query. While Django renders a page,
+    # they get it back only after this long. The default is 5 ms.
+    sys.setswitchinterval(0.0005)
+    # A parked poll outlives the young generations, so by default a large fleet sets off a full pass every few seconds.
+    gc.set_threshold(20_000, 10, 10)

@@ -1,0 +1,244 @@
+"""The gateway in this process, with small limits and a clock that stands still."""
+
+import asyncio
+import threading
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import httpx
+import msgspec
+import pytest
+from django.db import connections
+from django.test.utils import CaptureQueriesContext
+
+from apps.agents.models import Agent
+from apps.core import limits, live
+from apps.core.changes import touch, writing
+from apps.core.limits import Places, Rate
+from apps.services.models import Service
+from apps.services.slices import load_slice
+from project.gateway import agent_api
+from project.gateway.app import Gateway
+from project.gateway.limits import Limits
+from tests.support.rows import (
+    join_request,
+    make_agent,
+    make_agents,
+    make_token,
+    report_in_full,
+    service_report,
+    writing_to,
+)
+from trimtab_agent.shared import wire
+from trimtab_agent.shared.acl import Rights
+from trimtab_agent.shared.credentials import proof_of
+
+PARKED = wire.Poll(wait=45, service_orders=1)
+
+
+@pytest.fixture(autouse=True)
+def database_thread(monkeypatch):
+    """One thread does all the gateway's database work, within the test's transaction."""
+    shared = connections["default"]
+    shared.inc_thread_sharing()
+    with ThreadPoolExecutor(1, initializer=connections.__setitem__, initargs=("default", shared)) as pool:
+        monkeypatch.setattr(live, "ThreadPoolExecutor", lambda *_, **__: pool)
+        for threads in (live.read_database, live.write_database):
+            monkeypatch.setattr(threads, "_pool", pool)
+        yield pool
+    shared.dec_thread_sharing()
+
+
+@pytest.fixture(autouse=True)
+def moment(monkeypatch):
+    moment = SimpleNamespace(now=1000.0)
+    for module in (limits, live):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: moment.now))
+    return moment
+
+
+class Front:
+    def __init__(self, **small):
+        self.gateway = Gateway(None, Limits(**small))
+
+    def _http(self, address):
+        return httpx.AsyncClient(transport=httpx.ASGITransport(self.gateway, client=(address, 1)), base_url="http://x")
+
+    def send(self, agent, call, message=None, secret="secret", address="192.0.2.1"):
+        headers = {"Authorization": f"Bearer {agent.pk}:{secret}", wire.SESSION_HEADER: agent.session} if agent else {}
+        content = msgspec.json.encode(message or {})
+        return asyncio.ensure_future(self._http(address).post(wire.PREFIX + call, headers=headers, content=content))
+
+    def read(self, secret, query="", address="192.0.2.1"):
+        path = f"/v1/catalog/service/web{query}"
+        return asyncio.ensure_future(self._http(address).get(path, headers={"X-Consul-Token": secret}))
+
+    def run(self, scene):
+        async def played():
+            await self.gateway.feed.catch_up()
+            await asyncio.wait_for(scene(), 60)
+
+        asyncio.run(played())
+
+
+async def until(holds):
+    for _ in iter(holds, True):
+        await asyncio.sleep(0.001)
+
+
+def refusal(response):
+    assert response.headers["Retry-After"] == "5"
+    return response.status_code, response.json()["code"]
+
+
+def test_parked_polls_are_limited_for_each_agent_and_in_all():
+    first, second = make_agents(2)
+    front = Front(polls=(polls := Places("parked polls", each=2, total=3)))
+
+    async def scene():
+        parked = [front.send(first, "poll", PARKED) for _ in range(2)]
+        await until(lambda: polls.taken == 2)
+        one_too_many = await front.send(first, "poll", PARKED)
+        assert refusal(one_too_many) == (429, wire.OVER_LIMIT)
+        assert "the limit is 2 at a time for one caller" in one_too_many.text
+
+        parked.append(front.send(second, "poll", PARKED))
+        await until(lambda: polls.taken == 3)
+        assert refusal(await front.send(second, "poll", PARKED)) == (503, wire.BUSY)
+        assert (await front.send(second, "poll", wire.Poll())).is_success
+        assert (await front.send(second, "heartbeat")).is_success
+
+        front.gateway.feed.close()
+        assert [each.status_code for each in await asyncio.gather(*parked)] == [200] * 3
+        assert polls.taken == 0
+
+    front.run(scene)
+
+
+def test_blocking_reads_are_limited_and_crowd_out_no_agent():
+    agent, secret = make_agent(), make_token().secret
+    front = Front(blocking_reads=(reads := Places("blocking reads", each=1, total=2)))
+
+    async def scene():
+        parked = [front.read(secret, "?index=1", address) for address in ("192.0.2.1", "192.0.2.2")]
+        await until(lambda: reads.taken == 2)
+        assert (await front.read(secret, "?index=1")).status_code == 429
+        full = await front.read(secret, "?index=1", "192.0.2.3")
+        assert (full.status_code, "the limit is 2 at a time" in full.text) == (503, True)
+        assert (await front.read(secret)).is_success
+
+        parked.append(front.send(agent, "poll", PARKED))
+        await until(lambda: front.gateway.limits.polls.taken == 1)
+        front.gateway.feed.close()
+        assert [each.status_code for each in await asyncio.gather(*parked)] == [200] * 3
+
+    front.run(scene)
+
+
+def test_bad_credentials_are_slowed_and_good_ones_from_the_same_address_are_not(moment):
+    agent, secret, joining = make_agent(), make_token().secret, join_request("web-2")
+    stranger = msgspec.structs.replace(joining, join_key="wrong", agent_id=uuid.uuid4())
+    front = Front(bad_credentials=Rate("bad credentials", per_second=1, burst=3))
+
+    async def bad_tries(**options):
+        answers = [
+            await front.send(agent, "heartbeat", secret="wrong", **options),
+            await front.send(None, "enrol", stranger, **options),
+            await front.read("wrong", **options),
+        ]
+        return [each.status_code for each in answers]
+
+    async def scene():
+        assert await bad_tries() == [401, 403, 403]
+        assert await bad_tries() == [429, 429, 429]
+        assert await bad_tries(address="192.0.2.2") == [401, 403, 403]
+        assert (await front.send(agent, "heartbeat")).is_success
+        assert (await front.read(secret)).is_success
+        for _ in ("joins", "asks again, its token used up"):
+            assert (await front.send(None, "enrol", joining)).is_success
+        moment.now += 1
+        assert await bad_tries() == [401, 429, 429]
+
+    front.run(scene)
+
+
+def test_a_runaway_agent_is_slowed_and_its_neighbour_is_not(moment):
+    runaway, neighbour = make_agents(2)
+    front = Front(agent_requests=Rate("requests", per_second=2, burst=4))
+
+    async def served(agent, times):
+        return sum([(await front.send(agent, "heartbeat")).is_success for _ in range(times)])
+
+    async def scene():
+        assert await served(runaway, 10) == 4
+        assert refusal(await front.send(runaway, "sync", wire.Sync(1))) == (429, wire.OVER_LIMIT)
+        assert await served(neighbour, 4) == 4
+        moment.now += 1
+        assert await served(runaway, 10) == 2
+
+    front.run(scene)
+
+
+def test_one_agent_cannot_fill_the_queue_and_a_write_that_waited_too_long_is_not_made(database_thread, moment):
+    agent, free = make_agent(), threading.Event()
+    Agent.objects.update(last_in_step=agent.enrolled_at.replace(year=2000))
+    front = Front(agent_calls=(calls := Places("calls", each=1)))
+
+    async def scene():
+        await front.send(agent, "poll", wire.Poll())  # so that it is known without the database
+        stuck = database_thread.submit(free.wait, 60)
+        await until(stuck.running)
+        waiting = front.send(agent, "sync", wire.Sync(1, services=(service_report("web"),)))
+        await until(lambda: database_thread._work_queue.qsize() == calls.taken == 1)
+        assert refusal(await front.send(agent, "sync", wire.Sync(2))) == (429, wire.OVER_LIMIT)
+        moment.now += agent_api.WRITE_PATIENCE + 1
+        free.set()
+        assert refusal(await waiting) == (503, wire.BUSY)
+        await front.gateway._heartbeats.flush()
+
+    front.run(scene)
+    assert not Service.objects.exists()
+    assert Agent.objects.get().last_in_step.year > 2000  # the server's delay is not held against it
+
+
+def test_a_fleet_that_returns_together_from_one_address_is_served_with_a_few_queries():
+    agents = make_agents(100)
+    with writing():
+        touch(*(agent.topic for agent in agents))
+    front = Front()
+
+    async def scene():
+        first_poll = wire.Poll(config_orders=-1, tokens={proof_of(""): -1})
+        calls = [front.send(agent, *call) for agent in agents for call in (["heartbeat"], ["poll", first_poll])]
+        assert {each.status_code for each in await asyncio.gather(*calls)} == {200}
+
+    with CaptureQueriesContext(connections["default"]) as queries:
+        front.run(scene)
+    assert len(queries) < 50
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        'service_prefix "" { policy = "read" }\nnode_prefix "" { policy = "read" }',
+        'service "web" { policy = "read" }\nnode_prefix "" { policy = "read" }',
+        'service "db" { policy = "read" }\nnode_prefix "" { policy = "read" }',
+        'service_prefix "" { policy = "read" }\nnode_prefix "" { policy = "read" }\nnode "host-1" { policy = "deny" }',
+        'service_prefix "" { policy = "read" }',
+    ],
+)
+def test_an_agent_is_sent_only_what_its_tokens_may_read(rules):
+    agents, writer, reader = make_agents(2), make_token(writing_to("web", "db")), make_token(rules)
+    for agent in agents:
+        report_in_full(agent, service_report("web", writer, "passing"), service_report("db", writer))
+    topics = ("catalog/service/web", "catalog/services", "catalog/checks", "catalog/node/host-1")
+    expected = {topic: load_slice(topic).visible_to([Rights(reader.rules())]) for topic in topics}
+    front = Front()
+
+    async def scene():
+        poll = wire.Poll(tokens={proof_of(reader.secret): -1}, topics=dict.fromkeys(topics, ""))
+        reply = msgspec.json.decode((await front.send(agents[0], "poll", poll)).content, type=wire.PollReply)
+        assert {topic: update.slice for topic, update in reply.topics.items()} == expected
+
+    front.run(scene)
