@@ -1,0 +1,98 @@
+"""HTTPS with as little work as it takes, since the load shares its machine with the server."""
+
+import asyncio
+import ssl
+import time
+from collections import deque
+from collections.abc import Mapping
+from typing import cast
+
+KEEP_ALIVE_SECONDS = 15.0  # aiohttp's, and so the agent's
+
+
+class _Connection(asyncio.Protocol):
+    def __init__(self) -> None:
+        self.transport: asyncio.Transport
+        self.is_open = True
+        self.idle_since = 0.0
+        self._received = bytearray()
+        self._answer: asyncio.Future[tuple[int, bytes]] | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.is_open = False
+        if self._answer and not self._answer.done():
+            self._answer.set_exception(ConnectionResetError())
+
+    def ask(self, request: bytes) -> asyncio.Future[tuple[int, bytes]]:
+        self._answer = asyncio.get_running_loop().create_future()
+        self.transport.write(request)
+        return self._answer
+
+    def data_received(self, data: bytes) -> None:
+        received = self._received
+        received += data
+        if (end := received.find(b"\r\n\r\n") + 4) < 4:
+            return
+        head = received[:end].lower()
+        if len(received) < end + int(head.partition(b"content-length:")[2].partition(b"\r")[0]):
+            return
+        if self._answer and not self._answer.done():
+            self._answer.set_result((int(head[9:12]), bytes(received[end:])))
+        received.clear()
+        if b"connection: close" in head:
+            self.close()
+
+    def close(self) -> None:
+        self.is_open = False
+        self.transport.close()
+
+
+class Client:
+    """One process's connections. Like aiohttp, it reuses the one longest idle, and drops one whose request fails."""
+
+    handshakes = 0  # of all clients
+
+    def __init__(self, port: int, tls: ssl.SSLContext) -> None:
+        self._port, self._tls = port, tls
+        self._idle: deque[_Connection] = deque()
+
+    async def request(
+        self, method: str, path: str, headers: Mapping[str, str], body: bytes, timeout: float
+    ) -> tuple[int, bytes]:
+        """Raises OSError, of which a timeout is one."""
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        head = (
+            f"{method} {path} HTTP/1.1\r\nHost: 127.0.0.1:{self._port}\r\n{lines}Accept: */*\r\n"
+            f"Accept-Encoding: gzip, deflate\r\nUser-Agent: benchmark\r\nContent-Length: {len(body)}\r\n\r\n"
+        )
+        async with asyncio.timeout(timeout):
+            connection = self._reusable() or await self._connect()
+            try:
+                answer = await connection.ask(head.encode() + body)
+            except BaseException:
+                connection.close()
+                raise
+        connection.idle_since = time.monotonic()
+        self._idle.append(connection)
+        return answer
+
+    def hang_up(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def _reusable(self) -> _Connection | None:
+        while self._idle:
+            connection = self._idle.popleft()
+            if connection.is_open and time.monotonic() - connection.idle_since < KEEP_ALIVE_SECONDS:
+                return connection
+            connection.close()
+        return None
+
+    async def _connect(self) -> _Connection:
+        loop = asyncio.get_running_loop()
+        _, connection = await loop.create_connection(_Connection, "127.0.0.1", self._port, ssl=self._tls)
+        Client.handshakes += 1
+        return connection

@@ -1,0 +1,118 @@
+"""The server under load: its processes over TLS, what they use, and a console that is open on it."""
+
+import contextlib
+import os
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import django
+import httpx
+import psycopg
+
+from benchmarks.fleet.plan import Plan
+from tests.support.fleet import Server, client
+from tests.support.stack import PRODUCTION, Postgres, Redis
+from tests.support.waiting import until
+
+CONSOLE_SECONDS = 2.0
+
+
+class _DurablePostgres(Postgres):
+    """The tests' own does not wait for the disk."""
+
+    def start(self, folder: Path) -> Any:
+        self.process = super().start(folder)
+        until(self.is_ready)
+        self.process.stop(signal.SIGINT)
+        self.process.command += ["-c", "fsync=on"]
+        return self.process.start()
+
+
+class Stage:
+    def __init__(self, stack: contextlib.ExitStack, env: dict[str, str]) -> None:
+        env, self._postgres = {"TRIMTAB_TLS": "on", **env}, None
+        if PRODUCTION:
+            self._postgres = stack.enter_context(contextlib.contextmanager(_DurablePostgres.running)())
+            env["TRIMTAB_DATABASE_URL"] = self._postgres.fresh_url()
+            env["TRIMTAB_BROKER_URL"] = stack.enter_context(contextlib.contextmanager(Redis.running)()).fresh_url()
+        self.server = Server(Path(stack.enter_context(tempfile.TemporaryDirectory())), env, "https")
+        stack.callback(self.server.stop)
+        self.server.start_web()
+
+    def fill(self, fleet: Plan) -> None:
+        os.environ.update(
+            self.server.env, TRIMTAB_DATA=str(self.server.data), DJANGO_SETTINGS_MODULE="project.settings"
+        )
+        django.setup()
+        from benchmarks.fleet.filling import fill
+
+        fill(fleet)
+        if PRODUCTION:  # as autovacuum would have, while a real fleet grew
+            with psycopg.connect(self.server.env["TRIMTAB_DATABASE_URL"], autocommit=True) as connection:
+                connection.execute("VACUUM ANALYZE")
+
+    def start_jobs(self) -> None:
+        self.server.worker.start()
+        self.server.beat.start()
+        until(lambda: self.server.is_healthy("/healthz/full"), "worker and beat")
+
+    def cpu_seconds(self) -> dict[str, float]:
+        used = {"web": cpu_seconds(self.server.web.pid), "worker": cpu_seconds(self.server.worker.pid)}
+        if self._postgres:
+            pid = self._postgres.process.pid
+            used["PostgreSQL"] = cpu_seconds(pid, *_children(pid))
+        return used
+
+    def peak_mb(self) -> float:
+        status = Path(f"/proc/{self.server.web.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+    @contextlib.contextmanager
+    def open_console(self) -> Iterator[list[float]]:
+        """Asks for the overview as its page does. Gives the seconds that each answer took."""
+        http, closed = client(self.server.url), threading.Event()
+        http.get("/login/")
+        form = {"username": "admin", "password": self.server.admin_password}
+        form["csrfmiddlewaretoken"] = http.cookies["trimtab_csrf"]
+        if not http.post("/login/", data=form, headers={"Origin": self.server.url}).is_redirect:
+            raise RuntimeError("The console refused the login.")
+        seconds: list[float] = []
+
+        def keep_looking() -> None:
+            headers, began = {"HX-Request": "true"}, 0.0
+            while not closed.wait(began + CONSOLE_SECONDS - time.monotonic()):
+                began = time.monotonic()
+                with contextlib.suppress(httpx.TransportError):
+                    page = http.get("/", headers=headers).raise_for_status()
+                    headers["X-Trimtab-Seen"] = page.headers["X-Trimtab-Seen"]
+                    seconds.append(time.monotonic() - began)
+
+        looking = threading.Thread(target=keep_looking)
+        looking.start()
+        try:
+            yield seconds
+        finally:
+            closed.set()
+            looking.join()
+
+
+def _stat(pid: int | str) -> list[str]:
+    """The fields after the name. Empty once the process has ended."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except OSError:
+        return []
+
+
+def _children(pid: int) -> list[int]:
+    return [int(each.name) for each in Path("/proc").glob("[0-9]*") if _stat(each.name)[1:2] == [str(pid)]]
+
+
+def cpu_seconds(*pids: int) -> float:
+    """With that of their children that have ended."""
+    return sum(int(ticks) for pid in pids for ticks in _stat(pid)[11:15]) / os.sysconf("SC_CLK_TCK")
