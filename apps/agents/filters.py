@@ -1,11 +1,9 @@
 import django_filters
-from django.db.models import QuerySet, TextField
-from django.db.models.fields.json import KeyTextTransform
-from django.db.models.functions import Cast
+from django.db.models import QuerySet
 
 from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Environment, HostStatus
-from apps.core.filters import AnyOf, SearchableFilters, searching
+from apps.core.filters import AnyOf, SearchableFilters, TextAtKey, searching
 
 JoinTokenFilters = searching("description", "name", "environment__name", "created_by")
 
@@ -23,7 +21,7 @@ class HostFilters(SearchableFilters):
 
     def with_label(self, hosts: QuerySet, _name: str, text: str) -> QuerySet:
         key, _, value = text.partition("=")
-        return hosts.alias(label=Cast(KeyTextTransform(key, "labels"), TextField())).filter(label=value)
+        return hosts.alias(label=TextAtKey("labels", key)).filter(label=value)
 
 
 class AgentFilters(SearchableFilters):

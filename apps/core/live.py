@@ -1,6 +1,7 @@
 """What the gateway's handlers stand on: the database from async code, and memory that follows the change index."""
 
 import asyncio
+import contextvars
 import logging
 import math
 import time
@@ -35,7 +36,8 @@ class DatabaseThreads:
     async def __call__(self, work: Callable[[], T], patience: float = math.inf) -> T:
         """Raises Busy if its turn comes later than `patience`. That keeps a queue from outgrowing its callers' wait."""
         latest = time.monotonic() + patience
-        return await asyncio.get_running_loop().run_in_executor(self._pool, _reconnecting, work, latest)
+        as_caller = contextvars.copy_context().run  # so that log lines keep the request's ID
+        return await asyncio.get_running_loop().run_in_executor(self._pool, as_caller, _reconnecting, work, latest)
 
 
 def _reconnecting(work: Callable[[], T], latest: float) -> T:

@@ -1,8 +1,8 @@
 """How the whole API parses, pages, admits and fails. The settings name these."""
 
 import json
-import math
 import logging
+import math
 from collections.abc import Mapping
 from typing import IO, Any
 

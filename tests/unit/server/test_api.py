@@ -20,6 +20,7 @@ def test_patch_pins_a_host_and_null_unpins_it(api):
     assert [each["name"] for each in api.get("/api/v1/hosts/?label=tier=front").json()["results"]] == [
         "web-1.example.org"
     ]
+    assert api.get(f"/api/v1/hosts/?label={'9' * 30}=front").json()["count"] == 0
     assert api.get("/api/v1/hosts/?label=tier=back").json() == {
         "count": 0,
         "next": None,
