@@ -14,7 +14,7 @@ SUSPICIOUS_COUNT = 5
 class Liveness(StrEnum):
     ALIVE = "alive"
     SILENT = "silent"
-    UNVERIFIED = "unverified"  # silent along with so many others that its last health stands
+    UNVERIFIED = "unverified"  # its last health stands: it is silent along with many, or cannot be looked at
 
 
 @dataclass(frozen=True)

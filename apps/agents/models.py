@@ -63,12 +63,14 @@ class HostQuerySet(models.QuerySet["Host"]):
         return named.filter(key=name.lower()).first() or named.filter(pk__in=alias.values("host")).first()
 
     def with_status(self) -> models.QuerySet:
-        reporting = Agent.objects.filter(host=OuterRef("pk"), revoked_at=None, liveness=Liveness.ALIVE)
+        agents = Agent.objects.filter(host=OuterRef("pk"), revoked_at=None)
+        unobserved = Q(kind=Agent.Kind.CONSUL, liveness=Liveness.UNVERIFIED)
+        reporting = agents.filter(Q(liveness=Liveness.ALIVE) | unobserved)
         troubled = Finding.objects.open().filter(host=OuterRef("name"))
         return self.annotate(
             status=Case(
                 When(~Exists(reporting), then=Value(HostStatus.SILENT)),
-                When(Exists(troubled), then=Value(HostStatus.DEGRADED)),
+                When(Exists(troubled) | Exists(agents.filter(unobserved)), then=Value(HostStatus.DEGRADED)),
                 default=Value(HostStatus.HEALTHY),
                 output_field=models.CharField(),
             )

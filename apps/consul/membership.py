@@ -5,6 +5,7 @@ from datetime import datetime
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
+from django.db.models import Q
 
 from apps.agents import watched
 from apps.agents.liveness import Liveness
@@ -50,6 +51,20 @@ def follow_census(cluster: Cluster, census: Census, at: datetime) -> None:
     Agent.objects.filter(pk__in=alive.values("agent")).update(last_seen=at)
 
 
+def mark_unverified() -> None:
+    """The finding for nodes that cannot be looked at belongs to no host. This keeps theirs from reading as healthy."""
+    unreadable = [cluster.pk for cluster in Cluster.objects.all() if cluster.falls_short]
+    members = Node.objects.filter(state=Node.State.ALIVE, agent__isnull=False)
+    blind = members.filter(Q(is_unseen=True) | Q(cluster__in=unreadable)).with_coverage().filter(is_pushed=False)
+    agents, unseen = Agent.objects.filter(kind=Agent.Kind.CONSUL), Q(pk__in=blind.values("agent"))
+    for moved, liveness in (
+        (agents.filter(unseen, liveness=Liveness.ALIVE), Liveness.UNVERIFIED),
+        (agents.filter(~unseen, liveness=Liveness.UNVERIFIED), Liveness.ALIVE),
+    ):
+        if moved.exists():
+            moved.update(liveness=liveness)
+
+
 def forget(node: Node, why: str) -> None:
     if node.agent and not node.agent.revoked_at:
         watched.detach(node.agent, why)
@@ -70,5 +85,7 @@ def _join_host(node: Node) -> None:
     if node.agent != agent:
         node.agent = agent
         node.save(update_fields=["agent"])
-    if agent:
-        watched.set_liveness(agent, Liveness.ALIVE if node.state == Node.State.ALIVE else Liveness.SILENT)
+    if agent and node.state != Node.State.ALIVE:
+        watched.set_liveness(agent, Liveness.SILENT)
+    elif agent and agent.liveness == Liveness.SILENT:
+        watched.set_liveness(agent, Liveness.ALIVE)

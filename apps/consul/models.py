@@ -118,6 +118,11 @@ class Cluster(Watched):
         """The addresses that lead to none of its nodes, and why."""
         return {each.trouble.address: each.trouble.note for each in self.ledger if each.trouble.address}
 
+    @property
+    def falls_short(self) -> bool:
+        """Whether its servers have been unreadable, or readable only in part, for long enough to say so."""
+        return any(not trouble.address for trouble in self.lasting)
+
     def set_token(self, token: str) -> None:
         self.sealed_token = token and sealing.seal(token, _TOKEN_PURPOSE)
 

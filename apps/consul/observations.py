@@ -103,9 +103,8 @@ def _failing(where: Whereabouts, subject: str, checks: list[Trouble]) -> Observa
 
 def about_coverage(cluster: Cluster, unseen: Sequence[tuple[str, str]], hosts: Sequence[str]) -> Observation | None:
     """One finding for a whole cluster. `unseen` has each node that is not fully observed, and why."""
-    lasting = cluster.lasting
-    astray = [trouble for trouble in lasting if trouble.address]
-    falls_short = len(astray) < len(lasting)
+    astray = [trouble for trouble in cluster.lasting if trouble.address]
+    falls_short = cluster.falls_short
     evidence = {}
     if falls_short and cluster.problem:
         cause = f"The Consul cluster {cluster} cannot be read. {cluster.problem}"

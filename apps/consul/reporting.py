@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from django.db.models import Q
 
 from apps.consul import observations, pushes
+from apps.consul.membership import mark_unverified
 from apps.consul.models import Cluster, Coverage, Node, Push
 from apps.consul.observations import Whereabouts
 from apps.core.changes import writing
@@ -30,6 +31,7 @@ def report_findings(ended: str = "") -> None:
     # Of two with one identity the later stands, so a node that is both pushed and polled gives each finding once.
     seen = [*_pushed(), *_polled(), *_coverage()]
     report(SCOPE, seen, lambda finding: ended or _how_it_ended(finding), SOURCE)
+    mark_unverified()
 
 
 def _polled() -> Iterator[Observation]:

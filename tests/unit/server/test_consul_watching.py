@@ -175,6 +175,24 @@ def test_being_unable_to_look_is_one_finding_and_resolves_nothing(poll, consul, 
     assert poll(2) == [*before, UNOBSERVED]
 
 
+@pytest.mark.parametrize("blindness", ["agent", "server"])
+def test_a_host_that_cannot_be_looked_at_is_not_healthy(poll, push, consul, node, blindness):
+    def status():
+        return Host.objects.with_status().get(name="node-1").status
+
+    def blind(is_blind):
+        node.interfere = refuse if is_blind and blindness == "agent" else None
+        consul.has_leader = not (is_blind and blindness == "server")
+        return poll(), status()
+
+    assert blind(False) == ([], "healthy")
+    assert blind(True) == ([UNOBSERVED], "degraded")
+    assert blind(False) == ([], "healthy")
+    blind(True)
+    push(make_agent("node-1"))
+    assert status() == "healthy"
+
+
 def test_a_partial_token_sees_a_cure_within_its_rights_and_forgets_no_hidden_node(poll, consul, node):
     node.held = [service("web"), service("db")]
     poll()
