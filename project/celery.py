@@ -67,7 +67,11 @@ class PulsingTask(Task):
     """Every queue has a job that is called each second or two, so a queue that is served has a pulse."""
 
     def after_return(self, *_: Any, **__: Any) -> None:
+        from apps.core.pulses import OVERDUE, STUCK
+
         _leave_pulse(queues.queue_of(self.name))
+        if jobs.is_stuck(self.name) and SECONDS_BETWEEN[self.name] < OVERDUE:  # a rarer job could keep no pulse
+            _leave_pulse(STUCK + self.name.rpartition(".")[2])
 
 
 class PulsingScheduler(Scheduler):

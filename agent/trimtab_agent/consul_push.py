@@ -6,7 +6,7 @@ import os
 
 from trimtab_agent.runtime.errors import CannotRun, Unreachable
 from trimtab_agent.runtime.link import Link
-from trimtab_agent.shared import looks
+from trimtab_agent.shared import looks, wire
 from trimtab_agent.shared.looks import Look, LookReply
 from trimtab_agent.watch.client import Consul, open_session
 from trimtab_agent.watch.endpoint import BadSetting, from_environment
@@ -58,7 +58,8 @@ class ConsulPush:
         try:
             reply = await self._link.send("consul", look, LookReply, may_be_refused=True)
         except Unreachable as error:
-            if error.status and look.troubles:  # likely too large for a proxy; the last clean look must not stand
+            if error.status and error.code not in wire.NOT_NOW and look.troubles:
+                # Likely too large for a proxy. The last clean look must not stand.
                 await self._send(Look(looks.UNOBSERVED, f"Its report was refused with HTTP {error.status}."))
             return f" The server has not taken this: {error}"
         self._ask_about, self._delivered, self._unsent = reply.ask_about, look, 0

@@ -215,6 +215,7 @@ class Agent(models.Model):
 
     last_seen = models.DateTimeField(default=timezone.now)
     last_in_step = models.DateTimeField(default=timezone.now, help_text="When its state was last known to match ours.")
+    behind_since = models.DateTimeField(null=True, blank=True, help_text="Since when it has been known to differ.")
     liveness = models.CharField(max_length=16, choices=[(each.value, each.value) for each in Liveness], default="alive")
     silent_since = models.DateTimeField(
         null=True, blank=True, help_text="The same for agents that fell silent together."

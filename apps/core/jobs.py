@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -17,7 +18,9 @@ from apps.core.connections import drop_if_ended
 log = logging.getLogger(__name__)
 TURN_HEADER = "turn_seconds"  # how often beat calls the job, and 0 in a nudge
 BROKER_REST_SECONDS = 2
+STUCK_SECONDS = 120
 _broker_rests_until = 0.0
+_unfinished_since: dict[str, float] = {}
 
 
 def job(function: Callable[[], None]) -> Callable[[], None]:
@@ -27,15 +30,18 @@ def job(function: Callable[[], None]) -> Callable[[], None]:
     Another worker may run it at the same moment, so it must decide under the write lock, or claim its work.
     """
     running, called = threading.Lock(), threading.Event()
+    task = f"{function.__module__}.{function.__name__}"
 
     @functools.wraps(function)
     def one_at_a_time() -> None:
+        _unfinished_since.setdefault(task, time.monotonic())
         called.set()
         while called.is_set() and running.acquire(blocking=False):
             try:
                 called.clear()
                 drop_if_ended()
                 function()
+                _unfinished_since.pop(task, None)
             except (InterfaceError, OperationalError) as error:
                 log.error("%s cannot use the database: %s", function.__name__, error)
                 connection.close()  # connections are kept between jobs, so a dead one must be dropped here
@@ -43,6 +49,11 @@ def job(function: Callable[[], None]) -> Callable[[], None]:
                 running.release()
 
     return shared_task(one_at_a_time)
+
+
+def is_stuck(task: str) -> bool:
+    """Whether this worker has called it for a long time with no turn finished: it hangs, or always fails."""
+    return time.monotonic() - _unfinished_since.get(task, math.inf) > STUCK_SECONDS
 
 
 def nudge(task: str) -> None:

@@ -3,8 +3,6 @@
 import asyncio
 import contextvars
 import logging
-import math
-import time
 from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Mapping
@@ -33,16 +31,19 @@ class DatabaseThreads:
     def __init__(self, size: int) -> None:
         self._pool = ThreadPoolExecutor(size, thread_name_prefix="gateway")
 
-    async def __call__(self, work: Callable[[], T], patience: float = math.inf) -> T:
-        """Raises Busy if its turn comes later than `patience`. That keeps a queue from outgrowing its callers' wait."""
-        latest = time.monotonic() + patience
+    async def __call__(self, work: Callable[[], T], patience: float | None = None) -> T:
+        """Raises Busy if it has not begun within `patience`, so that no work is done for a caller who has given up."""
         as_caller = contextvars.copy_context().run  # so that log lines keep the request's ID
-        return await asyncio.get_running_loop().run_in_executor(self._pool, as_caller, _reconnecting, work, latest)
+        queued = self._pool.submit(as_caller, _reconnecting, work)
+        outcome = asyncio.wrap_future(queued)
+        if patience is not None:
+            await asyncio.wait([outcome], timeout=patience)
+            if queued.cancel():
+                raise Busy("The server has more work than it can keep up with, and has not taken this.")
+        return await outcome
 
 
-def _reconnecting(work: Callable[[], T], latest: float) -> T:
-    if time.monotonic() > latest:
-        raise Busy("The server has more work than it can keep up with, and has not taken this.")
+def _reconnecting(work: Callable[[], T]) -> T:
     try:
         drop_if_ended()
         return work()

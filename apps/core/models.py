@@ -42,9 +42,9 @@ class Cursor(models.Model):
 
 
 class Pulse(models.Model):
-    """A sign of life from one kind of server process, or from the workers of one queue."""
+    """A sign of life from one kind of server process, or from the workers of one queue. Or a sign of a stuck job."""
 
-    process = models.CharField(max_length=16, primary_key=True)
+    process = models.CharField(max_length=64, primary_key=True)
     since = models.DateTimeField(help_text="The start of the present unbroken run.")
     at = models.DateTimeField()
 

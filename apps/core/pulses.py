@@ -1,6 +1,7 @@
 """Whether the server's own processes are running."""
 
 import math
+from datetime import datetime, timedelta
 
 from django.utils import timezone
 
@@ -10,11 +11,12 @@ from apps.core.models import Pulse
 WEB, WORKER, BEAT = "web", "worker", "beat"
 PERIOD = 5.0
 OVERDUE = 4 * PERIOD
+STUCK = "stuck "  # and a job's name: a worker leaves this pulse for as long as that job does not finish
 
 
-def note(process: str, *, after_a_gap: bool = False) -> None:
+def note(process: str, *, after_a_gap: bool = False, at: datetime | None = None) -> None:
     """Workers note theirs under the name of each queue that they take a message from."""
-    now = timezone.now()
+    now = at or timezone.now()
     Pulse.objects.bulk_create(
         [Pulse(process=process, since=now, at=now)],
         update_conflicts=True,
@@ -37,6 +39,11 @@ def queue_ages() -> dict[str, float]:
 
 def unserved_queues() -> list[str]:
     return [queue for queue, age in queue_ages().items() if age >= OVERDUE]
+
+
+def stuck_jobs() -> list[str]:
+    fresh = Pulse.objects.filter(process__startswith=STUCK, at__gt=timezone.now() - timedelta(seconds=OVERDUE))
+    return sorted(name.removeprefix(STUCK) for name in fresh.values_list("process", flat=True))
 
 
 def _ages(*names: str) -> dict[str, float]:

@@ -18,6 +18,7 @@ def health(_request: HttpRequest, full: bool = False) -> JsonResponse:
         if full:
             stopped = pulses.stopped()
             parts |= _pulses((pulses.WORKER, pulses.BEAT), stopped)
+            parts["jobs"] = f"stuck: {', '.join(stuck)}" if (stuck := pulses.stuck_jobs()) else "ok"
             by_queue = {"queues": _pulses(queues.ALL, pulses.unserved_queues() if pulses.WORKER in stopped else [])}
     except DatabaseError:
         parts["database"] = "unreachable"

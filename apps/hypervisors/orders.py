@@ -44,7 +44,10 @@ def send_again() -> None:
         order.step, order.not_before = touch(f"{ORDERS_TOPIC}{order.hypervisor_id}"), None
         order.save()
 
-    for_each_under_lock(Order.objects.filter(not_before__lte=timezone.now()), send)
+    due = Order.objects.filter(not_before__lte=timezone.now())
+    if restore := Restore.holding():  # a new step would make the backup's orders look as if asked for since
+        due = due.filter(step__gt=restore.index)
+    for_each_under_lock(due, send)
 
 
 def as_sent(host_id: int) -> tuple[UUID | None, tuple[guests.GuestOrder, ...]]:

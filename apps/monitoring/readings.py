@@ -10,7 +10,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import connection
-from django.db.models import Count, F, Min, QuerySet
+from django.db.models import Count, Min, QuerySet
 from django.db.models.functions import Greatest
 from django.utils import timezone
 
@@ -138,8 +138,8 @@ def hosts() -> dict[str, int]:
 
 def sync() -> Sync:
     """Of the agents that are heard from, those whose state is not known to match the server's."""
-    behind = Agent.objects.own().filter(liveness=Liveness.ALIVE, last_in_step__lt=F("last_seen"))
-    count, since = _backlog(behind, Greatest("last_in_step", "session_at"))
+    behind = Agent.objects.own().filter(liveness=Liveness.ALIVE, behind_since__isnull=False)
+    count, since = _backlog(behind, Greatest("behind_since", "session_at"))
     return Sync(count, seconds_since(since))
 
 

@@ -62,7 +62,8 @@ class Stage:
         until(lambda: self.server.is_healthy("/healthz/full"), "worker and beat")
 
     def cpu_seconds(self) -> dict[str, float]:
-        used = {"web": cpu_seconds(self.server.web.pid), "worker": cpu_seconds(self.server.worker.pid)}
+        processes = {"web": self.server.web, "worker": self.server.worker}
+        used = {name: cpu_seconds(process.pid) for name, process in processes.items() if process.running}
         if self._postgres:
             pid = self._postgres.process.pid
             used["PostgreSQL"] = cpu_seconds(pid, *_children(pid))

@@ -10,7 +10,8 @@ from django.conf import settings
 
 from apps.agents import enrolment, pinning
 from apps.agents.enrolment import TurnedAway
-from apps.agents.live import Heartbeats, LiveAgents
+from apps.agents.heartbeats import Heard, Heartbeats
+from apps.agents.live import LiveAgents
 from apps.agents.models import Agent
 from apps.consul import pushes
 from apps.core.asgi import RETRY_SOON, FileReply, Reply, Request, TooLarge
@@ -23,7 +24,7 @@ from apps.hypervisors import reports
 from apps.hypervisors.live import LiveGuests
 from apps.services import sync
 from apps.services.live import LiveCatalog
-from project.gateway.limits import ASSIGNMENT_PATIENCE, RUN_PATIENCE, WRITE_PATIENCE, Limits
+from project.gateway.limits import Limits
 from trimtab_agent.shared import guests, looks, runs, wire
 
 M = TypeVar("M", bound=msgspec.Struct)
@@ -44,6 +45,11 @@ class AgentApi:
         self._guests = LiveGuests(feed)
         self._config = LiveConfig(feed)
         self._compilers = DatabaseThreads(2)  # apart, so that slow templates hold up no report
+        self._recorder = DatabaseThreads(1)  # for what can wait, so that a backlog of it holds up no registration
+        self._open_calls: dict[tuple[str, str], Callable[[Request], Awaitable[Reply]]] = {
+            ("GET", wire.PREFIX + "ca"): self._ca,
+            ("POST", wire.PREFIX + "enrol"): self._enrol,
+        }
         self._handlers: dict[str, Callable[[Request, Agent], Awaitable[msgspec.Struct]]] = {
             wire.PREFIX + "hello": self._hello,
             wire.PREFIX + "goodbye": self._goodbye,
@@ -60,8 +66,6 @@ class AgentApi:
         }
 
     async def answer(self, request: Request) -> Reply | FileReply:
-        if request.path == wire.PREFIX + "ca" and pinning.ca_pem():
-            return Reply(200, pinning.ca_pem(), {"Content-Type": "application/x-pem-file"})
         try:
             return await self._answer(request)
         except TurnedAway as refusal:
@@ -73,8 +77,8 @@ class AgentApi:
 
     async def _answer(self, request: Request) -> Reply | FileReply:
         path = request.path
-        if (request.method, path) == ("POST", wire.PREFIX + "enrol"):
-            return Reply.json(await self._enrol(request))
+        if open_call := self._open_calls.get((request.method, path)):
+            return await open_call(request)
         is_download = request.method == "GET" and path.startswith((IMAGE_PREFIX, FILE_PREFIX))
         if not is_download and (path not in self._handlers or request.method != "POST"):
             problem = f"This server speaks agent protocol {wire.PROTOCOL}, which has no such call. Upgrade the server."
@@ -86,11 +90,16 @@ class AgentApi:
                 return await (self._image if path.startswith(IMAGE_PREFIX) else self._file)(request, agent)
             return Reply.json(await self._handlers[path](request, agent))
 
-    async def _enrol(self, request: Request) -> wire.Welcome:
+    async def _ca(self, _request: Request) -> Reply:
+        if not pinning.ca_pem():
+            raise TurnedAway("no-ca", "This server has no CA of its own.", 404)
+        return Reply(200, pinning.ca_pem(), {"Content-Type": "application/x-pem-file"})
+
+    async def _enrol(self, request: Request) -> Reply:
         enrol = await _read(request, wire.Enrol)
-        if not await read_database(lambda: enrolment.has_credentials(enrol), WRITE_PATIENCE):
+        if not await read_database(lambda: enrolment.has_credentials(enrol), self._limits.write_patience):
             self._limits.bad_credentials.count(request.client)
-        return await self._write(lambda: enrolment.enrol(enrol, _address(enrol.address, request)))
+        return Reply.json(await self._write(lambda: enrolment.enrol(enrol, _address(enrol.address, request))))
 
     async def _hello(self, request: Request, agent: Agent) -> wire.Welcome:
         hello = await _read(request, wire.Hello)
@@ -104,7 +113,8 @@ class AgentApi:
         theirs = (await _read(request, wire.Heartbeat)).digests
         ours = {"services": await self._catalog.digest(agent.host_id)}
         out_of_step = tuple(feature for feature, digest in theirs.items() if ours.get(feature, digest) != digest)
-        self._heartbeats.note(agent, in_step=not out_of_step)
+        self._heartbeats.note(agent, Heard.OUT_OF_STEP if out_of_step else Heard.IN_STEP)
+        self._heartbeats.require_storing()
         return wire.HeartbeatReply(settings.HEARTBEAT_SECONDS, out_of_step)
 
     async def _sync(self, request: Request, agent: Agent) -> wire.SyncReply:
@@ -112,9 +122,9 @@ class AgentApi:
         try:
             reply = await self._write(lambda: sync.take_in(agent, message))
         except Busy:
-            self._heartbeats.note(agent, in_step=True)  # its report got here, so the delay is no silence of its own
+            self._heartbeats.note(agent, Heard.KEPT_WAITING)
             raise
-        self._heartbeats.note(agent, in_step=True)
+        self._heartbeats.note(agent, Heard.IN_STEP)
         return reply
 
     async def _config_state(self, request: Request, agent: Agent) -> wire.Message:
@@ -124,11 +134,11 @@ class AgentApi:
 
     async def _assignment(self, request: Request, agent: Agent) -> runs.Assignment:
         ask = await _read(request, runs.AssignmentAsk)
-        return await self._write(lambda: serving.assign(agent, ask), ASSIGNMENT_PATIENCE)
+        return await self._write(lambda: serving.assign(agent, ask), self._limits.assignment_patience)
 
     async def _compiled(self, request: Request, agent: Agent) -> runs.CatalogAnswer:
         ask = await _read(request, runs.CatalogAsk, 2 * runs.MOST_FACT_BYTES)
-        return await self._compilers(lambda: serving.catalog(agent, ask), RUN_PATIENCE)
+        return await self._compilers(lambda: serving.catalog(agent, ask), self._limits.run_patience)
 
     async def _file(self, request: Request, agent: Agent) -> Reply:
         content = await read_database(lambda: serving.file(agent, request.path.removeprefix(FILE_PREFIX)))
@@ -136,7 +146,8 @@ class AgentApi:
 
     async def _run(self, request: Request, agent: Agent) -> wire.Message:
         report = await _read(request, runs.RunReport, wire.MAX_MESSAGE_BYTES)
-        await self._write(lambda: run_reports.take_run(agent, report), RUN_PATIENCE)
+        await self._recorder(lambda: run_reports.take_run(agent, report), self._limits.run_patience)
+        await self._feed.catch_up()
         return wire.Message()
 
     async def _hypervisor(self, request: Request, agent: Agent) -> guests.HypervisorReply:
@@ -145,12 +156,12 @@ class AgentApi:
 
     async def _console(self, request: Request, agent: Agent) -> wire.Message:
         log = await _read(request, guests.ConsoleLog, wire.MAX_MESSAGE_BYTES)
-        await write_database(lambda: reports.take_console(agent, log))
+        await self._recorder(lambda: reports.take_console(agent, log), self._limits.run_patience)
         return wire.Message()
 
     async def _consul(self, request: Request, agent: Agent) -> looks.LookReply:
         look = await _read(request, looks.Look, wire.MAX_MESSAGE_BYTES)
-        return await write_database(lambda: pushes.take_in(agent, look))
+        return await self._recorder(lambda: pushes.take_in(agent, look), self._limits.write_patience)
 
     async def _image(self, request: Request, agent: Agent) -> FileReply:
         await self._feed.catch_up()  # the order may have come from another web process
@@ -185,9 +196,9 @@ class AgentApi:
                 with self._limits.polls.held_by(agent.pk):
                     await self._feed.wait(topics, left, request.hung_up)
 
-    async def _write(self, change: Callable[[], Any], patience: float = WRITE_PATIENCE) -> Any:
+    async def _write(self, change: Callable[[], Any], patience: float | None = None) -> Any:
         """What the agent is told is done can be read back from this process at once."""
-        result = await write_database(change, patience)
+        result = await write_database(change, patience or self._limits.write_patience)
         await self._feed.catch_up()
         return result
 

@@ -12,7 +12,7 @@ from django.db import Error as DatabaseError
 
 from apps.access import usage
 from apps.access.live import LiveTokens
-from apps.agents.live import Heartbeats
+from apps.agents.heartbeats import Heartbeats
 from apps.core.asgi import RETRY_SOON, FileReply, Receive, Reply, Request, Scope, Send
 from apps.core.live import ChangeFeed, write_database
 from apps.environments.api.environments import LARGEST_PUSH
@@ -64,7 +64,25 @@ class Gateway:
         elif REPORT.fullmatch(request.path):
             await self._reports(scope, _until_stalled(receive), send)
         else:
-            await self._django(scope, receive, send if request.method == "GET" else self._after_catching_up(send))
+            await self._pass_on_whole(request, scope, send)
+
+    async def _pass_on_whole(self, request: Request, scope: Scope, send: Send) -> None:
+        """Django gets a request only once its body is here, or four slow callers would hold all its threads."""
+        try:
+            async with asyncio.timeout(self.limits.body_seconds):
+                body = await request.body(MAX_DOCUMENT_BYTES)
+        except TimeoutError:
+            problem = f"The body did not arrive within {self.limits.body_seconds:g} s."
+            await Reply.text(408, problem, {"Connection": "close"}).send(send)
+            return
+
+        async def replay() -> Any:
+            return {"type": "http.request", "body": body}
+
+        if len(body) < int(request.headers.get("content-length", 0)):  # half a form must not be taken for a whole one
+            await Reply.text(400, "The body is shorter than its Content-Length.").send(send)
+        else:
+            await self._django(scope, replay, send if request.method == "GET" else self._after_catching_up(send))
 
     async def _answer(self, request: Request) -> Reply | FileReply | None:
         """None leaves the request to Django."""

@@ -5,9 +5,6 @@ from dataclasses import dataclass, field
 from apps.core.limits import Places, Rate, share_of_files
 from trimtab_agent.shared import wire
 
-# Seconds that a write may wait for its turn. Each is less than the agent waits, or the work would be for nobody.
-WRITE_PATIENCE, ASSIGNMENT_PATIENCE, RUN_PATIENCE = 3.0, 8.0, 45.0
-
 
 def _agent_requests() -> Rate:
     return Rate("requests from this agent", per_second=500, burst=2000)
@@ -37,3 +34,8 @@ class Limits:
     polls: Places = field(default_factory=_polls)
     blocking_reads: Places = field(default_factory=_blocking_reads)
     bad_credentials: Rate = field(default_factory=_bad_credentials)
+    body_seconds: float = 30.0  # for a body of up to 512 KiB to arrive
+    # Seconds that a write may wait for its turn. Each is less than the agent waits, or the work would be for nobody.
+    write_patience: float = 3.0
+    assignment_patience: float = 8.0
+    run_patience: float = 45.0

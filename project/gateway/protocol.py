@@ -1,4 +1,4 @@
-"""uvicorn's HTTP, made to send fewer packets and to leave the process some files."""
+"""uvicorn's HTTP, made to send fewer packets, to bound a request's head, and to leave the process some files."""
 
 import asyncio
 from typing import Any, cast
@@ -9,6 +9,11 @@ from apps.core.limits import share_of_files
 from trimtab_agent.shared import wire
 
 MOST_KEPT_OPEN = share_of_files(15 / 16, most=200_000)
+LARGEST_HEAD = 64 * 1024
+_HEAD_TOO_LARGE = (
+    b"HTTP/1.1 431 Request Header Fields Too Large\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"
+    b"The URL and headers are larger than the limit of %d KiB." % (LARGEST_HEAD // 1024)
+)
 _POLL = wire.PREFIX + "poll"
 
 
@@ -42,12 +47,27 @@ class JoiningTransport:
 
 
 class Protocol(HttpToolsProtocol):
+    _head_bytes: int | None = None  # while a head is arriving
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         joining = JoiningTransport(cast(asyncio.Transport, transport))
         super().connection_made(cast(asyncio.Transport, joining))
 
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._head_bytes is not None:
+            self._head_bytes += len(data)
+            if self._head_bytes > LARGEST_HEAD and not self.transport.is_closing():
+                self.transport.write(_HEAD_TOO_LARGE)
+                self.transport.close()
+
+    def on_message_begin(self) -> None:
+        self._head_bytes = 0
+        super().on_message_begin()
+
     def on_headers_complete(self) -> None:
         """Short of files, it keeps no idle connection. Callers then connect anew, which shuts none out."""
+        self._head_bytes = None
         super().on_headers_complete()
         if len(self.connections) > MOST_KEPT_OPEN and self.cycle and self.scope["path"] != _POLL:
             self.cycle.keep_alive = False

@@ -2,13 +2,15 @@
 
 import contextlib
 import fcntl
+import shutil
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from tests.support.fleet import TRIMTAB, Server, unique
 from tests.support.host import real_user, scratch_host
 from tests.support.network import Target, Wire
-from tests.support.programs import PRODUCTION, Process
+from tests.support.programs import PRODUCTION, Process, program
 from tests.support.smtp import MailServer
 
 GRACE = 3
@@ -120,3 +122,12 @@ def user(host):
     """A real one, whose home is the host's folder `home`."""
     with real_user(host.path("home")) as user:
         yield user
+
+
+@pytest.fixture(scope="module")
+def browser():
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    # The shell is the same engine without the browser's own windows, which are costly to draw.
+    chromium = shutil.which("chromium-headless-shell") or program("chromium", "chromium-headless-shell")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=quiet)

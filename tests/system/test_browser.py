@@ -2,32 +2,21 @@
 
 import base64
 import os
-import shutil
 import signal
 from pathlib import Path
 
 import pytest
 from django.urls import resolve
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.accessibility import OF_APPEARANCE, serious_violations
 from tests.support.addresses import page_views
 from tests.support.compute import add_hypervisor, launch, reach, upload
-from tests.support.programs import program
 from tests.support.waiting import PATIENCE, until
 
 pytestmark = pytest.mark.xdist_group("browser")  # so that only one worker starts Chromium
 expect.set_options(timeout=PATIENCE * 1000)
 MARKUP = '<img src=x onerror="document.title=1">'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    # The shell is the same engine without the browser's own windows, which are costly to draw.
-    chromium = shutil.which("chromium-headless-shell") or program("chromium", "chromium-headless-shell")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
 
 
 @pytest.fixture

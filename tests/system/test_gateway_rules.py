@@ -7,17 +7,19 @@ import msgspec
 import pytest
 
 from project.gateway import agent_api
+from project.gateway.consul_api import ConsulApi
 from tests.support.fleet import READ_ALL, unique
 from trimtab_agent.shared import consul_reads, wire
 from trimtab_agent.shared.credentials import split_join_secret
 
 # Calls that want the agent's session are refused to its credential alone, which a run's process also holds.
 AGENT_RULES = {
-    "enrol": set(),  # the join token goes in the body
     **{call: {"agent", "agent in session"} for call in ("hello", "assignment", "catalog", "run")},
     **{call: {"agent in session"} for call in ("heartbeat", "sync", "poll", "config", "hypervisor", "console")},
     **{call: {"agent in session"} for call in ("consul", "goodbye")},
 }
+OPEN_CALLS = {("GET", wire.PREFIX + "ca"), ("POST", wire.PREFIX + "enrol")}  # a join token goes in the body
+OPEN_READS = {"status/leader", "status/peers", "catalog/datacenters"}
 READ_RULES = {
     **dict.fromkeys(("agent/members", "catalog/nodes", "catalog/services"), ""),
     **dict.fromkeys(("catalog/service/", "health/service/", "health/checks/"), "{service}"),
@@ -27,10 +29,12 @@ READ_RULES = {
 
 
 def test_each_route_has_a_rule():
-    handlers = agent_api.AgentApi(Mock(), Mock(), Mock(), Mock())._handlers
+    api = agent_api.AgentApi(Mock(), Mock(), Mock(), Mock())
     prefixes = {name for name in vars(agent_api) if name.endswith("_PREFIX")}
 
-    assert {path.removeprefix(wire.PREFIX) for path in handlers} == AGENT_RULES.keys()
+    assert {path.removeprefix(wire.PREFIX) for path in api._handlers} == AGENT_RULES.keys()
+    assert api._open_calls.keys() == OPEN_CALLS
+    assert ConsulApi(Mock(), Mock())._constants.keys() == OPEN_READS
     assert prefixes == {"IMAGE_PREFIX", "FILE_PREFIX"}
     assert consul_reads._ROUTES.keys() == READ_RULES.keys()
 
@@ -72,10 +76,10 @@ def test_only_an_agent_speaks_the_agents_protocol_and_only_a_join_token_enrols(s
         statuses = {name: each.status_code for name, each in answers("GET", call + "0" * 64).items()}
         assert {name for name, status in statuses.items() if status not in (401, 409)} == agents
         assert {statuses[name] for name in agents} == {403}  # no order or catalog of this host names it
-    for call in (call for call in AGENT_RULES if call != "enrol"):
-        # The body is empty, so who is let in gets as far as a 400.
-        let_in = {name for name, each in answers("POST", call).items() if each.status_code in (200, 400)}
-        assert let_in == AGENT_RULES[call], call
+    for call, agents in AGENT_RULES.items():
+        statuses = {name: each.status_code for name, each in answers("POST", call).items()}
+        assert {name for name, status in statuses.items() if status not in (401, 409)} == agents, call
+        assert {statuses[name] for name in agents} <= {200, 400}, call  # the body is empty
     assert [name for name, secret in secrets.items() if enrol(server, secret)[0].is_success] == ["join token"]
 
 

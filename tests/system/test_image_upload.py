@@ -7,10 +7,9 @@ import socket
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from project.gateway.app import UPLOAD_THREADS
-from tests.support.programs import program
 from tests.support.waiting import PATIENCE, until
 from trimtab_agent.shared.canary import boot_sector
 
@@ -83,14 +82,12 @@ def test_slow_uploads_starve_nothing_and_leave_nothing_when_they_break_off(serve
 
 
 @pytest.fixture
-def members_page(server, name):
+def members_page(browser, server, name):
     password = "a long passphrase"
     server.api("POST", "tenants/", {"name": name, "max_image_gb": 1})
     server.api("POST", "users/", {"username": name, "password": password, "role": "tenant", "tenant": name})
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium", "chromium"), args=quiet)
-        page, faults = browser.new_page(base_url=server.url), []
+    with browser.new_page(base_url=server.url) as page:
+        faults = []
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
         page.goto("/images/new/")

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from tests.support.puppet_reports import basic, clear_site, report, with_diff, with_log
 from tests.support.waiting import until
-from tests.system.test_browser import MARKUP, browser, faults_of, keep_picture, page  # noqa: F401
+from tests.system.test_browser import MARKUP, faults_of, keep_picture, page  # noqa: F401
 
 pytestmark = pytest.mark.xdist_group("browser")
 

@@ -18,8 +18,8 @@ TIMEOUT = 10.0
 
 
 def is_refusal(error: Unreachable) -> bool:
-    """Whether Trimtab's server said no. A proxy's error page, or a server in trouble, is an outage."""
-    return bool(error.code) and error.status < 500
+    """Whether Trimtab's server said no. A proxy's error page, or a server that is in trouble or busy, is an outage."""
+    return bool(error.code) and error.status < 500 and error.code not in wire.NOT_NOW
 
 
 class Client:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from trimtab_agent.config.client import Client
+from trimtab_agent.config.client import Client, is_refusal
 from trimtab_agent.config.engine.setting import Failed
 from trimtab_agent.runtime.errors import Unreachable
 from trimtab_agent.shared.resources import File, Resource
@@ -84,7 +84,7 @@ def _download(client: Client, digest: str, path: Path, what: str) -> None:
     try:
         content = client.download(digest)
     except Unreachable as error:
-        if error.code:
+        if is_refusal(error):
             raise Failed(f"{what} cannot be had from the server: {error}") from None
         raise
     if hashlib.sha256(content).hexdigest() != digest:

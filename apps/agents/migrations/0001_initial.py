@@ -234,6 +234,10 @@ class Migration(migrations.Migration):
                 ),
                 ("last_seen", models.DateTimeField(default=django.utils.timezone.now)),
                 (
+                    "behind_since",
+                    models.DateTimeField(blank=True, help_text="Since when it has been known to differ.", null=True),
+                ),
+                (
                     "last_in_step",
                     models.DateTimeField(
                         default=django.utils.timezone.now, help_text="When its state was last known to match ours."

@@ -48,7 +48,7 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Pulse",
             fields=[
-                ("process", models.CharField(max_length=16, primary_key=True, serialize=False)),
+                ("process", models.CharField(max_length=64, primary_key=True, serialize=False)),
                 ("since", models.DateTimeField(help_text="The start of the present unbroken run.")),
                 ("at", models.DateTimeField()),
             ],

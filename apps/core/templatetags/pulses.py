@@ -4,3 +4,4 @@ from apps.core import pulses
 
 register = template.Library()
 register.simple_tag(pulses.unserved_queues)
+register.simple_tag(pulses.stuck_jobs)

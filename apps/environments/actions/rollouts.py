@@ -12,6 +12,7 @@ from apps.core import audit
 from apps.core.actor import Actor, Role
 from apps.core.changes import writing
 from apps.core.errors import Conflict
+from apps.core.models import Restore
 from apps.environments import orders, rolling, sites
 from apps.environments.models import Admission, Revision, Rollout, Setup
 from trimtab_agent.shared.manifest.problems import BadRevision
@@ -67,16 +68,18 @@ def roll_back(environment: Environment, *, actor: Actor) -> Rollout:
 def roll_out_variables(environment: Environment, *, actor: Actor) -> None:
     """They reach templates, so they are as dangerous as a revision and take the same road."""
     if latest := environment.rollouts.first():
-        _begin(environment, latest.revision, "environment.variables", "Changed the variables", actor)
+        _begin(
+            environment, latest.revision, "environment.variables", "Changed the variables", actor, is_deliberate=False
+        )
 
 
 def _begin(
-    environment: Environment, revision: Revision, action: str, message: str, actor: Actor
+    environment: Environment, revision: Revision, action: str, message: str, actor: Actor, is_deliberate: bool = True
 ) -> tuple[Rollout, bool]:
     environment.setup, _ = Setup.objects.get_or_create(environment=environment)
     rollout = Rollout(environment=environment, revision=revision, variables=environment.setup.variables)
     latest, stable = environment.rollouts.first(), Rollout.stable_in(environment)
-    if latest and latest.content == rollout.content:
+    if latest and latest.content == rollout.content and not (is_deliberate and _is_left_from_backup(latest)):
         return latest, False
     environment.rollouts.filter(state=State.ROLLING).update(state=State.SUPERSEDED, reason="")
     environment.rollouts.filter(state=State.HALTED).update(state=State.SUPERSEDED)
@@ -92,6 +95,12 @@ def _begin(
         orders.order_runs_on(configs if environment.setup.noop else configs.filter(noop=True))
         rolling.advance(rollout)
     return rollout, True
+
+
+def _is_left_from_backup(rollout: Rollout) -> bool:
+    """The lost server may have gone on to complete it. Pushing it again is how an operator says so."""
+    restore = Restore.holding()
+    return restore is not None and rollout.state != State.COMPLETE and rollout.created_at < restore.restored_at
 
 
 @writing()

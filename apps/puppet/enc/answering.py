@@ -8,6 +8,7 @@ from django.db.models.functions import Lower
 from apps.agents.models import Host
 from apps.core.changes import snapshot
 from apps.core.errors import Conflict, Refusal
+from apps.core.models import Restore
 from apps.environments.placing import explain_name
 from apps.puppet.enc.syntax import ENVIRONMENT
 from apps.puppet.models import ClassSet
@@ -15,6 +16,10 @@ from apps.puppet.models import ClassSet
 
 class NotClassified(Refusal):
     status = 404
+
+
+class Held(Refusal):
+    status = 503  # so that the classifier gives its last good answer
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ def classification_of(certname: str) -> Classification:
 
 
 def answer_for(certname: str) -> dict[str, Any]:
+    if Restore.holding():
+        raise Held("The server was restored from a backup, and classifies no node until an admin resumes it.")
     found = classification_of(certname)
     if found.environment is None and not found.sets:
         raise NotClassified(

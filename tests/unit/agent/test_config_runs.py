@@ -123,6 +123,16 @@ def test_an_outage_enforces_the_cache_and_reports_later_in_order(desk, motd):
     assert [each.started for each in desk.reports] == sorted(each.started for each in desk.reports)
 
 
+@pytest.mark.parametrize(("call", "outcome"), [("assignment", ("unchanged", 1)), ("file", ("failed", 0))])
+def test_being_told_to_slow_down_is_an_outage_and_no_fault_of_the_revision(desk, motd, call, outcome):
+    run(desk)
+    desk.rollout, desk.resources = 2, [File(path=str(motd), source=desk.offer("new\n"))]
+    desk.refusals[call] = 429, wire.OVER_LIMIT
+    report = run(desk)
+
+    assert (report.state, report.rollout) == outcome
+
+
 @pytest.mark.parametrize(
     ("news", "state"),
     [

@@ -5,20 +5,23 @@ import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import httpx
 import msgspec
 import pytest
-from django.db import connections
+from django.db import OperationalError, connections
 from django.test.utils import CaptureQueriesContext
 
+from apps.agents import heartbeats
+from apps.agents.clock import listening_clock
 from apps.agents.models import Agent
 from apps.core import limits, live
 from apps.core.changes import touch, writing
 from apps.core.limits import Places, Rate
+from apps.monitoring.readings import sync
 from apps.services.models import Service
 from apps.services.slices import load_slice
-from project.gateway import agent_api
 from project.gateway.app import Gateway
 from project.gateway.limits import Limits
 from tests.support.rows import (
@@ -53,14 +56,14 @@ def database_thread(monkeypatch):
 @pytest.fixture(autouse=True)
 def moment(monkeypatch):
     moment = SimpleNamespace(now=1000.0)
-    for module in (limits, live):
+    for module in (limits, heartbeats):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: moment.now))
     return moment
 
 
 class Front:
-    def __init__(self, **small):
-        self.gateway = Gateway(None, Limits(**small))
+    def __init__(self, django=None, **small):
+        self.gateway = Gateway(django, Limits(**small))
 
     def _http(self, address):
         return httpx.AsyncClient(transport=httpx.ASGITransport(self.gateway, client=(address, 1)), base_url="http://x")
@@ -180,26 +183,84 @@ def test_a_runaway_agent_is_slowed_and_its_neighbour_is_not(moment):
     front.run(scene)
 
 
-def test_one_agent_cannot_fill_the_queue_and_a_write_that_waited_too_long_is_not_made(database_thread, moment):
+def test_one_agent_cannot_fill_the_queue_and_a_write_that_waits_too_long_is_refused_meanwhile(database_thread):
     agent, free = make_agent(), threading.Event()
     Agent.objects.update(last_in_step=agent.enrolled_at.replace(year=2000))
-    front = Front(agent_calls=(calls := Places("calls", each=1)))
+    front = Front(agent_calls=Places("calls", each=1), write_patience=0.3)
 
     async def scene():
         await front.send(agent, "poll", wire.Poll())  # so that it is known without the database
         stuck = database_thread.submit(free.wait, 60)
         await until(stuck.running)
-        waiting = front.send(agent, "sync", wire.Sync(1, services=(service_report("web"),)))
-        await until(lambda: database_thread._work_queue.qsize() == calls.taken == 1)
-        assert refusal(await front.send(agent, "sync", wire.Sync(2))) == (429, wire.OVER_LIMIT)
-        moment.now += agent_api.WRITE_PATIENCE + 1
+        both = [front.send(agent, "sync", wire.Sync(seq, services=(service_report("web"),))) for seq in (1, 2)]
+        assert sorted(map(refusal, await asyncio.gather(*both))) == [(429, wire.OVER_LIMIT), (503, wire.BUSY)]
         free.set()
-        assert refusal(await waiting) == (503, wire.BUSY)
         await front.gateway._heartbeats.flush()
 
     front.run(scene)
     assert not Service.objects.exists()
     assert Agent.objects.get().last_in_step.year > 2000  # the server's delay is not held against it
+    assert sync().agents_behind == 1  # but it shows
+
+
+def test_a_process_that_cannot_store_heartbeats_refuses_them(monkeypatch):
+    agent, front = make_agent(), Front()
+
+    async def scene():
+        with monkeypatch.context() as broken:
+            broken.setattr(heartbeats, "_store", Mock(side_effect=OperationalError))
+            with pytest.raises(OperationalError):
+                await front.gateway._heartbeats.flush()
+        assert refusal(await front.send(agent, "heartbeat")) == (503, wire.BUSY)
+        await front.gateway._heartbeats.flush()
+        assert (await front.send(agent, "heartbeat")).is_success
+
+    front.run(scene)
+
+
+@pytest.mark.parametrize(("wait", "is_a_gap"), [(8, False), (12, True)])
+def test_a_wait_for_the_lock_does_not_count_as_listening(database_thread, moment, clock, caplog, wait, is_a_gap):
+    front, free, began = Front(), threading.Event(), clock.now
+
+    async def scene():
+        await front.gateway._heartbeats.flush()
+        database_thread.submit(free.wait, 60)
+        flush = asyncio.create_task(front.gateway._heartbeats.flush())
+        await asyncio.sleep(0)
+        moment.now += wait
+        clock.advance(wait)
+        free.set()
+        await flush
+
+    front.run(scene)
+    listening = listening_clock()
+    assert listening.since == listening.now == (clock.now if is_a_gap else began)
+    assert ("counts from now" in caplog.text) == is_a_gap
+
+
+def test_callers_who_stall_in_mid_body_hold_none_of_djangos_threads():
+    bodies = []
+
+    def django(environ, respond):
+        bodies.append(environ["wsgi.input"].read())
+        respond("200 OK", [])
+        return []
+
+    async def stalling():
+        yield b"half"
+        await asyncio.Event().wait()
+
+    front = Front(django, body_seconds=0.05)
+
+    async def scene():
+        http = front._http("192.0.2.1")
+        stalled = [http.post("/login/", content=stalling(), headers={"Content-Length": "8"}) for _ in range(8)]
+        cut_short = http.post("/login/", content=b"half", headers={"Content-Length": "8"})
+        answers = await asyncio.gather(*stalled, cut_short, http.post("/login/", content=b"whole"))
+        assert [each.status_code for each in answers] == [408] * 8 + [400, 200]
+
+    front.run(scene)
+    assert bodies == [b"whole"]
 
 
 def test_a_fleet_that_returns_together_from_one_address_is_served_with_a_few_queries():

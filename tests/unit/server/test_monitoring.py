@@ -56,7 +56,7 @@ def test_metrics_tell_the_state_in_as_many_queries_for_a_fleet_as_for_none(work,
     Restore.objects.create(backup_taken_at=clock.now, index=1)
     work(40)
     Agent.objects.filter(pk=silent.pk).update(liveness="silent")
-    Agent.objects.filter(pk=behind.pk).update(last_seen=clock.now)
+    Agent.objects.filter(pk=behind.pk).update(behind_since=clock.now - timedelta(seconds=40))
     Pulse.objects.filter(process="builds").update(at=clock.now - timedelta(seconds=90))
     Pulse.objects.filter(process="default").delete()
 

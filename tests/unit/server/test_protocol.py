@@ -42,15 +42,34 @@ def test_a_head_goes_with_its_body_and_is_never_lost(then, sent):
     assert wire == sent
 
 
-def test_short_of_files_only_a_poll_keeps_its_connection(monkeypatch):
+async def listening():
     async def application(scope, receive, send):
         await Reply(200, b"").send(send)
 
+    config = uvicorn.Config(application, log_config=None, lifespan="off", ws="none")
+    loop = asyncio.get_running_loop()
+    return await loop.create_server(lambda: protocol.Protocol(config, ServerState(), {}), "127.0.0.1", 0)
+
+
+def test_a_head_that_does_not_end_is_refused_and_earlier_ones_do_not_count_towards_it():
+    async def statuses(*requests):
+        async with await listening() as server:
+            reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
+            answers = []
+            for request in requests:
+                writer.write(request)
+                answers.append((await reader.readuntil(b"\r\n\r\n"))[9:12])
+            writer.close()
+            return answers
+
+    start = b"GET / HTTP/1.1\r\nX: "
+    large, endless = start + b"x" * 50_000 + b"\r\n\r\n", start + b"x" * protocol.LARGEST_HEAD
+    assert asyncio.run(statuses(large, large, endless)) == [b"200", b"200", b"431"]
+
+
+def test_short_of_files_only_a_poll_keeps_its_connection(monkeypatch):
     async def kept(call):
-        config = uvicorn.Config(application, log_config=None, lifespan="off", ws="none")
-        server = await asyncio.get_running_loop().create_server(
-            lambda: protocol.Protocol(config, ServerState(), {}), "127.0.0.1", 0
-        )
+        server = await listening()
         async with server, httpx.AsyncClient(trust_env=False, verify=False) as http:
             response = await http.post(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/agent/v1/{call}")
             return response.headers.get("connection") != "close"

@@ -1,12 +1,16 @@
 import math
+import threading
 from importlib import import_module
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from kombu import Connection
 
-from apps.core import pulses, queues
+from apps.agents import tasks
+from apps.core import jobs, pulses, queues
 from apps.core.jobs import TURN_HEADER
-from project import broker, redis_broker
+from project import broker, celery, redis_broker
 from project.celery import SECONDS_BETWEEN, app
 
 pytestmark = pytest.mark.both_stacks
@@ -86,3 +90,27 @@ def test_a_queue_that_no_worker_serves_is_named(console, clock):
     assert "nothing serves the queues builds, alerts." in console.get("/").text
     expected = {"builds": 30, "anti-entropy": 0, "alerts": math.inf, "default": 0}
     assert pulses.queue_ages() == pytest.approx(expected, abs=9)
+
+
+@pytest.mark.parametrize("fault", ["fails", "hangs"])
+def test_a_job_that_finishes_no_turn_is_named_until_it_does(console, clock, monkeypatch, fault):
+    began, free = threading.Event(), threading.Event()
+    work = Mock(side_effect=ValueError if fault == "fails" else lambda: (began.set(), free.wait(60)))
+    monkeypatch.setattr(tasks.watching, "watch_agents", work)
+    monkeypatch.setattr(jobs, "time", SimpleNamespace(monotonic=lambda: clock.now.timestamp()))
+
+    def after(seconds):
+        clock.advance(seconds)
+        celery._next_pulses.clear()
+        tasks.watch_agents.apply()
+        return console.get("/healthz/full").json()["jobs"]
+
+    hung = threading.Thread(target=tasks.watch_agents if fault == "hangs" else began.set)
+    hung.start()
+    began.wait(60)
+    assert [after(0), after(119), after(2)] == ["ok", "ok", "stuck: watch_agents"]
+    assert "The job watch_agents has not finished a turn" in console.get("/").text
+    work.side_effect = None
+    free.set()
+    hung.join()
+    assert after(pulses.OVERDUE) == "ok"

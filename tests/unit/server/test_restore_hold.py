@@ -3,10 +3,12 @@
 from django.utils import timezone
 
 from apps.core.actor import SYSTEM
-from apps.core.changes import current_index
+from apps.core.changes import current_index, writing
 from apps.environments import orders
 from apps.findings.models import Finding
 from apps.hypervisors.actions.instances import delete_instance, stop_instance
+from apps.hypervisors.models import Order
+from apps.hypervisors.orders import postpone
 from apps.operations.actions import approve_new_zombies, hold, resume
 from apps.services.actions import evict
 from apps.services.anti_entropy import follow_changes
@@ -66,6 +68,42 @@ def test_runs_wait_and_a_revision_pushed_meanwhile_reaches_all_hosts_at_once(sit
 
     resume(actor=SYSTEM)
     assert (site.step(), site.holding()) == (3, ["new"] * 3)
+
+
+def test_pushing_again_what_the_backup_has_as_under_way_completes_it(site, clock):
+    site.add(3)
+    site.push("old"), site.settle()
+    site.push("new")
+    clock.advance(1)
+    hold(timezone.now())
+    clock.advance(1)
+    site.push("new")
+
+    resume(actor=SYSTEM)
+    assert (site.step(), site.holding()) == (3, ["new"] * 3)
+
+
+def test_a_stop_that_the_backup_was_retrying_waits_too(cloud):
+    cloud.add("hv-1")
+    instance = cloud.launch()
+    stop_instance(instance, actor=SYSTEM)
+    with writing():
+        postpone(Order.objects.get(), "libvirt was busy")
+    hold(timezone.now())
+    cloud.wait(60)
+
+    assert states(instance) != ["stopped"]
+    resume(actor=SYSTEM)
+    cloud.wait(1)
+    assert states(instance) == ["stopped"]
+
+
+def test_puppet_nodes_are_not_given_the_backups_classes(api):
+    api.post("/api/v1/puppet/classes/", {"host": "web01", "classes": {"ntp": {}}})
+    hold(timezone.now())
+    assert api.get("/api/v1/puppet/enc/web01/").status_code == 503
+    resume(actor=SYSTEM)
+    assert api.get("/api/v1/puppet/enc/web01/").json()["classes"] == {"ntp": {}}
 
 
 def test_an_eviction_from_the_backup_takes_no_service_off_its_agent_until_then(clock):
