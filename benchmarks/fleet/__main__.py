@@ -39,7 +39,8 @@ class Benchmark:
         ca = (server.data / "tls" / "ca.pem").read_text()
         (server.folder / "lock").touch()
         numbers = range(options.agents)
-        self._shards = Shards(Assignment(self._fleet, numbers, server.port, ca, server.admin_secret, server.folder))
+        whole = Assignment(self._fleet, numbers, server.port, ca, server.admin_secret, server.folder, options.curve)
+        self._shards = Shards(whole)
         stack.callback(self._shards.stop)
         self._consul = stack.enter_context(
             httpx.Client(
@@ -190,6 +191,7 @@ def main() -> int:
         ("--changes", float, 20, "changes a second, in the whole fleet"),
         ("--run-interval", float, 1800, "seconds between a host's runs"),
         ("--heartbeat", str, "", "TRIMTAB_HEARTBEAT, if not the server's own"),
+        ("--curve", str, "", "the agents' key exchange, such as X25519, if not the one that OpenSSL prefers here"),
         ("--warm-up", float, 20, "seconds of changes before measuring"),
         ("--seconds", float, 120, "how long to measure the steady fleet"),
         ("--down", float, 10, "seconds for which the server stays stopped"),

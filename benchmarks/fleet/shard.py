@@ -41,6 +41,7 @@ class Assignment:
     ca: str
     admin_secret: str
     folder: Path
+    curve: str
 
 
 @dataclass
@@ -58,7 +59,10 @@ class Shard:
         self._share = len(given.numbers) / given.fleet.agents
         self._random = random.Random(given.numbers.start)
         self._tally = Tally()
-        around = Surroundings(given.port, tls_context(given.ca), DataFolder(given.folder), self._tally)
+        tls = tls_context(given.ca)
+        if given.curve:
+            tls.set_ecdh_curve(given.curve)
+        around = Surroundings(given.port, tls, DataFolder(given.folder), self._tally)
         self._agents = [Agent(number, given.fleet, around) for number in given.numbers]
         self._api = Client(given.port, around.tls)
         self._tasks = asyncio.TaskGroup()
