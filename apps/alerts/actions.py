@@ -6,6 +6,7 @@ from django.core.exceptions import ValidationError
 
 from apps.alerts import signing
 from apps.alerts.compose import queue
+from apps.alerts.dropping import drop_all, drop_unwanted
 from apps.alerts.message import Message
 from apps.alerts.models import Channel, Delivery, Reason, Route
 from apps.core import audit
@@ -31,6 +32,7 @@ def save_route(
     if not route.channels():
         raise ValidationError({"recipients": "A route needs recipients, a webhook, or both."})
     audit.save(route, actor, also=changed)
+    drop_unwanted(route)
 
 
 def _change_webhook(route: Route, url: str | None, secret: str | None) -> dict[str, object]:
@@ -71,6 +73,7 @@ def delete_route(route: Route, *, actor: Actor) -> None:
     actor.require(Role.ADMIN)
     if route.from_settings:
         raise Conflict(f"The route {route} comes from TRIMTAB_ALERT_TO. Unset that, or switch the route off.")
+    drop_all(route)
     audit.delete(route, actor)
 
 
@@ -86,10 +89,15 @@ def send_test(route: Route, *, actor: Actor) -> list[Delivery]:
 @writing()
 def follow_default_route_setting() -> None:
     """Makes, changes or removes the route that TRIMTAB_ALERT_TO stands for."""
-    route = Route.objects.filter(from_settings=True)
-    if not settings.ALERT_TO:
+    route = Route.objects.filter(from_settings=True).first()
+    if route and settings.ALERT_TO:
+        route.recipients = settings.ALERT_TO
+        route.save()
+        drop_unwanted(route)
+    elif route:
+        drop_all(route)
         route.delete()
-    elif not route.update(recipients=settings.ALERT_TO):
+    elif settings.ALERT_TO:
         taken = Route.objects.filter(name=DEFAULT_ROUTE).exists()
         name = "TRIMTAB_ALERT_TO" if taken else DEFAULT_ROUTE
         Route.objects.create(name=name, recipients=settings.ALERT_TO, from_settings=True)

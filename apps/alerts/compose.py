@@ -23,7 +23,7 @@ def _compose(route: Route, channel: Channel, message: Message) -> Delivery:
     state, title = _headline(route, message)
     # A name that looks like an encoded word would be decoded by the reader's mail program.
     subject = one_line(f"[Trimtab] {state}: {title}").replace("=?", "= ?")[:LONGEST_SUBJECT]
-    delivery = Delivery(route=route, channel=channel, reason=message.reason, subject=subject)
+    delivery = Delivery(route=route, channel=channel, reason=message.reason, subject=subject, message_id=message.id)
     if channel == Channel.WEBHOOK:
         delivery.text = payload(route, message, title)
         return delivery

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from django.conf import settings
-from django.db.models import OuterRef, Subquery
+from django.db.models import OuterRef, Q, Subquery
 from django.utils import timezone
 
 from apps.alerts.actions import NO_SMTP
@@ -42,6 +42,7 @@ def why_alerting_is_down() -> str:
 
 def _trouble_with_routes() -> str:
     ended = Delivery.objects.filter(route=OuterRef("pk")).exclude(state=State.PENDING)
+    ended = ended.filter(Q(only_for="") | Q(state=State.SENT))  # one recipient's failure is not the route's
     last = {
         f"{channel}_{field}": Subquery(ended.filter(channel=channel).values(field)[:1])
         for channel in Channel

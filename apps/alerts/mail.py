@@ -2,6 +2,7 @@
 
 import contextlib
 import smtplib
+from dataclasses import replace
 from email.utils import parseaddr
 from typing import Any
 
@@ -10,35 +11,59 @@ from django.core.mail import EmailMultiAlternatives
 from django.core.mail.backends.smtp import EmailBackend
 from django.core.mail.message import sanitize_address
 
-from apps.alerts.models import Delivery
+from apps.alerts.models import Delivery, Reason
 from apps.alerts.outcome import Outcome
 
 State = Delivery.State
+Refused = dict[str, tuple[int, bytes]]
+_BEHIND = "An earlier mail to the same address is still waiting."
 
 
 def send(delivery: Delivery) -> Outcome:
-    try:
-        return Outcome(State.SENT, _describe_refused(_send(delivery)))
-    except (OSError, ValueError) as error:  # smtplib's errors are OSErrors
-        return Outcome(State.FAILED if _is_final(error) else State.PENDING, _describe(error))
+    """Goes to the route's present recipients, so that correcting them frees what waits. Notes them on `delivery`."""
+    assert delivery.route is not None
+    everyone = delivery.route.recipients
+    if delivery.only_for:
+        return _hand_over(delivery, everyone)
+    copies = delivery.route.deliveries.filter(state=State.PENDING, only_for__in=everyone)
+    behind = set(copies.order_by().values_list("only_for", flat=True).distinct())
+    delivery.recipients = [address for address in everyone if address not in behind]
+    if not delivery.recipients:
+        return Outcome(State.PENDING, _BEHIND)
+    outcome = _hand_over(delivery, everyone)
+    if outcome.state == State.PENDING or delivery.reason == Reason.REMINDER:  # reminders do not pile up
+        return outcome
+    return replace(outcome, put_off=outcome.put_off | dict.fromkeys(sorted(behind), _BEHIND))
 
 
-def _send(delivery: Delivery) -> dict[str, tuple[int, bytes]]:
-    """Returns the recipients that were refused while others were taken, which Django's own `send` drops."""
-    sender = parseaddr(settings.DEFAULT_FROM_EMAIL)[1]
-    headers = {"Message-ID": f"<{delivery.message_id}@{sender.rpartition('@')[2]}>", "Auto-Submitted": "auto-generated"}
-    mail = EmailMultiAlternatives(delivery.subject, delivery.text, to=delivery.recipients, headers=headers)
-    mail.attach_alternative(delivery.html, "text/html")
-    recipients = [sanitize_address(address, "utf-8") for address in delivery.recipients]
+def _hand_over(delivery: Delivery, everyone: list[str]) -> Outcome:
     backend = EmailBackend()
     try:
-        backend.open()
+        try:
+            sender = parseaddr(sanitize_address(settings.DEFAULT_FROM_EMAIL, "utf-8"))[1]
+            backend.open()
+        except Exception as error:  # whatever it is, it lies with the settings or the server, and not with this mail
+            return Outcome(State.PENDING, _describe(error))
         assert backend.connection is not None
-        message: Any = mail.message()
-        return backend.connection.sendmail(sender, recipients, message.as_bytes(linesep="\r\n"))
+        refused = _send(backend.connection, sender, delivery, everyone)
+    except (OSError, ValueError) as error:  # smtplib's errors are OSErrors
+        return Outcome(State.FAILED if _is_final(error) else State.PENDING, _describe(error))
     finally:
         with contextlib.suppress(OSError):  # a rude goodbye does not unsend the mail
             backend.close()
+    put_off = {address: _describe_refused({address: answer}) for address, answer in refused.items() if answer[0] < 500}
+    return Outcome(State.SENT, _describe_refused(refused), put_off)
+
+
+def _send(connection: smtplib.SMTP, sender: str, delivery: Delivery, everyone: list[str]) -> Refused:
+    """Returns the recipients that were refused while others were taken, which Django's own `send` drops."""
+    headers = {"Message-ID": f"<{delivery.message_id}@{sender.rpartition('@')[2]}>", "Auto-Submitted": "auto-generated"}
+    mail = EmailMultiAlternatives(delivery.subject, delivery.text, to=everyone, headers=headers)
+    mail.attach_alternative(delivery.html, "text/html")
+    recipients = {sanitize_address(address, "utf-8"): address for address in delivery.recipients}
+    message: Any = mail.message()
+    refused = connection.sendmail(sender, list(recipients), message.as_bytes(linesep="\r\n"))
+    return {recipients[address]: answer for address, answer in refused.items()}
 
 
 def _is_final(error: Exception) -> bool:
@@ -56,10 +81,12 @@ def _describe(error: Exception) -> str:
     server = f"{settings.EMAIL_HOST}:{settings.EMAIL_PORT}"
     if isinstance(error, smtplib.SMTPResponseException):
         return f"{server} answered {error.smtp_code} {_text(error.smtp_error)}"
+    if isinstance(error, UnicodeError):  # its own words quote the character, which may be a password's
+        return f"{server}: a name, address or password has a character that SMTP cannot carry."
     return f"{server}: {getattr(error, 'strerror', None) or error}"
 
 
-def _describe_refused(refused: dict[str, tuple[int, bytes]]) -> str:
+def _describe_refused(refused: Refused) -> str:
     return "; ".join(f"{address} was refused: {code} {_text(reply)}" for address, (code, reply) in refused.items())
 
 

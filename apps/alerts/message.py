@@ -1,6 +1,7 @@
 """What a route is told at one time, whatever the channel."""
 
-from dataclasses import dataclass
+import uuid
+from dataclasses import dataclass, field
 
 from apps.alerts.models import Reason
 from apps.findings.groups import Group
@@ -14,3 +15,4 @@ class Message:
     group: Group | None = None  # a test has none
     key: str = ""  # the group as the route knows it: a finding's own may change while it is open
     still_open: int = 0
+    id: uuid.UUID = field(default_factory=uuid.uuid4, compare=False)

@@ -113,6 +113,7 @@ class Notice(models.Model):
     reason = models.CharField(max_length=16, choices=Reason)
     group = models.CharField(max_length=64, help_text="The finding's group when the route was told.")
     told_at = models.DateTimeField()
+    message_id = models.UUIDField(null=True, help_text="That of the deliveries which tell it.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["route", "finding", "reason"], name="one_notice")]
@@ -132,7 +133,8 @@ class Delivery(models.Model):
     route = models.ForeignKey(Route, models.SET_NULL, null=True, related_name="deliveries")
     channel = models.CharField(max_length=16, choices=Channel, default=Channel.EMAIL)
     reason = models.CharField(max_length=16, choices=Reason)
-    recipients = models.JSONField(default=list)
+    recipients = models.JSONField(default=list, help_text="As of the last try.")
+    only_for = models.TextField(blank=True, help_text="In a copy for a recipient whom the mail server put off.")
     subject = models.TextField()
     text = models.TextField(help_text="Of a post: its JSON body.")
     html = models.TextField(blank=True)

@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from apps.alerts.models import Delivery
 
@@ -9,3 +9,4 @@ class Outcome:
 
     state: Delivery.State
     error: str = ""
+    put_off: dict[str, str] = field(default_factory=dict)  # recipients to try again though the rest is done, and why

@@ -41,7 +41,7 @@ def _plan(due: Due, channels: list[Channel]) -> None:
     for reason in (Reason.CLEARED, Reason.OPENED, Reason.FLAPPING):
         _announce(due, reason, channels)
     if due.route.repeat_seconds:
-        waiting = due.route.deliveries.filter(state=Delivery.State.PENDING)
+        waiting = due.route.deliveries.filter(state=Delivery.State.PENDING, only_for="")
         # Reminders do not pile up behind a receiver that is down.
         if free := [channel for channel in channels if not waiting.filter(channel=channel).exists()]:
             _announce(due, Reason.REMINDER, free)
@@ -60,14 +60,16 @@ def _announce(due: Due, reason: Reason, channels: list[Channel]) -> None:
 
 
 def _note_as_told(route: Route, reason: Reason, messages: Sequence[Message], now: datetime) -> None:
-    groups = {finding.pk: each.key for each in messages if each.group for finding in each.group.findings}
+    about = {finding.pk: each for each in messages if each.group for finding in each.group.findings}
     if reason in (Reason.OPENED, Reason.FLAPPING):
         Notice.objects.bulk_create(
-            Notice(route_id=route.pk, finding_id=finding, reason=reason, group=group, told_at=now)
-            for finding, group in groups.items()
+            Notice(
+                route_id=route.pk, finding_id=finding, reason=reason, group=each.key, message_id=each.id, told_at=now
+            )
+            for finding, each in about.items()
         )
         return
-    told = route.notices.filter(reason=Reason.OPENED, finding__in=groups)
+    told = route.notices.filter(reason=Reason.OPENED, finding__in=about)
     if reason == Reason.CLEARED:
         told.delete()
     else:

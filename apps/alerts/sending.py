@@ -4,6 +4,7 @@ import contextlib
 import logging
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
@@ -11,8 +12,11 @@ from django.db.models import Min, QuerySet
 from django.utils import timezone
 
 from apps.alerts import mail, webhook
+from apps.alerts.dropping import why_unwanted
 from apps.alerts.errands import Errands, in_thread, is_stopping
 from apps.alerts.models import Channel, Delivery
+from apps.alerts.outcome import Outcome
+from apps.core.changes import writing
 from trimtab_agent.shared.text import one_line
 
 log = logging.getLogger(__name__)
@@ -24,19 +28,22 @@ _errands = {Channel.EMAIL: Errands(most=4), Channel.WEBHOOK: Errands(most=16)}
 
 
 def start_sending() -> None:
-    """Returns at once. Each route's channel is a line of its own, and the one that has waited longest goes first."""
+    """Returns at once. The line that has waited longest goes first.
+
+    Each route's channel is a line of its own, and so is each recipient who was put off.
+    """
     for channel in Channel.usable():
         pending = Delivery.objects.filter(state=State.PENDING, channel=channel)
-        heads = pending.order_by().values("route").annotate(first=Min("id")).values("first")
+        heads = pending.order_by().values("route", "only_for").annotate(first=Min("id")).values("first")
         due = Delivery.objects.filter(pk__in=heads, next_attempt_at__lte=timezone.now()).order_by("next_attempt_at")
-        for route_id in due.values_list("route", flat=True):
-            _errands[channel].start(route_id, partial(send_in_order, route_id, channel))
+        for route_id, only_for in due.values_list("route", "only_for"):
+            _errands[channel].start((route_id, only_for), partial(send_in_order, route_id, channel, only_for))
 
 
-def send_in_order(route_id: int | None, channel: Channel) -> None:
+def send_in_order(route_id: int | None, channel: Channel, only_for: str = "") -> None:
     """Stops at the first that has to wait, so that "cleared" never overtakes "critical"."""
-    line = Delivery.objects.filter(state=State.PENDING, channel=channel, route=route_id).select_related("route")
-    while not is_stopping() and (delivery := line.order_by("id").first()) and _claim(delivery):
+    line = Delivery.objects.filter(state=State.PENDING, channel=channel, route=route_id, only_for=only_for)
+    while not is_stopping() and (delivery := line.select_related("route").order_by("id").first()) and _claim(delivery):
         _attempt(delivery)
 
 
@@ -53,16 +60,40 @@ def _claim(delivery: Delivery) -> bool:
 
 
 def _attempt(delivery: Delivery) -> None:
+    outcome = _try(delivery)
+    now, error = timezone.now(), one_line(outcome.error)
+    result = {"state": outcome.state, "error": error, "recipients": delivery.recipients}
+    # Copies are made in the same write, so that a crash cannot lose them.
+    with writing() if outcome.put_off else contextlib.nullcontext():
+        if outcome.state == State.SENT:
+            _copy_for(outcome.put_off, Delivery.objects.filter(pk=delivery.pk, state=State.PENDING))
+            Delivery.objects.filter(pk=delivery.pk).update(**result, sent_at=now)
+            log.info("Delivery %s was sent by %s.", delivery.pk, delivery.channel)
+        else:
+            pause = timedelta(seconds=min(2**delivery.attempts, LONGEST_RETRY_SECONDS))
+            _copy_for(outcome.put_off, _unchanged(delivery))
+            _unchanged(delivery).update(**result, next_attempt_at=now + pause)
+            log.warning("Delivery %s was not sent by %s: %s", delivery.pk, delivery.channel, error)
+
+
+def _try(delivery: Delivery) -> Outcome:
+    route = delivery.route
+    if (why := why_unwanted(route, delivery.channel, delivery.reason, delivery.only_for)) or route is None:
+        return Outcome(State.FAILED, why)
     with _keeping_lease(delivery):
         outcome = _SENDERS[Channel(delivery.channel)](delivery)
-    now, error = timezone.now(), one_line(outcome.error)
-    if outcome.state == State.SENT:
-        Delivery.objects.filter(pk=delivery.pk).update(state=State.SENT, error=error, sent_at=now)
-        log.info("Delivery %s was sent by %s.", delivery.pk, delivery.channel)
-    else:
-        pause = timedelta(seconds=min(2**delivery.attempts, LONGEST_RETRY_SECONDS))
-        _unchanged(delivery).update(state=outcome.state, error=error, next_attempt_at=now + pause)
-        log.warning("Delivery %s was not sent by %s: %s", delivery.pk, delivery.channel, error)
+    if route.enabled:
+        return outcome
+    # This is a test. Left waiting, it would withhold the dead-man ping for a route that nobody relies on.
+    return replace(outcome, state=State.SENT if outcome.state == State.SENT else State.FAILED, put_off={})
+
+
+def _copy_for(put_off: dict[str, str], original: QuerySet[Delivery]) -> None:
+    for address, why in put_off.items():
+        for alike in original.values("route_id", "reason", "subject", "text", "html", "message_id"):
+            Delivery.objects.create(
+                **alike, recipients=[address], only_for=address, error=one_line(why), next_attempt_at=timezone.now()
+            )
 
 
 @contextlib.contextmanager

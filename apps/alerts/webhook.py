@@ -14,8 +14,7 @@ _FINAL = {400, 410, 413, 422}  # a wrong address or secret can be put right, so 
 
 def post(delivery: Delivery) -> Outcome:
     """The URL and secret are the route's present ones, so that correcting them frees what waits."""
-    if delivery.route is None or not delivery.route.has_webhook:
-        return Outcome(State.FAILED, "The webhook was removed before this could be sent.")
+    assert delivery.route is not None
     try:
         url, secret = delivery.route.webhook()
     except BrokenSeal:

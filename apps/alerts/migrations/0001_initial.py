@@ -99,6 +99,7 @@ class Migration(migrations.Migration):
                 ),
                 ("group", models.CharField(help_text="The finding's group when the route was told.", max_length=64)),
                 ("told_at", models.DateTimeField()),
+                ("message_id", models.UUIDField(help_text="That of the deliveries which tell it.", null=True)),
                 (
                     "finding",
                     models.ForeignKey(
@@ -139,7 +140,11 @@ class Migration(migrations.Migration):
                         max_length=16,
                     ),
                 ),
-                ("recipients", models.JSONField(default=list)),
+                ("recipients", models.JSONField(default=list, help_text="As of the last try.")),
+                (
+                    "only_for",
+                    models.TextField(blank=True, help_text="In a copy for a recipient whom the mail server put off."),
+                ),
                 ("subject", models.TextField()),
                 ("text", models.TextField(help_text="Of a post: its JSON body.")),
                 ("html", models.TextField(blank=True)),

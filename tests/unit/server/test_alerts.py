@@ -1,12 +1,13 @@
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from django.db import connection
 from django.db.models.signals import post_init
 from django.test.utils import CaptureQueriesContext
 
-from apps.alerts import planning
-from apps.alerts.actions import follow_default_route_setting, send_test
+from apps.alerts import planning, sending
+from apps.alerts.actions import delete_route, follow_default_route_setting, save_route, send_test
 from apps.alerts.health import why_mail_is_not_going_out
 from apps.alerts.models import Channel, Delivery, Notice, Route
 from apps.alerts.planning import plan_mail
@@ -198,6 +199,125 @@ def test_a_refused_address_shows_in_the_log(smtp, also, state):
 
     mail = Delivery.objects.get()
     assert (mail.state, mail.error) == (state, "nobody@example.org was refused: 550 No such mailbox")
+
+
+@pytest.fixture
+def full(smtp):
+    """The addresses that the mail server puts off."""
+    addresses, usual = {"full@example.org"}, smtp.handle_RCPT
+
+    async def answer(server, session, envelope, address, options):
+        return "452 Mailbox full" if address in addresses else await usual(server, session, envelope, address, options)
+
+    smtp.handle_RCPT = answer
+    smtp.start()
+    return addresses
+
+
+@pytest.fixture
+def send_all(clock, monkeypatch):
+    monkeypatch.setitem(sending._errands, Channel.EMAIL, SimpleNamespace(start=lambda _, work: work()))
+
+    def turn():
+        clock.advance(30)
+        sending.start_sending()
+
+    return turn
+
+
+def headlines(smtp, address):
+    return [mail["Subject"].split()[1] for mail in smtp.mail_for(address)]
+
+
+def change(route, **fields):
+    vars(route).update(fields)
+    save_route(route, actor=SYSTEM)
+
+
+def test_correcting_the_recipients_frees_what_waits(route, see, smtp, full, send_all):
+    change(route, recipients=["full@example.org"])
+    see([observation()], 70)
+    send_all()
+    assert "452" in why_mail_is_not_going_out()
+
+    change(route, recipients=["ops@example.org"])
+    send_all()
+
+    assert (headlines(smtp, "ops@example.org"), why_mail_is_not_going_out()) == (["CRITICAL:"], "")
+    assert Delivery.objects.get().recipients == ["ops@example.org"]
+
+
+def test_a_recipient_who_is_put_off_gets_all_in_order_and_holds_up_nobody(route, see, smtp, full, send_all):
+    change(route, recipients=["full@example.org", "nobody@example.org", "ops@example.org"], repeat_seconds=60)
+    for observations, seconds in ([observation()], 70), ([observation()], 60):
+        see(observations, seconds)
+        send_all()
+    see([], 10)
+    full.clear()
+    send_due_mail()
+    assert headlines(smtp, "ops@example.org") == ["CRITICAL:", "STILL", "CLEARED:"]
+    assert headlines(smtp, "full@example.org") == []
+
+    send_all()
+
+    assert headlines(smtp, "full@example.org") == ["CRITICAL:", "CLEARED:"]
+    assert (len(smtp.mail_for("ops@example.org")), why_mail_is_not_going_out()) == (3, "")
+
+
+def test_removing_a_recipient_who_is_put_off_leaves_the_route_healthy(route, see, full, send_all):
+    change(route, recipients=["full@example.org", "ops@example.org"])
+    see([observation()], 70)
+    send_all()
+    assert "452" in why_mail_is_not_going_out()
+
+    change(route, recipients=["ops@example.org"])
+
+    assert (Delivery.objects.first().state, why_mail_is_not_going_out()) == ("failed", "")
+    assert Notice.objects.count() == 1
+
+
+@pytest.mark.parametrize(
+    ("end", "words"),
+    [
+        (lambda route: change(route, enabled=False), "switched off"),
+        (lambda route: delete_route(route, actor=SYSTEM), "deleted"),
+        (lambda _: (Route.objects.update(from_settings=True), follow_default_route_setting()), "deleted"),
+        (
+            lambda route: (
+                setattr(route, "recipients", []),
+                save_route(route, actor=SYSTEM, webhook_url="http://a.invalid"),
+            ),
+            "recipients were removed",
+        ),
+    ],
+)
+def test_what_waits_fails_with_its_route(route, see, end, words):
+    see([observation()], 70)
+    end(route)
+    mail = Delivery.objects.get()
+    assert (mail.state, words in mail.error) == ("failed", True)
+
+
+def test_an_alert_that_was_dropped_is_sent_afresh_and_one_that_went_out_is_not(route, see):
+    see([observation("a")], 70)
+    Delivery.objects.update(state="sent")
+    see([observation("a"), observation("b")], 70)
+    change(route, enabled=False)
+    change(route, enabled=True)
+    see([observation("a"), observation("b")], 5)
+    assert Delivery.objects.get(state="pending").subject.endswith(": b on web-1")
+
+
+@pytest.mark.parametrize("error", [UnicodeEncodeError("ascii", "pä", 1, 2, "no"), ValueError("no"), RuntimeError("no")])
+def test_any_failure_to_connect_is_retried_and_quotes_no_password(route, smtp, monkeypatch, error):
+    def fail(_):
+        raise error
+
+    monkeypatch.setattr("apps.alerts.mail.EmailBackend.open", fail)
+    send_test(route, actor=SYSTEM)
+    send_due_mail()
+    mail = Delivery.objects.get()
+    assert (mail.state, mail.attempts, "xe4" in mail.error) == ("pending", 1, False)
 
 
 def test_with_no_smtp_the_console_and_the_test_button_say_so(route, console, api):

@@ -136,6 +136,19 @@ def test_what_waits_for_a_webhook_fails_once_that_is_removed(receiver):
     assert (Delivery.objects.get().state, receiver.calls) == ("failed", [])
 
 
+def test_a_route_that_is_off_leaves_nothing_waiting_for_a_dead_webhook(clock):
+    route = hooked(f"http://127.0.0.1:{free_port()}/")
+    report("test", [observation()])
+    clock.advance(60)
+    plan_mail(clock.now)
+    route.enabled = False
+    save_route(route, actor=SYSTEM)
+    assert Delivery.objects.get().state == "failed"
+    clock.advance(3600)  # a new row is due by the real clock
+
+    assert tried(route) == ("failed", "The receiver cannot be reached: Connection refused.")
+
+
 def test_reminders_go_on_by_mail_while_the_webhook_is_down(clock):
     hooked(URL, recipients=["ops@example.org"], repeat_seconds=60)
     report("test", [observation()])
