@@ -110,11 +110,14 @@ def database(folder: Path) -> dict[str, Any]:
 def email() -> dict[str, Any]:
     ports = {"smtp": 25, "smtp+tls": 587, "smtp+ssl": 465, "smtps": 465}
     parts = urlsplit(url("TRIMTAB_EMAIL_URL", tuple(ports), "smtp://localhost:25 or smtp+tls://user:password@host"))
+    user, password = unquote(parts.username or ""), unquote(parts.password or "")
+    if not (user + password).isascii():  # smtplib cannot send others
+        raise ImproperlyConfigured("The user and password in TRIMTAB_EMAIL_URL must be of ASCII characters.")
     return {
         "EMAIL_HOST": parts.hostname or "",
         "EMAIL_PORT": parts.port or ports.get(parts.scheme, 25),
-        "EMAIL_HOST_USER": unquote(parts.username or ""),
-        "EMAIL_HOST_PASSWORD": unquote(parts.password or ""),
+        "EMAIL_HOST_USER": user,
+        "EMAIL_HOST_PASSWORD": password,
         "EMAIL_USE_TLS": parts.scheme == "smtp+tls",
         "EMAIL_USE_SSL": parts.scheme in ("smtp+ssl", "smtps"),
     }

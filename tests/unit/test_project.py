@@ -67,6 +67,14 @@ def test_the_mail_url_gives_port_login_and_tls(monkeypatch):
     assert list(environment.email().values()) == ["mail.example.org", 587, "me@example.org", "p/w", True, False]
 
 
+@pytest.mark.parametrize("login", ["me:pä", "me:p%C3%A4", "me:p%E4", "mä:p"])
+def test_a_mail_login_that_smtp_cannot_carry_is_refused(monkeypatch, login):
+    monkeypatch.setenv("TRIMTAB_EMAIL_URL", f"smtp+tls://{login}@mail.example.org")
+
+    with pytest.raises(ImproperlyConfigured, match="TRIMTAB_EMAIL_URL must be of ASCII"):
+        environment.email()
+
+
 @pytest.mark.parametrize("url", ["mail:25", "smtp://me:hunter2@mail:99999", "http://me:hunter2@mail", "smtp:mail"])
 def test_a_bad_url_is_named_but_not_quoted(monkeypatch, url):
     monkeypatch.setenv("TRIMTAB_EMAIL_URL", url)
