@@ -10,6 +10,7 @@ from apps.alerts.actions import NO_SMTP
 from apps.alerts.models import Channel, Delivery, Route
 from apps.alerts.planning import last_planned
 from apps.core import pulses
+from apps.core.sealing import BrokenSeal
 
 State = Delivery.State
 UNPLANNED = timedelta(minutes=1)
@@ -54,6 +55,11 @@ def _trouble_with_routes() -> str:
     if not routes:
         return "Mail is not going out: there is no alert route."
     for route in routes:
+        try:
+            if route.has_webhook:
+                route.webhook()
+        except BrokenSeal:
+            return f"The webhook of the route {route} was stored under another secret key. Enter its URL again."
         for channel in route.channels():
             if getattr(route, f"{channel}_state") == State.FAILED:
                 noun = "mail" if channel == Channel.EMAIL else "webhook post"

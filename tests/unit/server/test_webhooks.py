@@ -149,6 +149,14 @@ def test_a_route_that_is_off_leaves_nothing_waiting_for_a_dead_webhook(clock):
     assert tried(route) == ("failed", "The receiver cannot be reached: Connection refused.")
 
 
+def test_a_changed_secret_key_shows_before_any_alert_is_due(settings):
+    route = hooked(URL)
+    settings.SECRET_KEY = "another"
+    assert "route ops was stored under another secret key" in why_mail_is_not_going_out()
+    save_route(route, actor=SYSTEM, webhook_url=URL)
+    assert why_mail_is_not_going_out() == ""
+
+
 def test_reminders_go_on_by_mail_while_the_webhook_is_down(clock):
     hooked(URL, recipients=["ops@example.org"], repeat_seconds=60)
     report("test", [observation()])
