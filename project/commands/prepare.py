@@ -1,6 +1,7 @@
 """Gets the database ready: migrations, built-in rows and, the first time, a way in."""
 
 import secrets
+import shlex
 import sys
 
 import django
@@ -8,6 +9,7 @@ from django.core.management import call_command
 from django.db import Error as DatabaseError
 from django.db import connection
 
+from project import environment
 from project.commands.errors import CannotStart
 from project.data_folder import data_folder, write_private
 
@@ -55,5 +57,8 @@ def _make_first_rows() -> str | None:
 def describe_login(password: str | None) -> list[str]:
     data = data_folder()
     if password is None:
-        return [f"Log in   lost the password? {sys.argv[0]} manage --data {data} changepassword {FIRST_USER}"]
+        program = [sys.executable, "-m", "project"] if sys.argv[0].endswith("__main__.py") else sys.argv[:1]
+        command = shlex.join([*program, "manage", "--data", str(data), "resetlink", FIRST_USER])
+        url = shlex.quote(environment.text("TRIMTAB_PUBLIC_URL"))  # `manage` has no --bind to take it from
+        return [f"Log in   lost the password? TRIMTAB_PUBLIC_URL={url} {command}"]
     return [f"Log in   {FIRST_USER} / {password}   (shown only now)", f"API      token in {data / ADMIN_TOKEN_FILE}"]

@@ -16,7 +16,7 @@ from apps.access.actions import give_password
 from apps.access.login import throttle
 from apps.access.models import User
 from apps.core import audit
-from apps.core.actor import NOBODY
+from apps.core.actor import NOBODY, Actor, Role
 from apps.core.changes import writing
 from apps.core.errors import Conflict
 
@@ -46,6 +46,15 @@ def ask_for_reset(email: str, address: str) -> None:
             _mail_link(user, address)
 
 
+@writing()
+def make_link(user: User, *, actor: Actor) -> str:
+    actor.require(Role.ADMIN)
+    if not _with_password().filter(pk=user.pk).exists():
+        raise Conflict(f"{user} is locked, or logs in through the proxy, so a password would be of no use.")
+    audit.record(actor, "user.make-reset-link", user)
+    return _link(user)
+
+
 def user_of_link(key: str, token: str) -> User | None:
     user = _with_password().filter(pk=key).first() if key.isascii() and key.isdigit() and len(key) < 19 else None
     return user if default_token_generator.check_token(user, token) else None
@@ -55,11 +64,14 @@ def _with_password() -> QuerySet[User]:
     return User.objects.filter(is_active=True, source=User.Source.LOCAL)
 
 
-def _mail_link(user: User, address: str) -> None:
+def _link(user: User) -> str:
     # The token is in the query, which is never logged, as a path may be.
     query = urlencode({"user": user.pk, "token": default_token_generator.make_token(user)})
-    link = f"{settings.PUBLIC_URL}{reverse('password-set')}?{query}"
-    text = render_to_string("access/reset_mail.txt", {"user": user, "link": link, "address": address})
+    return f"{settings.PUBLIC_URL}{reverse('password-set')}?{query}"
+
+
+def _mail_link(user: User, address: str) -> None:
+    text = render_to_string("access/reset_mail.txt", {"user": user, "link": _link(user), "address": address})
     mail = EmailMessage(
         "Set a new Trimtab password", text, to=[user.email], headers={"Auto-Submitted": "auto-generated"}
     )

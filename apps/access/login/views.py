@@ -91,7 +91,7 @@ class PasswordReset(_GuardedForm):
 
 
 class PasswordSet(_GuardedForm):
-    """Where a mailed link leads."""
+    """Where a reset link leads."""
 
     template_name = "access/set_password.html"
     form_class = NewPasswordForm

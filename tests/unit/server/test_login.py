@@ -1,9 +1,10 @@
 import re
+import shlex
 
 import pytest
 from django.contrib.auth.hashers import MD5PasswordHasher
 from django.core.exceptions import ImproperlyConfigured
-from django.core.management import call_command
+from django.core.management import CommandError, call_command
 from django.test import Client
 
 from apps.access.actions import save_user
@@ -12,6 +13,7 @@ from apps.access.models import LoginAttempt, Tenant, User
 from apps.core.actor import SYSTEM
 from apps.core.models import AuditEntry
 from project import environment
+from project.commands.prepare import describe_login
 
 PASSWORD, NEW = "a long passphrase", "another long passphrase"
 NEW_TWICE = {"password": NEW, "again": NEW}
@@ -144,6 +146,28 @@ def test_a_mailed_link_sets_the_password_once_even_while_strangers_guess(ada, as
     assert status(NEW, browser=browser) == IN
 
 
+def test_the_command_that_a_start_names_gets_an_admin_in_while_strangers_guess(ada, low_limits, monkeypatch, capsys):
+    User.objects.update(username="admin")
+    monkeypatch.setenv("TRIMTAB_PUBLIC_URL", "http://127.0.0.1:9000")
+    words, browser = shlex.split(describe_login(None)[0]), Client()
+    assert "TRIMTAB_PUBLIC_URL=http://127.0.0.1:9000" in words
+
+    call_command(*words[-2:])
+
+    link = capsys.readouterr().out.strip()
+    assert [browser.post(link, NEW_TWICE).status_code for _ in range(2)] == [302, 403]
+    assert [entry.action for entry in AuditEntry.objects.all()[:2]] == ["user.reset-password", "user.make-reset-link"]
+    assert [status("guess", "admin", f"192.0.2.{n}") for n in range(4)][-1] == THROTTLED
+    assert status(NEW, "admin", browser=browser) == IN
+
+
+def test_the_command_prints_no_link_that_would_not_work(ada):
+    User.objects.update(is_active=False)
+    for name, words in {"ada": "is locked", "nobody": "no user named"}.items():
+        with pytest.raises(CommandError, match=words):
+            call_command("resetlink", name)
+
+
 def test_a_link_ends_with_its_time_or_its_account(ada, ask_reset, mailoutbox, settings):
     ask_reset()
     link = link_in(mailoutbox[0])
@@ -164,7 +188,7 @@ def test_asking_for_a_link_tells_nothing_and_is_throttled(ada, ask_reset, mailou
 
 
 def test_with_no_mail_server_the_page_says_what_to_do_instead(ada):
-    assert "changepassword" in Client().post("/password/reset/", {"email": ada.email}).text
+    assert "resetlink" in Client().post("/password/reset/", {"email": ada.email}).text
 
 
 @pytest.fixture
