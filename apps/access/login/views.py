@@ -43,7 +43,7 @@ class Login(_GuardedForm, LoginView):
         return super().get_context_data(proxy_refusal=proxy.why_refused(self.request), **kwargs)
 
     def form_valid(self, form: Any) -> HttpResponse:
-        return browsers.remember(super().form_valid(form), form.get_user())
+        return browsers.remember(self.request, super().form_valid(form), form.get_user())
 
 
 class PasswordChange(Page, _GuardedForm):
@@ -72,7 +72,7 @@ class PasswordChange(Page, _GuardedForm):
         passwords.set_own_password(user, password, action="user.change-password", address=caller.address)
         update_session_auth_hash(self.request, user)
         messages.success(self.request, "Your password is changed.")
-        return browsers.remember(redirect(self.back_url()), user)
+        return browsers.remember(self.request, redirect(self.back_url()), user)
 
 
 class PasswordReset(_GuardedForm):
@@ -110,4 +110,4 @@ class PasswordSet(_GuardedForm):
         password, address = form.cleaned_data["password"], browsers.address_of(self.request)
         passwords.set_own_password(self.owner, password, action="user.reset-password", address=address)
         messages.success(self.request, "Your password is set. Log in with it.")
-        return browsers.remember(redirect("login"), self.owner)
+        return browsers.remember(self.request, redirect("login"), self.owner)

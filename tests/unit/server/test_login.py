@@ -8,7 +8,7 @@ from django.core.management import CommandError, call_command
 from django.test import Client
 
 from apps.access.actions import save_user
-from apps.access.login import passwords, throttle
+from apps.access.login import browsers, passwords, throttle
 from apps.access.models import LoginAttempt, Tenant, User
 from apps.core.actor import SYSTEM
 from apps.core.models import AuditEntry
@@ -78,6 +78,19 @@ def test_strangers_cannot_keep_out_a_browser_that_has_logged_in(ada, low_limits)
 
     assert (status(browser=eves), status(browser=adas), status()) == (THROTTLED, IN, THROTTLED)
     assert [status("guess", browser=adas) for _ in range(3)] == [WRONG, WRONG, THROTTLED]
+
+
+def test_a_shared_browser_is_known_to_its_latest_accounts(ada, monkeypatch):
+    monkeypatch.setattr(browsers, "MOST_ACCOUNTS", 2)
+    for name in ("bob", "eve"):
+        save_user(User(username=name), actor=SYSTEM, password=PASSWORD)
+    shared = Client()
+    shared.cookies[browsers.COOKIE] = "not|a:mark"
+    assert [status(name=name, browser=shared) for name in ("eve", "ada", "bob", "bob")] == [IN] * 4
+
+    request = shared.get("/login/").wsgi_request
+
+    assert [name for name in ("ada", "bob", "eve") if browsers.caller_of(request, name).browser] == ["ada", "bob"]
 
 
 def test_an_admin_or_the_command_unblocks(ada, low_limits, console):
