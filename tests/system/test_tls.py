@@ -97,8 +97,17 @@ def test_agents_and_the_console_work_behind_the_shipped_nginx_example(own_server
                 blocking = pool.submit(browser.get, f"{read}&index={browser.get(read).headers['X-Consul-Index']}")
                 agent.deregister("web")
                 assert blocking.result().json() == []
-        log = (tmp_path / "trimtab.log").read_text()
-        assert ("/v1/health/service/web" in log, server.admin_secret in log) == (True, False)
+
+            server.stop_agents()
+            server.web.stop()
+            secret = server.admin_secret
+            for path in (read, "/v1/acl/token/short-secret", f"/v1/other/{secret}", "/agent/v1/hello"):
+                assert browser.get(path).status_code == 502
+        until(lambda: "/agent/v1/hello" in (tmp_path / "trimtab-error.log").read_text())
+        logs = nginx.output() + "".join(each.read_text() for each in tmp_path.glob("trimtab*.log"))
+        assert '/v1/health/service/web" 502' in logs
+        assert '/v1/acl/token/[hidden]" 502' in logs
+        assert (secret in logs, "short-secret" in logs) == (False, False)
     finally:
         server.stop_agents()
         nginx.stop()
