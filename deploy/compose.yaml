@@ -5,12 +5,12 @@ x-trimtab: &trimtab
   build: {context: .., dockerfile: deploy/Dockerfile}
   restart: unless-stopped
   init: true
-  environment:
+  env_file: .env
+  environment: # these win over .env
+    TRIMTAB_DATA: /var/lib/trimtab
     TRIMTAB_PUBLIC_URL: ${TRIMTAB_PUBLIC_URL:?such as https://trimtab.example.org:8000}
     TRIMTAB_DATABASE_URL: postgresql://trimtab:${POSTGRES_PASSWORD:?of letters and digits}@postgres/trimtab
     TRIMTAB_BROKER_URL: redis://redis:6379/0
-    TRIMTAB_EMAIL_URL: ${TRIMTAB_EMAIL_URL:-}
-    TRIMTAB_ALERT_TO: ${TRIMTAB_ALERT_TO:-}
   volumes: ["data:/var/lib/trimtab"]
 
 services:
@@ -22,14 +22,15 @@ services:
     depends_on:
       postgres: {condition: service_healthy}
       redis: {condition: service_started}
-    healthcheck:
+    healthcheck: # .env may turn TLS off, or name a certificate that is not for localhost
       test:
         - CMD
         - python
         - -c
         - >-
-          import ssl, urllib.request as u;
-          u.urlopen('https://localhost:8000/healthz', context=ssl.create_default_context(cafile='/var/lib/trimtab/tls/ca.pem'))
+          import os, ssl, urllib.request as u;
+          scheme = 'http' if os.environ.get('TRIMTAB_TLS') == 'off' else 'https';
+          u.urlopen(scheme + '://localhost:8000/healthz', context=ssl._create_unverified_context())
       interval: 5s
       start_period: 2m
   worker:
