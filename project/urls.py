@@ -1,7 +1,15 @@
+import threading
+from functools import cache
+from typing import Any
+
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import include, path
 from django.views import defaults
+from drf_spectacular.generators import SchemaGenerator
+from drf_spectacular.utils import extend_schema
 from drf_spectacular.views import SpectacularJSONAPIView
+from rest_framework.renderers import JSONRenderer
+from rest_framework.request import Request
 
 from apps.access import urls as access
 from apps.agents import urls as agents
@@ -33,9 +41,25 @@ _APPS = [
     monitoring,
 ]
 _api = [route for app in _APPS for route in app.api_urlpatterns]
+_making_schema = threading.Lock()
+
+
+@cache
+def _schema() -> bytes:
+    return JSONRenderer().render(SchemaGenerator().get_schema(public=True))
+
+
+class Schema(SpectacularJSONAPIView):
+    """Made once a process, since that is slow and anyone may ask."""
+
+    @extend_schema(exclude=True)
+    def get(self, request: Request, *args: Any, **kwargs: Any) -> HttpResponse:
+        with _making_schema:
+            return HttpResponse(_schema(), request.accepted_renderer.media_type)
+
 
 urlpatterns = [
-    path("api/v1/schema/", SpectacularJSONAPIView.as_view(), name="api-schema"),
+    path("api/v1/schema/", Schema.as_view(), name="api-schema"),
     path("api/v1/", include((_api, "api"))),
     *(route for app in _APPS for route in app.urlpatterns),
     *console.urlpatterns,

@@ -97,6 +97,14 @@ def test_a_label_is_found_whatever_its_key_looks_like():
     assert {key: at(key) for key in (*labels, '"$[')} == {**labels, '"$[': None}
 
 
+def test_the_schema_is_made_once_whatever_is_asked(client, monkeypatch):
+    first = client.get("/api/v1/schema/")
+    monkeypatch.delattr("project.urls.SchemaGenerator.get_schema")
+
+    assert "/api/v1/hosts/" in first.json()["paths"]
+    assert client.get("/api/v1/schema/?version=2&lang=de").content == first.content
+
+
 def test_the_openapi_schema_is_valid_and_covers_the_routes(tmp_path):
     call_command("spectacular", "--validate", "--fail-on-warn", "--file", tmp_path / "schema.yaml")
 
