@@ -39,16 +39,20 @@ def send(client, case):
 
 
 def answers_to(operation, client, specimens):
-    answers = []
+    answers, cases = [], []
 
     @settings(max_examples=SEARCH or 2, derandomize=not SEARCH, phases=[Phase.generate], database=None)
     @given(st.one_of([operation.as_strategy(mode) for mode in GenerationMode]), st.integers(0, 4))
     def call(case, die):
         if die < 4:  # a made-up key would get no further than a 404
             case.path_parameters = {key: str(value) for key, value in keys_for(operation.path, specimens).items()}
+        cases.append(case)
         answers.append(send(client, case))
 
     call()
+    if keys := keys_for(operation.path, specimens):  # so few throws of the die may never ask for a missing row
+        cases[0].path_parameters = dict.fromkeys(keys, "999999")
+        answers.append(send(client, cases[0]))
     return answers
 
 
