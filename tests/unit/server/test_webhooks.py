@@ -144,7 +144,6 @@ def test_a_route_that_is_off_leaves_nothing_waiting_for_a_dead_webhook(clock):
     route.enabled = False
     save_route(route, actor=SYSTEM)
     assert Delivery.objects.get().state == "failed"
-    clock.advance(3600)  # a new row is due by the real clock
 
     assert tried(route) == ("failed", "The receiver cannot be reached: Connection refused.")
 
