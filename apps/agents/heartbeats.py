@@ -21,6 +21,8 @@ from apps.core.live import DatabaseThreads
 
 log = logging.getLogger(__name__)
 _BATCH = 900  # keys in one UPDATE
+CROWD = 20  # agents that return within one batch
+LONGEST_RETURN = 12  # heartbeat periods
 
 
 class Heard(IntEnum):
@@ -37,6 +39,8 @@ class Heartbeats:
         self._heard: dict[UUID, Heard] = {}
         self._last_flush: float | None = None
         self._is_failing = False
+        self._returned: set[UUID] = set()
+        self._return_ends = time.monotonic() + LONGEST_RETURN * settings.HEARTBEAT_SECONDS
         self._database = DatabaseThreads(1)  # its own, so that a queue of reports does not look like silence
 
     def note(self, agent: Agent, heard: Heard) -> None:
@@ -49,13 +53,22 @@ class Heartbeats:
 
     async def flush(self) -> None:
         heard, self._heard, taken_at = self._heard, {}, timezone.now()
-        last_flush, self._last_flush = self._last_flush, None
+        last_flush, self._last_flush = None if self._is_fleet_returning(heard) else self._last_flush, None
         try:
             await self._database(lambda: _store(heard, taken_at, last_flush))
         except DatabaseError:
             self._is_failing = True
             raise
         self._last_flush, self._is_failing = time.monotonic(), False
+
+    def _is_fleet_returning(self, heard: dict[UUID, Heard]) -> bool:
+        """After a start, a large fleet takes a while to connect. Those still queuing must not count as silent."""
+        if time.monotonic() > self._return_ends:
+            self._returned.clear()
+            return False
+        before = len(self._returned)
+        self._returned.update(heard)
+        return len(self._returned) - before >= CROWD
 
 
 @writing()

@@ -83,9 +83,7 @@ class Benchmark:
 
     def _join(self) -> None:
         """The jobs start afterwards. Until then, agents that the database has and that have not come are silent."""
-        began = time.monotonic()
         self._shards.all("join")
-        self._show("All open a session and report in full", f"{time.monotonic() - began:.0f} s")
         if not self._options.web_only:
             self._stage.start_jobs()
 

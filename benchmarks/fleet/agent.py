@@ -18,7 +18,6 @@ import msgspec
 from benchmarks.fleet import plan
 from benchmarks.fleet.client import Client
 from trimtab_agent.config import client as run_client
-from trimtab_agent.config.facts import built_in
 from trimtab_agent.config.outbox import SECONDS_TO_SEND
 from trimtab_agent.config.server_run import SECONDS_TO_COMPILE
 from trimtab_agent.runtime.errors import Unreachable
@@ -34,7 +33,6 @@ from trimtab_agent.shared.catalog import service_topic
 from trimtab_agent.shared.services import ServiceReport, host_digest, service_digest
 
 R = TypeVar("R")
-_FACTS = built_in()
 
 
 @dataclass
@@ -112,7 +110,8 @@ class Services:
         self.held = {report.service.id: report for report in reports}
         self.confirmed = asyncio.Event()  # set while the server has it all
         self._link = link
-        self._known: dict[str, ServiceReport] | None = None
+        self.confirmed.set()
+        self._known: dict[str, ServiceReport] | None = dict(self.held)
         self._applications: list[wire.Admission] = []
         self._seq = link.identity.run << 32
         self._due = asyncio.Event()
@@ -201,11 +200,11 @@ class Agent:
         self._fleet, self._around = fleet, around
         self._identity = Identity(plan.agent_id(number), plan.agent_secret(number), self.name, run=1)
         self.link = _Link(self._identity, around)
+        self.link.session, self.link.welcome = plan.session(number), wire.Welcome(self.name, plan.ENVIRONMENT, 10)
         reports = fleet.services_of(number)
         self.services = Services(self.link, reports)
         self.copy = Copy(reports[0].token, fleet.watched_by(number))
         self.poller = Poller(self.link)
-        self.has_told_state = asyncio.Event()
 
     def is_in_sync_since(self, moment: float) -> bool:
         """Since then the server has agreed with its digest and answered its poll, and nothing is left to send."""
@@ -215,17 +214,7 @@ class Agent:
     async def live(self) -> None:
         joining = Joining(self.name, plan.address(self.number), "")
         presence = Presence(self.link, self._around.folder, joining, {"services": self.services})
-        await asyncio.gather(presence.run(), self.services.run(), self.poller.run([self.copy]), self._tell_state())
-
-    async def _tell_state(self) -> None:
-        backoff = Backoff()
-        while not self.has_told_state.is_set():
-            await self.link.up.wait()
-            try:
-                await self.link.send("config", runs.ConfigState(), wire.Message, may_be_refused=True)
-                self.has_told_state.set()
-            except Unreachable:
-                await asyncio.sleep(backoff.next())
+        await asyncio.gather(presence.run(), self.services.run(), self.poller.run([self.copy]))
 
     async def make_run(self) -> None:
         """Tried again until it is reported. Like a run's process, it has connections of its own."""
@@ -242,7 +231,7 @@ class Agent:
     async def _run_over(self, link: _Link) -> None:
         started = time.time()
         given = await link.exchange("assignment", runs.AssignmentAsk(), runs.Assignment, run_client.TIMEOUT)
-        ask = runs.CatalogAsk(given.environment, given.rollout, _FACTS | {"hostname": self.name})
+        ask = runs.CatalogAsk(given.environment, given.rollout, plan.facts(self.number))
         answer = await link.exchange("catalog", ask, runs.CatalogAnswer, SECONDS_TO_COMPILE)
         if not answer.resources:
             raise RuntimeError(f"{self.name} was given no catalog: {answer}")

@@ -10,7 +10,9 @@ from typing import cast
 KEEP_ALIVE_SECONDS = 15.0  # aiohttp's, and so the agent's
 
 
-class _Connection(asyncio.Protocol):
+class _Connection(asyncio.BufferedProtocol):
+    _buffer = memoryview(bytearray(64 * 1024))
+
     def __init__(self) -> None:
         self.transport: asyncio.Transport
         self.is_open = True
@@ -23,6 +25,7 @@ class _Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self.is_open = False
+        del self.transport  # or a cycle of references would keep its buffers
         if self._answer and not self._answer.done():
             self._answer.set_exception(ConnectionResetError())
 
@@ -31,9 +34,12 @@ class _Connection(asyncio.Protocol):
         self.transport.write(request)
         return self._answer
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
         received = self._received
-        received += data
+        received += self._buffer[:nbytes]
         if (end := received.find(b"\r\n\r\n") + 4) < 4:
             return
         head = received[:end].lower()
@@ -46,8 +52,9 @@ class _Connection(asyncio.Protocol):
             self.close()
 
     def close(self) -> None:
-        self.is_open = False
-        self.transport.close()
+        if self.is_open:
+            self.is_open = False
+            self.transport.close()
 
 
 class Client:

@@ -1,4 +1,4 @@
-"""Puts an enrolled fleet in the database by bulk inserts. Django must be set up before this is imported."""
+"""Puts a fleet that has joined and reported in the database, by bulk inserts. Set Django up before importing this."""
 
 from django.utils import timezone
 
@@ -7,13 +7,13 @@ from apps.agents.models import Agent, Environment, Host
 from apps.core.actor import SYSTEM
 from apps.core.changes import touch, writing
 from apps.environments.actions.rollouts import push
+from apps.environments.models import HostConfig
 from apps.services.catalog import as_json
 from apps.services.models import CatalogCheck, CatalogNode, CatalogService, HostReport, Service
 from benchmarks.fleet import plan
-from trimtab_agent.runtime.identity import machine_fingerprint
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.credentials import digest_of, sha256
-from trimtab_agent.shared.services import LIVENESS_CHECK, Check, ServiceReport, service_digest
+from trimtab_agent.shared.services import LIVENESS_CHECK, Check, ServiceReport, host_digest, service_digest
 
 FILES = 20
 HOSTS_AT_ONCE = 500
@@ -35,16 +35,23 @@ def fill(fleet: plan.Plan) -> None:
 
 @writing()
 def _add_hosts(fleet: plan.Plan, numbers: range) -> None:
-    environment, machine = Environment.objects.get(name=plan.ENVIRONMENT), machine_fingerprint()
+    environment = Environment.objects.get(name=plan.ENVIRONMENT)
     hosts = Host.objects.bulk_create(
         Host(name=plan.host_name(each), environment=environment, pinned=True, address=plan.address(each))
         for each in numbers
     )
     agents = Agent.objects.bulk_create(
-        Agent(id=plan.agent_id(each), host=host, digest=sha256(plan.agent_secret(each)), machine=machine)
+        Agent(id=plan.agent_id(each), host=host, digest=sha256(plan.agent_secret(each)), session=plan.session(each))
         for each, host in zip(numbers, hosts, strict=True)
     )
-    HostReport.objects.bulk_create(HostReport(host=agent.host, agent_id=agent.pk) for agent in agents)
+    HostReport.objects.bulk_create(
+        HostReport(host=agent.host, agent_id=agent.pk, digest=_digest(fleet.services_of(each)))
+        for each, agent in zip(numbers, agents, strict=True)
+    )
+    HostConfig.objects.bulk_create(
+        HostConfig(host=agent.host, managed=True, session=agent.session, facts=plan.facts(each), granted_in=environment)
+        for each, agent in zip(numbers, agents, strict=True)
+    )
     nodes = CatalogNode.objects.bulk_create(map(_node, agents))
     held = [(node, report) for each, node in zip(numbers, nodes, strict=True) for report in fleet.services_of(each)]
     Service.objects.bulk_create(_reported(node.host, report) for node, report in held)
@@ -54,6 +61,10 @@ def _add_hosts(fleet: plan.Plan, numbers: range) -> None:
         _check(node, row, report.checks[0]) for (node, report), row in zip(held, listed, strict=True)
     )
     touch(*(agent.topic for agent in agents))
+
+
+def _digest(reports: list[ServiceReport]) -> str:
+    return host_digest(map(service_digest, reports), (), ())
 
 
 def _node(agent: Agent) -> CatalogNode:

@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass
 from uuid import UUID
 
+from trimtab_agent.config.facts import built_in
 from trimtab_agent.shared.credentials import proof_of
 from trimtab_agent.shared.services import Check, Service, ServiceReport
 
@@ -11,6 +12,7 @@ SERVICES_EACH = WATCHES_EACH = 5
 ENVIRONMENT = "production"
 POPULAR = "popular"  # the service that every agent comes to watch
 POPULAR_INSTANCES = 20
+_FACTS = built_in()
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,14 @@ def agent_id(host: int) -> UUID:
 
 def agent_secret(host: int) -> str:
     return f"secret-of-{host}"
+
+
+def session(host: int) -> str:
+    return f"session-of-{host}"
+
+
+def facts(host: int) -> dict[str, object]:
+    return _FACTS | {"hostname": host_name(host)}
 
 
 def token_secret(name: str) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import itertools
 import logging
+import os
 import random
 import resource
 import time
@@ -21,13 +22,14 @@ from msgspec.structs import replace
 from benchmarks.fleet import plan
 from benchmarks.fleet.agent import Agent, Surroundings, Tally
 from benchmarks.fleet.client import Client
+from project.gateway.tuning import tune_allocator
 from trimtab_agent.runtime.folder import DataFolder
 from trimtab_agent.runtime.trust import tls_context
 from trimtab_agent.shared.catalog import service_topic
 from trimtab_agent.shared.services import ServiceReport, Status
 
 T = TypeVar("T")
-JOINING_AT_ONCE = 8
+JOINS_A_SECOND = 200
 FAULT_SECONDS = 10.0  # a failed check or a zombie lasts this long, and its end is a change too
 ZOMBIE_PATIENCE = 60.0
 LOOK_SECONDS = 0.2
@@ -81,16 +83,10 @@ class Shard:
                 orders.send(await getattr(self, name)(*arguments))
 
     async def join(self) -> None:
-        """Each agent says hello, reports in full and polls. They come as fast as the server takes them."""
-        waiting = iter(self._agents)
-
-        async def one_after_another() -> None:
-            for agent in waiting:
-                self._tasks.create_task(agent.live())
-                await agent.services.confirmed.wait()
-                await agent.has_told_state.wait()
-
-        await asyncio.gather(*(one_after_another() for _ in range(JOINING_AT_ONCE)))
+        """At a steady pace, so that their heartbeats are spread as a real fleet's are."""
+        for agent in self._agents:
+            self._tasks.create_task(agent.live())
+            await asyncio.sleep(1 / (JOINS_A_SECOND * self._share))
         await self.wait_until_in_sync(0)
         gc.freeze()
 
@@ -238,4 +234,6 @@ def serve(given: Assignment, orders: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     logging.getLogger("trimtab_agent").setLevel(logging.ERROR)  # or each agent would say that the server is away
     gc.set_threshold(100_000)  # one process stands for thousands, and a pause would stop them all together
+    tune_allocator()
+    os.nice(19)  # real agents take none of the server's processor
     uvloop.run(Shard(given).obey(orders))

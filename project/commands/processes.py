@@ -9,6 +9,7 @@ import socket
 import warnings
 from collections.abc import Iterator, Sequence
 from importlib import import_module
+from typing import Any, cast
 
 import django
 
@@ -33,9 +34,10 @@ def run_web(host: str, port: int) -> None:
     with loading():
         import uvicorn
 
-        from project.commands.endpoint import BACKLOG, endpoint_for, listen
+        from project.commands.endpoint import BACKLOG, TLS_BACKLOG, endpoint_for, listen
         from project.commands.prepare import describe_login, prepare
         from project.gateway.protocol import Protocol
+        from project.gateway.tls_protocol import TlsProtocol
 
         # The port stays closed until it can answer, or a proxy would send it requests that another could serve.
         with listen(host, port) as probe:
@@ -61,12 +63,12 @@ def run_web(host: str, port: int) -> None:
     config = uvicorn.Config(
         application,
         lifespan="on",
-        http=Protocol,
+        http=cast(Any, TlsProtocol if certificate else Protocol),
         ws="none",
         log_config=None,
         access_log=False,  # a token can be part of the URL
         server_header=False,
-        backlog=BACKLOG,
+        backlog=TLS_BACKLOG if certificate else BACKLOG,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=3,
         forwarded_allow_ips=environment.text("TRIMTAB_TRUSTED_PROXIES", "127.0.0.1,::1"),

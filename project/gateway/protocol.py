@@ -8,7 +8,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from apps.core.limits import share_of_files
 from trimtab_agent.shared import wire
 
-MOST_KEPT_OPEN = share_of_files(15 / 16, most=200_000)
+MOST_KEPT_OPEN = share_of_files(0.98, most=200_000)
 LARGEST_HEAD = 64 * 1024
 _HEAD_TOO_LARGE = (
     b"HTTP/1.1 431 Request Header Fields Too Large\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"
@@ -52,6 +52,12 @@ class Protocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         joining = JoiningTransport(cast(asyncio.Transport, transport))
         super().connection_made(cast(asyncio.Transport, joining))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        """uvicorn's timer and a cycle of references would keep each closed connection's buffers for minutes."""
+        super().connection_lost(exc)
+        self._unset_keepalive_if_required()
+        self.cycle = cast(Any, None)
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)

@@ -55,10 +55,10 @@ class Poller:
                 _answer(callers, None)
 
     async def _pause(self, seconds: float) -> None:
-        if self._link.welcome is None:
-            await _first(self._called, self._link.up)
-        else:
+        """Heartbeats find out when the server is back. To poll meanwhile would double a fleet's handshakes."""
+        if self._link.welcome is not None:
             await wait_for(self._called, seconds)
+        await _first(self._called, self._link.up)
 
     async def _ask(self, wait: float, following: dict[str, Any]) -> wire.PollReply:
         return await self._link.send("poll", wire.Poll(wait=wait, **following), wire.PollReply, wait + TIMEOUT)
