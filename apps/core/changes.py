@@ -131,4 +131,4 @@ def snapshot() -> Iterator[None]:
         try:
             yield
         finally:
-            cursor.execute("ROLLBACK")
+            cursor.execute("COMMIT")  # it wrote nothing, and at a ROLLBACK psycopg forgets its prepared statements

@@ -3,6 +3,8 @@ from typing import Any
 from django.db import models
 from django.utils import timezone
 
+from apps.core.prepared import Prepared
+
 
 class ChangeIndex(models.Model):
     """One row. Every writer locks it first, so its value rises in commit order."""
@@ -69,12 +71,15 @@ class Restore(models.Model):
 
     @classmethod
     def holding(cls) -> "Restore | None":
-        return cls.objects.filter(resumed_at=None).first()
+        return _unresumed.first()
 
     @classmethod
     def why_held(cls) -> str:
         restore = cls.holding()
         return f"The server was restored from {restore}, and waits for an admin to resume it." if restore else ""
+
+
+_unresumed = Prepared(lambda: Restore.objects.filter(resumed_at=None))
 
 
 class AuditEntry(models.Model):

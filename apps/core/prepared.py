@@ -56,10 +56,19 @@ def store(row: Model, *names: str) -> None:
         return
     connection = connections[DEFAULT_DB_ALIAS]
     sql, fields = _update(type(row), names)
-    with connection.cursor() as cursor:
+    with _cursor(connection) as cursor:
         cursor.execute(sql, [each.get_db_prep_save(each.pre_save(row, False), connection) for each in fields])
         if not cursor.rowcount:
             raise DatabaseError(f"The {row._meta.verbose_name} {row.pk} has gone, and cannot be stored.")
+
+
+def _cursor(connection: Any) -> Any:
+    """Django's own writes the parameters into the text, so PostgreSQL would plan the statement anew each time."""
+    if connection.vendor != "postgresql" or connection.queries_logged:  # the log needs that text
+        return connection.cursor()
+    connection.ensure_connection()
+    with connection.wrap_database_errors:
+        return connection._prepare_cursor(connection.Database.Cursor(connection.connection))
 
 
 @functools.cache
@@ -111,7 +120,7 @@ def _compile(queryset: Any) -> _Runner:
     queryset.query.get_compiler = lambda *_, **__: compiler
 
     def run(keys: list[Any]) -> list[Any]:
-        with compiler.connection.cursor() as cursor:
+        with _cursor(compiler.connection) as cursor:
             cursor.execute(sql, [keys[each] if isinstance(each, _Position) else each for each in parameters])
             batches = [cursor.fetchall()]
         if not batches[0]:

@@ -26,7 +26,7 @@ from trimtab_agent.runtime.identity import Identity
 from trimtab_agent.runtime.link import TIMEOUT, Link
 from trimtab_agent.runtime.poller import Poller
 from trimtab_agent.runtime.presence import Joining, Presence
-from trimtab_agent.runtime.waiting import Backoff, wait_for
+from trimtab_agent.runtime.waiting import Backoff, first_of, wait_for
 from trimtab_agent.services.sync import EXTRA_SECONDS_PER_SERVICE
 from trimtab_agent.shared import runs, wire
 from trimtab_agent.shared.catalog import service_topic
@@ -150,6 +150,7 @@ class Services:
                 self._known = None
                 self._due.clear()
                 await wait_for(self._due, backoff.next())
+                await first_of(self._due, self._link.up)
                 self._due.set()
 
     def _changed(self) -> None:

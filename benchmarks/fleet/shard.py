@@ -233,6 +233,7 @@ def serve(given: Assignment, orders: Connection) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     logging.getLogger("trimtab_agent").setLevel(logging.ERROR)  # or each agent would say that the server is away
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)  # uvloop logs each handshake that a timeout cuts short
     gc.set_threshold(100_000)  # one process stands for thousands, and a pause would stop them all together
     tune_allocator()
     os.nice(19)  # real agents take none of the server's processor

@@ -17,6 +17,8 @@ from apps.core import queues
 from project import environment
 
 SUPERVISED = "TRIMTAB_SUPERVISED"
+STOP_SECONDS = 3  # for open requests to finish, and one more for each thousand polls to answer
+ACCEPTED_AT_ONCE = 16  # uvloop takes one connection from each socket in a turn, and a large fleet makes turns long
 
 
 @contextlib.contextmanager
@@ -56,6 +58,7 @@ def run_web(host: str, port: int) -> None:
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            self.config.timeout_graceful_shutdown = STOP_SECONDS + application.limits.polls.taken // 1000
             application.feed.close()  # or parked polls would hold the stop up
             await super().shutdown(sockets)
 
@@ -70,12 +73,12 @@ def run_web(host: str, port: int) -> None:
         server_header=False,
         backlog=TLS_BACKLOG if certificate else BACKLOG,
         timeout_keep_alive=75,
-        timeout_graceful_shutdown=3,
         forwarded_allow_ips=environment.text("TRIMTAB_TRUSTED_PROXIES", "127.0.0.1,::1"),
         ssl_certfile=certificate.chain if certificate else None,
         ssl_keyfile=certificate.key if certificate else None,
     )
-    Server(config).run([listen(host, endpoint.port)])
+    listener = listen(host, endpoint.port)
+    Server(config).run([listener, *(listener.dup() for _ in range(ACCEPTED_AT_ONCE - 1))])
 
 
 def run_worker(served: Sequence[str] = queues.ALL) -> None:

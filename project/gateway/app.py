@@ -14,7 +14,7 @@ from apps.access import usage
 from apps.access.live import LiveTokens
 from apps.agents.heartbeats import Heartbeats
 from apps.core.asgi import RETRY_SOON, FileReply, Receive, Reply, Request, Scope, Send
-from apps.core.live import ChangeFeed, write_database
+from apps.core.live import ChangeFeed, give_way, write_database
 from apps.environments.api.environments import LARGEST_PUSH
 from apps.services.live import LiveCatalog
 from project.gateway.agent_api import AgentApi
@@ -31,6 +31,7 @@ UPLOAD = ("POST", "/api/v1/images/")
 REPORT_THREADS = 4  # Puppet never posts twice, so its reports wait behind no upload
 REPORT = re.compile("/api/v1/puppet/reports/?")
 TOKEN_USE_SECONDS = 2.0
+CROWD = 1000  # parked polls
 
 
 class Gateway:
@@ -121,7 +122,8 @@ class Gateway:
             (self._heartbeats.flush_seconds, "store heartbeats", self._heartbeats.flush),
             (TOKEN_USE_SECONDS, "store tokens' last use", lambda: write_database(usage.flush)),
         ]
-        loops = [asyncio.create_task(each) for each in (self.feed.follow(), *(_repeat(*chore) for chore in chores))]
+        endless = [self.feed.follow(), give_way(lambda: self.limits.polls.taken > CROWD)]
+        loops = [asyncio.create_task(each) for each in (*endless, *(_repeat(*chore) for chore in chores))]
         await send({"type": "lifespan.startup.complete"})
         await receive()
         for loop in loops:

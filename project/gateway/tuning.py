@@ -12,9 +12,10 @@ _TLS_BUFFER = 256 * 1024
 def tune_interpreter() -> None:
     # The loop gives up the interpreter at each TLS call, and a writer at each query. While Django renders a page,
     # they get it back only after this long. The default is 5 ms.
-    sys.setswitchinterval(0.0005)
-    # A parked poll outlives the young generations, so by default a large fleet sets off a full pass every few seconds.
-    gc.set_threshold(20_000, 10, 10)
+    sys.setswitchinterval(0.002)
+    # A parked poll outlives the young generations, so by default a large fleet sets off a full pass every few seconds,
+    # and that pass takes seconds itself.
+    gc.set_threshold(2000, 10, 500)
     tune_allocator()
 
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from trimtab_agent.runtime.errors import Unreachable
 from trimtab_agent.runtime.link import TIMEOUT, Link
-from trimtab_agent.runtime.waiting import Backoff, wait_for
+from trimtab_agent.runtime.waiting import Backoff, first_of, wait_for
 from trimtab_agent.shared import wire
 
 
@@ -58,7 +58,7 @@ class Poller:
         """Heartbeats find out when the server is back. To poll meanwhile would double a fleet's handshakes."""
         if self._link.welcome is not None:
             await wait_for(self._called, seconds)
-        await _first(self._called, self._link.up)
+        await first_of(self._called, self._link.up)
 
     async def _ask(self, wait: float, following: dict[str, Any]) -> wire.PollReply:
         return await self._link.send("poll", wire.Poll(wait=wait, **following), wire.PollReply, wait + TIMEOUT)
@@ -66,7 +66,7 @@ class Poller:
     async def _park(self, following: dict[str, Any]) -> wire.PollReply | None:
         """Returns None when a caller wants a fresh poll instead."""
         poll = asyncio.create_task(self._ask(wire.LONGEST_POLL, following))
-        interrupted = asyncio.create_task(_first(self._called, self._link.down))
+        interrupted = asyncio.create_task(first_of(self._called, self._link.down))
         try:
             await asyncio.wait([poll, interrupted], return_when=asyncio.FIRST_COMPLETED)
             if poll.done():
@@ -77,15 +77,6 @@ class Poller:
         if self._link.down.is_set():
             raise Unreachable(self._link.problem)
         return None
-
-
-async def _first(*events: asyncio.Event) -> None:
-    waits = [asyncio.create_task(event.wait()) for event in events]
-    try:
-        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for wait in waits:
-            wait.cancel()
 
 
 def _answer(callers: list[asyncio.Future[Unreachable | None]], error: Unreachable | None) -> None:

@@ -12,7 +12,7 @@ from trimtab_agent.runtime.errors import CannotRun, Unreachable
 from trimtab_agent.runtime.folder import DataFolder
 from trimtab_agent.runtime.link import Link
 from trimtab_agent.runtime.trust import fingerprint_of
-from trimtab_agent.runtime.waiting import Backoff, wait_for
+from trimtab_agent.runtime.waiting import Backoff, Reconnection, wait_for
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.credentials import sha256, split_join_secret
 
@@ -40,7 +40,7 @@ class Presence:
         self._joining = joining
         self._join_key, self._fingerprint = split_join_secret(joining.secret)
         self._reporters = reporters
-        self._backoff = Backoff()
+        self._reconnection = Reconnection()
         self.tried = asyncio.Event()
 
     async def run(self) -> None:
@@ -56,11 +56,16 @@ class Presence:
             except Unreachable as error:
                 self._link.mark_down(str(error))
                 self.tried.set()
-                await asyncio.sleep(min(self._backoff.next(), period))
+                await self._wait_to_retry(self._reconnection.next(period))
             else:
-                self._backoff.reset()
                 self.tried.set()
                 await self._rest(period * random.uniform(0.9, 1.0))
+
+    async def _wait_to_retry(self, seconds: float) -> None:
+        """A long wait ends early if another request finds the server back."""
+        floor = min(seconds, Backoff.LONGEST)
+        await asyncio.sleep(floor)
+        await wait_for(self._link.up, seconds - floor)
 
     async def _rest(self, seconds: float) -> None:
         """Until the next heartbeat is due, or sooner if another request finds the link down."""
@@ -81,6 +86,7 @@ class Presence:
         for name, reporter in self._reporters.items():
             if name in reply.out_of_step and reporter.digest() == digests[name]:
                 reporter.report_all()
+        self._reconnection.reset(reply.return_seconds)
         return reply.heartbeat_seconds
 
     def _has_unused_join_secret(self) -> bool:

@@ -32,3 +32,30 @@ class Backoff:
         delay = random.uniform(self._ceiling / 2, self._ceiling)
         self._ceiling = min(self._ceiling * 2, self.LONGEST)
         return delay
+
+
+class Reconnection:
+    """Quick tries at first. If they fail, the whole fleet is likely waiting, and each agent takes a turn at random."""
+
+    QUICK_TRIES = 5
+
+    def __init__(self) -> None:
+        self.reset(0)
+
+    def reset(self, fleet_seconds: float) -> None:
+        self._fleet_seconds, self._failures, self._backoff = fleet_seconds, 0, Backoff()
+
+    def next(self, heartbeat_seconds: float) -> float:
+        self._failures += 1
+        if self._failures < self.QUICK_TRIES or self._fleet_seconds <= Backoff.LONGEST:
+            return min(self._backoff.next(), heartbeat_seconds)
+        return self._fleet_seconds * (random.random() if self._failures == self.QUICK_TRIES else 1)
+
+
+async def first_of(*events: asyncio.Event) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()

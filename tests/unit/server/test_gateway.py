@@ -47,7 +47,7 @@ def database_thread(monkeypatch):
     shared.inc_thread_sharing()
     with ThreadPoolExecutor(1, initializer=connections.__setitem__, initargs=("default", shared)) as pool:
         monkeypatch.setattr(live, "ThreadPoolExecutor", lambda *_, **__: pool)
-        for threads in (live.read_database, live.write_database):
+        for threads in (live.read_database, live.write_database, live._keyed_database):
             monkeypatch.setattr(threads, "_pool", pool)
         yield pool
     shared.dec_thread_sharing()
