@@ -40,7 +40,7 @@ class Heartbeats:
         self._last_flush: float | None = None
         self._is_failing = False
         self._returned: set[UUID] = set()
-        self._return_ends = time.monotonic() + LONGEST_RETURN * settings.HEARTBEAT_SECONDS
+        self._return_ends = 0.0
         self._database = DatabaseThreads(1)  # its own, so that a queue of reports does not look like silence
 
     def note(self, agent: Agent, heard: Heard) -> None:
@@ -53,7 +53,12 @@ class Heartbeats:
 
     async def flush(self) -> None:
         heard, self._heard, taken_at = self._heard, {}, timezone.now()
-        last_flush, self._last_flush = None if self._is_fleet_returning(heard) else self._last_flush, None
+        last_flush, self._last_flush = self._last_flush, None
+        if last_flush is None:
+            self._returned.clear()
+            self._return_ends = time.monotonic() + LONGEST_RETURN * settings.HEARTBEAT_SECONDS
+        if self._is_fleet_returning(heard):
+            last_flush = None
         try:
             await self._database(lambda: _store(heard, taken_at, last_flush))
         except DatabaseError:
@@ -62,7 +67,7 @@ class Heartbeats:
         self._last_flush, self._is_failing = time.monotonic(), False
 
     def _is_fleet_returning(self, heard: dict[UUID, Heard]) -> bool:
-        """After a start, a large fleet takes a while to connect. Those still queuing must not count as silent."""
+        """After a start or an outage, a large fleet returns in turns. Those who still wait must not count as silent."""
         if time.monotonic() > self._return_ends:
             self._returned.clear()
             return False
