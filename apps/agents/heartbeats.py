@@ -13,6 +13,7 @@ from django.db.models import Value
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
+from apps.agents.liveness import Liveness
 from apps.agents.models import Agent
 from apps.core import pulses
 from apps.core.changes import writing
@@ -21,8 +22,9 @@ from apps.core.live import DatabaseThreads
 
 log = logging.getLogger(__name__)
 _BATCH = 900  # keys in one UPDATE
-CROWD = 20  # agents that return within one batch
-LONGEST_RETURN = 12  # heartbeat periods
+LARGE_FLEET = 650  # agents; fewer can all come back at once
+RETURNS_A_SECOND = 130  # agents that one process can take back, beside its steady work
+LONGEST_RETURN = 8  # heartbeat periods
 
 
 class Heard(IntEnum):
@@ -36,11 +38,11 @@ class Heard(IntEnum):
 class Heartbeats:
     def __init__(self) -> None:
         self.flush_seconds = min(1.0, settings.HEARTBEAT_SECONDS / 4)
+        self.fleet_size = 0
         self._heard: dict[UUID, Heard] = {}
         self._last_flush: float | None = None
         self._is_failing = False
-        self._returned: set[UUID] = set()
-        self._return_ends = 0.0
+        self._gap_ended: datetime | None = None  # while the fleet is returning from it
         self._database = DatabaseThreads(1)  # its own, so that a queue of reports does not look like silence
 
     def note(self, agent: Agent, heard: Heard) -> None:
@@ -51,44 +53,56 @@ class Heartbeats:
         if self._is_failing:
             raise Busy("This web process cannot store heartbeats, since it cannot reach the database.")
 
+    @property
+    def return_seconds(self) -> float:
+        """Over how long the agents spread their return after an outage."""
+        if self.fleet_size <= LARGE_FLEET:
+            return 0.0
+        return min(self.fleet_size / RETURNS_A_SECOND, LONGEST_RETURN * settings.HEARTBEAT_SECONDS)
+
     async def flush(self) -> None:
         heard, self._heard, taken_at = self._heard, {}, timezone.now()
         last_flush, self._last_flush = self._last_flush, None
-        if last_flush is None:
-            self._returned.clear()
-            self._return_ends = time.monotonic() + LONGEST_RETURN * settings.HEARTBEAT_SECONDS
-        if self._is_fleet_returning(heard):
-            last_flush = None
         try:
-            await self._database(lambda: _store(heard, taken_at, last_flush))
+            await self._database(lambda: self._store(heard, taken_at, last_flush))
         except DatabaseError:
             self._is_failing = True
             raise
         self._last_flush, self._is_failing = time.monotonic(), False
 
-    def _is_fleet_returning(self, heard: dict[UUID, Heard]) -> bool:
-        """After a start or an outage, a large fleet returns in turns. Those who still wait must not count as silent."""
-        if time.monotonic() > self._return_ends:
-            self._returned.clear()
-            return False
-        before = len(self._returned)
-        self._returned.update(heard)
-        return len(self._returned) - before >= CROWD
+    def _store(self, heard: dict[UUID, Heard], taken_at: datetime, last_flush: float | None) -> None:
+        self.fleet_size = Agent.objects.own().count()
+        if self._gap_ended and not self._is_fleet_returning(self._gap_ended):
+            self._gap_ended = None
+        with writing():
+            if _is_a_gap(last_flush):
+                self._gap_ended = timezone.now()
+            _stamp(heard)
+            if self._gap_ended:
+                pulses.note(pulses.WEB, after_a_gap=True)
+            else:
+                pulses.note(pulses.WEB, at=taken_at)  # what came during the wait for the lock is not stored yet
+
+    def _is_fleet_returning(self, gap_ended: datetime) -> bool:
+        """Agents that still wait for their turn must not count as silent. A turn may also fail, hence the margin."""
+        awaited = Agent.objects.own().filter(liveness=Liveness.ALIVE, last_seen__lt=gap_ended)
+        return (timezone.now() - gap_ended).total_seconds() < 1.5 * self.return_seconds and awaited.exists()
 
 
-@writing()
-def _store(heard: dict[UUID, Heard], taken_at: datetime, last_flush: float | None) -> None:
+def _is_a_gap(last_flush: float | None) -> bool:
+    if last_flush is None:
+        return True
+    if (gap := time.monotonic() - last_flush) > settings.HEARTBEAT_SECONDS:
+        log.warning("No heartbeat was stored for %.0f s, so every agent's silence counts from now.", gap)
+        return True
+    return False
+
+
+def _stamp(heard: dict[UUID, Heard]) -> None:
     for how, stamps in _stamps(timezone.now()).items():
         agents = sorted(agent for agent, was in heard.items() if was == how)
         for start in range(0, len(agents), _BATCH):
             Agent.objects.filter(pk__in=agents[start : start + _BATCH]).update(**stamps)
-    if last_flush is None:
-        pulses.note(pulses.WEB, after_a_gap=True)
-    elif (gap := time.monotonic() - last_flush) > settings.HEARTBEAT_SECONDS:
-        log.warning("No heartbeat was stored for %.0f s, so every agent's silence counts from now.", gap)
-        pulses.note(pulses.WEB, after_a_gap=True)
-    else:
-        pulses.note(pulses.WEB, at=taken_at)  # what came during the wait for the lock is not stored yet
 
 
 def _stamps(now: datetime) -> dict[Heard, dict[str, Any]]:

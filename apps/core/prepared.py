@@ -66,6 +66,7 @@ def _cursor(connection: Any) -> Any:
     """Django's own writes the parameters into the text, so PostgreSQL would plan the statement anew each time."""
     if connection.vendor != "postgresql" or connection.queries_logged:  # the log needs that text
         return connection.cursor()
+    connection.close_if_health_check_failed()
     connection.ensure_connection()
     with connection.wrap_database_errors:
         return connection._prepare_cursor(connection.Database.Cursor(connection.connection))

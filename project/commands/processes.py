@@ -18,6 +18,7 @@ from project import environment
 
 SUPERVISED = "TRIMTAB_SUPERVISED"
 STOP_SECONDS = 3  # for open requests to finish, and one more for each thousand polls to answer
+LONGEST_STOP_SECONDS = 12  # then it still has time to store heartbeats before a supervisor kills it
 ACCEPTED_AT_ONCE = 16  # uvloop takes one connection from each socket in a turn, and a large fleet makes turns long
 
 
@@ -58,7 +59,8 @@ def run_web(host: str, port: int) -> None:
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-            self.config.timeout_graceful_shutdown = STOP_SECONDS + application.limits.polls.taken // 1000
+            seconds = STOP_SECONDS + application.limits.polls.taken // 1000
+            self.config.timeout_graceful_shutdown = min(seconds, LONGEST_STOP_SECONDS)
             application.feed.close()  # or parked polls would hold the stop up
             await super().shutdown(sockets)
 

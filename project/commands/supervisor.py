@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-STOP_SECONDS = 8
+KILL_AFTER_SECONDS = 15
 LONGEST_RESTART_DELAY = 30
 _PR_SET_PDEATHSIG = 1
 _prctl = getattr(ctypes.CDLL(None), "prctl", None)
@@ -79,7 +79,7 @@ class Supervisor:
                 process.terminate()
             for process in wave:
                 try:
-                    process.wait(STOP_SECONDS)
+                    process.wait(KILL_AFTER_SECONDS)
                 except subprocess.TimeoutExpired:
                     process.kill()
                     process.wait()

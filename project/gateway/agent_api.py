@@ -29,7 +29,6 @@ from trimtab_agent.shared import guests, looks, runs, wire
 
 M = TypeVar("M", bound=msgspec.Struct)
 SMALL_MESSAGE_BYTES = 16 * 1024
-RETURNS_A_SECOND = 130  # agents that one process can take back, beside its steady work
 IMAGE_PREFIX = wire.PREFIX + "image/"
 FILE_PREFIX = wire.PREFIX + "file/"
 # A run is a process of its own, so its calls need no session.
@@ -116,7 +115,7 @@ class AgentApi:
         out_of_step = tuple(feature for feature, digest in theirs.items() if ours.get(feature, digest) != digest)
         self._heartbeats.note(agent, Heard.OUT_OF_STEP if out_of_step else Heard.IN_STEP)
         self._heartbeats.require_storing()
-        return wire.HeartbeatReply(settings.HEARTBEAT_SECONDS, out_of_step, self._limits.polls.taken / RETURNS_A_SECOND)
+        return wire.HeartbeatReply(settings.HEARTBEAT_SECONDS, out_of_step, self._heartbeats.return_seconds)
 
     async def _sync(self, request: Request, agent: Agent) -> wire.SyncReply:
         message = await _read(request, wire.Sync, wire.MAX_MESSAGE_BYTES)

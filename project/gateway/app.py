@@ -12,7 +12,7 @@ from django.db import Error as DatabaseError
 
 from apps.access import usage
 from apps.access.live import LiveTokens
-from apps.agents.heartbeats import Heartbeats
+from apps.agents.heartbeats import LARGE_FLEET, Heartbeats
 from apps.core.asgi import RETRY_SOON, FileReply, Receive, Reply, Request, Scope, Send
 from apps.core.live import ChangeFeed, give_way, write_database
 from apps.environments.api.environments import LARGEST_PUSH
@@ -31,7 +31,6 @@ UPLOAD = ("POST", "/api/v1/images/")
 REPORT_THREADS = 4  # Puppet never posts twice, so its reports wait behind no upload
 REPORT = re.compile("/api/v1/puppet/reports/?")
 TOKEN_USE_SECONDS = 2.0
-CROWD = 1000  # parked polls
 
 
 class Gateway:
@@ -122,7 +121,7 @@ class Gateway:
             (self._heartbeats.flush_seconds, "store heartbeats", self._heartbeats.flush),
             (TOKEN_USE_SECONDS, "store tokens' last use", lambda: write_database(usage.flush)),
         ]
-        endless = [self.feed.follow(), give_way(lambda: self.limits.polls.taken > CROWD)]
+        endless = [self.feed.follow(), give_way(lambda: self._heartbeats.fleet_size > LARGE_FLEET)]
         loops = [asyncio.create_task(each) for each in (*endless, *(_repeat(*chore) for chore in chores))]
         await send({"type": "lifespan.startup.complete"})
         await receive()

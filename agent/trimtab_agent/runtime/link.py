@@ -29,6 +29,9 @@ class Link:
         self.session = secrets.token_hex(16)
         self.welcome: wire.Welcome | None = None  # set while the server accepts this session
         self.problem = "not connected yet"
+        # Seconds added to each message's time limit. A timeout costs new handshakes, so in a large fleet one short
+        # stall of the server would otherwise bring on a longer one.
+        self.slack = 0.0
         self.down = asyncio.Event()
         self.down.set()
         self.up = asyncio.Event()
@@ -51,7 +54,7 @@ class Link:
         if self.welcome is None:
             raise Unreachable(self.problem)
         try:
-            answer = await self.exchange(name, message, reply, timeout)
+            answer = await self.exchange(name, message, reply, timeout + self.slack)
         except Unreachable as error:
             if error.code in (wire.NO_SESSION, wire.REVOKED, wire.UNKNOWN_AGENT):
                 self.welcome = None

@@ -56,6 +56,8 @@ class Presence:
             except Unreachable as error:
                 self._link.mark_down(str(error))
                 self.tried.set()
+                if error.code and error.code not in wire.NOT_NOW:  # the server is there, and expects to be asked again
+                    self._reconnection.reset(0)
                 await self._wait_to_retry(self._reconnection.next(period))
             else:
                 self.tried.set()
@@ -87,6 +89,7 @@ class Presence:
             if name in reply.out_of_step and reporter.digest() == digests[name]:
                 reporter.report_all()
         self._reconnection.reset(reply.return_seconds)
+        self._link.slack = min(reply.return_seconds, reply.heartbeat_seconds)
         return reply.heartbeat_seconds
 
     def _has_unused_join_secret(self) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import random
+import time
 
 
 async def wait_for(event: asyncio.Event, seconds: float) -> None:
@@ -35,21 +36,24 @@ class Backoff:
 
 
 class Reconnection:
-    """Quick tries at first. If they fail, the whole fleet is likely waiting, and each agent takes a turn at random."""
+    """Quick tries while one could still keep the host from counting as silent. Then a large fleet takes turns."""
 
-    QUICK_TRIES = 5
+    QUICK_PERIODS = 3
 
     def __init__(self) -> None:
         self.reset(0)
 
     def reset(self, fleet_seconds: float) -> None:
-        self._fleet_seconds, self._failures, self._backoff = fleet_seconds, 0, Backoff()
+        self._fleet_seconds, self._backoff = fleet_seconds, Backoff()
+        self._since, self._has_turn = time.monotonic(), False
 
     def next(self, heartbeat_seconds: float) -> float:
-        self._failures += 1
-        if self._failures < self.QUICK_TRIES or self._fleet_seconds <= Backoff.LONGEST:
+        if not self._fleet_seconds or time.monotonic() - self._since < self.QUICK_PERIODS * heartbeat_seconds:
             return min(self._backoff.next(), heartbeat_seconds)
-        return self._fleet_seconds * (random.random() if self._failures == self.QUICK_TRIES else 1)
+        if self._has_turn:
+            return self._fleet_seconds
+        self._has_turn = True
+        return random.uniform(0, self._fleet_seconds)
 
 
 async def first_of(*events: asyncio.Event) -> None:

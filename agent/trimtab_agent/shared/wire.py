@@ -82,7 +82,7 @@ class Heartbeat(Message):
 class HeartbeatReply(Message):
     heartbeat_seconds: float
     out_of_step: tuple[str, ...] = ()  # features whose digest differs from the server's
-    return_seconds: float = 0  # how long the whole fleet should take to come back after an outage
+    return_seconds: float = 0  # over which a large fleet spreads its return after an outage
 
 
 class Verdict(Message):

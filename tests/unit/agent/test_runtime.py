@@ -1,14 +1,20 @@
 import asyncio
+import itertools
+import random
 import time
+from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
+from trimtab_agent.runtime import waiting
 from trimtab_agent.runtime.errors import CannotRun, Unreachable
 from trimtab_agent.runtime.folder import DataFolder
 from trimtab_agent.runtime.identity import Identity, start_run
 from trimtab_agent.runtime.link import Link
+from trimtab_agent.runtime.presence import Joining, Presence
 from trimtab_agent.runtime.trust import checked_server_url
-from trimtab_agent.runtime.waiting import Backoff
+from trimtab_agent.runtime.waiting import Backoff, Reconnection
 from trimtab_agent.services.copy import CatalogCopy
 from trimtab_agent.services.ledger import Refused
 from trimtab_agent.shared import wire
@@ -59,6 +65,67 @@ def test_backoff_grows_to_a_ceiling_with_jitter():
     assert delays[0] <= 0.25
     assert all(2.5 <= delay <= 5 for delay in delays[5:])
     assert len(set(delays)) == 30
+
+
+def tries_in_an_outage(monkeypatch, fleet_seconds):
+    """The moments of an agent's tries, from its last heartbeat."""
+    tries = [0.0]
+    monkeypatch.setattr(waiting, "time", SimpleNamespace(monotonic=lambda: tries[-1]))
+    reconnection = Reconnection()
+    reconnection.reset(fleet_seconds)
+    while tries[-1] < 400:
+        tries.append(tries[-1] + reconnection.next(heartbeat_seconds=10))
+    return tries
+
+
+def longest_pause(tries):
+    return max(later - earlier for earlier, later in itertools.pairwise(tries))
+
+
+def test_a_small_fleet_never_takes_turns(monkeypatch):
+    assert longest_pause(tries_in_an_outage(monkeypatch, 0)) <= 5
+
+
+def test_a_large_fleet_tries_quickly_until_it_would_be_silent_and_then_spreads_out(monkeypatch):
+    random.seed(1)
+    fleet = [tries_in_an_outage(monkeypatch, 80) for _ in range(1000)]
+
+    assert all(longest_pause([*(each for each in tries if each < 30), 30]) <= 5 for tries in fleet)
+    returns = [next(each for each in tries if each > 200) - 200 for tries in fleet]
+    per_ten_seconds = Counter(each // 10 for each in returns)
+    assert sorted(per_ten_seconds) == list(range(8))
+    assert max(per_ten_seconds.values()) < 160
+
+
+@pytest.mark.parametrize(("code", "takes_turns"), [("", True), (wire.BUSY, True), (wire.NO_SESSION, False)])
+def test_a_large_fleet_gives_the_server_longer_and_a_refusal_ends_the_turns(tmp_path, monkeypatch, code, takes_turns):
+    limits, waits, moment = [], [], SimpleNamespace(now=0)
+    monkeypatch.setattr(waiting, "time", SimpleNamespace(monotonic=lambda: moment.now))
+
+    class AnswersOnce(Link):
+        async def exchange(self, name, message, reply, timeout=0):
+            limits.append(timeout)
+            if len(limits) > 1:
+                moment.now += 60
+                raise Unreachable("No.", code)
+            return wire.HeartbeatReply(10, return_seconds=77)
+
+    class Restless(Presence):
+        async def _rest(self, seconds):
+            waits.append(seconds)
+            if len(waits) == 3:
+                raise CannotRun
+
+        _wait_to_retry = _rest
+
+    (tmp_path / "lock").touch()
+    link = AnswersOnce("http://127.0.0.1", Identity(host="web-1"), None)
+    link.welcome = wire.Welcome("web-1", "default", 10)
+    with pytest.raises(CannotRun):
+        asyncio.run(Restless(link, DataFolder(tmp_path), Joining("web-1", "", ""), {}).run())
+
+    assert limits[:2] == [5, 15]
+    assert (waits[-1] == 77) == takes_turns
 
 
 class ServerAway:

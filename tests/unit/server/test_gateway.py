@@ -4,8 +4,9 @@ import asyncio
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import httpx
 import msgspec
@@ -208,7 +209,7 @@ def test_a_process_that_cannot_store_heartbeats_refuses_them(monkeypatch):
 
     async def scene():
         with monkeypatch.context() as broken:
-            broken.setattr(heartbeats, "_store", Mock(side_effect=OperationalError))
+            broken.setattr(heartbeats, "_stamp", Mock(side_effect=OperationalError))
             with pytest.raises(OperationalError):
                 await front.gateway._heartbeats.flush()
         assert refusal(await front.send(agent, "heartbeat")) == (503, wire.BUSY)
@@ -236,6 +237,67 @@ def test_a_wait_for_the_lock_does_not_count_as_listening(database_thread, moment
     listening = listening_clock()
     assert listening.since == listening.now == (clock.now if is_a_gap else began)
     assert ("counts from now" in caplog.text) == is_a_gap
+
+
+@pytest.mark.parametrize("gap", ["start", "stall", "outage"])
+@pytest.mark.parametrize(("returning", "held"), [(3, 0), (2, 45)])
+def test_after_a_gap_silence_counts_once_a_large_fleet_is_back_or_has_had_its_time(
+    monkeypatch, moment, clock, gap, returning, held
+):
+    monkeypatch.setattr(heartbeats, "LARGE_FLEET", 2)
+    monkeypatch.setattr(heartbeats, "RETURNS_A_SECOND", 0.1)
+    agents, front = make_agents(3), Front()
+    flush, ends = front.gateway._heartbeats.flush, clock.now + timedelta(seconds=600)
+
+    def wait(seconds):
+        moment.now += seconds
+        clock.advance(seconds)
+
+    async def scene():
+        if gap != "start":
+            await flush()
+        wait(600)
+        if gap == "outage":
+            with patch.object(heartbeats, "_stamp", side_effect=OperationalError), pytest.raises(OperationalError):
+                await flush()
+        await flush()
+        for agent in agents[:returning]:
+            assert (await front.send(agent, "heartbeat")).json()["return_seconds"] == 30
+        for _ in range(60):
+            await flush()
+            wait(1)
+
+    Agent.objects.update(last_seen=clock.now)
+    front.run(scene)
+    assert (listening_clock().since - ends).total_seconds() == pytest.approx(held, abs=1)
+
+
+@pytest.mark.parametrize(("size", "period", "seconds"), [(650, 10, 0), (1300, 10, 10), (10_000, 2, 16)])
+def test_only_a_large_fleet_spreads_its_return_and_never_over_many_periods(settings, size, period, seconds):
+    settings.HEARTBEAT_SECONDS = period
+    gathered = heartbeats.Heartbeats()
+    gathered.fleet_size = size
+
+    assert gathered.return_seconds == seconds
+
+
+@pytest.mark.parametrize("is_crowded", [True, False])
+def test_only_a_crowded_loop_stops_for_the_database_threads(monkeypatch, is_crowded):
+    waited_for, free = [], threading.Event()
+    monkeypatch.setattr(live.futures, "wait", lambda work, seconds: waited_for.append((len(work), seconds)))
+
+    async def scene():
+        tasks = [
+            asyncio.create_task(each) for each in (live.read_database(free.wait), live.give_way(lambda: is_crowded))
+        ]
+        await asyncio.sleep(0)
+        await asyncio.sleep(2 * live.SHORTEST_TURN)  # ends after the first turn, since the loop keeps timers in order
+        free.set()
+        await tasks[0]
+
+    asyncio.run(scene())
+    assert bool(waited_for) == is_crowded
+    assert all(work == 1 and seconds <= live.LONGEST_WAY_GIVEN for work, seconds in waited_for[:1])
 
 
 def test_callers_who_stall_in_mid_body_hold_none_of_djangos_threads():
