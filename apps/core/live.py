@@ -91,7 +91,7 @@ class ChangeFeed:
         self._to_wake: deque[asyncio.Future[None]] = deque()
         self._database = DatabaseThreads(1)  # its own, since every write and every new poll waits for it
         self._reading = asyncio.Lock()
-        self._reads_begun = self._last_read_done = 0
+        self._next_read: asyncio.Task[None] | None = None  # until it begins
 
     def index_of(self, topic: str) -> int:
         return max(self._indexes.get(topic, 0), self._indexes.get(changes.EVERYTHING, changes.FIRST_INDEX))
@@ -106,14 +106,18 @@ class ChangeFeed:
             await asyncio.sleep(FOLLOW_SECONDS)
 
     async def catch_up(self) -> None:
-        """Afterwards, all that was committed before the call is known. Callers who arrive together share a read."""
-        needed = self._reads_begun + 1
+        """Afterwards, all that was committed before the call is known.
+
+        Callers who arrive together share a read, and go on together. A lock would pass one for each turn of the loop.
+        """
+        if self._next_read is None or self._next_read.done():
+            self._next_read = asyncio.create_task(self._read())
+        await asyncio.shield(self._next_read)
+
+    async def _read(self) -> None:
         async with self._reading:
-            if self._last_read_done >= needed:
-                return
-            self._reads_begun += 1
+            self._next_read = None
             changed = await self._database(lambda: changes.changed_since(self.index))
-            self._last_read_done = self._reads_begun
             self._indexes |= changed
             self.index = max(changed.values(), default=self.index)
             self._wake(self._waiters if changes.EVERYTHING in changed else changed)

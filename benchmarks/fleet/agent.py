@@ -65,9 +65,10 @@ class _PollReply(msgspec.Struct):
 
 
 class _Link(Link):
-    def __init__(self, identity: Identity, around: Surroundings) -> None:
+    def __init__(self, identity: Identity, number: int, around: Surroundings) -> None:
         super().__init__("server", identity, cast(Any, None))
-        self.client = Client(around.port, around.tls)
+        # From one address, the kernel would search ever longer for a free port.
+        self.client = Client(around.port, around.tls, source=f"127.1.{number // 250}.{number % 250 + 1}")
         self.in_step_at = self.polled_at = 0.0
         self._tally = around.tally
 
@@ -200,7 +201,7 @@ class Agent:
         self.number, self.name = number, plan.host_name(number)
         self._fleet, self._around = fleet, around
         self._identity = Identity(plan.agent_id(number), plan.agent_secret(number), self.name, run=1)
-        self.link = _Link(self._identity, around)
+        self.link = _Link(self._identity, number, around)
         self.link.session, self.link.welcome = plan.session(number), wire.Welcome(self.name, plan.ENVIRONMENT, 10)
         reports = fleet.services_of(number)
         self.services = Services(self.link, reports)
@@ -219,7 +220,7 @@ class Agent:
 
     async def make_run(self) -> None:
         """Tried again until it is reported. Like a run's process, it has connections of its own."""
-        backoff, link = Backoff(), _Link(self._identity, self._around)
+        backoff, link = Backoff(), _Link(self._identity, self.number, self._around)
         while True:
             await self.link.up.wait()
             try:

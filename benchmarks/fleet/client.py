@@ -62,8 +62,8 @@ class Client:
 
     handshakes = 0  # of all clients
 
-    def __init__(self, port: int, tls: ssl.SSLContext) -> None:
-        self._port, self._tls = port, tls
+    def __init__(self, port: int, tls: ssl.SSLContext, source: str = "127.0.0.1") -> None:
+        self._port, self._tls, self._source = port, tls, source
         self._idle: deque[_Connection] = deque()
 
     async def request(
@@ -100,6 +100,8 @@ class Client:
 
     async def _connect(self) -> _Connection:
         loop = asyncio.get_running_loop()
-        _, connection = await loop.create_connection(_Connection, "127.0.0.1", self._port, ssl=self._tls)
+        _, connection = await loop.create_connection(
+            _Connection, "127.0.0.1", self._port, ssl=self._tls, local_addr=(self._source, 0)
+        )
         Client.handshakes += 1
         return connection

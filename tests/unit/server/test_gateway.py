@@ -46,6 +46,7 @@ def database_thread(monkeypatch):
     """One thread does all the gateway's database work, within the test's transaction."""
     shared = connections["default"]
     shared.inc_thread_sharing()
+    monkeypatch.setattr(live, "connection", Mock())  # to close it after an error would end that transaction
     with ThreadPoolExecutor(1, initializer=connections.__setitem__, initargs=("default", shared)) as pool:
         monkeypatch.setattr(live, "ThreadPoolExecutor", lambda *_, **__: pool)
         for threads in (live.read_database, live.write_database, live._keyed_database):

@@ -51,6 +51,14 @@ def test_the_gateways_first_query_after_postgresql_is_back_succeeds(transactiona
     asyncio.run(thread(lambda: connection.close()))
 
 
+@pytest.mark.production_only
+def test_the_first_health_check_after_postgresql_is_back_succeeds(transactional_db, client):
+    end_connection(own_backend())
+    database.close_old_connections()  # as at the start of a real request
+
+    assert client.get("/healthz").status_code == 200
+
+
 def test_the_api_answers_503_while_the_database_is_away(api):
     with connection.execute_wrapper(Mock(side_effect=database.OperationalError("refused"))):
         response = api.get("/api/v1/hosts/")
