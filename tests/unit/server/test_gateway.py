@@ -301,6 +301,39 @@ def test_only_a_crowded_loop_stops_for_the_database_threads(monkeypatch, is_crow
     assert all(work == 1 and seconds <= live.LONGEST_WAY_GIVEN for work, seconds in waited_for[:1])
 
 
+def test_callers_who_catch_up_together_share_a_read_and_go_on_in_one_turn_of_the_loop(monkeypatch):
+    monkeypatch.setattr(live.changes, "changed_since", read := Mock(return_value={}))
+
+    async def scene():
+        feed = live.ChangeFeed()
+        callers = [asyncio.create_task(feed.catch_up()) for _ in range(100)]
+        await callers[0]
+        return sum(caller.done() for caller in callers)
+
+    assert (asyncio.run(scene()), read.call_count) == (100, 1)
+
+
+def test_a_caller_who_comes_during_a_read_waits_for_the_next(monkeypatch):
+    begun, free, answers = threading.Event(), threading.Event(), iter([{"topic": 5}, {"topic": 6}])
+
+    def changed_since(_index):
+        begun.set()
+        free.wait()
+        return next(answers)
+
+    monkeypatch.setattr(live.changes, "changed_since", changed_since)
+
+    async def scene():
+        feed = live.ChangeFeed()
+        early = asyncio.create_task(feed.catch_up())
+        await until(begun.is_set)
+        asyncio.get_running_loop().call_soon(free.set)
+        await feed.catch_up()
+        return early.done(), feed.index_of("topic")
+
+    assert asyncio.run(scene()) == (True, 6)
+
+
 def test_callers_who_stall_in_mid_body_hold_none_of_djangos_threads():
     bodies = []
 
