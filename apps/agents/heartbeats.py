@@ -1,5 +1,6 @@
 """Heartbeats, gathered in the gateway and stored in batches: at 10,000 agents, single writes would take over a core."""
 
+import json
 import logging
 import time
 from datetime import datetime
@@ -9,7 +10,9 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db import Error as DatabaseError
+from django.db import connection
 from django.db.models import Value
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
@@ -21,7 +24,6 @@ from apps.core.limits import Busy
 from apps.core.live import DatabaseThreads
 
 log = logging.getLogger(__name__)
-_BATCH = 900  # keys in one UPDATE
 LARGE_FLEET = 650  # agents; fewer can all come back at once
 RETURNS_A_SECOND = 130  # agents that one process can take back, beside its steady work
 LONGEST_RETURN = 8  # heartbeat periods
@@ -100,9 +102,15 @@ def _is_a_gap(last_flush: float | None) -> bool:
 
 def _stamp(heard: dict[UUID, Heard]) -> None:
     for how, stamps in _stamps(timezone.now()).items():
-        agents = sorted(agent for agent, was in heard.items() if was == how)
-        for start in range(0, len(agents), _BATCH):
-            Agent.objects.filter(pk__in=agents[start : start + _BATCH]).update(**stamps)
+        if agents := [agent.hex for agent, was in heard.items() if was == how]:
+            Agent.objects.filter(pk__in=_listed(agents)).update(**stamps)
+
+
+def _listed(keys: list[str]) -> RawSQL:
+    """As one parameter. The ORM would take longer over a thousand than the database takes to store them."""
+    if connection.vendor == "postgresql":
+        return RawSQL("SELECT unnest(%s::uuid[])", ["{" + ",".join(keys) + "}"])
+    return RawSQL("SELECT value FROM json_each(%s)", [json.dumps(keys)])
 
 
 def _stamps(now: datetime) -> dict[Heard, dict[str, Any]]:

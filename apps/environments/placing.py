@@ -45,6 +45,22 @@ def place_one(host_id: int) -> None:
     _place(host for host in _one_host(host_id) if not host.retired_at)
 
 
+def is_placed(host_id: int) -> bool:
+    """Whether `place_one` would change nothing."""
+    return not any(
+        verdict.environment != host.environment.name or _is_stirred(host)
+        for host, verdict in _classified(_one_host(host_id))
+    )
+
+
+def _basis(host: Host) -> list[object]:
+    return [host.environment_id, host.labels]
+
+
+def _is_stirred(host: Host) -> bool:
+    return hasattr(host, "config") and host.config.basis != _basis(host)
+
+
 def _place(hosts: Iterable[Host]) -> None:
     stirred = []
     for host, verdict in _classified(hosts):
@@ -54,11 +70,10 @@ def _place(hosts: Iterable[Host]) -> None:
             host.save(update_fields=["environment"])
             touch(host.topic)
             audit.record(SYSTEM, "host.classify", host, host=host.name, environment=change, why=verdict.why)
-        config = getattr(host, "config", None)
-        if config and config.basis != (basis := [host.environment_id, host.labels]):
-            HostConfig.objects.filter(pk=host.pk).update(basis=basis)
+        if _is_stirred(host):
+            HostConfig.objects.filter(pk=host.pk).update(basis=_basis(host))
             stirred.append(host.pk)
-            if config.last_run_id and not host.environment.rollouts.exists():
+            if host.config.last_run_id and not host.environment.rollouts.exists():
                 _stop_judging(host)
     orders.order_runs(stirred)
 

@@ -1,5 +1,7 @@
 """Answers an agent's requests in a run. Each derives the environment from who is asking, and from nothing it says."""
 
+from dataclasses import dataclass
+
 import msgspec
 
 from apps.agents.enrolment import TurnedAway
@@ -11,6 +13,7 @@ from apps.environments.facts import leaves
 from apps.environments.models import Admission, Blob, Fact, HostConfig, Rollout
 from apps.environments.plain import plain
 from apps.environments.sites import site_of
+from apps.services.claims import granted_names
 from apps.services.grants import grant
 from trimtab_agent.shared import resources, runs
 from trimtab_agent.shared.manifest.compiling import Subject, compile_catalog
@@ -23,64 +26,92 @@ _config = Prepared(lambda host: HostConfig.objects.filter(pk=host).select_relate
 _unfetched = Prepared(lambda rollout, host: Admission.objects.filter(rollout=rollout, host=host, fetched=False))
 
 
-@writing()
+@dataclass(frozen=True)
+class _Given:
+    config: HostConfig
+    rollout: Rollout | None
+    assignment: runs.Assignment
+
+    @classmethod
+    def to(cls, config: HostConfig) -> "_Given":
+        rollout = orders.rollout_for(config)
+        number, revision, files = (rollout.pk, rollout.revision_id, rollout.revision.files) if rollout else (0, "", {})
+        plugins = {path.removeprefix(PLUGINS): digest for path, digest in files.items() if path.startswith(PLUGINS)}
+        name = config.host.environment.name
+        return cls(config, rollout, runs.Assignment(name, orders.orders_of(config), number, revision, plugins))
+
+    def downloads(self) -> dict[str, object]:
+        """The config's fields that say which files the host may now fetch."""
+        environment, plugins = self.config.host.environment_id, sorted(self.assignment.plugins.values())
+        sources = self.config.sources if self.config.granted_in_id == environment else []
+        return {"granted_in_id": environment, "plugins": plugins, "sources": sources}
+
+    def is_first_fetch(self) -> bool:
+        given = self.assignment.orders
+        return bool(self.rollout and not (given.noop or given.paused) and _unfetched(self.rollout.pk, self.config.pk))
+
+
 def assign(agent: Agent, ask: runs.AssignmentAsk) -> runs.Assignment:
-    _amend(_stored_config(agent), claimed_environment=ask.hint)
-    return _assignment(agent)[0]
-
-
-def _stored_config(agent: Agent) -> HostConfig:
-    return _config.first(agent.host_id) or HostConfig.objects.create(host_id=agent.host_id)
-
-
-def _amend(config: HostConfig, **values: object) -> bool:
-    """Most runs are like the last, and then write nothing."""
-    changed = [name for name, value in values.items() if getattr(config, name) != value]
-    for name in changed:
-        setattr(config, name, values[name])
-    if changed:
-        store(config, *changed)
-    return bool(changed)
-
-
-def _assignment(agent: Agent) -> tuple[runs.Assignment, HostConfig, Rollout | None]:
-    placing.place_one(agent.host_id)
-    config = _stored_config(agent)
-    environment, rollout = config.host.environment, orders.rollout_for(config)
-    files = rollout.revision.files if rollout else {}
-    plugins = {path.removeprefix(PLUGINS): digest for path, digest in files.items() if path.startswith(PLUGINS)}
-    sources = config.sources if config.granted_in_id == environment.pk else []
-    _amend(config, granted_in_id=environment.pk, plugins=sorted(plugins.values()), sources=sources)
-    given = orders.orders_of(config)
-    if rollout and not (given.noop or given.paused) and _unfetched(rollout.pk, config.pk):
-        rollout.admissions.filter(host=config.pk).update(fetched=True)
-    number, revision = (rollout.pk, rollout.revision_id) if rollout else (0, "")
-    return runs.Assignment(environment.name, given, number, revision, plugins), config, rollout
+    return _give(agent, {"claimed_environment": ask.hint}).assignment
 
 
 def catalog(agent: Agent, ask: runs.CatalogAsk) -> runs.CatalogAnswer:
     if len(msgspec.json.encode(ask.facts)) > runs.MOST_FACT_BYTES:
         raise TurnedAway("too-large", f"The facts are larger than {runs.MOST_FACT_BYTES // 1024} KiB.", 413)
-    with writing():
-        _store_facts(agent, plain(ask.facts))
-        assignment, config, rollout = _assignment(agent)
+    given = _give(agent, {"facts": plain(ask.facts)})
+    assignment = given.assignment
     if (assignment.environment, assignment.rollout) != (ask.environment, ask.rollout):
         return runs.CatalogAnswer(assignment)
     try:  # outside the lock, since templates take time
-        compiled = _compile(config, rollout) if rollout else ()
+        compiled = _compile(given.config, given.rollout) if given.rollout else ()
     except BadRevision as error:
         more = len(error.problems) - PROBLEMS_SHOWN
         shown = [*error.problems[:PROBLEMS_SHOWN], *([f"And {more} more."] if more > 0 else [])]
         return runs.CatalogAnswer(assignment, error="\n".join(shown))
-    _grant(config, compiled, is_preview=assignment.orders.noop, is_final=rollout is None)
+    _grant(given, compiled)
     return runs.CatalogAnswer(assignment, compiled)
 
 
-def _store_facts(agent: Agent, facts: dict[str, object]) -> None:
-    config = _stored_config(agent)
-    if _amend(config, facts=facts):
+def _give(agent: Agent, said: dict[str, object]) -> _Given:
+    """Most runs are like the last. They have nothing to write, and so need not wait for the lock."""
+    return _as_before(agent, said) or _afresh(agent, said)
+
+
+@snapshot()
+def _as_before(agent: Agent, said: dict[str, object]) -> _Given | None:
+    config = _config.first(agent.host_id)
+    if config is None or _differing(config, said) or not placing.is_placed(agent.host_id):
+        return None
+    given = _Given.to(config)
+    return None if _differing(config, given.downloads()) or given.is_first_fetch() else given
+
+
+@writing()
+def _afresh(agent: Agent, said: dict[str, object]) -> _Given:
+    config = _config.first(agent.host_id) or HostConfig.objects.create(host_id=agent.host_id)
+    if "facts" in _amend(config, said):
         Fact.objects.filter(host=config.pk).delete()
-        Fact.objects.bulk_create(Fact(host_id=config.pk, name=name, value=value) for name, value in leaves(facts))
+        Fact.objects.bulk_create(Fact(host_id=config.pk, name=key, value=value) for key, value in leaves(config.facts))
+    placing.place_one(agent.host_id)
+    (config,) = _config(agent.host_id)
+    given = _Given.to(config)
+    _amend(config, given.downloads())
+    if given.is_first_fetch():
+        Admission.objects.filter(rollout=given.rollout, host=config.pk).update(fetched=True)
+    return given
+
+
+def _differing(config: HostConfig, values: dict[str, object]) -> list[str]:
+    return [name for name, value in values.items() if getattr(config, name) != value]
+
+
+def _amend(config: HostConfig, values: dict[str, object]) -> list[str]:
+    changed = _differing(config, values)
+    for name in changed:
+        setattr(config, name, values[name])
+    if changed:
+        store(config, *changed)
+    return changed
 
 
 def _compile(config: HostConfig, rollout: Rollout) -> tuple[resources.Resource, ...]:
@@ -89,18 +120,22 @@ def _compile(config: HostConfig, rollout: Rollout) -> tuple[resources.Resource, 
     return compile_catalog(site_of(rollout.revision_id), subject)
 
 
-@writing()
-def _grant(config: HostConfig, compiled: tuple[resources.Resource, ...], *, is_preview: bool, is_final: bool) -> None:
+def _grant(given: _Given, compiled: tuple[resources.Resource, ...]) -> None:
     """Names that this catalog drops stay granted until the run reports, by when its agent has dropped them too."""
+    config, is_preview = given.config, given.assignment.orders.noop
     present = [each for each in compiled if not each.absent]
     sources = sorted({each.source for each in present if isinstance(each, resources.File) and each.source})
     names = sorted({each.name for each in present if isinstance(each, resources.CatalogService)})
-    now = _config.first(config.pk)
-    if now is None or not now.granted_in_id == now.host.environment_id == config.granted_in_id:
-        return  # it has moved meanwhile
-    _amend(now, sources=sources, services=now.services if is_preview else names)
-    if not is_preview:
-        grant(config.pk, names, keep_others=not is_final)
+    values: dict[str, object] = {"sources": sources} if is_preview else {"sources": sources, "services": names}
+    if not _differing(config, values) and (is_preview or granted_names(config.pk) == set(map(str.lower, names))):
+        return
+    with writing():
+        now = _config.first(config.pk)
+        if now is None or not now.granted_in_id == now.host.environment_id == config.granted_in_id:
+            return  # it has moved meanwhile
+        _amend(now, values)
+        if not is_preview:
+            grant(config.pk, names, keep_others=given.rollout is not None)
 
 
 @snapshot()

@@ -29,6 +29,10 @@ _Checks = dict[tuple[int, int | None], list[CatalogCheck]]
 
 _critical = CatalogCheck.objects.filter(status="critical")
 _names_on = Prepared(lambda nodes: CatalogService.objects.filter(node__in=nodes).values_list("name_key", flat=True))
+_node_listing = Prepared(
+    lambda host, key: CatalogService.objects.filter(node__name_key=host, service_id=key).values_list("node", flat=True)
+)
+_critical_on = Prepared(lambda node: _critical.filter(node=node).values_list("pk"))
 _still_served = Prepared(
     lambda names: (
         CatalogService.objects.filter(name_key__in=names)
@@ -74,14 +78,21 @@ def _observe() -> list[Observation]:
     return [*_failing_checks(critical), *_services_down(critical)]
 
 
+def _has_recovered(finding: Finding) -> bool:
+    """The usual end, told cheaply: the service is still listed, and nothing on its host is critical."""
+    return any(not _critical_on(node) for node in _node_listing(finding.host.lower(), finding.subject))
+
+
 def _how_it_ended(finding: Finding) -> str:
+    if finding.kind == Kind.CHECK_FAILING and _has_recovered(finding):
+        return ""
     if finding.kind == Kind.SERVICE_DOWN:
         rows = CatalogService.objects.filter(name_key=finding.subject.lower())
         gone = "Nothing serves it still: its last instance has left the catalog."
     else:
-        rows = CatalogService.objects.filter(node__name=finding.host, service_id=finding.subject)
+        rows = CatalogService.objects.filter(node__name_key=finding.host.lower(), service_id=finding.subject)
         gone = "It has left the catalog."
-    own_check = CatalogCheck.objects.filter(node__name=finding.host, service=None, check_id=finding.subject)
+    own_check = CatalogCheck.objects.filter(node__name_key=finding.host.lower(), service=None, check_id=finding.subject)
     if not (rows.exists() or own_check.exists()):
         return gone
     of_rows = CatalogCheck.objects.filter(Q(service__in=rows) | Q(node__in=rows.values("node"), service=None))

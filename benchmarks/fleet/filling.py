@@ -48,8 +48,9 @@ def _add_hosts(fleet: plan.Plan, numbers: range) -> None:
         HostReport(host=agent.host, agent_id=agent.pk, digest=_digest(fleet.services_of(each)))
         for each, agent in zip(numbers, agents, strict=True)
     )
+    has_run = {"managed": True, "granted_in": environment, "basis": [environment.pk, {}]}
     HostConfig.objects.bulk_create(
-        HostConfig(host=agent.host, managed=True, session=agent.session, facts=plan.facts(each), granted_in=environment)
+        HostConfig(host=agent.host, session=agent.session, facts=plan.facts(each), **has_run)
         for each, agent in zip(numbers, agents, strict=True)
     )
     nodes = CatalogNode.objects.bulk_create(map(_node, agents))

@@ -44,6 +44,7 @@ class AgentApi:
         self._catalog = catalog
         self._guests = LiveGuests(feed)
         self._config = LiveConfig(feed)
+        self._assigner = DatabaseThreads(1)  # apart, so that a crowd of runs holds up no registration
         self._compilers = DatabaseThreads(2)  # apart, so that slow templates hold up no report
         self._recorder = DatabaseThreads(1)  # for what can wait, so that a backlog of it holds up no registration
         self._open_calls: dict[tuple[str, str], Callable[[Request], Awaitable[Reply]]] = {
@@ -134,7 +135,9 @@ class AgentApi:
 
     async def _assignment(self, request: Request, agent: Agent) -> runs.Assignment:
         ask = await _read(request, runs.AssignmentAsk)
-        return await self._write(lambda: serving.assign(agent, ask), self._limits.assignment_patience)
+        assignment = await self._assigner(lambda: serving.assign(agent, ask), self._limits.assignment_patience)
+        await self._feed.catch_up()
+        return assignment
 
     async def _compiled(self, request: Request, agent: Agent) -> runs.CatalogAnswer:
         ask = await _read(request, runs.CatalogAsk, 2 * runs.MOST_FACT_BYTES)
@@ -196,9 +199,9 @@ class AgentApi:
                 with self._limits.polls.held_by(agent.pk):
                     await self._feed.wait(topics, left, request.hung_up)
 
-    async def _write(self, change: Callable[[], Any], patience: float | None = None) -> Any:
+    async def _write(self, change: Callable[[], Any]) -> Any:
         """What the agent is told is done can be read back from this process at once."""
-        result = await write_database(change, patience or self._limits.write_patience)
+        result = await write_database(change, self._limits.write_patience)
         await self._feed.catch_up()
         return result
 

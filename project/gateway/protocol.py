@@ -1,6 +1,7 @@
 """uvicorn's HTTP, made to send fewer packets, to bound a request's head, and to leave the process some files."""
 
 import asyncio
+import random
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -8,7 +9,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from apps.core.limits import share_of_files
 from trimtab_agent.shared import wire
 
-MOST_KEPT_OPEN = share_of_files(0.98, most=200_000)
+SHEDDING = share_of_files(0.98, most=200_000), share_of_files(1.0, most=204_000)  # from no connection to each
 LARGEST_HEAD = 64 * 1024
 _HEAD_TOO_LARGE = (
     b"HTTP/1.1 431 Request Header Fields Too Large\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"
@@ -72,8 +73,11 @@ class Protocol(HttpToolsProtocol):
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        """Short of files, it keeps no idle connection. Callers then connect anew, which shuts none out."""
+        """Short of files, it closes some connections after the answer. Callers connect anew, which shuts none out.
+
+        It picks them at random. Were it to close all beyond a mark, they would come back as a herd.
+        """
         self._head_bytes = None
         super().on_headers_complete()
-        if len(self.connections) > MOST_KEPT_OPEN and self.cycle and self.scope["path"] != _POLL:
+        if len(self.connections) > random.uniform(*SHEDDING) and self.cycle and self.scope["path"] != _POLL:
             self.cycle.keep_alive = False

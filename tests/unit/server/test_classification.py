@@ -3,6 +3,7 @@ import hashlib
 import pytest
 
 from apps.agents.enrolment import TurnedAway
+from apps.core import changes
 from apps.environments import serving
 from apps.environments.classification import Selector, Subject, classify
 from apps.environments.models import Rule
@@ -102,6 +103,19 @@ def test_a_change_of_labels_or_environment_orders_one_run(site, api):
         api.patch(f"/api/v1/hosts/{host.host.name}/", change)
         site.tend()
         assert [site.step(), site.step()] == [1, 0]
+
+
+def test_a_run_like_the_last_takes_no_write_lock(site, monkeypatch):
+    (host,) = site.add()
+    site.push("hello")
+    site.settle()
+    locks, take_lock = [], changes._lock_index
+    monkeypatch.setattr(changes, "_lock_index", lambda: locks.append(1) or take_lock())
+
+    assert ([each.content for each in host.ask().resources], len(locks)) == (["hello"], 0)
+    host.facts = {"role": "db"}
+    host.ask()
+    assert (host.host.config.facts, len(locks)) == ({"role": "db"}, 1)
 
 
 def test_a_deploy_token_cannot_steer_hosts_into_other_environments(api, api_as):

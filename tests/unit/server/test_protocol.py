@@ -81,7 +81,7 @@ def test_short_of_files_only_a_poll_keeps_its_connection(monkeypatch):
             return response.headers.get("connection") != "close"
 
     assert asyncio.run(kept("heartbeat"))
-    monkeypatch.setattr(protocol, "MOST_KEPT_OPEN", 0)
+    monkeypatch.setattr(protocol, "SHEDDING", (0, 0))
     assert (asyncio.run(kept("heartbeat")), asyncio.run(kept("poll"))) == (False, True)
 
 
