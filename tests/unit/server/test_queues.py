@@ -10,6 +10,7 @@ from kombu import Connection
 from apps.agents import tasks
 from apps.core import jobs, pulses, queues
 from apps.core.jobs import TURN_HEADER
+from apps.monitoring import log_context
 from project import broker, celery, redis_broker
 from project.celery import SECONDS_BETWEEN, app
 
@@ -113,4 +114,4 @@ def test_a_job_that_finishes_no_turn_is_named_until_it_does(console, clock, monk
     work.side_effect = None
     free.set()
     hung.join()
-    assert after(pulses.OVERDUE) == "ok"
+    assert (after(pulses.OVERDUE), log_context.job.get()) == ("ok", "")
