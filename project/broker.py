@@ -10,7 +10,7 @@ from pathlib import Path
 from queue import Empty
 from typing import Any, BinaryIO
 
-from kombu.transport import filesystem
+from kombu.transport import filesystem, virtual
 from kombu.utils.json import dumps, loads
 
 LONGEST_WAIT = 1.0  # in case another worker took the ring and left the message
@@ -22,6 +22,10 @@ def job_of(message: Any) -> str:
 
 
 class Channel(filesystem.Channel):
+    # For fanout, kombu shares its bindings in files, and a worker dies if it reads one that is still empty.
+    supports_fanout = False
+    get_table = virtual.Channel.get_table  # type: ignore[assignment]
+
     def _put(self, queue: str, payload: Any, **kwargs: Any) -> None:  # type: ignore[override]
         """kombu fills a message's file under its final name, so a worker can take it while it is still empty."""
         draft = Path(self.data_folder_out, f"{uuid.uuid4().hex}.draft")
@@ -100,11 +104,6 @@ def _without_waiting(path: str, flags: int) -> int:
 
 
 def folder_options(folder: Path) -> dict[str, Any]:
-    messages, control = folder / "messages", folder / "control"
-    for each in (messages, control):
-        each.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return {
-        "data_folder_in": str(messages),
-        "data_folder_out": str(messages),
-        "control_folder": str(control),
-    }
+    messages = folder / "messages"
+    messages.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return {"data_folder_in": str(messages), "data_folder_out": str(messages)}

@@ -30,6 +30,16 @@ def test_a_message_is_whole_before_a_worker_can_see_it(tmp_path, monkeypatch):
     assert (suffix, text[-1]) == (".draft", "}")
 
 
+def test_a_queue_leaves_no_file_that_another_process_could_find_half_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # where kombu would put a folder that it was not given
+    with Connection(transport=Transport, transport_options=folder_options(tmp_path)) as connection:
+        queue = connection.SimpleQueue("mail", no_ack=True)
+        queue.put("send")
+        assert queue.get(timeout=5).payload == "send"
+
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+
+
 def test_a_message_wakes_a_waiting_worker(tmp_path, monkeypatch):
     monkeypatch.setattr("project.broker.LONGEST_WAIT", 3600)
 
