@@ -16,6 +16,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -105,13 +106,13 @@ def get(client: Client, url: str, headers: dict[str, str] | None = None) -> tupl
 
 def time_all(client: Client, chosen: list[Any], arguments: argparse.Namespace) -> list[Timing]:
     print(f"{'ms':>5} {'CPU':>5} {'queries':>7}  {'slowest: ms':>11} {'CPU':>5}")
-    timings = []
+    timings, cost = [], attrgetter("cpu_ms" if arguments.by_cpu else "ms")
     for address in chosen:
         client.get(address.path)  # templates are compiled once
         urls = [f"{address.path}?{urlencode(query)}".rstrip("?") for query in variants(address)]
-        tries = [sorted((get(client, url)[0] for _ in range(arguments.rounds)), key=lambda t: t.ms) for url in urls]
+        tries = [sorted((get(client, url)[0] for _ in range(arguments.rounds)), key=cost) for url in urls]
         medians = [each[len(each) // 2] for each in tries]
-        plain, slowest = medians[0], max(medians, key=lambda timing: timing.ms)
+        plain, slowest = medians[0], max(medians, key=cost)
         figures = (
             f"{plain.ms:5.0f} {plain.cpu_ms:5.0f} {len(plain.queries):7}  {slowest.ms:11.0f} {slowest.cpu_ms:5.0f}"
         )
@@ -158,6 +159,8 @@ def measure(arguments: argparse.Namespace) -> int:
     from tests.support.addresses import addresses
     from tests.support.large_fleet import silence_hosts
 
+    if arguments.by_cpu and connection.vendor == "postgresql":
+        connection.cursor().execute("SET max_parallel_workers_per_gather = 0")  # their time would go uncounted
     client = Client()
     client.force_login(User.objects.get(username=USER))
     chosen = [address for address in addresses() if re.search(arguments.only, address.path)]
@@ -171,8 +174,9 @@ def measure(arguments: argparse.Namespace) -> int:
             transaction.set_rollback(True)
     if arguments.polls:
         time_polls(client, chosen)
-    slow = [timing for timing in timings if (timing.cpu_ms if arguments.by_cpu else timing.ms) > TARGET_MS]
-    median = statistics.median(timing.ms for timing in timings)
+    cost = attrgetter("cpu_ms" if arguments.by_cpu else "ms")
+    slow = [timing for timing in timings if cost(timing) > TARGET_MS]
+    median = statistics.median(map(cost, timings))
     print(f"\n{len(timings)} requests on {connection.vendor}: median {median:.0f} ms, {len(slow)} over {TARGET_MS} ms.")
     for timing in slow:
         print(f"{timing.ms:5.0f} ms, {timing.cpu_ms:5.0f} of CPU: {timing.url}")
