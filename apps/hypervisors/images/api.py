@@ -52,6 +52,10 @@ class ImageViewSet(Deletable):
     ordering_fields = ["name", "size", "created_at"]
     delete_action = actions.delete_image
 
+    def perform_content_negotiation(self, request: Request, force: bool = False) -> Any:
+        """Here `?format=` is a filter, which the framework would take for the name of a renderer."""
+        return super().perform_content_negotiation(request, force or "format" in request.query_params)
+
     def get_queryset(self) -> QuerySet[Image]:
         return self.queryset if getattr(self, "swagger_fake_view", False) else Image.objects.visible_to(self.actor)
 
