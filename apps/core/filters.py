@@ -4,9 +4,27 @@ from typing import Any
 
 import django_filters
 from django import forms
-from django.db.models import Func, Q, QuerySet, TextField, Value
+from django.db import connection
+from django.db.models import Field, Func, Q, QuerySet, TextField, Value
+from django.db.models.lookups import IContains
 
 from apps.core.models import AuditEntry
+
+FEW_MATCHES = 1000
+
+
+class _ContainsAscii(IContains):
+    """For PostgreSQL, which folds case twice as fast when it need not ask the locale."""
+
+    def process_lhs(self, compiler: Any, connection: Any, lhs: Any = None) -> Any:
+        column, parameters = compiler.compile(self.lhs)
+        return f'UPPER(({column})::text COLLATE "C")', list(parameters)
+
+    def get_rhs_op(self, connection: Any, rhs: str) -> str:
+        return f'LIKE UPPER({rhs} COLLATE "C")'
+
+
+Field.register_lookup(_ContainsAscii, "contains_ascii")
 
 
 class SearchableFilters(django_filters.FilterSet):
@@ -17,8 +35,17 @@ class SearchableFilters(django_filters.FilterSet):
 
     def search(self, rows: QuerySet, _name: str, text: str) -> QuerySet:
         for word in text.split():
-            rows = rows.filter(Q(*((f"{field}__icontains", word) for field in self.search_fields), _connector=Q.OR))
+            lookup = "contains_ascii" if word.isascii() and connection.vendor == "postgresql" else "icontains"
+            rows = rows.filter(Q(*((f"{field}__{lookup}", word) for field in self.search_fields), _connector=Q.OR))
         return rows
+
+    def filter_queryset(self, queryset: QuerySet) -> Any:
+        """A search reads every row. If few match, their keys spare the count and the page from doing so again."""
+        rows = super().filter_queryset(queryset)
+        if not self.form.cleaned_data.get("q"):
+            return rows
+        keys = list(rows.order_by().values_list("pk", flat=True)[: FEW_MATCHES + 1])
+        return queryset.filter(pk__in=keys) if len(keys) <= FEW_MATCHES else rows
 
 
 def searching(*fields: str) -> type[SearchableFilters]:

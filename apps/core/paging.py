@@ -18,7 +18,13 @@ class KeysFirstPaginator(Paginator):
             if not {"pk", "-pk", "id", "-id"}.intersection(order):
                 order.append("pk")  # or the two ends could disagree on ties
             rows, start, end = rows.order_by(*order), page.start_index() - 1, page.end_index()
-            keys = rows.values_list("pk", flat=True)
-            keys = keys[start:end] if start < self.count / 2 else keys.reverse()[self.count - end : self.count - start]
-            page.object_list = rows.filter(pk__in=list(keys))  # given a subquery, PostgreSQL would search again
+            keys = self._keys(rows.values_list("pk", flat=True), start, end)
+            page.object_list = rows.filter(pk__in=keys)  # given a subquery, PostgreSQL would search again
         return page
+
+    def _keys(self, keys: QuerySet, start: int, end: int) -> list[Any]:
+        if start >= self.count / 2:
+            found = list(keys.reverse()[self.count - end : self.count - start])
+            if keys.count() == self.count:  # or the far end has moved, and a reader of every page would miss a row
+                return found
+        return list(keys[start:end])

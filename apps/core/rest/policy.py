@@ -14,6 +14,7 @@ from rest_framework.response import Response
 
 from apps.core.actor import Actor, Role
 from apps.core.errors import Refusal
+from apps.core.paging import KeysFirstPaginator
 from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES, decode, parse_json
 from trimtab_agent.shared.text import is_storable
 from trimtab_agent.shared.tree import BadInput, Table, Value
@@ -47,6 +48,7 @@ def _require_storable(value: Value, field: str) -> None:
 
 
 class Pages(pagination.PageNumberPagination):
+    django_paginator_class = KeysFirstPaginator
     page_size = 100
     page_size_query_param = "page_size"
     max_page_size = 1000
@@ -57,7 +59,9 @@ class StableOrdering(filters.OrderingFilter):
 
     def get_ordering(self, request: Request, queryset: Any, view: Any) -> list[str] | None:
         ordering = super().get_ordering(request, queryset, view)
-        return [*ordering, "pk"] if ordering else None
+        if not ordering:
+            return None
+        return [*ordering, "-pk" if ordering[-1].startswith("-") else "pk"]  # as an index has them
 
     def remove_invalid_fields(self, queryset: Any, fields: Any, view: Any, request: Request) -> list[str]:
         if any(field.removeprefix("-") not in view.ordering_fields for field in fields):
