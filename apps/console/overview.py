@@ -54,12 +54,20 @@ class Overview(ShowsFindings):
             tiles=_tiles(findings, regions),
             groups=groups[:MOST_GROUPS],
             more_groups=len(groups[MOST_GROUPS:]),
+            kinds=_kinds(findings),
             finding_count=len(findings),
             host_count=sum(region.count for region in regions),
             service_count=Service.objects.in_fleet().count(),
             regions=regions,
             chart=last_day(opened, "at", "finding__severity", Severity.values, now),
         )
+
+
+def _kinds(findings: list[Finding]) -> list[tuple[str, Kind, int]]:
+    """Critical ones first. In a large fleet, one kind can fill the list of causes and hide the others."""
+    counts = Counter((each.severity, each.kind) for each in findings).most_common()
+    counts.sort(key=lambda pair: pair[0][0] != Severity.CRITICAL)
+    return [(severity, Kind(kind), count) for (severity, kind), count in counts]
 
 
 def _tiles(findings: list[Finding], regions: list[Region]) -> list[Tile]:
