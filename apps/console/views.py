@@ -37,6 +37,7 @@ MOST_ROWS = 100
 HISTORY_LENGTH = 10
 RUNS_SHOWN = 5
 FACTS_SHOWN = 20
+DEPENDANTS_SHOWN = 10  # so that the buttons below them stay in view
 
 
 class HostPage(ShowsFindings):
@@ -123,7 +124,9 @@ class TokenDeletion(Page):
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         token = get_object_or_404(Token.objects.kept(), pk=kwargs["pk"])
         services = Service.objects.in_fleet().filter(token_digest=token.digest)
-        return super().get_context_data(token=token, services=services[:MOST_ROWS], service_count=services.count())
+        return super().get_context_data(
+            token=token, services=services[:DEPENDANTS_SHOWN], service_count=services.count()
+        )
 
     def post(self, request: HttpRequest, pk: str) -> HttpResponse:
         token = get_object_or_404(Token.objects.kept(), pk=pk)

@@ -2,7 +2,7 @@ from collections import Counter
 from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.db.models import Count, F
+from django.db.models import Case, Count, F, When
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
@@ -21,14 +21,14 @@ from apps.environments.actions import environments as actions
 from apps.environments.actions.rollouts import promote
 from apps.environments.filters import EnvironmentFilters, RolloutFilters, RuleFilters
 from apps.environments.forms import SETTINGS, EnvironmentForm, PromoteForm, RuleForm
-from apps.environments.models import Rollout, Rule, Run, Setup
+from apps.environments.models import Admission, Rollout, Rule, Run, Setup
 from apps.environments.models.revisions import SHORT_ID
 from apps.environments.views.runs import run_chart
 from apps.findings.models import Finding
 from apps.findings.pages import ShowsFindings
 
 ROWS_SHOWN = 10
-HOSTS_SHOWN = 100
+HOSTS_SHOWN = 20
 PUSH_COMMAND = "trimtab env push NAME FOLDER"
 
 
@@ -94,12 +94,14 @@ class EnvironmentPage(ShowsFindings):
         findings = Finding.objects.open().filter(
             environment=environment.name, kind__regex=r"^(rollout|environment|run)\."
         )
+        of_runs_last = Case(When(kind__startswith="run.", then=1), default=0)
         return super().get_context_data(
             environment=environment,
             setup=setup,
             modes=_modes(environment),
             offered=[buttons.pause(setup), buttons.run_all(environment), *back, _edit(environment)],
-            findings=findings.order_by("kind", "host")[:5],
+            findings=findings.order_by(of_runs_last, "severity", "kind", "host")[:5],
+            all_findings=f"{reverse('findings')}?environment={environment.name}",
             rollouts=rollouts,
             revisions=_by_revision(environment),
             chart=run_chart(Run.objects.filter(environment=environment.name), timezone.now()),
@@ -148,14 +150,19 @@ class RolloutPage(LivePage):
         mending = [buttons.roll_back(rollout.environment), buttons.resume_rollout(rollout)] if is_halted else []
         before = other.variables if other else {}
         admissions = rollout.admissions.select_related("host")
+        passed_last = Case(When(outcome=Admission.Outcome.PASSED, then=1), default=0)
+        batches = admissions.values("batch", "outcome").annotate(count=Count("pk")).order_by("-batch", "outcome")
+        admitted = sum(each["count"] for each in batches)
         others = Rollout.objects.exclude(pk=rollout.pk).select_related("environment")
         return super().get_context_data(
             rollout=rollout,
             other=other,
             others=others[:ROWS_SHOWN],
             offered=[*mending, promoting],
-            admissions=admissions.order_by("-harm", "-batch", "id")[:HOSTS_SHOWN],
-            admitted=admissions.count(),
+            admissions=admissions.order_by("-harm", passed_last, "-batch", "id")[:HOSTS_SHOWN],
+            batches=batches,
+            admitted=admitted,
+            unlisted=max(admitted - HOSTS_SHOWN, 0),
             variables=sorted(
                 name for name in {**before, **rollout.variables} if before.get(name) != rollout.variables.get(name)
             ),
