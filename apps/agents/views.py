@@ -1,3 +1,4 @@
+from django.conf import settings
 from django.db.models import Model
 from django.http import HttpResponse
 from django.shortcuts import render
@@ -14,7 +15,7 @@ from apps.findings.pages import ShowsFindings
 
 JOIN_HOST = NewLink("Join a host", "join-token-new", Role.ADMIN)
 NO_HOSTS = "No host has joined. Make a join token, then run this on the host:"
-JOIN_COMMAND = "trimtab-agent run --server URL --data /var/lib/trimtab-agent --join SECRET"
+JOIN_COMMAND = f"trimtab-agent run --server {settings.PUBLIC_URL} --data /var/lib/trimtab-agent --join SECRET"
 
 
 class HostList(ShowsFindings, ListPage):
@@ -83,7 +84,7 @@ class JoinTokenList(ListPage):
         Column("State", lambda token: Badge(token.state)),
         Column("Environment", lambda token: token.environment or "not pinned", "environment__name"),
         Column("Host name", lambda token: token.name or "any", "name"),
-        Column("Used", lambda token: f"{token.uses} of {token.max_uses}", "uses"),
+        Column("Used", lambda token: f"{token.uses:,} of {token.max_uses:,}", "uses"),
         Column("Expires", lambda token: token.expires_at, "expires_at"),
         Column("By", lambda token: token.created_by, "created_by"),
     ]

@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from django.conf import settings
 from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.db.models import Q
@@ -59,7 +60,8 @@ class HypervisorList(ListPage):
     new = NewLink("Scheduler settings", "scheduler-settings", Role.ADMIN)
     empty = "No host is a hypervisor. Make a join token that allows one, then run this on the host:"
     empty_command = (
-        "trimtab-agent run --server URL --data /var/lib/trimtab-agent --join SECRET --libvirt qemu:///system"
+        f"trimtab-agent run --server {settings.PUBLIC_URL} --data /var/lib/trimtab-agent --join SECRET "
+        "--libvirt qemu:///system"
     )
 
     def prepare(self, rows: Sequence[Hypervisor]) -> None:

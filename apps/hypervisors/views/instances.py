@@ -1,6 +1,7 @@
 from dataclasses import replace
 from typing import Any
 
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
@@ -33,7 +34,8 @@ class InstanceList(ListPage):
     new = NewLink("Launch", "instance-new", Role.TENANT)
     empty = "No instances. Upload an image and press Launch, or:"
     empty_command = (
-        "curl -H \"Authorization: Bearer $TOKEN\" -H 'Content-Type: application/json' URL/api/v1/instances/ \\\n"
+        "curl -H \"Authorization: Bearer $TOKEN\" -H 'Content-Type: application/json' "
+        f"{settings.PUBLIC_URL}/api/v1/instances/ \\\n"
         '  -d \'{"name": "first", "image": "debian", "vcpus": 1, "memory_mb": 1024}\''
     )
 
