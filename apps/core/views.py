@@ -7,7 +7,7 @@ from apps.core import changes, pulses, queues
 from apps.core.actor import Role
 from apps.core.filters import AuditFilters
 from apps.core.models import AuditEntry
-from apps.core.pages.cells import Code, Prose
+from apps.core.pages.cells import Code, Phrase, Prose
 from apps.core.pages.lists import Column, ListPage
 
 
@@ -49,9 +49,9 @@ class AuditList(ListPage):
     filters = AuditFilters
     columns = [
         Column("When", lambda entry: entry.at, "at"),
-        Column("Who", lambda entry: entry.actor, "actor"),
+        Column("Who", lambda entry: Phrase(entry.actor), "actor"),
         Column("Did", lambda entry: Code(entry.action), "action"),
-        Column("To", lambda entry: entry.target, "target"),
+        Column("To", lambda entry: Phrase(entry.target), "target"),
         Column("Host", lambda entry: entry.host, "host"),
         Column("Detail", _describe),
     ]

@@ -17,6 +17,7 @@ from tests.support.waiting import PATIENCE, until
 pytestmark = pytest.mark.xdist_group("browser")  # so that only one worker starts Chromium
 expect.set_options(timeout=PATIENCE * 1000)
 MARKUP = '<img src=x onerror="document.title=1">'
+HIDES_A_COLUMN = "[...document.querySelectorAll('.scroll:has(.records)')].some((e) => e.scrollWidth > e.clientWidth)"
 
 
 @pytest.fixture
@@ -152,6 +153,8 @@ def faults_of(page, path):
         page.emulate_media(color_scheme=scheme)
         if page.evaluate("document.documentElement.scrollWidth") > width:
             faults.append(f"{look} {path} is too wide")
+        if look == "phone" and page.evaluate(HIDES_A_COLUMN):
+            faults.append(f"{look} {path} hides a column")
         if path == "/" and look == "phone":
             page.get_by_role("button", name="Menu").click()
         faults += [f"{look} {path} {each}" for each in serious_violations(page, rules, [".side"] * (path != "/"))]

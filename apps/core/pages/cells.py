@@ -58,7 +58,19 @@ class Prose(Cell):
     """A sentence, which may wrap."""
 
     def html(self) -> SafeString:
-        return format_html('<span class="prose">{}</span>', self.text)
+        return format_html('<span class="prose">{}</span>', self.text) if self.text else SafeString()
+
+
+class Phrase(Cell):
+    """A few words, which wrap to leave room for a sentence beside them."""
+
+    def html(self) -> SafeString:
+        return format_html('<span class="phrase">{}</span>', self.text) if self.text else SafeString()
+
+
+class _Number(Cell):
+    def html(self) -> SafeString:
+        return Cell(f"{int(self.text):,}").html()
 
 
 @dataclass(frozen=True)
@@ -82,6 +94,8 @@ def cell(value: object) -> Cell:
         return value
     if isinstance(value, datetime):
         return _Time(value.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
+    if type(value) is int:
+        return _Number(str(value))
     if isinstance(value, Mapping):
         value = [f"{key}={item}" for key, item in sorted(value.items())]
     if isinstance(value, list | tuple):

@@ -124,7 +124,7 @@ class ListPage(LivePage):
         return [name for name in self.filterset.filters if name in self.request.GET]
 
     def _row(self, row: Model) -> dict[str, Any]:
-        cells = [cell(column.value(row)) for column in self.columns]
+        cells = [(column.title, cell(column.value(row))) for column in self.columns]
         buttons = [button for button in self.buttons(row) if self.actor.has(button.role)]
         return {"key": row.pk, "name": str(row), "cells": cells, "buttons": buttons}
 

@@ -38,7 +38,9 @@ def test_a_list_sorts_pages_and_exports_what_its_filters_match(console):
 
     page = console.get("/services/?q=web&sort=-service_id&page=2")
 
-    assert [row["cells"][0].text for row in page.context["rows"]] == [f"web-0{number}" for number in (4, 3, 2, 1, 0)]
+    assert [dict(row["cells"])["ID"].text for row in page.context["rows"]] == [
+        f"web-0{number}" for number in (4, 3, 2, 1, 0)
+    ]
     assert len(console.get("/services/?q=web&export=csv").text.splitlines()) == 56
     assert "cannot be used" in console.get("/services/?sync=nonsense").text
     assert console.get("/services/?sort=token_digest&page=x").status_code == 200

@@ -198,7 +198,9 @@ def test_facts_can_be_searched(host, api, console):
     assert api.get("/api/v1/facts/?name=virtual").json()["results"] == [
         {"host": "host-00", "name": "virtual", "value": "true"}
     ]
-    assert [row["cells"][1].text for row in console.get("/facts/?q=addr+2.2").context["rows"]] == ["192.0.2.2"]
+    assert [dict(row["cells"])["Value"].text for row in console.get("/facts/?q=addr+2.2").context["rows"]] == [
+        "192.0.2.2"
+    ]
 
 
 def test_the_forms_save_what_was_typed(site, console):
