@@ -6,11 +6,12 @@ from django.db import connection
 from django.utils import timezone
 
 from apps.agents.models import Host
-from apps.console import host_map
-from apps.core import paging
+from apps.console import host_map, overview
+from apps.core import filters, paging
 from apps.core.pages import base
-from apps.environments.models import Run
+from apps.environments.models import Admission, Rollout, Run
 from apps.environments.sites import site_of
+from apps.environments.views import environments
 from apps.findings.actions import report
 from apps.findings.models import Silence
 from tests.support.addresses import addresses
@@ -103,6 +104,37 @@ def test_pages_read_from_either_end_hold_each_row_once_and_in_order(order):
     assert [host for page in pages for host in page] == list(hosts.order_by(*order, "pk"))
 
 
+def test_a_row_that_comes_after_the_count_shifts_no_page():
+    make_agents(11)
+    hosts = Host.objects.order_by("pk")
+    pages = paging.KeysFirstPaginator(hosts, 3)
+    assert pages.count == 11
+
+    make_agent("newcomer")
+
+    assert [host for page in pages for host in page] == list(hosts[:11])
+
+
+@pytest.mark.parametrize("few", [0, 1000])
+def test_a_search_ignores_case_and_takes_wildcards_as_text_however_many_match(api, monkeypatch, few):
+    monkeypatch.setattr(filters, "FEW_MATCHES", few)
+    for reason in ("Disk 100% full", "disk_1 in Zürich", "disks"):
+        Silence.objects.create(host="db-*", ends_at=timezone.now() + timedelta(hours=1), reason=reason)
+
+    def found(words):
+        return sorted(row["reason"] for row in api.get("/api/v1/silences/", {"q": words}).json()["results"])
+
+    assert len(found("DISK")) == 3
+    assert found("%") == found("FULL disk") == ["Disk 100% full"]
+    assert found("k_") == found("zür") == found("RICH") == ["disk_1 in Zürich"]
+
+
+def test_the_api_lists_images_by_format(api):
+    Fleet(2, runs_a_host=1)
+
+    assert [api.get("/api/v1/images/", {"format": each}).json()["count"] for each in ("raw", "qcow2")] == [1, 0]
+
+
 def test_runs_are_found_by_host_environment_revision_and_failure(api):
     Fleet(8, runs_a_host=1)
     revision = Run.objects.own()[0].short_revision
@@ -139,3 +171,34 @@ def test_the_overview_puts_a_cause_last_only_if_all_its_findings_are_quiet(conso
         ("Zombie service: a on web-1 and 1 more", False),
         ("Zombie service: c on web-1 and 1 more", True),
     ]
+
+
+def test_the_overview_counts_each_kind_once_it_cannot_list_every_cause(console, monkeypatch):
+    report("test", [observation("a"), observation("b")])
+    assert "By kind" not in console.get("/").text
+
+    monkeypatch.setattr(overview, "MOST_GROUPS", 1)
+    page = console.get("/")
+
+    assert "By kind" in page.text
+    assert page.context["kinds"] == [("critical", "service.zombie", 2)]
+
+
+def test_a_large_rollout_counts_every_host_and_lists_those_that_it_waits_for(console, monkeypatch):
+    monkeypatch.setattr(environments, "HOSTS_SHOWN", 1)
+    Fleet(4, runs_a_host=1)
+    last = Admission.objects.filter(rollout=Rollout.objects.filter(environment__name="production")[0]).last()
+    Admission.objects.filter(pk=last.pk).update(outcome="waiting")
+
+    page = console.get(last.rollout.get_absolute_url())
+
+    assert [(each["outcome"], each["count"]) for each in page.context["batches"]] == [("passed", 3), ("waiting", 1)]
+    assert list(page.context["admissions"]) == [last]
+    assert "3 more" in page.text
+
+
+def test_a_number_has_separators_on_a_page_and_none_in_csv(console):
+    Fleet(2, runs_a_host=1)
+
+    assert "100,000" in console.get("/tenants/").text
+    assert ",100000," in console.get("/tenants/?export=csv").text
