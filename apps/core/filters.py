@@ -27,6 +27,12 @@ class _ContainsAscii(IContains):
 Field.register_lookup(_ContainsAscii, "contains_ascii")
 
 
+def containing(word: str, *fields: str) -> Q:
+    """In any of the fields, and in either case."""
+    lookup = "contains_ascii" if word.isascii() and connection.vendor == "postgresql" else "icontains"
+    return Q(*((f"{field}__{lookup}", word) for field in fields), _connector=Q.OR)
+
+
 class SearchableFilters(django_filters.FilterSet):
     """`q` finds the rows in which every word occurs in one of `search_fields`."""
 
@@ -35,14 +41,13 @@ class SearchableFilters(django_filters.FilterSet):
 
     def search(self, rows: QuerySet, _name: str, text: str) -> QuerySet:
         for word in text.split():
-            lookup = "contains_ascii" if word.isascii() and connection.vendor == "postgresql" else "icontains"
-            rows = rows.filter(Q(*((f"{field}__{lookup}", word) for field in self.search_fields), _connector=Q.OR))
+            rows = rows.filter(containing(word, *self.search_fields))
         return rows
 
     def filter_queryset(self, queryset: QuerySet) -> Any:
-        """A search reads every row. If few match, their keys spare the count and the page from doing so again."""
+        """`search_fields` are read in every row. If few match, their keys spare the count and the page that work."""
         rows = super().filter_queryset(queryset)
-        if not self.form.cleaned_data.get("q"):
+        if not (self.search_fields and self.form.cleaned_data.get("q")):
             return rows
         keys = list(rows.order_by().values_list("pk", flat=True)[: FEW_MATCHES + 1])
         return queryset.filter(pk__in=keys) if len(keys) <= FEW_MATCHES else rows

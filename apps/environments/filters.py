@@ -3,7 +3,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from apps.agents.filters import environment_filter
 from apps.agents.models import Environment, Host
-from apps.core.filters import AnyOf, SearchableFilters, searching
+from apps.core.filters import AnyOf, SearchableFilters, containing, searching
 from apps.environments.models import Correction, Rollout, Run
 from apps.environments.summaries import NO_RUN
 from trimtab_agent.shared import runs
@@ -39,8 +39,8 @@ class RunFilters(SearchableFilters):
         """Runs are too many to read, so each word is looked up where it can occur, and the runs are found by index."""
         environments = Run.objects.environment_names()
         for word in text.split():
-            hosts = Host.objects.filter(name__icontains=word)
-            explained = Run.objects.exclude(summary="").filter(summary__icontains=word)
+            hosts = Host.objects.filter(containing(word, "name"))
+            explained = Run.objects.exclude(summary="").filter(containing(word, "summary"))
             of_revision = Q(revision__startswith=word)
             places = Q(host__in=_keys(hosts)) | Q(pk__in=_keys(explained))
             places |= Q(environment__in=[name for name in environments if word.lower() in name.lower()])
