@@ -17,6 +17,7 @@ from apps.alerts import urls as alerts
 from apps.console import urls as console
 from apps.consul import urls as consul
 from apps.core import urls as core
+from apps.core.error_log import unlogged
 from apps.environments import urls as environments
 from apps.findings import urls as findings
 from apps.hypervisors import urls as hypervisors
@@ -71,5 +72,5 @@ def handler404(request: HttpRequest, exception: Exception) -> HttpResponse:
         return JsonResponse({"detail": "No such route. They are listed at /api/docs/."}, status=404)
     if request.path.startswith("/v1/"):
         status, text = unserved(request.path.removeprefix("/v1/"))
-        return HttpResponse(text, "text/plain; charset=utf-8", status=status)
+        return unlogged(HttpResponse(text, "text/plain; charset=utf-8", status=status))
     return defaults.page_not_found(request, exception)

@@ -5,6 +5,7 @@ from django.http import HttpRequest, JsonResponse
 
 from apps.core import changes, pulses, queues
 from apps.core.actor import Role
+from apps.core.error_log import unlogged
 from apps.core.filters import AuditFilters
 from apps.core.models import AuditEntry
 from apps.core.pages.cells import Code, Phrase, Prose
@@ -23,8 +24,7 @@ def health(_request: HttpRequest, full: bool = False) -> JsonResponse:
     except DatabaseError:
         parts["database"] = "unreachable"
     response = JsonResponse({**parts, **by_queue}, status=200 if set(parts.values()) == {"ok"} else 503)
-    response._has_been_logged = True  # type: ignore[attr-defined]  # this 503 is an answer, not an error to log
-    return response
+    return unlogged(response)  # this 503 is an answer, not an error
 
 
 def _pulses(names: tuple[str, ...], missing: list[str]) -> dict[str, str]:

@@ -202,3 +202,8 @@ def test_a_service_identity_is_checked_shown_and_replaced(api_as):
         refused = manager.put(url, {"ServiceIdentities": [identity]})
         assert (refused.status_code, refused.text.startswith("ServiceIdentities")) == (400, True)
     assert "ServiceIdentities" not in manager.put(url, {}).json()
+
+
+def test_an_acl_call_that_is_not_served_is_no_error_in_the_log(client, caplog):
+    assert client.get("/v1/acl/roles").status_code == 501
+    assert caplog.messages == []
