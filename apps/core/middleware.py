@@ -1,12 +1,17 @@
+import logging
 from collections.abc import Callable
 
 from django.conf import settings
 from django.core.exceptions import BadRequest, RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
+from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.http.multipartparser import MultiPartParserError
+from django.utils.deprecation import MiddlewareMixin
 
+from apps.core.error_log import unlogged
 from trimtab_agent.shared.text import is_storable
 
+log = logging.getLogger(__name__)
 LONGEST_URL = 8192
 _POLICY = (
     "default-src 'self'; img-src 'self' data:; object-src 'none'; "
@@ -39,6 +44,18 @@ def refuse_excess(get_response: Callable[[HttpRequest], HttpResponse]) -> Callab
         return _refusal(request, 400, problem) if problem else get_response(request)
 
     return middleware
+
+
+class ExplainLostDatabase(MiddlewareMixin):
+    """Answers 503, so that callers try again. Django would answer 500, and log a traceback for each request."""
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if not isinstance(error, InterfaceError | OperationalError):
+            return None
+        log.error("Cannot answer %s: %s", request.path, error)
+        response = _refusal(request, 503, "The server cannot reach its database.")
+        response["Retry-After"] = "5"
+        return unlogged(response)
 
 
 def _problem_with_fields(request: HttpRequest) -> str:

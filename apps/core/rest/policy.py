@@ -1,13 +1,11 @@
 """How the whole API parses, pages, admits and fails. The settings name these."""
 
 import json
-import logging
 import math
 from collections.abc import Mapping
 from typing import IO, Any
 
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
-from django.db import InterfaceError, OperationalError
 from rest_framework import exceptions, filters, pagination, parsers, permissions
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -20,7 +18,6 @@ from trimtab_agent.shared.text import is_storable
 from trimtab_agent.shared.tree import BadInput, Table, Value
 
 MOST_ITEMS = 10_000  # each may cost a query, or a line of the refusal
-log = logging.getLogger(__name__)
 
 
 class BoundedJsonParser(parsers.JSONParser):
@@ -89,7 +86,4 @@ def handle_exception(error: Exception, context: Mapping[str, Any]) -> Response |
         by_field = error.message_dict if hasattr(error, "error_dict") else {NON_FIELD_ERRORS: error.messages}
         renamed = {"non_field_errors" if key == NON_FIELD_ERRORS else key: value for key, value in by_field.items()}
         return Response(renamed, status=400)
-    if isinstance(error, InterfaceError | OperationalError):
-        log.error("Cannot answer %s: %s", context["request"].path, error)
-        return Response({"detail": "The server cannot reach its database."}, status=503, headers={"Retry-After": "5"})
     return exception_handler(error, dict(context))

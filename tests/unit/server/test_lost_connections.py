@@ -64,6 +64,20 @@ def test_the_api_answers_503_while_the_database_is_away(api):
         response = api.get("/api/v1/hosts/")
 
     assert (response.status_code, response.headers["Retry-After"]) == (503, "5")
+    assert response.json() == {"detail": "The server cannot reach its database."}
+
+
+@pytest.mark.parametrize(
+    ("method", "path"),
+    [("GET", "/"), ("GET", "/hosts/"), ("POST", "/login/"), ("GET", "/v1/acl/tokens"), ("PUT", "/v1/acl/policy")],
+)
+def test_pages_and_acl_calls_answer_503_while_the_database_is_away(method, path, console, caplog):
+    with connection.execute_wrapper(Mock(side_effect=database.OperationalError("refused"))):
+        response = console.generic(method, path, "username=ann&password=any", "application/x-www-form-urlencoded")
+
+    assert (response.status_code, response.headers["Retry-After"]) == (503, "5")
+    assert response.text == "The server cannot reach its database."
+    assert caplog.messages == [f"Cannot answer {path}: refused"]
 
 
 def test_a_broker_that_is_away_fails_no_caller_and_is_left_alone_for_a_while(monkeypatch, caplog):
