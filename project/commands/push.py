@@ -11,7 +11,7 @@ from project.commands.errors import CannotStart
 from trimtab_agent.shared.manifest.problems import BadRevision
 from trimtab_agent.shared.manifest.reading import read_site
 from trimtab_agent.system import rest_client
-from trimtab_agent.system.site_folder import read_folder
+from trimtab_agent.system.site_folder import as_on_disk, read_folder
 
 NOT_COMPLETED, HELD = 3, 4
 
@@ -22,7 +22,8 @@ def push(name: str, folder: Path, message: str, *, wait: bool) -> int:
         files = read_folder(folder)
         read_site(files)  # the server checks again; this saves the upload
     except BadRevision as error:
-        raise CannotStart("\n".join(["Nothing was pushed.", *error.problems])) from None
+        problems = [as_on_disk(folder, problem) for problem in error.problems]
+        raise CannotStart("\n".join(["Nothing was pushed.", *problems])) from None
     body = {"files": {path: base64.b64encode(content).decode() for path, content in files.items()}, "message": message}
     route = f"environments/{quote(name, safe='')}/"
     status, rollout = rest_client.call(f"{route}revisions/", json.dumps(body).encode())

@@ -95,6 +95,14 @@ def test_a_bad_manifest_is_a_failed_run_with_file_and_line(tmp_path):
     assert "site.yaml:2" in json.loads(done.stdout)["error"]
 
 
+@pytest.mark.parametrize("fault", ["colour: red", "content: in a folder that is missing"])
+def test_a_fault_is_placed_in_the_manifest_under_its_own_name(fault, tmp_path):
+    (tmp_path / "web.yml").write_text(f"resources:\n  - {{type: file, path: {tmp_path}/missing/a, {fault}}}\n")
+    done = command(tmp_path / "data", "apply", tmp_path / "web.yml")
+
+    assert (done.returncode, "web.yml:2" in done.stdout, "site.yaml" in done.stdout) == (1, True, False)
+
+
 def test_the_daemon_runs_at_start_on_an_order_and_after_a_pause(desk, daemon, start, tmp_path):
     began, gate = tmp_path / "began", tmp_path / "gate"
     desk.resources = [CatalogService(path="web", name="web", definition={"name": "web"})]

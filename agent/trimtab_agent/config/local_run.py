@@ -4,6 +4,8 @@ import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from trimtab_agent.config import facts
 from trimtab_agent.config.enforcing import concluding, enforce, obey_pause
 from trimtab_agent.config.engine.setting import Failed, Setting
@@ -12,10 +14,10 @@ from trimtab_agent.config.plugins import Plugins
 from trimtab_agent.config.result import FROM_FILE, Result
 from trimtab_agent.runtime.errors import CannotRun
 from trimtab_agent.shared.manifest.compiling import Subject, compile_catalog
-from trimtab_agent.shared.manifest.problems import BadRevision
+from trimtab_agent.shared.manifest.problems import MANIFEST, BadRevision
 from trimtab_agent.shared.manifest.reading import read_site
 from trimtab_agent.shared.resources import CatalogService
-from trimtab_agent.system.site_folder import read_folder
+from trimtab_agent.system.site_folder import as_on_disk, read_folder
 
 ENVIRONMENT = "local"
 
@@ -32,7 +34,7 @@ def run(folder: ConfigData, manifest: Path, noop: bool, on_wait: Callable[[], No
             try:
                 _run(folder, manifest, result)
             except BadRevision as error:
-                raise Failed(str(error)) from None
+                raise Failed("\n".join(as_on_disk(manifest, problem) for problem in error.problems)) from None
     return result
 
 
@@ -44,6 +46,8 @@ def _run(folder: ConfigData, manifest: Path, result: Result) -> None:
     code = {name: files[f"plugins/{name}"] for name in site.plugins}
     known = facts.gather(Plugins(code))
     resources = compile_catalog(site, Subject(known["hostname"], ENVIRONMENT, {}, known, {}))
+    if manifest.name != MANIFEST:
+        resources = tuple(replace(each, origin=as_on_disk(manifest, each.origin)) for each in resources)
     result.resources = len(resources)
     if any(isinstance(each, CatalogService) and not each.absent for each in resources):
         result.warnings.append("A catalog_service is listed only when it comes from the server, which grants it.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from trimtab_agent.shared.manifest.limits import MOST_FILES, check_sizes
 from trimtab_agent.shared.manifest.problems import MANIFEST, Problems
 from trimtab_agent.shared.manifest.reading import lines_by_file
-from trimtab_agent.shared.text import is_storable
+from trimtab_agent.shared.text import is_storable, one_line
 
 _MOST_FOLDERS = 4 * MOST_FILES  # links can make a few folders into any number
 _LOOP = "is a link that leads round in a loop; remove it"
@@ -35,6 +35,13 @@ def read_folder(path: Path) -> dict[str, bytes]:
         _report(survey.faults, lines_by_file(files.get(MANIFEST, b"")), problems)
     problems.raise_any()
     return files
+
+
+def as_on_disk(path: Path, placed: str) -> str:
+    """A problem or an origin of what `read_folder(path)` gave, with the manifest under its own name."""
+    if os.path.isdir(path) or not placed.startswith(f"{MANIFEST}:"):  # noqa: PTH112 - as above
+        return placed
+    return one_line(path.name) + placed.removeprefix(MANIFEST)
 
 
 def _real(path: Path) -> Path:

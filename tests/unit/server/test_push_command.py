@@ -3,6 +3,7 @@ import socket
 import pytest
 
 from project.commands import push
+from project.commands.errors import CannotStart
 from trimtab_agent.system import rest_client
 
 
@@ -18,6 +19,14 @@ def test_waiting_ends_when_the_environment_holds_the_rollout(noop, paused, words
     assert push.push("prod", tmp_path, "", wait=False) == 0
     assert push.push("prod", tmp_path, "", wait=True) == 4
     assert f"Not waiting: prod {words}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("given", "manifest"), [("", "site.yaml"), ("web.yml", "web.yml")])
+def test_a_fault_is_placed_in_the_manifest_under_its_own_name(given, manifest, tmp_path):
+    (tmp_path / manifest).write_text("resources: []\ncolour: red")
+
+    with pytest.raises(CannotStart, match=f"Nothing was pushed.\n{manifest}:2: "):
+        push.push("prod", tmp_path / given, "", wait=False)
 
 
 @pytest.mark.parametrize(
