@@ -35,8 +35,8 @@ SECONDS_BETWEEN = {
     "apps.consul.tasks.report_findings": 2,
     "apps.puppet.tasks.read_reports": 5,
     "apps.puppet.tasks.watch_nodes": 5,
-    "apps.alerts.tasks.plan_mail": 1,
-    "apps.alerts.tasks.send_mail": 2,
+    "apps.alerts.tasks.plan_alerts": 1,
+    "apps.alerts.tasks.send_alerts": 2,
     "apps.hypervisors.images.tasks.check_images": 10,
     "apps.operations.tasks.expire_history": 3600,
 }

@@ -15,7 +15,7 @@ LONGEST_SUBJECT = 180
 
 
 def queue(route: Route, channels: Sequence[Channel], messages: Sequence[Message]) -> list[Delivery]:
-    nudge("apps.alerts.tasks.send_mail")
+    nudge("apps.alerts.tasks.send_alerts")
     return Delivery.objects.bulk_create(_compose(route, each, message) for message in messages for each in channels)
 
 

@@ -18,7 +18,7 @@ MOST_PER_TURN = 200  # of one route and reason, so that a flood holds up no othe
 _NOTED_EVERY = timedelta(seconds=20)
 
 
-def plan_mail(now: datetime, usable: Collection[Channel] = tuple(Channel)) -> None:
+def plan_alerts(now: datetime, usable: Collection[Channel] = tuple(Channel)) -> None:
     """A route with no usable channel is told nothing, so it hears of what is still open once it has one."""
     silences, flaps = list(Silence.objects.in_force(now)), recent_flaps(now)
     for route in Route.objects.filter(enabled=True):

@@ -6,11 +6,11 @@ from apps.core.jobs import job
 
 
 @job
-def plan_mail() -> None:
-    planning.plan_mail(timezone.now(), Channel.usable())
+def plan_alerts() -> None:
+    planning.plan_alerts(timezone.now(), Channel.usable())
 
 
 @job
-def send_mail() -> None:
+def send_alerts() -> None:
     sending.start_sending()
     deadman.start_ping_if_due()  # last, so that a ping vouches for this job too

@@ -16,7 +16,7 @@ LONGEST_SUBJECT = 256
 
 
 def _failure(run: Run) -> Cause:
-    """A rollout that this run halts has the same cause, so both make one mail."""
+    """A rollout that this run halts has the same cause, so both make one alert."""
     return Cause(f"runs of {run.rollout_id} in {run.environment}")
 
 

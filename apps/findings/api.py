@@ -74,7 +74,7 @@ class FindingViewSet(Readable):
     @extend_schema(request=MuteSerializer)
     @action(detail=True, methods=["post"])
     def mute(self, request: Request, pk: str) -> Response:
-        """Send no mail about it until a time, or for some seconds."""
+        """Send no alert about it until a time, or for some seconds."""
         actions.mute(self.get_object(), self.validated(MuteSerializer)["until"], actor=self.actor)
         return self.retrieve(request)
 
@@ -114,7 +114,7 @@ class SilenceSerializer(RowSerializer):
 
 
 class SilenceViewSet(Editable):
-    """Times, set ahead, in which matching findings send no mail."""
+    """Times, set ahead, in which matching findings send no alert."""
 
     queryset = Silence.objects.all()
     serializer_class = SilenceSerializer

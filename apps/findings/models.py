@@ -90,7 +90,7 @@ class Finding(models.Model):
         return self.spans or [self.host]
 
     def is_quiet(self, silences: Collection["Silence"]) -> bool:
-        """A quiet finding sends no mail. It is still open, and its host is still degraded."""
+        """A quiet finding sends no alert. It is still open, and its host is still degraded."""
         return self.is_muted or all(any(each.covers(self, host) for each in silences) for host in self.hosts)
 
 
@@ -124,7 +124,7 @@ class SilenceQuerySet(models.QuerySet["Silence"]):
 
 
 class Silence(models.Model):
-    """Holds back mail about the findings that match all that it names."""
+    """Holds back alerts about the findings that match all that it names."""
 
     host = models.CharField(
         max_length=253, blank=True, validators=[validate_one_line], help_text="A name, or a pattern such as web-*."

@@ -30,8 +30,8 @@ def expire_history() -> None:
 
 
 def _of_findings(old: datetime, now: datetime) -> Iterator[QuerySet]:
-    owed_a_mail = Exists(Notice.objects.filter(finding=OuterRef("pk"), route__enabled=True))
-    resolved = Finding.objects.filter(~owed_a_mail, state=Finding.State.RESOLVED, resolved_at__lt=old)
+    owed_an_alert = Exists(Notice.objects.filter(finding=OuterRef("pk"), route__enabled=True))
+    resolved = Finding.objects.filter(~owed_an_alert, state=Finding.State.RESOLVED, resolved_at__lt=old)
     yield resolved.exclude(muted_until__gt=now)  # a mute covers recurrences
     began = Q(finding__state=Finding.State.OPEN, at=F("finding__opened_at"))
     yield FindingEvent.objects.filter(at__lt=old).exclude(began)

@@ -101,5 +101,5 @@ def test_two_workers_and_two_beats_post_once_a_kill_loses_nothing_and_the_log_ho
     (line,) = [line for line in json_lines(server.web) if line.get("request_id") == "from-the-proxy"]
     assert (line["method"], line["path"], line["status"]) == ("GET", "/v1/catalog/services", 200)
     assert {line["job"] for line in json_lines(server.worker) if "was sent by webhook" in line["message"]} == {
-        "send_mail"
+        "send_alerts"
     }

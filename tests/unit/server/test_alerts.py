@@ -10,7 +10,7 @@ from apps.alerts import planning, sending
 from apps.alerts.actions import delete_route, follow_default_route_setting, save_route, send_test
 from apps.alerts.health import why_mail_is_not_going_out
 from apps.alerts.models import Channel, Delivery, Notice, Route
-from apps.alerts.planning import plan_mail
+from apps.alerts.planning import plan_alerts
 from apps.alerts.sending import send_in_order
 from apps.core.actor import SYSTEM
 from apps.findings import actions
@@ -33,7 +33,7 @@ def see(clock):
         turns = min(seconds // 5, 4)
         for _ in range(turns):
             clock.advance(seconds / turns)
-            plan_mail(clock.now)
+            plan_alerts(clock.now)
 
     return hold
 
@@ -338,7 +338,7 @@ def test_a_turn_with_nothing_due_takes_no_lock_and_loads_no_finding(route, see, 
     see(told, 65)
     Delivery.objects.update(state="sent")
     see([*told, observation("within its grace")], 5)
-    plan_mail(clock.now)
+    plan_alerts(clock.now)
     loaded = []
 
     def note(instance, **_):
@@ -347,7 +347,7 @@ def test_a_turn_with_nothing_due_takes_no_lock_and_loads_no_finding(route, see, 
     monkeypatch.setattr(planning, "writing", None)
     post_init.connect(note, Finding)
     with CaptureQueriesContext(connection) as queries:
-        plan_mail(clock.now)
+        plan_alerts(clock.now)
     post_init.disconnect(note, Finding)
 
     assert (loaded, len(queries)) == ([], 9)
@@ -373,10 +373,10 @@ def test_what_another_worker_told_between_the_look_and_the_lock_is_not_told_agai
 
     def after_the_other_worker():
         monkeypatch.setattr(planning, "writing", writing)
-        plan_mail(clock.now)
+        plan_alerts(clock.now)
         return writing()
 
     monkeypatch.setattr(planning, "writing", after_the_other_worker)
-    plan_mail(clock.now)
+    plan_alerts(clock.now)
 
     assert reasons() == ["opened"]

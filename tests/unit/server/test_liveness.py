@@ -9,7 +9,7 @@ from apps.agents.enrolment import close_session
 from apps.agents.models import Agent
 from apps.agents.watching import watch_agents
 from apps.alerts.models import Delivery, Route
-from apps.alerts.planning import plan_mail
+from apps.alerts.planning import plan_alerts
 from apps.core import pulses
 from apps.core.actor import SYSTEM
 from apps.findings.models import Finding
@@ -35,7 +35,7 @@ class Fleet:
                 Agent.objects.filter(pk__in=due).update(last_seen=self.clock.now, last_in_step=self.clock.now)
                 pulses.note(pulses.WEB)
             watch_agents()
-            plan_mail(self.clock.now)
+            plan_alerts(self.clock.now)
 
     def count(self, liveness):
         return Agent.objects.filter(liveness=liveness).count()

@@ -10,7 +10,7 @@ from apps.agents.models import Agent
 from apps.alerts import deadman
 from apps.alerts.actions import send_test
 from apps.alerts.models import Delivery, Route
-from apps.alerts.planning import plan_mail
+from apps.alerts.planning import plan_alerts
 from apps.core import pulses, queues
 from apps.core.actor import SYSTEM
 from apps.core.models import Pulse, Restore
@@ -36,7 +36,7 @@ def work(clock, settings):
         clock.advance(seconds)
         for name in (pulses.BEAT, *queues.ALL):
             pulses.note(name)
-        plan_mail(clock.now)
+        plan_alerts(clock.now)
 
     after(0)
     return after

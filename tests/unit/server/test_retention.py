@@ -8,7 +8,7 @@ from apps.access.models import Token
 from apps.agents.actions import retire_host
 from apps.agents.models import Host
 from apps.alerts.models import Delivery, Notice, Route
-from apps.alerts.planning import plan_mail
+from apps.alerts.planning import plan_alerts
 from apps.core.actor import SYSTEM
 from apps.environments.tasks import expire_runs
 from apps.findings.actions import mute, report
@@ -37,7 +37,7 @@ def test_a_steady_fleet_leaves_no_table_growing(cloud, site, clock, settings, mo
         for seen in ([observation(f"subject-{day}")], []):
             report("test", seen)
             clock.advance(100)
-            plan_mail(timezone.now())
+            plan_alerts(timezone.now())
         Delivery.objects.update(state="sent")
         delete_instance(cloud.launch(), actor=SYSTEM), probe(hypervisor.row, actor=SYSTEM), cloud.settle()
         delete_token(make_token(puppet="enc"), actor=SYSTEM)

@@ -9,7 +9,7 @@ from apps.alerts.actions import save_route, send_test
 from apps.alerts.health import why_mail_is_not_going_out
 from apps.alerts.models import Channel, Delivery, Route
 from apps.alerts.outcome import Outcome
-from apps.alerts.planning import plan_mail
+from apps.alerts.planning import plan_alerts
 from apps.core.actor import SYSTEM
 from apps.findings.actions import report
 from apps.findings.models import Finding
@@ -56,7 +56,7 @@ def test_posts_need_no_smtp_and_wait_in_order_under_one_id_while_the_receiver_fa
     for faults in ([observation("café")], []):
         report("test", faults)
         clock.advance(60)
-        plan_mail(clock.now, Channel.usable())
+        plan_alerts(clock.now, Channel.usable())
     receiver.status = 503
     post_due(route)
     post_due(route)  # too soon
@@ -140,7 +140,7 @@ def test_a_route_that_is_off_leaves_nothing_waiting_for_a_dead_webhook(clock):
     route = hooked(f"http://127.0.0.1:{free_port()}/")
     report("test", [observation()])
     clock.advance(60)
-    plan_mail(clock.now)
+    plan_alerts(clock.now)
     route.enabled = False
     save_route(route, actor=SYSTEM)
     assert Delivery.objects.get().state == "failed"
@@ -161,7 +161,7 @@ def test_reminders_go_on_by_mail_while_the_webhook_is_down(clock):
     report("test", [observation()])
     for _ in range(3):
         clock.advance(60)
-        plan_mail(clock.now)
+        plan_alerts(clock.now)
         Delivery.objects.filter(channel="email").update(state="sent")
     assert sorted(Delivery.objects.values_list("channel", "reason")) == [
         *(("email", "opened"), ("email", "reminder"), ("email", "reminder"), ("webhook", "opened"))
