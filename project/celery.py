@@ -16,7 +16,7 @@ from django.db import connection
 
 from apps.core import jobs, queues
 from apps.core.connections import drop_if_ended
-from project.broker import folder_options
+from project.folder_broker import folder_options
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "project.settings")
 log = logging.getLogger(__name__)
@@ -127,7 +127,7 @@ if settings.BROKER_URL:
 else:
     app.conf.update(
         broker_url="filesystem://localhost",
-        broker_transport="project.broker:Transport",
+        broker_transport="project.folder_broker:Transport",
         broker_transport_options=folder_options(settings.DATA_DIR / "queue"),
     )
 app.autodiscover_tasks()

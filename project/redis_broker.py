@@ -6,7 +6,7 @@ from kombu.transport import redis
 from kombu.utils.json import dumps
 
 from apps.core.jobs import TURN_HEADER
-from project.broker import job_of
+from project.folder_broker import job_of
 
 _TURN_SHARE = 0.8  # below 1, so that a beat's own next call is never too early
 _REPLACE = """

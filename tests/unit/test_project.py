@@ -7,9 +7,9 @@ from django.core.exceptions import ImproperlyConfigured
 from kombu import Connection
 
 from project import environment
-from project.broker import Transport, folder_options
 from project.commands.endpoint import endpoint_for
 from project.data_folder import secret_key
+from project.folder_broker import Transport, folder_options
 from tests.support.waiting import until
 
 
@@ -41,7 +41,7 @@ def test_a_queue_leaves_no_file_that_another_process_could_find_half_written(tmp
 
 
 def test_a_message_wakes_a_waiting_worker(tmp_path, monkeypatch):
-    monkeypatch.setattr("project.broker.LONGEST_WAIT", 3600)
+    monkeypatch.setattr("project.folder_broker.LONGEST_WAIT", 3600)
 
     def connect():
         return Connection(transport=Transport, transport_options=folder_options(tmp_path))

@@ -11,7 +11,7 @@ from apps.agents import tasks
 from apps.core import jobs, pulses, queues
 from apps.core.jobs import TURN_HEADER
 from apps.monitoring import log_context
-from project import broker, celery, redis_broker
+from project import celery, folder_broker, redis_broker
 from project.celery import SECONDS_BETWEEN, app
 
 pytestmark = pytest.mark.both_stacks
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.both_stacks
 
 @pytest.fixture
 def connection(tmp_path, redis):
-    folder = {"transport": broker.Transport, "transport_options": broker.folder_options(tmp_path)}
+    folder = {"transport": folder_broker.Transport, "transport_options": folder_broker.folder_options(tmp_path)}
     with Connection(redis.fresh_url(), transport=redis_broker.Transport) if redis else Connection(**folder) as made:
         yield made
 
