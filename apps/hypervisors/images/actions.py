@@ -1,9 +1,7 @@
 import contextlib
 import errno
-import functools
 import logging
 from collections.abc import Iterator
-from pathlib import Path
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
@@ -23,7 +21,6 @@ from trimtab_agent.shared.text import quoted
 
 log = logging.getLogger(__name__)
 CHECK_JOB = "apps.hypervisors.images.tasks.check_images"
-CHUNK_BYTES = 256 * 1024
 
 
 class TooLarge(Refusal):
@@ -34,17 +31,11 @@ class CannotStore(Refusal):
     status = 507
 
 
-def add_image(image: Image, content: bytes | Path, *, actor: Actor, sha256: str = "") -> None:
-    """Stores a copy of the content, and leaves the image `checking`."""
-    admit(image, len(content) if isinstance(content, bytes) else content.stat().st_size, actor=actor)
+def add_image(image: Image, content: bytes, *, actor: Actor) -> None:
+    """For content that is at hand, as against an upload. It leaves the image `checking`."""
+    admit(image, len(content), actor=actor)
     with storing(image):
-        written = store.write(image, [content] if isinstance(content, bytes) else _chunks_of(content))
-        register(image, written, actor=actor, sha256=sha256)
-
-
-def _chunks_of(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        yield from iter(functools.partial(file.read, CHUNK_BYTES), b"")
+        register(image, store.write(image, [content]), actor=actor)
 
 
 @contextlib.contextmanager

@@ -289,12 +289,11 @@ def test_the_console_offers_each_person_only_what_they_may_do(api, member_of, co
     assert ("/images/new/" in viewer.get("/images/").text, viewer.get("/images/new/").status_code) == (False, 403)
 
 
-def test_sound_disks_are_ready(converted, created, tmp_path):
+def test_sound_disks_are_ready(converted, created):
     raws = [boot_sector(), partitioned(0x83, len(DISK) // 512 - 1), partitioned(0xEE, 0xFFFFFFFF)]
     qcow2s = [converted(content=boot_sector()), created("1G"), created("1M", "-o", "preallocation=metadata")]
-    (tmp_path / "file").write_bytes(DISK)
 
-    images = [judged(each, "raw") for each in (*raws, tmp_path / "file")] + [judged(each, "qcow2") for each in qcow2s]
+    images = [judged(each, "raw") for each in (*raws, DISK)] + [judged(each, "qcow2") for each in qcow2s]
 
     assert [(image.state, image.reason) for image in images] == [("ready", "")] * 7
     assert [image.virtual_size for image in images[-3:]] == [512, 2**30, MIB]
