@@ -12,16 +12,20 @@ from apps.core.actor import Actor
 from trimtab_agent.shared.credentials import bearer, digest_of
 
 
+def actor_behind(token: Token | None) -> Actor:
+    """Refuses a token that cannot be used, and notes the use of one that can."""
+    if token is None or token.state != "active":
+        raise exceptions.AuthenticationFailed(f"The token is {token.state if token else 'unknown'}.")
+    usage.note(token.digest)
+    return token.actor
+
+
 class BearerToken(authentication.BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[None, Actor] | None:
         secret = bearer(request.headers)
         if not secret:
             return None
-        token = Token.objects.filter(digest=digest_of(secret)).first()
-        if token is None or token.state != "active":
-            raise exceptions.AuthenticationFailed(f"The token is {token.state if token else 'unknown'}.")
-        usage.note(token.digest)
-        return None, token.actor
+        return None, actor_behind(Token.objects.filter(digest=digest_of(secret)).first())
 
     def authenticate_header(self, request: Request) -> str:
         return "Bearer"

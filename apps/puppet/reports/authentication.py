@@ -7,7 +7,7 @@ from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework import authentication, exceptions
 from rest_framework.request import Request
 
-from apps.access import usage
+from apps.access.authentication import actor_behind
 from apps.access.lookup import find_token
 from apps.core.actor import Actor
 from trimtab_agent.shared.credentials import digest_of
@@ -26,11 +26,7 @@ class TokenAsPassword(authentication.BaseAuthentication):
             raise exceptions.AuthenticationFailed("The Basic credentials cannot be decoded.") from None
         if not secret:
             raise exceptions.AuthenticationFailed("Give the token as the password, as in https://puppet:TOKEN@HOST/.")
-        token = find_token(digest_of(secret))
-        if token is None or token.state != "active":
-            raise exceptions.AuthenticationFailed(f"The token is {token.state if token else 'unknown'}.")
-        usage.note(token.digest)
-        return None, token.actor
+        return None, actor_behind(find_token(digest_of(secret)))
 
     def authenticate_header(self, request: Request) -> str:
         return 'Basic realm="Trimtab"'
