@@ -2,12 +2,12 @@
 
 import base64
 import binascii
-import hashlib
 import re
 from dataclasses import dataclass
 
 from trimtab_agent.config.engine.setting import Failed
 from trimtab_agent.shared.resources import AuthorizedKey
+from trimtab_agent.shared.ssh_keys import fingerprint_of
 
 # A type holds no quote, or a key that is named inside an option's text would be taken for the line's own.
 _KEY = rb'(?P<type>[^ \t"]+)[ \t]+(?P<blob>[A-Za-z0-9+/]+=*)(?:[ \t\r]++(?P<comment>.*))?'
@@ -24,7 +24,7 @@ class KeyLine:
 
     @property
     def fingerprint(self) -> str:
-        return "SHA256:" + base64.b64encode(hashlib.sha256(self.blob).digest()).decode().rstrip("=")
+        return fingerprint_of(self.blob)
 
 
 def split_lines(content: bytes) -> list[bytes]:
