@@ -24,7 +24,7 @@ from apps.core.changes import current_index, writing
 from apps.core.errors import Forbidden, Refusal
 from trimtab_agent.shared.acl import Rights
 from trimtab_agent.shared.consul_reads import read_headers
-from trimtab_agent.shared.credentials import consul_secret, digest_of
+from trimtab_agent.shared.credentials import ANONYMOUS_SECRET, consul_secret, digest_of
 from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES, decode, parse_json
 from trimtab_agent.shared.fields import Fields
 from trimtab_agent.shared.text import quoted
@@ -132,7 +132,7 @@ class OwnToken(AclView):
     needs_acl_right = False
 
     def get(self, request: HttpRequest) -> HttpResponse:
-        self.caller.secret = self.secret or "anonymous"
+        self.caller.secret = self.secret or ANONYMOUS_SECRET
         return _json(_token(self.caller))
 
 

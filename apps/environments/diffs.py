@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from apps.environments.models import Blob, Revision
 from apps.environments.sites import digest_of, site_of
+from trimtab_agent.shared.manifest.problems import MANIFEST
 from trimtab_agent.shared.manifest.site import Site
 
-MANIFEST = "site.yaml"
 LARGEST_COMPARED = 256 * 1024
 MOST_LINES = 1000
 MOST_COMPARED = 100

@@ -6,4 +6,4 @@ from apps.agents.models import Agent
 
 def live_agent(host: str) -> QuerySet[Agent]:
     """A subquery, given the outer field that holds the host. Only Trimtab's own agent makes runs."""
-    return Agent.objects.filter(host=OuterRef(host), kind=Agent.Kind.TRIMTAB, revoked_at=None, liveness=Liveness.ALIVE)
+    return Agent.objects.own().filter(host=OuterRef(host), liveness=Liveness.ALIVE)

@@ -4,7 +4,7 @@ from uuid import uuid4
 from django import forms
 from django.core.validators import MaxLengthValidator
 
-from apps.access.models import Tenant
+from apps.access.models import DEFAULT_TENANT, Tenant
 from apps.agents.models import Environment
 from apps.core.actor import Actor, Role
 from apps.core.pages.editing import LabelsField
@@ -50,7 +50,8 @@ class LaunchForm(forms.Form):
         if actor.has(Role.VIEWER):
             offered = Hypervisor.objects.in_fleet().values_list("networks", "bridges")
             self._offer(
-                "tenant", [("", "default"), *Tenant.objects.exclude(name="default").values_list("name", "name")]
+                "tenant",
+                [("", DEFAULT_TENANT), *Tenant.objects.exclude(name=DEFAULT_TENANT).values_list("name", "name")],
             )
             environments = [("", "Any"), *Environment.objects.values_list("name", "name")]
             self.fields["environment"].widget = forms.Select(choices=environments)

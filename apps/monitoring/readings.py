@@ -98,8 +98,8 @@ def processes() -> list[Process]:
 
 def job_queues() -> list[Queue]:
     rows = {
-        "builds": _backlog(Instance.objects.filter(state=Instance.State.PENDING), "state_since"),
-        "alerts": _backlog(Delivery.objects.filter(state=Delivery.State.PENDING), "created_at"),
+        queues.BUILDS: _backlog(Instance.objects.filter(state=Instance.State.PENDING), "state_since"),
+        queues.ALERTS: _backlog(Delivery.objects.filter(state=Delivery.State.PENDING), "created_at"),
     }
     noted = _pulses()
     return [

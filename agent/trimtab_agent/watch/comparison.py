@@ -6,12 +6,11 @@ from dataclasses import dataclass
 
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Trouble
-from trimtab_agent.watch.shapes import SERF_CHECK, SERVERS_SERVICE, Check, Service
+from trimtab_agent.shared.services import LIVENESS_CHECK, NODE_MAINTENANCE, SERVICE_MAINTENANCE
+from trimtab_agent.watch.shapes import SERVERS_SERVICE, Check, Service
 from trimtab_agent.watch.text import shown
 
 CHECK_FIELD = "Check "
-_NODE_MAINTENANCE = "_node_maintenance"
-_SERVICE_MAINTENANCE = "_service_maintenance:"
 # An HTTP check's output begins with its whole URL.
 _URL_PASSWORD = re.compile(r"(://[^/:\s]*:)[^/\s]*(?=@)")
 _URL_QUERY = re.compile(r"(://[^?\s]*\?)\S*?(?=[\":]*(?:\s|$))")
@@ -51,9 +50,9 @@ def still_there(earlier: Iterable[Trouble], later: Iterable[Trouble]) -> list[Tr
 
 def failing_checks(checks: Sequence[Check]) -> list[Trouble]:
     """Of one node: those that are critical outside maintenance."""
-    if any(check.check_id == _NODE_MAINTENANCE for check in checks):
+    if any(check.check_id == NODE_MAINTENANCE for check in checks):
         return []
-    resting = {check.service_id for check in checks if check.check_id.startswith(_SERVICE_MAINTENANCE)}
+    resting = {check.service_id for check in checks if check.check_id.startswith(SERVICE_MAINTENANCE)}
     return [
         Trouble(
             looks.FAILING,
@@ -63,7 +62,7 @@ def failing_checks(checks: Sequence[Check]) -> list[Trouble]:
             note=_without_secrets(check.output),
         )
         for check in checks
-        if check.status == "critical" and check.check_id != SERF_CHECK and check.service_id not in resting
+        if check.status == "critical" and check.check_id != LIVENESS_CHECK and check.service_id not in resting
     ]
 
 
@@ -84,7 +83,7 @@ def _statuses(checks: Iterable[Check]) -> dict[str, dict[str, str]]:
     """By service ID. Output is left out, because Consul lets it lag by minutes."""
     statuses: dict[str, dict[str, str]] = {}
     for check in checks:
-        if check.check_id != SERF_CHECK:
+        if check.check_id != LIVENESS_CHECK:
             statuses.setdefault(check.service_id, {})[CHECK_FIELD + check.check_id] = check.status
     return statuses
 

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Look, Trouble
+from trimtab_agent.shared.services import LIVENESS_CHECK
 from trimtab_agent.watch import shapes
 from trimtab_agent.watch.client import Consul, Unreadable
 from trimtab_agent.watch.comparison import Holdings, differences, failing_checks, still_there
@@ -121,7 +122,7 @@ async def _listed(catalog: Consul, who: shapes.Identity) -> Holdings:
             f"The catalog shows no node {name}. Likely its agent has not joined, the agent's own token lacks "
             "node:write, or this token has lost node:read."
         )
-    if not entry.node.id and all(check.check_id != shapes.SERF_CHECK for check in checks):
+    if not entry.node.id and all(check.check_id != LIVENESS_CHECK for check in checks):
         raise Unreadable(f"The catalog's {name} is an external node, which no agent keeps.")
     if entry.node.id and who.node_id and entry.node.id != who.node_id:
         raise Unreadable(

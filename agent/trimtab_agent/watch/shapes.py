@@ -2,7 +2,6 @@
 
 import msgspec
 
-SERF_CHECK = "serfHealth"
 SERVERS_SERVICE = "consul"
 
 
