@@ -5,7 +5,7 @@ from django.conf import settings
 
 from apps.access.models import LONGEST_PASSWORD, Policy, Tenant, Token, User
 from apps.core.actor import Role
-from apps.core.pages.editing import MomentField, WordsField
+from apps.core.pages.fields import MomentField, WordsField
 
 _EXAMPLE_RULES = 'service "web" {\n  policy = "write"\n}\nnode_prefix "" {\n  policy = "read"\n}'
 

@@ -3,7 +3,7 @@ from typing import Any
 from django import forms
 
 from apps.agents.models import Environment, Host, JoinToken
-from apps.core.pages.editing import LabelsField, MomentField, WordsField, from_now
+from apps.core.pages.fields import LabelsField, MomentField, WordsField, from_now
 
 
 class HostForm(forms.ModelForm):

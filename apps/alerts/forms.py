@@ -3,7 +3,7 @@ from typing import Any
 from django import forms
 
 from apps.alerts.models import Route
-from apps.core.pages.editing import WordsField
+from apps.core.pages.fields import WordsField
 from apps.findings.kinds import Kind
 
 

@@ -3,7 +3,7 @@ from typing import Any
 from django import forms
 
 from apps.consul.models import Cluster
-from apps.core.pages.editing import WordsField
+from apps.core.pages.fields import WordsField
 
 
 class _LinesField(WordsField):

@@ -3,7 +3,7 @@ from typing import Any
 from django import forms
 
 from apps.agents.models import Environment
-from apps.core.pages.editing import LabelsField
+from apps.core.pages.fields import LabelsField
 from apps.environments.models import Rule, Setup
 from apps.environments.plain import plain
 

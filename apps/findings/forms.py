@@ -1,7 +1,7 @@
 from django import forms
 from django.utils import timezone
 
-from apps.core.pages.editing import LabelsField, MomentField, from_now
+from apps.core.pages.fields import LabelsField, MomentField, from_now
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding, Silence
 

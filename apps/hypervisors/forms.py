@@ -7,7 +7,7 @@ from django.core.validators import MaxLengthValidator
 from apps.access.models import DEFAULT_TENANT, Tenant
 from apps.agents.models import Environment
 from apps.core.actor import Actor, Role
-from apps.core.pages.editing import LabelsField
+from apps.core.pages.fields import LabelsField
 from apps.hypervisors.actions.instances import Launch
 from apps.hypervisors.models import Hypervisor, Image
 

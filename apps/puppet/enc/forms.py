@@ -4,7 +4,7 @@ from typing import Any
 from django import forms
 from django.core.exceptions import ValidationError
 
-from apps.core.pages.editing import WordsField
+from apps.core.pages.fields import WordsField
 from apps.puppet.enc.syntax import as_mapping
 from apps.puppet.models import ClassSet
 from trimtab_agent.shared.documents import parse_json
