@@ -1,19 +1,14 @@
-"""Reports on hosts' runs, and notices the runs that do not come."""
+"""Reports on hosts' runs."""
 
 from collections.abc import Iterator
 from datetime import timedelta
 
-from django.db.models import Count, Exists, OuterRef, QuerySet
-from django.utils import timezone
+from django.db.models import Count, QuerySet
 
-from apps.agents.clock import listening_clock
 from apps.agents.models import Host
-from apps.core.changes import writing
-from apps.core.models import Restore
 from apps.core.prepared import Prepared
 from apps.environments import observations, orders
-from apps.environments.liveness import live_agent
-from apps.environments.models import Correction, HostConfig, Run, Setup
+from apps.environments.models import Correction, HostConfig, Run
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
@@ -23,8 +18,6 @@ from trimtab_agent.shared import runs
 DRIFT_RUNS, DRIFT_TIMES = 10, 3
 MOST_DRIFT_FINDINGS = 50  # on one host
 CACHED_RUNS, BACKLOG = 3, timedelta(minutes=1)
-LONGEST_RUN = timedelta(minutes=15)
-FIRST_WORD = timedelta(seconds=30)  # for an agent that has just started to say that it has --configure
 
 _newest = Prepared(lambda host, above: _runs_of(host, above)[:CACHED_RUNS])
 _applied = Prepared(lambda host, above: _applied_keys(_runs_of(host, above)))
@@ -99,29 +92,3 @@ def _how_it_ended(config: HostConfig, finding: Finding) -> str:
     if finding.kind == Kind.RUN_FAILED and config.last_run.noop:
         return "The host is in noop, and its last preview did not fail."
     return ""
-
-
-def chase_runs() -> None:
-    """A live agent whose runs hang would otherwise keep the state of its last one for ever."""
-    now, alive = timezone.now(), live_agent("pk")
-    managed = HostConfig.objects.filter(Exists(alive), managed=True).select_related("host__environment__setup")
-    restarted = alive.filter(session_at__lt=now - FIRST_WORD).exclude(session__in=["", OuterRef("session")])
-    for key in managed.filter(Exists(restarted)).values_list("pk", flat=True):
-        with writing():
-            if config := managed.filter(Exists(restarted), pk=key).first():
-                config.judged_from, config.last_run = config.last_run_id or config.judged_from, None
-                config.managed, config.overdue, config.paused_until = False, False, None
-                config.save()
-                report_on(config)
-    since = listening_clock().since
-    for setup in Setup.objects.filter(paused="") if managed.exists() and not Restore.holding() else ():
-        due = now - LONGEST_RUN - timedelta(seconds=2 * setup.run_seconds)
-        late = managed.filter(host__environment=setup.pk, overdue=False, expected_since__lt=due).exclude(
-            paused_until__gt=due
-        )
-        for key in late.values_list("pk", flat=True) if since < due else ():
-            with writing():
-                if (config := late.filter(pk=key).first()) and orders.rollout_for(config):
-                    config.overdue = True
-                    config.save(update_fields=["overdue"])
-                    report_on(config)

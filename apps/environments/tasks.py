@@ -7,7 +7,7 @@ from django.utils import timezone
 from apps.agents.models import HOST_TOPIC, Host
 from apps.core.changes import following, writing
 from apps.core.jobs import job
-from apps.environments import judging, placing, rolling
+from apps.environments import deadlines, judging, placing, rolling
 from apps.environments.models import HostConfig, Run
 from apps.findings.models import Finding
 
@@ -22,7 +22,7 @@ def watch_environments() -> None:
 
 @job
 def watch_runs() -> None:
-    judging.chase_runs()
+    deadlines.chase_runs()
     if Finding.objects.open().filter(scope="rollouts").exists():
         rolling.report_halts("Its environment was deleted.")
 

@@ -8,7 +8,7 @@ from django.utils import timezone
 from apps.agents.models import Agent, Host
 from apps.core import pulses
 from apps.core.actor import SYSTEM
-from apps.environments import judging, orders, reports, rolling, serving, tasks
+from apps.environments import deadlines, orders, reports, rolling, serving, tasks
 from apps.environments.actions.rollouts import push
 from tests.support.rows import make_agent
 from trimtab_agent.shared import runs
@@ -95,7 +95,7 @@ class Site:
     def tend(self):
         tasks.follow_hosts()
         rolling.advance_all()
-        judging.chase_runs()
+        deadlines.chase_runs()
 
     def settle(self):
         while self.step() or self.step():
