@@ -8,7 +8,8 @@ import msgspec
 
 from trimtab_agent.config.folder import ConfigData
 from trimtab_agent.config.outbox import Outbox
-from trimtab_agent.config.result import Result, report_of
+from trimtab_agent.config.report import report_of
+from trimtab_agent.config.result import Result
 from trimtab_agent.runtime.status import LastRun
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.text import clip_output

@@ -10,7 +10,8 @@ from trimtab_agent.config import journal, service_files
 from trimtab_agent.config.client import Client
 from trimtab_agent.config.folder import OUTBOX_LOCK, RUN_LOCK, ConfigData
 from trimtab_agent.config.outbox import SECONDS_TO_SEND, Outbox, is_unreadable
-from trimtab_agent.config.result import Result, report_of
+from trimtab_agent.config.report import report_of
+from trimtab_agent.config.result import Result
 from trimtab_agent.config.server_run import ServerRun
 from trimtab_agent.runtime import identity as identities
 from trimtab_agent.runtime import launch as launches

@@ -1,20 +1,16 @@
-"""What a run amounts to, on the host and as a report that fits the protocol."""
+"""What a run amounts to."""
 
 import time
-from collections.abc import Sequence
 from typing import Any
-from uuid import UUID
 
 import msgspec
-from msgspec.structs import replace
 
 from trimtab_agent.shared import runs
-from trimtab_agent.shared.runs import Event, RunReport
-from trimtab_agent.shared.text import MAX_NAME, clip_output, storable
+from trimtab_agent.shared.runs import Event
+from trimtab_agent.shared.text import storable
 
 PAUSED = "paused"
 FROM_FILE = "file"  # the trigger of a run that has no server
-MOST_WARNINGS = 100
 
 
 class Result(msgspec.Struct, kw_only=True):
@@ -47,81 +43,12 @@ class Result(msgspec.Struct, kw_only=True):
         return PAUSED if self.paused else runs.state_of(self.counts, self.error)
 
     def as_json(self) -> dict[str, Any]:
-        return {"state": self.state, "counts": self.counts} | _storable(msgspec.to_builtins(self))
+        return {"state": self.state, "counts": self.counts} | storable_json(msgspec.to_builtins(self))
 
 
-def report_of(result: Result, run_id: UUID, most_bytes: int) -> RunReport:
-    def report(events: Sequence[Event], note: str = "") -> RunReport:
-        warnings = [note, *result.warnings] if note else result.warnings
-        return RunReport(
-            id=run_id,
-            started=result.started,
-            finished=max(result.finished, result.started),
-            trigger=result.trigger,
-            counts=result.counts,
-            environment=_name(result.environment),
-            rollout=result.rollout,
-            order=result.order,
-            noop=result.noop,
-            cached_since=result.cached_since,
-            outage=bool(result.outage),
-            resources=result.resources,
-            events=tuple(events),
-            error=clip_output(result.error),
-            warnings=tuple(map(clip_output, warnings[:MOST_WARNINGS])),
-            loop=tuple(map(_name, result.loop)),
-        )
-
-    events = [_within_limits(event) for event in result.events]
-    room = most_bytes - _size(report([])) - 256  # and the note below
-    if len(events) <= runs.MOST_EVENTS and _size(events) <= room:
-        return report(events)
-    kept = _fitted(events, room)
-    return report(
-        kept, f"The report is too large to hold all: it has {len(kept)} of {len(events)} events, and may lack diffs."
-    )
-
-
-def _fitted(events: list[Event], room: int) -> list[Event]:
-    """Failures come first. Diffs get only the room that the events leave."""
-    kept = []
-    for event in sorted(events, key=lambda each: each.status != runs.FAILED)[: runs.MOST_EVENTS]:
-        if (size := _size(replace(event, diff="")) + 1) <= room:
-            kept.append(event)
-            room -= size
-    for index, event in enumerate(kept):
-        if (size := _size(event.diff) - _size("")) <= room:
-            room -= size
-        else:
-            kept[index] = replace(event, diff="")
-    return kept
-
-
-def _within_limits(event: Event) -> Event:
-    return replace(
-        event,
-        type=_name(event.type),
-        path=clip_output(event.path),
-        property=_name(event.property),
-        before=_storable(event.before),
-        after=_storable(event.after),
-        diff=storable(event.diff[: runs.LONGEST_DIFF]),
-        message=clip_output(event.message),
-        origin=clip_output(event.origin),
-    )
-
-
-def _storable(value: Any) -> Any:
+def storable_json(value: Any) -> Any:
     if isinstance(value, dict):
-        return {_storable(key): _storable(item) for key, item in value.items()}
+        return {storable_json(key): storable_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_storable(item) for item in value]
+        return [storable_json(item) for item in value]
     return storable(value) if isinstance(value, str) else value
-
-
-def _name(text: str) -> str:
-    return storable(text[:MAX_NAME])
-
-
-def _size(value: object) -> int:
-    return len(msgspec.json.encode(value))

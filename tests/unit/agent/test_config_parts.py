@@ -13,7 +13,8 @@ from trimtab_agent.config import child, facts, memory, outbox, pauses, plugins, 
 from trimtab_agent.config.engine.setting import Failed
 from trimtab_agent.config.folder import ConfigData
 from trimtab_agent.config.plugins import Plugins
-from trimtab_agent.config.result import Result, report_of
+from trimtab_agent.config.report import report_of
+from trimtab_agent.config.result import Result
 from trimtab_agent.config.schedule import Schedule
 from trimtab_agent.shared import runs
 from trimtab_agent.shared.resources import PluginResource
