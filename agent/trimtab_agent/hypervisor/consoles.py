@@ -37,7 +37,7 @@ class Consoles:
         self._pool = pool
         self._reporter = reporter
         # By power too, so that a guest which starts or stops is heard at once.
-        self._consoles: dict[tuple[UUID, str], Pace] = {}
+        self._paces: dict[tuple[UUID, str], Pace] = {}
 
     async def run(self) -> None:
         while True:
@@ -46,24 +46,24 @@ class Consoles:
             report = self._reporter.latest
             if report and not report.problem:
                 keys = [(guest.id, guest.power) for guest in report.guests if guest.ours]
-                self._consoles = {key: self._consoles.get(key) or Pace() for key in keys}
-            if self._consoles:
-                for guest, console, stamp in await in_thread(self._changed):
-                    await self._send(guest, console, stamp)
+                self._paces = {key: self._paces.get(key) or Pace() for key in keys}
+            if self._paces:
+                for guest, pace, stamp in await in_thread(self._changed):
+                    await self._send(guest, pace, stamp)
 
     def _changed(self) -> list[tuple[UUID, Pace, Stamp]]:
         changed, now = [], time.monotonic()
-        for (guest, _), console in self._consoles.items():
-            if now >= console.due:
+        for (guest, _), pace in self._paces.items():
+            if now >= pace.due:
                 with contextlib.suppress(OSError):
                     stat = self._pool.files(guest).serial_log.stat()
-                    if stat.st_size and (stamp := (stat.st_size, stat.st_mtime_ns)) != console.sent:
-                        changed.append((guest, console, stamp))
+                    if stat.st_size and (stamp := (stat.st_size, stat.st_mtime_ns)) != pace.sent:
+                        changed.append((guest, pace, stamp))
         return changed
 
-    async def _send(self, guest: UUID, console: Pace, stamp: Stamp) -> None:
-        console.rest(time.monotonic())
+    async def _send(self, guest: UUID, pace: Pace, stamp: Stamp) -> None:
+        pace.rest(time.monotonic())
         with contextlib.suppress(Unreachable, OSError):  # it still counts as changed, so it is tried again
             text = await in_thread(self._pool.files(guest).console)
             await self._link.send("console", guests.ConsoleLog(guest, text), wire.Message, may_be_refused=True)
-            console.sent = stamp
+            pace.sent = stamp

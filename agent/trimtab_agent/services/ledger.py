@@ -12,7 +12,7 @@ from trimtab_agent.shared.services import Check, FileProblem, ServiceReport
 
 
 class Refused(Exception):
-    """The server turned a registration down."""
+    """The token is no good or lacks a right, by the server's word or by the agent's copy."""
 
 
 @dataclass(frozen=True)

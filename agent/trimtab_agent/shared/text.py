@@ -28,7 +28,7 @@ def storable(text: str) -> str:
 
 
 def clip_output(text: str) -> str:
-    """A check's output as it is kept: storable, and at most 4096 bytes."""
+    """Output or a message as it is kept: storable, and at most 4096 bytes."""
     return storable(text[:MAX_OUTPUT_BYTES]).encode()[:MAX_OUTPUT_BYTES].decode(errors="ignore")
 
 
