@@ -3,8 +3,8 @@ from functools import cache
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.template.loader import render_to_string
 from django.urls import include, path
-from django.views import defaults
 from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.utils import extend_schema
 from drf_spectacular.views import SpectacularJSONAPIView
@@ -73,4 +73,4 @@ def handler404(request: HttpRequest, exception: Exception) -> HttpResponse:
     if request.path.startswith("/v1/"):
         status, text = unserved(request.path.removeprefix("/v1/"))
         return unlogged(HttpResponse(text, "text/plain; charset=utf-8", status=status))
-    return defaults.page_not_found(request, exception)
+    return HttpResponse(render_to_string("404.html"), status=404)  # with no request, so it needs no database

@@ -80,6 +80,13 @@ def test_pages_and_acl_calls_answer_503_while_the_database_is_away(method, path,
     assert caplog.messages == [f"Cannot answer {path}: refused"]
 
 
+def test_an_unknown_page_is_404_while_the_database_is_away(console):
+    with connection.execute_wrapper(Mock(side_effect=database.OperationalError("refused"))):
+        response = console.get("/no-such-page/")
+
+    assert (response.status_code, "There is no such page." in response.text) == (404, True)
+
+
 def test_a_broker_that_is_away_fails_no_caller_and_is_left_alone_for_a_while(monkeypatch, caplog):
     monkeypatch.setattr(app, "send_task", send := Mock(side_effect=OperationalError("refused")))
     monkeypatch.setattr(jobs, "_broker_rests_until", 0)
