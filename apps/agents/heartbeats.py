@@ -22,6 +22,7 @@ from apps.core import pulses
 from apps.core.changes import writing
 from apps.core.limits import Busy
 from apps.core.live import DatabaseThreads
+from trimtab_agent.shared import wire
 
 log = logging.getLogger(__name__)
 LARGE_FLEET = 650  # agents; fewer can all come back at once
@@ -47,8 +48,11 @@ class Heartbeats:
         self._gap_ended: datetime | None = None  # while the fleet is returning from it
         self._database = DatabaseThreads(1)  # its own, so that a queue of reports does not look like silence
 
-    def note(self, agent: Agent, heard: Heard) -> None:
-        self._heard[agent.pk] = max(heard, self._heard.get(agent.pk, heard))
+    def note(self, agent_id: UUID, heard: Heard) -> None:
+        self._heard[agent_id] = max(heard, self._heard.get(agent_id, heard))
+
+    def reply(self, out_of_step: tuple[str, ...] = ()) -> wire.HeartbeatReply:
+        return wire.HeartbeatReply(settings.HEARTBEAT_SECONDS, out_of_step, self.return_seconds)
 
     def require_storing(self) -> None:
         """Another web process may still reach the database, and keep the clock running. Agents must try that one."""

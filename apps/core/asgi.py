@@ -14,6 +14,9 @@ Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Any]]
 Send = Callable[[Any], Awaitable[None]]
 RETRY_SOON = {"Retry-After": "5"}
+# What Trimtab's own HTTP protocol adds to a scope.
+AS_SENT = "trimtab.as_sent"  # the request's bytes, if it is one that may be repeated
+CLOSED = "trimtab.closed"  # a future that is done once the connection is
 _LONGEST_QUERY_KEPT = 1024
 
 
@@ -35,7 +38,9 @@ class Request:
         self.client: str = (scope.get("client") or [""])[0]
         self.headers = {key.decode("latin-1"): value.decode("latin-1") for key, value in scope["headers"]}
         self.raw_query: str = scope["query_string"].decode("latin-1")
+        self.as_sent: bytes | None = scope.get(AS_SENT)
         self._receive = receive
+        self._closed: asyncio.Future[None] | None = scope.get(CLOSED)
         self._hung_up: asyncio.Future[None] | None = None
 
     @property
@@ -55,6 +60,8 @@ class Request:
     @property
     def hung_up(self) -> asyncio.Future[None]:
         """Done when the caller has gone. Use it only after reading the body."""
+        if self._closed is not None:
+            return self._closed
         if self._hung_up is None:
             self._hung_up = asyncio.ensure_future(self._wait_for_disconnect())
         return self._hung_up

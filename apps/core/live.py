@@ -87,6 +87,7 @@ class ChangeFeed:
         self.index = changes.FIRST_INDEX
         self.closing = False
         self._indexes: dict[str, int] = {}
+        self._floor = changes.FIRST_INDEX  # no topic is older
         self._waiters: dict[str, set[asyncio.Future[None]]] = {}
         self._to_wake: deque[asyncio.Future[None]] = deque()
         self._database = DatabaseThreads(1)  # its own, since every write and every new poll waits for it
@@ -94,7 +95,11 @@ class ChangeFeed:
         self._next_read: asyncio.Task[None] | None = None  # until it begins
 
     def index_of(self, topic: str) -> int:
-        return max(self._indexes.get(topic, 0), self._indexes.get(changes.EVERYTHING, changes.FIRST_INDEX))
+        index = self._indexes.get(topic, 0)
+        return index if index > self._floor else self._floor
+
+    def has_moved(self, topics: Iterable[str], since: int) -> bool:
+        return self.index > since and max(map(self.index_of, topics)) > since
 
     async def follow(self) -> None:
         while True:
@@ -119,6 +124,7 @@ class ChangeFeed:
             self._next_read = None
             changed = await self._database(lambda: changes.changed_since(self.index))
             self._indexes |= changed
+            self._floor = changed.get(changes.EVERYTHING, self._floor)
             self.index = max(changed.values(), default=self.index)
             self._wake(self._waiters if changes.EVERYTHING in changed else changed)
 
@@ -188,6 +194,13 @@ class _Cache(ABC, Generic[T]):
         else:
             self._entries.move_to_end(topic)
         return index, entry[1].result() if entry[1].done() else await asyncio.shield(entry[1])
+
+    def peek(self, topic: str) -> T | None:
+        """The value, if it is loaded and the topic has not moved since."""
+        index, loading = self._entries.get(topic, (0, None))
+        if loading is None or index != self._feed.index_of(topic) or not loading.done() or loading.exception():
+            return None
+        return loading.result()
 
     @abstractmethod
     def _begin_loading(self, topic: str) -> asyncio.Future[T]: ...

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import msgspec
@@ -24,6 +24,7 @@ from trimtab_agent.shared.consul_reads import Read, read_headers
 from trimtab_agent.shared.credentials import consul_secret, digest_of, sha256
 
 _digests = Prepared(lambda hosts: HostReport.objects.filter(host__in=hosts).values_list("host", "digest"))
+_digest_of_proof = lru_cache(maxsize=20_000)(sha256)  # each poll names the same tokens as the last
 
 
 class _Loaded(Answers):
@@ -73,7 +74,7 @@ class LiveCatalog:
         return (await self._digests.get(digest_topic(host_id)))[1]
 
     def poll_topics(self, host_id: int, poll: wire.Poll) -> list[str]:
-        return [orders_topic(host_id), *(TOKEN_TOPIC + sha256(proof) for proof in poll.tokens), *poll.topics]
+        return [orders_topic(host_id), *(TOKEN_TOPIC + _digest_of_proof(proof) for proof in poll.tokens), *poll.topics]
 
     async def poll_news(self, host_id: int, poll: wire.Poll) -> dict[str, object]:
         """Fields of `wire.PollReply`, for whatever differs from the agent's versions."""
@@ -88,13 +89,13 @@ class LiveCatalog:
     async def _token_news(self, held: Mapping[str, int]) -> tuple[dict[str, wire.TokenUpdate], dict[str, Rights]]:
         updates, readers = {}, {}
         for proof, held_version in held.items():
-            version, token = await self._tokens.get(sha256(proof))
+            version, token = await self._tokens.get(_digest_of_proof(proof))
             if version != held_version:
                 updates[proof] = wire.TokenUpdate(version, token.as_sent)
             if not token.refusal:
                 readers[token.rights.fingerprint] = token.rights
                 if held_version < 0:
-                    usage.note(sha256(proof))
+                    usage.note(_digest_of_proof(proof))
         return updates, readers
 
     async def _topic_news(self, held: Mapping[str, str], readers: dict[str, Rights]) -> dict[str, wire.TopicUpdate]:

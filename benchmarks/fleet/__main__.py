@@ -39,7 +39,7 @@ class Benchmark:
         ca = (server.data / "tls" / "ca.pem").read_text()
         (server.folder / "lock").touch()
         numbers = range(options.agents)
-        whole = Assignment(self._fleet, numbers, server.port, ca, server.admin_secret, server.folder, options.curve)
+        whole = Assignment(self._fleet, numbers, server.port, server.admin_secret, server.folder, options.curve)
         self._shards = Shards(whole)
         stack.callback(self._shards.stop)
         self._consul = stack.enter_context(

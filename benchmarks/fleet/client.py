@@ -7,21 +7,24 @@ from collections import deque
 from collections.abc import Mapping
 from typing import cast
 
+from project.gateway.tls_protocol import TlsProtocol
+
 KEEP_ALIVE_SECONDS = 15.0  # aiohttp's, and so the agent's
 
 
-class _Connection(asyncio.BufferedProtocol):
-    _buffer = memoryview(bytearray(64 * 1024))
-
+class _Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self.transport: asyncio.Transport
         self.is_open = True
+        self.secured: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.idle_since = 0.0
         self._received = bytearray()
         self._answer: asyncio.Future[tuple[int, bytes]] | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        if not self.secured.done():
+            self.secured.set_result(None)
 
     def connection_lost(self, error: Exception | None) -> None:
         self.is_open = False
@@ -34,12 +37,9 @@ class _Connection(asyncio.BufferedProtocol):
         self.transport.write(request)
         return self._answer
 
-    def get_buffer(self, sizehint: int) -> memoryview:
-        return self._buffer
-
-    def buffer_updated(self, nbytes: int) -> None:
+    def data_received(self, data: bytes) -> None:
         received = self._received
-        received += self._buffer[:nbytes]
+        received += data
         if (end := received.find(b"\r\n\r\n") + 4) < 4:
             return
         head = received[:end].lower()
@@ -55,6 +55,17 @@ class _Connection(asyncio.BufferedProtocol):
         if self.is_open:
             self.is_open = False
             self.transport.close()
+
+
+class _Handshake(TlsProtocol):
+    def __init__(self, tls: ssl.SSLContext, connection: _Connection) -> None:
+        super().__init__(tls, lambda: connection)
+        self._secured = connection.secured
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if not self._secured.done():
+            self._secured.set_exception(ConnectionResetError())
 
 
 class Client:
@@ -99,9 +110,14 @@ class Client:
         return None
 
     async def _connect(self) -> _Connection:
-        loop = asyncio.get_running_loop()
-        _, connection = await loop.create_connection(
-            _Connection, "127.0.0.1", self._port, ssl=self._tls, local_addr=(self._source, 0)
+        connection = _Connection()
+        socket, _ = await asyncio.get_running_loop().create_connection(
+            lambda: _Handshake(self._tls, connection), "127.0.0.1", self._port, local_addr=(self._source, 0)
         )
+        try:
+            await connection.secured
+        except BaseException:
+            socket.abort()
+            raise
         Client.handshakes += 1
         return connection

@@ -4,9 +4,9 @@ import asyncio
 import gc
 import itertools
 import logging
-import os
 import random
 import resource
+import ssl
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Coroutine
@@ -22,9 +22,7 @@ from msgspec.structs import replace
 from benchmarks.fleet import plan
 from benchmarks.fleet.agent import Agent, Surroundings, Tally
 from benchmarks.fleet.client import Client
-from project.gateway.tuning import tune_allocator
 from trimtab_agent.runtime.folder import DataFolder
-from trimtab_agent.runtime.trust import tls_context
 from trimtab_agent.shared.catalog import service_topic
 from trimtab_agent.shared.services import ServiceReport, Status
 
@@ -40,7 +38,6 @@ class Assignment:
     fleet: plan.Plan
     numbers: range
     port: int
-    ca: str
     admin_secret: str
     folder: Path
     curve: str
@@ -61,7 +58,8 @@ class Shard:
         self._share = len(given.numbers) / given.fleet.agents
         self._random = random.Random(given.numbers.start)
         self._tally = Tally()
-        tls = tls_context(given.ca)
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE  # to check would cost only the generator
         if given.curve:
             tls.set_ecdh_curve(given.curve)
         around = Surroundings(given.port, tls, DataFolder(given.folder), self._tally)
@@ -233,8 +231,5 @@ def serve(given: Assignment, orders: Connection) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     logging.getLogger("trimtab_agent").setLevel(logging.ERROR)  # or each agent would say that the server is away
-    logging.getLogger("asyncio").setLevel(logging.CRITICAL)  # uvloop logs each handshake that a timeout cuts short
     gc.set_threshold(100_000)  # one process stands for thousands, and a pause would stop them all together
-    tune_allocator()
-    os.nice(19)  # real agents take none of the server's processor
     uvloop.run(Shard(given).obey(orders))

@@ -1,5 +1,6 @@
 """`trimtab web`, `worker` and `beat`: the server's three processes. Each imports only what it runs."""
 
+import asyncio
 import contextlib
 import gc
 import logging
@@ -8,6 +9,7 @@ import resource
 import socket
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any, cast
 
@@ -39,8 +41,6 @@ def run_web(host: str, port: int) -> None:
 
         from project.commands.endpoint import BACKLOG, TLS_BACKLOG, endpoint_for, listen
         from project.commands.prepare import describe_login, prepare
-        from project.gateway.protocol import Protocol
-        from project.gateway.tls_protocol import TlsProtocol
 
         # The port stays closed until it can answer, or a proxy would send it requests that another could serve.
         with listen(host, port) as probe:
@@ -51,6 +51,8 @@ def run_web(host: str, port: int) -> None:
             print(f"Console  {os.environ['TRIMTAB_PUBLIC_URL']}", *describe_login(password), sep="\n", flush=True)
 
         from project.asgi import application
+        from project.gateway.protocol import Protocol
+        from project.gateway.tls_protocol import TlsProtocol
 
         import_module("project.urls")  # or the first request would wait for it
 
@@ -64,20 +66,23 @@ def run_web(host: str, port: int) -> None:
             application.feed.close()  # or parked polls would hold the stop up
             await super().shutdown(sockets)
 
-    certificate = endpoint.certificate
+    tls = endpoint.certificate.server_context() if endpoint.certificate else None
+
+    def protocol(**options: Any) -> asyncio.Protocol:
+        http = partial(Protocol, application.repeats, **options)
+        return TlsProtocol(tls, http) if tls else http()
+
     config = uvicorn.Config(
         application,
         lifespan="on",
-        http=cast(Any, TlsProtocol if certificate else Protocol),
+        http=cast(Any, protocol),
         ws="none",
         log_config=None,
         access_log=False,  # a token can be part of the URL
         server_header=False,
-        backlog=TLS_BACKLOG if certificate else BACKLOG,
+        backlog=TLS_BACKLOG if tls else BACKLOG,
         timeout_keep_alive=75,
         forwarded_allow_ips=environment.text("TRIMTAB_TRUSTED_PROXIES", "127.0.0.1,::1"),
-        ssl_certfile=certificate.chain if certificate else None,
-        ssl_keyfile=certificate.key if certificate else None,
     )
     listener = listen(host, endpoint.port)
     Server(config).run([listener, *(listener.dup() for _ in range(ACCEPTED_AT_ONCE - 1))])

@@ -26,6 +26,12 @@ class Certificate:
     key: Path
     ca: Path | None  # what join secrets pin; None leaves it to the agents' system trust
 
+    def server_context(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(self.chain, self.key)
+        context.num_tickets = 0  # no agent resumes a session, and each would be sent two
+        return context
+
 
 def users_own(chain: Path, key: Path) -> Certificate:
     try:

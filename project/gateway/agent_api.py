@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 import msgspec
-from django.conf import settings
 
 from apps.agents import enrolment, pinning
 from apps.agents.enrolment import TurnedAway
@@ -24,7 +23,9 @@ from apps.hypervisors import reports
 from apps.hypervisors.live import LiveGuests
 from apps.services import sync
 from apps.services.live import LiveCatalog
+from apps.services.models import digest_topic
 from project.gateway.limits import Limits
+from project.gateway.repeats import Repeats
 from trimtab_agent.shared import guests, looks, runs, wire
 
 M = TypeVar("M", bound=msgspec.Struct)
@@ -41,6 +42,7 @@ class AgentApi:
         self._limits = limits
         self._agents = LiveAgents(feed, limits.bad_credentials)
         self._heartbeats = heartbeats
+        self.repeats = Repeats(feed, heartbeats, limits.agent_requests)
         self._catalog = catalog
         self._guests = LiveGuests(feed)
         self._config = LiveConfig(feed)
@@ -112,20 +114,23 @@ class AgentApi:
 
     async def _heartbeat(self, request: Request, agent: Agent) -> wire.HeartbeatReply:
         theirs = (await _read(request, wire.Heartbeat)).digests
+        index = self._feed.index
         ours = {"services": await self._catalog.digest(agent.host_id)}
         out_of_step = tuple(feature for feature, digest in theirs.items() if ours.get(feature, digest) != digest)
-        self._heartbeats.note(agent, Heard.OUT_OF_STEP if out_of_step else Heard.IN_STEP)
+        self._heartbeats.note(agent.pk, Heard.OUT_OF_STEP if out_of_step else Heard.IN_STEP)
         self._heartbeats.require_storing()
-        return wire.HeartbeatReply(settings.HEARTBEAT_SECONDS, out_of_step, self._heartbeats.return_seconds)
+        if request.as_sent and not out_of_step and self._agents.is_current(agent):
+            self.repeats.remember(request.as_sent, agent.pk, (agent.topic, digest_topic(agent.host_id)), index)
+        return self._heartbeats.reply(out_of_step)
 
     async def _sync(self, request: Request, agent: Agent) -> wire.SyncReply:
         message = await _read(request, wire.Sync, wire.MAX_MESSAGE_BYTES)
         try:
             reply = await self._write(lambda: sync.take_in(agent, message))
         except Busy:
-            self._heartbeats.note(agent, Heard.KEPT_WAITING)
+            self._heartbeats.note(agent.pk, Heard.KEPT_WAITING)
             raise
-        self._heartbeats.note(agent, Heard.IN_STEP)
+        self._heartbeats.note(agent.pk, Heard.IN_STEP)
         return reply
 
     async def _config_state(self, request: Request, agent: Agent) -> wire.Message:
@@ -187,15 +192,15 @@ class AgentApi:
             await self._feed.catch_up()  # the agent has a caller who needs the present truth
         while True:
             index = self._feed.index
-            await self._agents.authenticate(request)
+            if not self._agents.is_current(agent):
+                agent = await self._agents.authenticate(request)
             news: dict[str, Any] = await self._catalog.poll_news(agent.host_id, poll)
             news |= await self._guests.poll_news(agent, poll)
             news |= await self._config.poll_news(agent, poll)
             left = deadline - time.monotonic()
             if news or left <= 0 or self._feed.closing or request.hung_up.done():
                 return wire.PollReply(index, **news)
-            if self._feed.index == index or all(self._feed.index_of(topic) <= index for topic in topics):
-                # Else one of them moved while we looked, and may have been missed.
+            if not self._feed.has_moved(topics, index):  # while we looked, which may have missed it
                 with self._limits.polls.held_by(agent.pk):
                     await self._feed.wait(topics, left, request.hung_up)
 

@@ -43,6 +43,7 @@ class Gateway:
         self.limits = limits or Limits()
         catalog = LiveCatalog(self.feed, LiveTokens(self.feed), self.limits.blocking_reads)
         self._agent_api = AgentApi(self.feed, self._heartbeats, catalog, self.limits)
+        self.repeats = self._agent_api.repeats
         self._consul_api = ConsulApi(catalog, self.limits.bad_credentials)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

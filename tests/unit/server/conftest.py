@@ -1,11 +1,15 @@
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
+from django.db import connections
 from django.test import Client
 from django.utils import timezone
 from rest_framework.test import APIClient
 
 from apps.access.models import User
+from apps.core import live
 from tests.support.cloud import Cloud
 from tests.support.rows import make_token
 from tests.support.sites import Site
@@ -14,6 +18,20 @@ from tests.support.sites import Site
 @pytest.fixture(autouse=True)
 def _database(db):
     pass
+
+
+@pytest.fixture
+def database_thread(monkeypatch):
+    """One thread does all the gateway's database work, within the test's transaction."""
+    shared = connections["default"]
+    shared.inc_thread_sharing()
+    monkeypatch.setattr(live, "connection", Mock())  # to close it after an error would end that transaction
+    with ThreadPoolExecutor(1, initializer=connections.__setitem__, initargs=("default", shared)) as pool:
+        monkeypatch.setattr(live, "ThreadPoolExecutor", lambda *_, **__: pool)
+        for threads in (live.read_database, live.write_database, live._keyed_database):
+            monkeypatch.setattr(threads, "_pool", pool)
+        yield pool
+    shared.dec_thread_sharing()
 
 
 class Clock:

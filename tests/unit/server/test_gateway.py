@@ -3,7 +3,6 @@
 import asyncio
 import threading
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from types import SimpleNamespace
 from unittest.mock import Mock, patch
@@ -39,20 +38,7 @@ from trimtab_agent.shared.acl import Rights
 from trimtab_agent.shared.credentials import proof_of
 
 PARKED = wire.Poll(wait=45, service_orders=1)
-
-
-@pytest.fixture(autouse=True)
-def database_thread(monkeypatch):
-    """One thread does all the gateway's database work, within the test's transaction."""
-    shared = connections["default"]
-    shared.inc_thread_sharing()
-    monkeypatch.setattr(live, "connection", Mock())  # to close it after an error would end that transaction
-    with ThreadPoolExecutor(1, initializer=connections.__setitem__, initargs=("default", shared)) as pool:
-        monkeypatch.setattr(live, "ThreadPoolExecutor", lambda *_, **__: pool)
-        for threads in (live.read_database, live.write_database, live._keyed_database):
-            monkeypatch.setattr(threads, "_pool", pool)
-        yield pool
-    shared.dec_thread_sharing()
+pytestmark = pytest.mark.usefixtures("database_thread")
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,199 @@
+"""Heartbeats over a real connection, counting those that reach the gateway."""
+
+import asyncio
+import contextlib
+import logging
+import re
+from functools import partial
+from unittest.mock import Mock
+
+import msgspec
+import pytest
+import uvicorn
+from django.db import OperationalError
+from uvicorn.server import ServerState
+
+from apps.agents import enrolment, heartbeats
+from apps.agents.actions import revoke_host
+from apps.agents.models import Agent
+from apps.core.actor import SYSTEM
+from apps.core.limits import Rate
+from apps.core.live import write_database
+from apps.monitoring.tracing import Traced
+from apps.services.models import HostReport
+from project.gateway import protocol
+from project.gateway.app import Gateway
+from project.gateway.limits import Limits
+from tests.support.rows import make_agent, report_in_full, service_report
+from trimtab_agent.shared import wire
+
+pytestmark = pytest.mark.usefixtures("database_thread")
+
+
+class Line:
+    def __init__(self, **small):
+        self.agent, self.gateway, self.read_in_full = make_agent(), Gateway(None, Limits(**small)), 0
+        report_in_full(self.agent)
+        self._digest = HostReport.objects.get().digest
+        self.heartbeat = self.request()
+
+    def request(self, call="heartbeat", body=None, more=""):
+        body = body or msgspec.json.encode(wire.Heartbeat({"services": self._digest}))
+        head = (
+            f"POST {wire.PREFIX}{call} HTTP/1.1\r\nAuthorization: Bearer {self.agent.pk}:secret\r\n"
+            f"{wire.SESSION_HEADER}: {self.agent.session}\r\n{more}Content-Length: {len(body)}\r\n\r\n"
+        )
+        return head.encode() + body
+
+    async def ask(self, request=None):
+        self.writer.write(request or self.heartbeat)
+        return await self.answer()
+
+    async def answer(self):
+        self.head = await self.reader.readuntil(b"\r\n\r\n")
+        body = await self.reader.readexactly(int(re.search(rb"content-length: (\d+)", self.head)[1]))
+        return int(self.head[9:12]), msgspec.json.decode(body)
+
+    async def until_read(self, requests):
+        for _ in iter(lambda: self.read_in_full, requests):
+            await asyncio.sleep(0)
+
+    async def change(self, work):
+        await write_database(work)
+        await self.gateway.feed.catch_up()
+
+    def run(self, scene):
+        async def counting(scope, receive, send):
+            self.read_in_full += 1
+            await self.gateway(scope, receive, send)
+
+        async def played():
+            await self.gateway.feed.catch_up()
+            config = uvicorn.Config(Traced(counting), log_config=None, lifespan="off", ws="none")
+            options = {"config": config, "server_state": ServerState(), "app_state": {}}
+            http = partial(protocol.Protocol, self.gateway.repeats, **options)
+            server = await asyncio.get_running_loop().create_server(http, "127.0.0.1", 0)
+            self.reader, self.writer = await asyncio.open_connection(*server.sockets[0].getsockname())
+            with contextlib.closing(server), contextlib.closing(self.writer):
+                await asyncio.wait_for(scene(), 60)
+
+        asyncio.run(played())
+
+
+def test_a_repeat_is_answered_alike_and_stored_without_being_read(clock):
+    line = Line()
+
+    async def scene():
+        first, first_head = await line.ask(), line.head
+        await line.gateway._heartbeats.flush()
+        clock.advance(5)
+        assert (await line.ask(), first[0]) == (first, 200)
+        assert line.head != first_head
+        assert re.sub(rb"\w{32}", b"ID", line.head) == re.sub(rb"\w{32}", b"ID", first_head)
+        await line.gateway._heartbeats.flush()
+
+    line.run(scene)
+    assert (line.read_in_full, Agent.objects.get().last_in_step) == (1, clock.now)
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (lambda agent: revoke_host(agent.host, actor=SYSTEM), ("code", wire.REVOKED)),
+        (enrolment.close_session, ("code", wire.NO_SESSION)),
+        (lambda agent: report_in_full(agent, service_report("web"), seq=2), ("out_of_step", ["services"])),
+    ],
+)
+def test_a_repeat_is_judged_afresh_once_what_it_rests_on_has_changed(change, said):
+    line = Line()
+
+    async def scene():
+        await line.ask()
+        await line.change(lambda: change(line.agent))
+        for _ in ("the first time", "and the next"):
+            assert said in (await line.ask())[1].items()
+
+    line.run(scene)
+
+
+def test_repeats_count_towards_the_agents_limit():
+    line = Line(agent_requests=Rate("requests", per_second=0.001, burst=3))
+
+    async def scene():
+        assert [(await line.ask())[0] for _ in range(4)] == [200, 200, 200, 429]
+
+    line.run(scene)
+
+
+def test_a_process_that_cannot_store_heartbeats_refuses_repeats_too(monkeypatch):
+    line = Line()
+    monkeypatch.setattr(heartbeats, "_stamp", Mock(side_effect=OperationalError))
+
+    async def scene():
+        await line.ask()
+        with pytest.raises(OperationalError):
+            await line.gateway._heartbeats.flush()
+        assert (await line.ask())[0] == 503
+
+    line.run(scene)
+
+
+@pytest.mark.parametrize(("more", "level"), [("X-Request-ID: from-a-proxy\r\n", logging.ERROR), ("", logging.INFO)])
+def test_a_request_that_someone_may_look_for_is_always_read(caplog, more, level):
+    caplog.set_level(level, "access")
+    line = Line()
+
+    async def scene():
+        for _ in range(2):
+            await line.ask(line.request(more=more))
+
+    line.run(scene)
+    assert line.read_in_full == 2
+
+
+def test_two_requests_that_arrive_together_get_two_answers_each_time():
+    line = Line()
+
+    async def scene():
+        for _ in range(2):
+            assert [(await line.ask(line.heartbeat * 2))[0], (await line.answer())[0]] == [200, 200]
+
+    line.run(scene)
+
+
+def test_a_body_that_looks_like_a_repeat_is_a_body():
+    line = Line()
+
+    async def scene():
+        await line.ask()
+        line.writer.write(line.request("sync", line.heartbeat).removesuffix(line.heartbeat))
+        await line.until_read(2)
+        assert (await line.ask())[1]["code"] == "bad-message"
+
+    line.run(scene)
+
+
+def test_a_repeat_does_not_overtake_a_parked_poll():
+    line = Line()
+
+    async def scene():
+        await line.ask()
+        held = (await line.ask(line.request("poll", b"{}")))[1]["service_orders_version"]
+        line.writer.write(line.request("poll", msgspec.json.encode(wire.Poll(wait=0.05, service_orders=held))))
+        await line.until_read(3)
+        assert "index" in (await line.ask())[1]
+        assert "heartbeat_seconds" in (await line.answer())[1]
+
+    line.run(scene)
+
+
+def test_short_of_files_a_repeats_connection_is_closed_too(monkeypatch):
+    line = Line()
+
+    async def scene():
+        await line.ask()
+        monkeypatch.setattr(protocol, "SHEDDING", (0, 0))
+        assert (await line.ask())[0] == 200
+        assert (b"connection: close" in line.head, await line.reader.read(), line.read_in_full) == (True, b"", 1)
+
+    line.run(scene)
