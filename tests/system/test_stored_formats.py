@@ -1,0 +1,59 @@
+"""What a release stored must open in every later one. Each folder has a demo's backup, and three of its agents."""
+
+import json
+import subprocess
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.fleet import AGENT, TRIMTAB
+from tests.support.waiting import until
+
+STORED = sorted((Path(__file__).parents[1] / "fixtures" / "stored").iterdir())
+DEMO_FOLDER, DEMO_ADDRESS = b"/tmp/trimtab-demo", b"127.0.0.1:18231"
+
+
+def run(*command, env=None):
+    return subprocess.run(command, env=env, check=True, capture_output=True, text=True).stdout
+
+
+def row_counts(backup):
+    with zipfile.ZipFile(backup) as archive:
+        return {name: table["rows"] for name, table in json.loads(archive.read("backup.json"))["tables"].items()}
+
+
+def stored_agent(server, stored, name, *arguments):
+    """Not started yet. Its checks and paths are turned to this test's own server and folder."""
+    agent = server.new_agent(*arguments, name=name, join="")
+    with zipfile.ZipFile(stored / "agents.zip") as archive:
+        archive.extractall(server.folder / "stored")
+    (server.folder / "stored" / name / "state").rename(agent.data)
+    (agent.data / "status.json").unlink()  # or it would answer for the agent
+    for path in agent.data.rglob("*.json"):
+        content = path.read_bytes().replace(DEMO_FOLDER, bytes(server.folder / "stored"))
+        path.write_bytes(content.replace(DEMO_ADDRESS, b"127.0.0.1:%d" % server.port))
+    return agent
+
+
+@pytest.mark.both_stacks
+@pytest.mark.parametrize("stored", STORED, ids=lambda folder: folder.name)
+def test_a_releases_backup_and_agents_open_whole(own_server, stored, tmp_path):
+    server = own_server()
+    run(TRIMTAB, "restore", stored / "backup.zip", "--data", server.data, env=server.env)
+    run(TRIMTAB, "backup", tmp_path / "again.zip", "--data", server.data, env=server.env)
+    kept = row_counts(tmp_path / "again.zip")
+    thinned = [table for table, rows in row_counts(stored / "backup.zip").items() if kept[table] < rows]
+    assert thinned == ["core.pulse"]  # signs of life of processes that have ended
+
+    server.start_web()
+    assert [len(server.rows(route)) for route in ("hosts", "runs", "instances", "images")] == [9, 7, 3, 3]
+
+    api = stored_agent(server, stored, "api-1").start()
+    assert "billing" in api.services()  # registered through the API, so only its state knows of it
+
+    hypervisor = stored_agent(server, stored, "hv-1", "--libvirt", "simulated://", "--allow-plain-http").start()
+    until(lambda: hypervisor.status().count("running  this agent") == 3, "its three guests")
+
+    web = stored_agent(server, stored, "web-1")
+    assert run(AGENT, "backups", "--data", web.data).count("web.conf") == 3
