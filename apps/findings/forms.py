@@ -7,7 +7,7 @@ from apps.findings.models import Finding, Silence
 
 
 class MuteForm(forms.ModelForm):
-    until = MomentField(label="Send no mail until (UTC)", initial=from_now(hours=4))
+    until = MomentField(label="Send no alerts until (UTC)", initial=from_now(hours=4))
 
     class Meta:
         model = Finding

@@ -93,7 +93,7 @@ class FindingMute(EditPage):
 class SilenceList(ListPage):
     title = "Silences"
     section = "silences"
-    intro = "Planned quiet. Matching findings still open and show, but send no mail."
+    intro = "Planned quiet. Matching findings still open and show, but send no alerts."
     queryset = Silence.objects.all()
     filters = SilenceFilters
     columns = [
