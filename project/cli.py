@@ -9,7 +9,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from apps.core import queues
 from project.commands import place
-from project.commands.errors import CannotStart
+from project.commands.errors import CommandFailed
 from project.data_folder import data_folder
 from trimtab_agent import __version__
 from trimtab_agent.shared.addresses import split_address
@@ -33,7 +33,7 @@ def main() -> int:
         else:
             _enter_data_folder(arguments.data or ("data-demo" if getattr(arguments, "demo", False) else None))
             _run(arguments, rest)
-    except (CallFailed, CannotStart, ImproperlyConfigured) as error:
+    except (CallFailed, CommandFailed, ImproperlyConfigured) as error:
         print(f"trimtab: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -145,9 +145,9 @@ def _enter_data_folder(given: str | None) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise CannotStart(f"Cannot use {folder} as the data folder: {error.strerror}.") from None
+        raise CommandFailed(f"Cannot use {folder} as the data folder: {error.strerror}.") from None
     if not os.access(folder, os.W_OK):
-        raise CannotStart(f"Cannot use {folder} as the data folder: it is not writable.")
+        raise CommandFailed(f"Cannot use {folder} as the data folder: it is not writable.")
 
 
 def _simulate(arguments: argparse.Namespace) -> None:

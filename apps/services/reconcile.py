@@ -72,10 +72,6 @@ def orders_for_each(host_ids: Collection[int]) -> dict[int, wire.ServiceOrders]:
     return {key: wire.ServiceOrders(each.seq, index, verdicts[key], each.reload_order) for key, each in reports.items()}
 
 
-def orders_for(host_id: int) -> wire.ServiceOrders:
-    return orders_for_each([host_id])[host_id]
-
-
 def _verdicts(rows: list[Service]) -> dict[int, dict[str, wire.Verdict]]:
     by_host: dict[int, dict[str, wire.Verdict]] = defaultdict(dict)
     for row in rows:

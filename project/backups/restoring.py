@@ -15,7 +15,7 @@ from django.db.migrations.loader import MigrationLoader
 
 from project import environment
 from project.backups import layout, tables
-from project.commands.errors import CannotStart
+from project.commands.errors import CommandFailed
 from project.data_folder import data_folder
 
 
@@ -36,11 +36,11 @@ def restore(file: Path) -> list[str]:
                 _extract(archive, name, data / name)
             held = _fill_database(archive, manifest)
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, msgspec.DecodeError) as error:
-        raise CannotStart(f"{file} is damaged, or is not a Trimtab backup: {error}") from None
+        raise CommandFailed(f"{file} is damaged, or is not a Trimtab backup: {error}") from None
     except DatabaseError as error:
-        raise CannotStart(f"Cannot restore into the database: {str(error).strip()}") from None
+        raise CommandFailed(f"Cannot restore into the database: {str(error).strip()}") from None
     except OSError as error:
-        raise CannotStart(f"Cannot restore: {error}") from None
+        raise CommandFailed(f"Cannot restore: {error}") from None
     return [
         f"Restored {held} into {data} and {connection.display_name}.",
         "Warning: all that came later is lost, revocations too. Delete again the tokens and users that were deleted",
@@ -52,7 +52,7 @@ def restore(file: Path) -> list[str]:
 def _checked_manifest(archive: zipfile.ZipFile, file: Path) -> layout.Manifest:
     text = archive.read(layout.MANIFEST)
     if (found := msgspec.json.decode(text, type=_Format).format) > layout.FORMAT:
-        raise CannotStart(f"{file} is from a newer Trimtab (format {found}). Upgrade this one.")
+        raise CommandFailed(f"{file} is from a newer Trimtab (format {found}). Upgrade this one.")
     if damaged := archive.testzip():
         raise zipfile.BadZipFile(f"{damaged} fails its checksum")
     return msgspec.json.decode(text, type=layout.Manifest)
@@ -62,7 +62,7 @@ def _files_to_write(archive: zipfile.ZipFile, data: Path) -> list[str]:
     names = [name.removeprefix(layout.FILES) for name in archive.namelist() if name.startswith(layout.FILES)]
     for name in filter(layout.KEYS.fullmatch, names):
         if (data / name).exists() and (data / name).read_bytes() != archive.read(layout.FILES + name):
-            raise CannotStart(f"{data} has another install's {name}. Restore into a new folder.")
+            raise CommandFailed(f"{data} has another install's {name}. Restore into a new folder.")
     kinds = [layout.KEYS, layout.IMAGE]
     if not (data / "agent").exists():  # an agent's present state is newer than the backup's
         kinds.append(layout.LOCAL_AGENT)
@@ -72,16 +72,16 @@ def _files_to_write(archive: zipfile.ZipFile, data: Path) -> list[str]:
 def _use_its_key(archive: zipfile.ZipFile) -> None:
     key = archive.read(layout.FILES + layout.SECRET_KEY).decode().strip()
     if environment.text("TRIMTAB_SECRET_KEY", key) != key:
-        raise CannotStart("TRIMTAB_SECRET_KEY is not the backup's key, which its stored secrets need. Unset it.")
+        raise CommandFailed("TRIMTAB_SECRET_KEY is not the backup's key, which its stored secrets need. Unset it.")
     os.environ["TRIMTAB_SECRET_KEY"] = key  # or loading the settings would make a new one
 
 
 def _require_fit(manifest: layout.Manifest) -> None:
     loader = MigrationLoader(connection)
     if tables.unknown_among(manifest.migrations, loader):
-        raise CannotStart(f"This backup is from Trimtab {manifest.version}, which is newer. Upgrade this one.")
+        raise CommandFailed(f"This backup is from Trimtab {manifest.version}, which is newer. Upgrade this one.")
     if loader.applied_migrations:
-        raise CannotStart("The database is in use. Restore into a new folder, or an empty PostgreSQL database.")
+        raise CommandFailed("The database is in use. Restore into a new folder, or an empty PostgreSQL database.")
 
 
 def _extract(archive: zipfile.ZipFile, name: str, path: Path) -> None:

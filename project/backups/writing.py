@@ -16,19 +16,19 @@ from django.db.migrations.loader import MigrationLoader
 from django.utils import timezone
 
 from project.backups import layout, tables
-from project.commands.errors import CannotStart
+from project.commands.errors import CommandFailed
 from project.data_folder import data_folder
 from trimtab_agent import __version__
 
 
 def back_up(file: Path) -> list[str]:
     if file.exists():
-        raise CannotStart(f"{file} exists. Give the backup a new name.")
+        raise CommandFailed(f"{file} exists. Give the backup a new name.")
     data = data_folder()
     if not (os.environ.get("TRIMTAB_DATABASE_URL") or (data / "trimtab.sqlite3").exists()):
-        raise CannotStart(f"{data} has no database. Name the server's folder with --data.")
+        raise CommandFailed(f"{data} has no database. Name the server's folder with --data.")
     if not (os.environ.get("TRIMTAB_SECRET_KEY") or (data / layout.SECRET_KEY).exists()):
-        raise CannotStart(f"{data} has no {layout.SECRET_KEY}. Name the server's folder, or set TRIMTAB_SECRET_KEY.")
+        raise CommandFailed(f"{data} has no {layout.SECRET_KEY}. Name the server's folder, or set TRIMTAB_SECRET_KEY.")
     django.setup()
     try:
         with _new_archive(file) as archive:
@@ -36,9 +36,9 @@ def back_up(file: Path) -> list[str]:
             missing = _write_files(archive, data, images)
             archive.writestr(layout.MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)))
     except DatabaseError as error:
-        raise CannotStart(f"Nothing was written. Cannot read the database: {str(error).strip()}") from None
+        raise CommandFailed(f"Nothing was written. Cannot read the database: {str(error).strip()}") from None
     except OSError as error:
-        raise CannotStart(f"Nothing was written to {file}: {error}") from None
+        raise CommandFailed(f"Nothing was written to {file}: {error}") from None
     rows = sum(table.rows for table in manifest.tables.values())
     return [
         f"Wrote {file}: {rows:,} rows, {len(images) - len(missing)} images, {file.stat().st_size / 2**20:,.1f} MiB.",
@@ -68,9 +68,9 @@ def _write_tables(archive: zipfile.ZipFile) -> tuple[layout.Manifest, dict[str, 
     with snapshot():
         loader, taken_at = MigrationLoader(connection), timezone.now()
         if unknown := tables.unknown_among(loader.applied_migrations, loader):
-            raise CannotStart(f"A newer Trimtab has migrated this database ({unknown[0]}). Back it up with that one.")
+            raise CommandFailed(f"A newer Trimtab has migrated this database ({unknown[0]}). Back it up with that one.")
         if not (migrations := tables.last_applied(loader)):
-            raise CannotStart("The database is empty: no server has run on it.")
+            raise CommandFailed("The database is empty: no server has run on it.")
         models, written = tables.models_at(migrations, loader), {}
         for name, model in models.items():
             with archive.open(layout.member_of(name), "w", force_zip64=True) as lines:

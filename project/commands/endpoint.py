@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from project import environment
 from project.commands import tls
-from project.commands.errors import CannotStart
+from project.commands.errors import CommandFailed
 from project.data_folder import data_folder
 from trimtab_agent.shared.addresses import is_loopback, is_wildcard, join_address
 from trimtab_agent.system.listening import CannotListen, listen_tcp
@@ -22,7 +22,7 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         return listen_tcp(host, port, BACKLOG)
     except CannotListen as error:
-        raise CannotStart(f"{error} Choose another with --bind.") from None
+        raise CommandFailed(f"{error} Choose another with --bind.") from None
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Endpoint:
 def endpoint_for(host: str, port: int) -> Endpoint:
     mode = environment.text("TRIMTAB_TLS", "auto")
     if mode not in ("auto", "on", "off"):
-        raise CannotStart("TRIMTAB_TLS must be auto, on or off.")
+        raise CommandFailed("TRIMTAB_TLS must be auto, on or off.")
     chain = environment.text("TRIMTAB_TLS_CERT")
     if mode == "off" or (mode == "auto" and not chain and is_loopback(host)):
         return Endpoint(host, port, None)

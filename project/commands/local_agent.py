@@ -12,7 +12,7 @@ from apps.agents.actions import create_join_token
 from apps.agents.models import Agent, JoinToken
 from apps.core.actor import SYSTEM
 from project.commands.endpoint import Endpoint, listen
-from project.commands.errors import CannotStart
+from project.commands.errors import CommandFailed
 from project.commands.supervisor import Child, Supervisor
 from project.data_folder import data_folder
 from trimtab_agent.shared.addresses import join_address
@@ -60,6 +60,6 @@ def _local_agents() -> QuerySet[Agent]:
 def _usual_or_free_address() -> str:
     try:
         return free_address(USUAL_PORT)
-    except CannotStart:  # it may well be Consul that has it
+    except CommandFailed:  # it may well be Consul that has it
         print(f"trimtab: port {USUAL_PORT} is taken, so the local agent gets another.", file=sys.stderr)
         return free_address()

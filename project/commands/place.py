@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import Any
 
-from project.commands.errors import CannotStart
+from project.commands.errors import CommandFailed
 from trimtab_agent.system import rest_client
 
 _PASSED_ON = ("image", "vcpus", "memory_mb", "disk_gb", "host")
@@ -14,7 +14,7 @@ NAMED_OPTIONS = ("tenant", "environment", "network", "bridge", "affinity", "anti
 def place(arguments: argparse.Namespace) -> int:
     """Returns the exit status: 0 if it would be built now."""
     if bad := [label for label in arguments.label if "=" not in label]:
-        raise CannotStart(f"--label {bad[0]} is not KEY=VALUE.")
+        raise CommandFailed(f"--label {bad[0]} is not KEY=VALUE.")
     request = {name: value for name in (*_PASSED_ON, *NAMED_OPTIONS) if (value := getattr(arguments, name)) is not None}
     request["labels"] = dict(label.split("=", 1) for label in arguments.label)
     _, answer = rest_client.call("instances/dry-run/", json.dumps(request).encode())

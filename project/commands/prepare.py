@@ -10,7 +10,7 @@ from django.db import Error as DatabaseError
 from django.db import connection
 
 from project import environment
-from project.commands.errors import CannotStart
+from project.commands.errors import CommandFailed
 from project.data_folder import data_folder, write_private
 
 FIRST_USER = "admin"
@@ -28,7 +28,7 @@ def prepare() -> str | None:
         call_command("migrate", verbosity=0, skip_checks=True)
         return _make_first_rows()
     except DatabaseError as error:
-        raise CannotStart(f"Cannot use the database: {str(error).strip()}") from None
+        raise CommandFailed(f"Cannot use the database: {str(error).strip()}") from None
     finally:
         connection.close()
 

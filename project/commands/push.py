@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from project.commands.errors import CannotStart
+from project.commands.errors import CommandFailed
 from trimtab_agent.shared.manifest.problems import BadRevision
 from trimtab_agent.shared.manifest.reading import read_site
 from trimtab_agent.system import rest_client
@@ -23,7 +23,7 @@ def push(name: str, folder: Path, message: str, *, wait: bool) -> int:
         read_site(files)  # the server checks again; this saves the upload
     except BadRevision as error:
         problems = [as_on_disk(folder, problem) for problem in error.problems]
-        raise CannotStart("\n".join(["Nothing was pushed.", *problems])) from None
+        raise CommandFailed("\n".join(["Nothing was pushed.", *problems])) from None
     body = {"files": {path: base64.b64encode(content).decode() for path, content in files.items()}, "message": message}
     route = f"environments/{quote(name, safe='')}/"
     status, rollout = rest_client.call(f"{route}revisions/", json.dumps(body).encode())

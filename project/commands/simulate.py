@@ -12,7 +12,7 @@ from apps.hypervisors.simulator.engine import simulate
 from apps.hypervisors.simulator.policies import POLICIES
 from apps.hypervisors.simulator.reading import read_scenario, read_settings, shipped, shipped_names
 from apps.hypervisors.simulator.scenario import Scenario
-from project.commands.errors import CannotStart
+from project.commands.errors import CommandFailed
 from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES
 from trimtab_agent.shared.tree import BadInput
 
@@ -63,6 +63,6 @@ def _read(path: str, parse: Callable[[bytes], Parsed], hint: str = "") -> Parsed
         with Path(path).open("rb") as file:
             return parse(file.read(MAX_DOCUMENT_BYTES + 1))
     except OSError as error:
-        raise CannotStart(f"Cannot read {path}: {error.strerror}.{hint}") from None
+        raise CommandFailed(f"Cannot read {path}: {error.strerror}.{hint}") from None
     except BadInput as error:
-        raise CannotStart(f"{path}: {error}") from None
+        raise CommandFailed(f"{path}: {error}") from None

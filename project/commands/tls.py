@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from project.commands.errors import CannotStart
+from project.commands.errors import CommandFailed
 from project.data_folder import write_private
 from trimtab_agent.shared.credentials import OWN_CA_NAME
 
@@ -38,7 +38,7 @@ def users_own(chain: Path, key: Path) -> Certificate:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(chain, key, password="")
     except OSError as error:
         problem = "they are not a matching, unencrypted PEM pair" if isinstance(error, ssl.SSLError) else error.strerror
-        raise CannotStart(f"Cannot use TRIMTAB_TLS_CERT {chain} with TRIMTAB_TLS_KEY {key}: {problem}.") from None
+        raise CommandFailed(f"Cannot use TRIMTAB_TLS_CERT {chain} with TRIMTAB_TLS_KEY {key}: {problem}.") from None
     last = read_certificates(chain, "TRIMTAB_TLS_CERT")[-1]
     return Certificate(chain, key, ca=chain if last.issuer == last.subject else None)
 
@@ -47,7 +47,7 @@ def read_certificates(path: Path, setting: str) -> list[x509.Certificate]:
     try:
         return x509.load_pem_x509_certificates(path.read_bytes())
     except (OSError, ValueError):
-        raise CannotStart(f"{setting} {path} is not a readable file of PEM certificates.") from None
+        raise CommandFailed(f"{setting} {path} is not a readable file of PEM certificates.") from None
 
 
 def issue(folder: Path, names: Iterable[str]) -> Certificate:

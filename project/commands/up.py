@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from project.commands.endpoint import Endpoint, endpoint_for, listen
-from project.commands.errors import CannotStart
+from project.commands.errors import CommandFailed
 from project.commands.prepare import describe_login, prepare
 from project.commands.processes import SUPERVISED, loading
 from project.commands.supervisor import Child, Supervisor
@@ -74,7 +74,7 @@ def _sole_owner(data: Path) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise CannotStart(
+            raise CommandFailed(
                 f"Trimtab is already running on {data}. Stop it, or give this one its own --data."
             ) from None
         yield
@@ -84,7 +84,7 @@ def _begin_demo(data: Path) -> None:
     """Each demo starts afresh, and can touch no real install: not its folder, its database or its broker."""
     contents = [path for path in data.iterdir() if path.name != LOCK]
     if contents and not (data / DEMO_MARK).exists():
-        raise CannotStart(f"{data} is not empty, and not a demo's folder. Give the demo its own --data.")
+        raise CommandFailed(f"{data} is not empty, and not a demo's folder. Give the demo its own --data.")
     (data / DEMO_MARK).write_text("This folder is a demo's. `trimtab up --demo` empties it at each start.\n")
     for path in contents:
         if path.is_dir() and not path.is_symlink():
@@ -103,7 +103,7 @@ def _start_server(supervisor: Supervisor, endpoint: Endpoint) -> None:
     supervisor.start(Child("worker", [*trimtab, "worker"]))
     supervisor.start(Child("beat", [*trimtab, "beat"]))
     if not supervisor.run_until(lambda: _is_healthy(endpoint), START_SECONDS) and not supervisor.stopping:
-        raise CannotStart(f"The server was not healthy after {START_SECONDS} s. Its log is above.")
+        raise CommandFailed(f"The server was not healthy after {START_SECONDS} s. Its log is above.")
 
 
 def _is_healthy(endpoint: Endpoint) -> bool:

@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from project.commands import push
-from project.commands.errors import CannotStart
+from project.commands.errors import CommandFailed
 from trimtab_agent.system import rest_client
 
 
@@ -25,7 +25,7 @@ def test_waiting_ends_when_the_environment_holds_the_rollout(noop, paused, words
 def test_a_fault_is_placed_in_the_manifest_under_its_own_name(given, manifest, tmp_path):
     (tmp_path / manifest).write_text("resources: []\ncolour: red")
 
-    with pytest.raises(CannotStart, match=f"Nothing was pushed.\n{manifest}:2: "):
+    with pytest.raises(CommandFailed, match=f"Nothing was pushed.\n{manifest}:2: "):
         push.push("prod", tmp_path / given, "", wait=False)
 
 

@@ -24,7 +24,7 @@ from apps.findings.models import Finding
 from apps.services import actions
 from apps.services.anti_entropy import follow_changes
 from apps.services.models import CatalogService, HostReport, Ruling, Service
-from apps.services.reconcile import orders_for
+from apps.services.reconcile import orders_for_each
 from apps.services.slices import load_slice
 from apps.services.sync import take_in
 from tests.support.rows import make_agent, make_token, say_hello, writing_to
@@ -43,6 +43,10 @@ NAMES = st.sampled_from(["web", "db", "forbidden"])
 TOKENS = st.sampled_from(["wide", "narrow", "none"])
 PORTS = st.integers(1, 3)
 FATES = st.sampled_from(["reply is lost", "arrives", "is delayed"])
+
+
+def orders_for(agent):
+    return orders_for_each([agent.host_id])[agent.host_id]
 
 
 def over_the_wire(value):
@@ -69,7 +73,7 @@ class Sync(RuleBasedStateMachine):
         self.old_orders = []
         self.promised = {}  # what callers were told is registered
         self.ever_approved, self.ever_evicted = set(), set()
-        self.old_orders.append(orders_for(self.agent.host_id))
+        self.old_orders.append(orders_for(self.agent))
 
     def proof(self, token):
         return proof_of(self.tokens[token].secret if token in self.tokens else "")
@@ -160,7 +164,7 @@ class Sync(RuleBasedStateMachine):
 
     @rule(data=st.data())
     def orders_arrive_in_any_order(self, data):
-        self.old_orders.append(over_the_wire(orders_for(self.agent.host_id)))
+        self.old_orders.append(over_the_wire(orders_for(self.agent)))
         if not self.partitioned:
             self.ledger.receive(self.old_orders[-1])
             verdicts = self.registry.copy().services
@@ -223,7 +227,7 @@ class Sync(RuleBasedStateMachine):
         for _ in range(3):
             follow_changes()
             self.carry("arrives")
-            self.ledger.receive(orders_for(self.agent.host_id))
+            self.ledger.receive(orders_for(self.agent))
         assert self.ledger.next_message() is None
         assert HostReport.objects.get().digest == self.registry.digest()
 
