@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic, TypeVar
 from uuid import UUID
 
@@ -56,20 +57,26 @@ def store(row: Model, *names: str) -> None:
         return
     connection = connections[DEFAULT_DB_ALIAS]
     sql, fields = _update(type(row), names)
-    with _cursor(connection) as cursor:
+    with _cursor(connection, sql) as cursor:
         cursor.execute(sql, [each.get_db_prep_save(each.pre_save(row, False), connection) for each in fields])
         if not cursor.rowcount:
             raise DatabaseError(f"The {row._meta.verbose_name} {row.pk} has gone, and cannot be stored.")
 
 
-def _cursor(connection: Any) -> Any:
-    """Django's own writes the parameters into the text, so PostgreSQL would plan the statement anew each time."""
+def _cursor(connection: Any, sql: str) -> AbstractContextManager[Any]:
+    """Django's own writes the parameters into the text, so PostgreSQL would plan the statement anew each time.
+
+    Each statement keeps its cursor, which keeps what it has worked out about the parameters and columns.
+    """
     if connection.vendor != "postgresql" or connection.queries_logged:  # the log needs that text
         return connection.cursor()
     connection.close_if_health_check_failed()
     connection.ensure_connection()
-    with connection.wrap_database_errors:
-        return connection._prepare_cursor(connection.Database.Cursor(connection.connection))
+    cursors = vars(connection.connection).setdefault("kept_cursors", {})
+    if sql not in cursors:
+        with connection.wrap_database_errors:
+            cursors[sql] = nullcontext(connection._prepare_cursor(connection.Database.Cursor(connection.connection)))
+    return cursors[sql]
 
 
 @functools.cache
@@ -121,7 +128,7 @@ def _compile(queryset: Any) -> _Runner:
     queryset.query.get_compiler = lambda *_, **__: compiler
 
     def run(keys: list[Any]) -> list[Any]:
-        with _cursor(compiler.connection) as cursor:
+        with _cursor(compiler.connection, sql) as cursor:
             cursor.execute(sql, [keys[each] if isinstance(each, _Position) else each for each in parameters])
             batches = [cursor.fetchall()]
         if not batches[0]:
