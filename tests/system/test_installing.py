@@ -1,17 +1,34 @@
-"""The wheels, installed and run outside the checkout. They borrow the libraries of the tests' environment."""
+"""The wheels, installed and run outside the checkout. Of the tests' libraries they get only those that they ask for."""
 
 import subprocess
 import sys
 import sysconfig
 import venv
 import zipfile
+from importlib import metadata
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from tests.support.fleet import client
 from tests.support.programs import Process, free_port
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
+
+
+def files_needed_by(distribution):
+    """The top-level names of all that pip would install with it."""
+    names, seen, pending = set(), set(), [(distribution, "")]
+    while pending:
+        asking, extra = pending.pop()
+        for needed in map(Requirement, asking.requires or ()):
+            if needed not in seen and (needed.marker is None or needed.marker.evaluate({"extra": extra})):
+                seen.add(needed)
+                library = metadata.distribution(needed.name)
+                names |= {path.parts[0] for path in library.files} - {"..", "__pycache__"}
+                pending += [(library, each) for each in ("", *needed.extras)]
+    return names
 
 
 def install(source, folder):
@@ -21,9 +38,10 @@ def install(source, folder):
     venv.create(folder / "venv")
     pip = [sys.executable, "-m", "pip", "--python", folder / "venv/bin/python", "install", "--quiet"]
     subprocess.run([*pip, "--no-deps", "--no-index", "--no-compile", wheel], check=True)
-    # A folder named in a .pth file has its own .pth files ignored, so the checkout stays out of reach.
     (packages,) = folder.glob("venv/lib/*/site-packages")
-    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    (installed,) = metadata.distributions(path=[str(packages)])
+    for path in files_needed_by(installed):
+        (packages / path).symlink_to(Path(sysconfig.get_path("purelib")) / path)
     return wheel, folder / "venv/bin"
 
 
@@ -48,6 +66,8 @@ def test_the_servers_wheel_runs_the_main_job(own_server, tmp_path):
     finally:
         process.stop()
     assert "J2" in subprocess.check_output([commands / "trimtab", "simulate", "--list"], env={}, text=True)
+    for_production = "import project.redis_broker, django.db.backends.postgresql.psycopg_any"
+    subprocess.run([commands / "python", "-c", for_production], cwd=tmp_path, env={}, check=True)
 
 
 def test_the_agents_wheel_holds_and_needs_nothing_of_the_server(tmp_path):
@@ -58,6 +78,6 @@ def test_the_agents_wheel_holds_and_needs_nothing_of_the_server(tmp_path):
 
     assert (tmp_path / "motd").read_text() == "Hello"
     with zipfile.ZipFile(wheel) as files:
-        (metadata,) = [name for name in files.namelist() if name.endswith("/METADATA")]
-        assert {name.split("/")[0] for name in files.namelist()} == {"trimtab_agent", metadata.split("/")[0]}
-        assert "django" not in files.read(metadata).decode().lower()
+        (about,) = [name for name in files.namelist() if name.endswith("/METADATA")]
+        assert {name.split("/")[0] for name in files.namelist()} == {"trimtab_agent", about.split("/")[0]}
+        assert "django" not in files.read(about).decode().lower()
