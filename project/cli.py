@@ -31,7 +31,8 @@ def main() -> int:
         elif arguments.command == "place":
             return place.place(arguments)
         else:
-            _enter_data_folder(arguments.data or ("data-demo" if getattr(arguments, "demo", False) else None))
+            given = arguments.data or ("data-demo" if getattr(arguments, "demo", False) else None)
+            _enter_data_folder(given, must_exist=arguments.command == "backup")
             _run(arguments, rest)
     except (CallFailed, CommandFailed, ImproperlyConfigured) as error:
         print(f"trimtab: {error}", file=sys.stderr)
@@ -136,12 +137,14 @@ def _address(text: str) -> tuple[str, int]:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def _enter_data_folder(given: str | None) -> None:
+def _enter_data_folder(given: str | None, must_exist: bool) -> None:
     if given:
         os.environ["TRIMTAB_DATA"] = given
     folder = data_folder()
     os.environ |= {"TRIMTAB_DATA": str(folder), "DJANGO_SETTINGS_MODULE": "project.settings"}
     os.umask(0o077)
+    if must_exist and not folder.exists():
+        raise CommandFailed(f"{folder} does not exist. Name the server's folder with --data.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

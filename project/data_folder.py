@@ -5,6 +5,9 @@ import secrets
 import tempfile
 from pathlib import Path
 
+SQLITE_FILE = "trimtab.sqlite3"
+MOVED_MARK = "moved-to-postgresql"  # beside a SQLite file that is out of date
+
 
 def data_folder() -> Path:
     return Path(os.environ.get("TRIMTAB_DATA") or "data").absolute()

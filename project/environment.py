@@ -11,6 +11,8 @@ import environ
 from django.core.exceptions import ImproperlyConfigured, ValidationError
 from django.core.validators import EmailValidator
 
+from project.data_folder import MOVED_MARK, SQLITE_FILE
+
 
 def text(name: str, default: str = "") -> str:
     return os.environ.get(name, "").strip() or default
@@ -94,7 +96,12 @@ def group_roles(name: str) -> list[tuple[str, tuple[str, str]]]:
 
 def database(folder: Path) -> dict[str, Any]:
     given = url("TRIMTAB_DATABASE_URL", ("postgresql", "postgres", "sqlite"), "postgresql://user:password@host/trimtab")
-    config: dict[str, Any] = environ.Env.db_url_config(given) if given else {"NAME": folder / "trimtab.sqlite3"}
+    if not given and (folder / MOVED_MARK).exists():
+        raise ImproperlyConfigured(
+            "This install has moved to PostgreSQL, so set TRIMTAB_DATABASE_URL. "
+            f"To go back to its old SQLite file, delete {folder / MOVED_MARK}."
+        )
+    config: dict[str, Any] = environ.Env.db_url_config(given) if given else {"NAME": folder / SQLITE_FILE}
     config.setdefault("ENGINE", "django.db.backends.sqlite3")
     if "sqlite" in config["ENGINE"]:
         # Any other mode fails with "database is locked" under several processes. FULL survives a power cut.

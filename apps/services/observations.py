@@ -7,6 +7,7 @@ from django.urls import reverse
 from apps.agents.models import Host
 from apps.agents.observations import absence, retire_button
 from apps.core.actor import Role
+from apps.core.models import Restore
 from apps.core.pages.cells import Button
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
@@ -83,6 +84,8 @@ def _without_the_right(host: Host, row: Service, reason: str, credential: Creden
             credential.state, "lacks rights"
         )
         shared_cause = Cause(f"token {row.token_digest}", f"The token {credential.label} {what}")
+    elif credential.state == TokenState.UNKNOWN and Restore.holding():
+        shared_cause = Cause("restore", "The restored backup is older than these services' tokens")
     token = credential.label if credential.state != TokenState.ABSENT else "none"
     held = _described(row.report().service)
     asked = {"Listed": "wants to be", **held, "Token": token or "unknown", "Right": f"needs {needed}"}

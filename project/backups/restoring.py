@@ -16,7 +16,7 @@ from django.db.migrations.loader import MigrationLoader
 from project import environment
 from project.backups import layout, tables
 from project.commands.errors import CommandFailed
-from project.data_folder import data_folder
+from project.data_folder import MOVED_MARK, SQLITE_FILE, data_folder
 
 
 class _Format(msgspec.Struct):
@@ -35,6 +35,8 @@ def restore(file: Path) -> list[str]:
             for name in files:
                 _extract(archive, name, data / name)
             held = _fill_database(archive, manifest)
+            if connection.vendor == "postgresql" and (data / SQLITE_FILE).exists():
+                (data / MOVED_MARK).touch()
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, msgspec.DecodeError) as error:
         raise CommandFailed(f"{file} is damaged, or is not a Trimtab backup: {error}") from None
     except DatabaseError as error:

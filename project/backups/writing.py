@@ -17,7 +17,7 @@ from django.utils import timezone
 
 from project.backups import layout, tables
 from project.commands.errors import CommandFailed
-from project.data_folder import data_folder
+from project.data_folder import SQLITE_FILE, data_folder
 from trimtab_agent import __version__
 
 
@@ -25,7 +25,7 @@ def back_up(file: Path) -> list[str]:
     if file.exists():
         raise CommandFailed(f"{file} exists. Give the backup a new name.")
     data = data_folder()
-    if not (os.environ.get("TRIMTAB_DATABASE_URL") or (data / "trimtab.sqlite3").exists()):
+    if not (os.environ.get("TRIMTAB_DATABASE_URL") or (data / SQLITE_FILE).exists()):
         raise CommandFailed(f"{data} has no database. Name the server's folder with --data.")
     if not (os.environ.get("TRIMTAB_SECRET_KEY") or (data / layout.SECRET_KEY).exists()):
         raise CommandFailed(f"{data} has no {layout.SECRET_KEY}. Name the server's folder, or set TRIMTAB_SECRET_KEY.")

@@ -109,3 +109,24 @@ def test_a_damaged_backup_changes_nothing_and_a_restore_overwrites_nothing(agent
     assert "exists" in trimtab(server, "backup", backup, fails=True)
     server.start_web()
     assert server.listed("kept") == ["kept"]
+
+
+@pytest.mark.production_only
+def test_after_a_move_to_postgresql_no_command_uses_the_old_database_unasked(own_server, tmp_path):
+    old, new = own_server(**EMBEDDED), own_server()
+    old.start_web()
+    old.web.stop()
+    trimtab(old, "backup", tmp_path / "move.zip")
+    new.data = old.data
+    trimtab(new, "restore", tmp_path / "move.zip")
+
+    assert "has moved to PostgreSQL" in trimtab(old, "backup", tmp_path / "stale.zip", fails=True)
+    assert "has moved to PostgreSQL" in trimtab(old, "manage", "check", fails=True)
+    assert "Wrote" in trimtab(new, "backup", tmp_path / "fresh.zip")
+
+
+def test_a_backup_of_a_mistyped_folder_makes_none(own_server, tmp_path):
+    server = own_server()
+
+    assert "does not exist" in trimtab(server, "backup", tmp_path / "backup.zip", fails=True)
+    assert not server.data.exists()

@@ -1,5 +1,7 @@
 """What a restored server holds back. system/test_backup.py makes and restores real backups."""
 
+from types import SimpleNamespace
+
 from django.utils import timezone
 
 from apps.core.actor import SYSTEM
@@ -118,6 +120,15 @@ def test_an_eviction_from_the_backup_takes_no_service_off_its_agent_until_then(c
     resume(actor=SYSTEM)
     follow_changes()
     assert Service.objects.get().sync == "evicted"
+
+
+def test_services_whose_tokens_the_backup_lacks_share_one_cause():
+    hold(timezone.now())
+    for name in ("web", "db"):
+        report_in_full(make_agent(f"{name}-1"), service_report(name, SimpleNamespace(secret=f"made later for {name}")))
+
+    first, second = Finding.objects.filter(kind="service.zombie")
+    assert (first.group, "backup is older" in first.group_title) == (second.group, True)
 
 
 def test_the_banner_warns_of_lost_revocations_and_the_index_leaps(console):
