@@ -14,6 +14,7 @@ from trimtab_agent.shared import wire
 
 SHEDDING = share_of_files(0.98, most=200_000), share_of_files(1.0, most=204_000)  # from no connection to each
 LARGEST_HEAD = 64 * 1024
+_PIECE = LARGEST_HEAD // 4
 _HEAD_TOO_LARGE = (
     b"HTTP/1.1 431 Request Header Fields Too Large\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"
     b"The URL and headers are larger than the limit of %d KiB." % (LARGEST_HEAD // 1024)
@@ -71,6 +72,12 @@ class Protocol(HttpToolsProtocol):
         self._closed.set_result(None)
 
     def data_received(self, data: bytes) -> None:
+        """In pieces, since a head is measured only between them."""
+        for start in range(0, len(data), _PIECE):
+            if not self.transport.is_closing():
+                self._take(data[start : start + _PIECE])
+
+    def _take(self, data: bytes) -> None:
         begun = self._begun
         may_repeat = begun == self._ended and len(data) <= LARGEST_REPEAT
         if may_repeat and self._is_free() and (body := self._repeats.answer(data)):

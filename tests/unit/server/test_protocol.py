@@ -68,6 +68,7 @@ def test_a_head_that_does_not_end_is_refused_and_earlier_ones_do_not_count_towar
     start = b"GET / HTTP/1.1\r\nX: "
     large, endless = start + b"x" * 50_000 + b"\r\n\r\n", start + b"x" * protocol.LARGEST_HEAD
     assert asyncio.run(statuses(large, large, endless)) == [b"200", b"200", b"431"]
+    assert asyncio.run(statuses(start + b"x" * 90_000 + b"\r\n\r\n")) == [b"431"]
 
 
 def test_short_of_files_only_a_poll_keeps_its_connection(monkeypatch):
