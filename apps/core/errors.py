@@ -1,5 +1,7 @@
 """How an action says no. Bad values raise Django's ValidationError."""
 
+LOST_DATABASE = "The server cannot reach its database."
+
 
 class Refusal(Exception):
     status = 400

@@ -3,14 +3,12 @@
 import asyncio
 import contextvars
 import logging
-import time
 from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Mapping
-from concurrent import futures
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from django.db import Error as DatabaseError
 from django.db import connection
@@ -25,9 +23,6 @@ FOLLOW_SECONDS = 0.1
 WOKEN_AT_ONCE = 100
 LOADED_AT_ONCE = 256
 MOST_CACHED = 50_000
-SHORTEST_TURN, LONGEST_WAY_GIVEN = 0.005, 0.025
-
-_unfinished: set[futures.Future[Any]] = set()
 
 
 class DatabaseThreads:
@@ -41,8 +36,6 @@ class DatabaseThreads:
         as_caller = contextvars.copy_context().run  # so that log lines keep the request's ID
         queued = self._pool.submit(as_caller, _reconnecting, work)
         outcome = asyncio.wrap_future(queued)
-        _unfinished.add(queued)
-        outcome.add_done_callback(lambda _: _unfinished.discard(queued))
         if patience is not None:
             await asyncio.wait([outcome], timeout=patience)
             if queued.cancel():
@@ -57,21 +50,6 @@ def _reconnecting(work: Callable[[], T]) -> T:
     except DatabaseError:
         connection.close()
         raise
-
-
-async def give_way(is_crowded: Callable[[], bool]) -> None:
-    """Has a crowded loop take turns with the database threads.
-
-    A thread needs the interpreter back several times for each query, and a busy loop nearly always wins that race. A
-    write would then take ten times as long, and hold the lock throughout.
-    """
-    while True:
-        began = time.monotonic()
-        if is_crowded():
-            await asyncio.sleep(SHORTEST_TURN)
-            futures.wait(_unfinished, min(time.monotonic() - began, LONGEST_WAY_GIVEN))
-        else:
-            await asyncio.sleep(1)
 
 
 # Apart, so that writers who wait for the lock hold up no reader.

@@ -9,6 +9,7 @@ from django.http.multipartparser import MultiPartParserError
 from django.utils.deprecation import MiddlewareMixin
 
 from apps.core.error_log import unlogged
+from apps.core.errors import LOST_DATABASE
 from trimtab_agent.shared.text import is_storable
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ class ExplainLostDatabase(MiddlewareMixin):
         if not isinstance(error, InterfaceError | OperationalError):
             return None
         log.error("Cannot answer %s: %s", request.path, error)
-        response = _refusal(request, 503, "The server cannot reach its database.")
+        response = _refusal(request, 503, LOST_DATABASE)
         response["Retry-After"] = "5"
         return unlogged(response)
 

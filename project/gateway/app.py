@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from a2wsgi import WSGIMiddleware
@@ -14,13 +14,15 @@ from apps.access import usage
 from apps.access.live import LiveTokens
 from apps.agents.heartbeats import LARGE_FLEET, Heartbeats
 from apps.core.asgi import RETRY_SOON, FileReply, Receive, Reply, Request, Scope, Send
-from apps.core.live import ChangeFeed, give_way, write_database
+from apps.core.errors import LOST_DATABASE
+from apps.core.live import ChangeFeed, write_database
 from apps.environments.api.environments import LARGEST_PUSH
 from apps.services.live import LiveCatalog
 from project.gateway.agent_api import AgentApi
 from project.gateway.consul_api import ConsulApi
 from project.gateway.limits import Limits
-from project.gateway.tuning import tune_interpreter
+from project.gateway.tuning import give_way, tune_interpreter
+from trimtab_agent.shared import wire
 from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES
 
 log = logging.getLogger(__name__)
@@ -55,7 +57,7 @@ class Gateway:
             reply = await self._answer(request)
         except DatabaseError as error:
             log.error("Cannot answer %s: %s", request.path, error)
-            reply = Reply.text(503, "The server cannot reach its database.", RETRY_SOON)
+            reply = _refusal(request, 503, LOST_DATABASE, RETRY_SOON)
         finally:
             request.close()
         if reply:
@@ -74,34 +76,34 @@ class Gateway:
                 body = await request.body(MAX_DOCUMENT_BYTES)
         except TimeoutError:
             problem = f"The body did not arrive within {self.limits.body_seconds:g} s."
-            await Reply.text(408, problem, {"Connection": "close"}).send(send)
+            await _refusal(request, 408, problem, {"Connection": "close"}).send(send)
             return
 
         async def replay() -> Any:
             return {"type": "http.request", "body": body}
 
         if len(body) < int(request.headers.get("content-length", 0)):  # half a form must not be taken for a whole one
-            await Reply.text(400, "The body is shorter than its Content-Length.").send(send)
+            await _refusal(request, 400, "The body is shorter than its Content-Length.").send(send)
         else:
             await self._django(scope, replay, send if request.method == "GET" else self._after_catching_up(send))
 
     async def _answer(self, request: Request) -> Reply | FileReply | None:
         """None leaves the request to Django."""
         if "\0" in request.path or "%00" in request.raw_query:
-            return Reply.text(400, "The URL holds a NUL character.")
+            return _refusal(request, 400, "The URL holds a NUL character.")
         if request.path.startswith("/agent/"):
             return await self._agent_api.answer(request)
         if request.path.startswith("/v1/") and not request.path.startswith("/v1/acl/"):
             return await self._consul_api.answer(request)
         if "transfer-encoding" in request.headers:  # WSGI would pass such a body on as empty
-            return Reply.text(411, "Send the body with a Content-Length.")
+            return _refusal(request, 411, "Send the body with a Content-Length.")
         if (request.method, request.path) == UPLOAD:  # its limit depends on the caller
             return None
         if REPORT.fullmatch(request.path):  # one that is too large is refused with a finding
             return None
         limit = LARGEST_PUSH if PUSH.fullmatch(request.path) else MAX_DOCUMENT_BYTES
         if int(request.headers.get("content-length", 0)) > limit:
-            return Reply.text(413, f"The body is larger than the limit of {limit // 1024} KiB.")
+            return _refusal(request, 413, f"The body is larger than the limit of {limit // 1024} KiB.")
         return None
 
     def _after_catching_up(self, send: Send) -> Send:
@@ -131,6 +133,15 @@ class Gateway:
         for _, what, chore in chores:
             await _logging_failure(what, chore)
         await send({"type": "lifespan.shutdown.complete"})
+
+
+def _refusal(request: Request, status: int, problem: str, headers: Mapping[str, str] | None = None) -> Reply:
+    """In the shape that the route's callers read."""
+    if request.path.startswith("/agent/"):
+        return Reply.json(wire.Failure("", problem), status, headers)  # a code would put the fault on the message
+    if request.path.startswith("/api/v1/"):
+        return Reply.json({"detail": problem}, status, headers)
+    return Reply.text(status, problem, headers)
 
 
 def _until_stalled(receive: Receive) -> Receive:

@@ -18,6 +18,7 @@ from apps.agents.clock import listening_clock
 from apps.agents.models import Agent
 from apps.core import limits, live
 from apps.core.changes import touch, writing
+from apps.core.errors import LOST_DATABASE
 from apps.core.limits import Places, Rate
 from apps.monitoring.readings import sync
 from apps.services.models import Service
@@ -268,23 +269,17 @@ def test_only_a_large_fleet_spreads_its_return_and_never_over_many_periods(setti
     assert gathered.return_seconds == seconds
 
 
-@pytest.mark.parametrize("is_crowded", [True, False])
-def test_only_a_crowded_loop_stops_for_the_database_threads(monkeypatch, is_crowded):
-    waited_for, free = [], threading.Event()
-    monkeypatch.setattr(live.futures, "wait", lambda work, seconds: waited_for.append((len(work), seconds)))
+def test_with_the_database_away_each_caller_is_told_so_in_its_own_shape(monkeypatch):
+    agent, front = make_agent(), Front()
 
     async def scene():
-        tasks = [
-            asyncio.create_task(each) for each in (live.read_database(free.wait), live.give_way(lambda: is_crowded))
-        ]
-        await asyncio.sleep(0)
-        await asyncio.sleep(2 * live.SHORTEST_TURN)  # ends after the first turn, since the loop keeps timers in order
-        free.set()
-        await tasks[0]
+        monkeypatch.setattr(live, "drop_if_ended", Mock(side_effect=OperationalError))
+        to_agent, to_client = await front.send(agent, "heartbeat"), await front.read("secret")
+        failure = msgspec.json.decode(to_agent.content, type=wire.Failure)
+        assert (to_agent.status_code, failure) == (503, wire.Failure("", LOST_DATABASE))
+        assert (to_client.status_code, to_client.text) == (503, LOST_DATABASE)
 
-    asyncio.run(scene())
-    assert bool(waited_for) == is_crowded
-    assert all(work == 1 and seconds <= live.LONGEST_WAY_GIVEN for work, seconds in waited_for[:1])
+    front.run(scene)
 
 
 def test_callers_who_catch_up_together_share_a_read_and_go_on_in_one_turn_of_the_loop(monkeypatch):
