@@ -1,8 +1,15 @@
-"""Threads keep their database connections, so they must notice when PostgreSQL has ended one."""
+"""PostgreSQL's connections. Threads keep theirs, so they must notice when one has ended."""
 
 import select
+from typing import Any
 
 from django.db import connection
+
+
+def set_up(connection: Any, **_: Any) -> None:
+    """Compiling a page's query takes longer than running it. A pooler would refuse this among the start-up options."""
+    if connection.vendor == "postgresql":
+        connection.connection.execute("SET jit = off")
 
 
 def drop_if_ended() -> None:

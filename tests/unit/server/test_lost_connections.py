@@ -106,3 +106,10 @@ def test_a_cursor_is_stored_in_one_statement_so_that_workers_cannot_race_to_make
             Cursor(job="job", index=index).save()
 
     assert Cursor.objects.get().index == 5
+
+
+@pytest.mark.production_only
+def test_postgresql_compiles_no_query():
+    with connection.cursor() as cursor:
+        cursor.execute("SHOW jit")
+        assert cursor.fetchone() == ("off",)
