@@ -20,13 +20,13 @@ from benchmarks.fleet.client import Client
 from trimtab_agent.config import client as run_client
 from trimtab_agent.config.outbox import SECONDS_TO_SEND
 from trimtab_agent.config.server_run import SECONDS_TO_COMPILE
-from trimtab_agent.runtime.errors import Unreachable
+from trimtab_agent.runtime.errors import NobodyListens, Unreachable
 from trimtab_agent.runtime.folder import DataFolder
 from trimtab_agent.runtime.identity import Identity
 from trimtab_agent.runtime.link import TIMEOUT, Link
 from trimtab_agent.runtime.poller import Poller
 from trimtab_agent.runtime.presence import Joining, Presence
-from trimtab_agent.runtime.waiting import Backoff, first_of, wait_for
+from trimtab_agent.runtime.waiting import Backoff
 from trimtab_agent.services.sync import EXTRA_SECONDS_PER_SERVICE
 from trimtab_agent.shared import runs, wire
 from trimtab_agent.shared.catalog import service_topic
@@ -86,7 +86,8 @@ class _Link(Link):
             status, answer = await self.client.request(method, path, headers or {}, body or b"", timeout)
         except OSError as error:
             self._tally.failed[f"{call} {type(error).__name__}"] += 1
-            raise Unreachable(type(error).__name__) from None
+            kind = NobodyListens if isinstance(error, ConnectionRefusedError) else Unreachable
+            raise kind(type(error).__name__) from None
         self._tally.bytes_received += len(answer)
         if status == 200:
             self._tally.answered[call] += 1
@@ -147,11 +148,10 @@ class Services:
             try:
                 await self._exchange()
                 backoff.reset()
-            except Unreachable:
+            except Unreachable as error:
                 self._known = None
                 self._due.clear()
-                await wait_for(self._due, backoff.next())
-                await first_of(self._due, self._link.up)
+                await self._link.wait_to_resend(self._due, backoff.next(), error)
                 self._due.set()
 
     def _changed(self) -> None:

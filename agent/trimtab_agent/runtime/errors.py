@@ -9,3 +9,7 @@ class Unreachable(Exception):
         super().__init__(reason)
         self.code = code
         self.status = status  # of HTTP, if there was an answer
+
+
+class NobodyListens(Unreachable):
+    """The connection was refused."""

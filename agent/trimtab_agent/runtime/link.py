@@ -1,8 +1,11 @@
 """The agent's requests to the server, and whether they get through."""
 
 import asyncio
+import contextlib
+import errno
 import logging
 import os
+import random
 import secrets
 from collections.abc import AsyncGenerator, Mapping
 from typing import TypeVar
@@ -11,8 +14,9 @@ import aiohttp
 import msgspec
 
 from trimtab_agent.runtime import trust
-from trimtab_agent.runtime.errors import Unreachable
+from trimtab_agent.runtime.errors import NobodyListens, Unreachable
 from trimtab_agent.runtime.identity import Identity
+from trimtab_agent.runtime.waiting import first_of, wait_for
 from trimtab_agent.shared import wire
 
 log = logging.getLogger(__name__)
@@ -32,6 +36,7 @@ class Link:
         # Seconds added to each message's time limit. A timeout costs new handshakes, so in a large fleet one short
         # stall of the server would otherwise bring on a longer one.
         self.slack = 0.0
+        self.return_seconds = 0.0  # over which a large fleet returns after an outage
         self.down = asyncio.Event()
         self.down.set()
         self.up = asyncio.Event()
@@ -110,7 +115,19 @@ class Link:
             ):
                 return response.status, response.headers, await response.read()
         except (aiohttp.ClientError, OSError) as error:
-            raise Unreachable(f"{self.url} {_describe(error, plain=self._tls is None)}") from None
+            kind = NobodyListens if getattr(error, "errno", None) == errno.ECONNREFUSED else Unreachable
+            raise kind(f"{self.url} {_describe(error, plain=self._tls is None)}") from None
+
+    async def wait_to_resend(self, due: asyncio.Event, seconds: float, error: Unreachable) -> None:
+        """Until there is more to send, or else at least this long and until heartbeats find the server back.
+
+        In a large fleet, retries must not keep a busy server so. But an agent with news goes ahead of its turn: news
+        costs the server least while few watchers are back.
+        """
+        await wait_for(due, seconds + (random.uniform(0, self.slack / 2) if error.code in wire.NOT_NOW else 0))
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self.return_seconds * random.uniform(0.1, 0.2) or None):
+                await first_of(due, self.up)
 
     def mark_up(self) -> None:
         if self.problem:

@@ -24,6 +24,7 @@ class Poller:
         self._link = link
         self._callers: list[asyncio.Future[Unreachable | None]] = []
         self._called = asyncio.Event()
+        self._interruption: asyncio.Task[None] | None = None
         self.current = False  # whether a change on the server would reach this agent now
 
     async def refresh(self) -> None:
@@ -35,6 +36,13 @@ class Poller:
             raise Unreachable(str(error))
 
     async def run(self, sections: Sequence[Section]) -> None:
+        try:
+            await self._follow(sections)
+        finally:
+            if self._interruption:
+                self._interruption.cancel()
+
+    async def _follow(self, sections: Sequence[Section]) -> None:
         backoff = Backoff()
         while True:
             callers, self._callers = self._callers, []
@@ -66,14 +74,14 @@ class Poller:
     async def _park(self, following: dict[str, Any]) -> wire.PollReply | None:
         """Returns None when a caller wants a fresh poll instead."""
         poll = asyncio.create_task(self._ask(wire.LONGEST_POLL, following))
-        interrupted = asyncio.create_task(first_of(self._called, self._link.down))
+        if self._interruption is None or self._interruption.done():  # else the last poll's serves again
+            self._interruption = asyncio.create_task(first_of(self._called, self._link.down))
         try:
-            await asyncio.wait([poll, interrupted], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([poll, self._interruption], return_when=asyncio.FIRST_COMPLETED)
             if poll.done():
                 return poll.result()
         finally:
             poll.cancel()
-            interrupted.cancel()
         if self._link.down.is_set():
             raise Unreachable(self._link.problem)
         return None

@@ -2,13 +2,14 @@
 
 import asyncio
 import random
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from trimtab_agent import __version__
 from trimtab_agent.runtime import identity as identities
-from trimtab_agent.runtime.errors import CannotRun, Unreachable
+from trimtab_agent.runtime.errors import CannotRun, NobodyListens, Unreachable
 from trimtab_agent.runtime.folder import DataFolder
 from trimtab_agent.runtime.link import Link
 from trimtab_agent.runtime.trust import fingerprint_of
@@ -41,6 +42,7 @@ class Presence:
         self._join_key, self._fingerprint = split_join_secret(joining.secret)
         self._reporters = reporters
         self._reconnection = Reconnection()
+        self._is_direct = False
         self.tried = asyncio.Event()
 
     async def run(self) -> None:
@@ -58,7 +60,8 @@ class Presence:
                 self.tried.set()
                 if error.code and error.code not in wire.NOT_NOW:  # the server is there, and expects to be asked again
                     self._reconnection.reset(0)
-                await self._wait_to_retry(self._reconnection.next(period))
+                is_server_down = self._is_direct and isinstance(error, NobodyListens)
+                await self._wait_to_retry(self._reconnection.next(period, is_server_down))
             else:
                 self.tried.set()
                 await self._rest(period * random.uniform(0.9, 1.0))
@@ -71,9 +74,10 @@ class Presence:
 
     async def _rest(self, seconds: float) -> None:
         """Until the next heartbeat is due, or sooner if another request finds the link down."""
-        floor = min(seconds, 1.0)
-        await asyncio.sleep(floor)
-        await wait_for(self._link.down, seconds - floor)
+        earliest = time.monotonic() + min(seconds, 1.0)
+        await wait_for(self._link.down, seconds)
+        if (early := earliest - time.monotonic()) > 0:
+            await asyncio.sleep(early)
 
     async def leave(self) -> None:
         """Lets the next run start at once, wherever it is."""
@@ -89,6 +93,7 @@ class Presence:
             if name in reply.out_of_step and reporter.digest() == digests[name]:
                 reporter.report_all()
         self._reconnection.reset(reply.return_seconds)
+        self._is_direct, self._link.return_seconds = reply.is_direct, reply.return_seconds
         self._link.slack = min(reply.return_seconds, reply.heartbeat_seconds)
         return reply.heartbeat_seconds
 

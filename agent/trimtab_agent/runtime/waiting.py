@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import random
 import time
 
@@ -36,9 +37,12 @@ class Backoff:
 
 
 class Reconnection:
-    """Quick tries while one could still keep the host from counting as silent. Then a large fleet takes turns."""
+    """Quick tries while one could still keep the host from counting as silent. Then a large fleet takes turns.
 
-    QUICK_PERIODS = 3
+    A server that is down counts no silence, so then the turns begin sooner.
+    """
+
+    QUICK_PERIODS, REFUSED_PERIODS = 3, 1
 
     def __init__(self) -> None:
         self.reset(0)
@@ -46,9 +50,16 @@ class Reconnection:
     def reset(self, fleet_seconds: float) -> None:
         self._fleet_seconds, self._backoff = fleet_seconds, Backoff()
         self._since, self._has_turn = time.monotonic(), False
+        self._first_refusal = math.inf
 
-    def next(self, heartbeat_seconds: float) -> float:
-        if not self._fleet_seconds or time.monotonic() - self._since < self.QUICK_PERIODS * heartbeat_seconds:
+    def next(self, heartbeat_seconds: float, is_server_down: bool = False) -> float:
+        now = time.monotonic()
+        self._first_refusal = min(self._first_refusal, now) if is_server_down else math.inf
+        quick_until = min(
+            self._since + self.QUICK_PERIODS * heartbeat_seconds,
+            self._first_refusal + self.REFUSED_PERIODS * heartbeat_seconds,
+        )
+        if not self._fleet_seconds or (now < quick_until and not self._has_turn):
             return min(self._backoff.next(), heartbeat_seconds)
         if self._has_turn:
             return self._fleet_seconds

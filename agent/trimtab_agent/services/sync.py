@@ -7,7 +7,7 @@ from typing import Any
 
 from trimtab_agent.runtime.errors import Unreachable
 from trimtab_agent.runtime.link import TIMEOUT, Link
-from trimtab_agent.runtime.waiting import Backoff, first_of, wait_for
+from trimtab_agent.runtime.waiting import Backoff, wait_for
 from trimtab_agent.services.files import ConfigFolder
 from trimtab_agent.services.ledger import Ledger
 from trimtab_agent.services.registry import Application, Clash
@@ -96,8 +96,7 @@ class Syncer:
                     caller.answer(Unreachable(str(error)))
                 self._callers.clear()
                 due.clear()
-                await wait_for(due, backoff.next())
-                await first_of(due, self._link.up)  # heartbeats find out when the server is back
+                await self._link.wait_to_resend(due, backoff.next(), error)
                 due.set()
 
     async def _gather(self, expected: int) -> None:

@@ -2,13 +2,16 @@ import asyncio
 import itertools
 import random
 import time
+import uuid
 from collections import Counter
 from types import SimpleNamespace
 
+import aiohttp
 import pytest
 
+from tests.support.programs import free_port
 from trimtab_agent.runtime import waiting
-from trimtab_agent.runtime.errors import CannotRun, Unreachable
+from trimtab_agent.runtime.errors import CannotRun, NobodyListens, Unreachable
 from trimtab_agent.runtime.folder import DataFolder
 from trimtab_agent.runtime.identity import Identity, start_run
 from trimtab_agent.runtime.link import Link
@@ -67,14 +70,14 @@ def test_backoff_grows_to_a_ceiling_with_jitter():
     assert len(set(delays)) == 30
 
 
-def tries_in_an_outage(monkeypatch, fleet_seconds):
+def tries_in_an_outage(monkeypatch, fleet_seconds, is_server_down=False):
     """The moments of an agent's tries, from its last heartbeat."""
     tries = [0.0]
     monkeypatch.setattr(waiting, "time", SimpleNamespace(monotonic=lambda: tries[-1]))
     reconnection = Reconnection()
     reconnection.reset(fleet_seconds)
     while tries[-1] < 400:
-        tries.append(tries[-1] + reconnection.next(heartbeat_seconds=10))
+        tries.append(tries[-1] + reconnection.next(10, is_server_down))
     return tries
 
 
@@ -83,7 +86,41 @@ def longest_pause(tries):
 
 
 def test_a_small_fleet_never_takes_turns(monkeypatch):
-    assert longest_pause(tries_in_an_outage(monkeypatch, 0)) <= 5
+    assert longest_pause(tries_in_an_outage(monkeypatch, 0, is_server_down=True)) <= 5
+
+
+def test_a_large_fleet_takes_turns_after_one_period_of_refusals(monkeypatch):
+    random.seed(1)
+    fleet = [tries_in_an_outage(monkeypatch, 80, is_server_down=True) for _ in range(1000)]
+
+    assert all(longest_pause([*(each for each in tries if each < 10), 10]) <= 5 for tries in fleet)
+    assert sum(15 < each < 25 for tries in fleet for each in tries) < 150
+
+
+def test_a_refused_connection_is_told_from_other_failures():
+    async def failure():
+        async with aiohttp.ClientSession() as http:
+            link = Link(f"http://127.0.0.1:{free_port()}", Identity(uuid.uuid4(), "secret"), http)
+            with pytest.raises(Unreachable) as raised:
+                await link.request("GET", "/")
+            return raised.value
+
+    assert isinstance(asyncio.run(failure()), NobodyListens)
+
+
+@pytest.mark.parametrize(("return_seconds", "goes_ahead"), [(0.01, True), (0, False)])
+def test_only_in_a_large_fleet_is_news_sent_again_before_a_heartbeat_gets_through(return_seconds, goes_ahead):
+    async def is_resent():
+        link = Link("http://127.0.0.1", Identity(uuid.uuid4(), "secret"), None)
+        link.return_seconds = return_seconds
+        waiting = asyncio.create_task(link.wait_to_resend(asyncio.Event(), 0, Unreachable("away")))
+        await asyncio.wait([waiting], timeout=60 if goes_ahead else 0.05)
+        was_done = waiting.done()
+        link.mark_up()
+        await waiting
+        return was_done
+
+    assert asyncio.run(is_resent()) == goes_ahead
 
 
 def test_a_large_fleet_tries_quickly_until_it_would_be_silent_and_then_spreads_out(monkeypatch):
