@@ -3,7 +3,7 @@
 import json
 import logging
 import time
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import IntEnum
 from typing import Any
 from uuid import UUID
@@ -16,7 +16,7 @@ from django.db.models.expressions import RawSQL
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from apps.agents.liveness import Liveness
+from apps.agents.liveness import LATE, Liveness
 from apps.agents.models import Agent
 from apps.core import pulses
 from apps.core.changes import writing
@@ -51,18 +51,21 @@ class Heartbeats:
     def note(self, agent_id: UUID, heard: Heard) -> None:
         self._heard[agent_id] = max(heard, self._heard.get(agent_id, heard))
 
-    def reply(self, out_of_step: tuple[str, ...] = ()) -> wire.HeartbeatReply:
-        return wire.HeartbeatReply(settings.HEARTBEAT_SECONDS, out_of_step, self.return_seconds)
+    def reply(self, out_of_step: tuple[str, ...] = (), is_direct: bool = True) -> wire.HeartbeatReply:
+        return wire.HeartbeatReply(settings.HEARTBEAT_SECONDS, out_of_step, self.return_seconds, is_direct)
 
     def require_storing(self) -> None:
         """Another web process may still reach the database, and keep the clock running. Agents must try that one."""
         if self._is_failing:
             raise Busy("This web process cannot store heartbeats, since it cannot reach the database.")
 
+    def is_fleet_large(self) -> bool:
+        return self.fleet_size > LARGE_FLEET
+
     @property
     def return_seconds(self) -> float:
         """Over how long the agents spread their return after an outage."""
-        if self.fleet_size <= LARGE_FLEET:
+        if not self.is_fleet_large():
             return 0.0
         return min(self.fleet_size / RETURNS_A_SECOND, LONGEST_RETURN * settings.HEARTBEAT_SECONDS)
 
@@ -90,8 +93,9 @@ class Heartbeats:
                 pulses.note(pulses.WEB, at=taken_at)  # what came during the wait for the lock is not stored yet
 
     def _is_fleet_returning(self, gap_ended: datetime) -> bool:
-        """Agents that still wait for their turn must not count as silent. A turn may also fail, hence the margin."""
-        awaited = Agent.objects.own().filter(liveness=Liveness.ALIVE, last_seen__lt=gap_ended)
+        """Agents that wait for their turn must not count as silent, nor those that came and now wait for another."""
+        late_before = max(gap_ended, timezone.now() - timedelta(seconds=LATE * settings.HEARTBEAT_SECONDS))
+        awaited = Agent.objects.own().filter(liveness=Liveness.ALIVE, last_seen__lt=late_before)
         return (timezone.now() - gap_ended).total_seconds() < 1.5 * self.return_seconds and awaited.exists()
 
 

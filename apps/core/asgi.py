@@ -14,9 +14,8 @@ Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Any]]
 Send = Callable[[Any], Awaitable[None]]
 RETRY_SOON = {"Retry-After": "5"}
-# What Trimtab's own HTTP protocol adds to a scope.
-AS_SENT = "trimtab.as_sent"  # the request's bytes, if it is one that may be repeated
-CLOSED = "trimtab.closed"  # a future that is done once the connection is
+JSON = {"Content-Type": "application/json"}
+CLOSED = "trimtab.closed"  # in a scope from Trimtab's own protocol: a future that is done once the connection is
 _LONGEST_QUERY_KEPT = 1024
 
 
@@ -32,13 +31,14 @@ _pairs_once = lru_cache(maxsize=512)(_pairs)
 
 
 class Request:
+    as_sent: bytes | None = None  # its own bytes, if a repeat of them would be recognised
+
     def __init__(self, scope: Scope, receive: Receive) -> None:
         self.method: str = scope["method"]
         self.path: str = scope["path"]
         self.client: str = (scope.get("client") or [""])[0]
         self.headers = {key.decode("latin-1"): value.decode("latin-1") for key, value in scope["headers"]}
         self.raw_query: str = scope["query_string"].decode("latin-1")
-        self.as_sent: bytes | None = scope.get(AS_SENT)
         self._receive = receive
         self._closed: asyncio.Future[None] | None = scope.get(CLOSED)
         self._hung_up: asyncio.Future[None] | None = None
@@ -88,7 +88,7 @@ class Reply:
 
     @classmethod
     def json(cls, value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> "Reply":
-        return cls(status, msgspec.json.encode(value), {"Content-Type": "application/json", **(headers or {})})
+        return cls(status, msgspec.json.encode(value), {**JSON, **headers} if headers else JSON)
 
     async def send(self, send: Send) -> None:
         headers = [(key.encode(), value.encode()) for key, value in self.headers.items()]

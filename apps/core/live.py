@@ -6,7 +6,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import Generic, TypeVar
 
@@ -23,6 +23,7 @@ FOLLOW_SECONDS = 0.1
 WOKEN_AT_ONCE = 100
 LOADED_AT_ONCE = 256
 MOST_CACHED = 50_000
+TOO_MUCH_WORK = "The server has more work than it can keep up with, and has not taken this."
 
 
 class DatabaseThreads:
@@ -34,13 +35,16 @@ class DatabaseThreads:
     async def __call__(self, work: Callable[[], T], patience: float | None = None) -> T:
         """Raises Busy if it has not begun within `patience`, so that no work is done for a caller who has given up."""
         as_caller = contextvars.copy_context().run  # so that log lines keep the request's ID
-        queued = self._pool.submit(as_caller, _reconnecting, work)
-        outcome = asyncio.wrap_future(queued)
-        if patience is not None:
-            await asyncio.wait([outcome], timeout=patience)
-            if queued.cancel():
-                raise Busy("The server has more work than it can keep up with, and has not taken this.")
-        return await outcome
+        return await outcome_of(self._pool.submit(as_caller, _reconnecting, work), patience)
+
+
+async def outcome_of(queued: Future[T], patience: float | None) -> T:
+    outcome = asyncio.wrap_future(queued)
+    if patience is not None:
+        await asyncio.wait([outcome], timeout=patience)
+        if queued.cancel():
+            raise Busy(TOO_MUCH_WORK)
+    return await outcome
 
 
 def _reconnecting(work: Callable[[], T]) -> T:

@@ -49,16 +49,11 @@ def _id_of(scope: Scope) -> bytes:
     for name, value in scope["headers"]:
         if name == _HEADER and _SANE_ID.fullmatch(value):
             return value
-    return new_id()
+    return new_id().encode()
 
 
-def new_id() -> bytes:
-    return b"%032x" % getrandbits(128)
-
-
-def is_followed(scope: Scope) -> bool:
-    """Whether anyone will look for this request: in the access log, or under an ID that the caller gave it."""
-    return access_log.isEnabledFor(logging.INFO) or any(name == _HEADER for name, _ in scope["headers"])
+def new_id() -> str:
+    return f"{getrandbits(128):032x}"
 
 
 def _log_access(scope: Scope, status: int, seconds: float) -> None:

@@ -100,7 +100,7 @@ class LiveCatalog:
 
     async def _topic_news(self, held: Mapping[str, str], readers: dict[str, Rights]) -> dict[str, wire.TopicUpdate]:
         """An agent is sent only what the tokens shown to it may read, so its version covers those rights too."""
-        scope = sha256(" ".join(sorted(readers)))[:24]
+        scope = (next(iter(readers)) if len(readers) == 1 else sha256(" ".join(sorted(readers))))[:24]
         updates = {}
         for topic, held_version in held.items():
             if topic.startswith("catalog/") and held_version != f"{self._feed.index_of(topic)}:{scope}":

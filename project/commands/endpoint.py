@@ -14,8 +14,6 @@ from trimtab_agent.shared.addresses import is_loopback, is_wildcard, join_addres
 from trimtab_agent.system.listening import CannotListen, listen_tcp
 
 BACKLOG = 4096
-# When a fleet returns at once, a long queue would hold only callers who have given up, and each costs a handshake.
-TLS_BACKLOG = 256
 
 
 def listen(host: str, port: int) -> socket.socket:

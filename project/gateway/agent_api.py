@@ -16,6 +16,7 @@ from apps.consul import pushes
 from apps.core.asgi import RETRY_SOON, FileReply, Reply, Request, TooLarge
 from apps.core.limits import Busy, OverLimit
 from apps.core.live import ChangeFeed, DatabaseThreads, read_database, write_database
+from apps.core.write_queue import WriteQueue
 from apps.environments import reports as run_reports
 from apps.environments import serving
 from apps.environments.live import LiveConfig
@@ -46,6 +47,7 @@ class AgentApi:
         self._catalog = catalog
         self._guests = LiveGuests(feed)
         self._config = LiveConfig(feed)
+        self._syncs = WriteQueue(heartbeats.is_fleet_large)
         self._assigner = DatabaseThreads(1)  # apart, so that a crowd of runs holds up no registration
         self._compilers = DatabaseThreads(2)  # apart, so that slow templates hold up no report
         self._recorder = DatabaseThreads(1)  # for what can wait, so that a backlog of it holds up no registration
@@ -121,15 +123,18 @@ class AgentApi:
         self._heartbeats.require_storing()
         if request.as_sent and not out_of_step and self._agents.is_current(agent):
             self.repeats.remember(request.as_sent, agent.pk, (agent.topic, digest_topic(agent.host_id)), index)
-        return self._heartbeats.reply(out_of_step)
+        return self._heartbeats.reply(out_of_step, is_direct="x-forwarded-for" not in request.headers)
 
     async def _sync(self, request: Request, agent: Agent) -> wire.SyncReply:
         message = await _read(request, wire.Sync, wire.MAX_MESSAGE_BYTES)
+        is_large = self._heartbeats.is_fleet_large()
+        patience = self._limits.large_fleet_sync_patience if is_large else self._limits.write_patience
         try:
-            reply = await self._write(lambda: sync.take_in(agent, message))
+            reply = await self._syncs(lambda: sync.take_in(agent, message), patience)
         except Busy:
             self._heartbeats.note(agent.pk, Heard.KEPT_WAITING)
             raise
+        await self._feed.catch_up()
         self._heartbeats.note(agent.pk, Heard.IN_STEP)
         return reply
 

@@ -12,7 +12,7 @@ from django.db import Error as DatabaseError
 
 from apps.access import usage
 from apps.access.live import LiveTokens
-from apps.agents.heartbeats import LARGE_FLEET, Heartbeats
+from apps.agents.heartbeats import Heartbeats
 from apps.core.asgi import RETRY_SOON, FileReply, Receive, Reply, Request, Scope, Send
 from apps.core.errors import LOST_DATABASE
 from apps.core.live import ChangeFeed, write_database
@@ -54,10 +54,7 @@ class Gateway:
             return
         request = Request(scope, receive)
         try:
-            reply = await self._answer(request)
-        except DatabaseError as error:
-            log.error("Cannot answer %s: %s", request.path, error)
-            reply = _refusal(request, 503, LOST_DATABASE, RETRY_SOON)
+            reply = await self.answer(request)
         finally:
             request.close()
         if reply:
@@ -87,8 +84,15 @@ class Gateway:
         else:
             await self._django(scope, replay, send if request.method == "GET" else self._after_catching_up(send))
 
-    async def _answer(self, request: Request) -> Reply | FileReply | None:
+    async def answer(self, request: Request) -> Reply | FileReply | None:
         """None leaves the request to Django."""
+        try:
+            return await self._route(request)
+        except DatabaseError as error:
+            log.error("Cannot answer %s: %s", request.path, error)
+            return _refusal(request, 503, LOST_DATABASE, RETRY_SOON)
+
+    async def _route(self, request: Request) -> Reply | FileReply | None:
         if "\0" in request.path or "%00" in request.raw_query:
             return _refusal(request, 400, "The URL holds a NUL character.")
         if request.path.startswith("/agent/"):
@@ -124,7 +128,7 @@ class Gateway:
             (self._heartbeats.flush_seconds, "store heartbeats", self._heartbeats.flush),
             (TOKEN_USE_SECONDS, "store tokens' last use", lambda: write_database(usage.flush)),
         ]
-        endless = [self.feed.follow(), give_way(lambda: self._heartbeats.fleet_size > LARGE_FLEET)]
+        endless = [self.feed.follow(), give_way(self._heartbeats.is_fleet_large)]
         loops = [asyncio.create_task(each) for each in (*endless, *(_repeat(*chore) for chore in chores))]
         await send({"type": "lifespan.startup.complete"})
         await receive()

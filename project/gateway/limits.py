@@ -37,5 +37,6 @@ class Limits:
     body_seconds: float = 30.0  # for a body of up to 512 KiB to arrive
     # Seconds that a write may wait for its turn. Each is less than the agent waits, or the work would be for nobody.
     write_patience: float = 3.0
+    large_fleet_sync_patience: float = 8.0
     assignment_patience: float = 8.0
     run_patience: float = 45.0

@@ -1,4 +1,4 @@
-"""uvicorn's HTTP, made fit for a fleet: fewer packets, a bounded head, files to spare, and repeats answered at once."""
+"""uvicorn's HTTP, made to send fewer packets, to bound a request's head, and to leave the process some files."""
 
 import asyncio
 import random
@@ -6,21 +6,28 @@ from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from apps.core.asgi import AS_SENT, CLOSED, Scope
+from apps.core.asgi import CLOSED, Scope
 from apps.core.limits import share_of_files
-from apps.monitoring import tracing
-from project.gateway.repeats import LARGEST_REPEAT, Repeats
 from trimtab_agent.shared import wire
 
-SHEDDING = share_of_files(0.98, most=200_000), share_of_files(1.0, most=204_000)  # from no connection to each
+_FILES = share_of_files(1.0, most=200_000)
+SHEDDING = _FILES - 200, _FILES - 100  # from no connection to each
 LARGEST_HEAD = 64 * 1024
+IDLE_SECONDS = 75
 _PIECE = LARGEST_HEAD // 4
 _HEAD_TOO_LARGE = (
     b"HTTP/1.1 431 Request Header Fields Too Large\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"
     b"The URL and headers are larger than the limit of %d KiB." % (LARGEST_HEAD // 1024)
 )
-_REPEATED = b"HTTP/1.1 200 OK\r\n%scontent-type: application/json\r\ncontent-length: %d\r\nx-request-id: %s\r\n\r\n%s"
-_POLL, _HEARTBEAT = wire.PREFIX + "poll", wire.PREFIX + "heartbeat"
+POLL = wire.PREFIX + "poll"
+
+
+def is_shed(connections: int) -> bool:
+    """Short of files, the process closes some connections after the answer. Callers connect anew, so none is shut out.
+
+    It picks them at random. Were it to close all beyond a mark, they would come back as a herd.
+    """
+    return connections > SHEDDING[0] and connections > random.uniform(*SHEDDING)
 
 
 class JoiningTransport:
@@ -53,16 +60,12 @@ class JoiningTransport:
 
 
 class Protocol(HttpToolsProtocol):
-    def __init__(self, repeats: Repeats, **options: Any) -> None:
-        super().__init__(**options)
-        self._repeats = repeats
-        self._closed: asyncio.Future[None] = self.loop.create_future()
-        self._head_bytes: int | None = None  # while a head is arriving
-        self._begun = self._ended = 0  # requests, as the parser has met them
+    _head_bytes: int | None = None  # while a head is arriving
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._direct = cast(asyncio.Transport, transport)
-        super().connection_made(cast(asyncio.Transport, JoiningTransport(self._direct)))
+        self._closed: asyncio.Future[None] = self.loop.create_future()
+        joining = JoiningTransport(cast(asyncio.Transport, transport))
+        super().connection_made(cast(asyncio.Transport, joining))
 
     def connection_lost(self, exc: Exception | None) -> None:
         """uvicorn's timer and a cycle of references would keep each closed connection's buffers for minutes."""
@@ -78,14 +81,7 @@ class Protocol(HttpToolsProtocol):
                 self._take(data[start : start + _PIECE])
 
     def _take(self, data: bytes) -> None:
-        begun = self._begun
-        may_repeat = begun == self._ended and len(data) <= LARGEST_REPEAT
-        if may_repeat and self._is_free() and (body := self._repeats.answer(data)):
-            self._send_repeated(body)
-            return
         super().data_received(data)
-        if may_repeat and self._begun == self._ended == begun + 1 and self._is_plain_heartbeat():
-            cast(Scope, self.scope)[AS_SENT] = data
         if self._head_bytes is not None:
             self._head_bytes += len(data)
             if self._head_bytes > LARGEST_HEAD and not self.transport.is_closing():
@@ -93,41 +89,12 @@ class Protocol(HttpToolsProtocol):
                 self.transport.close()
 
     def on_message_begin(self) -> None:
-        self._begun += 1
         self._head_bytes = 0
         super().on_message_begin()
         cast(Scope, self.scope)[CLOSED] = self._closed
 
-    def on_message_complete(self) -> None:
-        self._ended += 1
-        super().on_message_complete()
-
     def on_headers_complete(self) -> None:
         self._head_bytes = None
         super().on_headers_complete()
-        if self._is_shed() and self.cycle and self.scope["path"] != _POLL:
+        if is_shed(len(self.connections)) and self.cycle and self.scope["path"] != POLL:
             self.cycle.keep_alive = False
-
-    def _is_shed(self) -> bool:
-        """Short of files, it closes some connections after the answer. Callers connect anew, which shuts none out.
-
-        It picks them at random. Were it to close all beyond a mark, they would come back as a herd.
-        """
-        return len(self.connections) > random.uniform(*SHEDDING)
-
-    def _is_free(self) -> bool:
-        """Answers go in the order of their requests, and only as fast as the caller takes them."""
-        return (self.cycle is None or self.cycle.response_complete) and not self.flow.write_paused
-
-    def _is_plain_heartbeat(self) -> bool:
-        is_plain = self.cycle.keep_alive and not self.expect_100_continue
-        return is_plain and self.scope["path"] == _HEARTBEAT and not tracing.is_followed(cast(Scope, self.scope))
-
-    def _send_repeated(self, body: bytes) -> None:
-        is_shed = self._is_shed()
-        headers = [*self.server_state.default_headers, *([(b"connection", b"close")] if is_shed else ())]
-        lines = b"".join([b"%s: %s\r\n" % header for header in headers])
-        self._direct.write(_REPEATED % (lines, len(body), tracing.new_id(), body))
-        if is_shed:
-            self._direct.close()
-        self.on_response_complete()

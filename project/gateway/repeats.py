@@ -29,6 +29,8 @@ class Repeats:
         self._last_sent: dict[UUID, bytes] = {}
 
     def remember(self, sent: bytes, agent_id: UUID, topics: tuple[str, ...], index: int) -> None:
+        if len(sent) > LARGEST_REPEAT:
+            return
         if len(self._last_sent) >= MOST_CACHED:
             self._verdicts.clear()
             self._last_sent.clear()
@@ -36,7 +38,7 @@ class Repeats:
         self._verdicts[sent], self._last_sent[agent_id] = _InStep(agent_id, topics, index), sent
 
     def answer(self, sent: bytes) -> bytes | None:
-        """The reply's body. None leaves the request to take the usual way, which also words any refusal."""
+        """The reply's body. None leaves the request to its handler, which also words any refusal."""
         verdict = self._verdicts.get(sent)
         if verdict is None or self._feed.has_moved(verdict.topics, verdict.as_of):
             return None

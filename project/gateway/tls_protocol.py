@@ -35,19 +35,24 @@ class TlsProtocol(asyncio.Protocol):
             within.connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
+        """Records that arrive together are passed on together, since a head and its body may be one each."""
         self._incoming.write(data)
+        records, has_ended = [], False
         try:
-            within = self._within or self._shake_hands()
-            while self._incoming.pending and not self._socket.is_closing():
-                if record := self._tls.read(RECORD_BYTES):
-                    within.data_received(record)
-                else:
-                    self.close()
+            if self._within is None:
+                self._shake_hands()
+            while self._incoming.pending and not has_ended:
+                records.append(self._tls.read(RECORD_BYTES))
+                has_ended = not records[-1]
         except ssl.SSLWantReadError:
             pass
         except ssl.SSLError:
-            self.close()
+            has_ended = True
         self._flush()
+        if self._within and any(records):
+            self._within.data_received(b"".join(records))
+        if has_ended:
+            self.close()
 
     def pause_writing(self) -> None:
         if self._within:
@@ -60,9 +65,13 @@ class TlsProtocol(asyncio.Protocol):
     def write(self, data: bytes) -> None:
         """A record at a time, since the buffer for encrypted output never shrinks from its largest content."""
         for start in range(0, len(data), RECORD_BYTES):
-            if not self._socket.is_closing():
+            if self._socket.is_closing():
+                return
+            try:
                 self._tls.write(data[start : start + RECORD_BYTES])
-                self._socket.write(self._outgoing.read())
+            except ssl.SSLError:  # what came with the request has broken or ended the connection
+                self.close()
+            self._flush()
 
     def close(self) -> None:
         """Says goodbye, and does not wait for the peer's."""
@@ -84,12 +93,11 @@ class TlsProtocol(asyncio.Protocol):
     def get_extra_info(self, name: str, default: Any = None) -> Any:
         return self._tls.context if name == "sslcontext" else self._socket.get_extra_info(name, default)
 
-    def _shake_hands(self) -> asyncio.Protocol:
+    def _shake_hands(self) -> None:
         self._tls.do_handshake()
         self._deadline.cancel()
         self._within = self._make_within()
         self._within.connection_made(cast(asyncio.Transport, self))
-        return self._within
 
     def _flush(self) -> None:
         if self._outgoing.pending and not self._socket.is_closing():

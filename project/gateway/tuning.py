@@ -6,30 +6,32 @@ import sys
 import time
 from collections.abc import Callable
 
-SHORTEST_TURN, LONGEST_WAY_GIVEN, GLANCE = 0.01, 0.05, 0.002
+SHORTEST_TURN, GLANCE = 0.002, 0.005
+USUAL_WAY_GIVEN, LONGEST_WAY_GIVEN = 0.02, 0.1
 
 
 def tune_interpreter() -> None:
     # The loop gives up the interpreter at each TLS call, and a writer at each query. While Django renders a page,
     # they get it back only after this long. The default is 5 ms.
     sys.setswitchinterval(0.002)
-    # A parked poll outlives the young generations, so by default a large fleet sets off a full pass every few seconds,
-    # and that pass takes seconds itself.
-    gc.set_threshold(2000, 10, 500)
+    # A pass visits every poll that was parked since the last. This far apart, most of those have come and gone unseen.
+    gc.set_threshold(150_000, 20, 20)
 
 
 async def give_way(is_crowded: Callable[[], bool]) -> None:
-    """Has a busy loop take turns with the threads, for as long as they have a use for it.
+    """Has a crowded loop work in bursts, and stand still between them: for a glance, and longer while threads work.
 
     A thread needs the interpreter back several times for each query, and a busy loop nearly always wins that race. A
-    write would then take ten times as long, and hold the lock throughout.
+    write would then take ten times as long, and hold the lock throughout. Requests also cost less in a burst than one
+    by one, since their code stays in the processor's cache.
     """
     while True:
-        began = time.thread_time()
+        began = time.monotonic()
+        await asyncio.sleep(0)  # the loop's clock stood still too, and a timer set by it would be due at once
         await asyncio.sleep(SHORTEST_TURN if is_crowded() else 1)
-        used = time.thread_time() - began
-        if used > SHORTEST_TURN / 2 and is_crowded():
-            deadline = time.monotonic() + min(used, LONGEST_WAY_GIVEN)
+        if is_crowded():
+            now = time.monotonic()
+            deadline = now + min(max(now - began, USUAL_WAY_GIVEN), LONGEST_WAY_GIVEN)
             while _threads_use_a_glance() and time.monotonic() < deadline:
                 pass
 

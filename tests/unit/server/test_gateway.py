@@ -228,9 +228,9 @@ def test_a_wait_for_the_lock_does_not_count_as_listening(database_thread, moment
 
 
 @pytest.mark.parametrize("gap", ["start", "stall", "outage"])
-@pytest.mark.parametrize(("returning", "held"), [(3, 0), (2, 45)])
+@pytest.mark.parametrize(("arrivals", "held"), [((0, 0, 0), 0), ((0, 0), 45), ((0, 10, 10), 10), ((0, 20, 20), 45)])
 def test_after_a_gap_silence_counts_once_a_large_fleet_is_back_or_has_had_its_time(
-    monkeypatch, moment, clock, gap, returning, held
+    monkeypatch, moment, clock, gap, arrivals, held
 ):
     monkeypatch.setattr(heartbeats, "LARGE_FLEET", 2)
     monkeypatch.setattr(heartbeats, "RETURNS_A_SECOND", 0.1)
@@ -249,9 +249,10 @@ def test_after_a_gap_silence_counts_once_a_large_fleet_is_back_or_has_had_its_ti
             with patch.object(heartbeats, "_stamp", side_effect=OperationalError), pytest.raises(OperationalError):
                 await flush()
         await flush()
-        for agent in agents[:returning]:
-            assert (await front.send(agent, "heartbeat")).json()["return_seconds"] == 30
-        for _ in range(60):
+        for second in range(60):
+            for agent, arrival in zip(agents, arrivals, strict=False):
+                if second == arrival:  # and never again, so 15 s later it is awaited once more
+                    assert (await front.send(agent, "heartbeat")).json()["return_seconds"] == 30
             await flush()
             wait(1)
 

@@ -8,7 +8,6 @@ from uvicorn.server import ServerState
 
 from apps.core.asgi import Reply
 from project.gateway import protocol
-from project.gateway.app import Gateway
 from project.gateway.protocol import JoiningTransport
 
 HEAD = b"HTTP/1.1 200 OK\r\n\r\n"
@@ -50,7 +49,7 @@ async def listening():
 
     config = uvicorn.Config(application, log_config=None, lifespan="off", ws="none")
     loop = asyncio.get_running_loop()
-    http = partial(protocol.Protocol, Gateway(None).repeats, config=config, server_state=ServerState(), app_state={})
+    http = partial(protocol.Protocol, config=config, server_state=ServerState(), app_state={})
     return await loop.create_server(http, "127.0.0.1", 0)
 
 

@@ -2,8 +2,10 @@ import asyncio
 import contextlib
 import random
 import socket
+import uuid
 from functools import partial
 
+import aiohttp
 import httpx
 import pytest
 import uvicorn
@@ -14,9 +16,13 @@ from apps.core.asgi import Reply, Request
 from project.commands import tls
 from project.gateway import tls_protocol
 from project.gateway.app import Gateway
+from project.gateway.express import ExpressProtocol
 from project.gateway.protocol import Protocol
 from project.gateway.tls_protocol import TlsProtocol
+from trimtab_agent.runtime.identity import Identity
+from trimtab_agent.runtime.link import Link
 from trimtab_agent.runtime.trust import tls_context
+from trimtab_agent.shared import wire
 
 LAST_REQUEST = b"GET / HTTP/1.1\r\nConnection: close\r\n\r\n"
 
@@ -32,7 +38,7 @@ def serve(tmp_path):
 
     async def played(application, scene):
         config = uvicorn.Config(application, log_config=None, lifespan="off", ws="none")
-        http = partial(Protocol, Gateway(None).repeats, config=config, server_state=ServerState(), app_state={})
+        http = partial(Protocol, config=config, server_state=ServerState(), app_state={})
         secured = partial(TlsProtocol, certificate.server_context(), http)
         with contextlib.closing(await asyncio.get_running_loop().create_server(secured, "127.0.0.1", 0)) as server:
             port, trust = server.sockets[0].getsockname()[1], tls_context(certificate.ca.read_text())
@@ -53,6 +59,26 @@ def test_large_bodies_stay_whole_and_apart(serve):
             return [each.content for each in await asyncio.gather(*posts)]
 
     assert serve(echo, scene) == bodies
+
+
+@pytest.mark.parametrize("skip_writelines", [True, False])
+def test_a_real_agents_message_takes_the_express_way_in_one_record_or_two(tmp_path, monkeypatch, skip_writelines):
+    monkeypatch.setattr(aiohttp.http_writer, "SKIP_WRITELINES", skip_writelines)
+    certificate, poll = tls.issue(tmp_path, ["127.0.0.1"]), wire.Poll(topics={"x" * 3000: ""})
+
+    async def echo(request):
+        return Reply(200, await request.body(2**20))
+
+    async def echoed():
+        express = partial(ExpressProtocol, echo, Gateway(None).repeats, ServerState(), make_usual=None)
+        secured = partial(TlsProtocol, certificate.server_context(), express)
+        with contextlib.closing(await asyncio.get_running_loop().create_server(secured, "127.0.0.1", 0)) as server:
+            url = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+            identity = Identity(uuid.uuid4(), "secret", ca=certificate.ca.read_text())
+            async with aiohttp.ClientSession() as http:
+                return await Link(url, identity, http).exchange("poll", poll, dict, timeout=60)
+
+    assert asyncio.run(echoed()) == {"topics": poll.topics}
 
 
 def test_a_request_counts_as_https_and_its_connection_ends_with_a_goodbye(serve):

@@ -7,16 +7,17 @@ from project.gateway import tuning
 
 
 class Clocks:
-    """Of a process whose loop and other threads each use a fixed share of the time that they are given."""
+    """Of a process whose loop takes one turn, and whose threads use a fixed share of the time that it then gives."""
 
-    def __init__(self, loop_share, threads_share):
-        self.loop_share, self.threads_share = loop_share, threads_share
-        self.turns = self.ran = self.slept = 0
+    def __init__(self, turn_seconds, threads_share):
+        self.turn_seconds, self.threads_share = turn_seconds, threads_share
+        self.ran = self.slept = 0
 
     async def turn(self, seconds):
-        if self.turns:
+        if self.ran:
             raise asyncio.CancelledError
-        self.turns, self.ran = 1, seconds
+        if seconds:
+            self.ran = self.turn_seconds
 
     def sleep(self, seconds):
         self.slept += seconds
@@ -25,23 +26,29 @@ class Clocks:
         return self.ran + self.slept
 
     def thread_time(self):
-        return self.ran * self.loop_share
+        return self.ran
 
     def process_time(self):
         return self.thread_time() + self.slept * self.threads_share
 
 
 @pytest.mark.parametrize(
-    ("is_crowded", "loop_share", "threads_share", "given"),
-    [(True, 0.9, 0.5, tuning.SHORTEST_TURN), (True, 0.9, 0, tuning.GLANCE), (True, 0.2, 1, 0), (False, 1, 1, 0)],
+    ("is_crowded", "turn_seconds", "threads_share", "given"),
+    [
+        (True, 0.002, 0.5, tuning.USUAL_WAY_GIVEN),
+        (True, 0.06, 0.5, 0.06),
+        (True, 2, 0.5, tuning.LONGEST_WAY_GIVEN),
+        (True, 0.06, 0, tuning.GLANCE),
+        (False, 1, 1, 0),
+    ],
 )
-def test_only_a_busy_loop_gives_way_and_only_to_threads_that_work(
-    monkeypatch, is_crowded, loop_share, threads_share, given
+def test_a_crowded_loop_gives_working_threads_as_long_as_it_had(
+    monkeypatch, is_crowded, turn_seconds, threads_share, given
 ):
-    clocks = Clocks(loop_share, threads_share)
+    clocks = Clocks(turn_seconds, threads_share)
     monkeypatch.setattr(tuning, "time", clocks)
     monkeypatch.setattr(tuning, "asyncio", SimpleNamespace(sleep=clocks.turn))
 
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(tuning.give_way(lambda: is_crowded))
-    assert clocks.slept == pytest.approx(given)
+    assert given * 0.99 <= clocks.slept <= given * 1.26

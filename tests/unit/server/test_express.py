@@ -1,8 +1,7 @@
-"""Heartbeats over a real connection, counting those that reach the gateway."""
+"""Agents' messages over a real connection, counting those that reach a handler and those that reach uvicorn."""
 
 import asyncio
 import contextlib
-import logging
 import re
 from functools import partial
 from unittest.mock import Mock
@@ -20,8 +19,9 @@ from apps.core.actor import SYSTEM
 from apps.core.limits import Rate
 from apps.core.live import write_database
 from apps.monitoring.tracing import Traced
-from apps.services.models import HostReport
-from project.gateway import protocol
+from apps.services.models import HostReport, orders_topic
+from project.gateway import express, protocol
+from project.gateway.agent_api import SMALL_MESSAGE_BYTES
 from project.gateway.app import Gateway
 from project.gateway.limits import Limits
 from tests.support.rows import make_agent, report_in_full, service_report
@@ -32,7 +32,8 @@ pytestmark = pytest.mark.usefixtures("database_thread")
 
 class Line:
     def __init__(self, **small):
-        self.agent, self.gateway, self.read_in_full = make_agent(), Gateway(None, Limits(**small)), 0
+        self.agent, self.gateway, self.server = make_agent(), Gateway(None, Limits(**small)), ServerState()
+        self.read_in_full = self.through_uvicorn = 0
         report_in_full(self.agent)
         self._digest = HostReport.objects.get().digest
         self.heartbeat = self.request()
@@ -58,20 +59,30 @@ class Line:
         for _ in iter(lambda: self.read_in_full, requests):
             await asyncio.sleep(0)
 
+    async def park(self, seconds):
+        held, read = self.gateway.feed.index_of(orders_topic(self.agent.host_id)), self.read_in_full
+        self.writer.write(self.request("poll", msgspec.json.encode(wire.Poll(wait=seconds, service_orders=held))))
+        await self.until_read(read + 1)
+
     async def change(self, work):
         await write_database(work)
         await self.gateway.feed.catch_up()
 
     def run(self, scene):
-        async def counting(scope, receive, send):
+        async def usual(scope, receive, send):
             self.read_in_full += 1
+            self.through_uvicorn += 1
             await self.gateway(scope, receive, send)
+
+        async def answer(request):
+            self.read_in_full += 1
+            return await self.gateway.answer(request)
 
         async def played():
             await self.gateway.feed.catch_up()
-            config = uvicorn.Config(Traced(counting), log_config=None, lifespan="off", ws="none")
-            options = {"config": config, "server_state": ServerState(), "app_state": {}}
-            http = partial(protocol.Protocol, self.gateway.repeats, **options)
+            config = uvicorn.Config(Traced(usual), log_config=None, lifespan="off", ws="none")
+            http = partial(protocol.Protocol, config, self.server, {})
+            http = partial(express.ExpressProtocol, answer, self.gateway.repeats, self.server, http)
             server = await asyncio.get_running_loop().create_server(http, "127.0.0.1", 0)
             self.reader, self.writer = await asyncio.open_connection(*server.sockets[0].getsockname())
             with contextlib.closing(server), contextlib.closing(self.writer):
@@ -138,17 +149,85 @@ def test_a_process_that_cannot_store_heartbeats_refuses_repeats_too(monkeypatch)
     line.run(scene)
 
 
-@pytest.mark.parametrize(("more", "level"), [("X-Request-ID: from-a-proxy\r\n", logging.ERROR), ("", logging.INFO)])
-def test_a_request_that_someone_may_look_for_is_always_read(caplog, more, level):
-    caplog.set_level(level, "access")
+@pytest.mark.parametrize(
+    "more",
+    [
+        "X-Request-ID: from-a-proxy\r\n",
+        "X-Forwarded-For: 192.0.2.1\r\n",
+        "Connection: keep-alive\r\n",
+        "Accept: */*\r\naccept: */*\r\n",
+        "Accept:*/*\r\n",
+        "Accept: */* \r\n",
+        "Accept: \u00e9\r\n",
+    ],
+)
+def test_an_unusual_request_hands_the_connection_to_uvicorn_and_gets_the_same_answer(more):
     line = Line()
 
     async def scene():
-        for _ in range(2):
-            await line.ask(line.request(more=more))
+        plain = await line.ask()
+        assert line.through_uvicorn == 0
+        status, unusual = await line.ask(line.request(more=more))
+        assert (status, unusual | {"is_direct": True}) == plain == await line.ask()
+        assert unusual.get("is_direct", False) == ("Forwarded" not in more)
+        assert (line.through_uvicorn, len(line.server.connections)) == (2, 1)
 
     line.run(scene)
-    assert line.read_in_full == 2
+
+
+def test_no_message_may_be_smaller_than_what_the_express_way_takes_unmeasured():
+    assert express.LARGEST_REQUEST <= SMALL_MESSAGE_BYTES
+
+
+def test_a_fault_in_a_handler_is_a_500_that_is_logged_and_costs_no_connection(monkeypatch, caplog):
+    line = Line()
+
+    async def scene():
+        with monkeypatch.context() as broken:
+            broken.setattr(line.gateway._heartbeats, "note", Mock(side_effect=KeyError))
+            line.writer.write(line.heartbeat)
+            assert (await line.reader.readuntil(b"\r\n\r\nInternal Server Error")).startswith(b"HTTP/1.1 500 ")
+        assert (await line.ask())[0] == 200
+
+    line.run(scene)
+    assert "KeyError" in caplog.text
+
+
+def test_a_parked_poll_outlasts_the_idle_limit_and_an_idle_connection_does_not(monkeypatch):
+    line = Line()
+
+    async def scene():
+        await line.park(0.2)
+        assert (await line.answer())[0] == 200
+        assert await line.reader.read() == b""
+
+    monkeypatch.setattr(express, "IDLE_SECONDS", 0.05)
+    line.run(scene)
+
+
+def test_a_stopping_server_answers_a_parked_poll_and_then_closes():
+    line = Line()
+
+    async def scene():
+        await line.park(45)
+        (connection,) = line.server.connections
+        connection.shutdown()
+        line.gateway.feed.close()
+        assert ((await line.answer())[0], await line.reader.read()) == (200, b"")
+
+    line.run(scene)
+
+
+def test_a_caller_who_hangs_up_leaves_no_poll_behind():
+    line = Line()
+
+    async def scene():
+        await line.park(45)
+        line.writer.close()
+        await asyncio.wait_for(asyncio.gather(*line.server.tasks), 30)
+        assert (line.gateway.limits.polls.taken, line.server.connections) == (0, set())
+
+    line.run(scene)
 
 
 def test_two_requests_that_arrive_together_get_two_answers_each_time():
@@ -178,9 +257,7 @@ def test_a_repeat_does_not_overtake_a_parked_poll():
 
     async def scene():
         await line.ask()
-        held = (await line.ask(line.request("poll", b"{}")))[1]["service_orders_version"]
-        line.writer.write(line.request("poll", msgspec.json.encode(wire.Poll(wait=0.05, service_orders=held))))
-        await line.until_read(3)
+        await line.park(0.05)
         assert "index" in (await line.ask())[1]
         assert "heartbeat_seconds" in (await line.answer())[1]
 
