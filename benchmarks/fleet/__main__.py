@@ -15,6 +15,7 @@ import statistics
 import sys
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
@@ -33,7 +34,7 @@ class Benchmark:
     def __init__(self, stack: contextlib.ExitStack, options: argparse.Namespace) -> None:
         self._options = options
         self._fleet = plan.Plan(options.agents, options.names, options.changes, options.run_interval)
-        self._stage = Stage(stack, {"TRIMTAB_HEARTBEAT": options.heartbeat} if options.heartbeat else {})
+        self._stage = Stage(stack, {"TRIMTAB_HEARTBEAT": options.heartbeat} if options.heartbeat else {}, options.apart)
         self._server = server = self._stage.server
         self._stage.fill(self._fleet)
         ca = (server.data / "tls" / "ca.pem").read_text()
@@ -151,8 +152,11 @@ class Benchmark:
 
     def _audit(self) -> None:
         indexes, listed = {}, set()
-        for name in (*self._fleet.all_names(), plan.POPULAR):
-            indexes[service_topic(name)], entries = self._read(name)
+        names = [*self._fleet.all_names(), plan.POPULAR]
+        with ThreadPoolExecutor(8) as readers:
+            answers = list(readers.map(self._read, names))
+        for name, answer in zip(names, answers, strict=True):
+            indexes[service_topic(name)], entries = answer
             for entry in entries:
                 service, (check,) = entry["Service"], [each for each in entry["Checks"] if each["ServiceID"]]
                 listed.add((entry["Node"]["Node"], service["ID"], tuple(service["Tags"]), check["Status"]))
@@ -196,6 +200,7 @@ def main() -> int:
         ("--popular-changes", int, 5, "changes of the service that all watch"),
     ):
         parser.add_argument(flag, type=kind, default=default, help=meaning + (" (%(default)s)" if default else ""))
+    parser.add_argument("--apart", action="store_true", help="give the web process one core, and all else the others")
     parser.add_argument("--web-only", action="store_true", help="run no worker or beat, so nothing judges silence")
     parser.add_argument("--no-targets", action="store_true", help="fail only if the outcome is wrong, not if slow")
     options = parser.parse_args()

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import itertools
 import logging
+import os
 import random
 import resource
 import ssl
@@ -28,9 +29,11 @@ from trimtab_agent.shared.services import ServiceReport, Status
 
 T = TypeVar("T")
 JOINS_A_SECOND = 200
+REFRESHED_AT_ONCE = 50
 FAULT_SECONDS = 10.0  # a failed check or a zombie lasts this long, and its end is a change too
 ZOMBIE_PATIENCE = 60.0
 LOOK_SECONDS = 0.2
+BURST_SECONDS, REST_SECONDS = 0.005, 0.02
 
 
 @dataclass(frozen=True)
@@ -76,15 +79,18 @@ class Shard:
     async def obey(self, orders: Connection) -> None:
         """Each order names a method below. An agent that fails ends the process, and so the benchmark."""
         async with self._tasks:
+            self._tasks.create_task(_work_in_bursts())
             while True:
                 name, arguments = await asyncio.to_thread(orders.recv)
                 orders.send(await getattr(self, name)(*arguments))
 
     async def join(self) -> None:
         """At a steady pace, so that their heartbeats are spread as a real fleet's are."""
-        for agent in self._agents:
+        began = time.monotonic()
+        for count, agent in enumerate(self._agents):
+            if (early := began + count / (JOINS_A_SECOND * self._share) - time.monotonic()) > 0:
+                await asyncio.sleep(early)
             self._tasks.create_task(agent.live())
-            await asyncio.sleep(1 / (JOINS_A_SECOND * self._share))
         await self.wait_until_in_sync(0)
         gc.freeze()
 
@@ -128,9 +134,11 @@ class Shard:
             if agent.number < plan.POPULAR_INSTANCES:
                 agent.services.register(plan.service(plan.POPULAR))
                 await agent.services.confirmed.wait()
-        for agent in self._agents:
-            agent.copy.topics[service_topic(plan.POPULAR)] = ""
-            await agent.poller.refresh()
+        for first in range(0, len(self._agents), REFRESHED_AT_ONCE):
+            some = self._agents[first : first + REFRESHED_AT_ONCE]
+            for agent in some:
+                agent.copy.topics[service_topic(plan.POPULAR)] = ""
+            await asyncio.gather(*(agent.poller.refresh() for agent in some))
 
     async def change_popular(self) -> None:
         for agent in self._agents[:1] if self._given.numbers.start == 0 else ():
@@ -220,6 +228,14 @@ class Shard:
         return replace(report, service=replace(report.service, tags=(f"v{next(self._serial)}",)))
 
 
+async def _work_in_bursts() -> None:
+    """Woken for each packet, the process would spend most of its time on filling the processor's cache."""
+    while True:
+        await asyncio.sleep(0)  # for the loop to read the clock
+        await asyncio.sleep(BURST_SECONDS)
+        time.sleep(REST_SECONDS)  # noqa: ASYNC251
+
+
 async def _until_each(things: list[T], holds: Callable[[T], bool]) -> None:
     """Has held at some time."""
     while things:
@@ -232,4 +248,5 @@ def serve(given: Assignment, orders: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     logging.getLogger("trimtab_agent").setLevel(logging.ERROR)  # or each agent would say that the server is away
     gc.set_threshold(100_000)  # one process stands for thousands, and a pause would stop them all together
+    os.nice(10)  # real agents take none of the server's processor, but starved ones would time out
     uvloop.run(Shard(given).obey(orders))

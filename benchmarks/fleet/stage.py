@@ -34,7 +34,11 @@ class _DurablePostgres(Postgres):
 
 
 class Stage:
-    def __init__(self, stack: contextlib.ExitStack, env: dict[str, str]) -> None:
+    def __init__(self, stack: contextlib.ExitStack, env: dict[str, str], apart: bool = False) -> None:
+        """With `apart` the web process has one core, and all else that this process starts has the others."""
+        own_core, *other_cores = sorted(os.sched_getaffinity(0))
+        if apart:
+            os.sched_setaffinity(0, other_cores)
         env, self._postgres = {"TRIMTAB_TLS": "on", **env}, None
         if PRODUCTION:
             self._postgres = stack.enter_context(contextlib.contextmanager(_DurablePostgres.running)())
@@ -42,6 +46,8 @@ class Stage:
             env["TRIMTAB_BROKER_URL"] = stack.enter_context(contextlib.contextmanager(Redis.running)()).fresh_url()
         self.server = Server(Path(stack.enter_context(tempfile.TemporaryDirectory())), env, "https")
         stack.callback(self.server.stop)
+        if apart:
+            self.server.web.command[:0] = ["taskset", "--cpu-list", str(own_core)]
         self.server.start_web()
 
     def fill(self, fleet: Plan) -> None:
