@@ -8,6 +8,7 @@ Exits 1 if one takes longer than the target.
 
 import argparse
 import contextlib
+import gc
 import os
 import re
 import statistics
@@ -27,6 +28,7 @@ from django.db import connection, transaction
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
+from project.gateway.tuning import tune_interpreter
 from tests.support.stack import PRODUCTION, Postgres
 
 TARGET_MS = 300
@@ -86,7 +88,7 @@ def variants(address: Any) -> Iterator[dict[str, str]]:
 
 
 def cpu_seconds() -> float:
-    """Of this process and, if it is on this machine, of its PostgreSQL backend. Parallel workers are left out."""
+    """Of this process and, if it is on this machine, of its PostgreSQL backend."""
     used = time.process_time()
     if connection.vendor == "postgresql":
         with contextlib.suppress(OSError):
@@ -159,11 +161,11 @@ def measure(arguments: argparse.Namespace) -> int:
     from tests.support.addresses import addresses
     from tests.support.large_fleet import silence_hosts
 
-    if arguments.by_cpu and connection.vendor == "postgresql":
-        connection.cursor().execute("SET max_parallel_workers_per_gather = 0")  # their time would go uncounted
     client = Client()
     client.force_login(User.objects.get(username=USER))
     chosen = [address for address in addresses() if re.search(arguments.only, address.path)]
+    gc.freeze()  # as the web process has it
+    tune_interpreter()
     timings = time_all(client, chosen, arguments)
     if arguments.silent:
         print(f"\nWith {arguments.silent} hosts silent")

@@ -7,9 +7,12 @@ from django.db import connection
 
 
 def set_up(connection: Any, **_: Any) -> None:
-    """Compiling a page's query takes longer than running it. A pooler would refuse this among the start-up options."""
+    """Compiling a page's query, or starting workers for it, costs more than it saves.
+
+    A pooler would refuse these among the start-up options.
+    """
     if connection.vendor == "postgresql":
-        connection.connection.execute("SET jit = off")
+        connection.connection.execute("SET jit = off; SET max_parallel_workers_per_gather = 0")
 
 
 def drop_if_ended() -> None:

@@ -109,7 +109,7 @@ def test_a_cursor_is_stored_in_one_statement_so_that_workers_cannot_race_to_make
 
 
 @pytest.mark.production_only
-def test_postgresql_compiles_no_query():
+def test_postgresql_compiles_no_query_and_starts_no_workers():
     with connection.cursor() as cursor:
-        cursor.execute("SHOW jit")
-        assert cursor.fetchone() == ("off",)
+        cursor.execute("SELECT current_setting('jit'), current_setting('max_parallel_workers_per_gather')")
+        assert cursor.fetchone() == ("off", "0")
