@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import pairwise
 
-from django.db.models import Count, QuerySet, Value
+from django.core.exceptions import EmptyResultSet
+from django.db import connection
+from django.db.models import Count, F, QuerySet, Value
 
 HOURS = 24
 LEFT, STEP, BASELINE, HEIGHT = 28, 12, 84, 76
@@ -33,11 +36,16 @@ class Chart:
         return str(self.top) if self.top < 1000 else f"{self.top / 1000:.{int(self.top < 9950)}f}k"
 
 
-def last_day(rows: QuerySet, time_field: str, kind_field: str, kinds: Sequence[str], now: datetime) -> Chart:
+def last_day(
+    rows: QuerySet, time_field: str, kind_field: str, kinds: Sequence[str], now: datetime, usual: str = ""
+) -> Chart:
+    """Rows of the `usual` kind are what the others leave of the total. Counting is thrice as fast as grouping."""
     this_hour = now.replace(minute=0, second=0, microsecond=0)
     hours = [this_hour - timedelta(hours=back) for back in reversed(range(HOURS))]
-    tallies = [_tally(rows, time_field, kind_field, hour, position) for position, hour in enumerate(hours)]
-    counts = {(hours[position], kind): count for position, kind, count in tallies[0].union(*tallies[1:], all=True)}
+    counts = _counts(rows.exclude(**{kind_field: usual}) if usual else rows, time_field, F(kind_field), hours)
+    if usual:
+        for (hour, _), total in _counts(rows, time_field, Value(usual), hours).items():
+            counts[hour, usual] = max(total - sum(counts.get((hour, kind), 0) for kind in kinds), 0)
     top = max(1, *(sum(counts.get((hour, kind), 0) for kind in kinds) for hour in hours))
     bars = []
     for position, hour in enumerate(hours):
@@ -51,7 +59,21 @@ def last_day(rows: QuerySet, time_field: str, kind_field: str, kinds: Sequence[s
     return Chart(bars, ticks, kinds, top, sum(counts.values()))
 
 
-def _tally(rows: QuerySet, time_field: str, kind_field: str, hour: datetime, position: int) -> QuerySet:
-    """An hour is a range of an index. Working out each row's hour instead takes ten times as long."""
-    within = rows.filter(**{f"{time_field}__gte": hour, f"{time_field}__lt": hour + timedelta(hours=1)}).order_by()
-    return within.annotate(position=Value(position)).values_list("position", kind_field).annotate(count=Count("*"))
+def _counts(rows: QuerySet, time_field: str, kind: F | Value, hours: list[datetime]) -> dict[tuple[datetime, str], int]:
+    """An hour is a range of an index. Working out each row's hour instead takes ten times as long.
+
+    The ORM writes one hour's query, whose last two parameters are its bounds. It would be slow to write all.
+    """
+    within = rows.filter(**{f"{time_field}__gte": hours[0]}).filter(**{f"{time_field}__lt": hours[1]}).order_by()
+    tally = within.annotate(bar=kind).values_list("bar").annotate(count=Count("*"))
+    try:
+        sql, parameters = tally.query.sql_with_params()
+    except EmptyResultSet:
+        return {}
+    bounds = [connection.ops.adapt_datetimefield_value(each) for each in (*hours, hours[-1] + timedelta(hours=1))]
+    with connection.cursor() as cursor:
+        cursor.execute(
+            " UNION ALL ".join(f"SELECT {position}, * FROM ({sql}) AS tally" for position in range(len(hours))),
+            [each for hour in pairwise(bounds) for each in (*parameters[:-2], *hour)],
+        )
+        return {(hours[position], each): count for position, each, count in cursor.fetchall()}

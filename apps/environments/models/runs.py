@@ -79,6 +79,11 @@ class Run(models.Model):
             # Charts and counts are read from these alone.
             models.Index(fields=["finished_at", "state", "source"]),
             models.Index(fields=["environment", "finished_at", "state", "source", "host", "id"]),
+            models.Index(
+                fields=["finished_at", "environment", "state", "source"],
+                condition=~models.Q(state=runs.UNCHANGED),
+                name="runs_with_events",
+            ),
             models.Index(fields=["state", "id"]),
             models.Index(
                 fields=["id", "finished_at", "environment", "host", "state"],

@@ -25,7 +25,7 @@ PUSH_COMMAND = "trimtab env push default FOLDER"
 
 
 def run_chart(chosen: QuerySet[Run], now: datetime) -> Chart:
-    return last_day(chosen, "finished_at", "state", (*runs.STATES, runs.UNCHANGED), now)
+    return last_day(chosen, "finished_at", "state", (*runs.STATES, runs.UNCHANGED), now, usual=runs.UNCHANGED)
 
 
 class RunList(ListPage):
