@@ -17,7 +17,7 @@ UNPLANNED = timedelta(minutes=1)
 STUCK = timedelta(minutes=5)
 
 
-def why_mail_is_not_going_out() -> str:
+def why_alerts_are_stuck() -> str:
     """Empty when, as far as can be seen, it is, and webhooks are too."""
     if trouble := _trouble_with_routes():
         return trouble

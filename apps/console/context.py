@@ -7,7 +7,7 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from apps.agents.models import Environment
-from apps.alerts.health import why_mail_is_not_going_out
+from apps.alerts.health import why_alerts_are_stuck
 from apps.alerts.models import Route
 from apps.core import pulses
 from apps.core.actor import Role, actor_of
@@ -70,7 +70,7 @@ def frame(request: HttpRequest) -> dict[str, Any]:
         "actor": actor,
         "navigation": [(heading, entries) for heading, entries in navigation.items() if entries],
         "public_url": settings.PUBLIC_URL,
-        "mail_trouble": why_mail_is_not_going_out,
+        "alert_trouble": why_alerts_are_stuck,
         "unknown_environments": _unknown_environments,
         "has_simulated_hypervisors": Hypervisor.objects.simulated().exists,
         "restore_hold": restore_hold,

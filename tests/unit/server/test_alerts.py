@@ -8,7 +8,7 @@ from django.test.utils import CaptureQueriesContext
 
 from apps.alerts import planning, sending
 from apps.alerts.actions import delete_route, follow_default_route_setting, save_route, send_test
-from apps.alerts.health import why_mail_is_not_going_out
+from apps.alerts.health import why_alerts_are_stuck
 from apps.alerts.models import Channel, Delivery, Notice, Route
 from apps.alerts.planning import plan_alerts
 from apps.alerts.sending import send_in_order
@@ -179,7 +179,7 @@ def test_mail_waits_in_order_while_the_mail_server_is_down(route, see, smtp, clo
     see([observation()], 70)
     see([], 10)
     send_due_mail()
-    assert "being retried" in why_mail_is_not_going_out()
+    assert "being retried" in why_alerts_are_stuck()
     assert [mail.attempts for mail in Delivery.objects.order_by("id")] == [1, 0]
 
     smtp.start()
@@ -187,7 +187,7 @@ def test_mail_waits_in_order_while_the_mail_server_is_down(route, see, smtp, clo
     send_due_mail()
 
     assert [mail["Subject"].split()[1] for mail in smtp.mail_for("ops@example.org")] == ["CRITICAL:", "CLEARED:"]
-    assert why_mail_is_not_going_out() == ""
+    assert why_alerts_are_stuck() == ""
 
 
 @pytest.mark.parametrize(("also", "state"), [([], "failed"), (["ops@example.org"], "sent")])
@@ -238,12 +238,12 @@ def test_correcting_the_recipients_frees_what_waits(route, see, smtp, full, send
     change(route, recipients=["full@example.org"])
     see([observation()], 70)
     send_all()
-    assert "452" in why_mail_is_not_going_out()
+    assert "452" in why_alerts_are_stuck()
 
     change(route, recipients=["ops@example.org"])
     send_all()
 
-    assert (headlines(smtp, "ops@example.org"), why_mail_is_not_going_out()) == (["CRITICAL:"], "")
+    assert (headlines(smtp, "ops@example.org"), why_alerts_are_stuck()) == (["CRITICAL:"], "")
     assert Delivery.objects.get().recipients == ["ops@example.org"]
 
 
@@ -261,18 +261,18 @@ def test_a_recipient_who_is_put_off_gets_all_in_order_and_holds_up_nobody(route,
     send_all()
 
     assert headlines(smtp, "full@example.org") == ["CRITICAL:", "CLEARED:"]
-    assert (len(smtp.mail_for("ops@example.org")), why_mail_is_not_going_out()) == (3, "")
+    assert (len(smtp.mail_for("ops@example.org")), why_alerts_are_stuck()) == (3, "")
 
 
 def test_removing_a_recipient_who_is_put_off_leaves_the_route_healthy(route, see, full, send_all):
     change(route, recipients=["full@example.org", "ops@example.org"])
     see([observation()], 70)
     send_all()
-    assert "452" in why_mail_is_not_going_out()
+    assert "452" in why_alerts_are_stuck()
 
     change(route, recipients=["ops@example.org"])
 
-    assert (Delivery.objects.first().state, why_mail_is_not_going_out()) == ("failed", "")
+    assert (Delivery.objects.first().state, why_alerts_are_stuck()) == ("failed", "")
     assert Notice.objects.count() == 1
 
 

@@ -6,7 +6,7 @@ from django.db import connections
 
 from apps.alerts import calling, sending, signing
 from apps.alerts.actions import save_route, send_test
-from apps.alerts.health import why_mail_is_not_going_out
+from apps.alerts.health import why_alerts_are_stuck
 from apps.alerts.models import Channel, Delivery, Route
 from apps.alerts.outcome import Outcome
 from apps.alerts.planning import plan_alerts
@@ -60,7 +60,7 @@ def test_posts_need_no_smtp_and_wait_in_order_under_one_id_while_the_receiver_fa
     receiver.status = 503
     post_due(route)
     post_due(route)  # too soon
-    assert why_mail_is_not_going_out().endswith("is being retried. The receiver answered 503.")
+    assert why_alerts_are_stuck().endswith("is being retried. The receiver answered 503.")
 
     receiver.status = 200
     clock.advance(2)
@@ -100,7 +100,7 @@ def test_posts_need_no_smtp_and_wait_in_order_under_one_id_while_the_receiver_fa
             }
         ],
     }
-    assert why_mail_is_not_going_out() == ""
+    assert why_alerts_are_stuck() == ""
 
 
 @pytest.mark.parametrize(("status", "state"), [(307, "pending"), (401, "pending"), (410, "failed")])
@@ -108,7 +108,7 @@ def test_only_a_refusal_of_the_post_itself_is_final_and_no_redirect_is_followed(
     receiver.status = status
     assert tried(hooked(receiver.url))[0] == state
     assert len(receiver.calls) == 1
-    assert f"The receiver answered {status}." in why_mail_is_not_going_out()
+    assert f"The receiver answered {status}." in why_alerts_are_stuck()
 
 
 def test_errors_name_the_cause_and_no_part_of_the_url(receiver, monkeypatch, settings):
@@ -151,9 +151,9 @@ def test_a_route_that_is_off_leaves_nothing_waiting_for_a_dead_webhook(clock):
 def test_a_changed_secret_key_shows_before_any_alert_is_due(settings):
     route = hooked(URL)
     settings.SECRET_KEY = "another"
-    assert "route ops was stored under another secret key" in why_mail_is_not_going_out()
+    assert "route ops was stored under another secret key" in why_alerts_are_stuck()
     save_route(route, actor=SYSTEM, webhook_url=URL)
-    assert why_mail_is_not_going_out() == ""
+    assert why_alerts_are_stuck() == ""
 
 
 def test_reminders_go_on_by_mail_while_the_webhook_is_down(clock):
