@@ -15,7 +15,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
@@ -106,9 +106,13 @@ def get(client: Client, url: str, headers: dict[str, str] | None = None) -> tupl
     return Timing(url, ms, cpu_ms, captured.captured_queries), response
 
 
+def judged_by(arguments: argparse.Namespace) -> Callable[[Timing], float]:
+    return attrgetter("cpu_ms" if arguments.by_cpu else "ms")
+
+
 def time_all(client: Client, chosen: list[Any], arguments: argparse.Namespace) -> list[Timing]:
     print(f"{'ms':>5} {'CPU':>5} {'queries':>7}  {'slowest: ms':>11} {'CPU':>5}")
-    timings, cost = [], attrgetter("cpu_ms" if arguments.by_cpu else "ms")
+    timings, cost = [], judged_by(arguments)
     for address in chosen:
         client.get(address.path)  # templates are compiled once
         urls = [f"{address.path}?{urlencode(query)}".rstrip("?") for query in variants(address)]
@@ -176,7 +180,7 @@ def measure(arguments: argparse.Namespace) -> int:
             transaction.set_rollback(True)
     if arguments.polls:
         time_polls(client, chosen)
-    cost = attrgetter("cpu_ms" if arguments.by_cpu else "ms")
+    cost = judged_by(arguments)
     slow = [timing for timing in timings if cost(timing) > TARGET_MS]
     median = statistics.median(map(cost, timings))
     print(f"\n{len(timings)} requests on {connection.vendor}: median {median:.0f} ms, {len(slow)} over {TARGET_MS} ms.")
