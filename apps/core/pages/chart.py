@@ -39,7 +39,7 @@ class Chart:
 def last_day(
     rows: QuerySet, time_field: str, kind_field: str, kinds: Sequence[str], now: datetime, usual: str = ""
 ) -> Chart:
-    """Rows of the `usual` kind are what the others leave of the total. Counting is thrice as fast as grouping."""
+    """Rows of the `usual` kind are what the others leave of the total. Counting is twice as fast as grouping."""
     this_hour = now.replace(minute=0, second=0, microsecond=0)
     hours = [this_hour - timedelta(hours=back) for back in reversed(range(HOURS))]
     counts = _counts(rows.exclude(**{kind_field: usual}) if usual else rows, time_field, F(kind_field), hours)
