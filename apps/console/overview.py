@@ -12,7 +12,7 @@ from django.utils import timezone
 from apps.agents.models import HostStatus
 from apps.console.host_map import Region, host_map
 from apps.core.actor import Role
-from apps.core.pages.chart import last_day
+from apps.core.pages.chart import count_by_hour, day_chart
 from apps.findings.briefs import load_leads, open_briefs
 from apps.findings.groups import grouped
 from apps.findings.kinds import Kind, Severity
@@ -59,7 +59,7 @@ class Overview(ShowsFindings):
             host_count=sum(region.count for region in regions),
             service_count=Service.objects.in_fleet().count(),
             regions=regions,
-            chart=last_day(opened, "at", "finding__severity", Severity.values, now),
+            chart=day_chart(count_by_hour(opened, "at", "finding__severity", now), Severity.values, now),
         )
 
 

@@ -33,6 +33,14 @@ def containing(word: str, *fields: str) -> Q:
     return Q(*((f"{field}__{lookup}", word) for field in fields), _connector=Q.OR)
 
 
+def _holding(word: str, field: str, model: Any) -> Q:
+    """A host has many rows, so its name is read once, and not in each of them."""
+    if field != "host__name":
+        return containing(word, field)
+    hosts = model._meta.get_field("host").related_model.objects
+    return Q(host__in=hosts.filter(containing(word, "name")))
+
+
 class SearchableFilters(django_filters.FilterSet):
     """`q` finds the rows in which every word occurs in one of `search_fields`."""
 
@@ -41,7 +49,7 @@ class SearchableFilters(django_filters.FilterSet):
 
     def search(self, rows: QuerySet, _name: str, text: str) -> QuerySet:
         for word in text.split():
-            rows = rows.filter(containing(word, *self.search_fields))
+            rows = rows.filter(Q(*(_holding(word, field, rows.model) for field in self.search_fields), _connector=Q.OR))
         return rows
 
     def filter_queryset(self, queryset: QuerySet) -> Any:

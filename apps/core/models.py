@@ -82,7 +82,14 @@ class Restore(models.Model):
 _unresumed = Prepared(lambda: Restore.objects.filter(resumed_at=None))
 
 
-class AuditEntry(models.Model):
+class History(models.Model):
+    """A table that grows with time as well as with the fleet, so that its lists are too long to count."""
+
+    class Meta:
+        abstract = True
+
+
+class AuditEntry(History):
     at = models.DateTimeField(default=timezone.now, db_index=True)
     actor_kind = models.CharField(max_length=16)
     actor = models.TextField()

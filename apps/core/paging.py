@@ -5,9 +5,29 @@ from typing import Any
 from django.core.paginator import Page, Paginator
 from django.db.models import QuerySet
 
+from apps.core.models import History
+
+LAST = "last"
+MOST_COUNTED = 10_000  # rows of history, beyond the pages before the one that is asked for
+
 
 class KeysFirstPaginator(Paginator):
     """Finds a page's keys first and from the nearer end, so that skipped rows are neither joined nor read whole."""
+
+    is_counted = True  # if not, there are more rows than `count`
+
+    def validate_number(self, number: Any) -> int:
+        if number == LAST:
+            return self.num_pages
+        rows = self.object_list
+        if "count" not in vars(self) and isinstance(rows, QuerySet) and issubclass(rows.model, History):
+            most = MOST_COUNTED + self.per_page * _pages_before(number)
+            found = rows.order_by().values("pk")[: most + 1].count()
+            self.count, self.is_counted = min(found, most), found <= most
+        return super().validate_number(number)
+
+    def get_page(self, number: Any) -> Page:
+        return self.page(LAST) if number == LAST else super().get_page(number)
 
     def page(self, number: Any) -> Page:
         page, rows = super().page(number), self.object_list
@@ -18,13 +38,21 @@ class KeysFirstPaginator(Paginator):
             if not {"pk", "-pk", "id", "-id"}.intersection(order):
                 order.append("pk")  # or the two ends could disagree on ties
             rows, start, end = rows.order_by(*order), page.start_index() - 1, page.end_index()
-            keys = self._keys(rows.values_list("pk", flat=True), start, end)
+            keys = self._keys(rows.values_list("pk", flat=True), start, end, is_by_number=number != LAST)
             page.object_list = rows.filter(pk__in=keys)  # given a subquery, PostgreSQL would search again
         return page
 
-    def _keys(self, keys: QuerySet, start: int, end: int) -> list[Any]:
-        if start >= self.count / 2:
+    def _keys(self, keys: QuerySet, start: int, end: int, is_by_number: bool) -> list[Any]:
+        if self.is_counted and start >= self.count / 2:
             found = list(keys.reverse()[self.count - end : self.count - start])
-            if keys.count() == self.count:  # or the far end has moved, and a reader of every page would miss a row
+            # If the far end has moved, a reader of every page would miss a row.
+            if not is_by_number or keys.count() == self.count:
                 return found
         return list(keys[start:end])
+
+
+def _pages_before(number: Any) -> int:
+    try:
+        return min(max(int(number) - 1, 0), 2**32)  # a database refuses a limit beyond 64 bits
+    except (TypeError, ValueError):
+        return 0

@@ -6,9 +6,10 @@ from django.utils import timezone
 
 from apps.agents.models import HOST_TOPIC, Host
 from apps.core.changes import following, writing
+from apps.core.hours import last_hours
 from apps.core.jobs import job
 from apps.environments import deadlines, judging, placing, rolling
-from apps.environments.models import HostConfig, Run
+from apps.environments.models import HostConfig, Run, RunTally
 from apps.findings.models import Finding
 
 _BATCH = 200
@@ -30,6 +31,8 @@ def watch_runs() -> None:
 @job
 def expire_runs() -> None:
     """A host's last run stays, however old: it is the host's state."""
+    with writing():
+        RunTally.objects.filter(hour__lt=last_hours(timezone.now())[0]).delete()
     old = Run.objects.filter(received_at__lt=timezone.now() - timedelta(days=settings.KEEP_RUN_DAYS))
     own = old.own().exclude(pk__in=HostConfig.objects.exclude(last_run=None).values("last_run"))
     watched = old.exclude(agent=None).order_by()

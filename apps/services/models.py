@@ -6,6 +6,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.agents.models import Host
+from apps.core.models import History
 from trimtab_agent.shared import services as shared
 from trimtab_agent.shared import wire
 
@@ -181,7 +182,7 @@ class CatalogCheck(Indexed):
         return shared.Check(self.check_id, self.name, self.type, self.status, self.output, self.notes)  # type: ignore[arg-type]
 
 
-class CheckChange(models.Model):
+class CheckChange(History):
     """The history of a check's status. It outlasts the check."""
 
     host = models.ForeignKey(Host, models.CASCADE, related_name="+")

@@ -6,8 +6,9 @@ from datetime import timedelta
 
 import msgspec
 from django.db import connection
-from django.db.models import F, Max, Value
+from django.db.models import Count, F, Max, Value
 from django.db.models.expressions import Combinable
+from django.db.models.functions import TruncHour
 from django.utils import timezone
 
 from apps.access.models import Tenant, User
@@ -15,7 +16,7 @@ from apps.agents.models import Agent, Contender, Environment, Host, JoinToken
 from apps.alerts.models import Delivery, Route
 from apps.consul import models as consul
 from apps.core.models import AuditEntry, Restore
-from apps.environments.models import Admission, Correction, Fact, HostConfig, Rollout, Rule, Run
+from apps.environments.models import Admission, Correction, Fact, HostConfig, Rollout, Rule, Run, RunTally
 from apps.environments.sites import store
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding, FindingEvent, Silence
@@ -156,6 +157,8 @@ class Fleet:
                 _copy(pattern.filter(source=source), report_id=uuid.uuid4(), **times)
         made = Run.objects.filter(pk__gte=first[0].pk).order_by()
         _derive(Correction, made.filter(state=runs.CORRECTIVE), run=F("pk"), type="file", path="/etc/motd")
+        sorts = made.values("environment", "source", "state", hour=TruncHour("finished_at"))
+        _insert(RunTally(**each) for each in sorts.annotate(runs=Count("pk")))
         last_runs = made.values("host", "agent").annotate(last=Max("pk"))
         _derive(HostConfig, last_runs.filter(agent=None), host=F("host"), last_run=F("last"), managed=True)
         _derive(

@@ -1,16 +1,16 @@
 """The shapes of a chart that counts rows in each of the last 24 hours, stacked by kind."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from itertools import pairwise
+from datetime import UTC, datetime
 
-from django.core.exceptions import EmptyResultSet
-from django.db import connection
-from django.db.models import Count, F, QuerySet, Value
+from django.db.models import Count, QuerySet
+from django.db.models.functions import TruncHour
 
-HOURS = 24
+from apps.core.hours import last_hours
+
 LEFT, STEP, BASELINE, HEIGHT = 28, 12, 84, 76
+Counts = Iterable[tuple[datetime, str, int]]  # an hour, a kind, and how many
 
 
 @dataclass(frozen=True)
@@ -36,16 +36,14 @@ class Chart:
         return str(self.top) if self.top < 1000 else f"{self.top / 1000:.{int(self.top < 9950)}f}k"
 
 
-def last_day(
-    rows: QuerySet, time_field: str, kind_field: str, kinds: Sequence[str], now: datetime, usual: str = ""
-) -> Chart:
-    """Rows of the `usual` kind are what the others leave of the total. Counting is twice as fast as grouping."""
-    this_hour = now.replace(minute=0, second=0, microsecond=0)
-    hours = [this_hour - timedelta(hours=back) for back in reversed(range(HOURS))]
-    counts = _counts(rows.exclude(**{kind_field: usual}) if usual else rows, time_field, F(kind_field), hours)
-    if usual:
-        for (hour, _), total in _counts(rows, time_field, Value(usual), hours).items():
-            counts[hour, usual] = max(total - sum(counts.get((hour, kind), 0) for kind in kinds), 0)
+def count_by_hour(rows: QuerySet, time_field: str, kind_field: str, now: datetime) -> Counts:
+    recent = rows.filter(**{f"{time_field}__gte": last_hours(now)[0]}).order_by()
+    return recent.values_list(TruncHour(time_field, tzinfo=UTC), kind_field).annotate(Count("pk"))
+
+
+def day_chart(counted: Counts, kinds: Sequence[str], now: datetime) -> Chart:
+    hours = last_hours(now)
+    counts = {(hour, kind): count for hour, kind, count in counted if hour in hours}
     top = max(1, *(sum(counts.get((hour, kind), 0) for kind in kinds) for hour in hours))
     bars = []
     for position, hour in enumerate(hours):
@@ -57,23 +55,3 @@ def last_day(
                 bars.append(Bar(LEFT + position * STEP, y, height, kind, f"{hour:%H:%M} UTC: {count:,} {kind}"))
     ticks = [(LEFT + i * STEP + 5, f"{hour:%H:%M}") for i, hour in enumerate(hours) if i % 6 == 4]
     return Chart(bars, ticks, kinds, top, sum(counts.values()))
-
-
-def _counts(rows: QuerySet, time_field: str, kind: F | Value, hours: list[datetime]) -> dict[tuple[datetime, str], int]:
-    """An hour is a range of an index. Working out each row's hour instead takes ten times as long.
-
-    The ORM writes one hour's query, whose last two parameters are its bounds. It would be slow to write all.
-    """
-    within = rows.filter(**{f"{time_field}__gte": hours[0]}).filter(**{f"{time_field}__lt": hours[1]}).order_by()
-    tally = within.annotate(bar=kind).values_list("bar").annotate(count=Count("*"))
-    try:
-        sql, parameters = tally.query.sql_with_params()
-    except EmptyResultSet:
-        return {}
-    bounds = [connection.ops.adapt_datetimefield_value(each) for each in (*hours, hours[-1] + timedelta(hours=1))]
-    with connection.cursor() as cursor:
-        cursor.execute(
-            " UNION ALL ".join(f"SELECT {position}, * FROM ({sql}) AS tally" for position in range(len(hours))),
-            [each for hour in pairwise(bounds) for each in (*parameters[:-2], *hour)],
-        )
-        return {(hours[position], each): count for position, each, count in cursor.fetchall()}

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from rest_framework import exceptions, filters, pagination, parsers, permissions
@@ -12,7 +12,7 @@ from rest_framework.response import Response
 
 from apps.core.actor import Actor, Role
 from apps.core.errors import Refusal
-from apps.core.paging import KeysFirstPaginator
+from apps.core.paging import MOST_COUNTED, KeysFirstPaginator
 from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES, decode, parse_json
 from trimtab_agent.shared.text import is_storable
 from trimtab_agent.shared.tree import BadInput, Table, Value
@@ -49,6 +49,19 @@ class Pages(pagination.PageNumberPagination):
     page_size = 100
     page_size_query_param = "page_size"
     max_page_size = 1000
+    last_page_strings = ()  # the paginator knows the word
+
+    def get_paginated_response(self, data: Any) -> Response:
+        response = super().get_paginated_response(data)
+        if not cast(Any, self.page).paginator.is_counted:
+            response.data["count"] = None
+        return response
+
+    def get_paginated_response_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
+        described = super().get_paginated_response_schema(schema)
+        why = f"Null in a list of history that has more than {MOST_COUNTED:,} rows from this page on."
+        described["properties"]["count"] |= {"nullable": True, "description": why}
+        return described
 
 
 class StableOrdering(filters.OrderingFilter):

@@ -1,7 +1,7 @@
 from apps.environments.models.hosts import RULES_TOPIC, Fact, HostConfig, Rule
 from apps.environments.models.revisions import Blob, Revision
 from apps.environments.models.rollouts import Admission, Rollout, Setup
-from apps.environments.models.runs import Correction, Run
+from apps.environments.models.runs import Correction, Run, RunTally
 
 __all__ = [
     "RULES_TOPIC",
@@ -14,5 +14,6 @@ __all__ = [
     "Rollout",
     "Rule",
     "Run",
+    "RunTally",
     "Setup",
 ]

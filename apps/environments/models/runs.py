@@ -6,6 +6,8 @@ from django.utils import timezone
 
 from apps.agents.models import Agent, Host
 from apps.core.actor import Actor, Role
+from apps.core.hours import hour_of
+from apps.core.models import History
 from apps.environments.models.revisions import SHORT_ID
 from apps.environments.models.rollouts import Rollout
 from trimtab_agent.shared import runs
@@ -33,7 +35,7 @@ class RunQuerySet(models.QuerySet["Run"]):
             return [name for (name,) in cursor.fetchall()]
 
 
-class Run(models.Model):
+class Run(History):
     """One pass of an agent over its host's resources."""
 
     class Source(models.TextChoices):
@@ -76,14 +78,9 @@ class Run(models.Model):
         constraints = [models.UniqueConstraint(fields=["host", "report_id"], name="one_run_a_report")]
         indexes = [
             models.Index(fields=["agent", "ordered_at"]),
-            # Charts and counts are read from these alone.
+            # Counts are read from these alone.
             models.Index(fields=["finished_at", "state", "source"]),
             models.Index(fields=["environment", "finished_at", "state", "source", "host", "id"]),
-            models.Index(
-                fields=["finished_at", "environment", "state", "source"],
-                condition=~models.Q(state=runs.UNCHANGED),
-                name="runs_with_events",
-            ),
             models.Index(fields=["state", "id"]),
             models.Index(
                 fields=["id", "finished_at", "environment", "host", "state"],
@@ -95,6 +92,11 @@ class Run(models.Model):
 
     def __str__(self) -> str:
         return f"Run on {self.host}"
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        if self._state.adding:
+            RunTally.add(self)
+        super().save(*args, **kwargs)
 
     def get_absolute_url(self) -> str:
         return reverse("run", args=[self.pk])
@@ -126,6 +128,31 @@ class Run(models.Model):
             *(f"{self.counts[name]} {name}" for name in (*runs.STATES, runs.SKIPPED) if self.counts.get(name)),
             *marks,
         ]
+
+
+class RunTally(models.Model):
+    """How many runs of one sort finished in an hour. A large fleet makes too many to count for each chart."""
+
+    SORTED_BY = ("environment", "source", "state")
+
+    hour = models.DateTimeField()
+    environment = models.CharField(max_length=253)
+    source = models.CharField(max_length=16)
+    state = models.CharField(max_length=16)
+    runs = models.BigIntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["hour", "environment", "source", "state"], name="one_run_tally")]
+
+    def __str__(self) -> str:
+        return f"{self.runs} {self.state} in {self.environment} at {self.hour}"
+
+    @classmethod
+    def add(cls, run: Run) -> None:
+        """Within `writing`."""
+        hour, sort = hour_of(run.finished_at), {name: getattr(run, name) for name in cls.SORTED_BY}
+        if not cls.objects.filter(hour=hour, **sort).update(runs=models.F("runs") + 1):
+            cls.objects.create(hour=hour, **sort, runs=1)
 
 
 class Correction(models.Model):

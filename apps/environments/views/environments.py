@@ -6,7 +6,6 @@ from django.db.models import Case, Count, F, When
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
-from django.utils import timezone
 
 from apps.agents.actions import delete_environment
 from apps.agents.models import Environment
@@ -21,7 +20,7 @@ from apps.environments.actions import environments as actions
 from apps.environments.actions.rollouts import promote
 from apps.environments.filters import EnvironmentFilters, RolloutFilters, RuleFilters
 from apps.environments.forms import SETTINGS, EnvironmentForm, PromoteForm, RuleForm
-from apps.environments.models import Admission, Rollout, Rule, Run, Setup
+from apps.environments.models import Admission, Rollout, Rule, Setup
 from apps.environments.models.revisions import SHORT_ID
 from apps.environments.views.runs import run_chart
 from apps.findings.models import Finding
@@ -104,7 +103,7 @@ class EnvironmentPage(ShowsFindings):
             all_findings=f"{reverse('findings')}?environment={environment.name}",
             rollouts=rollouts,
             revisions=_by_revision(environment),
-            chart=run_chart(Run.objects.filter(environment=environment.name), timezone.now()),
+            chart=run_chart(environment=[environment.name]),
             drift=summaries.drift(run__environment=environment.name)[:ROWS_SHOWN],
             rules=environment.rules.all()[:ROWS_SHOWN],
         )

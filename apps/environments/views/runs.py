@@ -1,7 +1,7 @@
-from datetime import datetime
+from collections.abc import Sequence
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import QuerySet, Sum
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from django.utils import timezone
@@ -10,22 +10,25 @@ from django.utils.http import urlencode
 from apps.core.actor import Role
 from apps.core.pages.base import Page
 from apps.core.pages.cells import Badge, Cell, Code, Link, Prose, host_link
-from apps.core.pages.chart import Chart, last_day
+from apps.core.pages.chart import Chart, count_by_hour, day_chart
 from apps.core.pages.lists import BulkAction, Column, ListPage
 from apps.environments import buttons, summaries
 from apps.environments.actions import environments as actions
 from apps.environments.filters import ConfiguredHostFilters, FactFilters, RunFilters
-from apps.environments.models import Fact, HostConfig, Run
+from apps.environments.models import Fact, HostConfig, Run, RunTally
 from trimtab_agent.shared import runs
 
 EVENTS_SHOWN = 500
 DRIFT_SHOWN = 5
 NO_RUNS = "No runs yet. Start an agent with --configure, and give its environment a revision:"
 PUSH_COMMAND = "trimtab env push default FOLDER"
+_STATES = (*runs.STATES, runs.UNCHANGED)
 
 
-def run_chart(chosen: QuerySet[Run], now: datetime) -> Chart:
-    return last_day(chosen, "finished_at", "state", (*runs.STATES, runs.UNCHANGED), now, usual=runs.UNCHANGED)
+def run_chart(**chosen: Sequence[str]) -> Chart:
+    """Of the runs that have one of the given values in each given field. An empty list stands for any."""
+    tallies = RunTally.objects.filter(**{f"{field}__in": values for field, values in chosen.items() if values})
+    return day_chart(tallies.values_list("hour", "state").annotate(Sum("runs")), _STATES, timezone.now())
 
 
 class RunList(ListPage):
@@ -50,8 +53,13 @@ class RunList(ListPage):
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         if any(self.request.GET.get(name) for name in ("q", "revision", "corrected")):
             return super().get_context_data(**kwargs)  # these ask for certain runs, and no index could chart them
-        chart = run_chart(self.matching(), timezone.now())
-        return super().get_context_data(**kwargs) | {"chart": chart, "drift": summaries.drift()[:DRIFT_SHOWN]}
+        return super().get_context_data(**kwargs) | {"chart": self._chart(), "drift": summaries.drift()[:DRIFT_SHOWN]}
+
+    def _chart(self) -> Chart:
+        if self.request.GET.get("host") or not self.filterset.is_valid():
+            now = timezone.now()
+            return day_chart(count_by_hour(self.matching(), "finished_at", "state", now), _STATES, now)
+        return run_chart(**{name: self.filterset.form.cleaned_data[name] for name in RunTally.SORTED_BY})
 
 
 class RunPage(Page):

@@ -1,15 +1,18 @@
 from datetime import UTC, datetime, timedelta
+from uuid import uuid4
 
-import pytest
+from django.utils import timezone
 
 from apps.core.models import AuditEntry
-from apps.core.pages.chart import last_day
+from apps.core.pages.chart import count_by_hour, day_chart
+from apps.environments.models import Run, RunTally
+from apps.environments.tasks import expire_runs
+from tests.support.rows import make_agent
 
 NOW = datetime(2026, 3, 2, 12, 30, tzinfo=UTC)
 
 
-@pytest.mark.parametrize("usual", ["", "read"])
-def test_each_chosen_row_counts_in_its_own_hour_and_kind(usual):
+def test_each_chosen_row_counts_in_its_own_hour_and_kind():
     entries = [(0, "read"), (30, "read"), (30, "write"), (31, "write"), (23 * 60 + 30, "read"), (23 * 60 + 31, "read")]
     for actor in ("chosen", "other"):
         AuditEntry.objects.bulk_create(
@@ -17,8 +20,34 @@ def test_each_chosen_row_counts_in_its_own_hour_and_kind(usual):
         )
 
     def chart(rows):
-        return last_day(rows, "at", "action", ("write", "read"), NOW, usual)
+        return day_chart(count_by_hour(rows, "at", "action", NOW), ("write", "read"), NOW)
 
     titles = [bar.title for bar in chart(AuditEntry.objects.filter(actor="chosen")).bars]
     assert titles == ["13:00 UTC: 1 read", "11:00 UTC: 1 write", "12:00 UTC: 1 write", "12:00 UTC: 2 read"]
     assert chart(AuditEntry.objects.none()).bars == []
+
+
+def test_the_chart_of_runs_follows_the_lists_filters_and_forgets_what_is_off_its_edge(console):
+    hosts = {name: make_agent(name).host for name in ("web-1", "web-2")}
+    now = timezone.now()
+    for host, environment, source, state, hours_ago in [
+        ("web-1", "blue", "trimtab", "unchanged", 0),
+        ("web-1", "blue", "trimtab", "unchanged", 0),
+        ("web-1", "blue", "trimtab", "failed", 3),
+        ("web-2", "green", "puppet", "unchanged", 0),
+        ("web-2", "green", "puppet", "failed", 25),
+    ]:
+        at = now - timedelta(hours=hours_ago)
+        sort = {"environment": environment, "source": source, "state": state}
+        Run.objects.create(report_id=uuid4(), host=hosts[host], finished_at=at, ordered_at=at, seconds=1, **sort)
+
+    def bars(query):
+        return [bar.title.partition(": ")[2] for bar in console.get(f"/runs/?{query}").context["chart"].bars]
+
+    assert bars("") == bars("environment=blue&environment=green") == ["1 failed", "3 unchanged"]
+    assert bars("environment=blue") == bars("source=trimtab") == bars("host=web-1") == ["1 failed", "2 unchanged"]
+    assert bars("state=failed") == ["1 failed"]
+    assert bars("state=no-such") == []
+
+    expire_runs()
+    assert sorted(RunTally.objects.values_list("runs", flat=True)) == [1, 1, 2]

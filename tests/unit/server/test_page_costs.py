@@ -8,6 +8,7 @@ from django.utils import timezone
 from apps.agents.models import Host
 from apps.console import host_map, overview
 from apps.core import filters, paging
+from apps.core.models import AuditEntry
 from apps.core.pages import base
 from apps.environments.models import Admission, Rollout, Run
 from apps.environments.sites import site_of
@@ -113,6 +114,28 @@ def test_a_row_that_comes_after_the_count_shifts_no_page():
     make_agent("newcomer")
 
     assert [host for page in pages for host in page] == list(hosts[:11])
+
+
+def test_a_long_history_is_counted_only_so_far_and_can_still_be_read_to_its_end(api, console, monkeypatch):
+    monkeypatch.setattr(paging, "MOST_COUNTED", 100)
+    AuditEntry.objects.bulk_create(AuditEntry(action="old", target=number) for number in range(230))
+    make_agents(101)
+
+    pages = [api.get("/api/v1/audit/?action=old&page_size=60").json()]
+    while pages[-1]["next"]:
+        pages.append(api.get(pages[-1]["next"]).json())
+    assert [page["count"] for page in pages] == [None, None, None, 230]
+    assert [row["target"] for page in pages for row in page["results"]] == [str(n) for n in reversed(range(230))]
+    assert api.get("/api/v1/audit/?action=old&page_size=60&page=last").json() == pages[-1]
+    assert api.get(f"/api/v1/audit/?page={10**30}").status_code == 404
+    assert api.get("/api/v1/hosts/").json()["count"] == 101  # not history
+
+    first, last = (console.get(f"/audit/?action=old&page={page}").text for page in (1, "last"))
+    assert "More than 100 rows" in first
+    assert "Page 1<" in first
+    assert "page=last" in first
+    assert ">230 rows" in last
+    assert "Page 5 of 5" in last
 
 
 @pytest.mark.parametrize("few", [0, 1000])
