@@ -2,7 +2,9 @@
 
 import json
 import urllib.request
+from http import HTTPStatus
 from typing import Any
+from urllib.error import HTTPError
 
 from apps.access.actions import delete_token, save_policy, save_token
 from apps.access.models import Policy, Token
@@ -42,7 +44,8 @@ def stage(supervisor: Supervisor, endpoint: Endpoint) -> list[str]:
         return ["Demo     its agents did not all report; see above"]
 
     deploy = _token("billing-deploy", ["billing"])
-    _register(api, _definition("billing", endpoint, deploy))
+    if not supervisor.run_until(lambda: _register(api, _definition("billing", endpoint, deploy)), seconds=90):
+        return ["Demo     the agent on api-1 did not take a registration; see above"]
     delete_token(deploy, actor=SYSTEM)
 
     victim = agents["cache-1"]
@@ -79,8 +82,15 @@ def _agent(host: str, environment: str, tier: str, files: dict[str, Any], endpoi
     return child
 
 
-def _register(api: str, definition: dict[str, Any]) -> None:
+def _register(api: str, definition: dict[str, Any]) -> bool:
+    """False if it is worth another try: on a busy machine the agent may have lost the server, or be restarting."""
     headers = {"X-Consul-Token": definition.pop("token")}
     url = f"http://{api}/v1/agent/service/register"
     request = urllib.request.Request(url, json.dumps(definition).encode(), headers, method="PUT")
-    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30).close()
+    try:
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30).close()
+    except OSError as error:
+        if isinstance(error, HTTPError) and error.code != HTTPStatus.SERVICE_UNAVAILABLE:
+            raise
+        return False
+    return True
