@@ -4,7 +4,7 @@ from django import forms
 from django.conf import settings
 
 from apps.access.models import LONGEST_PASSWORD, Policy, Tenant, Token, User
-from apps.core.actor import Role
+from apps.core.actor import PuppetJob, Role
 from apps.core.pages.fields import MomentField, WordsField
 
 _EXAMPLE_RULES = 'service "web" {\n  policy = "write"\n}\nnode_prefix "" {\n  policy = "read"\n}'
@@ -49,7 +49,7 @@ class UserForm(_MemberForm):
         strip=False,
         max_length=LONGEST_PASSWORD,
         widget=forms.PasswordInput({"autocomplete": "new-password"}),
-        help_text="At least 10 characters. Leave it empty to keep the present one.",
+        help_text="At least 10 characters.",
     )
 
     class Meta:
@@ -59,6 +59,8 @@ class UserForm(_MemberForm):
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
+        if self.instance.pk and self.instance.source == User.Source.LOCAL:
+            self.fields["password"].help_text += " Leave it empty to keep the present one."
         if settings.PROXY_LOGIN_SECRET or self.instance.source == User.Source.PROXY:
             self.fields["source"].help_text = "The proxy's users have no password, and their role follows their groups."
         else:
@@ -87,6 +89,7 @@ class TokenForm(_MemberForm):
         required=False, help_text="Services that it may register, with commas between. It may then read all the others."
     )
     deploys = WordsField(required=False, label="May deploy to", help_text="Environments, with commas between.")
+    puppet = Token._meta.get_field("puppet").formfield(choices=[("", "None"), *PuppetJob.choices])
     expires_at = MomentField(required=False, label="Expires (UTC)", help_text="Leave it empty for never.")
 
     class Meta:

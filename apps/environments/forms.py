@@ -35,9 +35,10 @@ class EnvironmentForm(forms.ModelForm):
 
 
 class RuleForm(forms.ModelForm):
+    environment = forms.ModelChoiceField(Environment.objects.all(), empty_label="Choose one")
     labels = LabelsField()
     facts = LabelsField(
-        help_text="One name=pattern a line, such as os.id=debian. Only for an environment that is open to claims."
+        "os.id=debian", help_text="One name=pattern a line. Only for an environment that is open to claims."
     )
 
     class Meta:
@@ -50,5 +51,6 @@ class PromoteForm(forms.Form):
         Environment.objects.all(),
         to_field_name="name",
         label="Roll it out to",
+        empty_label="Choose an environment",
         help_text="That environment's variables apply.",
     )

@@ -24,8 +24,8 @@ class WordsField(forms.CharField):
 class LabelsField(forms.CharField):
     """An object, typed as one key=value a line."""
 
-    def __init__(self, **options: Any) -> None:
-        widget = forms.Textarea({"rows": 3, "class": "code", "placeholder": "tier=front"})
+    def __init__(self, example: str = "tier=front", **options: Any) -> None:
+        widget = forms.Textarea({"rows": 3, "class": "code", "placeholder": example})
         super().__init__(required=False, widget=widget, **{"help_text": "One key=value a line.", **options})
 
     def prepare_value(self, value: Any) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 from django import forms
 from django.core.exceptions import ValidationError
 
+from apps.agents.models import Environment
 from apps.core.pages.fields import WordsField
 from apps.puppet.enc.syntax import as_mapping
 from apps.puppet.models import ClassSet
@@ -37,6 +38,7 @@ class _ClassesField(_ObjectField):
 
 
 class ClassSetForm(forms.ModelForm):
+    environment = forms.ModelChoiceField(Environment.objects.all(), required=False, empty_label="None: for one host")
     classes = _ClassesField(
         '{"ntp": {"servers": ["10.0.0.1"]}, "profile::base": {}}',
         "Names with commas between, or JSON that gives each class its parameters.",

@@ -150,3 +150,8 @@ def test_a_route_for_an_environment_that_does_not_exist_is_pointed_out(console):
 
     add_hosts([0])
     assert "names the environment" not in console.get("/").text
+
+
+def test_only_a_user_who_has_a_password_is_offered_to_keep_it(console):
+    assert "keep the present one" not in console.get("/users/new/").text
+    assert "keep the present one" in console.get(f"/users/{User.objects.get().pk}/").text

@@ -35,6 +35,7 @@ def test_every_page_and_api_list_takes_a_fixed_number_of_queries(console):
             query = "?q=0" if address.name == "search" else ""
             response, counts[address.name] = count_queries(console, address.path + query)
             assert response.status_code == 200, address
+            assert "---------" not in response.text, address  # Django's label for no choice; here to draw no page twice
         return counts
 
     Fleet(2, runs_a_host=2, suffix="-a")
