@@ -15,10 +15,11 @@ from apps.core.sealing import BrokenSeal
 State = Delivery.State
 UNPLANNED = timedelta(minutes=1)
 STUCK = timedelta(minutes=5)
+NO_ROUTE = "Nobody is alerted: no route is enabled."
 
 
 def why_alerts_are_stuck() -> str:
-    """Empty when, as far as can be seen, it is, and webhooks are too."""
+    """Empty when, as far as can be seen, mail and webhooks are going out."""
     if trouble := _trouble_with_routes():
         return trouble
     retried = Delivery.objects.filter(state=State.PENDING).exclude(error="").values_list("channel", "error").first()
@@ -50,10 +51,10 @@ def _trouble_with_routes() -> str:
         for field in ("state", "error")
     }
     routes = list(Route.objects.filter(enabled=True).annotate(**last))
-    if not settings.EMAIL_HOST and (not routes or any(route.recipients for route in routes)):
-        return NO_SMTP
     if not routes:
-        return "Mail is not going out: there is no alert route."
+        return NO_ROUTE if settings.EMAIL_HOST else f"{NO_ROUTE} Mail also needs TRIMTAB_EMAIL_URL."
+    if not settings.EMAIL_HOST and any(route.recipients for route in routes):
+        return NO_SMTP
     for route in routes:
         try:
             if route.has_webhook:

@@ -155,3 +155,10 @@ def test_a_route_for_an_environment_that_does_not_exist_is_pointed_out(console):
 def test_only_a_user_who_has_a_password_is_offered_to_keep_it(console):
     assert "keep the present one" not in console.get("/users/new/").text
     assert "keep the present one" in console.get(f"/users/{User.objects.get().pk}/").text
+
+
+@pytest.mark.parametrize(("smtp", "more"), [("mail.invalid", ""), ("", " Mail also needs TRIMTAB_EMAIL_URL.")])
+def test_with_no_route_the_notice_is_of_all_alerts(console, settings, smtp, more):
+    settings.EMAIL_HOST = smtp
+
+    assert f"Nobody is alerted: no route is enabled.{more} <a" in console.get("/").text

@@ -126,7 +126,7 @@ def test_the_dead_man_url_is_pinged_once_a_minute_and_sooner_after_a_failure(wor
         ("planner", "plans alerts"),
         ("stuck", "more than 5 minutes"),
         ("refused", "The last mail of the route ops did not go out"),
-        ("no route", "no alert route"),
+        ("no route", "no route is enabled"),
         ("no smtp", "TRIMTAB_EMAIL_URL"),
     ],
 )
