@@ -55,5 +55,7 @@ def has(actor: Actor, role: str) -> bool:
 
 @register.inclusion_tag("parts/buttons.html", takes_context=True)
 def buttons(context: template.Context, offered: list[Any], lead: bool = False) -> dict[str, Any]:
-    """Shows those that the person may press. With `lead`, the first stands out."""
-    return {"buttons": [button for button in offered if context["actor"].has(button.role)], "lead": lead}
+    """Shows those that the person may press, but none that leads to this page. With `lead`, the first stands out."""
+    actor, here = context["actor"], ("get", context["request"].path)
+    shown = [button for button in offered if actor.has(button.role) and (button.method, button.url) != here]
+    return {"buttons": shown, "lead": lead}

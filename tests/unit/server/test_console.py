@@ -1,5 +1,6 @@
 import csv
 import io
+from dataclasses import replace
 
 import pytest
 from django.apps import apps
@@ -9,8 +10,10 @@ from apps.access.models import User
 from apps.agents.models import Agent, Host, JoinToken
 from apps.alerts.models import Route
 from apps.core import pulses, queues
+from apps.core.pages.cells import page_button
+from apps.findings.actions import report
 from apps.findings.models import Finding, Silence
-from tests.support.rows import make_agent, make_token, report_in_full, service_report, writing_to
+from tests.support.rows import make_agent, make_token, observation, report_in_full, service_report, writing_to
 
 HTMX = {"HX-Request": "true"}
 
@@ -162,3 +165,11 @@ def test_with_no_route_the_notice_is_of_all_alerts(console, settings, smtp, more
     settings.EMAIL_HOST = smtp
 
     assert f"Nobody is alerted: no route is enabled.{more} <a" in console.get("/").text
+
+
+def test_no_button_leads_to_the_page_that_it_is_on(console):
+    host = make_agent("web").host
+    report("test", [replace(observation(host="web"), actions=[page_button("Open host", host.get_absolute_url())])])
+
+    assert "Open host" in console.get("/").text
+    assert "Open host" not in console.get(host.get_absolute_url()).text
