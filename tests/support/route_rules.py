@@ -20,7 +20,7 @@ RULES = [
     (ANYONE, "POST /logout/"),
     (set(), "GET,POST,PUT /password/set/"),  # only a mailed link opens it
     # The console
-    (VIEWER | MEMBERS, "GET / /api/docs/ /manual/* /(tenants|images|instances)/"),
+    (VIEWER | MEMBERS, "GET / /api/docs/ /manual/ /manual/* /(tenants|images|instances)/"),
     (VIEWER | MEMBERS, "GET,POST,PUT /password/"),
     (VIEWER | {"member"}, "GET /instances/*/"),
     (VIEWER | MEMBERS, "GET,POST /instances/new/"),  # for a viewer, only its dry run

@@ -173,3 +173,7 @@ def test_no_button_leads_to_the_page_that_it_is_on(console):
 
     assert "Open host" in console.get("/").text
     assert "Open host" not in console.get(host.get_absolute_url()).text
+
+
+def test_the_manual_opens_at_its_first_page(console):
+    assert "<title>Concepts" in console.get("/manual/").text
