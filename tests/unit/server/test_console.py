@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 from django.apps import apps
+from django.test import Client
 from django.urls import reverse
 
 from apps.access.models import User
@@ -177,3 +178,13 @@ def test_no_button_leads_to_the_page_that_it_is_on(console):
 
 def test_the_manual_opens_at_its_first_page(console):
     assert "<title>Concepts" in console.get("/manual/").text
+
+
+def test_djangos_own_refusals_are_in_the_consoles_style(console):
+    answers = {
+        "Form not accepted": Client(enforce_csrf_checks=True).post("/login/"),
+        "Refused": console.get("/admin/agents/host/add/"),
+        "Bad request": console.get("/admin/agents/host/?name=web"),
+    }
+
+    assert [title for title, answer in answers.items() if f"<title>{title} · Trimtab" not in answer.text] == []
