@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 
 from apps.access.models import Tenant
-from apps.core.actor import Role
+from apps.core.actor import Actor, Role
 from apps.core.errors import Refusal
 from apps.core.pages.base import Page
 from apps.core.pages.cells import Badge, Button, Cell, Link, Prose
@@ -31,13 +31,16 @@ class InstanceList(ListPage):
     role = Role.TENANT
     intro = "Virtual machines."
     filters = InstanceFilters
-    new = NewLink("Launch", "instance-new", Role.TENANT)
     empty = "No instances. Upload an image and press Launch, or:"
     empty_command = (
         "curl -H \"Authorization: Bearer $TOKEN\" -H 'Content-Type: application/json' "
         f"{settings.PUBLIC_URL}/api/v1/instances/ \\\n"
-        '  -d \'{"name": "first", "image": "debian", "vcpus": 1, "memory_mb": 1024}\''
+        '  -d \'{"name": "first", "image": "debian-12", "vcpus": 1, "memory_mb": 1024}\''
     )
+
+    @property
+    def new(self) -> NewLink:  # type: ignore[override]
+        return NewLink("Launch" if _may_act(self.actor) else "Dry run", "instance-new", Role.TENANT)
 
     def rows(self) -> QuerySet:
         return Instance.objects.visible_to(self.actor)
@@ -79,7 +82,7 @@ class InstancePage(ShowsFindings):
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         instance = get_object_or_404(Instance.objects.visible_to(self.actor), pk=kwargs["pk"])
         self.title = instance.name
-        is_owner = bool(self.actor.tenant) or self.actor.has(Role.OPERATOR)
+        is_owner = _may_act(self.actor)
         placements = history.placements(instance, self.actor)[::-1]
         findings = Finding.objects.open().filter(kind__startswith="instance.", subject=str(instance))
         return super().get_context_data(
@@ -90,6 +93,10 @@ class InstancePage(ShowsFindings):
             placements=[(each, each.decision and charts.decision_chart(each.decision)) for each in placements],
             simulated=any(each.hypervisor.is_simulated for each in instance.attempts.select_related("hypervisor")),
         )
+
+
+def _may_act(actor: Actor) -> bool:
+    return bool(actor.tenant) or actor.has(Role.OPERATOR)
 
 
 def _buttons(instance: Instance) -> list[Button]:
@@ -103,16 +110,16 @@ def _buttons(instance: Instance) -> list[Button]:
 
 class LaunchPage(Page):
     template_name = "hypervisors/launch.html"
-    title = "Launch an instance"
     section = "instances"
     role = Role.TENANT
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        self.title = "Launch an instance" if _may_act(self.actor) else "Try a placement"
         tenant = Tenant.objects.filter(name=self.actor.tenant).first()
         allowances = quotas.allowances(tenant).values() if tenant else ()
         return super().get_context_data(
             form=kwargs.pop("form", None) or LaunchForm(initial=self.request.GET.dict(), actor=self.actor),
-            may_launch=tenant or self.actor.has(Role.OPERATOR),
+            may_launch=_may_act(self.actor),
             quotas=[(each.what, charts.gauge(each.used, each.limit)) for each in allowances if each.limit is not None],
             simulated=Hypervisor.objects.simulated().exists(),
             **kwargs,

@@ -188,3 +188,11 @@ def test_djangos_own_refusals_are_in_the_consoles_style(console):
     }
 
     assert [title for title, answer in answers.items() if f"<title>{title} · Trimtab" not in answer.text] == []
+
+
+@pytest.mark.parametrize(("role", "may"), [("viewer", False), ("operator", True)])
+def test_a_launch_and_an_upload_are_offered_only_to_those_who_may(console_as, role, may):
+    console = console_as(role)
+
+    assert (">Launch</a>" in console.get("/instances/").text) == may
+    assert (">Upload an image</a>" in console.get("/instances/new/").text) == may
