@@ -59,10 +59,12 @@ class HypervisorList(ListPage):
     ]
     new = NewLink("Scheduler settings", "scheduler-settings", Role.ADMIN)
     empty = "No host is a hypervisor. Make a join token that allows one, then run this on the host:"
-    empty_command = (
-        f"trimtab-agent run --server {settings.PUBLIC_URL} --data /var/lib/trimtab-agent --join SECRET "
-        "--libvirt qemu:///system"
-    )
+
+    @property
+    def empty_command(self) -> str:  # type: ignore[override]
+        url = settings.PUBLIC_URL
+        command = f"trimtab-agent run --server {url} --data /var/lib/trimtab-agent --join SECRET"
+        return f"{command} --libvirt qemu:///system{' --allow-plain-http' if url.startswith('http:') else ''}"
 
     def prepare(self, rows: Sequence[Hypervisor]) -> None:
         usage.measure(rows)

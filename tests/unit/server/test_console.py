@@ -196,3 +196,10 @@ def test_a_launch_and_an_upload_are_offered_only_to_those_who_may(console_as, ro
 
     assert (">Launch</a>" in console.get("/instances/").text) == may
     assert (">Upload an image</a>" in console.get("/instances/new/").text) == may
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_the_command_for_a_first_hypervisor_allows_plain_http_only_if_it_must(console, settings, scheme):
+    settings.PUBLIC_URL = f"{scheme}://127.0.0.1:8000"
+
+    assert ("--allow-plain-http" in console.get("/hypervisors/").text) == (scheme == "http")
