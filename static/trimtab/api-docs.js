@@ -1,3 +1,9 @@
+// Swagger UI has a dark theme, but does not follow the system's choice by itself.
+const dark = matchMedia("(prefers-color-scheme: dark)");
+const followScheme = () => document.documentElement.classList.toggle("dark-mode", dark.matches);
+dark.addEventListener("change", followScheme);
+followScheme();
+
 const docs = document.getElementById("docs");
 SwaggerUIBundle({
   domNode: docs,
