@@ -126,6 +126,15 @@ class PolicyEdit(EditPage):
     save_action = actions.save_policy
 
 
+def _rights(token: Token) -> list[str]:
+    """In one column, since three would push the row's button off the screen."""
+    return [
+        *(policy.name for policy in token.policies.all()),
+        *(f"registers {name}" for name in token.service_identities),
+        *(f"deploys to {name}" for name in token.deploys),
+    ]
+
+
 class TokenList(ListPage):
     title = "Tokens"
     section = "tokens"
@@ -138,9 +147,7 @@ class TokenList(ListPage):
         Column("ID", lambda token: Code(token.short_id)),
         Column("Role", lambda token: token.get_puppet_display() or token.role, "role"),
         Column("Tenant", lambda token: token.tenant, "tenant__name"),
-        Column("Deploys to", lambda token: token.deploys),
-        Column("Policies", lambda token: list(token.policies.all())),
-        Column("Service identities", lambda token: token.service_identities),
+        Column("Policies and rights", _rights),
         Column("State", lambda token: Badge(token.state)),
         Column("Expires", lambda token: token.expires_at or "never", "expires_at"),
         Column("Last used", lambda token: token.last_used_at or "never", "last_used_at"),

@@ -48,6 +48,19 @@ document.addEventListener("change", ({ target }) => {
   showTicks();
 });
 
+// Tables
+
+// Long names wrap sooner once a table is too wide. The mark outlives a refresh, so that the page does not jump.
+function fitTables() {
+  const tooWide = all(".scroll:has(.records)").some((box) => box.scrollWidth > box.clientWidth);
+  if (tooWide) document.body.classList.add("tight");
+}
+
+addEventListener("resize", () => {
+  document.body.classList.remove("tight");
+  fitTables();
+});
+
 // Refreshing
 
 let seen = "";
@@ -87,6 +100,7 @@ function afterSwap() {
     held = null;
   }
   showTimes();
+  fitTables();
 }
 
 function afterRefresh(xhr) {
@@ -194,4 +208,5 @@ document.addEventListener("keydown", (event) => {
 });
 
 showTimes();
+fitTables();
 setInterval(showTimes, 1000);

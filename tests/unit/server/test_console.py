@@ -203,3 +203,9 @@ def test_the_command_for_a_first_hypervisor_allows_plain_http_only_if_it_must(co
     settings.PUBLIC_URL = f"{scheme}://127.0.0.1:8000"
 
     assert ("--allow-plain-http" in console.get("/hypervisors/").text) == (scheme == "http")
+
+
+def test_a_tokens_policies_and_rights_share_one_column(console):
+    token = make_token(writing_to("web"), service_identities=["db"], deploys=["staging"])
+
+    assert f"{token.policies.get()}, registers db, deploys to staging" in console.get("/tokens/?export=csv").text
