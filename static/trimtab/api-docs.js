@@ -10,6 +10,7 @@ SwaggerUIBundle({
   url: docs.dataset.schema,
   docExpansion: "none", // with every group open, the routes are too many to find one
   defaultModelsExpandDepth: -1,
+  syntaxHighlight: false, // its numbers are too faint to read
   validatorUrl: null, // it would send the schema to another site
   requestInterceptor(request) {
     request.headers["X-CSRFToken"] = docs.dataset.csrf;
