@@ -151,12 +151,12 @@ def faults_of(page, path):
     for look, width, scheme, rules in (("desk", 1280, "light", None), ("phone", 390, "dark", OF_APPEARANCE)):
         page.set_viewport_size({"width": width, "height": 800})
         page.emulate_media(color_scheme=scheme)
+        if path == "/" and look == "phone":
+            page.get_by_role("button", name="Menu").click()
         if page.evaluate("document.documentElement.scrollWidth") > width:
             faults.append(f"{look} {path} is too wide")
         if look == "phone" and page.evaluate(HIDES_A_COLUMN):
             faults.append(f"{look} {path} hides a column")
-        if path == "/" and look == "phone":
-            page.get_by_role("button", name="Menu").click()
         faults += [f"{look} {path} {each}" for each in serious_violations(page, rules, [".side"] * (path != "/"))]
         keep_picture(page, f"{look}{path}", scheme)
     return faults
