@@ -17,3 +17,9 @@ SwaggerUIBundle({
     return request;
   },
 });
+
+// Swagger UI leaves its dialog's close button unnamed, and its scrolling answers out of a keyboard's reach.
+new MutationObserver(() => {
+  for (const button of docs.querySelectorAll(".close-modal")) button.ariaLabel = "Close";
+  for (const answer of docs.querySelectorAll("pre.microlight")) answer.tabIndex = 0;
+}).observe(docs, { childList: true, subtree: true });
