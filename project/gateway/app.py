@@ -20,6 +20,7 @@ from apps.environments.api.environments import LARGEST_PUSH
 from apps.services.live import LiveCatalog
 from project.gateway.agent_api import AgentApi
 from project.gateway.consul_api import ConsulApi
+from project.gateway.garbage import Collector
 from project.gateway.limits import Limits
 from project.gateway.tuning import give_way, tune_interpreter
 from trimtab_agent.shared import wire
@@ -128,7 +129,7 @@ class Gateway:
             (self._heartbeats.flush_seconds, "store heartbeats", self._heartbeats.flush),
             (TOKEN_USE_SECONDS, "store tokens' last use", lambda: write_database(usage.flush)),
         ]
-        endless = [self.feed.follow(), give_way(self._heartbeats.is_fleet_large)]
+        endless = [self.feed.follow(), give_way(self._heartbeats.is_fleet_large), Collector().run()]
         loops = [asyncio.create_task(each) for each in (*endless, *(_repeat(*chore) for chore in chores))]
         await send({"type": "lifespan.startup.complete"})
         await receive()

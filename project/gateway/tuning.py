@@ -1,7 +1,6 @@
-"""Python's defaults suit neither a loop that shares its process with threads, nor a million lasting objects."""
+"""Python's defaults do not suit a loop that shares its process with threads."""
 
 import asyncio
-import gc
 import sys
 import time
 from collections.abc import Callable
@@ -14,8 +13,6 @@ def tune_interpreter() -> None:
     # The loop gives up the interpreter at each TLS call, and a writer at each query. While Django renders a page,
     # they get it back only after this long. The default is 5 ms.
     sys.setswitchinterval(0.002)
-    # A pass visits every poll that was parked since the last. This far apart, most of those have come and gone unseen.
-    gc.set_threshold(150_000, 20, 20)
 
 
 async def give_way(is_crowded: Callable[[], bool]) -> None:
