@@ -2,12 +2,14 @@
 
     TRIMTAB_TEST_STACK=production .venv/bin/python -m benchmarks.fleet --agents 10000
 
-It measures a steady fleet, a restart of the server, and a service that every agent watches. At the end it checks the
-catalog against every agent, and every agent's copy against the catalog. Exits 1 if that fails or a target is missed.
+It measures a steady fleet, its pages, a restart of the server, and a service that every agent watches. At the end it
+checks the catalog against every agent, and every agent's copy against the catalog. Exits 1 if that fails or a target is
+missed.
 """
 
 import argparse
 import contextlib
+import itertools
 import math
 import os
 import signal
@@ -27,7 +29,7 @@ from tests.support.programs import stop_together
 from trimtab_agent.runtime.trust import tls_context
 from trimtab_agent.shared.catalog import service_topic
 
-MOST_CORES, MOST_MB, ZOMBIE_SECONDS, RESYNC_SECONDS = 1.0, 2000, 5.0, 120.0
+MOST_CORES, MOST_MB, ZOMBIE_SECONDS, RESYNC_SECONDS, PAGE_SECONDS = 1.0, 2000, 5.0, 120.0, 0.3
 
 
 class Benchmark:
@@ -62,6 +64,8 @@ class Benchmark:
             self._shards.all("begin_activity")
             time.sleep(self._options.warm_up)
             self._steady(console_seconds)
+            if self._options.page_rounds:
+                self._pages()
             self._restart()
             self._shards.all("end_activity")
             self._popular()
@@ -105,8 +109,15 @@ class Benchmark:
         zombies = seen.zombie_seconds
         p99 = zombies[math.ceil(0.99 * len(zombies)) - 1] if zombies else math.inf
         self._show("A new zombie is in the API", f"p99 {p99:.2f} s; {_spread(zombies)}", p99 < ZOMBIE_SECONDS)
-        self._show("The overview answers", _spread(console_seconds))
+        self._show("The overview answers", _spread(console_seconds), _is_quick(console_seconds))
         self._show("Load average", f"{os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
+
+    def _pages(self) -> None:
+        times = self._stage.time_pages(self._options.page_rounds)
+        medians = Counter({path: statistics.median(seconds) for path, seconds in times.items()})
+        self._show("Each page and API list, one after another", _spread([*itertools.chain(*times.values())]))
+        slowest = ", ".join(f"{path} {seconds:.2f} s" for path, seconds in medians.most_common(5))
+        self._show(f"The slowest of those {len(times)}, by their medians", slowest, all(map(_is_quick, times.values())))
 
     def _show_memory(self, what: str) -> None:
         self._show(what, f"{self._stage.peak_mb():,.0f} MB", self._stage.peak_mb() < MOST_MB)
@@ -175,6 +186,10 @@ class Benchmark:
             self.faults.append(f"The server logged: {logs[logs.index('Traceback') :][:4000]}")
 
 
+def _is_quick(seconds: list[float]) -> bool:
+    return bool(seconds) and statistics.median(seconds) < PAGE_SECONDS
+
+
 def _spread(seconds: list[float]) -> str:
     if not seconds:
         return "never measured"
@@ -196,6 +211,7 @@ def main() -> int:
         ("--curve", str, "", "the agents' key exchange, such as X25519, if not the one that OpenSSL prefers here"),
         ("--warm-up", float, 20, "seconds of changes before measuring"),
         ("--seconds", float, 120, "how long to measure the steady fleet"),
+        ("--page-rounds", int, 5, "how often to ask for each page afterwards, with the fleet still at work"),
         ("--down", float, 10, "seconds for which the server stays stopped"),
         ("--popular-changes", int, 5, "changes of the service that all watch"),
     ):

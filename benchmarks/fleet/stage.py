@@ -14,7 +14,7 @@ import django
 import httpx
 import psycopg
 
-from benchmarks.fleet.plan import Plan
+from benchmarks.fleet.plan import ENVIRONMENT, Plan, host_name
 from tests.support.fleet import Server, client
 from tests.support.stack import PRODUCTION, Postgres, Redis
 from tests.support.waiting import until
@@ -79,15 +79,30 @@ class Stage:
         status = Path(f"/proc/{self.server.web.pid}/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
-    @contextlib.contextmanager
-    def open_console(self) -> Iterator[list[float]]:
-        """Asks for the overview as its page does. Gives the seconds that each answer took."""
-        http, closed = client(self.server.url), threading.Event()
+    def _log_in(self) -> httpx.Client:
+        http = client(self.server.url)
         http.get("/login/")
         form = {"username": "admin", "password": self.server.admin_password}
         form["csrfmiddlewaretoken"] = http.cookies["trimtab_csrf"]
         if not http.post("/login/", data=form, headers={"Origin": self.server.url}).is_redirect:
             raise RuntimeError("The console refused the login.")
+        return http
+
+    def time_pages(self, rounds: int) -> dict[str, list[float]]:
+        """Each page and API list that takes no argument, and the page of a host and of its environment."""
+        from tests.support.addresses import plain_paths
+
+        paths = [*plain_paths(), f"/hosts/{host_name(0)}/", f"/environments/{ENVIRONMENT}/"]
+        seconds: dict[str, list[float]] = {path: [] for path in paths}
+        with contextlib.closing(self._log_in()) as http:
+            for path in paths * rounds:
+                seconds[path].append(http.get(path).raise_for_status().elapsed.total_seconds())
+        return seconds
+
+    @contextlib.contextmanager
+    def open_console(self) -> Iterator[list[float]]:
+        """Asks for the overview as its page does. Gives the seconds that each answer took."""
+        http, closed = self._log_in(), threading.Event()
         seconds: list[float] = []
 
         def keep_looking() -> None:

@@ -26,13 +26,23 @@ class Address:
 def addresses():
     """A route that takes an argument and is missing from `_subjects` fails here, so none can be left out."""
     subjects = _subjects()
+    for name, route, view in _pages_and_lists():
+        subject = [subjects[_noun(name, subjects)]] if route.pattern.regex.groups else []
+        yield Address(name, reverse(name, args=subject), view)
+
+
+def plain_paths():
+    """Of those that take no argument."""
+    return [reverse(name) for name, route, _ in _pages_and_lists() if not route.pattern.regex.groups]
+
+
+def _pages_and_lists():
     for name, route in _routes(get_resolver().url_patterns):
         view = _view(route)
         action = getattr(route.callback, "actions", {}).get("get")
         is_list = issubclass(view, ListModelMixin) and action not in (None, "retrieve")
         if _is_page(view) or is_list:
-            subject = [subjects[_noun(name, subjects)]] if route.pattern.regex.groups else []
-            yield Address(name, reverse(name, args=subject), view)
+            yield name, route, view
 
 
 def page_views():

@@ -6,7 +6,7 @@ import sys
 
 def test_a_small_fleet_ends_in_sync_after_a_restart(pytestconfig):
     fleet = "--agents 10 --names 10 --changes 3 --run-interval 10 --heartbeat 1"
-    course = "--warm-up 0 --seconds 1 --down 0 --popular-changes 1 --web-only --no-targets"
+    course = "--warm-up 0 --seconds 1 --page-rounds 1 --down 0 --popular-changes 1 --web-only --no-targets"
     command = [sys.executable, "-m", "benchmarks.fleet", *fleet.split(), *course.split()]
     done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True, check=False)
 
