@@ -160,7 +160,7 @@ def test_guests_that_others_made_are_listed_and_never_touched(desk, libvirtd, tm
     for guest in (by_hand, by_neighbour):
         for wish in (BUILD, CANARY, START, STOP, REBOOT, DISCARD, DELETE):
             assert "left alone" in desk.result(desk.order(wish, guest, spec=desk.spec(), force=True)).error
-        listed = desk.guest(guest)
+        listed = until(lambda guest=guest: desk.guest(guest).disk_gb and desk.guest(guest), "the size of its disk")
         assert (listed.ours, listed.vcpus, listed.memory_mb, listed.disk_gb) == (False, 2, 48, 3)
     assert domains(libvirtd) == before
 

@@ -45,7 +45,8 @@ class LibvirtDriver:
                 key: tuple[object, ...] = (domain.UUIDString(), domain.ID(), state, age)
                 with ignoring(_GONE):
                     read[key] = self._read.get(key) or read_domain(domain, *state)
-        self._read = read
+        # While libvirt is busy with another's guest, it gives no size for the disks. Ask again next time.
+        self._read = {key: domain for key, domain in read.items() if domain.mark or domain.disk_gb}
         return list(read.values())
 
     def find(self, guest: UUID) -> Domain | None:
