@@ -46,8 +46,10 @@ class LaunchForm(forms.Form):
         super().__init__(*args, **kwargs)
         images = Image.objects.visible_to(actor).filter(state=Image.State.READY)
         self.has_images = bool(images)
-        self._offer("image", [(image.name, str(image)) for image in images])
+        # With its owner, since two tenants may each have an image of one name.
+        self._offer("image", [(str(image), str(image)) for image in images])
         if actor.has(Role.VIEWER):
+            self._preselect(list(images))
             offered = Hypervisor.objects.in_fleet().values_list("networks", "bridges")
             self._offer(
                 "tenant",
@@ -61,6 +63,19 @@ class LaunchForm(forms.Form):
         links = {f"network {name}" for networks, _ in offered for name in networks}
         links |= {f"bridge {name}" for _, bridges in offered for name in bridges}
         self._offer("link", [("", "None"), *((each, each) for each in sorted(links))])
+
+    def _preselect(self, images: list[Image]) -> None:
+        """An image and a tenant that go together, keeping whichever of them a link has named."""
+        tenant = self.initial.get("tenant") or DEFAULT_TENANT
+        named = [image for image in images if str(image) == self.initial.get("image")]
+        usable = [image for image in images if image.owner in (None, tenant)]
+        if image := next(iter(named or usable or images), None):
+            self.initial.update(image=str(image), tenant=image.owner or tenant)
+
+    def clean(self) -> None:
+        owner, _, self.cleaned_data["image"] = self.cleaned_data.get("image", "").rpartition("/")
+        if owner and "tenant" in self.cleaned_data and owner != (self.cleaned_data["tenant"] or DEFAULT_TENANT):
+            self.add_error("image", f"It is private to {owner}. Choose that tenant, or another image.")
 
     def _offer(self, name: str, choices: list[tuple[str, str]]) -> None:
         field = self.fields[name]

@@ -9,7 +9,7 @@ from apps.access.models import Tenant, User
 from apps.core.models import AuditEntry
 from apps.hypervisors import reports
 from apps.hypervisors.images import store
-from apps.hypervisors.models import Instance
+from apps.hypervisors.models import Image, Instance
 from trimtab_agent.shared.guests import ConsoleLog
 
 URL = "/api/v1/instances/"
@@ -196,3 +196,24 @@ def test_the_lists_take_a_fixed_number_of_queries(cloud, console):
         return len(captured)
 
     assert queries("first") == queries("second")
+
+
+def test_the_launch_form_starts_with_an_image_that_its_tenant_may_use(cloud, console):
+    def chosen(query=""):
+        form = console.get(f"/instances/new/{query}").context["form"]
+        return form["image"].value(), form["tenant"].value()
+
+    cloud.image("alpine", tenant="acme")
+    assert chosen() == ("debian", "default")
+    assert chosen("?tenant=acme") == chosen("?image=acme/alpine") == ("acme/alpine", "acme")
+    Image.objects.filter(tenant=None).delete()
+    assert chosen() == ("acme/alpine", "acme")
+
+
+def test_the_launch_form_does_not_swap_a_private_image_for_its_namesake(cloud, console):
+    private = cloud.image("debian", tenant="acme")
+    typed = SMALL | {"key": "k", "image": "acme/debian"}
+
+    assert "It is private to acme." in console.post("/instances/new/", typed).text
+    console.post("/instances/new/", typed | {"tenant": "acme"})
+    assert Instance.objects.get().image == private
