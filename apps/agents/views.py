@@ -14,7 +14,8 @@ from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from apps.findings.pages import ShowsFindings
 
 JOIN_HOST = NewLink("Join a host", "join-token-new", Role.ADMIN)
-NO_HOSTS = "No host has joined. Make a join token, then run this on the host:"
+NO_HOSTS = "No host has joined."
+JOIN_HINT = "Make a join token, then run this on the host:"
 JOIN_COMMAND = f"trimtab-agent run --server {settings.PUBLIC_URL} --data /var/lib/trimtab-agent --join SECRET"
 
 
@@ -39,7 +40,7 @@ class HostList(ShowsFindings, ListPage):
         ),
     ]
     new = JOIN_HOST
-    empty, empty_command = NO_HOSTS, JOIN_COMMAND
+    empty, empty_hint, empty_command = NO_HOSTS, JOIN_HINT, JOIN_COMMAND
 
 
 class HostEdit(EditPage):
@@ -69,7 +70,7 @@ class AgentList(ListPage):
         Column("ID", lambda agent: Code(str(agent.pk))),
     ]
     new = JOIN_HOST
-    empty, empty_command = NO_HOSTS, JOIN_COMMAND
+    empty, empty_hint, empty_command = NO_HOSTS, JOIN_HINT, JOIN_COMMAND
 
 
 class JoinTokenList(ListPage):
@@ -90,7 +91,8 @@ class JoinTokenList(ListPage):
     ]
     bulk_actions = [BulkAction("Revoke", actions.revoke_join_token, Role.ADMIN)]
     new = JOIN_HOST
-    empty = "No join tokens. Press “Join a host” to make one."
+    empty = "No join tokens."
+    empty_hint = "Press “Join a host” to make one."
 
 
 class JoinTokenNew(EditPage):

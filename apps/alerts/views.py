@@ -37,7 +37,8 @@ class RouteList(ListPage):
     ]
     bulk_actions = [BulkAction("Delete", actions.delete_route, Role.ADMIN, "Delete these routes?")]
     new = NewLink("New route", "route-new", Role.ADMIN)
-    empty = "Nobody is told. Add a route, or start the server with a default one:"
+    empty = "Nobody is told."
+    empty_hint = "Add a route, or start the server with a default one:"
     empty_command = "TRIMTAB_EMAIL_URL=smtp://localhost:25 TRIMTAB_ALERT_TO=ops@example.org scripts/start"
 
     def buttons(self, row: Route) -> list[Button]:
@@ -76,7 +77,9 @@ class DeliveryList(ListPage):
         Column("Tries", lambda each: each.attempts, "attempts"),
         Column("Error", lambda each: Prose(each.error)),
     ]
-    empty = "Nothing yet. Press “Send test” on an alert route to try one."
+    empty = "Nothing yet."
+    empty_hint = "Press “Send test” on an alert route to try one."
+    hint_role = Role.OPERATOR
 
 
 class DeliveryPage(LivePage):

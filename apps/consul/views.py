@@ -44,7 +44,8 @@ class ClusterList(ListPage):
         Column("Problem", lambda row: Prose(row.problem or row.gap)),
     ]
     new = NewLink("Watch a cluster", "consul-cluster-new", Role.ADMIN)
-    empty = "No cluster is polled. Add one, or check one agent now from its own host:"
+    empty = "No cluster is polled."
+    empty_hint = "Add one, or check one agent now from its own host:"
     empty_command = "CONSUL_HTTP_TOKEN=... trimtab-agent check-consul --address http://127.0.0.1:8500"
 
     def prepare(self, rows: Sequence[Any]) -> None:

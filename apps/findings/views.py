@@ -106,7 +106,9 @@ class SilenceList(ListPage):
     ]
     bulk_actions = [BulkAction("Delete", actions.delete_silence, Role.OPERATOR, "Delete these silences?")]
     new = NewLink("New silence", "silence-new", Role.OPERATOR)
-    empty = "No silences. Set one before planned work on a host, a label or an environment."
+    empty = "No silences."
+    empty_hint = "Set one before planned work on a host, a label or an environment."
+    hint_role = Role.OPERATOR
 
     def buttons(self, row: Silence) -> list[Button]:
         return [Button("Edit", reverse("silence-edit", args=[row.pk]), Role.OPERATOR, method="get")]

@@ -48,7 +48,9 @@ class ServiceList(ShowsFindings, ListPage):
             "Evict", actions.evict, Role.OPERATOR, "Evict these? Each name is refused on its host until lifted."
         ),
     ]
-    empty = "No agent has a service yet. Register one, on a host that has an agent:"
+    empty = "No agent has a service yet."
+    empty_hint = "Register one, on a host that has an agent:"
+    hint_role = Role.VIEWER  # it takes a service's token, and no role
     empty_command = (
         'curl -X PUT -H "X-Consul-Token: $TOKEN" -d \'{"Name": "web", "Port": 80}\' '
         "http://127.0.0.1:8500/v1/agent/service/register"
@@ -92,7 +94,9 @@ class RulingList(ListPage):
         Column("When", lambda ruling: ruling.decided_at, "decided_at"),
     ]
     bulk_actions = [BulkAction("Lift", actions.lift, Role.OPERATOR)]
-    empty = "No rulings. Press Approve or Evict on a service to make one."
+    empty = "No rulings."
+    empty_hint = "Press Approve or Evict on a service to make one."
+    hint_role = Role.OPERATOR
 
     def buttons(self, row: Ruling) -> list[Button]:
         return [lift_button(row)]
@@ -112,4 +116,5 @@ class CheckChangeList(ListPage):
         Column("Became", lambda change: Badge(change.status), "status"),
         Column("Output", lambda change: Prose(change.output)),
     ]
-    empty = "No check has reported yet. Join a host, or register a service with a check."
+    empty = "No check has reported yet."
+    empty_hint = "Join a host, or register a service with a check."

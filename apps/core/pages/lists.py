@@ -13,6 +13,7 @@ from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils.text import slugify
 
+from apps.core.actor import Role
 from apps.core.changes import writing
 from apps.core.errors import Refusal
 from apps.core.filters import SearchableFilters
@@ -55,8 +56,10 @@ class ListPage(LivePage):
     columns: Sequence[Column]
     bulk_actions: Sequence[BulkAction] = ()
     new: NewLink | None = None
-    empty = ""  # says what fills the list
+    empty = ""
+    empty_hint = ""  # says how to fill the list
     empty_command = ""
+    hint_role: str = Role.ADMIN  # hint and command are kept from those who could not follow them
 
     def rows(self) -> QuerySet:
         return self.queryset.all()

@@ -20,7 +20,8 @@ from trimtab_agent.shared import runs
 
 EVENTS_SHOWN = 500
 DRIFT_SHOWN = 5
-NO_RUNS = "No runs yet. Start an agent with --configure, and give its environment a revision:"
+NO_RUNS = "No runs yet."
+RUN_HINT = "Start an agent with --configure, and give its environment a revision:"
 PUSH_COMMAND = "trimtab env push default FOLDER"
 _STATES = (*runs.STATES, runs.UNCHANGED)
 
@@ -48,7 +49,7 @@ class RunList(ListPage):
         Column("Events", lambda run: run.tally),
         Column("Failure", lambda run: Prose(run.summary)),
     ]
-    empty, empty_command = NO_RUNS, PUSH_COMMAND
+    empty, empty_hint, empty_command = NO_RUNS, RUN_HINT, PUSH_COMMAND
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         if any(self.request.GET.get(name) for name in ("q", "revision", "corrected")):
@@ -105,7 +106,7 @@ class ConfiguredHostList(ListPage):
         ),
     ]
     bulk_actions = [BulkAction("Run now", lambda row, actor: actions.run_host(row.host, actor=actor), Role.OPERATOR)]
-    empty, empty_command = NO_RUNS, PUSH_COMMAND
+    empty, empty_hint, empty_command = NO_RUNS, RUN_HINT, PUSH_COMMAND
 
     def rows(self) -> QuerySet:
         hosts = summaries.configured_hosts().select_related("host__environment", "last_run")

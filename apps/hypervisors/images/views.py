@@ -40,6 +40,10 @@ class ImageList(ListPage):
         return NewLink("Upload an image", "image-new", Role.TENANT) if actions.may_upload(self.actor) else None
 
     @property
+    def hint_role(self) -> str:  # type: ignore[override]
+        return Role.TENANT if actions.may_upload(self.actor) else Role.OPERATOR
+
+    @property
     def empty_command(self) -> str:  # type: ignore[override]
         url = settings.PUBLIC_URL + reverse("api:image-list")
         return f'curl -H "Authorization: Bearer $TOKEN" -F name=debian-12 -F format=qcow2 -F file=@disk.qcow2 {url}'

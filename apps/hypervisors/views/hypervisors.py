@@ -58,7 +58,8 @@ class HypervisorList(ListPage):
         BulkAction("End maintenance", actions.end_maintenance, Role.OPERATOR),
     ]
     new = NewLink("Scheduler settings", "scheduler-settings", Role.ADMIN)
-    empty = "No host is a hypervisor. Make a join token that allows one, then run this on the host:"
+    empty = "No host is a hypervisor."
+    empty_hint = "Make a join token that allows one, then run this on the host:"
 
     @property
     def empty_command(self) -> str:  # type: ignore[override]

@@ -31,12 +31,17 @@ class InstanceList(ListPage):
     role = Role.TENANT
     intro = "Virtual machines."
     filters = InstanceFilters
-    empty = "No instances. Upload an image and press Launch, or:"
+    empty = "No instances."
+    empty_hint = "Upload an image and press Launch, or:"
     empty_command = (
         "curl -H \"Authorization: Bearer $TOKEN\" -H 'Content-Type: application/json' "
         f"{settings.PUBLIC_URL}/api/v1/instances/ \\\n"
         '  -d \'{"name": "first", "image": "debian-12", "vcpus": 1, "memory_mb": 1024}\''
     )
+
+    @property
+    def hint_role(self) -> str:  # type: ignore[override]
+        return Role.TENANT if self.actor.tenant else Role.OPERATOR
 
     @property
     def new(self) -> NewLink:  # type: ignore[override]

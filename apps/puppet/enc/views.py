@@ -26,7 +26,8 @@ class ClassSetList(ListPage):
         BulkAction("Delete", actions.delete_class_set, Role.ADMIN, "Delete these? Their nodes lose the classes.")
     ]
     new = NewLink("Give classes", "class-set-new", Role.ADMIN)
-    empty = "No classes are given. Give some, then set node_terminus = exec and this in the server's puppet.conf:"
+    empty = "No classes are given."
+    empty_hint = "Give some, then set node_terminus = exec and this in the server's puppet.conf:"
     empty_command = "external_nodes = /usr/local/bin/trimtab-agent enc --env-file /etc/trimtab/enc.env"
 
 

@@ -35,7 +35,8 @@ class NodeList(ListPage):
         Column("Events", lambda node: node.last_run.tally),
         Column("Failure", lambda node: Prose(node.last_run.summary)),
     ]
-    empty = "No reports yet. Make a token that may post reports, and add this to Puppet Server's puppet.conf:"
+    empty = "No reports yet."
+    empty_hint = "Make a token that may post reports, and add this to Puppet Server's puppet.conf:"
 
     @property
     def empty_command(self) -> str:  # type: ignore[override]

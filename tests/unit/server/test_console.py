@@ -209,3 +209,20 @@ def test_a_tokens_policies_and_rights_share_one_column(console):
     token = make_token(writing_to("web"), service_identities=["db"], deploys=["staging"])
 
     assert f"{token.policies.get()}, registers db, deploys to staging" in console.get("/tokens/?export=csv").text
+
+
+@pytest.mark.parametrize(
+    ("path", "hint", "may", "may_not"),
+    [
+        ("/", "Make a join token", "admin", "operator"),
+        ("/hosts/", "--join SECRET", "admin", "operator"),
+        (reverse("routes"), "Add a route", "admin", "operator"),
+        (reverse("deliveries"), "Send test", "operator", "viewer"),
+        ("/silences/", "Set one before", "operator", "viewer"),
+        ("/instances/", "press Launch", "operator", "viewer"),
+        ("/images/", "disk.qcow2", "operator", "viewer"),
+    ],
+)
+def test_an_empty_list_tells_only_those_who_may_how_to_fill_it(console_as, path, hint, may, may_not):
+    assert hint in console_as(may).get(path).text
+    assert hint not in console_as(may_not).get(path).text
