@@ -10,6 +10,7 @@ from django.db.models.functions import TruncHour
 from apps.core.hours import last_hours
 
 LEFT, STEP, BASELINE, HEIGHT = 28, 12, 84, 76
+LEAST_HEIGHT = 3.0  # so that a few failures show among thousands of runs
 Counts = Iterable[tuple[datetime, str, int]]  # an hour, a kind, and how many
 
 
@@ -48,10 +49,18 @@ def day_chart(counted: Counts, kinds: Sequence[str], now: datetime) -> Chart:
     bars = []
     for position, hour in enumerate(hours):
         y = float(BASELINE)
-        for kind in kinds:
-            if count := counts.get((hour, kind)):
-                height = round(max(1.5, HEIGHT * count / top), 1)
-                y = round(y - height, 1)
-                bars.append(Bar(LEFT + position * STEP, y, height, kind, f"{hour:%H:%M} UTC: {count:,} {kind}"))
+        stack = {kind: count for kind in kinds if (count := counts.get((hour, kind)))}
+        for (kind, count), height in zip(stack.items(), _heights(list(stack.values()), top), strict=True):
+            y = round(y - height, 1)
+            bars.append(Bar(LEFT + position * STEP, y, height, kind, f"{hour:%H:%M} UTC: {count:,} {kind}"))
     ticks = [(LEFT + i * STEP + 5, f"{hour:%H:%M}") for i, hour in enumerate(hours) if i % 6 == 4]
     return Chart(bars, ticks, kinds, top, sum(counts.values()))
+
+
+def _heights(counts: list[int], top: int) -> list[float]:
+    """What the thin parts of a stack gain, its tallest gives up, so that the whole stays to scale."""
+    heights = [max(LEAST_HEIGHT, HEIGHT * count / top) for count in counts]
+    if heights:
+        gained, tallest = sum(heights) - HEIGHT * sum(counts) / top, counts.index(max(counts))
+        heights[tallest] = max(LEAST_HEIGHT, heights[tallest] - gained)
+    return [round(height, 1) for height in heights]

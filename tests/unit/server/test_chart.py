@@ -4,7 +4,7 @@ from uuid import uuid4
 from django.utils import timezone
 
 from apps.core.models import AuditEntry
-from apps.core.pages.chart import count_by_hour, day_chart
+from apps.core.pages.chart import HEIGHT, LEAST_HEIGHT, count_by_hour, day_chart
 from apps.environments.models import Run, RunTally
 from apps.environments.tasks import expire_runs
 from tests.support.rows import make_agent
@@ -51,3 +51,10 @@ def test_the_chart_of_runs_follows_the_lists_filters_and_forgets_what_is_off_its
 
     expire_runs()
     assert sorted(RunTally.objects.values_list("runs", flat=True)) == [1, 1, 2]
+
+
+def test_a_few_failures_show_among_many_runs_and_the_stack_keeps_its_height():
+    hour = NOW.replace(minute=0, second=0, microsecond=0)
+    chart = day_chart([(hour, "failed", 1), (hour, "unchanged", 20_000)], ("failed", "unchanged"), NOW)
+
+    assert [bar.height for bar in chart.bars] == [LEAST_HEIGHT, HEIGHT - LEAST_HEIGHT]
