@@ -89,7 +89,11 @@ class Push(msgspec.Struct, forbid_unknown_fields=True):
     message: Annotated[str, msgspec.Meta(max_length=256, pattern=r"\A[^\x00-\x1f]*\Z")] = ""
 
 
-class PushParser(parsers.JSONParser):
+class PushParser(parsers.BaseParser):
+    """For any JSONParser, the framework reads the whole body first, and holds it to Django's limit of 2.5 MB."""
+
+    media_type = "application/json"
+
     def parse(self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None) -> Any:
         parser_context["request"].auth.require_deploy(parser_context["kwargs"]["name"])  # before so much is read
         try:
@@ -132,7 +136,10 @@ class EnvironmentViewSet(Editable):
         """Check a folder and roll it out, making the environment if it is new. 200 means that it has it already."""
         if not isinstance(push := request.data, Push):
             raise exceptions.ParseError("The body is empty.")
-        return _begun(*rollouts.push(name, push.files, actor=self.actor, message=push.message))
+        try:
+            return _begun(*rollouts.push(name, push.files, actor=self.actor, message=push.message))
+        finally:
+            push.files.clear()  # the request is part of a cycle, and would hold them until that is collected
 
     @extend_schema(request=PromoteSerializer, responses={201: RolloutSerializer, 200: RolloutSerializer})
     @action(detail=True, methods=["post"])

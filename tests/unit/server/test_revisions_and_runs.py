@@ -8,7 +8,7 @@ from django.test.utils import CaptureQueriesContext
 from apps.agents.actions import retire_host
 from apps.core.actor import SYSTEM
 from apps.environments import reports
-from apps.environments.models import Revision, Rollout, Run
+from apps.environments.models import Blob, Revision, Rollout, Run
 from apps.findings.models import Finding
 from apps.services.models import Service
 from tests.support.rows import report_in_full, say_hello, service_report
@@ -40,6 +40,14 @@ def test_a_push_makes_the_environment_and_the_same_folder_again_changes_nothing(
     assert deployer.get(f"{URL}new/").json()["revision"] == again.json()["revision"] == Revision.objects.get().pk
     assert deployer.post(f"{URL}other/revisions/", pushing(motd("a"))).status_code == 403
     assert api_as("operator").post(f"{URL}new/revisions/", pushing(motd("b"))).status_code == 403
+
+
+def test_a_push_may_be_larger_than_djangos_limit_on_bodies(api, settings):
+    large = bytes(settings.DATA_UPLOAD_MAX_MEMORY_SIZE + 1)
+    response = api.post(f"{URL}new/revisions/", pushing(motd("a") | {"files/large": large}))
+
+    assert response.status_code == 201, response.text
+    assert bytes(Blob.objects.get(pk=Revision.objects.get().files["files/large"]).content) == large
 
 
 @pytest.mark.parametrize(
