@@ -2,12 +2,12 @@
 
 import asyncio
 import gc
-import sys
 import time
+from pathlib import Path
 
 YOUNG_SECONDS, YOUNG_PASSES = 0.25, 20
 MOST_YOUNG = 150_000  # objects, should the loop be held up
-MOST_GROWTH = 1.5  # of what the last full pass left
+MOST_GROWTH = 4 / 3  # in resident memory, since the last full pass
 SHORTEST_REST, REST_FACTOR = 60.0, 1000  # so full passes take a thousandth of the time
 _NEVER = 2**31 - 1
 
@@ -16,7 +16,7 @@ class Collector:
     """Python counts allocations less releases, so by itself it would let all parked polls gather for one pass."""
 
     def __init__(self) -> None:
-        self._blocks_left = sys.getallocatedblocks()
+        self._pages_then = _resident_pages()
         self._rests_until = time.monotonic() + SHORTEST_REST
 
     async def run(self) -> None:
@@ -33,7 +33,11 @@ class Collector:
 
     def collect_all_if_due(self) -> None:
         began = time.monotonic()
-        if began > self._rests_until or sys.getallocatedblocks() > MOST_GROWTH * self._blocks_left:
+        if began > self._rests_until or _resident_pages() > MOST_GROWTH * self._pages_then:
             gc.collect()
-            self._blocks_left = sys.getallocatedblocks()
+            self._pages_then = _resident_pages()
             self._rests_until = began + max(SHORTEST_REST, REST_FACTOR * (time.monotonic() - began))
+
+
+def _resident_pages() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1])
