@@ -27,7 +27,8 @@ class KeysFirstPaginator(Paginator):
         return super().validate_number(number)
 
     def get_page(self, number: Any) -> Page:
-        return self.page(LAST) if number == LAST else super().get_page(number)
+        """For a number below 1 Django gives the last page, which a list that is not counted does not know."""
+        return self.page(LAST) if number == LAST else super().get_page(_pages_before(number) + 1)
 
     def page(self, number: Any) -> Page:
         page, rows = super().page(number), self.object_list

@@ -1,6 +1,8 @@
 from datetime import UTC, datetime, timedelta
+from importlib import import_module
 from uuid import uuid4
 
+from django.apps import apps
 from django.utils import timezone
 
 from apps.core.models import AuditEntry
@@ -58,3 +60,18 @@ def test_a_few_failures_show_among_many_runs_and_the_stack_keeps_its_height():
     chart = day_chart([(hour, "failed", 1), (hour, "unchanged", 20_000)], ("failed", "unchanged"), NOW)
 
     assert [bar.height for bar in chart.bars] == [LEAST_HEIGHT, HEIGHT - LEAST_HEIGHT]
+
+
+def test_the_migration_tallies_the_last_day_as_new_runs_are_tallied():
+    host, now = make_agent().host, timezone.now()
+    for state, hours_ago in [("failed", 0), ("failed", 0), ("unchanged", 0), ("failed", 22)]:
+        at = now - timedelta(hours=hours_ago)
+        Run.objects.create(report_id=uuid4(), host=host, finished_at=at, ordered_at=at, seconds=1, state=state)
+    tallies = RunTally.objects.values_list("hour", "runs", *RunTally.SORTED_BY)
+    as_they_came = sorted(tallies.all())
+    RunTally.objects.all().delete()
+
+    import_module("apps.environments.migrations.0003_run_tallies").tally_the_last_day(apps, None)
+
+    assert sorted(tallies.all()) == as_they_came
+    assert len(as_they_came) == 3

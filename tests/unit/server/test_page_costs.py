@@ -135,6 +135,7 @@ def test_a_long_history_is_counted_only_so_far_and_can_still_be_read_to_its_end(
     assert "More than 100 rows" in first
     assert "Page 1<" in first
     assert "page=last" in first
+    assert all("Page 1<" in console.get(f"/audit/?action=old&page={odd}").text for odd in (0, -1, "x"))
     assert ">230 rows" in last
     assert "Page 5 of 5" in last
 

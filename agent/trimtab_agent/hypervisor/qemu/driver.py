@@ -37,7 +37,7 @@ class LibvirtDriver:
         return Machine(kind, vcpus, memory_mb, *self._pool.space(), networks, bridges)
 
     def domains(self) -> list[Domain]:
-        """One call to libvirt while nothing changes, however many domains there are."""
+        """One call to libvirt while nothing changes, except for each foreign guest that shows no disk."""
         age, read = (self._changed_at, time.monotonic() // REREAD_SECONDS), {}
         with self._connection.to("list the guests") as connection:
             for domain, stats in connection.getAllDomainStats(libvirt.VIR_DOMAIN_STATS_STATE):

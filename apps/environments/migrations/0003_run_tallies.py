@@ -15,10 +15,11 @@ def tally_the_last_day(apps: Any, _editor: Any) -> None:
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("environments", "0001_initial"),
+        ("environments", "0002_runs_with_events"),
     ]
 
     operations = [
+        migrations.RemoveIndex(model_name="run", name="runs_with_events"),
         migrations.CreateModel(
             name="RunTally",
             fields=[
