@@ -46,6 +46,7 @@ class LaunchForm(forms.Form):
         super().__init__(*args, **kwargs)
         images = Image.objects.visible_to(actor).filter(state=Image.State.READY)
         self.has_images = bool(images)
+        self._own_tenant = None if actor.has(Role.VIEWER) else actor.tenant
         # With its owner, since two tenants may each have an image of one name.
         self._offer("image", [(str(image), str(image)) for image in images])
         if actor.has(Role.VIEWER):
@@ -73,9 +74,15 @@ class LaunchForm(forms.Form):
             self.initial.update(image=str(image), tenant=image.owner or tenant)
 
     def clean(self) -> None:
-        owner, _, self.cleaned_data["image"] = self.cleaned_data.get("image", "").rpartition("/")
-        if owner and "tenant" in self.cleaned_data and owner != (self.cleaned_data["tenant"] or DEFAULT_TENANT):
+        """A launch names its image without the owner, so it must not get a namesake of the chosen one."""
+        owner, _, name = self.cleaned_data.get("image", "").rpartition("/")
+        self.cleaned_data["image"] = name
+        tenant = self._own_tenant or self.cleaned_data.get("tenant") or DEFAULT_TENANT
+        own = Image.objects.filter(tenant__name=tenant, name=name).exclude(state=Image.State.REJECTED)
+        if owner and owner != tenant:
             self.add_error("image", f"It is private to {owner}. Choose that tenant, or another image.")
+        elif not owner and own.exists():
+            self.add_error("image", f"For {tenant}, its own {tenant}/{name} stands in for it. Choose or delete that.")
 
     def _offer(self, name: str, choices: list[tuple[str, str]]) -> None:
         field = self.fields[name]

@@ -210,10 +210,13 @@ def test_the_launch_form_starts_with_an_image_that_its_tenant_may_use(cloud, con
     assert chosen() == ("acme/alpine", "acme")
 
 
-def test_the_launch_form_does_not_swap_a_private_image_for_its_namesake(cloud, console):
+def test_the_launch_form_does_not_swap_an_image_for_its_namesake(cloud, console):
     private = cloud.image("debian", tenant="acme")
     typed = SMALL | {"key": "k", "image": "acme/debian"}
 
     assert "It is private to acme." in console.post("/instances/new/", typed).text
+    assert (
+        "acme/debian stands in" in console.post("/instances/new/", typed | {"tenant": "acme", "image": "debian"}).text
+    )
     console.post("/instances/new/", typed | {"tenant": "acme"})
     assert Instance.objects.get().image == private
