@@ -23,11 +23,13 @@ from project.gateway.consul_api import ConsulApi
 from project.gateway.garbage import Collector
 from project.gateway.limits import Limits
 from project.gateway.tuning import give_way, tune_interpreter
+from project.gateway.whole_wsgi import WholeWsgi
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES
 
 log = logging.getLogger(__name__)
 DJANGO_THREADS = 4
+STATIC_THREADS = 4  # anyone may ask for these files and read them slowly, so none is held whole in memory
 UPLOAD_THREADS = 4  # an upload holds its thread for as long as it lasts, so these are apart
 PUSH = re.compile("/api/v1/environments/[^/]+/revisions/")
 UPLOAD = ("POST", "/api/v1/images/")
@@ -39,7 +41,8 @@ TOKEN_USE_SECONDS = 2.0
 class Gateway:
     def __init__(self, django: Any, limits: Limits | None = None) -> None:
         self.feed = ChangeFeed()
-        self._django: Any = WSGIMiddleware(django, workers=DJANGO_THREADS)
+        self._django = WholeWsgi(django, DJANGO_THREADS)
+        self._static: Any = WSGIMiddleware(django, workers=STATIC_THREADS)
         self._uploads: Any = WSGIMiddleware(django, workers=UPLOAD_THREADS)
         self._reports: Any = WSGIMiddleware(django, workers=REPORT_THREADS)
         self._heartbeats = Heartbeats()
@@ -64,6 +67,8 @@ class Gateway:
             await self._uploads(scope, _until_stalled(receive), send)
         elif REPORT.fullmatch(request.path):
             await self._reports(scope, _until_stalled(receive), send)
+        elif request.method == "GET" and request.path.startswith(settings.STATIC_URL):
+            await self._static(scope, _until_stalled(receive), send)
         else:
             await self._pass_on_whole(request, scope, send)
 
@@ -77,13 +82,10 @@ class Gateway:
             await _refusal(request, 408, problem, {"Connection": "close"}).send(send)
             return
 
-        async def replay() -> Any:
-            return {"type": "http.request", "body": body}
-
         if len(body) < int(request.headers.get("content-length", 0)):  # half a form must not be taken for a whole one
             await _refusal(request, 400, "The body is shorter than its Content-Length.").send(send)
         else:
-            await self._django(scope, replay, send if request.method == "GET" else self._after_catching_up(send))
+            await self._django(scope, body, send if request.method == "GET" else self._after_catching_up(send))
 
     async def answer(self, request: Request) -> Reply | FileReply | None:
         """None leaves the request to Django."""
