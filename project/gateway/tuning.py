@@ -5,8 +5,8 @@ import sys
 import time
 from collections.abc import Callable
 
-SHORTEST_TURN, GLANCE = 0.002, 0.005
-USUAL_WAY_GIVEN, LONGEST_WAY_GIVEN = 0.02, 0.1
+SHORTEST_TURN, GLANCE = 0.002, 0.003
+USUAL_WAY_GIVEN, LONGEST_WAY_GIVEN = 0.01, 0.04  # a page waits for several of these
 
 
 def tune_interpreter() -> None:
