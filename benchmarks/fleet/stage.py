@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import signal
 import tempfile
 import threading
@@ -95,7 +96,8 @@ class Stage:
         paths = [*plain_paths(), f"/hosts/{host_name(0)}/", f"/environments/{ENVIRONMENT}/"]
         seconds: dict[str, list[float]] = {path: [] for path in paths}
         with contextlib.closing(self._log_in()) as http:
-            for path in paths * rounds:
+            # Shuffled, or a round that lasts a heartbeat would meet its peak at the same page each time.
+            for path in random.Random(0).sample(paths * rounds, len(paths) * rounds):
                 seconds[path].append(http.get(path).raise_for_status().elapsed.total_seconds())
         return seconds
 

@@ -36,7 +36,7 @@ class Clocks:
     ("is_crowded", "turn_seconds", "threads_share", "given"),
     [
         (True, 0.002, 0.5, tuning.USUAL_WAY_GIVEN),
-        (True, 0.06, 0.5, 0.06),
+        (True, 0.03, 0.5, 0.03),
         (True, 2, 0.5, tuning.LONGEST_WAY_GIVEN),
         (True, 0.06, 0, tuning.GLANCE),
         (False, 1, 1, 0),
