@@ -34,6 +34,9 @@ class WriteQueue:
         self._waiting: deque[_Write] = deque()
         self._writer: asyncio.Task[None] | None = None
 
+    def has_backlog(self) -> bool:
+        return len(self._waiting) >= MOST_TOGETHER
+
     async def __call__(self, change: Callable[[], T], patience: float) -> T:
         """Raises Busy if it has not begun within `patience`, and at once if the queue is full."""
         while self._waiting and self._waiting[0].outcome.cancelled():
@@ -55,7 +58,7 @@ class WriteQueue:
                 for write in group:
                     if not write.outcome.done():
                         write.outcome.set_exception(error)
-            if self._is_crowded() and len(group) > 1 and len(self._waiting) < MOST_TOGETHER:
+            if self._is_crowded() and len(group) > 1 and not self.has_backlog():
                 await asyncio.sleep(GATHER_SECONDS)
 
 

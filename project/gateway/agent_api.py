@@ -47,7 +47,7 @@ class AgentApi:
         self._catalog = catalog
         self._guests = LiveGuests(feed)
         self._config = LiveConfig(feed)
-        self._syncs = WriteQueue(heartbeats.is_fleet_large)
+        self.syncs = WriteQueue(heartbeats.is_fleet_large)
         self._assigner = DatabaseThreads(1)  # apart, so that a crowd of runs holds up no registration
         self._compilers = DatabaseThreads(2)  # apart, so that slow templates hold up no report
         self._recorder = DatabaseThreads(1)  # for what can wait, so that a backlog of it holds up no registration
@@ -130,7 +130,7 @@ class AgentApi:
         is_large = self._heartbeats.is_fleet_large()
         patience = self._limits.large_fleet_sync_patience if is_large else self._limits.write_patience
         try:
-            reply = await self._syncs(lambda: sync.take_in(agent, message), patience)
+            reply = await self.syncs(lambda: sync.take_in(agent, message), patience)
         except Busy:
             self._heartbeats.note(agent.pk, Heard.KEPT_WAITING)
             raise

@@ -131,7 +131,8 @@ class Gateway:
             (self._heartbeats.flush_seconds, "store heartbeats", self._heartbeats.flush),
             (TOKEN_USE_SECONDS, "store tokens' last use", lambda: write_database(usage.flush)),
         ]
-        endless = [self.feed.follow(), give_way(self._heartbeats.is_fleet_large), Collector().run()]
+        giving_way = give_way(self._heartbeats.is_fleet_large, self._agent_api.syncs.has_backlog)
+        endless = [self.feed.follow(), giving_way, Collector().run()]
         loops = [asyncio.create_task(each) for each in (*endless, *(_repeat(*chore) for chore in chores))]
         await send({"type": "lifespan.startup.complete"})
         await receive()

@@ -5,8 +5,9 @@ import sys
 import time
 from collections.abc import Callable
 
-SHORTEST_TURN, GLANCE = 0.002, 0.003
-USUAL_WAY_GIVEN, LONGEST_WAY_GIVEN = 0.01, 0.04  # a page waits for several of these
+SHORTEST_TURN, GLANCE = 0.002, 0.005
+# The least and the most seconds for working threads. A page waits for several such stops, so they are mostly short.
+USUAL_WAY, WAY_FOR_A_BACKLOG = (0.01, 0.04), (0.02, 0.1)
 
 
 def tune_interpreter() -> None:
@@ -15,7 +16,7 @@ def tune_interpreter() -> None:
     sys.setswitchinterval(0.002)
 
 
-async def give_way(is_crowded: Callable[[], bool]) -> None:
+async def give_way(is_crowded: Callable[[], bool], has_backlog: Callable[[], bool]) -> None:
     """Has a crowded loop work in bursts, and stand still between them: for a glance, and longer while threads work.
 
     A thread needs the interpreter back several times for each query, and a busy loop nearly always wins that race. A
@@ -28,7 +29,8 @@ async def give_way(is_crowded: Callable[[], bool]) -> None:
         await asyncio.sleep(SHORTEST_TURN if is_crowded() else 1)
         if is_crowded():
             now = time.monotonic()
-            deadline = now + min(max(now - began, USUAL_WAY_GIVEN), LONGEST_WAY_GIVEN)
+            least, most = WAY_FOR_A_BACKLOG if has_backlog() else USUAL_WAY
+            deadline = now + min(max(now - began, least), most)
             while _threads_use_a_glance() and time.monotonic() < deadline:
                 pass
 

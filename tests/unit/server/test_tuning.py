@@ -33,22 +33,23 @@ class Clocks:
 
 
 @pytest.mark.parametrize(
-    ("is_crowded", "turn_seconds", "threads_share", "given"),
+    ("is_crowded", "has_backlog", "turn_seconds", "threads_share", "given"),
     [
-        (True, 0.002, 0.5, tuning.USUAL_WAY_GIVEN),
-        (True, 0.03, 0.5, 0.03),
-        (True, 2, 0.5, tuning.LONGEST_WAY_GIVEN),
-        (True, 0.06, 0, tuning.GLANCE),
-        (False, 1, 1, 0),
+        (True, False, 0.002, 0.5, tuning.USUAL_WAY[0]),
+        (True, False, 0.03, 0.5, 0.03),
+        (True, False, 2, 0.5, tuning.USUAL_WAY[1]),
+        (True, True, 2, 0.5, tuning.WAY_FOR_A_BACKLOG[1]),
+        (True, True, 0.06, 0, tuning.GLANCE),
+        (False, False, 1, 1, 0),
     ],
 )
 def test_a_crowded_loop_gives_working_threads_as_long_as_it_had(
-    monkeypatch, is_crowded, turn_seconds, threads_share, given
+    monkeypatch, is_crowded, has_backlog, turn_seconds, threads_share, given
 ):
     clocks = Clocks(turn_seconds, threads_share)
     monkeypatch.setattr(tuning, "time", clocks)
     monkeypatch.setattr(tuning, "asyncio", SimpleNamespace(sleep=clocks.turn))
 
     with pytest.raises(asyncio.CancelledError):
-        asyncio.run(tuning.give_way(lambda: is_crowded))
+        asyncio.run(tuning.give_way(lambda: is_crowded, lambda: has_backlog))
     assert given * 0.99 <= clocks.slept <= given * 1.26
