@@ -17,6 +17,12 @@ def _code_box(label: str, help_text: str, rows: int, **options: Any) -> forms.Ch
     return forms.CharField(label=label, required=False, widget=widget, help_text=help_text, **options)
 
 
+def _usable(images: list[Image], tenant: str) -> list[Image]:
+    """Its own, and the published ones for which none of those stands in."""
+    own = {image.name for image in images if image.owner == tenant}
+    return [image for image in images if image.owner == (tenant if image.name in own else None)]
+
+
 class LaunchForm(forms.Form):
     name = forms.CharField(required=False)  # a dry run needs none
     image = forms.ChoiceField()
@@ -44,13 +50,14 @@ class LaunchForm(forms.Form):
 
     def __init__(self, *args: Any, actor: Actor, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        images = Image.objects.visible_to(actor).filter(state=Image.State.READY)
-        self.has_images = bool(images)
+        images = list(Image.objects.visible_to(actor).filter(state=Image.State.READY))
         self._own_tenant = None if actor.has(Role.VIEWER) else actor.tenant
+        images = _usable(images, self._own_tenant) if self._own_tenant else images
+        self.has_images = bool(images)
         # With its owner, since two tenants may each have an image of one name.
         self._offer("image", [(str(image), str(image)) for image in images])
         if actor.has(Role.VIEWER):
-            self._preselect(list(images))
+            self._preselect(images)
             offered = Hypervisor.objects.in_fleet().values_list("networks", "bridges")
             self._offer(
                 "tenant",
@@ -69,7 +76,7 @@ class LaunchForm(forms.Form):
         """An image and a tenant that go together, keeping whichever of them a link has named."""
         tenant = self.initial.get("tenant") or DEFAULT_TENANT
         named = [image for image in images if str(image) == self.initial.get("image")]
-        usable = [image for image in images if image.owner in (None, tenant)]
+        usable = _usable(images, tenant)
         if image := next(iter(named or usable or images), None):
             self.initial.update(image=str(image), tenant=image.owner or tenant)
 

@@ -206,6 +206,9 @@ def test_the_launch_form_starts_with_an_image_that_its_tenant_may_use(cloud, con
     cloud.image("alpine", tenant="acme")
     assert chosen() == ("debian", "default")
     assert chosen("?tenant=acme") == chosen("?image=acme/alpine") == ("acme/alpine", "acme")
+    namesake = cloud.image("debian", tenant="default")
+    assert chosen() == ("default/debian", "default")
+    namesake.delete()
     Image.objects.filter(tenant=None).delete()
     assert chosen() == ("acme/alpine", "acme")
 
