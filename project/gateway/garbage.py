@@ -40,4 +40,7 @@ class Collector:
 
 
 def _resident_pages() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1])
+    try:
+        return int(Path("/proc/self/statm").read_text().split()[1])
+    except OSError:  # out of files for the moment, which must not end the passes
+        return 0
