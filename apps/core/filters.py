@@ -27,10 +27,10 @@ class _ContainsAscii(IContains):
 Field.register_lookup(_ContainsAscii, "contains_ascii")
 
 
-def containing(word: str, *fields: str) -> Q:
-    """In any of the fields, and in either case."""
+def containing(word: str, field: str) -> Q:
+    """In either case."""
     lookup = "contains_ascii" if word.isascii() and connection.vendor == "postgresql" else "icontains"
-    return Q(*((f"{field}__{lookup}", word) for field in fields), _connector=Q.OR)
+    return Q((f"{field}__{lookup}", word))
 
 
 def _holding(word: str, field: str, model: Any) -> Q:

@@ -53,7 +53,7 @@ class RunList(ListPage):
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         if any(self.request.GET.get(name, "").strip() for name in ("q", "revision", "corrected")):
-            return super().get_context_data(**kwargs)  # these ask for certain runs, and no index could chart them
+            return super().get_context_data(**kwargs)  # these ask for certain runs, which no tally counts
         return super().get_context_data(**kwargs) | {"chart": self._chart(), "drift": summaries.drift()[:DRIFT_SHOWN]}
 
     def _chart(self) -> Chart:
