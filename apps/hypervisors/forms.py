@@ -10,6 +10,7 @@ from apps.core.actor import Actor, Role
 from apps.core.pages.fields import LabelsField
 from apps.hypervisors.actions.instances import Launch
 from apps.hypervisors.models import Hypervisor, Image
+from apps.hypervisors.models.images import by_name_for
 
 
 def _code_box(label: str, help_text: str, rows: int, **options: Any) -> forms.CharField:
@@ -17,10 +18,8 @@ def _code_box(label: str, help_text: str, rows: int, **options: Any) -> forms.Ch
     return forms.CharField(label=label, required=False, widget=widget, help_text=help_text, **options)
 
 
-def _usable(images: list[Image], tenant: str) -> list[Image]:
-    """Its own, and the published ones for which none of those stands in."""
-    own = {image.name for image in images if image.owner == tenant}
-    return [image for image in images if image.owner == (tenant if image.name in own else None)]
+def _ready(images: list[Image]) -> list[Image]:
+    return [image for image in images if image.state == Image.State.READY]
 
 
 class LaunchForm(forms.Form):
@@ -50,9 +49,9 @@ class LaunchForm(forms.Form):
 
     def __init__(self, *args: Any, actor: Actor, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        images = list(Image.objects.visible_to(actor).filter(state=Image.State.READY))
+        self._visible = list(Image.objects.visible_to(actor))
         self._own_tenant = None if actor.has(Role.VIEWER) else actor.tenant
-        images = _usable(images, self._own_tenant) if self._own_tenant else images
+        images = self._usable_by(self._own_tenant) if self._own_tenant else _ready(self._visible)
         self.has_images = bool(images)
         # With its owner, since two tenants may each have an image of one name.
         self._offer("image", [(str(image), str(image)) for image in images])
@@ -72,12 +71,15 @@ class LaunchForm(forms.Form):
         links |= {f"bridge {name}" for _, bridges in offered for name in bridges}
         self._offer("link", [("", "None"), *((each, each) for each in sorted(links))])
 
+    def _usable_by(self, tenant: str) -> list[Image]:
+        meant = by_name_for(tenant, self._visible)
+        return _ready([image for image in self._visible if meant.get(image.name) is image])
+
     def _preselect(self, images: list[Image]) -> None:
         """An image and a tenant that go together, keeping whichever of them a link has named."""
         tenant = self.initial.get("tenant") or DEFAULT_TENANT
         named = [image for image in images if str(image) == self.initial.get("image")]
-        usable = _usable(images, tenant)
-        if image := next(iter(named or usable or images), None):
+        if image := next(iter(named or self._usable_by(tenant) or images), None):
             self.initial.update(image=str(image), tenant=image.owner or tenant)
 
     def clean(self) -> None:
@@ -85,10 +87,10 @@ class LaunchForm(forms.Form):
         owner, _, name = self.cleaned_data.get("image", "").rpartition("/")
         self.cleaned_data["image"] = name
         tenant = self._own_tenant or self.cleaned_data.get("tenant") or DEFAULT_TENANT
-        own = Image.objects.filter(tenant__name=tenant, name=name).exclude(state=Image.State.REJECTED)
+        meant = by_name_for(tenant, self._visible).get(name)
         if owner and owner != tenant:
             self.add_error("image", f"It is private to {owner}. Choose that tenant, or another image.")
-        elif not owner and own.exists():
+        elif not owner and meant and not meant.is_published:
             self.add_error("image", f"For {tenant}, its own {tenant}/{name} stands in for it. Choose or delete that.")
 
     def _offer(self, name: str, choices: list[tuple[str, str]]) -> None:

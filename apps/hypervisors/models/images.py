@@ -1,5 +1,6 @@
 import math
 import uuid
+from collections.abc import Iterable
 
 from django.db import models
 from django.db.models import Q
@@ -18,9 +19,8 @@ class ImageQuerySet(models.QuerySet["Image"]):
         return images if actor.has(Role.VIEWER) else images.filter(Q(tenant=None) | Q(tenant__name=actor.tenant))
 
     def named_for(self, tenant: Tenant, name: str) -> "Image | None":
-        """The tenant's own comes before a published one of the same name, unless it was rejected."""
-        named = self.filter(Q(tenant=tenant) | Q(tenant=None), name=name).order_by()
-        return min(named, key=lambda image: (image.state == Image.State.REJECTED, image.is_published), default=None)
+        named = self.filter(Q(tenant=tenant) | Q(tenant=None), name=name).select_related("tenant").order_by()
+        return by_name_for(tenant.name, named).get(name)
 
 
 class Image(models.Model):
@@ -78,3 +78,13 @@ class Image(models.Model):
     def evidence_key(self) -> str:
         """New content under an old name starts with a clean record."""
         return f"{self}@{self.sha256[:12]}"
+
+
+def by_name_for(tenant: str, images: Iterable[Image]) -> dict[str, Image]:
+    """The image that each name means to a tenant: its own before a published one, unless its own was rejected."""
+    seen = [image for image in images if image.owner in (tenant, None)]
+    seen.sort(key=lambda image: (image.state == Image.State.REJECTED, image.is_published))
+    meant: dict[str, Image] = {}
+    for image in seen:
+        meant.setdefault(image.name, image)
+    return meant

@@ -208,6 +208,10 @@ def test_the_launch_form_starts_with_an_image_that_its_tenant_may_use(cloud, con
     assert chosen("?tenant=acme") == chosen("?image=acme/alpine") == ("acme/alpine", "acme")
     namesake = cloud.image("debian", tenant="default")
     assert chosen() == ("default/debian", "default")
+    cloud.image("ubuntu")
+    for state, expected in (("checking", "ubuntu"), ("rejected", "debian")):
+        Image.objects.filter(pk=namesake.pk).update(state=state)
+        assert chosen() == (expected, "default")
     namesake.delete()
     Image.objects.filter(tenant=None).delete()
     assert chosen() == ("acme/alpine", "acme")
