@@ -1,6 +1,7 @@
 """Routes each request, and runs the web process's background loops."""
 
 import asyncio
+import contextlib
 import logging
 import re
 from collections.abc import Awaitable, Callable, Mapping
@@ -15,6 +16,7 @@ from apps.access.live import LiveTokens
 from apps.agents.heartbeats import Heartbeats
 from apps.core.asgi import RETRY_SOON, FileReply, Receive, Reply, Request, Scope, Send
 from apps.core.errors import LOST_DATABASE
+from apps.core.limits import OverLimit, Turns
 from apps.core.live import ChangeFeed, write_database
 from apps.environments.api.environments import LARGEST_PUSH
 from apps.services.live import LiveCatalog
@@ -23,13 +25,13 @@ from project.gateway.consul_api import ConsulApi
 from project.gateway.garbage import Collector
 from project.gateway.limits import Limits
 from project.gateway.tuning import give_way, tune_interpreter
-from project.gateway.whole_wsgi import WholeWsgi
+from project.gateway.wsgi import Wsgi
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES
 
 log = logging.getLogger(__name__)
 DJANGO_THREADS = 4
-STATIC_THREADS = 4  # anyone may ask for these files and read them slowly, so none is held whole in memory
+STATIC_THREADS = 2  # anyone may ask for these files and read them slowly, so none is held whole in memory
 UPLOAD_THREADS = 4  # an upload holds its thread for as long as it lasts, so these are apart
 PUSH = re.compile("/api/v1/environments/[^/]+/revisions/")
 UPLOAD = ("POST", "/api/v1/images/")
@@ -41,12 +43,13 @@ TOKEN_USE_SECONDS = 2.0
 class Gateway:
     def __init__(self, django: Any, limits: Limits | None = None) -> None:
         self.feed = ChangeFeed()
-        self._django = WholeWsgi(django, DJANGO_THREADS)
-        self._static: Any = WSGIMiddleware(django, workers=STATIC_THREADS)
+        self._django = Wsgi(django, DJANGO_THREADS)
+        self._static = Wsgi(django, STATIC_THREADS)
         self._uploads: Any = WSGIMiddleware(django, workers=UPLOAD_THREADS)
         self._reports: Any = WSGIMiddleware(django, workers=REPORT_THREADS)
         self._heartbeats = Heartbeats()
         self.limits = limits or Limits()
+        self._turns = Turns(self.limits.django_requests, at_once=DJANGO_THREADS - 1)  # one is left for the others
         catalog = LiveCatalog(self.feed, LiveTokens(self.feed), self.limits.blocking_reads)
         self._agent_api = AgentApi(self.feed, self._heartbeats, catalog, self.limits)
         self.repeats = self._agent_api.repeats
@@ -68,7 +71,8 @@ class Gateway:
         elif REPORT.fullmatch(request.path):
             await self._reports(scope, _until_stalled(receive), send)
         elif request.method == "GET" and request.path.startswith(settings.STATIC_URL):
-            await self._static(scope, _until_stalled(receive), send)
+            with contextlib.closing(request):
+                await self._static.send_in_pieces(scope, send, request.hung_up)
         else:
             await self._pass_on_whole(request, scope, send)
 
@@ -84,8 +88,16 @@ class Gateway:
 
         if len(body) < int(request.headers.get("content-length", 0)):  # half a form must not be taken for a whole one
             await _refusal(request, 400, "The body is shorter than its Content-Length.").send(send)
-        else:
-            await self._django(scope, body, send if request.method == "GET" else self._after_catching_up(send))
+            return
+        try:
+            async with self._turns.taken_by(_caller(request)):
+                answer = await self._django.answer(scope, body)
+        except OverLimit as refusal:
+            await _refusal(request, 429, str(refusal), RETRY_SOON).send(send)
+            return
+        if request.method != "GET":  # once a change is answered, no read from this process's memory may miss it
+            await _logging_failure("read the change index", self.feed.catch_up)
+        await answer.send(send)
 
     async def answer(self, request: Request) -> Reply | FileReply | None:
         """None leaves the request to Django."""
@@ -113,16 +125,6 @@ class Gateway:
             return _refusal(request, 413, f"The body is larger than the limit of {limit // 1024} KiB.")
         return None
 
-    def _after_catching_up(self, send: Send) -> Send:
-        """Once a change is answered, no read from this process's memory may miss it."""
-
-        async def catch_up_first(message: Any) -> None:
-            if message["type"] == "http.response.start":
-                await _logging_failure("read the change index", self.feed.catch_up)
-            await send(message)
-
-        return catch_up_first
-
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
         tune_interpreter()
@@ -141,6 +143,11 @@ class Gateway:
         for _, what, chore in chores:
             await _logging_failure(what, chore)
         await send({"type": "lifespan.shutdown.complete"})
+
+
+def _caller(request: Request) -> tuple[str, ...]:
+    """As it claims to be. That tells a runaway script from its neighbours, and stops no attacker."""
+    return request.client, *(request.headers.get(name, "") for name in ("authorization", "x-consul-token", "cookie"))
 
 
 def _refusal(request: Request, status: int, problem: str, headers: Mapping[str, str] | None = None) -> Reply:

@@ -23,6 +23,10 @@ def _blocking_reads() -> Places:
     return Places("blocking reads", each=wire.MAX_WATCHED_TOPICS, total=share_of_files(0.25, most=20_000))
 
 
+def _django_requests() -> Places:
+    return Places("open requests", each=512)
+
+
 def _bad_credentials() -> Rate:
     return Rate("requests with bad credentials from this address", per_second=20, burst=500)
 
@@ -33,6 +37,7 @@ class Limits:
     agent_calls: Places = field(default_factory=_agent_calls)
     polls: Places = field(default_factory=_polls)
     blocking_reads: Places = field(default_factory=_blocking_reads)
+    django_requests: Places = field(default_factory=_django_requests)
     bad_credentials: Rate = field(default_factory=_bad_credentials)
     body_seconds: float = 30.0  # for a body of up to 512 KiB to arrive
     # Seconds that a write may wait for its turn. Each is less than the agent waits, or the work would be for nobody.

@@ -341,6 +341,35 @@ def test_callers_who_stall_in_mid_body_hold_none_of_djangos_threads():
     assert bodies == [b"whole"]
 
 
+@pytest.mark.parametrize("header", ["Authorization", "X-Consul-Token", "Cookie"])
+def test_a_runaway_script_waits_in_its_own_queue_and_is_refused_beyond_it(header):
+    free = threading.Event()
+
+    def django(environ, respond):
+        if environ["PATH_INFO"] == "/api/v1/slow/":
+            free.wait(60)
+        respond("200 OK", [])
+        return []
+
+    front = Front(django, django_requests=(places := Places("open requests", each=8)))
+
+    async def scene():
+        http, runaway = front._http("192.0.2.1"), {header: "runaway"}
+        waiting = [asyncio.ensure_future(http.get("/api/v1/slow/", headers=runaway)) for _ in range(8)]
+        await until(lambda: places.taken == 8)
+        refused = await http.get("/api/v1/", headers=runaway)
+        assert (refused.status_code, refused.headers["Retry-After"]) == (429, "5")
+        assert "the limit is 8 at a time for one caller" in refused.json()["detail"]
+
+        assert (await http.get("/", headers={header: "neighbour"})).is_success
+        assert (await front._http("192.0.2.2").get("/", headers=runaway)).is_success
+        assert not any(each.done() for each in waiting)
+        free.set()
+        assert [each.status_code for each in await asyncio.gather(*waiting)] == [200] * 8
+
+    front.run(scene)
+
+
 def test_a_fleet_that_returns_together_from_one_address_is_served_with_a_few_queries():
     agents = make_agents(100)
     with writing():

@@ -1,0 +1,88 @@
+"""Bridges to a WSGI application, in which no thread waits for the loop or for a caller.
+
+A streaming bridge has the thread wait for the loop at each part. With a crowded loop, that costs more than most pages.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import io
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from a2wsgi.wsgi import build_environ
+
+from apps.core.asgi import Scope, Send
+
+T = TypeVar("T")
+PIECE_BYTES = 128 * 1024
+
+
+@dataclass(frozen=True)
+class Answer:
+    head: dict[str, Any]
+    content: bytes
+
+    async def send(self, send: Send) -> None:
+        await send(self.head)
+        await send({"type": "http.response.body", "body": self.content})
+
+
+class Wsgi:
+    def __init__(self, application: Any, threads: int) -> None:
+        self._application = application
+        self._threads = ThreadPoolExecutor(threads, thread_name_prefix="WSGI")
+
+    async def answer(self, scope: Scope, body: bytes) -> Answer:
+        """In one step, and so in one thread, as a database's connection needs."""
+
+        def whole() -> Answer:
+            with self._answering(scope, body) as (head, parts):
+                return Answer(head, b"".join(parts))
+
+        return await self._in_thread(whole)
+
+    async def send_in_pieces(self, scope: Scope, send: Send, hung_up: asyncio.Future[None]) -> None:
+        """For a file. The next piece is read, by any thread, once the caller has room for it."""
+        request = contextlib.ExitStack()
+        head, parts = await self._in_thread(lambda: request.enter_context(self._answering(scope, b"")))
+        try:
+            await send(head)
+            while piece := await self._in_thread(lambda: _next_piece(parts)):
+                await send({"type": "http.response.body", "body": piece, "more_body": True})
+                if hung_up.done():
+                    return
+            await send({"type": "http.response.body"})
+        finally:
+            await self._in_thread(request.close)
+
+    def _in_thread(self, work: Callable[[], T]) -> Awaitable[T]:
+        as_caller = contextvars.copy_context()  # so that log lines keep the request's ID
+        return asyncio.wrap_future(self._threads.submit(lambda: as_caller.run(work)))
+
+    @contextlib.contextmanager
+    def _answering(self, scope: Any, body: bytes) -> Iterator[tuple[dict[str, Any], Iterator[bytes]]]:
+        head: dict[str, Any] = {"type": "http.response.start"}
+        stream: Any = io.BytesIO(body)
+
+        def start_response(status: str, headers: list[tuple[str, str]]) -> None:
+            head["status"] = int(status[:3])
+            head["headers"] = [(key.lower().encode("latin-1"), text.strip().encode("latin-1")) for key, text in headers]
+
+        parts = self._application(build_environ(scope, stream), start_response)
+        try:
+            yield head, iter(parts)
+        finally:
+            if hasattr(parts, "close"):  # Django ends the request here
+                parts.close()
+
+
+def _next_piece(parts: Iterator[bytes]) -> bytes:
+    piece = bytearray()
+    for part in parts:
+        piece += part
+        if len(piece) >= PIECE_BYTES:
+            break
+    return bytes(piece)
