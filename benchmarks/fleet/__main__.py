@@ -36,10 +36,11 @@ class Benchmark:
     def __init__(self, stack: contextlib.ExitStack, options: argparse.Namespace) -> None:
         self._options = options
         self._fleet = plan.Plan(options.agents, options.names, options.changes, options.run_interval)
-        self._stage = Stage(stack, {"TRIMTAB_HEARTBEAT": options.heartbeat} if options.heartbeat else {}, options.apart)
+        env = {"TRIMTAB_HEARTBEAT": options.heartbeat} if options.heartbeat else {}
+        self._stage = Stage(stack, env, options.apart, options.proxy)
         self._server = server = self._stage.server
         self._stage.fill(self._fleet)
-        ca = (server.data / "tls" / "ca.pem").read_text()
+        ca = self._stage.ca_file.read_text()
         (server.folder / "lock").touch()
         numbers = range(options.agents)
         whole = Assignment(self._fleet, numbers, server.port, server.admin_secret, server.folder, options.curve)
@@ -217,6 +218,7 @@ def main() -> int:
     ):
         parser.add_argument(flag, type=kind, default=default, help=meaning + (" (%(default)s)" if default else ""))
     parser.add_argument("--apart", action="store_true", help="give the web process one core, and all else the others")
+    parser.add_argument("--proxy", action="store_true", help="put the web process behind deploy/nginx.conf")
     parser.add_argument("--web-only", action="store_true", help="run no worker or beat, so nothing judges silence")
     parser.add_argument("--no-targets", action="store_true", help="fail only if the outcome is wrong, not if slow")
     options = parser.parse_args()

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import resource
 import signal
 import tempfile
 import threading
@@ -17,10 +18,13 @@ import psycopg
 
 from benchmarks.fleet.plan import ENVIRONMENT, Plan, host_name
 from tests.support.fleet import Server, client
+from tests.support.nginx import nginx, self_signed, shipped_example
+from tests.support.programs import Process, free_port
 from tests.support.stack import PRODUCTION, Postgres, Redis
 from tests.support.waiting import until
 
 CONSOLE_SECONDS = 2.0
+NGINX_WORKERS, NGINX_FILES = 3, 20_000
 
 
 class _DurablePostgres(Postgres):
@@ -35,7 +39,7 @@ class _DurablePostgres(Postgres):
 
 
 class Stage:
-    def __init__(self, stack: contextlib.ExitStack, env: dict[str, str], apart: bool = False) -> None:
+    def __init__(self, stack: contextlib.ExitStack, env: dict[str, str], apart: bool, proxy: bool) -> None:
         """With `apart` the web process has one core, and all else that this process starts has the others."""
         own_core, *other_cores = sorted(os.sched_getaffinity(0))
         if apart:
@@ -46,10 +50,28 @@ class Stage:
             env["TRIMTAB_DATABASE_URL"] = self._postgres.fresh_url()
             env["TRIMTAB_BROKER_URL"] = stack.enter_context(contextlib.contextmanager(Redis.running)()).fresh_url()
         self.server = Server(Path(stack.enter_context(tempfile.TemporaryDirectory())), env, "https")
+        self.ca_file = self.server.data / "tls" / "ca.pem"
+        self._nginx = self._put_behind_nginx(stack) if proxy else None
         stack.callback(self.server.stop)
         if apart:
             self.server.web.command[:0] = ["taskset", "--cpu-list", str(own_core)]
         self.server.start_web()
+
+    def _put_behind_nginx(self, stack: contextlib.ExitStack) -> Process:
+        """The shipped example takes the server's port, and ends TLS."""
+        server, web_port = self.server, free_port()
+        self.ca_file, key = self_signed(server.folder)
+        server.env |= {"TRIMTAB_TLS": "off", "TRIMTAB_TLS_CA": str(self.ca_file)}
+        server.web = server.process("web", "--bind", f"127.0.0.1:{web_port}")
+        # No process may open enough files for all of a large fleet, and `reuseport` shares it out evenly.
+        example = shipped_example(server.folder, f"{server.port} reuseport", web_port, self.ca_file, key)
+        _, files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        files = min(files, NGINX_FILES)
+        main = f"worker_processes {NGINX_WORKERS}; worker_rlimit_nofile {files};"
+        main += f"events {{ worker_connections {files}; }}"
+        proxy: Process = nginx(server.folder, example, main).start()
+        stack.callback(proxy.stop)
+        return proxy
 
     def fill(self, fleet: Plan) -> None:
         os.environ.update(
@@ -71,9 +93,9 @@ class Stage:
     def cpu_seconds(self) -> dict[str, float]:
         processes = {"web": self.server.web, "worker": self.server.worker}
         used = {name: cpu_seconds(process.pid) for name, process in processes.items() if process.running}
-        if self._postgres:
-            pid = self._postgres.process.pid
-            used["PostgreSQL"] = cpu_seconds(pid, *_children(pid))
+        for name, parent in {"PostgreSQL": self._postgres and self._postgres.process, "nginx": self._nginx}.items():
+            if parent:
+                used[name] = cpu_seconds(parent.pid, *_children(parent.pid))
         return used
 
     def peak_mb(self) -> float:

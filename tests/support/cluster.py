@@ -6,7 +6,8 @@ import re
 import redis
 
 from tests.support.fleet import TRIMTAB, Server
-from tests.support.programs import Process, program, stop_together
+from tests.support.nginx import nginx
+from tests.support.programs import Process, stop_together
 from tests.support.smtp import MailServer, body
 from tests.support.stack import Postgres, Redis
 from tests.support.waiting import until
@@ -43,17 +44,12 @@ class Cluster(Server):
         self.nginx = self._nginx()
 
     def _nginx(self):
-        folders = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         servers = "".join(f"server 127.0.0.1:{web.port} max_fails=0;" for web in self.webs)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        (self.folder / "nginx.conf").write_text(f"""
-            daemon off; master_process off; pid nginx.pid; events {{}}
-            http {{ access_log off; {folders}
-              upstream web {{ {servers} }}
-              server {{ listen 127.0.0.1:{self.port};
-                location / {{ proxy_pass http://web; proxy_http_version 1.1; proxy_read_timeout 11m; }} }} }}""")
-        nginx = program("nginx", "nginx-light", ["/usr/sbin"])
-        return Process([nginx, "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"], self.folder / "nginx.out")
+        http = f"""
+            upstream web {{ {servers} }}
+            server {{ listen 127.0.0.1:{self.port};
+              location / {{ proxy_pass http://web; proxy_http_version 1.1; proxy_read_timeout 11m; }} }}"""
+        return nginx(self.folder, http)
 
     @property
     def processes(self):

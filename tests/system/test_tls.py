@@ -1,21 +1,12 @@
 import ssl
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import httpx
 
 from project.commands import tls
-from tests.support.programs import Process, free_port, is_listening, program
+from tests.support.nginx import nginx, self_signed, shipped_example
+from tests.support.programs import free_port, is_listening
 from tests.support.waiting import PATIENCE, until
-
-
-def self_signed(folder):
-    chain, key = folder / "own.pem", folder / "own.key"
-    command = [program("openssl", "openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=own"]
-    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-out", chain, "-keyout", key]
-    subprocess.run(command, check=True, capture_output=True)
-    return chain, key
 
 
 def test_the_join_secret_pins_the_servers_own_ca(own_server, tmp_path):
@@ -63,21 +54,7 @@ def test_agents_and_the_console_work_behind_the_shipped_nginx_example(own_server
     public = f"https://127.0.0.1:{port}"
     server = own_server(TLS="off", TLS_CA=chain, PUBLIC_URL=public)
     server.start_web()
-    folders = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    example = (Path(__file__).parents[2] / "deploy/nginx.conf").read_text()
-    for shipped, here in {
-        "127.0.0.1:8000": f"127.0.0.1:{server.port}",
-        "listen 443": f"listen 127.0.0.1:{port}",
-        "/etc/trimtab/fullchain.pem": chain,
-        "/etc/trimtab/privkey.pem": key,
-        "/var/log/nginx": tmp_path,
-    }.items():
-        assert shipped in example
-        example = example.replace(shipped, str(here))
-    main = "daemon off; master_process off; pid nginx.pid; events {}"
-    (tmp_path / "nginx.conf").write_text(f"{main} http {{ access_log off; {folders}\n{example} }}")
-    command = [program("nginx", "nginx-light", ["/usr/sbin"]), "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"]
-    nginx = Process(command, tmp_path / "nginx.out").start()
+    proxy = nginx(tmp_path, shipped_example(tmp_path, port, server.port, chain, key)).start()
     try:
         until(lambda: is_listening(port))
         agent = server.agent(url=public)
@@ -104,10 +81,10 @@ def test_agents_and_the_console_work_behind_the_shipped_nginx_example(own_server
             for path in (read, "/v1/acl/token/short-secret", f"/v1/other/{secret}", "/agent/v1/hello"):
                 assert browser.get(path).status_code == 502
         until(lambda: "/agent/v1/hello" in (tmp_path / "trimtab-error.log").read_text())
-        logs = nginx.output() + "".join(each.read_text() for each in tmp_path.glob("trimtab*.log"))
+        logs = proxy.output() + "".join(each.read_text() for each in tmp_path.glob("trimtab*.log"))
         assert '/v1/health/service/web" 502' in logs
         assert '/v1/acl/token/[hidden]" 502' in logs
         assert (secret in logs, "short-secret" in logs) == (False, False)
     finally:
         server.stop_agents()
-        nginx.stop()
+        proxy.stop()
