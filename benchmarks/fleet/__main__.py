@@ -12,6 +12,7 @@ import contextlib
 import itertools
 import math
 import os
+import re
 import signal
 import statistics
 import sys
@@ -30,6 +31,7 @@ from trimtab_agent.runtime.trust import tls_context
 from trimtab_agent.shared.catalog import service_topic
 
 MOST_CORES, MOST_MB, ZOMBIE_SECONDS, RESYNC_SECONDS, PAGE_SECONDS = 1.0, 2000, 5.0, 120.0, 0.3
+NOBODY_LISTENS = re.compile("Refused| 502")
 
 
 class Benchmark:
@@ -135,8 +137,8 @@ class Benchmark:
         self._seen()
         seconds = max(self._shards.all("wait_until_in_sync", began)) - began
         self._show("All in sync after a restart", f"{seconds:.0f} s", seconds < RESYNC_SECONDS)
-        refused = Counter({key: count for key, count in self._seen().failures.items() if "Refused" not in key})
-        self._show("Failed requests, once it listened", _listed(refused))
+        failed = Counter({key: count for key, count in self._seen().failures.items() if not NOBODY_LISTENS.search(key)})
+        self._show("Failed requests, once it listened", _listed(failed))
         if not self._options.web_only:
             time.sleep(
                 max(began + 4 * float(self._options.heartbeat or 10) - time.monotonic(), 0)

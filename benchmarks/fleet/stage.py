@@ -134,8 +134,10 @@ class Stage:
             while not closed.wait(began + CONSOLE_SECONDS - time.monotonic()):
                 began = time.monotonic()
                 with contextlib.suppress(httpx.TransportError):
-                    page = http.get("/", headers=headers).raise_for_status()
-                    headers["X-Trimtab-Seen"] = page.headers["X-Trimtab-Seen"]
+                    page = http.get("/", headers=headers)
+                    if page.status_code in (502, 504):  # nginx's word for a server that is away
+                        continue
+                    headers["X-Trimtab-Seen"] = page.raise_for_status().headers["X-Trimtab-Seen"]
                     seconds.append(time.monotonic() - began)
 
         looking = threading.Thread(target=keep_looking)

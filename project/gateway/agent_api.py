@@ -121,9 +121,11 @@ class AgentApi:
         out_of_step = tuple(feature for feature, digest in theirs.items() if ours.get(feature, digest) != digest)
         self._heartbeats.note(agent.pk, Heard.OUT_OF_STEP if out_of_step else Heard.IN_STEP)
         self._heartbeats.require_storing()
+        is_direct = "x-forwarded-for" not in request.headers
         if request.as_sent and not out_of_step and self._agents.is_current(agent):
-            self.repeats.remember(request.as_sent, agent.pk, (agent.topic, digest_topic(agent.host_id)), index)
-        return self._heartbeats.reply(out_of_step, is_direct="x-forwarded-for" not in request.headers)
+            topics = (agent.topic, digest_topic(agent.host_id))
+            self.repeats.remember(request.as_sent, agent.pk, topics, index, is_direct)
+        return self._heartbeats.reply(out_of_step, is_direct)
 
     async def _sync(self, request: Request, agent: Agent) -> wire.SyncReply:
         message = await _read(request, wire.Sync, wire.MAX_MESSAGE_BYTES)

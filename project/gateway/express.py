@@ -5,9 +5,10 @@ to uvicorn for good. The handlers are the same either way.
 """
 
 import asyncio
+import ipaddress
 import logging
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from http import HTTPStatus
 from typing import Any, cast
 
@@ -24,7 +25,7 @@ LARGEST_REQUEST = 16 * 1024
 _HEAD = re.compile(rb"POST (%s[a-z]+) HTTP/1\.1\r\n((?:[\w-]+: [!-~][ -~]*(?<! )\r\n)+)\r\n" % wire.PREFIX.encode())
 _USUAL_HEADERS = {
     *("accept", "accept-encoding", "authorization", "content-length", "content-type", "host", "user-agent"),
-    wire.SESSION_HEADER.lower(),
+    *("x-forwarded-for", "x-forwarded-proto", wire.SESSION_HEADER.lower()),
 }
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n" for status in HTTPStatus}
 
@@ -47,9 +48,10 @@ class ExpressProtocol(asyncio.Protocol):
         answer: Callable[[Request], Awaitable[Any]],
         repeats: Repeats,
         server: ServerState,
+        proxies: Container[str],
         make_usual: Callable[[], asyncio.Protocol],
     ) -> None:
-        self._answer, self._repeats, self._make_usual = answer, repeats, make_usual
+        self._answer, self._repeats, self._proxies, self._make_usual = answer, repeats, proxies, make_usual
         self._server: Any = server  # it counts connections and tasks, and waits for them when it stops
         self._usual: asyncio.Protocol | None = None
         self._loop = asyncio.get_running_loop()
@@ -115,7 +117,10 @@ class ExpressProtocol(asyncio.Protocol):
         is_usual = len(headers) == len(fields) and headers.keys() <= _USUAL_HEADERS
         if not is_usual or headers.get("content-length") != str(len(body)):
             return None
-        request = WholeRequest(head[1].decode(), headers, body, self._client, self._closed)
+        client = headers.get("x-forwarded-for", self._client)
+        if "x-forwarded-for" in headers and not (self._client in self._proxies and _is_one_address(client)):
+            return None
+        request = WholeRequest(head[1].decode(), headers, body, client, self._closed)
         request.as_sent = data
         return request
 
@@ -165,3 +170,11 @@ class ExpressProtocol(asyncio.Protocol):
     def _leave(self) -> None:
         self._server.connections.discard(self)
         self._idle_timer.cancel()
+
+
+def _is_one_address(text: str) -> bool:
+    try:
+        ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    return "%" not in text  # a zone may hold any text

@@ -16,6 +16,7 @@ class _InStep(NamedTuple):
     agent_id: UUID
     topics: tuple[str, ...]  # all that the verdict rests on
     as_of: int  # the change index
+    is_direct: bool
 
 
 class Repeats:
@@ -28,14 +29,14 @@ class Repeats:
         self._verdicts: dict[bytes, _InStep] = {}
         self._last_sent: dict[UUID, bytes] = {}
 
-    def remember(self, sent: bytes, agent_id: UUID, topics: tuple[str, ...], index: int) -> None:
+    def remember(self, sent: bytes, agent_id: UUID, topics: tuple[str, ...], index: int, is_direct: bool) -> None:
         if len(sent) > LARGEST_REPEAT:
             return
         if len(self._last_sent) >= MOST_CACHED:
             self._verdicts.clear()
             self._last_sent.clear()
         self._verdicts.pop(self._last_sent.get(agent_id, b""), None)
-        self._verdicts[sent], self._last_sent[agent_id] = _InStep(agent_id, topics, index), sent
+        self._verdicts[sent], self._last_sent[agent_id] = _InStep(agent_id, topics, index, is_direct), sent
 
     def answer(self, sent: bytes) -> bytes | None:
         """The reply's body. None leaves the request to its handler, which also words any refusal."""
@@ -48,4 +49,4 @@ class Repeats:
         except (Busy, OverLimit):
             return None
         self._heartbeats.note(verdict.agent_id, Heard.IN_STEP)
-        return msgspec.json.encode(self._heartbeats.reply())
+        return msgspec.json.encode(self._heartbeats.reply(is_direct=verdict.is_direct))

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import uvicorn
+from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from apps.monitoring.tracing import access_log
 from project import environment
@@ -40,7 +41,9 @@ class Server(uvicorn.Server):
         await super().startup([])
         make: Any = partial(Protocol, self.config, self.server_state, self.lifespan.state)
         if not access_log.isEnabledFor(logging.INFO):
-            make = partial(ExpressProtocol, self._gateway.answer, self._gateway.repeats, self.server_state, make)
+            gateway = self._gateway
+            proxies: Any = ProxyHeadersMiddleware(gateway, self.config.forwarded_allow_ips).trusted_hosts
+            make = partial(ExpressProtocol, gateway.answer, gateway.repeats, self.server_state, proxies, make)
         if self.started:
             self._listener = Listener(self._listening, partial(TlsProtocol, self._tls, make) if self._tls else make)
 

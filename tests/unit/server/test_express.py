@@ -31,7 +31,8 @@ pytestmark = pytest.mark.usefixtures("database_thread")
 
 
 class Line:
-    def __init__(self, **small):
+    def __init__(self, proxies=(), **small):
+        self.proxies, self.clients = proxies, []
         self.agent, self.gateway, self.server = make_agent(), Gateway(None, Limits(**small)), ServerState()
         self.read_in_full = self.through_uvicorn = 0
         report_in_full(self.agent)
@@ -76,13 +77,14 @@ class Line:
 
         async def answer(request):
             self.read_in_full += 1
+            self.clients.append(request.client)
             return await self.gateway.answer(request)
 
         async def played():
             await self.gateway.feed.catch_up()
             config = uvicorn.Config(Traced(usual), log_config=None, lifespan="off", ws="none")
             http = partial(protocol.Protocol, config, self.server, {})
-            http = partial(express.ExpressProtocol, answer, self.gateway.repeats, self.server, http)
+            http = partial(express.ExpressProtocol, answer, self.gateway.repeats, self.server, self.proxies, http)
             server = await asyncio.get_running_loop().create_server(http, "127.0.0.1", 0)
             self.reader, self.writer = await asyncio.open_connection(*server.sockets[0].getsockname())
             with contextlib.closing(server), contextlib.closing(self.writer):
@@ -173,6 +175,31 @@ def test_an_unusual_request_hands_the_connection_to_uvicorn_and_gets_the_same_an
         assert (line.through_uvicorn, len(line.server.connections)) == (2, 1)
 
     line.run(scene)
+
+
+@pytest.mark.parametrize("address", ["192.0.2.1", "2001:db8::1"])
+def test_a_trusted_proxy_names_the_client_and_its_repeats_are_not_called_direct(address):
+    line = Line(proxies={"127.0.0.1"})
+    proxied = line.request(more=f"X-Forwarded-For: {address}\r\nX-Forwarded-Proto: https\r\n")
+
+    async def scene():
+        first = await line.ask(proxied)
+        assert (first[0], "is_direct" in first[1]) == (200, False)
+        assert await line.ask(proxied) == first
+
+    line.run(scene)
+    assert (line.clients, line.through_uvicorn) == ([address], 0)
+
+
+@pytest.mark.parametrize("addresses", ["192.0.2.1, 192.0.2.2", "192.0.2.1:80", "unknown", "::1%a, 192.0.2.2"])
+def test_what_is_not_one_address_is_left_for_uvicorn_to_judge(addresses):
+    line = Line(proxies={"127.0.0.1"})
+
+    async def scene():
+        assert (await line.ask(line.request(more=f"X-Forwarded-For: {addresses}\r\n")))[0] == 200
+
+    line.run(scene)
+    assert (line.clients, line.through_uvicorn) == ([], 1)
 
 
 def test_no_message_may_be_smaller_than_what_the_express_way_takes_unmeasured():

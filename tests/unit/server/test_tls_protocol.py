@@ -70,7 +70,7 @@ def test_a_real_agents_message_takes_the_express_way_in_one_record_or_two(tmp_pa
         return Reply(200, await request.body(2**20))
 
     async def echoed():
-        express = partial(ExpressProtocol, echo, Gateway(None).repeats, ServerState(), make_usual=None)
+        express = partial(ExpressProtocol, echo, Gateway(None).repeats, ServerState(), proxies=(), make_usual=None)
         secured = partial(TlsProtocol, certificate.server_context(), express)
         with contextlib.closing(await asyncio.get_running_loop().create_server(secured, "127.0.0.1", 0)) as server:
             url = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
