@@ -28,7 +28,7 @@ from trimtab_agent.shared.catalog import service_topic
 from trimtab_agent.shared.services import ServiceReport, Status
 
 T = TypeVar("T")
-JOINS_A_SECOND = 200
+JOINS_A_SECOND = 100  # faster, and a slow machine would time its own handshakes out
 REFRESHED_AT_ONCE = 50
 FAULT_SECONDS = 10.0  # a failed check or a zombie lasts this long, and its end is a change too
 ZOMBIE_PATIENCE = 60.0

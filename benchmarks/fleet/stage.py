@@ -40,8 +40,8 @@ class _DurablePostgres(Postgres):
 
 class Stage:
     def __init__(self, stack: contextlib.ExitStack, env: dict[str, str], apart: bool, proxy: bool) -> None:
-        """With `apart` the web process has one core, and all else that this process starts has the others."""
-        own_core, *other_cores = sorted(os.sched_getaffinity(0))
+        """With `apart` the web process has one core, and all else but nginx has the others."""
+        own_core, *other_cores = cores = sorted(os.sched_getaffinity(0))
         if apart:
             os.sched_setaffinity(0, other_cores)
         env, self._postgres = {"TRIMTAB_TLS": "on", **env}, None
@@ -51,13 +51,13 @@ class Stage:
             env["TRIMTAB_BROKER_URL"] = stack.enter_context(contextlib.contextmanager(Redis.running)()).fresh_url()
         self.server = Server(Path(stack.enter_context(tempfile.TemporaryDirectory())), env, "https")
         self.ca_file = self.server.data / "tls" / "ca.pem"
-        self._nginx = self._put_behind_nginx(stack) if proxy else None
+        self._nginx = self._put_behind_nginx(stack, cores) if proxy else None
         stack.callback(self.server.stop)
         if apart:
             self.server.web.command[:0] = ["taskset", "--cpu-list", str(own_core)]
         self.server.start_web()
 
-    def _put_behind_nginx(self, stack: contextlib.ExitStack) -> Process:
+    def _put_behind_nginx(self, stack: contextlib.ExitStack, cores: list[int]) -> Process:
         """The shipped example takes the server's port, and ends TLS."""
         server, web_port = self.server, free_port()
         self.ca_file, key = self_signed(server.folder)
@@ -69,8 +69,10 @@ class Stage:
         files = min(files, NGINX_FILES)
         main = f"worker_processes {NGINX_WORKERS}; worker_rlimit_nofile {files};"
         main += f"events {{ worker_connections {files}; }}"
-        proxy: Process = nginx(server.folder, example, main).start()
-        stack.callback(proxy.stop)
+        proxy: Process = nginx(server.folder, example, main)
+        # Beside the generator alone, it would starve the other end of its own handshakes.
+        proxy.command[:0] = ["taskset", "--cpu-list", ",".join(map(str, cores))]
+        stack.callback(proxy.start().stop)
         return proxy
 
     def fill(self, fleet: Plan) -> None:

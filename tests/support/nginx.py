@@ -9,6 +9,10 @@ EXAMPLE = Path(__file__).parents[2] / "deploy" / "nginx.conf"
 ONE_PROCESS = "master_process off; events {}"
 
 
+def nginx_program():
+    return program("nginx", "nginx-light", ["/usr/sbin"])
+
+
 def self_signed(folder):
     chain, key = folder / "own.pem", folder / "own.key"
     command = [program("openssl", "openssl"), "req", "-x509", "-nodes", "-subj", "/CN=own"]
@@ -39,5 +43,5 @@ def nginx(folder, http, main=ONE_PROCESS):
     (folder / "nginx.conf").write_text(
         f"daemon off; pid nginx.pid; {main} http {{ access_log off; {folders}\n{http} }}"
     )
-    command = [program("nginx", "nginx-light", ["/usr/sbin"]), "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
+    command = [nginx_program(), "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
     return Process(command, folder / "nginx.out")
