@@ -1,3 +1,6 @@
+from http import HTTPStatus
+
+
 class CannotRun(Exception):
     """Trying again will not help until a person acts. The message says how."""
 
@@ -13,3 +16,8 @@ class Unreachable(Exception):
 
 class NobodyListens(Unreachable):
     """The connection was refused."""
+
+
+def is_server_down(error: Unreachable, is_direct: bool) -> bool:
+    """Its own port refuses, or a proxy finds nothing behind it. A proxy's port that refuses says nothing of it."""
+    return isinstance(error, NobodyListens) if is_direct else error.status == HTTPStatus.BAD_GATEWAY

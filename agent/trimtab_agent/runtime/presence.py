@@ -9,7 +9,7 @@ from typing import Protocol
 
 from trimtab_agent import __version__
 from trimtab_agent.runtime import identity as identities
-from trimtab_agent.runtime.errors import CannotRun, NobodyListens, Unreachable
+from trimtab_agent.runtime.errors import CannotRun, Unreachable, is_server_down
 from trimtab_agent.runtime.folder import DataFolder
 from trimtab_agent.runtime.link import Link
 from trimtab_agent.runtime.trust import fingerprint_of
@@ -60,8 +60,7 @@ class Presence:
                 self.tried.set()
                 if error.code and error.code not in wire.NOT_NOW:  # the server is there, and expects to be asked again
                     self._reconnection.reset(0)
-                is_server_down = self._is_direct and isinstance(error, NobodyListens)
-                await self._wait_to_retry(self._reconnection.next(period, is_server_down))
+                await self._wait_to_retry(self._reconnection.next(period, is_server_down(error, self._is_direct)))
             else:
                 self.tried.set()
                 await self._rest(period * random.uniform(0.9, 1.0))

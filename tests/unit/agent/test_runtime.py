@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.programs import free_port
 from trimtab_agent.runtime import waiting
-from trimtab_agent.runtime.errors import CannotRun, NobodyListens, Unreachable
+from trimtab_agent.runtime.errors import CannotRun, NobodyListens, Unreachable, is_server_down
 from trimtab_agent.runtime.folder import DataFolder
 from trimtab_agent.runtime.identity import Identity, start_run
 from trimtab_agent.runtime.link import Link
@@ -70,14 +70,14 @@ def test_backoff_grows_to_a_ceiling_with_jitter():
     assert len(set(delays)) == 30
 
 
-def tries_in_an_outage(monkeypatch, fleet_seconds, is_server_down=False):
+def tries_in_an_outage(monkeypatch, fleet_seconds, is_down=False):
     """The moments of an agent's tries, from its last heartbeat."""
     tries = [0.0]
     monkeypatch.setattr(waiting, "time", SimpleNamespace(monotonic=lambda: tries[-1]))
     reconnection = Reconnection()
     reconnection.reset(fleet_seconds)
     while tries[-1] < 400:
-        tries.append(tries[-1] + reconnection.next(10, is_server_down))
+        tries.append(tries[-1] + reconnection.next(10, is_down))
     return tries
 
 
@@ -86,12 +86,12 @@ def longest_pause(tries):
 
 
 def test_a_small_fleet_never_takes_turns(monkeypatch):
-    assert longest_pause(tries_in_an_outage(monkeypatch, 0, is_server_down=True)) <= 5
+    assert longest_pause(tries_in_an_outage(monkeypatch, 0, is_down=True)) <= 5
 
 
 def test_a_large_fleet_takes_turns_after_one_period_of_refusals(monkeypatch):
     random.seed(1)
-    fleet = [tries_in_an_outage(monkeypatch, 80, is_server_down=True) for _ in range(1000)]
+    fleet = [tries_in_an_outage(monkeypatch, 80, is_down=True) for _ in range(1000)]
 
     assert all(longest_pause([*(each for each in tries if each < 10), 10]) <= 5 for tries in fleet)
     assert sum(15 < each < 25 for tries in fleet for each in tries) < 150
@@ -106,6 +106,20 @@ def test_a_refused_connection_is_told_from_other_failures():
             return raised.value
 
     assert isinstance(asyncio.run(failure()), NobodyListens)
+
+
+@pytest.mark.parametrize(
+    ("error", "direct", "behind_a_proxy"),
+    [
+        (NobodyListens("refused"), True, False),
+        (Unreachable("bad gateway", status=502), False, True),
+        (Unreachable("gateway timeout", status=504), False, False),
+        (Unreachable("busy", wire.BUSY, 503), False, False),
+        (Unreachable("timeout"), False, False),
+    ],
+)
+def test_the_server_counts_as_down_when_its_port_refuses_or_its_proxy_says_so(error, direct, behind_a_proxy):
+    assert (is_server_down(error, True), is_server_down(error, False)) == (direct, behind_a_proxy)
 
 
 @pytest.mark.parametrize(("return_seconds", "goes_ahead"), [(0.01, True), (0, False)])
