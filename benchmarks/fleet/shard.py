@@ -29,6 +29,7 @@ from trimtab_agent.shared.services import ServiceReport, Status
 
 T = TypeVar("T")
 JOINS_A_SECOND = 100  # faster, and a slow machine would time its own handshakes out
+NICENESS = 10  # real agents take none of the server's processor, but starved ones would time out
 REFRESHED_AT_ONCE = 50
 FAULT_SECONDS = 10.0  # a failed check or a zombie lasts this long, and its end is a change too
 ZOMBIE_PATIENCE = 60.0
@@ -248,5 +249,5 @@ def serve(given: Assignment, orders: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     logging.getLogger("trimtab_agent").setLevel(logging.ERROR)  # or each agent would say that the server is away
     gc.set_threshold(100_000)  # one process stands for thousands, and a pause would stop them all together
-    os.nice(10)  # real agents take none of the server's processor, but starved ones would time out
+    os.nice(NICENESS)
     uvloop.run(Shard(given).obey(orders))

@@ -17,6 +17,7 @@ import httpx
 import psycopg
 
 from benchmarks.fleet.plan import ENVIRONMENT, Plan, host_name
+from benchmarks.fleet.shard import NICENESS
 from tests.support.fleet import Server, client
 from tests.support.nginx import nginx, self_signed, shipped_example
 from tests.support.programs import Process, free_port
@@ -70,8 +71,8 @@ class Stage:
         main = f"worker_processes {NGINX_WORKERS}; worker_rlimit_nofile {files};"
         main += f"events {{ worker_connections {files}; }}"
         proxy: Process = nginx(server.folder, example, main)
-        # Beside the generator alone, it would starve the other end of its own handshakes.
-        proxy.command[:0] = ["taskset", "--cpu-list", ",".join(map(str, cores))]
+        # It would otherwise starve the generator, which is the other end of its own handshakes.
+        proxy.command[:0] = ["nice", f"-n{NICENESS}", "taskset", "--cpu-list", ",".join(map(str, cores))]
         stack.callback(proxy.start().stop)
         return proxy
 
