@@ -1,12 +1,10 @@
 """Counts what callers do, so that the gateway can refuse the one who does too much. All of it is per web process."""
 
-import asyncio
 import contextlib
 import resource
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Hashable, Iterator
-from weakref import WeakValueDictionary
+from collections.abc import Hashable, Iterator
 
 MOST_CALLERS = 100_000  # that one `Rate` remembers
 
@@ -64,21 +62,6 @@ class Places:
             self._held[caller] -= 1
             if not self._held[caller]:
                 del self._held[caller]
-
-
-class Turns:
-    """Of a caller's places only so many are served at once, so its backlog is no queue for anyone else."""
-
-    def __init__(self, places: Places, at_once: int) -> None:
-        self._places, self._at_once = places, at_once
-        self._queues: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
-
-    @contextlib.asynccontextmanager
-    async def taken_by(self, caller: Hashable) -> AsyncIterator[None]:
-        """Raises as `Places` does."""
-        with self._places.held_by(caller):
-            async with self._queues.setdefault(caller, asyncio.Semaphore(self._at_once)):
-                yield
 
 
 def share_of_files(share: float, most: int) -> int:

@@ -16,7 +16,7 @@ from apps.access.live import LiveTokens
 from apps.agents.heartbeats import Heartbeats
 from apps.core.asgi import RETRY_SOON, FileReply, Receive, Reply, Request, Scope, Send
 from apps.core.errors import LOST_DATABASE
-from apps.core.limits import OverLimit, Turns
+from apps.core.limits import OverLimit
 from apps.core.live import ChangeFeed, write_database
 from apps.environments.api.environments import LARGEST_PUSH
 from apps.services.live import LiveCatalog
@@ -49,7 +49,6 @@ class Gateway:
         self._reports: Any = WSGIMiddleware(django, workers=REPORT_THREADS)
         self._heartbeats = Heartbeats()
         self.limits = limits or Limits()
-        self._turns = Turns(self.limits.django_requests, at_once=DJANGO_THREADS - 1)  # one is left for the others
         catalog = LiveCatalog(self.feed, LiveTokens(self.feed), self.limits.blocking_reads)
         self._agent_api = AgentApi(self.feed, self._heartbeats, catalog, self.limits)
         self.repeats = self._agent_api.repeats
@@ -90,8 +89,8 @@ class Gateway:
             await _refusal(request, 400, "The body is shorter than its Content-Length.").send(send)
             return
         try:
-            async with self._turns.taken_by(_caller(request)):
-                answer = await self._django.answer(scope, body)
+            with self.limits.django_requests.held_by(caller := _caller(request)):
+                answer = await self._django.answer(scope, body, caller)
         except OverLimit as refusal:
             await _refusal(request, 429, str(refusal), RETRY_SOON).send(send)
             return

@@ -7,14 +7,14 @@ import asyncio
 import contextlib
 import contextvars
 import io
-from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from a2wsgi.wsgi import build_environ
 
 from apps.core.asgi import Scope, Send
+from project.gateway.fair_threads import FairThreads
 
 T = TypeVar("T")
 PIECE_BYTES = 128 * 1024
@@ -33,34 +33,34 @@ class Answer:
 class Wsgi:
     def __init__(self, application: Any, threads: int) -> None:
         self._application = application
-        self._threads = ThreadPoolExecutor(threads, thread_name_prefix="WSGI")
+        self._threads = FairThreads(threads, "WSGI")
 
-    async def answer(self, scope: Scope, body: bytes) -> Answer:
+    async def answer(self, scope: Scope, body: bytes, caller: Hashable) -> Answer:
         """In one step, and so in one thread, as a database's connection needs."""
 
         def whole() -> Answer:
             with self._answering(scope, body) as (head, parts):
                 return Answer(head, b"".join(parts))
 
-        return await self._in_thread(whole)
+        return await self._in_thread(caller, whole)
 
     async def send_in_pieces(self, scope: Scope, send: Send, hung_up: asyncio.Future[None]) -> None:
         """For a file. The next piece is read, by any thread, once the caller has room for it."""
         request = contextlib.ExitStack()
-        head, parts = await self._in_thread(lambda: request.enter_context(self._answering(scope, b"")))
+        head, parts = await self._in_thread(request, lambda: request.enter_context(self._answering(scope, b"")))
         try:
             await send(head)
-            while piece := await self._in_thread(lambda: _next_piece(parts)):
+            while piece := await self._in_thread(request, lambda: _next_piece(parts)):
                 await send({"type": "http.response.body", "body": piece, "more_body": True})
                 if hung_up.done():
                     return
             await send({"type": "http.response.body"})
         finally:
-            await self._in_thread(request.close)
+            await self._in_thread(request, request.close)
 
-    def _in_thread(self, work: Callable[[], T]) -> Awaitable[T]:
+    def _in_thread(self, caller: Hashable, work: Callable[[], T]) -> Awaitable[T]:
         as_caller = contextvars.copy_context()  # so that log lines keep the request's ID
-        return asyncio.wrap_future(self._threads.submit(lambda: as_caller.run(work)))
+        return asyncio.wrap_future(self._threads.submit(caller, lambda: as_caller.run(work)))
 
     @contextlib.contextmanager
     def _answering(self, scope: Any, body: bytes) -> Iterator[tuple[dict[str, Any], Iterator[bytes]]]:

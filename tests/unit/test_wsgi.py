@@ -24,7 +24,7 @@ def test_an_answer_keeps_its_parts_and_repeated_headers_and_its_request_is_ended
 
     async def scene():
         log_context.request_id.set("the-id")
-        await (await Wsgi(application, 1).answer(SCOPE, b"this")).send(send)
+        await (await Wsgi(application, 1).answer(SCOPE, b"this", "caller")).send(send)
 
     asyncio.run(scene())
 
