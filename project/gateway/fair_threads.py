@@ -36,7 +36,8 @@ class FairThreads:
                 outcome.set_exception(error)
         with self._lock:
             if waiting := self._waiting.get(caller):
-                self._pool.submit(self._take_turn, caller, *waiting.popleft())  # behind the others
+                work, outcome = waiting.popleft()
+                self._pool.submit(self._take_turn, caller, work, outcome)  # behind the others
             else:
                 self._turns[caller] -= 1
                 if not self._turns[caller]:
