@@ -138,7 +138,7 @@ class Benchmark:
         seconds = max(self._shards.all("wait_until_in_sync", began)) - began
         self._show("All in sync after a restart", f"{seconds:.0f} s", seconds < RESYNC_SECONDS)
         failed = Counter({key: count for key, count in self._seen().failures.items() if not NOBODY_LISTENS.search(key)})
-        self._show("Failed requests, once it listened", _listed(failed))
+        self._show("Failed requests, but for refused connections and 502", _listed(failed))
         if not self._options.web_only:
             time.sleep(
                 max(began + 4 * float(self._options.heartbeat or 10) - time.monotonic(), 0)

@@ -138,7 +138,7 @@ class Stage:
                 began = time.monotonic()
                 with contextlib.suppress(httpx.TransportError):
                     page = http.get("/", headers=headers)
-                    if page.status_code in (502, 504):  # nginx's word for a server that is away
+                    if page.status_code == 502:  # nginx's word for a server that is away
                         continue
                     headers["X-Trimtab-Seen"] = page.raise_for_status().headers["X-Trimtab-Seen"]
                     seconds.append(time.monotonic() - began)
