@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from typing import Any
 
 from a2wsgi import WSGIMiddleware
@@ -69,13 +69,21 @@ class Gateway:
             await self._uploads(scope, _until_stalled(receive), send)
         elif REPORT.fullmatch(request.path):
             await self._reports(scope, _until_stalled(receive), send)
-        elif request.method == "GET" and request.path.startswith(settings.STATIC_URL):
-            with contextlib.closing(request):
-                await self._static.send_in_pieces(scope, send, request.hung_up)
         else:
-            await self._pass_on_whole(request, scope, send)
+            with contextlib.closing(request):
+                await self._pass_on_in_turn(request, scope, send)
 
-    async def _pass_on_whole(self, request: Request, scope: Scope, send: Send) -> None:
+    async def _pass_on_in_turn(self, request: Request, scope: Scope, send: Send) -> None:
+        try:
+            with self.limits.django_requests.held_by(caller := _caller(request)):
+                if request.method == "GET" and request.path.startswith(settings.STATIC_URL):
+                    await self._static.send_in_pieces(scope, send, caller, request.hung_up)
+                else:
+                    await self._pass_on_whole(request, scope, send, caller)
+        except OverLimit as refusal:
+            await _refusal(request, 429, str(refusal), RETRY_SOON).send(send)
+
+    async def _pass_on_whole(self, request: Request, scope: Scope, send: Send, caller: Hashable) -> None:
         """Django gets a request only once its body is here, or four slow callers would hold all its threads."""
         try:
             async with asyncio.timeout(self.limits.body_seconds):
@@ -88,12 +96,7 @@ class Gateway:
         if len(body) < int(request.headers.get("content-length", 0)):  # half a form must not be taken for a whole one
             await _refusal(request, 400, "The body is shorter than its Content-Length.").send(send)
             return
-        try:
-            with self.limits.django_requests.held_by(caller := _caller(request)):
-                answer = await self._django.answer(scope, body, caller)
-        except OverLimit as refusal:
-            await _refusal(request, 429, str(refusal), RETRY_SOON).send(send)
-            return
+        answer = await self._django.answer(scope, body, caller, request.hung_up)
         if request.method != "GET":  # once a change is answered, no read from this process's memory may miss it
             await _logging_failure("read the change index", self.feed.catch_up)
         await answer.send(send)

@@ -43,6 +43,8 @@ class JoiningTransport:
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
+        if self.is_closing():  # of pipelined requests, uvicorn tells only the last that its caller has gone
+            return
         if not self._head and data.startswith(b"HTTP/1.1 200"):
             self._head = data
             self._loop.call_soon(self._flush)
@@ -55,7 +57,7 @@ class JoiningTransport:
         self._transport.close()
 
     def _flush(self) -> None:
-        if self._head and not self.is_closing():
+        if self._head:
             self.write(b"")
 
 

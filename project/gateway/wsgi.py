@@ -8,6 +8,7 @@ import contextlib
 import contextvars
 import io
 from collections.abc import Awaitable, Callable, Hashable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ from project.gateway.fair_threads import FairThreads
 
 T = TypeVar("T")
 PIECE_BYTES = 128 * 1024
+CALLER_LEFT = 499  # for the access log, as nginx has it
 
 
 @dataclass(frozen=True)
@@ -35,32 +37,47 @@ class Wsgi:
         self._application = application
         self._threads = FairThreads(threads, "WSGI")
 
-    async def answer(self, scope: Scope, body: bytes, caller: Hashable) -> Answer:
-        """In one step, and so in one thread, as a database's connection needs."""
+    async def answer(self, scope: Scope, body: bytes, caller: Hashable, hung_up: asyncio.Future[None]) -> Answer:
+        """In one step, and so in one thread, as a database's connection needs. It is not begun for nobody."""
 
         def whole() -> Answer:
             with self._answering(scope, body) as (head, parts):
                 return Answer(head, b"".join(parts))
 
-        return await self._in_thread(caller, whole)
+        def give_up(_: object) -> None:
+            answering.cancel()  # which does nothing once it has begun
 
-    async def send_in_pieces(self, scope: Scope, send: Send, hung_up: asyncio.Future[None]) -> None:
+        answering = self._submit(caller, whole)
+        hung_up.add_done_callback(give_up)
+        try:
+            return await asyncio.wrap_future(answering)
+        except asyncio.CancelledError:
+            if not hung_up.done():
+                raise
+            return Answer({"type": "http.response.start", "status": CALLER_LEFT}, b"")
+        finally:
+            hung_up.remove_done_callback(give_up)
+
+    async def send_in_pieces(self, scope: Scope, send: Send, caller: Hashable, hung_up: asyncio.Future[None]) -> None:
         """For a file. The next piece is read, by any thread, once the caller has room for it."""
+
+        def in_thread(work: Callable[[], T]) -> Awaitable[T]:
+            return asyncio.wrap_future(self._submit(caller, work))
+
         request = contextlib.ExitStack()
-        head, parts = await self._in_thread(request, lambda: request.enter_context(self._answering(scope, b"")))
+        head, parts = await in_thread(lambda: request.enter_context(self._answering(scope, b"")))
         try:
             await send(head)
-            while piece := await self._in_thread(request, lambda: _next_piece(parts)):
+            while not hung_up.done() and (piece := await in_thread(lambda: _next_piece(parts))):
                 await send({"type": "http.response.body", "body": piece, "more_body": True})
-                if hung_up.done():
-                    return
-            await send({"type": "http.response.body"})
+            if not hung_up.done():
+                await send({"type": "http.response.body"})
         finally:
-            await self._in_thread(request, request.close)
+            await in_thread(request.close)
 
-    def _in_thread(self, caller: Hashable, work: Callable[[], T]) -> Awaitable[T]:
+    def _submit(self, caller: Hashable, work: Callable[[], T]) -> Future[T]:
         as_caller = contextvars.copy_context()  # so that log lines keep the request's ID
-        return asyncio.wrap_future(self._threads.submit(caller, lambda: as_caller.run(work)))
+        return self._threads.submit(caller, lambda: as_caller.run(work))
 
     @contextlib.contextmanager
     def _answering(self, scope: Any, body: bytes) -> Iterator[tuple[dict[str, Any], Iterator[bytes]]]:

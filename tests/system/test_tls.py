@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import socket
 import ssl
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,8 @@ from types import SimpleNamespace
 
 import aiohttp
 import httpx
+import msgspec
+import pytest
 from uvicorn.server import ServerState
 
 from apps.core.asgi import Reply
@@ -19,6 +22,7 @@ from tests.support.waiting import PATIENCE, until
 from trimtab_agent.runtime.identity import Identity
 from trimtab_agent.runtime.link import Link
 from trimtab_agent.shared import wire
+from trimtab_agent.shared.credentials import split_join_secret
 
 
 def test_the_join_secret_pins_the_servers_own_ca(own_server, tmp_path):
@@ -128,3 +132,19 @@ def test_the_shipped_nginx_example_passes_heartbeats_on_alike_and_by_the_short_w
     first, second = passed_on
     assert first == second
     assert b"X-Forwarded-For: 127.0.0.1" in first
+
+
+@pytest.mark.parametrize(("trusted", "address"), [("127.0.0.0/8", "192.0.2.1"), ("192.0.2.9", "127.0.0.1")])
+def test_only_a_trusted_proxy_may_name_an_agents_address(own_server, trusted, address):
+    server = own_server(TRUSTED_PROXIES=trusted)
+    server.start_web()
+    key, _ = split_join_secret(server.join_secret())
+    enrol = wire.Enrol(join_key=key, agent_id=uuid.uuid4(), secret="s" * 43, name="web-1", machine="m", address="")
+    body = msgspec.json.encode(enrol)
+    head = f"POST {wire.PREFIX}enrol HTTP/1.1\r\nX-Forwarded-For: 192.0.2.1\r\nContent-Length: {len(body)}\r\n\r\n"
+
+    with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as connection:
+        connection.sendall(head.encode() + body)  # with no header that would keep it off the short way
+        assert connection.recv(4096).startswith(b"HTTP/1.1 200")
+
+    assert server.api("GET", "hosts/web-1/")["address"] == address

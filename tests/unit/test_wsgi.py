@@ -1,9 +1,10 @@
 import asyncio
 import io
+import threading
 from wsgiref.util import FileWrapper
 
 from apps.monitoring import log_context
-from project.gateway.wsgi import PIECE_BYTES, Wsgi
+from project.gateway.wsgi import CALLER_LEFT, PIECE_BYTES, Wsgi
 
 SCOPE = {"method": "POST", "path": "/", "query_string": b"", "http_version": "1.1"}
 
@@ -24,7 +25,7 @@ def test_an_answer_keeps_its_parts_and_repeated_headers_and_its_request_is_ended
 
     async def scene():
         log_context.request_id.set("the-id")
-        await (await Wsgi(application, 1).answer(SCOPE, b"this", "caller")).send(send)
+        await (await Wsgi(application, 1).answer(SCOPE, b"this", "caller", asyncio.Future())).send(send)
 
     asyncio.run(scene())
 
@@ -50,12 +51,13 @@ def test_a_stalled_reader_holds_no_thread_and_its_file_is_read_no_further():
 
         async def stall(message):
             if message.get("body"):
+                assert not gone.done()
                 stalled.set()
                 await gone
 
-        stalling = asyncio.create_task(wsgi.send_in_pieces(SCOPE, stall, gone))
+        stalling = asyncio.create_task(wsgi.send_in_pieces(SCOPE, stall, "caller", gone))
         await stalled.wait()
-        await wsgi.send_in_pieces(SCOPE, take, loop.create_future())
+        await wsgi.send_in_pieces(SCOPE, take, "caller", loop.create_future())
         assert files[0].tell() == PIECE_BYTES
         gone.set_result(None)
         await stalling
@@ -64,3 +66,28 @@ def test_a_stalled_reader_holds_no_thread_and_its_file_is_read_no_further():
 
     assert b"".join(message.get("body", b"") for message in sent) == content
     assert ("more_body" in sent[-1], [file.closed for file in files]) == (False, [True, True])
+
+
+def test_a_request_whose_caller_has_gone_is_finished_if_begun_and_else_dropped():
+    begun, free, bodies = threading.Event(), threading.Event(), []
+
+    def application(environ, start_response):
+        bodies.append(environ["wsgi.input"].read())
+        begun.set()
+        free.wait(60)
+        start_response("201 Created", [])
+        return []
+
+    async def scene():
+        wsgi, gone = Wsgi(application, 1), asyncio.Future()
+        first, second = (asyncio.create_task(wsgi.answer(SCOPE, body, "caller", gone)) for body in (b"1", b"2"))
+        await asyncio.to_thread(begun.wait, 60)
+        gone.set_result(None)
+        assert (await second).head["status"] == CALLER_LEFT
+        free.set()
+        assert (await first).head["status"] == 201
+        await wsgi.answer(SCOPE, b"3", "caller", asyncio.Future())
+
+    asyncio.run(asyncio.wait_for(scene(), 60))
+
+    assert bodies == [b"1", b"3"]

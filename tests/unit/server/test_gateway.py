@@ -360,6 +360,7 @@ def test_a_runaway_script_waits_in_its_own_queue_and_is_refused_beyond_it(header
         refused = await http.get("/api/v1/", headers=runaway)
         assert (refused.status_code, refused.headers["Retry-After"]) == (429, "5")
         assert "the limit is 8 at a time for one caller" in refused.json()["detail"]
+        assert (await http.get("/static/any.js", headers=runaway)).status_code == 429
 
         assert (await http.get("/", headers={header: "neighbour"})).is_success
         assert (await front._http("192.0.2.2").get("/", headers=runaway)).is_success
