@@ -3,7 +3,6 @@
 import contextlib
 import os
 import random
-import resource
 import signal
 import tempfile
 import threading
@@ -16,6 +15,7 @@ import django
 import httpx
 import psycopg
 
+from apps.core.limits import share_of_files
 from benchmarks.fleet.plan import ENVIRONMENT, Plan, host_name
 from benchmarks.fleet.shard import NICENESS
 from tests.support.fleet import Server, client
@@ -66,8 +66,7 @@ class Stage:
         server.web = server.process("web", "--bind", f"127.0.0.1:{web_port}")
         # No process may open enough files for all of a large fleet, and `reuseport` shares it out evenly.
         example = shipped_example(server.folder, f"{server.port} reuseport", web_port, self.ca_file, key)
-        _, files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        files = min(files, NGINX_FILES)
+        files = share_of_files(1.0, most=NGINX_FILES)
         main = f"worker_processes {NGINX_WORKERS}; worker_rlimit_nofile {files};"
         main += f"events {{ worker_connections {files}; }}"
         proxy: Process = nginx(server.folder, example, main)
