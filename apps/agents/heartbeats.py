@@ -18,7 +18,7 @@ from django.utils import timezone
 
 from apps.agents.liveness import LATE, Liveness
 from apps.agents.models import Agent
-from apps.core import pulses
+from apps.core import clocks, pulses
 from apps.core.changes import writing
 from apps.core.limits import Busy
 from apps.core.live import DatabaseThreads
@@ -45,6 +45,8 @@ class Heartbeats:
         self._heard: dict[UUID, Heard] = {}
         self._last_flush: float | None = None
         self._is_failing = False
+        self._listening = clocks.Stopwatch(clocks.LISTENING, settings.HEARTBEAT_SECONDS)
+        self._uptime = clocks.Stopwatch(clocks.UPTIME, pulses.OVERDUE)
         self._gap_ended: datetime | None = None  # while the fleet is returning from it
         self._database = DatabaseThreads(1)  # its own, so that a queue of reports does not look like silence
 
@@ -87,7 +89,10 @@ class Heartbeats:
             if _is_a_gap(last_flush):
                 self._gap_ended = timezone.now()
             _stamp(heard)
+            self._uptime.lap()
+            self._listening.lap()
             if self._gap_ended:
+                self._listening.stop()
                 pulses.note(pulses.WEB, after_a_gap=True)
             else:
                 pulses.note(pulses.WEB, at=taken_at)  # what came during the wait for the lock is not stored yet

@@ -43,6 +43,16 @@ class Cursor(models.Model):
         Cursor.objects.bulk_create([self], update_conflicts=True, update_fields=["index", "at"], unique_fields=["job"])
 
 
+class Clock(models.Model):
+    """The reading of one of `apps.core.clocks`."""
+
+    name = models.CharField(max_length=16, primary_key=True)
+    seconds = models.FloatField()
+
+    def __str__(self) -> str:
+        return self.name
+
+
 class Pulse(models.Model):
     """A sign of life from one kind of server process, or from the workers of one queue. Or a sign of a stuck job."""
 

@@ -17,7 +17,9 @@ class Kind(models.TextChoices):
     CHECK_FAILING = "check.failing", "Failing check"
     AGENT_SILENT = "agent.silent", "Silent agent"
     AGENT_CONFLICT = "agent.conflict", "Agent conflict"
+    AGENT_IMPAIRED = "agent.impaired", "Impaired agent"
     RUN_FAILED = "run.failed", "Failed run"
+    RUN_WARNING = "run.warning", "Run with errors"
     RUN_DRIFT = "run.drift", "Repeated drift"
     ENVIRONMENT_LOOP = "environment.loop", "Environment loop"
     ENVIRONMENT_MISMATCH = "environment.mismatch", "Environment mismatch"
@@ -28,7 +30,9 @@ class Kind(models.TextChoices):
     IMAGE_QUARANTINED = "image.quarantined", "Quarantined image"
     INSTANCE_STRAY = "instance.stray", "Stray guest"
     INSTANCE_LOST = "instance.lost", "Lost instance"
+    INSTANCE_UNBOOTABLE = "instance.unbootable", "Unbootable instance"
     SOURCE_UNOBSERVED = "source.unobserved", "Not observed"
+    CERTIFICATE_EXPIRING = "certificate.expiring", "Expiring certificate"
 
     @property
     def severity(self) -> Severity:
@@ -38,6 +42,7 @@ class Kind(models.TextChoices):
 _WARNINGS = {
     Kind.SERVICE_UNAUTHORIZED,
     Kind.CHECK_FAILING,
+    Kind.RUN_WARNING,
     Kind.RUN_DRIFT,
     Kind.ENVIRONMENT_LOOP,
     Kind.ENVIRONMENT_MISMATCH,
@@ -46,5 +51,12 @@ _WARNINGS = {
     Kind.IMAGE_QUARANTINED,
     Kind.INSTANCE_STRAY,
     Kind.INSTANCE_LOST,
+    Kind.INSTANCE_UNBOOTABLE,
     Kind.SOURCE_UNOBSERVED,
+    Kind.CERTIFICATE_EXPIRING,
 }
+
+
+def kind_choices() -> list[tuple[str, str]]:
+    """Given to fields as a function, so that a new kind needs no migration."""
+    return [(kind.value, str(kind.label)) for kind in Kind]

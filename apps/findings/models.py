@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from apps.core.pages.cells import Button
 from apps.core.validators import validate_labels, validate_one_line
-from apps.findings.kinds import Kind, Severity
+from apps.findings.kinds import Severity, kind_choices
 
 
 class FindingQuerySet(models.QuerySet["Finding"]):
@@ -25,7 +25,7 @@ class Finding(models.Model):
         RESOLVED = "resolved"
 
     source = models.CharField(max_length=64)
-    kind = models.CharField(max_length=32, choices=Kind)
+    kind = models.CharField(max_length=32, choices=kind_choices)
     host = models.CharField(max_length=253, blank=True)
     subject = models.TextField()
     scope = models.CharField(max_length=64, help_text="The report that keeps it open.")
@@ -131,7 +131,7 @@ class Silence(models.Model):
     )
     labels = models.JSONField(default=dict, blank=True, validators=[validate_labels])
     environment = models.CharField(max_length=253, blank=True, validators=[validate_one_line])
-    kind = models.CharField(max_length=32, choices=Kind, blank=True)
+    kind = models.CharField(max_length=32, choices=kind_choices, blank=True)
     starts_at = models.DateTimeField(default=timezone.now)
     ends_at = models.DateTimeField(db_index=True)
     reason = models.CharField(max_length=256, blank=True, validators=[validate_one_line])

@@ -9,7 +9,7 @@ from django.utils import timezone
 from rest_framework.test import APIClient
 
 from apps.access.models import User
-from apps.core import live
+from apps.core import clocks, live
 from tests.support.cloud import Cloud
 from tests.support.rows import make_token
 from tests.support.sites import Site
@@ -39,6 +39,17 @@ class Clock:
         self.now = timezone.now()
 
     def advance(self, seconds):
+        """Time passes, and Trimtab is listening."""
+        self.advance_deaf(seconds)
+        clocks.advance(clocks.LISTENING, clocks.listened() + seconds)
+
+    def advance_deaf(self, seconds):
+        """Time passes with the worker running, and no web process."""
+        self.step(seconds)
+        clocks.advance(clocks.UPTIME, clocks.uptime() + seconds)
+
+    def step(self, seconds):
+        """Only the wall clock moves: it is set, or all of Trimtab is away."""
         self.now += timedelta(seconds=seconds)
 
 

@@ -1,0 +1,76 @@
+"""Trimtab's own account of time, by which every silence, deadline and grace is measured.
+
+The wall clock can step, and runs on while Trimtab is away, so it only dates things for people. A wait begins with a
+reading of one of these two clocks, in seconds, and is over once the clock is that much further.
+"""
+
+import time
+from typing import NamedTuple
+
+from django.db import connection
+
+from apps.core.models import Clock
+
+LISTENING, UPTIME = "listening", "uptime"
+_TABLE = Clock._meta.db_table
+
+
+def listened() -> float:
+    """Runs while some web process hears agents and stores what they say. For all that Trimtab waits to be told."""
+    return _read(LISTENING)
+
+
+def uptime() -> float:
+    """Runs while any of the server's processes can write. For what the worker does by itself: polls, grace, retries."""
+    return _read(UPTIME)
+
+
+def _read(name: str) -> float:
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT seconds FROM {_TABLE} WHERE name = %s", [name])
+        row = cursor.fetchone()
+    return row[0] if row else 0.0
+
+
+def advance(name: str, reading: float) -> None:
+    """A clock that is already further stays where it is."""
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"INSERT INTO {_TABLE} (name, seconds) VALUES (%s, %s) "
+            f"ON CONFLICT (name) DO UPDATE SET seconds = excluded.seconds WHERE {_TABLE}.seconds < excluded.seconds",
+            [name, reading],
+        )
+
+
+class _Lap(NamedTuple):
+    reading: float
+    at: float
+
+
+class Stopwatch:
+    """One process's part in running a clock.
+
+    It adds the time since its own last lap to the reading that it saw then. So time that several processes have
+    seen counts once, and they need no clock in common.
+    """
+
+    def __init__(self, name: str, longest_lap: float) -> None:
+        self._name = name
+        self._longest_lap = longest_lap  # after a longer one, this process was frozen or cut off
+        self._last: _Lap | None = None
+
+    def is_running(self, at: float) -> bool:
+        return self._last is not None and at - self._last.at <= self._longest_lap
+
+    def lap(self, at: float | None = None) -> float:
+        """Returns the clock's reading. `at` is on this process's monotonic clock."""
+        at = time.monotonic() if at is None else at
+        reading = _read(self._name)
+        if self._last and self.is_running(at) and (own := self._last.reading + at - self._last.at) > reading:
+            advance(self._name, reading := own)
+        self._last = _Lap(reading, at)
+        return reading
+
+    def stop(self) -> None:
+        """The time until the next lap does not count."""
+        self._last = None
