@@ -12,7 +12,7 @@ from apps.agents.clock import listening_clock
 from apps.agents.leaving import withdraw
 from apps.agents.models import DEFAULT_ENVIRONMENT, Agent, Contender, Environment, Host, JoinToken
 from apps.agents.sessions import CLASH_EXPLAINED, Holder, Outcome, judge_hello
-from apps.core import audit
+from apps.core import audit, clocks
 from apps.core.actor import Actor
 from apps.core.changes import touch, writing
 from apps.core.prepared import Prepared, store
@@ -144,8 +144,8 @@ def _judge(hello: wire.Hello, agent: Agent, contender: Contender | None) -> Outc
 
 def _hand_session(agent: Agent, hello: wire.Hello, address: str) -> None:
     agent.session, agent.run, agent.machine, agent.place = hello.session, hello.run, hello.machine, hello.place
-    agent.version, agent.session_at = hello.version, timezone.now()
-    store(agent, "session", "run", "machine", "place", "ousted_place", "version", "session_at")
+    agent.version, agent.session_at, agent.session_began = hello.version, timezone.now(), clocks.listened()
+    store(agent, "session", "run", "machine", "place", "ousted_place", "version", "session_at", "session_began")
     touch(agent.topic)
     if agent.host.address != address:
         Host.objects.filter(pk=agent.host_id).update(address=address)

@@ -127,9 +127,11 @@ def _listed(keys: list[str]) -> RawSQL:
 
 
 def _stamps(now: datetime) -> dict[Heard, dict[str, Any]]:
-    behind = {"last_seen": now, "behind_since": Coalesce("behind_since", Value(now))}
+    listened = clocks.listened()
+    heard, in_step = {"last_seen": now, "heard": listened}, {"last_in_step": now, "heard_in_step": listened}
+    behind = {**heard, "behind_since": Coalesce("behind_since", Value(now))}
     return {
         Heard.OUT_OF_STEP: behind,
-        Heard.KEPT_WAITING: {**behind, "last_in_step": now},
-        Heard.IN_STEP: {"last_seen": now, "last_in_step": now, "behind_since": None},
+        Heard.KEPT_WAITING: {**behind, **in_step},
+        Heard.IN_STEP: {**heard, **in_step, "behind_since": None},
     }

@@ -8,6 +8,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.agents.liveness import Liveness
+from apps.core import clocks
 from apps.core.validators import validate_labels, validate_name, validate_one_line
 from apps.findings.models import Finding
 from apps.findings.observations import Place
@@ -220,7 +221,13 @@ class Agent(models.Model):
     silent_since = models.DateTimeField(
         null=True, blank=True, help_text="The same for agents that fell silent together."
     )
-    returned_at = models.DateTimeField(null=True, blank=True, help_text="When it last came back from being unverified.")
+
+    # The times above are for people. Silence is judged by these readings of the listening clock.
+    session_began = models.FloatField(default=clocks.listened, editable=False)
+    heard = models.FloatField(default=clocks.listened, editable=False)
+    heard_in_step = models.FloatField(default=clocks.listened, editable=False)
+    silence_began = models.FloatField(null=True, editable=False)
+    returned = models.FloatField(null=True, editable=False, help_text="When it last came back from being unverified.")
 
     objects = AgentQuerySet.as_manager()
 
@@ -255,6 +262,8 @@ class Contender(models.Model):
     clash = models.CharField(max_length=16, blank=True, help_text="Empty while it may yet be the holder, restarted.")
     first_asked = models.DateTimeField(default=timezone.now)
     last_asked = models.DateTimeField(default=timezone.now)
+    began_asking = models.FloatField(default=clocks.listened, editable=False)
+    heard = models.FloatField(default=clocks.listened, editable=False)
     approved_by = models.TextField(blank=True)
 
     class Meta:

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from django.db.models import Max, Q
+from django.db.models import Q
 
 from apps.agents import observations
 from apps.agents.clock import listening_clock
@@ -50,7 +50,7 @@ def _judged(clock: Clock) -> list[tuple[Agent, Standing]]:
         doubt |= Q(last_in_step__lt=clock.late_before)
     if not (in_doubt := list(agents.filter(doubt))):
         return []
-    last_return = agents.aggregate(last=Max("returned_at"))["last"]
+    last_return = None
     doubted = [Doubted(_standing_of(agent), agent.last_in_step, agent.said_goodbye) for agent in in_doubt]
     return list(zip(in_doubt, judge(doubted, agents.count(), last_return, clock), strict=True))
 
@@ -77,9 +77,9 @@ def _set_standing(agent: Agent, standing: Standing, clock: Clock) -> None:
     if _standing_of(agent) == standing:
         return
     if (agent.liveness, standing.liveness) == (Liveness.UNVERIFIED, Liveness.ALIVE):
-        agent.returned_at = clock.now
+        agent.returned = 0
     agent.liveness, agent.silent_since = standing.liveness, standing.silent_since
-    agent.save(update_fields=["liveness", "silent_since", "returned_at"])
+    agent.save(update_fields=["liveness", "silent_since", "returned"])
     touch(agent.host.topic)
 
 
