@@ -1,19 +1,20 @@
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
-from datetime import datetime
+from datetime import datetime, timedelta
+from functools import cache
 from itertools import filterfalse
 from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from apps.core import audit
+from apps.core import audit, clocks
 from apps.core.actor import Actor, Role
 from apps.core.changes import writing
 from apps.core.errors import Conflict
 from apps.core.prepared import Prepared, store
 from apps.findings.models import Finding, FindingEvent, Silence
-from apps.findings.observations import Observation
+from apps.findings.observations import Deliberate, Observation
 
 OWN_SOURCE = "trimtab"
 Event = FindingEvent.Kind
@@ -34,19 +35,26 @@ def report(
 ) -> None:
     """Takes all that is wrong now within the scope. What is missing resolves, and no change means no write.
 
-    `how_it_ended` keeps a removal from reading as a recovery. An `undecided` finding stays as it is.
+    `how_it_ended` is empty for a cure, and else says what happened. Such an end is alerted even inside the grace
+    period, unless the text is a `Deliberate`. An `undecided` finding stays as it is.
     """
-    now = timezone.now()
+    now, uptime = timezone.now(), cache(clocks.uptime)  # most reports change nothing, and need no reading
     was_open = {(each.kind, each.host, each.subject): each for each in _open_in(scope)}
     for (kind, host, subject), seen in {(o.kind.value, o.place.host, o.subject): o for o in observations}.items():
         finding = was_open.pop((kind, host, subject), None)
         identity = {"source": source, "kind": kind, "host": host, "subject": subject}
         finding = finding or _known_as.first(source, kind, host, subject) or Finding(**identity, state="")
-        _update(finding, {"scope": scope, **_described(seen)}, now)
+        _update(finding, {"scope": scope, **_described(seen)}, now, uptime)
     for finding in filterfalse(undecided, was_open.values()):
-        finding.state, finding.resolved_at, finding.resolution = Finding.State.RESOLVED, now, how_it_ended(finding)
-        store(finding, "state", "resolved_at", "resolution")
-        finding.events.create(kind=Event.RESOLVED, at=now, text=finding.resolution, lasted=now - finding.opened_at)
+        _resolve(finding, how_it_ended(finding), now, uptime())
+
+
+def _resolve(finding: Finding, how: str, now: datetime, uptime: float) -> None:
+    finding.state, finding.resolved_at, finding.resolved_uptime = Finding.State.RESOLVED, now, uptime
+    finding.resolution, finding.ended_deliberately = str(how), isinstance(how, Deliberate)
+    store(finding, "state", "resolved_at", "resolved_uptime", "resolution", "ended_deliberately")
+    lasted = timedelta(seconds=uptime - finding.opened_uptime)
+    finding.events.create(kind=Event.RESOLVED, at=now, uptime=uptime, text=finding.resolution, lasted=lasted)
 
 
 def is_reported(scope: str, observations: Iterable[Observation]) -> bool:
@@ -75,10 +83,11 @@ def _described(seen: Observation) -> dict[str, Any]:
     }
 
 
-def _update(finding: Finding, values: dict[str, Any], now: datetime) -> None:
+def _update(finding: Finding, values: dict[str, Any], now: datetime, uptime: Callable[[], float]) -> None:
     if not finding.is_open:
         event: Event | None = Event.OPENED
         values |= {"state": Finding.State.OPEN, "opened_at": now, "resolved_at": None, "resolution": ""}
+        values |= {"opened_uptime": uptime(), "ended_deliberately": False}
         values |= {"occurrences": finding.occurrences + 1, "acknowledged_at": None, "acknowledged_by": ""}
     elif not _says(finding, values):
         event = Event.CHANGED if finding.cause != values["cause"] else None
@@ -107,9 +116,13 @@ def acknowledge(finding: Finding, *, actor: Actor) -> None:
 
 @writing()
 def acknowledge_group(finding: Finding, *, actor: Actor) -> None:
-    """Acknowledges it, and every open finding with the same cause."""
-    for each in (finding, *Finding.objects.open().filter(group=finding.group, acknowledged_at=None)):
-        acknowledge(each, actor=actor)
+    """Acknowledges it, and the open findings with the same cause. Quiet ones and loud ones are separate groups."""
+    acknowledge(finding, actor=actor)
+    silences = list(Silence.objects.in_force(timezone.now()))
+    is_quiet = finding.is_quiet(silences)
+    for each in Finding.objects.open().filter(group=finding.group, acknowledged_at=None):
+        if each.is_quiet(silences) == is_quiet:
+            acknowledge(each, actor=actor)
 
 
 @writing()

@@ -23,13 +23,16 @@ class RemedyActionSerializer(serializers.Serializer):
 
 class FindingSerializer(RowSerializer):
     actions = RemedyActionSerializer(source="buttons", many=True, read_only=True)
+    cured = serializers.BooleanField(
+        read_only=True, allow_null=True, help_text="Null while it is open. If false, `resolution` says how it ended."
+    )
 
     class Meta:
         model = Finding
         fields = [
             *("id", "kind", "severity", "state", "source", "host", "environment", "subject", "group"),
             *("cause", "remedy", "runbook_url", "actions", "evidence", "opened_at", "resolved_at", "resolution"),
-            *("occurrences", "acknowledged_at", "acknowledged_by", "muted_until"),
+            *("cured", "occurrences", "acknowledged_at", "acknowledged_by", "muted_until"),
         ]
 
 
@@ -67,7 +70,7 @@ class FindingViewSet(Readable):
     @extend_schema(request=None)
     @action(detail=True, methods=["post"], url_path="acknowledge-group")
     def acknowledge_group(self, request: Request, pk: str) -> Response:
-        """Acknowledge it, and every open finding with the same cause."""
+        """Acknowledge it, and the open findings with its cause. Muted and silenced ones are a group apart."""
         actions.acknowledge_group(self.get_object(), actor=self.actor)
         return self.retrieve(request)
 

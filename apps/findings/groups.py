@@ -1,14 +1,14 @@
 """Findings with one cause, taken together."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
 from django.urls import reverse
 
 from apps.findings.kinds import Kind
-from apps.findings.models import Finding
+from apps.findings.models import Finding, Silence
 
 _ROOTS = {Kind.ROLLOUT_HALTED.value, Kind.ENVIRONMENT_LOOP.value}
 
@@ -16,6 +16,7 @@ _ROOTS = {Kind.ROLLOUT_HALTED.value, Kind.ENVIRONMENT_LOOP.value}
 @dataclass(frozen=True)
 class Group:
     findings: list[Finding]  # the one that best explains the others comes first
+    is_quiet: bool = False
 
     @property
     def lead(self) -> Finding:
@@ -64,6 +65,15 @@ def grouped(findings: Iterable[Finding]) -> list[Group]:
         members.setdefault(finding.group, []).append(finding)
     groups = [Group(each) for each in members.values()]
     return sorted(groups, key=lambda group: (group.severity, -group.since.timestamp()))
+
+
+def loud_then_quiet(findings: Iterable[Finding], silences: Collection[Silence]) -> list[Group]:
+    """What is muted or silenced forms groups of its own, so that planned work never stands for a real fault."""
+    loud: list[Finding] = []
+    quiet: list[Finding] = []
+    for finding in findings:
+        (quiet if finding.is_quiet(silences) else loud).append(finding)
+    return [*grouped(loud), *(Group(group.findings, is_quiet=True) for group in grouped(quiet))]
 
 
 def _best_explanation_first(finding: Finding) -> tuple[object, ...]:

@@ -16,6 +16,10 @@ class FindingQuerySet(models.QuerySet["Finding"]):
     def open(self) -> "FindingQuerySet":
         return self.filter(state=Finding.State.OPEN)
 
+    def vanished(self) -> "FindingQuerySet":
+        """Those that ended with no cure, and by nobody's choice. That is as bad as staying open."""
+        return self.filter(state=Finding.State.RESOLVED, ended_deliberately=False).exclude(resolution="")
+
 
 class Finding(models.Model):
     """One thing that is wrong. When the same fault returns, this row opens again and keeps its history."""
@@ -45,7 +49,10 @@ class Finding(models.Model):
     opened_at = models.DateTimeField()
     described_at = models.DateTimeField(auto_now=True, db_index=True, help_text="When a report last changed it.")
     resolved_at = models.DateTimeField(null=True, blank=True)
-    resolution = models.TextField(blank=True, help_text="How it ended, where that was not plainly a cure.")
+    resolution = models.TextField(blank=True, help_text="How it ended, if that was without a cure.")
+    ended_deliberately = models.BooleanField(default=False, help_text="A person chose that end.")
+    opened_uptime = models.FloatField(default=0, editable=False)
+    resolved_uptime = models.FloatField(default=0, editable=False)
     occurrences = models.PositiveIntegerField(default=0)
     acknowledged_at = models.DateTimeField(null=True, blank=True)
     acknowledged_by = models.TextField(blank=True)
@@ -78,6 +85,14 @@ class Finding(models.Model):
         return self.state == self.State.OPEN
 
     @property
+    def has_vanished(self) -> bool:
+        return bool(self.resolution) and not self.ended_deliberately
+
+    @property
+    def cured(self) -> bool | None:
+        return None if self.is_open else not self.resolution
+
+    @property
     def is_muted(self) -> bool:
         return self.muted_until is not None and self.muted_until > timezone.now()
 
@@ -105,6 +120,7 @@ class FindingEvent(models.Model):
 
     finding = models.ForeignKey(Finding, models.CASCADE, related_name="events")
     at = models.DateTimeField(default=timezone.now)
+    uptime = models.FloatField(null=True, editable=False, help_text="On resolving: the reading of that clock.")
     kind = models.CharField(max_length=16, choices=Kind)
     actor = models.TextField(blank=True)
     text = models.TextField(blank=True)
@@ -112,10 +128,10 @@ class FindingEvent(models.Model):
 
     class Meta:
         ordering = ["-id"]
-        indexes = [models.Index(fields=["kind", "at"])]
+        indexes = [models.Index(fields=["kind", "at"]), models.Index(fields=["uptime"])]
 
     def __str__(self) -> str:
-        return self.kind
+        return "ended without a cure" if self.kind == self.Kind.RESOLVED and self.text else self.kind
 
 
 class SilenceQuerySet(models.QuerySet["Silence"]):

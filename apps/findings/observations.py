@@ -43,6 +43,12 @@ class Observation:
     evidence: Mapping[str, Any] = field(default_factory=dict)
 
 
+class Deliberate(str):
+    """How a finding ended, where a person chose that end: they retired the host, say. It is no cure, and no news."""
+
+    __slots__ = ()
+
+
 def comparison(sides: tuple[str, str], left: Mapping[str, object], right: Mapping[str, object]) -> dict[str, Any]:
     """Evidence with two sides, which the console shows next to each other."""
     rows = [

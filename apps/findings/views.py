@@ -21,6 +21,8 @@ TIMELINE_LENGTH = 50
 
 
 def _state(finding: Finding) -> Badge:
+    if finding.resolution:
+        return Badge("ended")
     if finding.is_open and finding.is_muted:
         return Badge("muted")
     return Badge("acknowledged" if finding.is_open and finding.acknowledged_at else finding.state)

@@ -1,5 +1,13 @@
-from apps.findings.actions import report
-from apps.findings.models import Finding
+from datetime import timedelta
+
+import pytest
+
+from apps.core.actor import SYSTEM
+from apps.findings.actions import mute, report
+from apps.findings.briefs import open_briefs
+from apps.findings.groups import loud_then_quiet
+from apps.findings.kinds import Kind
+from apps.findings.models import Finding, Silence
 from tests.support.rows import observation
 
 
@@ -48,3 +56,31 @@ def test_the_list_filters_as_documented(api):
     assert subjects("state=open&kind=&host=") == subjects("host=db-1") == subjects("q=TWO+db") == ["two"]
     assert subjects("state=open&state=resolved") == subjects("kind=service.zombie") == ["one", "two"]
     assert "state" in api.get("/api/v1/findings/?state=opne").json()
+
+
+def test_an_end_without_a_cure_is_not_shown_as_resolved(api, console):
+    report("a", [observation("cured"), observation("removed"), observation("open")])
+    report("a", [observation("open")], lambda finding: "It was removed." * (finding.subject == "removed"))
+
+    listed = api.get("/api/v1/findings/").json()["results"]
+    assert {each["subject"]: each["cured"] for each in listed} == {"open": None, "cured": True, "removed": False}
+    page = console.get(Finding.objects.get(subject="removed").get_absolute_url()).text
+    assert "Ended without a cure" in page
+    assert "resolved" not in page.lower()
+
+
+@pytest.mark.parametrize("how", ["silenced", "muted"])
+@pytest.mark.parametrize("acknowledged", ["a-planned", "b-crashed"])
+def test_a_quiet_finding_neither_leads_a_loud_one_nor_shares_its_acknowledgement(api, clock, how, acknowledged):
+    report("a", [observation(host, Kind.AGENT_SILENT, "silence", host=host) for host in ("a-planned", "b-crashed")])
+    later = clock.now + timedelta(hours=1)
+    if how == "silenced":
+        Silence.objects.create(host="a-planned", starts_at=clock.now, ends_at=later)
+    else:
+        mute(Finding.objects.get(host="a-planned"), later, actor=SYSTEM)
+
+    groups = loud_then_quiet(open_briefs(), Silence.objects.all())
+    api.post(f"/api/v1/findings/{Finding.objects.get(host=acknowledged).pk}/acknowledge-group/")
+
+    assert [(group.lead.host, group.is_quiet) for group in groups] == [("b-crashed", False), ("a-planned", True)]
+    assert Finding.objects.exclude(acknowledged_at=None).get().host == acknowledged
