@@ -25,6 +25,8 @@ DELETE = "delete"  # remove it and its disks
 RUNNING, PAUSED, OFF = "running", "paused", "off"
 # Why it is off. Other words, or none, may come too.
 SHUT_DOWN, CRASHED, DESTROYED = "shutdown", "crashed", "destroyed"
+# Where the boot of a running guest has ended for good. Other words may come too.
+NO_BOOT_DEVICE, BOOT_LOADER = "no-boot-device", "boot-loader"
 
 # Drivers.
 KVM, EMULATED, SIMULATED = "kvm", "qemu", "simulated"
@@ -81,6 +83,7 @@ class Guest(_Part, frozen=True):
     ours: bool = False  # this host's agent made it
     has_run: bool = False
     why_off: Name = ""
+    boot_failure: Name = ""
 
 
 class Capacity(_Part, frozen=True):
@@ -88,6 +91,7 @@ class Capacity(_Part, frozen=True):
     memory_mb: Amount = 0  # less what the host keeps for itself
     disk_gb: Amount = 0  # the size of the pool's file system
     disk_free_gb: Amount = 0
+    disk_written_gb: Amount = 0  # of what is not free there, the part that the listed guests' own disks hold
 
 
 class HypervisorReport(_Part, frozen=True):
