@@ -1,10 +1,9 @@
 """An attempt from its claim to its end. All of it runs within `writing`."""
 
-from datetime import datetime
-
 import msgspec
 from django.utils import timezone
 
+from apps.core import clocks
 from apps.core.changes import touch
 from apps.core.jobs import nudge
 from apps.hypervisors import evidence_store, orders
@@ -28,24 +27,23 @@ def job_of(instance: Instance) -> Job:
         instance.tenant.name,
         image.evidence_key,
         image.is_published,
-        instance.created_at.timestamp(),
+        instance.created,
         failures,
         claiming,
     )
 
 
 def _failure(attempt: Attempt) -> Failure:
-    assert attempt.ended_at is not None
-    times = attempt.started_at.timestamp(), attempt.ended_at.timestamp()
-    return Failure(attempt.hypervisor.name, *times, attempt.reason, attempt.blameless)
+    assert attempt.ended is not None
+    return Failure(attempt.hypervisor.name, attempt.started, attempt.ended, attempt.reason, attempt.blameless)
 
 
-def claim(instance: Instance, hypervisor_id: int, decision: Decision, now: datetime) -> None:
+def claim(instance: Instance, hypervisor_id: int, decision: Decision) -> None:
     attempt = Attempt.objects.create(
         instance=instance,
         hypervisor_id=hypervisor_id,
         decision=msgspec.to_builtins(decision),
-        started_at=now,
+        started_at=timezone.now(),
         claims=True,
     )
     touch(f"{HYPERVISOR_TOPIC}{hypervisor_id}")
@@ -62,12 +60,12 @@ def release(attempt: Attempt) -> None:
 def win(attempt: Attempt) -> None:
     """The one place that lets a guest run. From here on the instance is never built again, come what may."""
     instance = _instance_of(attempt)
-    job, now = job_of(instance), timezone.now().timestamp()
+    job, now = job_of(instance), clocks.listened()
     attempt.end(Outcome.BUILT)
     touch(attempt.hypervisor.topic)
     orders.give(attempt.hypervisor_id, attempt.pk, guests.START)
     instance.become(Instance.State.STARTING, user_data="")
-    host, started, settings = attempt.hypervisor.name, attempt.started_at.timestamp(), SchedulerSettings.current()
+    host, started, settings = attempt.hypervisor.name, attempt.started, SchedulerSettings.current()
     evidence_store.store(builds.build_succeeded(evidence_store.load(job), job, host, started, now, settings))
 
 
@@ -99,7 +97,7 @@ def cancel(attempt: Attempt, reason: str) -> None:
 def note_stall(attempt: Attempt) -> None:
     attempt.stalled = True
     attempt.save(update_fields=["stalled"])
-    job, times = job_of(_instance_of(attempt)), (attempt.started_at.timestamp(), timezone.now().timestamp())
+    job, times = job_of(_instance_of(attempt)), (attempt.started, clocks.listened())
     evidence, settings = evidence_store.load(job), SchedulerSettings.current()
     evidence_store.store(builds.build_stalled(evidence, job, attempt.hypervisor.name, *times, settings))
 

@@ -1,45 +1,44 @@
 """Builds, orders and reports that take too long. Time when the server was not listening counts against none."""
 
-from datetime import timedelta
 from typing import Any
 
 from django.db.models import F, Q
 
-from apps.agents.liveness import Clock, Liveness
+from apps.agents.liveness import Liveness
+from apps.core import clocks
 from apps.core.changes import for_each_under_lock, touch
 from apps.hypervisors import building
 from apps.hypervisors.anti_entropy import reconcile
 from apps.hypervisors.models import Attempt, Hypervisor, Order, SchedulerSettings
 from trimtab_agent.shared import guests
 
-FIRST_REPORT = timedelta(seconds=30)  # for an agent that has just started to reach libvirt
-NEXT_REPORT = timedelta(minutes=3)  # it reports at least once a minute
-RESULT = timedelta(minutes=5)
+FIRST_REPORT = 30.0  # for an agent that has just started to reach libvirt
+NEXT_REPORT = 180.0  # it reports at least once a minute
+RESULT = 300.0
 
 
-def chase_builds(clock: Clock) -> None:
-    settings = SchedulerSettings.current()
-    first_deadline = timedelta(seconds=min(settings.build_stall, settings.build_timeout))
+def chase_builds() -> None:
+    now, settings = clocks.listened(), SchedulerSettings.current()
+    first_deadline = min(settings.build_stall, settings.build_timeout)
     in_flight = Attempt.objects.filter(outcome=Attempt.Outcome.BUILDING).exclude(instance=None)
 
     def chase(attempt: Any) -> None:
         fetching = attempt.size / 2**20 / settings.least_image_rate
-        age = (clock.now - max(attempt.started_at, clock.since)).total_seconds() - fetching
+        age = now - attempt.started - fetching
         if age >= settings.build_timeout:
             building.abandon(attempt, f"No result in {settings.build_timeout + fetching:.0f} s.")
         elif age >= settings.build_stall and not attempt.stalled:
             building.note_stall(attempt)
 
-    slow = in_flight.filter(started_at__lte=clock.now - first_deadline)
+    slow = in_flight.filter(started__lte=now - first_deadline)
     for_each_under_lock(slow.annotate(size=F("instance__image__size")), chase)
 
 
-def chase_orders(clock: Clock) -> None:
+def chase_orders() -> None:
     """The order stands. It is only said to be failing, which opens a finding."""
-    due = clock.now - RESULT
-    unanswered = Order.objects.filter(error="", given_at__lt=due).exclude(wish__in=[guests.BUILD, guests.CANARY])
-    if clock.since < due:
-        for_each_under_lock(unanswered.filter(hypervisor__state_since__lt=due), _mark_failing)
+    due = clocks.listened() - RESULT
+    unanswered = Order.objects.filter(error="", given__lt=due).exclude(wish__in=[guests.BUILD, guests.CANARY])
+    for_each_under_lock(unanswered.filter(hypervisor__state_began__lt=due), _mark_failing)
 
 
 def _mark_failing(order: Order) -> None:
@@ -49,11 +48,12 @@ def _mark_failing(order: Order) -> None:
         reconcile(order.hypervisor)
 
 
-def chase_reports(clock: Clock) -> None:
+def chase_reports() -> None:
     """Heartbeats say nothing of guests, so a live agent's last report on them can go out of date."""
-    restarted = Q(agent__run__gt=F("run"), agent__session_at__lt=clock.now - FIRST_REPORT)
-    due = clock.now - NEXT_REPORT
-    quiet = Q(reported_at__lt=due, state_since__lt=due) if clock.since < due else Q()
+    now = clocks.listened()
+    restarted = Q(agent__run__gt=F("run"), agent__session_began__lt=now - FIRST_REPORT)
+    due = now - NEXT_REPORT
+    quiet = Q(reported__lt=due, state_began__lt=due)
     heard = Hypervisor.objects.in_fleet().filter(overdue=False, agent__liveness=Liveness.ALIVE, agent__revoked_at=None)
     for_each_under_lock(heard.filter(restarted | quiet).order_by(), _mark_overdue)
 

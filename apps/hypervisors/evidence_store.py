@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 from django.db.models import Q
+from django.utils import timezone
+from msgspec.structs import replace
 
 from apps.core.changes import touch
 from apps.hypervisors.models import EvidenceRecord
@@ -54,10 +56,19 @@ def _load(wanted: Q, hosts: dict[str, HostRecord]) -> Evidence:
 def store(changes: Changes) -> None:
     """Within `writing`."""
     _store(Kind.FLEET, {"": changes.fleet} if changes.fleet else {})
-    _store(Kind.HOST, changes.hosts)
+    _store(Kind.HOST, {name: record and _dated(record) for name, record in changes.hosts.items()})
     _store(Kind.IMAGE, changes.images)
     _store(Kind.TENANT, changes.tenants)
     touch(*(EVIDENCE_TOPIC + name for name in changes.hosts))
+
+
+def _dated(record: HostRecord) -> HostRecord:
+    now = timezone.now().timestamp()
+    return replace(
+        record,
+        points=tuple(replace(each, date=each.date or now) for each in record.points),
+        notes=tuple(replace(each, date=each.date or now) for each in record.notes),
+    )
 
 
 def _store(kind: str, records: Mapping[str, object]) -> None:

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from apps.hypervisors.dates import expected
 from apps.hypervisors.scheduler.decision import Caution, HostAnswer, Rejection, Rule
 from apps.hypervisors.scheduler.dispatch import Build, Refuse, Step
 from apps.hypervisors.scheduler.jobs import Job
@@ -47,7 +48,7 @@ def reason(step: Step, job: Job) -> str:
         rejected = "; ".join(map(_rejection, step.decision.rejected))
         sentences = [f"No host fits: {rejected}." if rejected else NO_HYPERVISOR]
     if isinstance(step, Refuse) and step.retry_at:
-        sentences.append(f"Try again after {utc(step.retry_at)}.")
+        sentences.append(f"Try again after {utc(expected(step.retry_at).timestamp())}.")
     if job.failures:
         sentences.append(f"The build on {job.failures[-1].host} failed: {job.failures[-1].reason}")
     return " ".join(sentences)

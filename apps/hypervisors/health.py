@@ -1,12 +1,12 @@
 """Sets each hypervisor's state, and reports on hypervisors, outages and quarantined images."""
 
 from collections.abc import Iterator
-from datetime import datetime
 
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from apps.agents.liveness import Liveness
+from apps.core import clocks
 from apps.core.changes import writing
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
@@ -29,15 +29,15 @@ SAMPLE_STEP = 0.1
 @writing()
 def report_health(fleet: FleetView) -> None:
     fleet.refresh()
-    now, settings = timezone.now(), SchedulerSettings.current()
+    now, settings = clocks.listened(), SchedulerSettings.current()
     evidence, in_service = evidence_store.load_tenants(fleet.records), fleet.snapshot.in_service
-    observed = [*_outage(evidence), *_quarantines(evidence, now.timestamp(), settings)]
+    observed = [*_outage(evidence), *_quarantines(evidence, now, settings)]
     for hypervisor in _in_doubt(evidence):
-        judged = health(evidence, hypervisor.name, in_service, now.timestamp(), settings)
+        judged = health(evidence, hypervisor.name, in_service, now, settings)
         troubles = list(_troubles(hypervisor, judged))
         observed += troubles[::-1]  # of two of one kind, the last given is kept
         _set_state(hypervisor, judged, troubles, evidence.fleet, now)
-        _sample(hypervisor, judged, now)
+        _sample(hypervisor, judged)
     report("hypervisors", observed, _how_it_ended)
 
 
@@ -88,7 +88,7 @@ def _last_error(attempts: QuerySet[Attempt]) -> str:
 
 
 def _set_state(
-    hypervisor: Hypervisor, judged: Health, troubles: list[Observation], fleet: FleetRecord, now: datetime
+    hypervisor: Hypervisor, judged: Health, troubles: list[Observation], fleet: FleetRecord, now: float
 ) -> None:
     if hypervisor.maintenance:
         state, reason = Hypervisor.State.MAINTENANCE, hypervisor.maintenance
@@ -104,16 +104,16 @@ def _set_state(
     else:
         state, reason = (Hypervisor.State.DEGRADED, troubles[0].cause) if troubles else (Hypervisor.State.HEALTHY, "")
     if (state, reason) != (hypervisor.state, hypervisor.reason):
-        since = hypervisor.state_since if state == hypervisor.state else now
-        Hypervisor.objects.filter(pk=hypervisor.pk).update(state=state, reason=reason, state_since=since)
+        since = {} if state == hypervisor.state else {"state_since": timezone.now(), "state_began": now}
+        Hypervisor.objects.filter(pk=hypervisor.pk).update(state=state, reason=reason, **since)
 
 
-def _sample(hypervisor: Hypervisor, judged: Health, now: datetime) -> None:
+def _sample(hypervisor: Hypervisor, judged: Health) -> None:
     score = round(round(judged.score / SAMPLE_STEP) * SAMPLE_STEP, 1)
     penalty = round(judged.penalty, 1)
     if (score, penalty) != (hypervisor.score, hypervisor.penalty):
         Hypervisor.objects.filter(pk=hypervisor.pk).update(score=score, penalty=penalty)
-        PenaltySample.objects.create(hypervisor=hypervisor, at=now, score=score, penalty=penalty)
+        PenaltySample.objects.create(hypervisor=hypervisor, score=score, penalty=penalty)
 
 
 def _outage(evidence: Evidence) -> Iterator[Observation]:
@@ -122,7 +122,7 @@ def _outage(evidence: Evidence) -> Iterator[Observation]:
         return
     tried = Hypervisor.objects.in_fleet().filter(host__name__in=fleet.failing, maintenance="")
     if hosts := [each.name for each in tried]:
-        yield observations.outage(hosts, fleet.outage_since, _last_error(Attempt.objects.filter(instance=None)))
+        yield observations.outage(hosts, _last_error(Attempt.objects.filter(instance=None)))
 
 
 def _quarantines(evidence: Evidence, now: float, settings: Settings) -> Iterator[Observation]:
@@ -131,10 +131,10 @@ def _quarantines(evidence: Evidence, now: float, settings: Settings) -> Iterator
             key: quarantined_until(evidence, Job(tenant, key, False, now), now, settings) for key, _ in record.failures
         }
         for image in Image.objects.filter(tenant__name=tenant).select_related("tenant") if any(ends.values()) else ():
-            if until := ends.get(image.evidence_key):
+            if ends.get(image.evidence_key):
                 hosts = sorted({failure.host for key, failure in record.failures if key == image.evidence_key})
                 error = _last_error(Attempt.objects.filter(instance__image=image))
-                yield observations.quarantined(image, hosts, until, error)
+                yield observations.quarantined(image, hosts, error)
 
 
 def _how_it_ended(finding: Finding) -> str:

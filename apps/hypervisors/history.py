@@ -1,13 +1,14 @@
 """What has been decided about an instance, and what stands against a hypervisor."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
 import msgspec
-from django.utils import timezone
 
+from apps.core import clocks
 from apps.core.actor import Actor, Role
 from apps.core.changes import snapshot
+from apps.hypervisors.dates import moment
 from apps.hypervisors.fleet import FleetView
 from apps.hypervisors.models import Hypervisor, Instance, SchedulerSettings
 from apps.hypervisors.scheduler.decision import Decision
@@ -38,9 +39,5 @@ def placements(instance: Instance, actor: Actor) -> list[Placement]:
 
 @snapshot()
 def health_of(hypervisor: Hypervisor) -> Health:
-    fleet, now = FleetView().refresh(), timezone.now().timestamp()
+    fleet, now = FleetView().refresh(), clocks.listened()
     return health(fleet.evidence(), hypervisor.name, fleet.snapshot.in_service, now, SchedulerSettings.current())
-
-
-def moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)

@@ -1,10 +1,10 @@
 """Orders to hypervisors: giving them, and putting them in the words of the protocol."""
 
-from datetime import timedelta
 from uuid import UUID
 
 from django.utils import timezone
 
+from apps.core import clocks
 from apps.core.changes import for_each_under_lock, touch
 from apps.core.models import Restore
 from apps.hypervisors import canary_image
@@ -12,7 +12,7 @@ from apps.hypervisors.models import Attempt, Hypervisor, Instance, Order, Schedu
 from apps.hypervisors.models.hypervisors import ORDERS_TOPIC
 from trimtab_agent.shared import guests
 
-RETRY = timedelta(seconds=15)
+RETRY = 15.0
 
 
 def give(hypervisor_id: int, guest: UUID, wish: str, *, force: bool = False) -> None:
@@ -21,7 +21,7 @@ def give(hypervisor_id: int, guest: UUID, wish: str, *, force: bool = False) -> 
     Order.objects.bulk_create(
         [Order(hypervisor_id=hypervisor_id, guest=guest, step=step, wish=wish, force=force, given_at=timezone.now())],
         update_conflicts=True,
-        update_fields=["step", "wish", "force", "given_at", "not_before", "error"],
+        update_fields=["step", "wish", "force", "given_at", "given", "not_before", "error"],
         unique_fields=["hypervisor", "guest"],
     )
 
@@ -32,7 +32,7 @@ def withdraw(hypervisor_id: int, guest: UUID) -> None:
 
 
 def postpone(order: Order, error: str) -> None:
-    order.error, order.not_before = error, timezone.now() + RETRY
+    order.error, order.not_before = error, clocks.uptime() + RETRY
     order.save()
     touch(f"{ORDERS_TOPIC}{order.hypervisor_id}")
 
@@ -44,7 +44,7 @@ def send_again() -> None:
         order.step, order.not_before = touch(f"{ORDERS_TOPIC}{order.hypervisor_id}"), None
         order.save()
 
-    due = Order.objects.filter(not_before__lte=timezone.now())
+    due = Order.objects.filter(not_before__lte=clocks.uptime())
     if restore := Restore.holding():  # a new step would make the backup's orders look as if asked for since
         due = due.filter(step__gt=restore.index)
     for_each_under_lock(due, send)

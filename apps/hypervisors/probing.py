@@ -1,10 +1,8 @@
 """Sends the canaries that the evidence policy asks for, and tells it how they ended."""
 
-from datetime import timedelta
-
 from django.utils import timezone
 
-from apps.agents.clock import listening_clock
+from apps.core import clocks
 from apps.core.changes import writing
 from apps.hypervisors import evidence_store, orders
 from apps.hypervisors.fleet import FleetView
@@ -16,27 +14,27 @@ from trimtab_agent.shared import guests
 @writing()
 def send_canaries(fleet: FleetView) -> None:
     fleet.refresh()
-    now, settings = timezone.now(), SchedulerSettings.current()
+    now, settings = clocks.listened(), SchedulerSettings.current()
     in_flight = Attempt.objects.filter(instance=None, outcome=Attempt.Outcome.BUILDING)
-    late = list(in_flight.filter(started_at__lte=now - timedelta(seconds=settings.canary_timeout)))
+    late = list(in_flight.filter(started__lte=now - settings.canary_timeout))
     for overdue in late:
         if not _call_off_if_void(overdue):
             overdue.end(Attempt.Outcome.FAILED, f"No result in {settings.canary_timeout:g} s.")
         orders.withdraw(overdue.hypervisor_id, overdue.pk)
     evidence = evidence_store.load() if late else fleet.evidence()
-    hosts, changes = canaries.start_canaries(evidence, fleet.snapshot.in_service, now.timestamp(), settings)
+    hosts, changes = canaries.start_canaries(evidence, fleet.snapshot.in_service, now, settings)
     evidence_store.store(changes)
     for name in hosts:
-        canary = Attempt.objects.create(hypervisor_id=fleet.keys[name], started_at=now)
+        canary = Attempt.objects.create(hypervisor_id=fleet.keys[name], started=now, started_at=timezone.now())
         orders.give(canary.hypervisor_id, canary.pk, guests.CANARY)
 
 
 def _call_off_if_void(canary: Attempt) -> bool:
     """While the server was away, no image could be fetched and no result delivered."""
-    if canary.started_at >= listening_clock().since:
+    if not canary.spans_a_break():
         return False
     canary.end(Attempt.Outcome.CANCELLED, "The server was away.")
-    times = canary.started_at.timestamp(), timezone.now().timestamp()
+    times = canary.started, clocks.listened()
     evidence_store.store(canaries.call_off(evidence_store.load(), canary.hypervisor.name, *times))
     return True
 
@@ -48,8 +46,8 @@ def canary_ended(canary: Attempt, error: str) -> None:
     changes = canaries.canary_ended(
         evidence_store.load(),
         canary.hypervisor.name,
-        canary.started_at.timestamp(),
-        timezone.now().timestamp(),
+        canary.started,
+        clocks.listened(),
         SchedulerSettings.current(),
         passed=not error,
         reason=error,

@@ -5,8 +5,8 @@ from uuid import UUID
 import msgspec
 from django.utils import timezone
 
-from apps.agents.clock import listening_clock
 from apps.agents.models import Agent
+from apps.core import clocks
 from apps.core.changes import touch, writing
 from apps.hypervisors import building, evidence_store, orders, probing
 from apps.hypervisors.anti_entropy import reconcile
@@ -24,7 +24,8 @@ def take_in(agent: Agent, report: guests.HypervisorReport) -> guests.HypervisorR
     hypervisor = _speaking_for(agent)
     if (agent.run, report.seq) > (hypervisor.run, hypervisor.seq):
         before = _as_scheduled(hypervisor)
-        hypervisor.run, hypervisor.seq, hypervisor.reported_at = agent.run, report.seq, timezone.now()
+        hypervisor.run, hypervisor.seq = agent.run, report.seq
+        hypervisor.reported_at, hypervisor.reported = timezone.now(), clocks.listened()
         hypervisor.driver, hypervisor.problem, hypervisor.overdue = report.driver, report.problem, False
         listed = None if report.problem else {guest.id: guest for guest in report.guests}
         for result in report.results if hypervisor.admitted else ():
@@ -86,13 +87,13 @@ def _take_result(hypervisor: Hypervisor, result: guests.Result, listed: dict[UUI
 
 
 def _is_excused(attempt: Attempt, result: guests.Result) -> bool:
-    if attempt.started_at < listening_clock().since:  # the server was away, and the image with it
+    if attempt.spans_a_break():
         return True
     # Once, a lack of room is a race in the accounts. A host that keeps saying so would swallow every build.
     builds = Attempt.objects.filter(hypervisor=attempt.hypervisor_id).exclude(instance=None).exclude(ended_at=None)
     return (
         result.no_room
-        and builds.order_by("ended_at").values_list("outcome", flat=True).last() != Attempt.Outcome.FAILED
+        and builds.order_by("ended", "ended_at").values_list("outcome", flat=True).last() != Attempt.Outcome.FAILED
     )
 
 

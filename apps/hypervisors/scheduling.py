@@ -7,6 +7,7 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 from msgspec.structs import replace
 
+from apps.core import clocks
 from apps.core.changes import for_each_under_lock, snapshot, writing
 from apps.core.models import Restore
 from apps.hypervisors import building, evidence_store, explaining
@@ -27,22 +28,22 @@ def schedule_pending(fleet: FleetView) -> None:
         for_each_under_lock(pending.exclude(reason=held), lambda instance: instance.become(instance.state, held))
         return
     # The decision is made under the write lock, so what it saw is what the claim is made against.
-    in_turn = pending.select_related("tenant", "image").order_by("created_at")
+    in_turn = pending.select_related("tenant", "image").order_by("created", "created_at")
     if for_each_under_lock(in_turn, lambda instance: _place(instance, fleet.refresh())):
         with writing():
             fleet.refresh()  # now, so that the next request need not wait for it
 
 
 def _place(instance: Instance, fleet: FleetView) -> None:
-    job, now = building.job_of(instance), timezone.now()
+    job, now = building.job_of(instance), clocks.listened()
     evidence = fleet.evidence(job)
-    step = next_step(fleet.snapshot, evidence, job, _request(instance), now.timestamp(), SchedulerSettings.current())
+    step = next_step(fleet.snapshot, evidence, job, _request(instance), now, SchedulerSettings.current())
     if isinstance(step, Build):
-        building.claim(instance, fleet.keys[step.host], step.decision, now)
-        evidence_store.store(builds.build_started(evidence, job, now.timestamp()))
+        building.claim(instance, fleet.keys[step.host], step.decision)
+        evidence_store.store(builds.build_started(evidence, job, now))
     elif isinstance(step, Refuse):
         reason = explaining.reason(step, job)
-        refusal = {"at": now.timestamp(), "reason": reason, "decision": msgspec.to_builtins(step.decision)}
+        refusal = {"at": timezone.now().timestamp(), "reason": reason, "decision": msgspec.to_builtins(step.decision)}
         instance.become(Instance.State.FAILED, reason, refusal=refusal, user_data="")
     elif (reason := explaining.reason(step, job)) != instance.reason:
         instance.become(Instance.State.PENDING, reason)
@@ -81,7 +82,7 @@ def dry_run(instance: Instance, host: str = "") -> DryRun:
     fleet, job, request = FleetView().refresh(), building.job_of(instance), _request(instance)
     if host and host not in fleet.keys:
         raise ValidationError({"host": f"{quoted(host)} is not a hypervisor."})
-    evidence, now, settings = fleet.evidence(job), timezone.now().timestamp(), SchedulerSettings.current()
+    evidence, now, settings = fleet.evidence(job), clocks.listened(), SchedulerSettings.current()
     step = next_step(fleet.snapshot, evidence, job, request, now, settings)
     if isinstance(step, Wait) or step.request is None:
         request = replace(request, advice=advise(evidence, job, fleet.snapshot.in_service, now, settings))

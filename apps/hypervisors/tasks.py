@@ -1,6 +1,3 @@
-from django.utils import timezone
-
-from apps.agents.clock import listening_clock
 from apps.core.jobs import job
 from apps.core.models import Restore
 from apps.hypervisors import anti_entropy, deadlines, health, orders, probing, scheduling
@@ -25,12 +22,9 @@ def tend(fleet: FleetView) -> None:
         return
     anti_entropy.follow_hosts()
     orders.send_again()
-    clock = listening_clock()
-    # With the web process down no result can arrive, and every deadline would blame a host for it.
-    if timezone.now() - clock.now < 2 * clock.period:
-        deadlines.chase_reports(clock)
-        if not Restore.holding():
-            deadlines.chase_builds(clock)
-            deadlines.chase_orders(clock)
-            probing.send_canaries(fleet)
+    deadlines.chase_reports()
+    if not Restore.holding():
+        deadlines.chase_builds()
+        deadlines.chase_orders()
+        probing.send_canaries(fleet)
     health.report_health(fleet)

@@ -5,7 +5,6 @@ import itertools
 from msgspec.structs import replace
 
 from apps.access.models import Tenant
-from apps.core import pulses
 from apps.core.actor import SYSTEM
 from apps.hypervisors import orders, reports, scheduling, tasks
 from apps.hypervisors.actions.instances import Launch, create_instance
@@ -66,7 +65,6 @@ class Cloud:
     def __init__(self, clock=None):
         self.clock, self.hosts, self.view = clock, {}, FleetView()
         self._numbers = itertools.count(1)
-        pulses.note(pulses.WEB)
         self.image("debian")
 
     def add(self, *names, **options):
@@ -98,7 +96,6 @@ class Cloud:
         scheduling.schedule_pending(self.view)
 
     def tend(self):
-        pulses.note(pulses.WEB)
         tasks.tend(self.view)
 
     def settle(self):

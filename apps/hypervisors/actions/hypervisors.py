@@ -5,7 +5,7 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from apps.access.models import Tenant
-from apps.core import audit
+from apps.core import audit, clocks
 from apps.core.actor import Actor, Role
 from apps.core.changes import touch, writing
 from apps.core.errors import Conflict
@@ -50,7 +50,7 @@ def begin_maintenance(hypervisor: Hypervisor, *, actor: Actor, reason: str = "")
     actor.require(Role.OPERATOR)
     said = f"Set by {actor.name}" + (f": {reason}" if reason else ".")
     values = {"state": Hypervisor.State.MAINTENANCE, "state_since": timezone.now(), "reason": said}
-    Hypervisor.objects.filter(pk=hypervisor.pk).update(maintenance=said, **values)
+    Hypervisor.objects.filter(pk=hypervisor.pk).update(maintenance=said, state_began=clocks.listened(), **values)
     touch(hypervisor.topic)
     audit.record(actor, "hypervisor.maintenance", hypervisor, host=hypervisor.name, reason=reason)
 
@@ -69,14 +69,14 @@ def probe(hypervisor: Hypervisor, *, actor: Actor) -> None:
     if hypervisor.maintenance or not hypervisor.takes_orders:
         why = "is in maintenance" if hypervisor.maintenance else "is not reporting on its guests"
         raise Conflict(f"{hypervisor} {why}, so it gets no canary.")
-    evidence_store.store(operator.probe_host(evidence_store.load(), hypervisor.name, timezone.now().timestamp()))
+    evidence_store.store(operator.probe_host(evidence_store.load(), hypervisor.name, clocks.listened()))
     audit.record(actor, "hypervisor.probe", hypervisor, host=hypervisor.name)
 
 
 @writing()
 def clear(hypervisor: Hypervisor, *, actor: Actor) -> None:
     actor.require(Role.OPERATOR)
-    evidence_store.store(operator.clear_host(hypervisor.name, timezone.now().timestamp()))
+    evidence_store.store(operator.clear_host(hypervisor.name, clocks.listened()))
     audit.record(actor, "hypervisor.clear", hypervisor, host=hypervisor.name)
 
 

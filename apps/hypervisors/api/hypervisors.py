@@ -16,7 +16,7 @@ from apps.access.models import Tenant
 from apps.core.actor import Actor, Role
 from apps.core.changes import writing
 from apps.core.rest.views import Deletable, ReasonSerializer, RowSerializer
-from apps.hypervisors import history, quotas, usage
+from apps.hypervisors import dates, history, quotas, usage
 from apps.hypervisors.actions import hypervisors as actions
 from apps.hypervisors.filters import HypervisorFilters
 from apps.hypervisors.models import Hypervisor, SchedulerSettings
@@ -55,10 +55,11 @@ class HypervisorSerializer(RowSerializer):
 def _with_times(value: Any, name: str = "") -> Any:
     """The policy counts in seconds, and the API gives times."""
     if isinstance(value, dict):
-        return {key: _with_times(item, key) for key, item in value.items()}
+        shown = {key: _with_times(item, key) for key, item in value.items() if key != "date"}
+        return shown | {"at": dates.moment(value["date"])} if "date" in value else shown
     if isinstance(value, list | tuple):
         return [_with_times(item) for item in value]
-    return history.moment(value) if value is not None and name in ("at", "since", "until", "next_probe") else value
+    return dates.expected(value) if value is not None and name in ("since", "until", "next_probe") else value
 
 
 class HypervisorViewSet(Deletable):

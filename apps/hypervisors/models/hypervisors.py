@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Host
+from apps.core import clocks
 from trimtab_agent.shared import guests
 
 HYPERVISOR_TOPIC = "hypervisor/"
@@ -41,6 +42,7 @@ class Hypervisor(models.Model):
     maintenance = models.TextField(blank=True, help_text="Who set it, and why; empty while it is in service.")
     state = models.CharField(max_length=16, choices=State, default=State.HEALTHY)
     state_since = models.DateTimeField(default=timezone.now)
+    state_began = models.FloatField(default=clocks.listened, editable=False)
     reason = models.TextField(blank=True, help_text="Why it is not healthy.")
     score = models.FloatField(default=0, help_text="As last sampled, like the penalty.")
     penalty = models.FloatField(default=0)
@@ -48,6 +50,7 @@ class Hypervisor(models.Model):
     run = models.PositiveIntegerField(default=0, help_text="The agent's run that reported last.")
     seq = models.BigIntegerField(default=0)
     reported_at = models.DateTimeField(default=timezone.now)
+    reported = models.FloatField(default=clocks.listened, editable=False)
     overdue = models.BooleanField(default=False, help_text="Its agent is alive, and has stopped reporting on guests.")
     driver = models.CharField(max_length=256, blank=True)
     problem = models.TextField(blank=True, help_text="Why libvirt cannot be read.")
@@ -133,7 +136,8 @@ class Order(models.Model):
     wish = models.CharField(max_length=16)
     force = models.BooleanField(default=False)
     given_at = models.DateTimeField(default=timezone.now)
-    not_before = models.DateTimeField(null=True, blank=True, help_text="After a failure: when to send it again.")
+    given = models.FloatField(default=clocks.listened, editable=False)
+    not_before = models.FloatField(null=True, blank=True, help_text="After a failure: the uptime at which to resend.")
     error = models.TextField(blank=True)
 
     class Meta:

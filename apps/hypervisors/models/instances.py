@@ -8,7 +8,9 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.access.models import Tenant
+from apps.core import clocks
 from apps.core.actor import Actor, Role
+from apps.core.models import Clock
 from apps.core.validators import validate_labels, validate_name
 from apps.hypervisors.models.hypervisors import Hypervisor
 from apps.hypervisors.models.images import Image
@@ -83,6 +85,7 @@ class Instance(models.Model):
     idempotency_key = models.CharField(max_length=255, blank=True, editable=False)
     request_digest = models.CharField(max_length=64, blank=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
+    created = models.FloatField(default=clocks.listened, editable=False)
     created_by = models.TextField(blank=True, editable=False)
 
     goal = models.CharField(max_length=16, choices=Goal, default=Goal.RUNNING, editable=False)
@@ -142,7 +145,10 @@ class AttemptQuerySet(models.QuerySet["Attempt"]):
 
 
 class Attempt(models.Model):
-    """One build on one hypervisor, and its claim on capacity there. Its ID is the guest's. A canary has no instance."""
+    """One build on one hypervisor, and its claim on capacity there. Its ID is the guest's.
+
+    A canary has no instance, and neither has a test build.
+    """
 
     class Outcome(models.TextChoices):
         BUILDING = "building"
@@ -160,6 +166,12 @@ class Attempt(models.Model):
     stalled = models.BooleanField(default=False)
     started_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True, blank=True)
+    # The times above are for people. Deadlines and evidence go by these readings of the listening clock.
+    started = models.FloatField(default=clocks.listened, editable=False)
+    ended = models.FloatField(null=True, editable=False)
+
+    test_spec = models.JSONField(null=True, editable=False, help_text="What a test build builds; empty for any other.")
+    test_image = models.ForeignKey(Image, models.SET_NULL, null=True, editable=False, related_name="test_builds")
 
     claims = models.BooleanField(default=False, help_text="Until the agent confirms that nothing of it is left.")
     power = models.CharField(max_length=256, blank=True, help_text="As last reported; empty if it was not listed.")
@@ -168,7 +180,7 @@ class Attempt(models.Model):
     objects = AttemptQuerySet.as_manager()
 
     class Meta:
-        ordering = ["started_at"]
+        ordering = ["started", "started_at"]
         indexes = [models.Index(fields=["hypervisor"], condition=Q(claims=True), name="claims_by_hypervisor")]
         constraints = [
             models.UniqueConstraint(
@@ -179,8 +191,12 @@ class Attempt(models.Model):
     def __str__(self) -> str:
         return str(self.pk)
 
+    def spans_a_break(self) -> bool:
+        """Whether the server was away for some of it, and the image with it."""
+        return Clock.objects.filter(name="resumed", seconds__gte=self.started).exists()
+
     def end(self, outcome: str, reason: str = "") -> None:
-        self.outcome, self.reason, self.ended_at = outcome, reason, timezone.now()
+        self.outcome, self.reason, self.ended_at, self.ended = outcome, reason, timezone.now(), clocks.listened()
         self.save()
 
 

@@ -76,7 +76,7 @@ def convicted(hypervisor: Hypervisor, health: Health, error: str) -> Observation
     effect = "It takes no builds" if health.ejected else "So many are broken that it stays as a last resort"
     cause = f"Canaries fail on {hypervisor.label} and pass elsewhere: {error} {effect}."
     remedy = "Mend that on the host. It is probed every few minutes and returns by itself; Probe now saves the wait."
-    notes = [(note.at, note.text) for note in health.notes]
+    notes = [(note.date, note.text) for note in health.notes]
     return _about(hypervisor, Kind.HYPERVISOR_BROKEN, cause, remedy, buttons.for_evidence(hypervisor), notes)
 
 
@@ -86,11 +86,11 @@ def penalised(hypervisor: Hypervisor, health: Health, error: str) -> Observation
         f"so it ranks behind the others. The last error: {error}"
     )
     remedy = "Look into those errors on the host. The penalty fades by itself; once the fault is mended, Clear ends it."
-    points = [(point.at, f"{point.tenant or 'Canary'}: {point.reason}") for point in health.points]
+    points = [(point.date, f"{point.tenant or 'Canary'}: {point.reason}") for point in health.points]
     return _about(hypervisor, Kind.HYPERVISOR_DEGRADED, cause, remedy, buttons.for_evidence(hypervisor), points)
 
 
-def outage(hosts: Sequence[str], since: float, error: str) -> Observation:
+def outage(hosts: Sequence[str], error: str) -> Observation:
     where = (
         f"{hosts[0]}, the only hypervisor" if len(hosts) == 1 else f"every hypervisor tried ({', '.join(hosts[:5])})"
     )
@@ -104,11 +104,11 @@ def outage(hosts: Sequence[str], since: float, error: str) -> Observation:
         remedy=f"{look} A canary is sent every few seconds, and any success ends this.",
         shared_cause=Cause("hypervisor outage"),
         actions=[page_button("Open hypervisors", reverse("hypervisors"))],
-        evidence=facts({"Since": utc(since), "Failed on": ", ".join(hosts)}),
+        evidence=facts({"Failed on": ", ".join(hosts)}),
     )
 
 
-def quarantined(image: Image, failed_on: Sequence[str], until: float, error: str) -> Observation:
+def quarantined(image: Image, failed_on: Sequence[str], error: str) -> Observation:
     tenant = str(image.tenant)
     return Observation(
         Kind.IMAGE_QUARANTINED,
@@ -118,5 +118,5 @@ def quarantined(image: Image, failed_on: Sequence[str], until: float, error: str
         remedy=f"Tell {tenant} to upload a good one. No host is blamed, and no other tenant is affected.",
         shared_cause=Cause(f"images of {tenant}"),
         actions=[Button("Lift quarantine", reverse("api:tenant-clear", args=[tenant]), Role.OPERATOR)],
-        evidence=facts({"Failed on": ", ".join(failed_on), "Refused until": utc(until)}),
+        evidence=facts({"Failed on": ", ".join(failed_on)}),
     )

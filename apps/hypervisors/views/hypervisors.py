@@ -22,9 +22,9 @@ from apps.findings.models import Finding
 from apps.findings.pages import ShowsFindings
 from apps.hypervisors import buttons, charts, history, usage
 from apps.hypervisors.actions import hypervisors as actions
+from apps.hypervisors.dates import expected, moment
 from apps.hypervisors.filters import HypervisorFilters
 from apps.hypervisors.forms import SettingsForm
-from apps.hypervisors.history import moment
 from apps.hypervisors.models import Hypervisor, SchedulerSettings
 from apps.hypervisors.scheduler.evidence.records import Stage
 
@@ -92,10 +92,10 @@ class HypervisorPage(ShowsFindings):
             health=health,
             test=_TESTS.get(health.stage),
             settings=SchedulerSettings.current(),
-            next_probe=health.next_probe and moment(health.next_probe),
-            points=[(moment(point.at), point) for point in reversed(health.points)],
-            marks=[(moment(mark.until), mark) for mark in health.marks],
-            notes=[(moment(note.at), note.text) for note in reversed(health.notes)],
+            next_probe=None if health.next_probe is None else expected(health.next_probe),
+            points=[(moment(point.date), point) for point in reversed(health.points)],
+            marks=[(expected(mark.until), mark) for mark in health.marks],
+            notes=[(moment(note.date), note.text) for note in reversed(health.notes)],
             chart=charts.penalty_chart(hypervisor, timezone.now()),
             instances=instances[:MOST_ROWS],
             instance_count=instances.count(),

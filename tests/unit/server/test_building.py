@@ -5,10 +5,8 @@ import pytest
 from apps.agents.actions import retire_host, save_host
 from apps.agents.enrolment import close_session
 from apps.agents.models import Agent
-from apps.core import pulses
 from apps.core.actor import SYSTEM
 from apps.core.changes import touch, writing
-from apps.hypervisors import tasks
 from apps.hypervisors.actions import hypervisors as operate
 from apps.hypervisors.actions.instances import delete_instance
 from apps.hypervisors.fleet import FleetView
@@ -114,9 +112,8 @@ def test_time_when_the_server_was_down_counts_against_no_build(cloud, clock):
     host, instance = cloud.add("a", "b"), cloud.ask()
     host.hangs = True
     cloud.settle()
-    clock.advance(1000)
-    tasks.tend(cloud.view)
-    pulses.note(pulses.WEB, after_a_gap=True)
+    clock.advance_deaf(1000)
+    cloud.tend()
     cloud.wait(5)
 
     assert state_of(instance) == ("building", "a")

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from apps.agents.actions import revoke_host
-from apps.core import pulses
+from apps.core import clocks
 from apps.core.actor import SYSTEM
 from apps.findings.models import Finding
 from apps.hypervisors.fleet import FleetView
@@ -161,7 +161,7 @@ def test_a_canary_that_spans_the_servers_absence_proves_nothing(cloud, api, cloc
     api.post("/api/v1/hypervisors/a/probe/")
     cloud.tend()
     clock.advance(120)
-    pulses.note(pulses.WEB, after_a_gap=True)
+    clocks.advance("resumed", clocks.listened() - 1)
     cloud.settle()
 
     assert [each.outcome for each in host.row.attempts.all()] == ["cancelled", "built"]

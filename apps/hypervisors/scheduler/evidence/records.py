@@ -29,6 +29,7 @@ class Point(Struct, frozen=True):
     reason: str
     tenant: str | None = None
     image: str | None = None
+    date: float = 0.0  # as a note's
 
 
 class Mark(Struct, frozen=True):
@@ -51,6 +52,7 @@ class Stall(Struct, frozen=True):
 class Note(Struct, frozen=True):
     at: float
     text: str
+    date: float = 0.0  # a Unix time, for people; it is set when the record is stored
 
 
 class HostRecord(Struct, omit_defaults=True):
