@@ -23,6 +23,7 @@ def evict(service: Service, *, actor: Actor) -> Ruling:
 def _rule(service: Service, decision: Ruling.Decision, action: str, actor: Actor) -> Ruling:
     actor.require(Role.OPERATOR)
     decided = {"name": service.name, "decision": decision, "decided_by": actor.name, "decided_at": timezone.now()}
+    decided["index"] = touch(orders_topic(service.host_id))
     ruling, _ = Ruling.objects.update_or_create(host=service.host, name_key=service.name_key, defaults=decided)
     audit.record(actor, action, service.name, host=service.host.name)
     reconcile_host(service.host_id)

@@ -36,7 +36,9 @@ def _touched_since(cursor: Cursor, now: datetime) -> set[int]:
     relevant = Q(name__startswith=HOST_TOPIC) | Q(name__startswith=TOKEN_TOPIC)
     topics = list(Topic.objects.filter(relevant, index__gt=cursor.index).values_list("name", flat=True))
     digests = [topic.removeprefix(TOKEN_TOPIC) for topic in topics if topic.startswith(TOKEN_TOPIC)]
-    digests += Token.objects.filter(expires_at__gt=cursor.at, expires_at__lte=now).values_list("digest", flat=True)
+    # An expiry is a date that someone typed, so it follows the wall clock, which can also pass it backwards.
+    earlier, later = sorted((cursor.at, now))
+    digests += Token.objects.filter(expires_at__gt=earlier, expires_at__lte=later).values_list("digest", flat=True)
     by_token = Service.objects.filter(token_digest__in=digests).order_by().values_list("host", flat=True)
     return {int(topic.removeprefix(HOST_TOPIC)) for topic in topics if topic.startswith(HOST_TOPIC)} | set(by_token)
 

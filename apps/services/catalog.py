@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
 
 import msgspec
 from django.utils import timezone
 
 from apps.agents.models import Host
+from apps.core import clocks
 from apps.core.changes import touch
 from apps.core.prepared import Prepared, store
 from apps.services.models import CatalogCheck, CatalogNode, CatalogService, CheckChange
@@ -66,6 +68,10 @@ class _Writer:
         for check in checks:
             self._checks[check.service_id][check.check_id] = check
 
+    @cached_property
+    def _listened(self) -> float:
+        return clocks.listened()
+
     def _put_node(self, node_id: str) -> CatalogNode:
         host = self._host
         node = _node.first(host.pk)
@@ -115,7 +121,7 @@ class _Writer:
                 continue
             if row.status != check.status:
                 self._note_change(service, row.status, check)
-                row.status, row.status_since = check.status, self._now
+                row.status, row.status_since, row.status_began = check.status, self._now, self._listened
             row.name, row.type, row.output, row.notes = check.name, check.type, check.output, check.notes
             row.modify_index = self._touch(service)
             row.create_index = row.create_index or row.modify_index

@@ -59,4 +59,4 @@ class Claims:
 
 def _is_from_backup(ruling: Ruling) -> bool:
     restore = Restore.holding()
-    return restore is not None and ruling.decided_at < restore.restored_at
+    return restore is not None and ruling.index < restore.index

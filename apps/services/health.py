@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime
 
 from django.db.models import Exists, OuterRef, Q
-from django.utils import timezone
 
 from apps.agents.models import Agent, Host
 from apps.agents.observations import absence
+from apps.core import clocks
 from apps.core.changes import snapshot, writing
 from apps.core.prepared import Prepared
 from apps.findings.actions import is_reported, report
@@ -21,9 +21,9 @@ from trimtab_agent.shared.services import LIVENESS_CHECK, is_maintenance
 from trimtab_agent.shared.text import quoted
 
 SCOPE = "health"
-PATIENCE = timedelta(seconds=1)
+PATIENCE = 1.0
 # A new check is critical until its first result. This keeps each registration from being a finding.
-FIRST_PATIENCE = timedelta(seconds=3)
+FIRST_PATIENCE = 3.0
 MOST_INSTANCES_SHOWN = 20
 _Checks = dict[tuple[int, int | None], list[CatalogCheck]]
 
@@ -75,7 +75,8 @@ def _observe() -> list[Observation]:
     critical: _Checks = defaultdict(list)
     for check in _critical.select_related("service", "node__host__environment"):
         critical[check.node_id, check.service_id].append(check)
-    return [*_failing_checks(critical), *_services_down(critical)]
+    now = clocks.listened()
+    return [*_failing_checks(critical, now), *_services_down(critical, now)]
 
 
 def _has_recovered(finding: Finding) -> bool:
@@ -99,9 +100,13 @@ def _how_it_ended(finding: Finding) -> str:
     return "It is in maintenance." if _in_maintenance(list(of_rows.filter(status="critical"))) else ""
 
 
-def _has_lasted(check: CatalogCheck) -> bool:
+def _has_lasted(check: CatalogCheck, now: float) -> bool:
     patience = FIRST_PATIENCE if _is_new(check) else PATIENCE
-    return check.check_id == LIVENESS_CHECK or timezone.now() - check.status_since >= patience
+    return check.check_id == LIVENESS_CHECK or check.status_began is None or now - check.status_began >= patience
+
+
+def _order_of(check: CatalogCheck) -> tuple[float, datetime]:
+    return check.status_began or 0, check.status_since
 
 
 def _is_new(check: CatalogCheck) -> bool:
@@ -112,11 +117,11 @@ def _in_maintenance(checks: list[CatalogCheck]) -> bool:
     return any(is_maintenance(check.check_id) for check in checks)
 
 
-def _failing_checks(critical: _Checks) -> Iterator[Observation]:
+def _failing_checks(critical: _Checks, now: float) -> Iterator[Observation]:
     for (node_id, _), checks in critical.items():
         if _in_maintenance(checks + critical.get((node_id, None), [])):
             continue
-        if failing := [check for check in checks if check.check_id != LIVENESS_CHECK and _has_lasted(check)]:
+        if failing := [check for check in checks if check.check_id != LIVENESS_CHECK and _has_lasted(check, now)]:
             failing.sort(key=lambda check: check.check_id)
             # A service's checks are one finding, under its ID. A host's own checks are one each.
             yield from [_failing(failing)] if failing[0].service else [_failing([check]) for check in failing]
@@ -153,7 +158,7 @@ def _summary(check: CatalogCheck) -> str:
     return line[:200] + ("…" if len(line) > 200 else "")
 
 
-def _services_down(critical: _Checks) -> Iterator[Observation]:
+def _services_down(critical: _Checks, now: float) -> Iterator[Observation]:
     if not critical:
         return
     struck = {checks[0].service.name_key for checks in critical.values() if checks[0].service}
@@ -167,14 +172,14 @@ def _services_down(critical: _Checks) -> Iterator[Observation]:
     agents = {agent.host_id: agent for agent in Agent.objects.own().filter(host__in=absent_hosts)}
     for instances in by_name.values():
         # One instance that has stayed critical is enough, so that adding a fresh, failing one resolves nothing.
-        if any(_has_lasted(check) for instance in instances for check in instance.critical):
+        if any(_has_lasted(check, now) for instance in instances for check in instance.critical):
             yield _down(sorted(instances, key=lambda each: (each.host.name, each.row.service_id)), agents)
 
 
 def _down(instances: list[_Instance], agents: dict[int, Agent]) -> Observation:
     name = instances[0].row.service().name
     # The instance that fell last is what took the service down, so the finding goes with that cause.
-    last = max(instances, key=lambda each: max(check.status_since for check in each.critical))
+    last = max(instances, key=lambda each: max(_order_of(check) for check in each.critical))
     count = "Its only instance is" if len(instances) == 1 else f"All {len(instances)} instances are"
     if last.is_absent and last.host.pk not in agents:
         why, remedy = f"the agent of {last.host} is revoked.", "Join that host again, or start the service on another."

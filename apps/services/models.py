@@ -75,6 +75,7 @@ class Service(models.Model):
     sync = models.CharField(max_length=16, choices=Sync, db_index=True)
     reason = models.TextField(blank=True)
     sync_since = models.DateTimeField(default=timezone.now)
+    sync_index = models.BigIntegerField(default=0, editable=False, help_text="The change index at `sync_since`.")
     status = models.CharField(max_length=16, choices=[(each, each) for each in (*shared.STATUSES, UNCHECKED)])
 
     objects = ServiceQuerySet.as_manager()
@@ -106,6 +107,7 @@ class Ruling(models.Model):
     decision = models.CharField(max_length=16, choices=Decision)
     decided_by = models.TextField()
     decided_at = models.DateTimeField(default=timezone.now)
+    index = models.BigIntegerField(default=0, editable=False, help_text="The change index at `decided_at`.")
 
     class Meta:
         ordering = ["-decided_at", "-id"]
@@ -174,6 +176,7 @@ class CatalogCheck(Indexed):
     output = models.TextField(blank=True)
     notes = models.TextField(blank=True)
     status_since = models.DateTimeField()
+    status_began = models.FloatField(null=True, editable=False, help_text="By `clocks.listened`. None is long ago.")
 
     def __str__(self) -> str:
         return self.check_id

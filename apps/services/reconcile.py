@@ -85,11 +85,10 @@ def _record(row: Service, verdict: wire.Verdict, node_status: Status) -> None:
     if (row.sync, row.reason, row.granted, row.status) == (verdict.sync, verdict.reason, granted, status):
         return
     if (row.sync or wire.IN_SYNC, row.reason) != (verdict.sync, verdict.reason):
-        row.sync_since = timezone.now()
-        touch(orders_topic(row.host_id))
+        row.sync_since, row.sync_index = timezone.now(), touch(orders_topic(row.host_id))
     row.sync, row.reason, row.granted, row.status = verdict.sync, verdict.reason, granted, status
     if row.pk:
-        store(row, "sync", "reason", "granted", "status", "sync_since")
+        store(row, "sync", "reason", "granted", "status", "sync_since", "sync_index")
 
 
 def _liveness_check(agent: Agent | None) -> Check:
