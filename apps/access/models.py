@@ -8,6 +8,7 @@ from django.core.validators import RegexValidator
 from django.db import models
 from django.utils import timezone
 
+from apps.core import clocks
 from apps.core.actor import Actor, PuppetJob, Role
 from apps.core.validators import validate_name, validate_names, validate_one_line
 from trimtab_agent.shared.acl import Rule, parse_policy, service_identity
@@ -119,7 +120,7 @@ class LoginAttempt(models.Model):
         PASSWORD = "password"
         RESET = "reset"
 
-    at = models.DateTimeField(db_index=True)
+    uptime = models.FloatField(default=clocks.uptime, editable=False, db_index=True)
     purpose = models.CharField(max_length=16, choices=Purpose)
     network = models.CharField(max_length=64, blank=True, db_index=True)
     account = models.CharField(max_length=64, db_index=True, help_text="A keyed digest of what was typed.")

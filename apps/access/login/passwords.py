@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 from django.conf import settings
 from django.contrib.auth.tokens import default_token_generator
+from django.core import signing
 from django.core.mail import EmailMessage
 from django.db import transaction
 from django.db.models import QuerySet
@@ -15,7 +16,7 @@ from django.urls import reverse
 from apps.access.actions import give_password
 from apps.access.login import throttle
 from apps.access.models import User
-from apps.core import audit
+from apps.core import audit, clocks
 from apps.core.actor import NOBODY, Actor, Role
 from apps.core.changes import writing
 from apps.core.errors import Conflict
@@ -57,7 +58,17 @@ def make_link(user: User, *, actor: Actor) -> str:
 
 def user_of_link(key: str, token: str) -> User | None:
     user = _with_password().filter(pk=key).first() if key.isascii() and key.isdigit() and len(key) < 19 else None
-    return user if default_token_generator.check_token(user, token) else None
+    try:
+        made, proof = _signer().unsign(token).split(".")
+    except signing.BadSignature:
+        return None
+    # Django's own limit is on the wall clock, so a step back would lengthen it.
+    is_recent = clocks.uptime() - int(made) <= settings.PASSWORD_RESET_TIMEOUT
+    return user if is_recent and default_token_generator.check_token(user, proof) else None
+
+
+def _signer() -> signing.Signer:
+    return signing.Signer(salt="trimtab.password-link", sep=".")
 
 
 def _with_password() -> QuerySet[User]:
@@ -65,8 +76,9 @@ def _with_password() -> QuerySet[User]:
 
 
 def _link(user: User) -> str:
+    token = _signer().sign(f"{int(clocks.uptime())}.{default_token_generator.make_token(user)}")
     # The token is in the query, which is never logged, as a path may be.
-    query = urlencode({"user": user.pk, "token": default_token_generator.make_token(user)})
+    query = urlencode({"user": user.pk, "token": token})
     return f"{settings.PUBLIC_URL}{reverse('password-set')}?{query}"
 
 

@@ -60,7 +60,7 @@ def _user_of(request: HttpRequest) -> User | None:
     user = _account(name)
     if user is None or (user.role, str(user.tenant or "")) != (role, tenant):
         user = _follow(name, role, tenant)
-    if user.last_login is None or user.last_login < timezone.now() - _LAST_LOGIN_STEP:
+    if user.last_login is None or abs(timezone.now() - user.last_login) > _LAST_LOGIN_STEP:
         User.objects.filter(pk=user.pk).update(last_login=timezone.now())
     return user
 

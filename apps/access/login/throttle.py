@@ -1,21 +1,20 @@
-"""Counts attempts in the database, so that the limits hold across web processes and restarts."""
+"""Counts attempts in the database, so that the limits hold across web processes, restarts and clock steps."""
 
 import ipaddress
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import timedelta
 
 from django.db.models import Q, QuerySet
 from django.template.defaultfilters import pluralize
-from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
 from apps.access.models import LoginAttempt
+from apps.core import clocks
 from apps.core.changes import writing
 from apps.core.errors import Refusal
 
-WINDOW = timedelta(minutes=15)
+WINDOW = 15 * 60  # seconds of uptime
 MOST_BY_ONE_CALLER = 5
 MOST_BY_ACCOUNT = 20
 MOST_BY_ADDRESS = 50
@@ -27,8 +26,8 @@ Purpose = LoginAttempt.Purpose
 class Throttled(Refusal):
     status = 429
 
-    def __init__(self, wait: timedelta) -> None:
-        self.seconds = math.ceil(wait.total_seconds())
+    def __init__(self, wait: float) -> None:
+        self.seconds = math.ceil(wait)
         minutes = math.ceil(self.seconds / 60)
         super().__init__(f"Too many attempts. Try again in {minutes} minute{pluralize(minutes)}.")
 
@@ -76,20 +75,20 @@ def _count(attempt: LoginAttempt, limits: list[tuple[Q, int]]) -> LoginAttempt:
     _require_room(attempt.purpose, limits)  # first without the lock, so that a flood holds up no writer
     with writing():
         _require_room(attempt.purpose, limits)
-        attempt.at = timezone.now()
+        attempt.uptime = clocks.uptime()
         attempt.save()
-        LoginAttempt.objects.filter(at__lte=attempt.at - WINDOW).delete()
+        LoginAttempt.objects.filter(uptime__lte=attempt.uptime - WINDOW).delete()
     return attempt
 
 
 def _require_room(purpose: str, limits: list[tuple[Q, int]]) -> None:
-    times = _recent(purpose).order_by("-at").values_list("at", flat=True)
+    times = _recent(purpose).order_by("-uptime").values_list("uptime", flat=True)
     if must_lapse := [at for alike, most in limits for at in times.filter(alike)[most - 1 : most]]:
-        raise Throttled(max(must_lapse) + WINDOW - timezone.now())
+        raise Throttled(max(must_lapse) + WINDOW - clocks.uptime())
 
 
 def _recent(purpose: str) -> QuerySet[LoginAttempt]:
-    return LoginAttempt.objects.filter(purpose=purpose, at__gt=timezone.now() - WINDOW)
+    return LoginAttempt.objects.filter(purpose=purpose, uptime__gt=clocks.uptime() - WINDOW)
 
 
 def _key(name: str) -> str:

@@ -62,6 +62,17 @@ def test_the_limit_lapses_and_leaves_no_rows(ada, clock, low_limits):
     assert (status(), LoginAttempt.objects.count()) == (IN, 0)
 
 
+@pytest.mark.parametrize("step", [-3600, 3600])
+def test_a_clock_step_neither_lifts_nor_lengthens_the_limit(ada, clock, low_limits, step):
+    assert [status("guess"), status("guess")] == [WRONG, WRONG]
+
+    clock.step(step)
+
+    assert log_in()["Retry-After"] == "900"
+    clock.advance(900)
+    assert status() == IN
+
+
 def test_one_address_cannot_try_many_accounts_even_by_logging_in_between(ada, low_limits):
     tries = [("guess", "a"), ("guess", "b"), (PASSWORD, "ada"), ("guess", "c"), ("guess", "d")]
 
@@ -189,6 +200,16 @@ def test_a_link_ends_with_its_time_or_its_account(ada, ask_reset, mailoutbox, se
     assert Client().get(link).status_code == 403
     User.objects.update(is_active=True)
     settings.PASSWORD_RESET_TIMEOUT = -1
+    assert Client().get(link).status_code == 403
+
+
+def test_a_link_ends_after_an_hour_even_if_the_clock_is_set_back(ada, clock):
+    link = passwords.make_link(ada, actor=SYSTEM)
+    assert Client().get(link).status_code == 200
+
+    clock.advance(3601)
+    clock.step(-3601)
+
     assert Client().get(link).status_code == 403
 
 
