@@ -31,7 +31,8 @@ def execute(command: Command, arguments: Sequence[str], what: str, is_secret: bo
                 os.killpg(process.pid, signal.SIGKILL)
             with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in the kernel
                 process.wait(5)
-        process.stdout.close()
+        with process.stdout:
+            _discard_the_rest(process.stdout.fileno())
     output = "" if is_secret or not tail.strip() else "\n" + tail.decode(errors="replace").strip()
     if not in_time:
         raise Failed(f"{what} was killed at its time limit of {command.timeout:g} s.{output}")
@@ -64,6 +65,20 @@ def _start(command: Command, arguments: Sequence[str], what: str, is_secret: boo
     except OSError as error:
         program = "" if is_secret else f" {arguments[0]}"
         raise Missing(f"{what} cannot start{program}: {error.strerror}.", arguments[0]) from None
+
+
+def _discard_the_rest(pipe: int) -> None:
+    """A process left in the background would die of SIGPIPE, so the pipe gets a reader that lasts as long as it does.
+
+    A file in the pipe's place would fill the disk unseen.
+    """
+    poller = select.poll()
+    poller.register(pipe, select.POLLHUP)
+    if not poller.poll(0):
+        quiet = subprocess.DEVNULL
+        subprocess.Popen(
+            ["cat"], stdin=pipe, stdout=quiet, stderr=quiet, cwd="/", env={"PATH": PATH}, start_new_session=True
+        )
 
 
 def _own_user() -> pwd.struct_passwd | None:
