@@ -1,11 +1,8 @@
 """Notices the runs that do not come."""
 
-from datetime import timedelta
-
 from django.db.models import Exists, OuterRef
-from django.utils import timezone
 
-from apps.agents.clock import listening_clock
+from apps.core import clocks
 from apps.core.changes import writing
 from apps.core.models import Restore
 from apps.environments import orders
@@ -13,15 +10,15 @@ from apps.environments.judging import report_on
 from apps.environments.liveness import live_agent
 from apps.environments.models import HostConfig, Setup
 
-LONGEST_RUN = timedelta(minutes=15)
-FIRST_WORD = timedelta(seconds=30)  # for an agent that has just started to say that it has --configure
+LONGEST_RUN = 15 * 60
+FIRST_WORD = 30  # for an agent that has just started to say that it has --configure
 
 
 def chase_runs() -> None:
     """A live agent whose runs hang would otherwise keep the state of its last one for ever."""
-    now, alive = timezone.now(), live_agent("pk")
+    now, alive = clocks.listened(), live_agent("pk")
     managed = HostConfig.objects.filter(Exists(alive), managed=True).select_related("host__environment__setup")
-    restarted = alive.filter(session_at__lt=now - FIRST_WORD).exclude(session__in=["", OuterRef("session")])
+    restarted = alive.filter(session_began__lt=now - FIRST_WORD).exclude(session__in=["", OuterRef("session")])
     for key in managed.filter(Exists(restarted)).values_list("pk", flat=True):
         with writing():
             if config := managed.filter(Exists(restarted), pk=key).first():
@@ -29,13 +26,10 @@ def chase_runs() -> None:
                 config.managed, config.overdue, config.paused_until = False, False, None
                 config.save()
                 report_on(config)
-    since = listening_clock().since
     for setup in Setup.objects.filter(paused="") if managed.exists() and not Restore.holding() else ():
-        due = now - LONGEST_RUN - timedelta(seconds=2 * setup.run_seconds)
-        late = managed.filter(host__environment=setup.pk, overdue=False, expected_since__lt=due).exclude(
-            paused_until__gt=due
-        )
-        for key in late.values_list("pk", flat=True) if since < due else ():
+        due = now - LONGEST_RUN - 2 * setup.run_seconds
+        late = managed.filter(host__environment=setup.pk, overdue=False, awaited_from__lt=due, pause_ends__lt=due)
+        for key in late.values_list("pk", flat=True):
             with writing():
                 if (config := late.filter(pk=key).first()) and orders.rollout_for(config):
                     config.overdue = True

@@ -42,7 +42,7 @@ def summarise(host: Host) -> HostSummary:
         rollout=rollout.pk if rollout else None,
         noop=given.noop,
         run_pending=config.managed and rollout is not None and config.run_order > config.order_done,
-        paused_until=config.paused_until if config.is_paused else None,
+        paused_until=config.paused_until,
         pause_reason=config.pause_reason if config.is_paused else given.paused,
         facts=config.facts,
     )

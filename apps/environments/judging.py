@@ -1,7 +1,6 @@
 """Reports on hosts' runs."""
 
 from collections.abc import Iterator
-from datetime import timedelta
 
 from django.db.models import Count, QuerySet
 
@@ -17,7 +16,7 @@ from trimtab_agent.shared import runs
 
 DRIFT_RUNS, DRIFT_TIMES = 10, 3
 MOST_DRIFT_FINDINGS = 50  # on one host
-CACHED_RUNS, BACKLOG = 3, timedelta(minutes=1)
+CACHED_RUNS, BACKLOG = 3, 60
 
 _newest = Prepared(lambda host, above: _runs_of(host, above)[:CACHED_RUNS])
 _applied = Prepared(lambda host, above: _applied_keys(_runs_of(host, above)))
@@ -68,7 +67,7 @@ def _about_last_run(config: HostConfig) -> Iterator[Observation]:
 def _gets_no_catalog(newest: list[Run]) -> bool:
     """After a plain outage, reports arrive together. Apart, they show a host that reports but gets no catalog."""
     all_cached = len(newest) == CACHED_RUNS and all(run.cached_since for run in newest)
-    return all_cached and newest[0].received_at - newest[-1].received_at > BACKLOG
+    return all_cached and (newest[0].heard or 0) - (newest[-1].heard or 0) > BACKLOG
 
 
 def drift(host: Host, newest_first: QuerySet[Run]) -> Iterator[Observation]:

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable
 from itertools import islice
 
 from django.db.models import QuerySet
-from django.utils import timezone
 
 from apps.agents.models import Environment, Host
+from apps.core import clocks
 from apps.core.changes import touch
 from apps.core.models import Restore
 from apps.core.prepared import Prepared
@@ -40,7 +40,7 @@ def order_runs(host_ids: Iterable[int]) -> None:
     remaining = iter(list(host_ids))
     while keys := list(islice(remaining, _BATCH)):
         order = touch(*(f"{CONFIG_TOPIC}{key}" for key in keys))
-        HostConfig.objects.filter(pk__in=keys).update(run_order=order, expected_since=timezone.now())
+        HostConfig.objects.filter(pk__in=keys).update(run_order=order, awaited_from=clocks.listened())
 
 
 def order_runs_on(configs: QuerySet[HostConfig]) -> None:

@@ -7,7 +7,7 @@ import msgspec
 from django.utils import timezone
 
 from apps.agents.models import Agent, Host
-from apps.core import audit
+from apps.core import audit, clocks
 from apps.core.actor import Actor
 from apps.core.changes import writing
 from apps.core.prepared import Prepared, store
@@ -30,9 +30,10 @@ def _config_of(agent: Agent) -> HostConfig:
 @writing()
 def take_state(agent: Agent, state: runs.ConfigState) -> None:
     config, pause = _config_of(agent), state.pause
-    before = config.paused_until if config.is_paused else None
-    config.managed, config.session, config.expected_since = True, agent.session, timezone.now()
+    before = config.paused_until
+    config.managed, config.session, config.awaited_from = True, agent.session, clocks.listened()
     config.paused_until = datetime.fromtimestamp(pause.until, UTC) if pause else None
+    config.pause_ends = config.awaited_from + (pause.until - timezone.now().timestamp() if pause else 0)
     config.pause_reason = (f"{pause.by}: {pause.reason}" if pause.by else pause.reason) if pause else ""
     store(config)
     if config.paused_until != before:
@@ -48,7 +49,7 @@ def take_run(agent: Agent, report: runs.RunReport) -> None:
         return
     config = _config_of(agent)
     run = _stored(config, report)
-    config.last_run, config.expected_since, config.overdue = run, timezone.now(), False
+    config.last_run, config.awaited_from, config.overdue = run, clocks.listened(), False
     config.order_done = max(config.order_done, report.order)
     store(config)
     if not (run.noop or run.error or run.cached_since):
@@ -66,7 +67,7 @@ def _rollout_that_lost_its_run(config: HostConfig, report: runs.RunReport) -> Ro
         return None
     rollouts = config.host.environment.rollouts.filter(state=Rollout.State.ROLLING)
     waiting = config.host.admissions.filter(outcome=Admission.Outcome.WAITING, rollout__in=rollouts).first()
-    if waiting and (report.order >= config.run_order or report.started > waiting.at.timestamp()):
+    if waiting and report.order >= config.run_order:
         return waiting.rollout
     return None
 
@@ -87,6 +88,7 @@ def _stored(config: HostConfig, report: runs.RunReport) -> Run:
         trigger=report.trigger,
         finished_at=min(datetime.fromtimestamp(report.finished, UTC), now),
         received_at=now,
+        heard=None if report.cached_since is None else clocks.listened(),
         ordered_at=now,
         seconds=max(report.finished - report.started, 0),
         state=runs.state_of(counts, report.error),

@@ -1,11 +1,9 @@
 """Takes a rollout to its environment's hosts in growing batches, and halts it at the first sign of harm."""
 
-from datetime import datetime, timedelta
-
 from django.db.models import Exists, Max, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from apps.agents.clock import listening_clock
+from apps.core import clocks
 from apps.core.changes import writing
 from apps.core.models import Restore
 from apps.environments import batches, observations, orders
@@ -13,11 +11,11 @@ from apps.environments.liveness import live_agent
 from apps.environments.models import Admission, Rollout, Run, Setup
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
-from apps.findings.models import Finding
+from apps.findings.models import Finding, FindingEvent
 from trimtab_agent.shared import runs
 
-PATIENCE = timedelta(minutes=30)
-RECOVERY = timedelta(minutes=2)  # for a check that an earlier rollout broke
+PATIENCE = 30 * 60
+RECOVERY = 2 * 60  # for a check that an earlier rollout broke
 HOSTS_NAMED = 3
 Outcome, State = Admission.Outcome, Rollout.State
 UNDER_WAY = (State.ROLLING, State.HALTED)
@@ -28,8 +26,9 @@ def note_run(rollout: Rollout, run: Run) -> None:
     admission = rollout.admissions.filter(host=run.host).first() if rollout.state in UNDER_WAY else None
     if admission is None:
         return
-    now, failed = timezone.now(), run.state == runs.FAILED
-    admission.reported_at = admission.reported_at or now
+    failed = run.state == runs.FAILED
+    if admission.reported is None:
+        admission.reported = clocks.listened()
     if admission.outcome != Outcome.EXCUSED:
         admission.outcome = Outcome.FAILED if failed else Outcome.PASSED
         admission.harm = f"Its run failed: {run.summary}" if failed else ""
@@ -50,7 +49,7 @@ def advance(rollout: Rollout) -> None:
     if restored := Restore.why_held():
         _set(rollout, State.ROLLING, restored)
         return
-    now, setup = timezone.now(), Setup.of(rollout.environment)
+    now, setup = clocks.listened(), Setup.of(rollout.environment)
     held = (
         "The environment is paused."
         if setup.paused
@@ -59,7 +58,7 @@ def advance(rollout: Rollout) -> None:
         else ""
     )
     configs = orders.configs_in(rollout.environment).filter(managed=True)
-    willing = configs.none() if held else configs.filter(noop=False).exclude(paused_until__gt=now)
+    willing = configs.none() if held else configs.filter(noop=False, paused_until=None)
     rollout.admissions.filter(UNFETCHED).exclude(host__config__in=willing).delete()
     if harmed := find_harm(rollout, now):
         _set(rollout, State.HALTED, f"{harmed[0].host}: {harmed[0].harm}")
@@ -83,26 +82,27 @@ def _watched(rollout: Rollout) -> QuerySet[Admission]:
 
 def _failing_checks(since: str) -> QuerySet[Finding]:
     failing = Finding.objects.open().filter(kind=Kind.CHECK_FAILING, host=OuterRef("host__name"))
-    return failing.filter(opened_at__gt=OuterRef(since))
+    opened = FindingEvent.objects.filter(finding=OuterRef("pk"), kind=FindingEvent.Kind.OPENED)
+    return failing.filter(Exists(opened.filter(pk__gt=OuterRef(OuterRef(since)))))
 
 
-def find_harm(rollout: Rollout, now: datetime) -> list[Admission]:
+def find_harm(rollout: Rollout, now: float) -> list[Admission]:
     """Records each harm on its admission."""
-    late = Q(outcome=Outcome.WAITING, at__lt=now - PATIENCE) if listening_clock().since < now - PATIENCE else Q(pk=None)
-    recovered_by = now - RECOVERY - timedelta(seconds=Setup.of(rollout.environment).soak_seconds)
+    late = Q(outcome=Outcome.WAITING, admitted__lt=now - PATIENCE)
+    recovered_by = now - RECOVERY - Setup.of(rollout.environment).soak_seconds
     signs = _watched(rollout).annotate(
         is_alive=Exists(live_agent("host")),
-        new_failure=_failing_checks("at").values("subject")[:1],
-        old_failure=_failing_checks("watched_since").values("subject")[:1],
+        new_failure=_failing_checks("last_event").values("subject")[:1],
+        old_failure=_failing_checks("last_stable_event").values("subject")[:1],
     )
-    checks = Q(new_failure__isnull=False) | Q(old_failure__isnull=False, reported_at__lt=recovered_by)
+    checks = Q(new_failure__isnull=False) | Q(old_failure__isnull=False, reported__lt=recovered_by)
     harmed = list(signs.filter(Q(outcome=Outcome.FAILED) | Q(is_alive=False) | checks | late).select_related("host"))
     for admission in (each for each in harmed if each.outcome != Outcome.FAILED):
         if not admission.is_alive:
             admission.harm = "It fell silent after it was given the revision."
         elif admission.new_failure:
             admission.harm = f"A check of {admission.new_failure} turned critical after it was given the revision."
-        elif admission.reported_at:
+        elif admission.reported is not None:
             admission.harm = f"A check of {admission.old_failure} turned critical in an earlier rollout, and still is."
         else:
             admission.harm = "It reported no run in 30 minutes."
@@ -110,15 +110,15 @@ def find_harm(rollout: Rollout, now: datetime) -> list[Admission]:
     return list(harmed)
 
 
-def _unproven(rollout: Rollout, setup: Setup, now: datetime) -> str:
+def _unproven(rollout: Rollout, setup: Setup, now: float) -> str:
     if awaited := _awaited_runs(rollout):
         return awaited
     passed = _watched(rollout).filter(outcome=Outcome.PASSED)
-    if ailing := passed.filter(Exists(_failing_checks("watched_since"))).first():
+    if ailing := passed.filter(Exists(_failing_checks("last_stable_event"))).first():
         return f"Waiting for the checks of {ailing.host} to recover."
     # A host that the revision has cut off is not silent yet. A heartbeat after its run shows that it is not.
-    unheard = passed.exclude(Exists(live_agent("host").filter(last_seen__gt=OuterRef("reported_at"))))
-    if passed.filter(reported_at__gt=now - timedelta(seconds=setup.soak_seconds)).exists() or unheard.exists():
+    unheard = passed.exclude(Exists(live_agent("host").filter(heard__gt=OuterRef("reported"))))
+    if passed.filter(reported__gt=now - setup.soak_seconds).exists() or unheard.exists():
         return f"Watching batch {_last_batch(rollout)} for harm."
     return ""
 
@@ -136,12 +136,13 @@ def _last_batch(rollout: Rollout) -> int:
     return rollout.admissions.aggregate(last=Max("batch", default=0))["last"]
 
 
-def _admit(rollout: Rollout, hosts: list[int], now: datetime) -> None:
+def _admit(rollout: Rollout, hosts: list[int], now: float) -> None:
     batch = _last_batch(rollout) + 1
-    earliest = dict(batches.unproven_before(rollout).order_by("-id").values_list("host", "watched_since"))
+    earliest = dict(batches.unproven_before(rollout).order_by("-id").values_list("host", "last_stable_event"))
+    event = FindingEvent.objects.aggregate(last=Max("pk", default=0))["last"]
+    shared = {"rollout": rollout, "batch": batch, "admitted": now, "last_event": event}
     Admission.objects.bulk_create(
-        Admission(rollout=rollout, host_id=key, batch=batch, at=now, watched_since=earliest.get(key, now))
-        for key in hosts
+        Admission(**shared, host_id=key, last_stable_event=earliest.get(key, event)) for key in hosts
     )
     orders.order_runs(hosts)
     _set(rollout, State.ROLLING, _awaited_runs(rollout))
@@ -153,6 +154,16 @@ def complete(rollout: Rollout) -> None:
     rollout.save(update_fields=["completed_at"])
     _set(rollout, State.COMPLETE, "")
     orders.order_runs_on(batches.untried(rollout, orders.configs_in(rollout.environment)))
+
+
+def resume_after(restore: Restore) -> None:
+    """Within `writing`, as the hold on a restored server ends."""
+    rolling = Rollout.objects.filter(state=State.ROLLING)
+    # What was held has missed no deadline.
+    Admission.objects.filter(rollout__in=rolling, outcome=Outcome.WAITING).update(admitted=clocks.listened())
+    # In batches, the hosts that wait their turn would get the backup's older revision meanwhile.
+    for rollout in rolling.filter(index__gte=restore.index):
+        complete(rollout)
 
 
 def _set(rollout: Rollout, state: str, reason: str) -> None:

@@ -37,7 +37,7 @@ def configured_hosts() -> QuerySet:
         run_state=Case(
             When(~Exists(live_agent("pk")), then=Value("silent")),
             When(overdue=True, then=Value("overdue")),
-            When(paused_until__gt=timezone.now(), then=Value("paused")),
+            When(paused_until__isnull=False, then=Value("paused")),
             default=Coalesce(_of_last_run("state"), Value(NO_RUN)),
             output_field=CharField(),
         )

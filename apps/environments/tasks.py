@@ -5,6 +5,7 @@ from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from apps.agents.models import HOST_TOPIC, Host
+from apps.core import clocks
 from apps.core.changes import following, writing
 from apps.core.hours import last_hours
 from apps.core.jobs import job
@@ -55,6 +56,6 @@ def follow_hosts() -> None:
             with writing():
                 placing.place(Host.objects.filter(pk__in=keys))
                 configs = HostConfig.objects.filter(pk__in=keys)
-                configs.update(expected_since=timezone.now())  # one that is back from silence has missed nothing
+                configs.update(awaited_from=clocks.listened())  # one that is back from silence has missed nothing
                 for config in configs.exclude(host__retired_at=None):
                     judging.report_on(config)

@@ -3,10 +3,8 @@
 import time
 import uuid
 
-from django.utils import timezone
-
 from apps.agents.models import Agent, Host
-from apps.core import pulses
+from apps.core import clocks
 from apps.core.actor import SYSTEM
 from apps.environments import deadlines, orders, reports, rolling, serving, tasks
 from apps.environments.actions.rollouts import push
@@ -70,7 +68,6 @@ class StandIn:
 class Site:
     def __init__(self, clock):
         self.clock, self.hosts = clock, []
-        pulses.note(pulses.WEB)
 
     def add(self, count=1, environment="prod", **join):
         added = [StandIn(f"host-{len(self.hosts) + number:02}", environment, **join) for number in range(count)]
@@ -88,7 +85,7 @@ class Site:
         for host in ran:
             host.run()
         self.clock.advance(seconds)
-        Agent.objects.filter(liveness="alive").update(last_seen=timezone.now())
+        Agent.objects.filter(liveness="alive").update(heard=clocks.listened())
         self.tend()
         return len(ran)
 

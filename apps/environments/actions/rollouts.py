@@ -8,9 +8,9 @@ from django.utils import timezone
 
 from apps.agents.actions import found_or_made
 from apps.agents.models import Environment
-from apps.core import audit
+from apps.core import audit, clocks
 from apps.core.actor import Actor, Role
-from apps.core.changes import writing
+from apps.core.changes import current_index, writing
 from apps.core.errors import Conflict
 from apps.core.models import Restore
 from apps.environments import orders, rolling, sites
@@ -85,6 +85,7 @@ def _begin(
     environment.rollouts.filter(state=State.HALTED).update(state=State.SUPERSEDED)
     Admission.objects.filter(rolling.UNFETCHED, rollout__environment=environment).delete()
     rollout.message, rollout.created_by, rollout.created_at = message, actor.name, timezone.now()
+    rollout.index = current_index()
     rollout.save()
     audit.record(actor, action, environment, revision=rollout.short_revision, message=message)
     rolling.report_halts(f"{actor.name} replaced it with revision {rollout.short_revision}.")
@@ -100,7 +101,7 @@ def _begin(
 def _is_left_from_backup(rollout: Rollout) -> bool:
     """The lost server may have gone on to complete it. Pushing it again is how an operator says so."""
     restore = Restore.holding()
-    return restore is not None and rollout.state != State.COMPLETE and rollout.created_at < restore.restored_at
+    return restore is not None and rollout.state != State.COMPLETE and rollout.index < restore.index
 
 
 @writing()
@@ -110,7 +111,7 @@ def resume(rollout: Rollout, *, actor: Actor) -> None:
     rollout.refresh_from_db()
     if rollout.state != State.HALTED:
         raise Conflict(f"The rollout of {rollout} is {rollout.get_state_display().lower()}, not halted.")
-    harmed = rolling.find_harm(rollout, timezone.now())
+    harmed = rolling.find_harm(rollout, clocks.listened())
     Admission.objects.filter(pk__in=[each.pk for each in harmed]).update(outcome=Admission.Outcome.EXCUSED)
     rollout.admissions.exclude(outcome=Admission.Outcome.EXCUSED).update(harm="")
     rollout.state, rollout.reason = State.ROLLING, ""

@@ -1,8 +1,8 @@
 from django.core.exceptions import ValidationError
 from django.db import models
-from django.utils import timezone
 
 from apps.agents.models import Environment, Host
+from apps.core import clocks
 from apps.core.validators import validate_labels, validate_one_line
 from apps.environments.models.rollouts import Setup
 from apps.environments.models.runs import Run
@@ -49,6 +49,7 @@ class HostConfig(models.Model):
     session = models.CharField(max_length=64, blank=True, help_text="The agent's session that last said so.")
     noop = models.BooleanField(default=False)
     paused_until = models.DateTimeField(null=True, blank=True)
+    pause_ends = models.FloatField(default=0, editable=False, help_text="By the listening clock. No run is due before.")
     pause_reason = models.TextField(blank=True)
     claimed_environment = models.CharField(max_length=256, blank=True)
     facts = models.JSONField(default=dict, blank=True)
@@ -60,7 +61,7 @@ class HostConfig(models.Model):
     )
     last_run = models.ForeignKey(Run, models.SET_NULL, null=True, blank=True, related_name="+")
     judged_from = models.BigIntegerField(default=0, help_text="Runs up to this one open no finding.")
-    expected_since = models.DateTimeField(default=timezone.now, help_text="The next run is timed from here.")
+    awaited_from = models.FloatField(default=clocks.listened, editable=False, help_text="The next run is timed so.")
     overdue = models.BooleanField(default=False)
 
     # What it may fetch, for as long as it stays in that environment.
@@ -81,7 +82,8 @@ class HostConfig(models.Model):
 
     @property
     def is_paused(self) -> bool:
-        return self.paused_until is not None and self.paused_until > timezone.now()
+        """The host's own clock ends a pause, and its agent then says so."""
+        return self.paused_until is not None
 
 
 class Fact(models.Model):

@@ -8,6 +8,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.agents.models import Environment, Host
+from apps.core import clocks
 from apps.environments.models.revisions import SHORT_ID, Revision
 from trimtab_agent.shared.text import quoted
 
@@ -70,6 +71,7 @@ class Rollout(models.Model):
     message = models.TextField(blank=True)
     created_by = models.TextField()
     created_at = models.DateTimeField(default=timezone.now)
+    index = models.BigIntegerField(default=0, editable=False, help_text="The change index when it was made.")
     state = models.CharField(max_length=16, choices=State, default=State.ROLLING, db_index=True)
     reason = models.TextField(blank=True, help_text="What it waits for, or why it halted.")
     completed_at = models.DateTimeField(null=True, blank=True, help_text="The newest with one is the stable rollout.")
@@ -111,11 +113,15 @@ class Admission(models.Model):
     rollout = models.ForeignKey(Rollout, models.CASCADE, related_name="admissions")
     host = models.ForeignKey(Host, models.CASCADE, related_name="admissions")
     batch = models.PositiveIntegerField()
-    at = models.DateTimeField()
-    watched_since = models.DateTimeField(help_text="When the host was first given anything but the stable rollout.")
+    at = models.DateTimeField(default=timezone.now)
+    watched_since = models.DateTimeField(null=True, editable=False)
+    admitted = models.FloatField(default=clocks.listened, editable=False)
+    # IDs of findings' events, which tell what came first whatever any clock says.
+    last_event = models.BigIntegerField(default=0, help_text="The newest when the host was admitted.")
+    last_stable_event = models.BigIntegerField(default=0, help_text="The newest while it had only the stable rollout.")
     fetched = models.BooleanField(default=False, help_text="Until the host has asked for it, it can be withdrawn.")
     outcome = models.CharField(max_length=16, choices=Outcome, default=Outcome.WAITING)
-    reported_at = models.DateTimeField(null=True, blank=True, help_text="When its first run of this rollout arrived.")
+    reported = models.FloatField(null=True, editable=False, help_text="The listening clock at its first run's report.")
     harm = models.TextField(blank=True)
 
     class Meta:

@@ -54,6 +54,7 @@ class Run(History):
     trigger = models.CharField(max_length=256)
     finished_at = models.DateTimeField()
     received_at = models.DateTimeField(default=timezone.now, db_index=True)
+    heard = models.FloatField(null=True, editable=False, help_text="The listening clock when a cached run arrived.")
     ordered_at = models.DateTimeField(
         db_index=True, help_text="Its place in lists: when it arrived or, for Puppet's, when it began."
     )

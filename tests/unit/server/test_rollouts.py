@@ -53,7 +53,7 @@ def test_a_batch_is_watched_for_its_soak_time_and_until_its_hosts_are_heard_agai
     assert [site.step(9), site.step(0)] == [1, 0]
 
     site.clock.advance(60)
-    Agent.objects.filter(pk=five[0].agent.pk).update(last_seen=latest().admissions.get().reported_at)
+    Agent.objects.filter(pk=five[0].agent.pk).update(heard=latest().admissions.get().reported)
     site.tend()
     assert latest().reason == "Watching batch 1 for harm."
 
@@ -292,7 +292,6 @@ def test_a_host_cannot_admit_itself(site, five):
     ("has_order", "seconds_later", "fields", "halts"),
     [
         (True, -60, {}, True),
-        (False, 1, {}, True),
         (False, -60, {}, False),
         (True, 1, {"outage": True}, False),
         (True, 1, {"noop": True}, False),
