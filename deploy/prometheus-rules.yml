@@ -10,6 +10,13 @@ groups:
         annotations:
           summary: No web process answers, the database is away, or the scrape token has lapsed.
 
+      - alert: TrimtabBlind
+        expr: max(trimtab_blind) == 1
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: Trimtab cannot tell what is wrong in the fleet. /healthz/full says why.
+
       - alert: TrimtabProcessStopped
         expr: max by (process) (trimtab_process_up) == 0
         for: 1m

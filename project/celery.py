@@ -1,45 +1,23 @@
 """The Celery app, and what beat has the worker do."""
 
-import logging
 import os
 import ssl
 import time
 from collections.abc import Collection
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from celery import Celery, Task
 from celery.beat import ScheduleEntry, Scheduler
+from celery.schedules import schedule
 from django.conf import settings
-from django.db import Error as DatabaseError
-from django.db import connection
 
 from apps.core import jobs, queues
-from apps.core.connections import drop_if_ended
+from apps.core.queues import SECONDS_BETWEEN
 from project.folder_broker import folder_options
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "project.settings")
-log = logging.getLogger(__name__)
 _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)  # so that every job has its first turn at once
-
-SECONDS_BETWEEN = {
-    "apps.agents.tasks.watch_agents": 1,
-    "apps.services.tasks.anti_entropy": 1,
-    "apps.services.tasks.make_rounds": 10,
-    "apps.environments.tasks.watch_environments": 1,
-    "apps.environments.tasks.watch_runs": 10,
-    "apps.environments.tasks.expire_runs": 600,
-    "apps.hypervisors.tasks.schedule": 2,
-    "apps.hypervisors.tasks.watch_hypervisors": 1,
-    "apps.consul.tasks.poll_clusters": 1,
-    "apps.consul.tasks.report_findings": 2,
-    "apps.puppet.tasks.read_reports": 5,
-    "apps.puppet.tasks.watch_nodes": 5,
-    "apps.alerts.tasks.plan_alerts": 1,
-    "apps.alerts.tasks.send_alerts": 2,
-    "apps.hypervisors.images.tasks.check_images": 10,
-    "apps.operations.tasks.expire_history": 3600,
-}
 
 
 def threads_for(served: Collection[str]) -> int:
@@ -47,31 +25,13 @@ def threads_for(served: Collection[str]) -> int:
     return sum(queues.queue_of(task) in served for task in SECONDS_BETWEEN) + 1
 
 
-_next_pulses: dict[str, float] = {}
-
-
-def _leave_pulse(name: str) -> None:
-    from apps.core import pulses  # Django is set up only once the process has started
-
-    if time.monotonic() >= _next_pulses.get(name, 0):
-        _next_pulses[name] = time.monotonic() + pulses.PERIOD
-        try:
-            drop_if_ended()
-            pulses.note(name)
-        except DatabaseError as error:
-            log.error("Cannot store the pulse of %s: %s", name, error)
-            connection.close()
-
-
 class PulsingTask(Task):
     """Every queue has a job that is called each second or two, so a queue that is served has a pulse."""
 
     def after_return(self, *_: Any, **__: Any) -> None:
-        from apps.core.pulses import OVERDUE, STUCK
+        from apps.core.pulses import pulser  # Django is set up only once the process has started
 
-        _leave_pulse(queues.queue_of(self.name))
-        if jobs.is_stuck(self.name) and SECONDS_BETWEEN[self.name] < OVERDUE:  # a rarer job could keep no pulse
-            _leave_pulse(STUCK + self.name.rpartition(".")[2])
+        pulser.add(queues.queue_of(self.name), *jobs.take_finished())
 
 
 class PulsingScheduler(Scheduler):
@@ -80,9 +40,9 @@ class PulsingScheduler(Scheduler):
     producer: Any = None  # Celery's own would hold beat up for as long as the broker is away
 
     def tick(self, *args: Any, **kwargs: Any) -> float:
-        from apps.core.pulses import BEAT
+        from apps.core.pulses import BEAT, pulser
 
-        _leave_pulse(BEAT)
+        pulser.add(BEAT)
         return super().tick(*args, **kwargs)
 
     def apply_entry(self, entry: ScheduleEntry, producer: Any = None) -> None:
@@ -90,11 +50,17 @@ class PulsingScheduler(Scheduler):
         jobs.call(task, SECONDS_BETWEEN[task])
 
 
+def _steady_now() -> datetime:
+    """On the wall clock, beat would call no job for as long as a step back."""
+    return _LONG_AGO + timedelta(days=1, seconds=time.monotonic())
+
+
 app = Celery("trimtab", task_cls=PulsingTask)
 app.conf.update(
     beat_scheduler=PulsingScheduler,
     beat_schedule={
-        task: {"task": task, "schedule": seconds, "last_run_at": _LONG_AGO} for task, seconds in SECONDS_BETWEEN.items()
+        task: {"task": task, "schedule": schedule(seconds, nowfun=_steady_now), "last_run_at": _LONG_AGO}
+        for task, seconds in SECONDS_BETWEEN.items()
     },
     broker_connection_max_retries=None,
     broker_connection_retry_on_startup=True,

@@ -29,7 +29,11 @@ class Channel(filesystem.Channel):
     def _put(self, queue: str, payload: Any, **kwargs: Any) -> None:  # type: ignore[override]
         """kombu fills a message's file under its final name, so a worker can take it while it is still empty."""
         draft = Path(self.data_folder_out, f"{uuid.uuid4().hex}.draft")
-        draft.write_text(dumps(payload))
+        try:
+            draft.write_text(dumps(payload))
+        except OSError:  # or a full disk would gather an empty file for each try
+            draft.unlink(missing_ok=True)
+            raise
         name = job_of(payload).replace(".", "-")  # kombu takes all after the first dot for the queue
         draft.rename(draft.with_name(f"{name}.{queue}.msg"))
         # With no worker there is no reader, and with a full pipe it has been rung enough.

@@ -35,12 +35,15 @@ class HostSerializer(RowSerializer):
 class HostViewSet(mixins.UpdateModelMixin, Readable):
     """The machines of the fleet."""
 
-    queryset = Host.objects.in_service().with_status().prefetch_related("aliases")
+    queryset = Host.objects.in_service().prefetch_related("aliases")
     lookup_field = "name"
     deployer_methods = ("PATCH",)
     serializer_class = HostSerializer
     filterset_class = HostFilters
     ordering_fields = ["name", "status", "joined_at"]
+
+    def get_queryset(self) -> QuerySet[Host]:
+        return self.queryset.with_status()
 
     @writing()
     def perform_update(self, serializer: serializers.BaseSerializer) -> None:

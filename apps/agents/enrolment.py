@@ -8,8 +8,8 @@ from uuid import UUID
 from django.conf import settings
 from django.utils import timezone
 
-from apps.agents.clock import listening_clock
 from apps.agents.leaving import withdraw
+from apps.agents.liveness import Clock
 from apps.agents.models import DEFAULT_ENVIRONMENT, Agent, Contender, Environment, Host, JoinToken
 from apps.agents.sessions import CLASH_EXPLAINED, Holder, Outcome, judge_hello
 from apps.core import audit, clocks
@@ -138,8 +138,9 @@ def _judge(hello: wire.Hello, agent: Agent, contender: Contender | None) -> Outc
     # A copy that has been caught stays refused when the original stops. The holder's own place is never a copy.
     if contender and contender.clash and hello.place != agent.place:
         return Outcome(contender.clash)
-    holder = Holder(agent.session, agent.run, agent.machine, agent.place, max(agent.last_seen, agent.session_at))
-    return judge_hello(hello, holder, contender.first_asked if contender else None, listening_clock())
+    holder = Holder(agent.session, agent.run, agent.machine, agent.place, max(agent.heard, agent.session_began))
+    clock = Clock(clocks.listened(), settings.HEARTBEAT_SECONDS)
+    return judge_hello(hello, holder, contender.began_asking if contender else None, clock)
 
 
 def _hand_session(agent: Agent, hello: wire.Hello, address: str) -> None:
@@ -159,7 +160,8 @@ def close_session(agent: Agent) -> None:
 
 
 def _note_contender(host: Host, agent_id: UUID, place: str, machine: str, address: str, clash: Outcome) -> Contender:
-    latest = {"machine": machine, "address": address, "clash": clash.value, "last_asked": timezone.now()}
+    latest: dict[str, object] = {"machine": machine, "address": address, "clash": clash.value}
+    latest |= {"last_asked": timezone.now(), "heard": clocks.listened()}
     contender = host.contenders.filter(agent_id=agent_id, place=place).first()
     if contender is None and host.contenders.count() >= MOST_CONTENDERS:
         return Contender(**latest)  # enough are on show already

@@ -3,13 +3,13 @@
 import json
 import logging
 import time
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from enum import IntEnum
 from typing import Any
 from uuid import UUID
 
 from django.conf import settings
-from django.db import Error as DatabaseError
 from django.db import connection
 from django.db.models import Value
 from django.db.models.expressions import RawSQL
@@ -18,7 +18,7 @@ from django.utils import timezone
 
 from apps.agents.liveness import LATE, Liveness
 from apps.agents.models import Agent
-from apps.core import clocks, pulses
+from apps.core import clocks, pulses, storage
 from apps.core.changes import writing
 from apps.core.limits import Busy
 from apps.core.live import DatabaseThreads
@@ -27,6 +27,7 @@ from trimtab_agent.shared import wire
 log = logging.getLogger(__name__)
 LARGE_FLEET = 650  # agents; fewer can all come back at once
 RETURNS_A_SECOND = 130  # agents that one process can take back, beside its steady work
+LONGEST_RETRY = 5  # seconds between the tries of an agent in a small fleet
 LONGEST_RETURN = 8  # heartbeat periods
 
 
@@ -39,27 +40,29 @@ class Heard(IntEnum):
 
 
 class Heartbeats:
-    def __init__(self) -> None:
+    def __init__(self, blind_seconds: Callable[[], float | None]) -> None:
         self.flush_seconds = min(1.0, settings.HEARTBEAT_SECONDS / 4)
         self.fleet_size = 0
+        self._blind_seconds = blind_seconds
         self._heard: dict[UUID, Heard] = {}
-        self._last_flush: float | None = None
-        self._is_failing = False
-        self._listening = clocks.Stopwatch(clocks.LISTENING, settings.HEARTBEAT_SECONDS)
+        self._failure = ""
+        self._listening = clocks.Stopwatch(clocks.LISTENING, settings.HEARTBEAT_SECONDS + self.flush_seconds)
         self._uptime = clocks.Stopwatch(clocks.UPTIME, pulses.OVERDUE)
-        self._gap_ended: datetime | None = None  # while the fleet is returning from it
+        self._gap_ended: float | None = None  # while the fleet is returning from it
         self._database = DatabaseThreads(1)  # its own, so that a queue of reports does not look like silence
 
     def note(self, agent_id: UUID, heard: Heard) -> None:
         self._heard[agent_id] = max(heard, self._heard.get(agent_id, heard))
 
     def reply(self, out_of_step: tuple[str, ...] = (), is_direct: bool = True) -> wire.HeartbeatReply:
-        return wire.HeartbeatReply(settings.HEARTBEAT_SECONDS, out_of_step, self.return_seconds, is_direct)
+        return wire.HeartbeatReply(
+            settings.HEARTBEAT_SECONDS, out_of_step, self.return_seconds, is_direct, self._blind_seconds()
+        )
 
     def require_storing(self) -> None:
         """Another web process may still reach the database, and keep the clock running. Agents must try that one."""
-        if self._is_failing:
-            raise Busy("This web process cannot store heartbeats, since it cannot reach the database.")
+        if self._failure:
+            raise Busy(f"This web process cannot store heartbeats. {self._failure}")
 
     def is_fleet_large(self) -> bool:
         return self.fleet_size > LARGE_FLEET
@@ -72,49 +75,51 @@ class Heartbeats:
         return min(self.fleet_size / RETURNS_A_SECOND, LONGEST_RETURN * settings.HEARTBEAT_SECONDS)
 
     async def flush(self) -> None:
-        heard, self._heard, taken_at = self._heard, {}, timezone.now()
-        last_flush, self._last_flush = self._last_flush, None
+        """Also the proof, each second, that this process can store a write."""
+        heard, self._heard, taken_at = self._heard, {}, time.monotonic()
         try:
-            await self._database(lambda: self._store(heard, taken_at, last_flush))
-        except DatabaseError:
-            self._is_failing = True
+            await self._database(lambda: self._store(heard, taken_at))
+        except Exception as error:
+            self._failure = storage.explain(error)
+            self._listening.stop()
+            self._uptime.stop()
             raise
-        self._last_flush, self._is_failing = time.monotonic(), False
+        self._failure = ""
 
-    def _store(self, heard: dict[UUID, Heard], taken_at: datetime, last_flush: float | None) -> None:
+    def _store(self, heard: dict[UUID, Heard], taken_at: float) -> None:
+        storage.try_data_folder()
         self.fleet_size = Agent.objects.own().count()
-        if self._gap_ended and not self._is_fleet_returning(self._gap_ended):
-            self._gap_ended = None
         with writing():
-            if _is_a_gap(last_flush):
-                self._gap_ended = timezone.now()
-            _stamp(heard)
             self._uptime.lap()
-            self._listening.lap()
-            if self._gap_ended:
+            if not self._listening.is_running(now := time.monotonic()):
+                log.info("Silence counts again once the agents have had time to call.")
+                self._gap_ended = now
+                pulses.void_older_than(pulses.OVERDUE)
+            if self._gap_ended is not None:
                 self._listening.stop()
-                pulses.note(pulses.WEB, after_a_gap=True)
+            # What came during the wait for the lock is not stored yet.
+            _stamp(heard, self._listening.lap(taken_at if self._gap_ended is None else now))
+            if self._gap_ended is not None and self._is_fleet_returning(now - self._gap_ended):
+                pulses.void_older_than(3 * self.flush_seconds, pulses.WEB)  # unless another process is listening
             else:
-                pulses.note(pulses.WEB, at=taken_at)  # what came during the wait for the lock is not stored yet
+                self._gap_ended = None
+                pulses.note(pulses.WEB)
 
-    def _is_fleet_returning(self, gap_ended: datetime) -> bool:
-        """Agents that wait for their turn must not count as silent, nor those that came and now wait for another."""
-        late_before = max(gap_ended, timezone.now() - timedelta(seconds=LATE * settings.HEARTBEAT_SECONDS))
-        awaited = Agent.objects.own().filter(liveness=Liveness.ALIVE, last_seen__lt=late_before)
-        return (timezone.now() - gap_ended).total_seconds() < 1.5 * self.return_seconds and awaited.exists()
+    def _is_fleet_returning(self, seconds: float) -> bool:
+        """Agents that wait for their next try must not count as silent, nor those that came and now wait for another.
 
-
-def _is_a_gap(last_flush: float | None) -> bool:
-    if last_flush is None:
-        return True
-    if (gap := time.monotonic() - last_flush) > settings.HEARTBEAT_SECONDS:
-        log.warning("No heartbeat was stored for %.0f s, so every agent's silence counts from now.", gap)
-        return True
-    return False
+        This asks the wall clock, since the listening clock stands still. A step only makes the wait its longest.
+        """
+        period, now = settings.HEARTBEAT_SECONDS, timezone.now()
+        if seconds >= max(1.5 * self.return_seconds, min(period, LONGEST_RETRY) + 2 * self.flush_seconds):
+            return False
+        lately = (now - timedelta(seconds=min(seconds + self.flush_seconds / 2, LATE * period)), now)
+        running = Agent.objects.own().filter(liveness=Liveness.ALIVE).exclude(session="")
+        return running.exclude(last_seen__range=lately).exists()
 
 
-def _stamp(heard: dict[UUID, Heard]) -> None:
-    for how, stamps in _stamps(timezone.now()).items():
+def _stamp(heard: dict[UUID, Heard], listened: float) -> None:
+    for how, stamps in _stamps(timezone.now(), listened).items():
         if agents := [agent.hex for agent, was in heard.items() if was == how]:
             Agent.objects.filter(pk__in=_listed(agents)).update(**stamps)
 
@@ -126,8 +131,7 @@ def _listed(keys: list[str]) -> RawSQL:
     return RawSQL("SELECT value FROM json_each(%s)", [json.dumps(keys)])
 
 
-def _stamps(now: datetime) -> dict[Heard, dict[str, Any]]:
-    listened = clocks.listened()
+def _stamps(now: datetime, listened: float) -> dict[Heard, dict[str, Any]]:
     heard, in_step = {"last_seen": now, "heard": listened}, {"last_in_step": now, "heard_in_step": listened}
     behind = {**heard, "behind_since": Coalesce("behind_since", Value(now))}
     return {

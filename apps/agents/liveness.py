@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from enum import StrEnum
 
 MISSED_HEARTBEATS = 3
@@ -17,25 +17,32 @@ class Liveness(StrEnum):
     UNVERIFIED = "unverified"  # its last health stands: it is silent along with many, or cannot be looked at
 
 
+@dataclass(frozen=True, order=True)
+class Onset:
+    """When a silence was declared. Agents that fell silent together share it."""
+
+    listened: float
+    at: datetime
+
+
 @dataclass(frozen=True)
 class Standing:
     liveness: Liveness
-    silent_since: datetime | None = None
+    onset: Onset | None = None
 
 
 @dataclass(frozen=True)
 class Clock:
-    """The span in which the server has been listening without a break. Time outside it counts against no agent."""
+    """In seconds of listening, so that time when the server could not hear counts against no agent."""
 
-    since: datetime
-    now: datetime
-    period: timedelta
+    now: float
+    period: float
 
-    def missed(self, heard: datetime) -> float:
-        return (self.now - max(heard, self.since)) / self.period
+    def missed(self, heard: float) -> float:
+        return (self.now - heard) / self.period
 
     @property
-    def late_before(self) -> datetime:
+    def late_before(self) -> float:
         return self.now - LATE * self.period
 
 
@@ -44,37 +51,41 @@ class Doubted:
     """An agent that is late, or not alive."""
 
     standing: Standing
-    heard: datetime
+    heard: float
     said_goodbye: bool = False  # then its silence is no mystery, and no sign of a bad network
 
 
-def judge(agents: Sequence[Doubted], fleet_size: int, last_return: datetime | None, clock: Clock) -> list[Standing]:
-    """Returns their new standings."""
+def judge(
+    agents: Sequence[Doubted], fleet_size: int, last_return: float | None, clock: Clock, today: datetime
+) -> list[Standing]:
+    """Returns their new standings. `today` only dates a new silence."""
     back = [each.standing.liveness != Liveness.ALIVE and each.heard >= clock.late_before for each in agents]
     standings = [
         Standing(Liveness.ALIVE) if is_back else each.standing for each, is_back in zip(agents, back, strict=True)
     ]
-    _declare_overdue(agents, standings, fleet_size, clock)
+    _declare_overdue(agents, standings, fleet_size, clock, today)
 
     # Once the network is back, those that stay away get the usual time to show up.
     unverified = [i for i, standing in enumerate(standings) if standing.liveness == Liveness.UNVERIFIED]
     just_returned = any(back[i] and each.standing.liveness == Liveness.UNVERIFIED for i, each in enumerate(agents))
-    waited = not just_returned and clock.missed(last_return or clock.since) > MISSED_HEARTBEATS
+    waited = not just_returned and (last_return is None or clock.missed(last_return) > MISSED_HEARTBEATS)
     if waited and not _is_suspicious(len(unverified), fleet_size):
         for i in unverified:
-            standings[i] = Standing(Liveness.SILENT, standings[i].silent_since)
+            standings[i] = Standing(Liveness.SILENT, standings[i].onset)
     return standings
 
 
-def _declare_overdue(agents: Sequence[Doubted], standings: list[Standing], fleet_size: int, clock: Clock) -> None:
+def _declare_overdue(
+    agents: Sequence[Doubted], standings: list[Standing], fleet_size: int, clock: Clock, today: datetime
+) -> None:
     missed = {i: clock.missed(agents[i].heard) for i, each in enumerate(standings) if each.liveness == Liveness.ALIVE}
     overdue = [i for i, count in missed.items() if count > MISSED_HEARTBEATS]
     if not overdue:
         return
-    recent = [s.silent_since for s in standings if s.silent_since and clock.now - s.silent_since < 2 * clock.period]
-    since = min(recent, default=clock.now)
+    recent = [each.onset for each in standings if each.onset and clock.missed(each.onset.listened) < 2]
+    since = min(recent, default=Onset(clock.now, today))
     # Hosts that are cut off together run out of heartbeats over one period, so the late ones count too.
-    together = [i for i, each in enumerate(standings) if each.silent_since == since or missed.get(i, 0) > LATE]
+    together = [i for i, each in enumerate(standings) if each.onset == since or missed.get(i, 0) > LATE]
     suspects = [i for i in together if not agents[i].said_goodbye]
     for i in overdue:
         standings[i] = Standing(Liveness.SILENT, since)

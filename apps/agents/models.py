@@ -8,7 +8,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.agents.liveness import Liveness
-from apps.core import clocks
+from apps.core import clocks, sight
 from apps.core.validators import validate_labels, validate_name, validate_one_line
 from apps.findings.models import Finding
 from apps.findings.observations import Place
@@ -51,6 +51,7 @@ class HostStatus(models.TextChoices):
     HEALTHY = "healthy"
     DEGRADED = "degraded"
     SILENT = "silent"
+    UNKNOWN = "unknown"  # nothing is known against it, but Trimtab is blind
 
 
 class HostQuerySet(models.QuerySet["Host"]):
@@ -64,6 +65,7 @@ class HostQuerySet(models.QuerySet["Host"]):
         return named.filter(key=name.lower()).first() or named.filter(pk__in=alias.values("host")).first()
 
     def with_status(self) -> models.QuerySet:
+        """As of this call, so not for a class attribute."""
         agents = Agent.objects.filter(host=OuterRef("pk"), revoked_at=None)
         unobserved = Q(kind=Agent.Kind.CONSUL, liveness=Liveness.UNVERIFIED)
         reporting = agents.filter(Q(liveness=Liveness.ALIVE) | unobserved)
@@ -72,7 +74,7 @@ class HostQuerySet(models.QuerySet["Host"]):
             status=Case(
                 When(~Exists(reporting), then=Value(HostStatus.SILENT)),
                 When(Exists(troubled) | Exists(agents.filter(unobserved)), then=Value(HostStatus.DEGRADED)),
-                default=Value(HostStatus.HEALTHY),
+                default=Value(HostStatus.UNKNOWN if sight.why_blind() else HostStatus.HEALTHY),
                 output_field=models.CharField(),
             )
         )
@@ -226,7 +228,7 @@ class Agent(models.Model):
     session_began = models.FloatField(default=clocks.listened, editable=False)
     heard = models.FloatField(default=clocks.listened, editable=False)
     heard_in_step = models.FloatField(default=clocks.listened, editable=False)
-    silence_began = models.FloatField(null=True, editable=False)
+    silence_began = models.FloatField(default=0, editable=False)
     returned = models.FloatField(null=True, editable=False, help_text="When it last came back from being unverified.")
 
     objects = AgentQuerySet.as_manager()
@@ -272,3 +274,16 @@ class Contender(models.Model):
 
     def __str__(self) -> str:
         return f"{self.agent_id} for {self.host}"
+
+
+class EndingCertificate(models.Model):
+    """One that a web process serves or has agents pin, and that ends soon. The row lasts while some process says so."""
+
+    fingerprint = models.CharField(max_length=64, primary_key=True)
+    name = models.TextField()
+    ends_at = models.DateTimeField()
+    remedy = models.TextField()
+    heard = models.FloatField(default=0)
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,6 +1,6 @@
 """The words for what can be wrong with an agent."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from django.urls import reverse
 
@@ -22,13 +22,14 @@ def absence(host: Host, agent: Agent | None) -> Cause:
     """The one cause behind all that follows from a host not reporting."""
     if agent is None or agent.silent_since is None:
         return Cause(f"no agent on {host.pk}", f"No agent vouches for {host}")
-    key = f"silent since {agent.silent_since.isoformat()}"
+    # Someone stopped those that said goodbye, which is no reason for another host's crash at the same moment.
+    key = f"{'shut down' if agent.said_goodbye else 'silent'} since {agent.silent_since.isoformat()}"
     if agent.liveness == Liveness.UNVERIFIED:
         return Cause(key, "Many hosts fell silent together: suspect the network")
     return Cause(key)
 
 
-def silent(agent: Agent, period: timedelta) -> Observation:
+def silent(agent: Agent, period: float) -> Observation:
     host = agent.host
     status = 'Run "trimtab-agent status --data DIR" there'
     if agent.liveness == Liveness.UNVERIFIED:
@@ -38,7 +39,7 @@ def silent(agent: Agent, period: timedelta) -> Observation:
         )
         remedy = "Check the network, firewall or proxy between the agents and this server."
     else:
-        if agent.last_seen - max(agent.last_in_step, agent.session_at) > LATE * period:
+        if agent.heard - max(agent.heard_in_step, agent.session_began) > LATE * period:
             what = "still sends heartbeats, but its reports do not arrive"
             remedy = f"{status}; it gives the reason. A proxy's limit on request size can do this."
         elif not agent.said_goodbye:
@@ -53,6 +54,20 @@ def silent(agent: Agent, period: timedelta) -> Observation:
     evidence = facts({"Last report": _utc(agent.last_in_step), "Address": host.address, "Agent": agent.pk})
     actions = [] if agent.liveness == Liveness.UNVERIFIED else [retire_button(host)]
     return Observation(Kind.AGENT_SILENT, host.place, host.name, cause, remedy, absence(host, agent), actions, evidence)
+
+
+def revoked(agent: Agent) -> Observation:
+    host = agent.host
+    return Observation(
+        Kind.AGENT_SILENT,
+        host.place,
+        subject=host.name,
+        cause=f"The agent of {host} is locked out, so nothing reports from there: {agent.revoked_why}.",
+        remedy="Start its agent with a new --join secret and approve the takeover. If the host is gone, retire it.",
+        shared_cause=absence(host, None),
+        actions=[retire_button(host)],
+        evidence=facts({"Last report": _utc(agent.last_in_step), "Address": host.address, "Agent": agent.pk}),
+    )
 
 
 def conflict(contender: Contender) -> Observation:

@@ -10,16 +10,16 @@ from trimtab_agent.shared.credentials import ca_fingerprint
 
 
 @functools.cache
-def _certificate() -> x509.Certificate | None:
+def certificate() -> x509.Certificate | None:
     return x509.load_pem_x509_certificates(settings.TLS_CA.read_bytes())[-1] if settings.TLS_CA else None
 
 
 def ca_pem() -> bytes:
     """Empty when there is nothing to pin: plain HTTP, or a certificate that the system trusts."""
-    certificate = _certificate()
-    return certificate.public_bytes(Encoding.PEM) if certificate else b""
+    pinned = certificate()
+    return pinned.public_bytes(Encoding.PEM) if pinned else b""
 
 
 def fingerprint() -> str:
-    certificate = _certificate()
-    return ca_fingerprint(certificate.public_bytes(Encoding.DER)) if certificate else ""
+    pinned = certificate()
+    return ca_fingerprint(pinned.public_bytes(Encoding.DER)) if pinned else ""

@@ -1,14 +1,13 @@
 """Decides whether a process that says hello is the agent restarted, or a copy of it."""
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 from enum import StrEnum
 
 from apps.agents.liveness import LATE, Clock
 from trimtab_agent.shared.wire import Hello
 
 # Heartbeats are stored in batches, so one from just before a restart can be dated just after it.
-_STORAGE_LAG = timedelta(seconds=2)
+_STORAGE_LAG = 2.0
 
 
 class Outcome(StrEnum):
@@ -34,10 +33,10 @@ class Holder:
     run: int
     machine: str
     place: str
-    last_seen: datetime
+    heard: float
 
 
-def judge_hello(hello: Hello, holder: Holder, asking_since: datetime | None, clock: Clock) -> Outcome:
+def judge_hello(hello: Hello, holder: Holder, asking_since: float | None, clock: Clock) -> Outcome:
     """The holder is never displaced while it may be alive."""
     if holder.session and hello.session == holder.session:
         return Outcome.ACCEPT
@@ -45,9 +44,9 @@ def judge_hello(hello: Hello, holder: Holder, asking_since: datetime | None, clo
         return Outcome.OTHER_MACHINE
     if hello.run <= holder.run:
         # Heard once, it may be a delayed message from an earlier run.
-        return Outcome.OLD_COPY if asking_since else Outcome.WAIT
+        return Outcome.WAIT if asking_since is None else Outcome.OLD_COPY
     if not holder.session or hello.place == holder.place:
         return Outcome.ACCEPT
-    if asking_since and holder.last_seen > asking_since + _STORAGE_LAG:
+    if asking_since is not None and holder.heard > asking_since + _STORAGE_LAG:
         return Outcome.BOTH_RUNNING
-    return Outcome.ACCEPT if clock.missed(holder.last_seen + _STORAGE_LAG) > LATE else Outcome.WAIT
+    return Outcome.ACCEPT if clock.missed(holder.heard + _STORAGE_LAG) > LATE else Outcome.WAIT

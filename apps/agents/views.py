@@ -1,5 +1,5 @@
 from django.conf import settings
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 from django.http import HttpResponse
 from django.shortcuts import render
 
@@ -22,8 +22,8 @@ JOIN_COMMAND = f"trimtab-agent run --server {settings.PUBLIC_URL} --data /var/li
 class HostList(ShowsFindings, ListPage):
     title = "Hosts"
     section = "hosts"
-    intro = "Silent while no agent reports, degraded while it has an open finding, else healthy."
-    queryset = Host.objects.in_service().with_status()
+    intro = "Silent while no agent reports, degraded while it has an open finding, else healthy if Trimtab can tell."
+    queryset = Host.objects.in_service()
     filters = HostFilters
     columns = [
         Column("Host", lambda host: host_link(host.name), "name"),
@@ -41,6 +41,9 @@ class HostList(ShowsFindings, ListPage):
     ]
     new = JOIN_HOST
     empty, empty_hint, empty_command = NO_HOSTS, JOIN_HINT, JOIN_COMMAND
+
+    def get_queryset(self) -> QuerySet[Host]:
+        return self.queryset.with_status()
 
 
 class HostEdit(EditPage):

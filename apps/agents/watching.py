@@ -1,20 +1,19 @@
 """Judges the agents' liveness from their stored heartbeats, and reports on silence and conflicts."""
 
-from datetime import timedelta
-
-from django.db.models import Q
+from django.conf import settings
+from django.db.models import Exists, Max, OuterRef, Q
+from django.utils import timezone
 
 from apps.agents import observations
-from apps.agents.clock import listening_clock
-from apps.agents.liveness import Clock, Doubted, Liveness, Standing, judge
-from apps.agents.models import Agent, Contender
+from apps.agents.liveness import Clock, Doubted, Liveness, Onset, Standing, judge
+from apps.agents.models import Agent, Contender, Host
+from apps.core import clocks
 from apps.core.changes import snapshot, touch, writing
 from apps.findings.actions import is_reported, report
 from apps.findings.models import Finding
 from apps.findings.observations import Observation
 
-# A contender asks again within 5 s, whatever the heartbeat period.
-CONTENDER_PATIENCE = timedelta(seconds=15)
+CONTENDER_PATIENCE = 15  # a contender asks again within 5 s, whatever the heartbeat period
 
 
 def watch_agents() -> None:
@@ -27,7 +26,7 @@ def watch_agents() -> None:
 
 @snapshot()
 def _is_settled() -> bool:
-    clock = listening_clock()
+    clock = _clock()
     judged = _judged(clock)
     unmoved = all(_standing_of(agent) == standing for agent, standing in judged)
     return unmoved and is_reported("agents", _silences([agent for agent, _ in judged], clock))
@@ -35,54 +34,63 @@ def _is_settled() -> bool:
 
 @writing()
 def _judge_agents() -> None:
-    clock = listening_clock()
+    clock = _clock()
     judged = _judged(clock)
     for agent, standing in judged:
         _set_standing(agent, standing, clock)
-    report("agents", _silences([agent for agent, _ in judged], clock), _how_silence_ended)
+    report("agents", _silences([agent for agent, _ in judged], clock), _how_it_ended)
+
+
+def _clock() -> Clock:
+    return Clock(clocks.listened(), settings.HEARTBEAT_SECONDS)
 
 
 def _judged(clock: Clock) -> list[tuple[Agent, Standing]]:
     """The agents in doubt, with their new standings."""
     agents = Agent.objects.own().select_related("host__environment").order_by()
-    doubt = ~Q(liveness=Liveness.ALIVE)
-    if clock.since < clock.late_before:  # just after a restart the whole fleet is long unheard, and none of it late
-        doubt |= Q(last_in_step__lt=clock.late_before)
-    if not (in_doubt := list(agents.filter(doubt))):
+    if not (in_doubt := list(agents.filter(~Q(liveness=Liveness.ALIVE) | Q(heard_in_step__lt=clock.late_before)))):
         return []
-    last_return = None
-    doubted = [Doubted(_standing_of(agent), agent.last_in_step, agent.said_goodbye) for agent in in_doubt]
-    return list(zip(in_doubt, judge(doubted, agents.count(), last_return, clock), strict=True))
+    last_return = agents.aggregate(last=Max("returned"))["last"]
+    doubted = [Doubted(_standing_of(agent), agent.heard_in_step, agent.said_goodbye) for agent in in_doubt]
+    return list(zip(in_doubt, judge(doubted, agents.count(), last_return, clock, timezone.now()), strict=True))
 
 
 def _silences(agents: list[Agent], clock: Clock) -> list[Observation]:
-    return [observations.silent(agent, clock.period) for agent in agents if agent.liveness != Liveness.ALIVE]
+    silent = [observations.silent(agent, clock.period) for agent in agents if agent.liveness != Liveness.ALIVE]
+    return silent + [observations.revoked(agent) for agent in _locked_out()]
+
+
+def _locked_out() -> list[Agent]:
+    """The last agent of each host that is left without one."""
+    revoked = Agent.objects.filter(kind=Agent.Kind.TRIMTAB, revoked_at__isnull=False, host__retired_at=None)
+    successors = Agent.objects.own().filter(host=OuterRef("host"))
+    in_turn = revoked.exclude(Exists(successors)).select_related("host__environment").order_by("enrolled_at")
+    return list({agent.host_id: agent for agent in in_turn}.values())
 
 
 @writing()
 def _judge_contenders() -> None:
-    clock = listening_clock()
-    contenders = list(Contender.objects.select_related("host__environment"))
-    for contender in contenders:
-        if clock.now - max(contender.last_asked, clock.since) > CONTENDER_PATIENCE:
-            contender.delete()
-    report("contenders", [observations.conflict(each) for each in contenders if each.pk and each.clash])
+    Contender.objects.filter(heard__lt=clocks.listened() - CONTENDER_PATIENCE).delete()
+    contenders = Contender.objects.exclude(clash="").select_related("host__environment")
+    report("contenders", map(observations.conflict, contenders), _how_it_ended)
 
 
 def _standing_of(agent: Agent) -> Standing:
-    return Standing(Liveness(agent.liveness), agent.silent_since)
+    onset = agent.silent_since and Onset(agent.silence_began, agent.silent_since)
+    return Standing(Liveness(agent.liveness), onset)
 
 
 def _set_standing(agent: Agent, standing: Standing, clock: Clock) -> None:
     if _standing_of(agent) == standing:
         return
     if (agent.liveness, standing.liveness) == (Liveness.UNVERIFIED, Liveness.ALIVE):
-        agent.returned = 0
-    agent.liveness, agent.silent_since = standing.liveness, standing.silent_since
-    agent.save(update_fields=["liveness", "silent_since", "returned"])
+        agent.returned = clock.now
+    agent.liveness, agent.silent_since = standing.liveness, standing.onset and standing.onset.at
+    agent.silence_began = standing.onset.listened if standing.onset else 0
+    agent.save(update_fields=["liveness", "silent_since", "silence_began", "returned"])
     touch(agent.host.topic)
 
 
-def _how_silence_ended(finding: Finding) -> str:
-    agent = Agent.objects.filter(host__name=finding.host, kind=Agent.Kind.TRIMTAB).order_by("-enrolled_at").first()
-    return f"The agent did not come back: {agent.revoked_why}." if agent and agent.revoked_at else ""
+def _how_it_ended(finding: Finding) -> str:
+    host = Host.objects.filter(name=finding.host).order_by("-pk").first()
+    return "The host was retired." if host and host.retired_at else ""

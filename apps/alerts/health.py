@@ -9,7 +9,7 @@ from django.utils import timezone
 from apps.alerts.actions import NO_SMTP
 from apps.alerts.models import Channel, Delivery, Route
 from apps.alerts.planning import last_planned
-from apps.core import pulses
+from apps.core import sight
 from apps.core.sealing import BrokenSeal
 
 State = Delivery.State
@@ -33,8 +33,8 @@ def why_alerts_are_stuck() -> str:
 def why_alerting_is_down() -> str:
     """Empty while a new fault would be noticed and reported. A short spell of retries does not count."""
     now = timezone.now()
-    if stopped := pulses.stopped():
-        return f"No pulse from: {', '.join(stopped)}."
+    if why := sight.why_blind():
+        return why
     if (planned := last_planned()) is None or now - planned > UNPLANNED:
         return "The job that plans alerts has not finished a turn in the last minute."
     if Delivery.objects.filter(state=State.PENDING, created_at__lt=now - STUCK).exists():

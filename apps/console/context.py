@@ -1,5 +1,6 @@
 """What every page's frame needs."""
 
+from functools import cache
 from typing import Any
 
 from django.conf import settings
@@ -9,7 +10,7 @@ from django.utils import timezone
 from apps.agents.models import Environment
 from apps.alerts.health import why_alerts_are_stuck
 from apps.alerts.models import Route
-from apps.core import pulses
+from apps.core import sight
 from apps.core.actor import Role, actor_of
 from apps.findings.models import Silence
 from apps.hypervisors.models import Hypervisor
@@ -74,7 +75,7 @@ def frame(request: HttpRequest) -> dict[str, Any]:
         "unknown_environments": _unknown_environments,
         "has_simulated_hypervisors": Hypervisor.objects.simulated().exists,
         "restore_hold": restore_hold,
-        "stopped_processes": pulses.stopped,
+        "cannot_tell": cache(sight.why_blind),
     }
 
 

@@ -9,7 +9,7 @@ from apps.agents.models import Host, HostStatus
 
 MOST_CELLS = 400
 MOST_TROUBLED = 42  # of one environment: two rows
-_WORST_FIRST = (HostStatus.SILENT, HostStatus.DEGRADED, HostStatus.HEALTHY)
+_WORST_FIRST = (HostStatus.SILENT, HostStatus.DEGRADED, HostStatus.UNKNOWN, HostStatus.HEALTHY)
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,13 @@ class Region:
         return shares
 
 
-def host_map() -> list[Region]:
+def host_map(untroubled: HostStatus) -> list[Region]:
     by_environment = Host.objects.in_service().order_by("environment__name").values_list("environment__name")
     sizes = dict(by_environment.annotate(Count("pk")))
     is_whole = sum(sizes.values()) <= MOST_CELLS
     regions = {name: Region(name, count, is_whole) for name, count in sizes.items()}
     hosts = Host.objects.in_service().with_status().order_by()
-    shown = hosts if is_whole else hosts.exclude(status=HostStatus.HEALTHY)
+    shown = hosts if is_whole else hosts.exclude(status__in=(HostStatus.HEALTHY, HostStatus.UNKNOWN))
     for environment, name, status in shown.values_list("environment__name", "name", "status"):
         if region := regions.get(environment):  # unless its first host has come just now
             region.cells.append((name, status))
@@ -55,6 +55,6 @@ def host_map() -> list[Region]:
     for region in regions.values():
         region.cells.sort()
         if not is_whole:
-            region.counts[HostStatus.HEALTHY] = max(0, region.count - len(region.cells))
+            region.counts[untroubled] = max(0, region.count - len(region.cells))
             region.cells = sorted(region.cells, key=lambda cell: cell[1] != HostStatus.SILENT)[:MOST_TROUBLED]
     return list(regions.values())

@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from apps.agents.models import HostStatus
 from apps.console.host_map import Region, host_map
+from apps.core import sight
 from apps.core.actor import Role
 from apps.core.pages.chart import count_by_hour, day_chart
 from apps.findings.briefs import load_leads, open_briefs
@@ -48,7 +49,7 @@ class Overview(ShowsFindings):
         groups = [(group, all(each.is_quiet(silences) for each in group.findings)) for group in grouped(findings)]
         groups.sort(key=lambda pair: pair[1])
         load_leads([group for group, _ in groups[:MOST_GROUPS]])
-        regions = host_map()
+        regions = host_map(HostStatus.UNKNOWN if sight.why_blind() else HostStatus.HEALTHY)
         opened = FindingEvent.objects.filter(kind=FindingEvent.Kind.OPENED)
         return super().get_context_data(
             tiles=_tiles(findings, regions),

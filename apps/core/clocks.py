@@ -8,6 +8,8 @@ import time
 from typing import NamedTuple
 
 from django.db import connection
+from django.db.models import Subquery
+from django.db.models.functions import Coalesce
 
 from apps.core.models import Clock
 
@@ -25,6 +27,11 @@ def uptime() -> float:
     return _read(UPTIME)
 
 
+def reading(name: str) -> Coalesce:
+    """For use within a query."""
+    return Coalesce(Subquery(Clock.objects.filter(name=name).values("seconds")), 0.0)
+
+
 def _read(name: str) -> float:
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT seconds FROM {_TABLE} WHERE name = %s", [name])
@@ -32,18 +39,18 @@ def _read(name: str) -> float:
     return row[0] if row else 0.0
 
 
-def advance(name: str, reading: float) -> None:
+def advance(name: str, seconds: float) -> None:
     """A clock that is already further stays where it is."""
     with connection.cursor() as cursor:
         cursor.execute(
             f"INSERT INTO {_TABLE} (name, seconds) VALUES (%s, %s) "
             f"ON CONFLICT (name) DO UPDATE SET seconds = excluded.seconds WHERE {_TABLE}.seconds < excluded.seconds",
-            [name, reading],
+            [name, seconds],
         )
 
 
 class _Lap(NamedTuple):
-    reading: float
+    seconds: float
     at: float
 
 
@@ -65,11 +72,11 @@ class Stopwatch:
     def lap(self, at: float | None = None) -> float:
         """Returns the clock's reading. `at` is on this process's monotonic clock."""
         at = time.monotonic() if at is None else at
-        reading = _read(self._name)
-        if self._last and self.is_running(at) and (own := self._last.reading + at - self._last.at) > reading:
-            advance(self._name, reading := own)
-        self._last = _Lap(reading, at)
-        return reading
+        seconds = _read(self._name)
+        if self._last and self.is_running(at) and (own := self._last.seconds + at - self._last.at) > seconds:
+            advance(self._name, seconds := own)
+        self._last = _Lap(seconds, at)
+        return seconds
 
     def stop(self) -> None:
         """The time until the next lap does not count."""

@@ -1,7 +1,5 @@
 """How an action says no. Bad values raise Django's ValidationError."""
 
-LOST_DATABASE = "The server cannot reach its database."
-
 
 class Refusal(Exception):
     status = 400

@@ -2,25 +2,24 @@
 
 import functools
 import logging
-import math
 import threading
 import time
 from collections.abc import Callable
 
 from celery import shared_task
 from django.conf import settings
-from django.db import InterfaceError, OperationalError, connection, transaction
+from django.db import connection, transaction
 from django.utils.module_loading import import_string
 from kombu.exceptions import KombuError
 
-from apps.core.connections import drop_if_ended
+from apps.core.connections import drop_if_spent
+from apps.core.storage import UNUSABLE
 
 log = logging.getLogger(__name__)
 TURN_HEADER = "turn_seconds"  # how often beat calls the job, and 0 in a nudge
 BROKER_REST_SECONDS = 2
-STUCK_SECONDS = 120
 _broker_rests_until = 0.0
-_unfinished_since: dict[str, float] = {}
+_finished: set[str] = set()
 
 
 def job(function: Callable[[], None]) -> Callable[[], None]:
@@ -34,15 +33,14 @@ def job(function: Callable[[], None]) -> Callable[[], None]:
 
     @functools.wraps(function)
     def one_at_a_time() -> None:
-        _unfinished_since.setdefault(task, time.monotonic())
         called.set()
         while called.is_set() and running.acquire(blocking=False):
             try:
                 called.clear()
-                drop_if_ended()
+                drop_if_spent()
                 function()
-                _unfinished_since.pop(task, None)
-            except (InterfaceError, OperationalError) as error:
+                _finished.add(task)
+            except UNUSABLE as error:
                 log.error("%s cannot use the database: %s", function.__name__, error)
                 connection.close()  # connections are kept between jobs, so a dead one must be dropped here
             finally:
@@ -51,9 +49,11 @@ def job(function: Callable[[], None]) -> Callable[[], None]:
     return shared_task(one_at_a_time)
 
 
-def is_stuck(task: str) -> bool:
-    """Whether this worker has called it for a long time with no turn finished: it hangs, or always fails."""
-    return time.monotonic() - _unfinished_since.get(task, math.inf) > STUCK_SECONDS
+def take_finished() -> set[str]:
+    """The jobs that have finished a turn without an error since the last call."""
+    finished = set(_finished)
+    _finished.difference_update(finished)
+    return finished
 
 
 def nudge(task: str) -> None:

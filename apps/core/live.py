@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import logging
 from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Mapping
@@ -14,10 +13,9 @@ from django.db import Error as DatabaseError
 from django.db import connection
 
 from apps.core import changes
-from apps.core.connections import drop_if_ended
+from apps.core.connections import drop_if_spent
 from apps.core.limits import Busy
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 FOLLOW_SECONDS = 0.1
 WOKEN_AT_ONCE = 100
@@ -49,7 +47,7 @@ async def outcome_of(queued: Future[T], patience: float | None) -> T:
 
 def _reconnecting(work: Callable[[], T]) -> T:
     try:
-        drop_if_ended()
+        drop_if_spent()
         return work()
     except DatabaseError:
         connection.close()
@@ -82,15 +80,6 @@ class ChangeFeed:
 
     def has_moved(self, topics: Iterable[str], since: int) -> bool:
         return self.index > since and max(map(self.index_of, topics)) > since
-
-    async def follow(self) -> None:
-        while True:
-            try:
-                await self.catch_up()
-            except DatabaseError as error:
-                log.error("Cannot read the change index: %s", error)
-                await asyncio.sleep(1)
-            await asyncio.sleep(FOLLOW_SECONDS)
 
     async def catch_up(self) -> None:
         """Afterwards, all that was committed before the call is known.

@@ -3,13 +3,13 @@ from collections.abc import Callable
 
 from django.conf import settings
 from django.core.exceptions import BadRequest, RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
-from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.http.multipartparser import MultiPartParserError
 from django.utils.deprecation import MiddlewareMixin
 
+from apps.core import storage
+from apps.core.connections import drop_if_spent
 from apps.core.error_log import unlogged
-from apps.core.errors import LOST_DATABASE
 from trimtab_agent.shared.text import is_storable
 
 log = logging.getLogger(__name__)
@@ -50,11 +50,14 @@ def refuse_excess(get_response: Callable[[HttpRequest], HttpResponse]) -> Callab
 class ExplainLostDatabase(MiddlewareMixin):
     """Answers 503, so that callers try again. Django would answer 500, and log a traceback for each request."""
 
+    def process_request(self, request: HttpRequest) -> None:
+        drop_if_spent()
+
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
-        if not isinstance(error, InterfaceError | OperationalError):
+        if not isinstance(error, storage.UNUSABLE):
             return None
         log.error("Cannot answer %s: %s", request.path, error)
-        response = _refusal(request, 503, LOST_DATABASE)
+        response = _refusal(request, 503, storage.explain(error))
         response["Retry-After"] = "5"
         return unlogged(response)
 

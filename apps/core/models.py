@@ -54,11 +54,11 @@ class Clock(models.Model):
 
 
 class Pulse(models.Model):
-    """A sign of life from one kind of server process, or from the workers of one queue. Or a sign of a stuck job."""
+    """A sign of life from one kind of server process, or from the workers of one queue, or from one job."""
 
     process = models.CharField(max_length=64, primary_key=True)
-    since = models.DateTimeField(help_text="The start of the present unbroken run.")
     at = models.DateTimeField()
+    uptime = models.FloatField(null=True, help_text="That clock's reading. None for a pulse from before an outage.")
 
     def __str__(self) -> str:
         return self.process

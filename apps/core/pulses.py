@@ -1,51 +1,110 @@
-"""Whether the server's own processes are running."""
+"""Signs of life from the server's processes and jobs. Their age is measured in uptime."""
 
+import logging
 import math
-from datetime import datetime, timedelta
+import threading
+import time
+from dataclasses import dataclass
+from datetime import timedelta
 
+from django.conf import settings
+from django.db import Error as DatabaseError
+from django.db import connection
+from django.db.models import F
 from django.utils import timezone
 
-from apps.core import queues
+from apps.core import clocks, queues
+from apps.core.connections import drop_if_spent
 from apps.core.models import Pulse
 
+log = logging.getLogger(__name__)
 WEB, WORKER, BEAT = "web", "worker", "beat"
 PERIOD = 5.0
 OVERDUE = 4 * PERIOD
-STUCK = "stuck "  # and a job's name: a worker leaves this pulse for as long as that job does not finish
+_PROMPT_QUEUES = (queues.ANTI_ENTROPY, queues.ALERTS)  # the others' jobs wait for disks and other servers
+LONGEST_PROMPT_TURN, LONGEST_TURN = 30, 120
+WATCHED_JOBS = [task for task, seconds in queues.SECONDS_BETWEEN.items() if seconds < OVERDUE]  # the rest only tidy up
 
 
-def note(process: str, *, after_a_gap: bool = False, at: datetime | None = None) -> None:
-    """Workers note theirs under the name of each queue that they take a message from."""
-    now = at or timezone.now()
+def note(*names: str) -> None:
+    """A web process notes one while it listens, and a worker for each queue that it serves and job that it finishes."""
+    now, uptime = timezone.now(), clocks.uptime()
     Pulse.objects.bulk_create(
-        [Pulse(process=process, since=now, at=now)],
+        [Pulse(process=name, at=now, uptime=uptime) for name in sorted(names)],
         update_conflicts=True,
-        update_fields=["at", "since"] if after_a_gap else ["at"],
+        update_fields=["at", "uptime"],
         unique_fields=["process"],
     )
 
 
-def stopped() -> list[str]:
-    """The worker counts if any queue is unserved. Beat fills the queues, so with beat stopped it counts too."""
-    ages = _ages(BEAT, *queues.ALL)
-    worst = {WORKER: max(ages[queue] for queue in queues.ALL), BEAT: ages[BEAT]}
-    return [process for process, age in worst.items() if age >= OVERDUE]
+class Pulser:
+    """Gathers a worker's or a beat's pulses into one write a period, and keeps uptime running without a web process."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._waiting: set[str] = set()
+        self._known: set[str] = set()  # a first pulse does not wait
+        self._due = 0.0
+        self._uptime = clocks.Stopwatch(clocks.UPTIME, OVERDUE)
+
+    def add(self, *names: str) -> None:
+        with self._lock:
+            self._waiting.update(names)
+            if time.monotonic() < self._due and self._waiting <= self._known:
+                return
+            taken, self._waiting, self._due = self._waiting, set(), time.monotonic() + PERIOD
+            self._known |= taken
+        try:
+            drop_if_spent()
+            self._uptime.lap()
+            note(*taken)
+        except DatabaseError as error:
+            log.error("Cannot store a pulse: %s", error)
+            connection.close()
 
 
-def queue_ages() -> dict[str, float]:
-    """Seconds since each queue's last pulse: up to about `PERIOD` while it is served, infinite if it never was."""
-    return _ages(*queues.ALL)
+pulser = Pulser()
 
 
-def unserved_queues() -> list[str]:
-    return [queue for queue, age in queue_ages().items() if age >= OVERDUE]
+def void_older_than(seconds: float, *names: str) -> None:
+    """Uptime stands still while all of Trimtab is away, so only the wall clock can say that a pulse is from before."""
+    now, span = timezone.now(), timedelta(seconds=seconds)
+    pulses = Pulse.objects.filter(process__in=names) if names else Pulse.objects.all()
+    pulses.exclude(uptime=None).exclude(at__range=(now - span, now + span)).update(uptime=None)
 
 
-def stuck_jobs() -> list[str]:
-    fresh = Pulse.objects.filter(process__startswith=STUCK, at__gt=timezone.now() - timedelta(seconds=OVERDUE))
-    return sorted(name.removeprefix(STUCK) for name in fresh.values_list("process", flat=True))
+@dataclass(frozen=True)
+class Pulses:
+    _ages: dict[str, float]
 
+    @classmethod
+    def read(cls) -> "Pulses":
+        ages = Pulse.objects.exclude(uptime=None).values_list("process", clocks.reading(clocks.UPTIME) - F("uptime"))
+        return cls(dict(ages))
 
-def _ages(*names: str) -> dict[str, float]:
-    noted, now = dict(Pulse.objects.values_list("process", "at")), timezone.now()
-    return {name: max(0.0, (now - noted[name]).total_seconds()) if name in noted else math.inf for name in names}
+    def age(self, name: str) -> float:
+        return max(0.0, self._ages.get(name, math.inf))
+
+    @property
+    def is_listening(self) -> bool:
+        return self.age(WEB) <= settings.HEARTBEAT_SECONDS + PERIOD
+
+    @property
+    def unserved_queues(self) -> list[str]:
+        return [queue for queue in queues.ALL if self.age(queue) >= OVERDUE]
+
+    @property
+    def stopped(self) -> list[str]:
+        """The worker counts if any queue is unserved. Beat fills the queues, so with beat stopped it counts too."""
+        return [*([WORKER] if self.unserved_queues else []), *([BEAT] if self.age(BEAT) >= OVERDUE else [])]
+
+    @property
+    def stuck_jobs(self) -> list[str]:
+        """Their queue is served, yet they finish no turn: they hang, fail, or take their worker down."""
+        unserved = self.unserved_queues
+        return sorted(
+            task.rpartition(".")[2]
+            for task in WATCHED_JOBS
+            if (queue := queues.queue_of(task)) not in unserved
+            and self.age(task) > (LONGEST_PROMPT_TURN if queue in _PROMPT_QUEUES else LONGEST_TURN)
+        )

@@ -3,27 +3,29 @@ import json
 from django.db import Error as DatabaseError
 from django.http import HttpRequest, JsonResponse
 
-from apps.core import changes, pulses, queues
+from apps.core import pulses, queues, sight, storage
 from apps.core.actor import Role
 from apps.core.error_log import unlogged
 from apps.core.filters import AuditFilters
 from apps.core.models import AuditEntry
 from apps.core.pages.cells import Code, Phrase, Prose
 from apps.core.pages.lists import Column, ListPage
+from apps.core.pulses import Pulses
 
 
 def health(_request: HttpRequest, full: bool = False) -> JsonResponse:
-    parts, by_queue = {"web": "ok", "database": "ok"}, {}
+    why = storage.duties.trouble()
+    parts: dict[str, object] = {"web": "ok", "database": "cannot store" if why else "ok"}
     try:
-        changes.current_index()
+        found = Pulses.read()
         if full:
-            stopped = pulses.stopped()
-            parts |= _pulses((pulses.WORKER, pulses.BEAT), stopped)
-            parts["jobs"] = f"stuck: {', '.join(stuck)}" if (stuck := pulses.stuck_jobs()) else "ok"
-            by_queue = {"queues": _pulses(queues.ALL, pulses.unserved_queues() if pulses.WORKER in stopped else [])}
-    except DatabaseError:
-        parts["database"] = "unreachable"
-    response = JsonResponse({**parts, **by_queue}, status=200 if set(parts.values()) == {"ok"} else 503)
+            parts |= _pulses((pulses.WORKER, pulses.BEAT), found.stopped)
+            parts["jobs"] = f"stuck: {', '.join(found.stuck_jobs)}" if found.stuck_jobs else "ok"
+            parts["queues"] = _pulses(queues.ALL, found.unserved_queues)
+            why = sight.why_blind(found)
+    except DatabaseError as error:
+        parts["database"], why = "unreachable", storage.explain(error)
+    response = JsonResponse({**parts, "cannot_tell": why}, status=503) if why else JsonResponse(parts)
     return unlogged(response)  # this 503 is an answer, not an error
 
 

@@ -8,11 +8,10 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from django.db import InterfaceError, OperationalError
-
 from apps.core.changes import writing
 from apps.core.limits import Busy
 from apps.core.live import TOO_MUCH_WORK, outcome_of, write_database
+from apps.core.storage import UNUSABLE
 
 T = TypeVar("T")
 MOST_TOGETHER = 16
@@ -94,4 +93,4 @@ def _write_alone(write: _Write) -> None:
 def _is_the_databases_fault(error: Exception) -> bool:
     """PostgreSQL also calls it operational when one statement exceeds a limit (class 54) or its time (57014)."""
     state = getattr(error.__cause__, "sqlstate", None) or ""
-    return isinstance(error, InterfaceError | OperationalError) and not state.startswith(("54", "57014"))
+    return isinstance(error, UNUSABLE) and not state.startswith(("54", "57014"))

@@ -1,5 +1,6 @@
 from django.db.models import Max
 
+from apps.core import sight
 from apps.core.pages.base import LivePage
 from apps.findings.models import Finding, FindingEvent
 
@@ -9,4 +10,8 @@ class ShowsFindings(LivePage):
 
     def news(self) -> object:
         # Each change in a finding's life is an event. New evidence or a new remedy only moves its time.
-        return FindingEvent.objects.aggregate(Max("pk")), Finding.objects.aggregate(Max("described_at"))
+        return (
+            sight.why_blind(),
+            FindingEvent.objects.aggregate(Max("pk")),
+            Finding.objects.aggregate(Max("described_at")),
+        )

@@ -52,6 +52,7 @@ class SystemDeadmanSerializer(serializers.Serializer):
 
 class SystemSerializer(serializers.Serializer):
     version = serializers.CharField()
+    cannot_tell = serializers.CharField(allow_blank=True, help_text="Why a new fault would go unnoticed, if it would.")
     database = SystemDatabaseSerializer()
     broker = serializers.ChoiceField(["folder", "redis"])
     processes = SystemProcessSerializer(many=True)

@@ -38,6 +38,7 @@ def _of_fleet(system: System) -> Iterator[Metric]:
 def _of_server(system: System) -> Iterator[Metric]:
     yield _labelled("build_info", "The version of the web process that answers.", "version", {system.version: 1})
     yield _plain("database_size_bytes", "The size of the database.", system.database.size_bytes)
+    yield _plain("blind", "1 while a new fault would go unnoticed.", bool(system.cannot_tell))
     yield _plain("restore_held", "1 while a restored server waits for an admin to resume it.", system.restore_held)
     up = {each.name: each.up for each in system.processes}
     yield _labelled("process_up", "1 while this kind of process is at work.", "process", up)

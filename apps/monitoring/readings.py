@@ -3,6 +3,7 @@
 Each function makes a fixed number of queries, and loads no row that a fleet has many of.
 """
 
+import math
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import product
@@ -44,7 +45,7 @@ class Queue:
     name: str
     up: bool
     last_pulse_at: datetime | None
-    age_seconds: float | None  # None if it was never served
+    age_seconds: float | None  # None if it has not been served since the server was last away
     waiting: int | None  # None where the jobs keep no row for what is due
     oldest_waiting_since: datetime | None
 
@@ -87,7 +88,7 @@ def broker() -> str:
 
 
 def processes() -> list[Process]:
-    noted, stopped = _pulses(), pulses.stopped()
+    noted, stopped = _pulses(), pulses.Pulses.read().stopped
     of_worker = max((noted[queue] for queue in queues.ALL if queue in noted), default=None)
     return [
         Process(pulses.WEB, True, noted.get(pulses.WEB)),  # it is answering
@@ -101,12 +102,12 @@ def job_queues() -> list[Queue]:
         queues.BUILDS: _backlog(Instance.objects.filter(state=Instance.State.PENDING), "state_since"),
         queues.ALERTS: _backlog(Delivery.objects.filter(state=Delivery.State.PENDING), "created_at"),
     }
-    noted = _pulses()
+    noted, found = _pulses(), pulses.Pulses.read()
     return [
         Queue(
-            name, age < pulses.OVERDUE, noted.get(name), age if name in noted else None, *rows.get(name, (None, None))
+            name, age < pulses.OVERDUE, noted.get(name), age if age < math.inf else None, *rows.get(name, (None, None))
         )
-        for name, age in pulses.queue_ages().items()
+        for name, age in zip(queues.ALL, map(found.age, queues.ALL), strict=True)
     ]
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from apps.alerts.health import why_alerting_is_down
+from apps.core import sight
 from apps.core.models import Restore
 from apps.monitoring import readings
 from trimtab_agent import __version__
@@ -11,6 +12,7 @@ from trimtab_agent import __version__
 @dataclass(frozen=True)
 class System:
     version: str
+    cannot_tell: str
     database: readings.Database
     broker: str
     processes: list[readings.Process]
@@ -26,6 +28,7 @@ def read_system() -> System:
     problem = why_alerting_is_down()
     return System(
         version=__version__,
+        cannot_tell=sight.why_blind(),
         database=readings.database(),
         broker=readings.broker(),
         processes=readings.processes(),

@@ -30,7 +30,7 @@ MAYBE_BUILT = (
 @writing()
 def hold(backup_taken_at: datetime) -> Restore:
     now = timezone.now()
-    Pulse.objects.all().delete()  # or the time since the backup would count as listening
+    Pulse.objects.all().delete()  # those processes are gone
     Restore.objects.filter(resumed_at=None).update(resumed_at=now, resumed_by="a later restore")
     index = raise_index(int(now.timestamp() * INDEXES_A_SECOND))
     restore = Restore.objects.create(backup_taken_at=backup_taken_at, restored_at=now, index=index)

@@ -1,7 +1,7 @@
 """The catalog in the gateway's memory: Consul's reads, and the services' sections of an agent's poll."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -47,7 +47,10 @@ class _Loaded(Answers):
 
 
 class LiveCatalog:
-    def __init__(self, feed: ChangeFeed, tokens: LiveTokens, blocking_reads: Places) -> None:
+    def __init__(
+        self, feed: ChangeFeed, tokens: LiveTokens, blocking_reads: Places, blind_seconds: Callable[[], float | None]
+    ) -> None:
+        self._blind_seconds = blind_seconds
         self._feed = feed
         self._tokens = tokens
         self._blocking_reads = blocking_reads
@@ -68,7 +71,7 @@ class LiveCatalog:
                 await self._feed.wait([topic, TOKEN_TOPIC + digest], left, request.hung_up)
             rights = await self._tokens.use(digest)
         index, loaded = await self._slices.get(topic)
-        return Reply(200, loaded.to(read.question, rights), read_headers(index))
+        return Reply(200, loaded.to(read.question, rights), read_headers(index, self._blind_seconds()))
 
     async def digest(self, host_id: int) -> str:
         return (await self._digests.get(digest_topic(host_id)))[1]

@@ -41,6 +41,7 @@ def run_web(host: str, port: int) -> None:
             print(f"Console  {os.environ['TRIMTAB_PUBLIC_URL']}", *describe_login(password), sep="\n", flush=True)
 
         from project.asgi import application
+        from project.commands.renewal import Renewal
         from project.gateway.server import Server
 
         import_module("project.urls")  # or the first request would wait for it
@@ -49,6 +50,7 @@ def run_web(host: str, port: int) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each agent holds a connection or two
 
     tls = endpoint.certificate.server_context() if endpoint.certificate else None
+    application.chores.append(Renewal(endpoint, tls).chore)
     Server(application, listen(host, endpoint.port), tls).run()
 
 

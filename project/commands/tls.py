@@ -17,7 +17,7 @@ from project.data_folder import write_private
 from trimtab_agent.shared.credentials import OWN_CA_NAME
 
 CA_LIFE = timedelta(days=30 * 365)
-SERVER_LIFE = timedelta(days=820)  # some browsers refuse longer; each start issues a new one
+SERVER_LIFE = timedelta(days=820)  # some browsers refuse longer; each start issues a new one, and so does its end
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Certificate:
     chain: Path
     key: Path
     ca: Path | None  # what join secrets pin; None leaves it to the agents' system trust
+    is_own: bool = False
 
     def server_context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -69,7 +70,7 @@ def issue(folder: Path, names: Iterable[str]) -> Certificate:
     )
     write_private(ca_path, ca.public_bytes(serialization.Encoding.PEM).decode())
     write_private(server_path, _pem(certificate, key))
-    return Certificate(server_path, server_path, ca_path)
+    return Certificate(server_path, server_path, ca_path, is_own=True)
 
 
 def _new_ca() -> str:

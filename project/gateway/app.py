@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import re
-from collections.abc import Awaitable, Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from a2wsgi import WSGIMiddleware
@@ -14,16 +14,18 @@ from django.db import Error as DatabaseError
 from apps.access import usage
 from apps.access.live import LiveTokens
 from apps.agents.heartbeats import Heartbeats
+from apps.core import storage
 from apps.core.asgi import RETRY_SOON, FileReply, Receive, Reply, Request, Scope, Send
-from apps.core.errors import LOST_DATABASE
 from apps.core.limits import OverLimit
-from apps.core.live import ChangeFeed, write_database
+from apps.core.live import FOLLOW_SECONDS, ChangeFeed, write_database
 from apps.environments.api.environments import LARGEST_PUSH
 from apps.services.live import LiveCatalog
 from project.gateway.agent_api import AgentApi
+from project.gateway.chores import Chore, running
 from project.gateway.consul_api import ConsulApi
 from project.gateway.garbage import Collector
 from project.gateway.limits import Limits
+from project.gateway.lookout import Lookout
 from project.gateway.tuning import give_way, tune_interpreter
 from project.gateway.wsgi import Wsgi
 from trimtab_agent.shared import wire
@@ -43,14 +45,17 @@ TOKEN_USE_SECONDS = 2.0
 class Gateway:
     def __init__(self, django: Any, limits: Limits | None = None) -> None:
         self.feed = ChangeFeed()
+        self._following = Chore("read the change index", self.feed.catch_up, FOLLOW_SECONDS, is_duty=True)
         self._django = Wsgi(django, DJANGO_THREADS)
         self._static = Wsgi(django, STATIC_THREADS)
         self._uploads: Any = WSGIMiddleware(django, workers=UPLOAD_THREADS)
         self._reports: Any = WSGIMiddleware(django, workers=REPORT_THREADS)
-        self._heartbeats = Heartbeats()
+        self._lookout = Lookout()
+        self._heartbeats = Heartbeats(self._lookout.blind_seconds)
         self.limits = limits or Limits()
-        catalog = LiveCatalog(self.feed, LiveTokens(self.feed), self.limits.blocking_reads)
+        catalog = LiveCatalog(self.feed, LiveTokens(self.feed), self.limits.blocking_reads, self._lookout.blind_seconds)
         self._agent_api = AgentApi(self.feed, self._heartbeats, catalog, self.limits)
+        self.chores: list[Chore] = []  # more, from whoever serves this
         self.repeats = self._agent_api.repeats
         self._consul_api = ConsulApi(catalog, self.limits.bad_credentials)
 
@@ -98,7 +103,8 @@ class Gateway:
             return
         answer = await self._django.answer(scope, body, caller, request.hung_up)
         if request.method != "GET":  # once a change is answered, no read from this process's memory may miss it
-            await _logging_failure("read the change index", self.feed.catch_up)
+            await self._following.do()
+        answer.add_headers(self._lookout.headers())
         await answer.send(send)
 
     async def answer(self, request: Request) -> Reply | FileReply | None:
@@ -107,7 +113,7 @@ class Gateway:
             return await self._route(request)
         except DatabaseError as error:
             log.error("Cannot answer %s: %s", request.path, error)
-            return _refusal(request, 503, LOST_DATABASE, RETRY_SOON)
+            return _refusal(request, 503, storage.explain(error), RETRY_SOON)
 
     async def _route(self, request: Request) -> Reply | FileReply | None:
         if "\0" in request.path or "%00" in request.raw_query:
@@ -131,19 +137,21 @@ class Gateway:
         await receive()
         tune_interpreter()
         await self.feed.catch_up()
+        heartbeats, syncs = self._heartbeats, self._agent_api.syncs
         chores = [
-            (self._heartbeats.flush_seconds, "store heartbeats", self._heartbeats.flush),
-            (TOKEN_USE_SECONDS, "store tokens' last use", lambda: write_database(usage.flush)),
+            Chore("store heartbeats", heartbeats.flush, heartbeats.flush_seconds, is_duty=True),
+            self._following,
+            Chore("read the pulses", self._lookout.look, heartbeats.flush_seconds),
+            Chore("store tokens' last use", lambda: write_database(usage.flush), TOKEN_USE_SECONDS),
+            *self.chores,
         ]
-        giving_way = give_way(self._heartbeats.is_fleet_large, self._agent_api.syncs.has_backlog)
-        endless = [self.feed.follow(), giving_way, Collector().run()]
-        loops = [asyncio.create_task(each) for each in (*endless, *(_repeat(*chore) for chore in chores))]
-        await send({"type": "lifespan.startup.complete"})
-        await receive()
-        for loop in loops:
-            loop.cancel()
-        for _, what, chore in chores:
-            await _logging_failure(what, chore)
+        endless = [
+            Chore("give way to threads", lambda: give_way(heartbeats.is_fleet_large, syncs.has_backlog), 1),
+            Chore("collect garbage", Collector().run, 1),
+        ]
+        async with running(chores, endless):
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
         await send({"type": "lifespan.shutdown.complete"})
 
 
@@ -172,16 +180,3 @@ def _until_stalled(receive: Receive) -> Receive:
             return {"type": "http.disconnect"}
 
     return receive_in_time
-
-
-async def _repeat(seconds: float, what: str, chore: Callable[[], Awaitable[None]]) -> None:
-    while True:
-        await _logging_failure(what, chore)
-        await asyncio.sleep(seconds)
-
-
-async def _logging_failure(what: str, chore: Callable[[], Awaitable[None]]) -> None:
-    try:
-        await chore()
-    except DatabaseError as error:
-        log.error("Cannot %s: %s", what, error)

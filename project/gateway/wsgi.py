@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 import contextvars
 import io
-from collections.abc import Awaitable, Callable, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -26,6 +26,10 @@ CALLER_LEFT = 499  # for the access log, as nginx has it
 class Answer:
     head: dict[str, Any]
     content: bytes
+
+    def add_headers(self, headers: Mapping[str, str]) -> None:
+        added = [(name.encode(), value.encode()) for name, value in headers.items()]
+        self.head["headers"] = [*self.head.get("headers", ()), *added]
 
     async def send(self, send: Send) -> None:
         await send(self.head)

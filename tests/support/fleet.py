@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import re
 import shutil
 import signal
@@ -16,8 +17,8 @@ import httpx
 from tests.support.programs import Process, free_port, is_listening, stop_together
 from tests.support.waiting import until
 
-TRIMTAB = Path(sys.executable).with_name("trimtab")
-AGENT = Path(sys.executable).with_name("trimtab-agent")
+_PROGRAMS = Path(os.environ.get("TRIMTAB_TEST_PROGRAMS") or Path(sys.executable).parent)  # to try another release
+TRIMTAB, AGENT = _PROGRAMS / "trimtab", _PROGRAMS / "trimtab-agent"
 READ_ALL = 'service_prefix "" { policy = "read" }\nnode_prefix "" { policy = "read" }\n'
 _numbers = itertools.count(1)
 _UNVERIFIED = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -61,10 +62,10 @@ class ConsulCaller:
 
 
 class Server(ConsulCaller):
-    def __init__(self, folder, env=None, scheme="http", database=None):
+    def __init__(self, folder, env=None, scheme="http", database=None, data=None):
         """`database` is a SQLite file. A first start of the web process begins with a copy of it."""
         self._database = database
-        self.folder, self.data, self.port = folder, folder / "data", free_port()
+        self.folder, self.data, self.port = folder, data or folder / "data", free_port()
         self.url = f"{scheme}://127.0.0.1:{self.port}"
         self.http = client(self.url)
         self.env = {"TRIMTAB_PUBLIC_URL": self.url, **(env or {})}

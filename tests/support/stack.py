@@ -14,7 +14,7 @@ import psycopg
 from tests.support.programs import PRODUCTION, Process, free_port, is_listening, program
 from tests.support.waiting import until
 
-__all__ = ["PRODUCTION", "Postgres", "Redis"]
+__all__ = ["PRODUCTION", "Postgres", "Redis", "read_only"]
 
 
 class _Server:
@@ -23,8 +23,8 @@ class _Server:
         self._numbers = itertools.count()
 
     @classmethod
-    def running(cls):
-        server, folder = cls(), Path(tempfile.mkdtemp(prefix="trimtab-stack-"))
+    def running(cls, within=None):
+        server, folder = cls(), Path(tempfile.mkdtemp(prefix="trimtab-stack-", dir=within))
         try:
             server.process = server.start(folder)
             try:
@@ -78,6 +78,17 @@ class Postgres(_Server):
 
     def _url(self, name):
         return f"postgresql://trimtab@127.0.0.1:{self.port}/{name}"
+
+
+@contextlib.contextmanager
+def read_only(url):
+    """As in a failover: every session ends, and those that are opened meanwhile can never write."""
+    server, _, name = url.rpartition("/")
+    with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+        connection.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+        connection.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [name])
+        yield
+        connection.execute(f"ALTER DATABASE {name} RESET default_transaction_read_only")
 
 
 class Redis(_Server):

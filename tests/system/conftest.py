@@ -82,9 +82,10 @@ def own_server(tmp_path, stack_env, _migrated):
     """Makes a server for this test alone, not yet started."""
     with contextlib.ExitStack() as servers:
 
-        def make(scheme="http", **settings):
-            env = stack_env() | {f"TRIMTAB_{name}": str(value) for name, value in settings.items()}
-            return servers.enter_context(_looked_after(Server(tmp_path / unique("server"), env, scheme, _migrated)))
+        def make(scheme="http", env=None, data=None, **settings):
+            env = stack_env() | (env or {}) | {f"TRIMTAB_{name}": str(value) for name, value in settings.items()}
+            server = Server(tmp_path / unique("server"), env, scheme, _migrated, data)
+            return servers.enter_context(_looked_after(server))
 
         yield make
 

@@ -37,6 +37,7 @@ class Link:
         # stall of the server would otherwise bring on a longer one.
         self.slack = 0.0
         self.return_seconds = 0.0  # over which a large fleet returns after an outage
+        self.doubted_since: float | None = None  # while the server answers, but cannot vouch for what it says
         self.down = asyncio.Event()
         self.down.set()
         self.up = asyncio.Event()

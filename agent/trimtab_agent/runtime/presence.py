@@ -57,6 +57,8 @@ class Presence:
                 raise
             except Unreachable as error:
                 self._link.mark_down(str(error))
+                # Polls still get through to a server that cannot store heartbeats, but bring no news.
+                self._link.doubted_since = self._link.doubted_since or time.monotonic()
                 self.tried.set()
                 if error.code and error.code not in wire.NOT_NOW:  # the server is there, and expects to be asked again
                     self._reconnection.reset(0)
@@ -91,6 +93,7 @@ class Presence:
         for name, reporter in self._reporters.items():
             if name in reply.out_of_step and reporter.digest() == digests[name]:
                 reporter.report_all()
+        self._link.doubted_since = None if reply.blind_seconds is None else time.monotonic() - reply.blind_seconds
         self._reconnection.reset(reply.return_seconds)
         self._is_direct, self._link.return_seconds = reply.is_direct, reply.return_seconds
         self._link.slack = min(reply.return_seconds, reply.heartbeat_seconds)

@@ -91,7 +91,7 @@ def parse_flag(key: str, text: str) -> bool:
 
 
 def read_headers(index: int, seconds_since_contact: float | None = None) -> dict[str, str]:
-    """Give `seconds_since_contact` when the answer comes from a copy that the server no longer confirms."""
+    """Give `seconds_since_contact` when the answer is one that the server cannot vouch for."""
     stale = seconds_since_contact is not None
     return {
         "Content-Type": "application/json",

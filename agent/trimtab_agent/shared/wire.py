@@ -84,6 +84,7 @@ class HeartbeatReply(Message):
     out_of_step: tuple[str, ...] = ()  # features whose digest differs from the server's
     return_seconds: float = 0  # over which a large fleet spreads its return after an outage
     is_direct: bool = False  # it came through no proxy, so a refused connection would mean that the server is down
+    blind_seconds: float | None = None  # for how long the server has been unable to tell what is wrong
 
 
 class Verdict(Message):

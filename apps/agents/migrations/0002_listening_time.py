@@ -1,6 +1,15 @@
+from django.apps.registry import Apps
 from django.db import migrations, models
 
 import apps.core.clocks
+
+LONG_AGO = -1e6
+
+
+def keep_the_silent_so(apps: Apps, _editor: object) -> None:
+    """The clock starts at 0, and an agent that was heard at 0 would count as back."""
+    absent = apps.get_model("agents", "Agent").objects.exclude(liveness="alive")
+    absent.update(heard=LONG_AGO, heard_in_step=LONG_AGO, session_began=LONG_AGO, silence_began=LONG_AGO)
 
 
 class Migration(migrations.Migration):
@@ -39,7 +48,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="agent",
             name="silence_began",
-            field=models.FloatField(editable=False, null=True),
+            field=models.FloatField(default=0, editable=False),
         ),
         migrations.AddField(
             model_name="contender",
@@ -51,4 +60,5 @@ class Migration(migrations.Migration):
             name="heard",
             field=models.FloatField(default=apps.core.clocks.listened, editable=False),
         ),
+        migrations.RunPython(keep_the_silent_so),
     ]

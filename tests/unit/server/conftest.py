@@ -12,12 +12,13 @@ from apps.access.models import User
 from apps.core import clocks, live
 from tests.support.cloud import Cloud
 from tests.support.rows import make_token
+from tests.support.sight import pulse_for_ever
 from tests.support.sites import Site
 
 
 @pytest.fixture(autouse=True)
 def _database(db):
-    pass
+    pulse_for_ever()
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ from apps.agents import actions, enrolment
 from apps.agents.enrolment import TurnedAway
 from apps.agents.models import Agent, Contender, Host, JoinToken
 from apps.agents.watching import watch_agents
-from apps.core import pulses
 from apps.core.actor import SYSTEM
 from apps.findings.models import Finding
 from tests.support.rows import join_request, make_agent, say_hello
@@ -44,13 +43,11 @@ def test_a_join_token_can_limit_the_name():
 
 def test_a_name_in_another_case_is_the_same_name_and_the_conflict_ends_when_the_asking_does(clock):
     make_agent("web-1")
-    pulses.note(pulses.WEB, after_a_gap=True)
     assert turned_away(enrolment.enrol, join_request("WEB-1"), "").code == "conflict"
     watch_agents()
     assert Finding.objects.open().get().kind == "agent.conflict"
 
     clock.advance(16)
-    pulses.note(pulses.WEB)
     watch_agents()
     assert not Finding.objects.open().exists()
 
@@ -70,12 +67,10 @@ def test_a_restart_in_place_or_after_a_clean_stop_is_let_in_at_once():
 
 def test_after_a_crash_and_a_reboot_the_agent_waits_out_the_old_one_and_raises_nothing(clock):
     agent = make_agent()
-    pulses.note(pulses.WEB, after_a_gap=True)
     assert turned_away(say_hello, agent.pk, run=2, place="rebooted").code == "wait"
     watch_agents()
 
     clock.advance(25)
-    pulses.note(pulses.WEB)
 
     assert say_hello(agent.pk, run=2, place="rebooted").run == 2
     assert not Finding.objects.exists()

@@ -99,7 +99,7 @@ def test_a_repeat_is_answered_alike_and_stored_without_being_read(clock):
     async def scene():
         first, first_head = await line.ask(), line.head
         await line.gateway._heartbeats.flush()
-        clock.advance(5)
+        clock.step(5)
         assert (await line.ask(), first[0]) == (first, 200)
         assert line.head != first_head
         assert re.sub(rb"\w{32}", b"ID", line.head) == re.sub(rb"\w{32}", b"ID", first_head)

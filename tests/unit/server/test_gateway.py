@@ -3,9 +3,8 @@
 import asyncio
 import threading
 import uuid
-from datetime import timedelta
 from types import SimpleNamespace
-from unittest.mock import Mock, patch
+from unittest.mock import Mock
 
 import httpx
 import msgspec
@@ -14,12 +13,11 @@ from django.db import OperationalError, connections
 from django.test.utils import CaptureQueriesContext
 
 from apps.agents import heartbeats
-from apps.agents.clock import listening_clock
 from apps.agents.models import Agent
 from apps.core import limits, live
 from apps.core.changes import touch, writing
-from apps.core.errors import LOST_DATABASE
 from apps.core.limits import Places, Rate
+from apps.core.storage import LOST_DATABASE
 from apps.monitoring.readings import sync
 from apps.services.models import Service
 from apps.services.slices import load_slice
@@ -174,7 +172,7 @@ def test_a_runaway_agent_is_slowed_and_its_neighbour_is_not(moment):
 
 def test_one_agent_cannot_fill_the_queue_and_a_write_that_waits_too_long_is_refused_meanwhile(database_thread):
     agent, free = make_agent(), threading.Event()
-    Agent.objects.update(last_in_step=agent.enrolled_at.replace(year=2000))
+    Agent.objects.update(heard_in_step=-100)
     front = Front(agent_calls=Places("calls", each=1), write_patience=0.3)
 
     async def scene():
@@ -188,7 +186,7 @@ def test_one_agent_cannot_fill_the_queue_and_a_write_that_waits_too_long_is_refu
 
     front.run(scene)
     assert not Service.objects.exists()
-    assert Agent.objects.get().last_in_step.year > 2000  # the server's delay is not held against it
+    assert Agent.objects.get().heard_in_step == 0  # the server's delay is not held against it
     assert sync().agents_behind == 1  # but it shows
 
 
@@ -207,64 +205,10 @@ def test_a_process_that_cannot_store_heartbeats_refuses_them(monkeypatch):
     front.run(scene)
 
 
-@pytest.mark.parametrize(("wait", "is_a_gap"), [(8, False), (12, True)])
-def test_a_wait_for_the_lock_does_not_count_as_listening(database_thread, moment, clock, caplog, wait, is_a_gap):
-    front, free, began = Front(), threading.Event(), clock.now
-
-    async def scene():
-        await front.gateway._heartbeats.flush()
-        database_thread.submit(free.wait, 60)
-        flush = asyncio.create_task(front.gateway._heartbeats.flush())
-        await asyncio.sleep(0)
-        moment.now += wait
-        clock.advance(wait)
-        free.set()
-        await flush
-
-    front.run(scene)
-    listening = listening_clock()
-    assert listening.since == listening.now == (clock.now if is_a_gap else began)
-    assert ("counts from now" in caplog.text) == is_a_gap
-
-
-@pytest.mark.parametrize("gap", ["start", "stall", "outage"])
-@pytest.mark.parametrize(("arrivals", "held"), [((0, 0, 0), 0), ((0, 0), 45), ((0, 10, 10), 10), ((0, 20, 20), 45)])
-def test_after_a_gap_silence_counts_once_a_large_fleet_is_back_or_has_had_its_time(
-    monkeypatch, moment, clock, gap, arrivals, held
-):
-    monkeypatch.setattr(heartbeats, "LARGE_FLEET", 2)
-    monkeypatch.setattr(heartbeats, "RETURNS_A_SECOND", 0.1)
-    agents, front = make_agents(3), Front()
-    flush, ends = front.gateway._heartbeats.flush, clock.now + timedelta(seconds=600)
-
-    def wait(seconds):
-        moment.now += seconds
-        clock.advance(seconds)
-
-    async def scene():
-        if gap != "start":
-            await flush()
-        wait(600)
-        if gap == "outage":
-            with patch.object(heartbeats, "_stamp", side_effect=OperationalError), pytest.raises(OperationalError):
-                await flush()
-        await flush()
-        for second in range(60):
-            for agent, arrival in zip(agents, arrivals, strict=False):
-                if second == arrival:  # and never again, so 15 s later it is awaited once more
-                    assert (await front.send(agent, "heartbeat")).json()["return_seconds"] == 30
-            await flush()
-            wait(1)
-
-    Agent.objects.update(last_seen=clock.now)
-    front.run(scene)
-    assert (listening_clock().since - ends).total_seconds() == pytest.approx(held, abs=1)
-
-
 @pytest.mark.parametrize(("size", "period", "seconds"), [(650, 10, 0), (1300, 10, 10), (10_000, 2, 16)])
 def test_only_a_large_fleet_spreads_its_return_and_never_over_many_periods(settings, size, period, seconds):
     settings.HEARTBEAT_SECONDS = period
-    gathered = heartbeats.Heartbeats()
+    gathered = heartbeats.Heartbeats(lambda: None)
     gathered.fleet_size = size
 
     assert gathered.return_seconds == seconds
@@ -274,7 +218,7 @@ def test_with_the_database_away_each_caller_is_told_so_in_its_own_shape(monkeypa
     agent, front = make_agent(), Front()
 
     async def scene():
-        monkeypatch.setattr(live, "drop_if_ended", Mock(side_effect=OperationalError))
+        monkeypatch.setattr(live, "drop_if_spent", Mock(side_effect=OperationalError))
         to_agent, to_client = await front.send(agent, "heartbeat"), await front.read("secret")
         failure = msgspec.json.decode(to_agent.content, type=wire.Failure)
         assert (to_agent.status_code, failure) == (503, wire.Failure("", LOST_DATABASE))

@@ -3,6 +3,7 @@ from datetime import timedelta
 
 import pytest
 from django.db import connection
+from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -11,7 +12,6 @@ from apps.alerts import deadman
 from apps.alerts.actions import send_test
 from apps.alerts.models import Delivery, Route
 from apps.alerts.planning import plan_alerts
-from apps.core import pulses, queues
 from apps.core.actor import SYSTEM
 from apps.core.models import Pulse, Restore
 from apps.findings.actions import report
@@ -19,6 +19,7 @@ from apps.monitoring.metrics import exposition
 from apps.monitoring.system import read_system
 from tests.support.receiver import Receiver
 from tests.support.rows import make_agents, observation
+from tests.support.sight import pulse
 
 
 def metrics():
@@ -34,8 +35,7 @@ def work(clock, settings):
 
     def after(seconds):
         clock.advance(seconds)
-        for name in (pulses.BEAT, *queues.ALL):
-            pulses.note(name)
+        pulse()
         plan_alerts(clock.now)
 
     after(0)
@@ -57,7 +57,7 @@ def test_metrics_tell_the_state_in_as_many_queries_for_a_fleet_as_for_none(work,
     work(40)
     Agent.objects.filter(pk=silent.pk).update(liveness="silent")
     Agent.objects.filter(pk=behind.pk).update(behind_since=clock.now - timedelta(seconds=40))
-    Pulse.objects.filter(process="builds").update(at=clock.now - timedelta(seconds=90))
+    Pulse.objects.filter(process="builds").update(uptime=F("uptime") - 90)
     Pulse.objects.filter(process="default").delete()
 
     with CaptureQueriesContext(connection) as of_fleet:
@@ -136,7 +136,7 @@ def test_the_ping_is_withheld_while_an_alert_would_reach_nobody(work, clock, set
     assert read_system().deadman.state == "pending"
     {
         "beat": Pulse.objects.filter(process="beat").delete,
-        "planner": lambda: (clock.advance(61), Pulse.objects.update(at=clock.now)),
+        "planner": lambda: (clock.advance(61), pulse()),
         "stuck": lambda: (Delivery.objects.update(created_at=clock.now), work(301)),
         "refused": lambda: Delivery.objects.update(state="failed"),
         "no route": lambda: Route.objects.update(enabled=False),

@@ -1,7 +1,6 @@
 import math
 import threading
 from importlib import import_module
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -10,8 +9,9 @@ from kombu import Connection
 from apps.agents import tasks
 from apps.core import jobs, pulses, queues
 from apps.core.jobs import TURN_HEADER
+from apps.core.models import Pulse
 from apps.monitoring import log_context
-from project import celery, folder_broker, redis_broker
+from project import folder_broker, redis_broker
 from project.celery import SECONDS_BETWEEN, app
 
 pytestmark = pytest.mark.both_stacks
@@ -74,10 +74,9 @@ def test_every_job_is_on_the_schedule_and_every_queue_has_one_that_keeps_its_pul
 
 
 def test_a_queue_that_no_worker_serves_is_named(console, clock):
+    Pulse.objects.filter(process=queues.ALERTS).delete()
     pulses.note(queues.BUILDS)
     clock.advance(30)
-    for name in (pulses.BEAT, queues.ANTI_ENTROPY, queues.DEFAULT):
-        pulses.note(name)
 
     answer = console.get("/healthz/full")
 
@@ -90,7 +89,7 @@ def test_a_queue_that_no_worker_serves_is_named(console, clock):
     }
     assert "nothing serves the queues builds, alerts." in console.get("/").text
     expected = {"builds": 30, "anti-entropy": 0, "alerts": math.inf, "default": 0}
-    assert pulses.queue_ages() == pytest.approx(expected, abs=9)
+    assert {queue: pulses.Pulses.read().age(queue) for queue in queues.ALL} == expected
 
 
 @pytest.mark.parametrize("fault", ["fails", "hangs"])
@@ -98,20 +97,21 @@ def test_a_job_that_finishes_no_turn_is_named_until_it_does(console, clock, monk
     began, free = threading.Event(), threading.Event()
     work = Mock(side_effect=ValueError if fault == "fails" else lambda: (began.set(), free.wait(60)))
     monkeypatch.setattr(tasks.watching, "watch_agents", work)
-    monkeypatch.setattr(jobs, "time", SimpleNamespace(monotonic=lambda: clock.now.timestamp()))
+    jobs.take_finished()
+    pulses.note(tasks.watch_agents.name)
 
     def after(seconds):
         clock.advance(seconds)
-        celery._next_pulses.clear()
+        monkeypatch.setattr(pulses, "pulser", pulses.Pulser())
         tasks.watch_agents.apply()
         return console.get("/healthz/full").json()["jobs"]
 
     hung = threading.Thread(target=tasks.watch_agents if fault == "hangs" else began.set)
     hung.start()
     began.wait(60)
-    assert [after(0), after(119), after(2)] == ["ok", "ok", "stuck: watch_agents"]
+    assert [after(0), after(29), after(2)] == ["ok", "ok", "stuck: watch_agents"]
     assert "The job watch_agents has not finished a turn" in console.get("/").text
     work.side_effect = None
     free.set()
     hung.join()
-    assert (after(pulses.OVERDUE), log_context.job.get()) == ("ok", "")
+    assert (after(1), log_context.job.get()) == ("ok", "")

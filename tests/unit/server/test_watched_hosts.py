@@ -6,7 +6,6 @@ from apps.agents import enrolment, watched
 from apps.agents.enrolment import TurnedAway
 from apps.agents.models import Agent, Environment, Host
 from apps.agents.watching import watch_agents
-from apps.core import pulses
 from apps.findings.models import Finding
 from apps.services.anti_entropy import follow_changes
 from apps.services.models import CatalogNode
@@ -68,10 +67,8 @@ def test_only_an_admin_sets_an_alias(api_as):
 
 
 def test_a_watched_host_is_no_node_of_our_catalog_and_owes_no_heartbeats(api, clock):
-    pulses.note(pulses.WEB)
     watched.attach(CONSUL, "db-1")
     clock.advance(3600)
-    pulses.note(pulses.WEB)
     watch_agents(), follow_changes()
 
     assert (CatalogNode.objects.count(), Finding.objects.count()) == (0, 0)

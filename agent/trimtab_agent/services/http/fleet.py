@@ -62,7 +62,11 @@ class FleetApi:
             await wait_for(self._copy.changed, left)
             rights, held = await self._copy.read(token, topic, since=0, fresh=False)
         body = self._answers_from(topic, held.slice).to(read.question, rights)
-        return web.Response(body=body, headers=read_headers(held.index, self._copy.age()))
+        return web.Response(body=body, headers=read_headers(held.index, self._staleness()))
+
+    def _staleness(self) -> float | None:
+        age, doubted_since = self._copy.age(), self._link.doubted_since
+        return age if doubted_since is None else max(age or 0, time.monotonic() - doubted_since)
 
     def _answers_from(self, topic: str, held: Slice) -> Answers:
         answers = self._answers.get(topic)

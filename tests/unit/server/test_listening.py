@@ -1,0 +1,144 @@
+"""When the listening clock runs: web processes flush their heartbeats while time is turned by hand."""
+
+import asyncio
+import threading
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import pytest
+from django.db import OperationalError
+
+from apps.agents import heartbeats
+from apps.agents.heartbeats import Heard, Heartbeats
+from apps.agents.models import Agent
+from apps.core import clocks, pulses, sight
+from tests.support.rows import make_agents
+from tests.support.sight import pulse
+
+pytestmark = pytest.mark.usefixtures("database_thread")
+
+
+class Time:
+    def __init__(self, clock):
+        self.clock, self.now = clock, 1000.0
+
+    def passes(self, seconds):
+        self.now += seconds
+        self.clock.step(seconds)
+
+    def run(self, seconds, *webs, hearing=()):
+        for _ in range(seconds):
+            self.passes(1)
+            for web in webs:
+                for agent in hearing:
+                    web.note(agent.pk, Heard.IN_STEP)
+                asyncio.run(web.flush())
+
+
+@pytest.fixture
+def time(monkeypatch, clock):
+    time = Time(clock)
+    for module in (clocks, heartbeats):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: time.now))
+    return time
+
+
+def web():
+    return Heartbeats(lambda: None)
+
+
+def fleet(size, clock):
+    agents = make_agents(size)
+    Agent.objects.update(last_seen=clock.now)
+    return agents
+
+
+def test_time_that_two_web_processes_see_counts_once(time):
+    time.run(11, web(), web())
+
+    assert (clocks.listened(), clocks.uptime()) == (10, 10)
+
+
+@pytest.mark.parametrize("step", [-3600, 3600])
+def test_a_step_of_the_wall_clock_moves_neither_clock(time, clock, step):
+    time.run(6, one := web())
+    clock.step(step)
+    time.run(5, one)
+
+    assert (clocks.listened(), clocks.uptime()) == (10, 10)
+
+
+def test_a_web_process_that_keeps_restarting_beside_a_steady_one_changes_nothing(time, clock):
+    alive, _dead = fleet(2, clock)
+    time.run(10, steady := web(), hearing=[alive])
+    before = clocks.listened()
+    for _ in range(10):
+        time.run(3, steady, web(), hearing=[alive])
+        assert pulses.Pulses.read().is_listening
+
+    assert clocks.listened() - before == 30
+
+
+def test_a_lone_web_process_counts_each_of_its_lives_but_for_the_time_that_agents_need_to_call(time, clock):
+    alive, _dead = fleet(2, clock)
+    for _ in range(3):
+        time.run(20, web(), hearing=[alive])
+        time.passes(2)
+
+    assert clocks.listened() == 3 * 12
+
+
+def test_a_web_process_that_never_lives_long_enough_to_listen_says_that_it_is_blind(time, clock):
+    fleet(1, clock)
+    pulse()
+    for _ in range(2):
+        time.run(4, web())
+
+    assert (clocks.listened(), sight.why_blind()) == (0, sight.NOT_LISTENING)
+
+
+def test_pulses_from_before_an_outage_vouch_for_nothing(time):
+    pulse()
+    time.passes(600)
+    time.run(1, web())
+
+    assert pulses.Pulses.read().stopped == ["worker", "beat"]
+
+
+@pytest.mark.parametrize(("wait", "counted"), [(8, 1), (12, 0)])
+def test_a_wait_for_the_lock_does_not_count_as_listening(database_thread, time, wait, counted):
+    one, free = web(), threading.Event()
+    time.run(1, one)
+    time.passes(1)
+
+    async def flush_after_a_wait():
+        database_thread.submit(free.wait, 60)
+        flush = asyncio.create_task(one.flush())
+        await asyncio.sleep(0)
+        time.passes(wait)
+        free.set()
+        await flush
+
+    asyncio.run(flush_after_a_wait())
+    assert clocks.listened() == counted
+
+
+@pytest.mark.parametrize("gap", ["start", "stall", "outage"])
+@pytest.mark.parametrize(("arrivals", "held"), [((0, 0, 0), 0), ((0, 0), 45), ((0, 10, 10), 10), ((0, 20, 20), 45)])
+def test_after_a_gap_silence_counts_once_a_large_fleet_is_back_or_has_had_its_time(
+    monkeypatch, time, clock, gap, arrivals, held
+):
+    monkeypatch.setattr(heartbeats, "LARGE_FLEET", 2)
+    monkeypatch.setattr(heartbeats, "RETURNS_A_SECOND", 0.1)
+    agents, one = fleet(3, clock), web()
+    if gap != "start":
+        time.run(1, one, hearing=agents)
+    time.passes(2 if gap == "outage" else 600)
+    if gap == "outage":
+        with patch.object(heartbeats, "_stamp", side_effect=OperationalError), pytest.raises(OperationalError):
+            time.run(1, one)
+
+    for second in range(61):  # each comes once, so 15 s later it is awaited once more
+        time.run(1, one, hearing=[agent for agent, arrival in zip(agents, arrivals, strict=False) if arrival == second])
+
+    assert (one.reply().return_seconds, clocks.listened()) == (30, 60 - held)
