@@ -6,7 +6,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from apps.agents.models import HOST_TOPIC
-from apps.core import audit
+from apps.core import audit, clocks
 from apps.core.actor import SYSTEM, Actor, Role
 from apps.core.changes import EVERYTHING, for_each_under_lock, raise_index, touch, writing
 from apps.core.errors import Conflict
@@ -72,7 +72,7 @@ def resume(*, actor: Actor) -> Restore:
     for rollout in Rollout.objects.filter(state=Rollout.State.ROLLING, created_at__gt=restore.restored_at):
         rolling.complete(rollout)
     # What was held has missed no deadline.
-    Order.objects.update(given_at=now)
+    Order.objects.update(given=clocks.listened())
     Admission.objects.filter(rollout__state=Rollout.State.ROLLING, outcome=Admission.Outcome.WAITING).update(at=now)
     orders.order_runs_on(HostConfig.objects.filter(managed=True, host__retired_at=None))
     evicted_on = Ruling.objects.filter(decision=Ruling.Decision.EVICTED).values_list("host", flat=True)
