@@ -14,7 +14,6 @@ from trimtab_agent.watch.reader import ONE_OF_MANY_LOOKS, look_at
 from trimtab_agent.watch.text import shown
 
 log = logging.getLogger(__name__)
-QUIET_LOOKS = 6  # with nothing wrong and nothing new, only one in so many is sent
 
 
 class ConsulPush:
@@ -52,7 +51,7 @@ class ConsulPush:
         """Returns what kept it from the server, if anything."""
         self._unsent += 1
         is_quiet = look.coverage == looks.OBSERVED and not look.troubles
-        if is_quiet and look == self._delivered and self._unsent < QUIET_LOOKS:
+        if is_quiet and look == self._delivered and self._unsent < looks.QUIET_LOOKS:
             return ""
         self._delivered = None
         try:

@@ -13,7 +13,7 @@ PERIODS_NEEDED = 1.5  # so that looks which come in a burst do not count as a wh
 
 class Suspicion(msgspec.Struct, frozen=True):
     trouble: Trouble
-    since: float
+    began: float = 0  # uptime
     sightings: int = 1
     has_lasted: bool = False
 
@@ -50,5 +50,5 @@ def _seen_again(old: Suspicion | None, trouble: Trouble, now: float, period: flo
     if trouble.kind == looks.FAILING and old.trouble.note:
         trouble = msgspec.structs.replace(trouble, note=old.trouble.note)
     sightings = min(old.sightings + 1, LOOKS_NEEDED)
-    has_lasted = old.has_lasted or (sightings == LOOKS_NEEDED and now - old.since >= PERIODS_NEEDED * period)
-    return Suspicion(trouble, old.since, sightings, has_lasted)
+    has_lasted = old.has_lasted or (sightings == LOOKS_NEEDED and now - old.began >= PERIODS_NEEDED * period)
+    return Suspicion(trouble, old.began, sightings, has_lasted)

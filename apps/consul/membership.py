@@ -1,11 +1,11 @@
 """Keeps a cluster's nodes, and their hosts, in step with a census."""
 
 import contextlib
-from datetime import datetime
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db.models import Q
+from django.utils import timezone
 
 from apps.agents import watched
 from apps.agents.liveness import Liveness
@@ -28,15 +28,13 @@ def admit(cluster: Cluster, resident: Resident) -> Node:
     return node
 
 
-def follow_census(cluster: Cluster, census: Census, at: datetime) -> None:
+def follow_census(cluster: Cluster, census: Census, at: float) -> None:
     absent = {node.name: node for node in cluster.nodes.select_related("agent__host")}
     for name, resident in {shown(each.name): each for each in census.residents}.items():
         node = absent.pop(name, None) or admit(cluster, resident)
         # No look will come to end what was suspected of an agent that is no longer there.
         kept = [each for each in node.ledger if resident.state != EXTERNAL or each.trouble.kind == looks.FAILING]
-        suspicions = ledger.advance(
-            kept, resident.troubles, census.would_show, at.timestamp(), settings.HEARTBEAT_SECONDS
-        )
+        suspicions = ledger.advance(kept, resident.troubles, census.would_show, at, settings.HEARTBEAT_SECONDS)
         node.keep(
             suspicions, at, node_id=shown(resident.node_id), address=shown(resident.address), state=resident.state
         )
@@ -48,7 +46,7 @@ def follow_census(cluster: Cluster, census: Census, at: datetime) -> None:
     alive = cluster.nodes.filter(state=Node.State.ALIVE).exclude(
         pk__in=[node.pk for node in absent.values() if node.pk]
     )
-    Agent.objects.filter(pk__in=alive.values("agent")).update(last_seen=at)
+    Agent.objects.filter(pk__in=alive.values("agent")).update(last_seen=timezone.now())
 
 
 def mark_unverified() -> None:

@@ -1,19 +1,17 @@
 import ssl
 from collections.abc import Sequence
-from datetime import datetime, timedelta
 
 import msgspec
 from django.core.validators import MaxLengthValidator, MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models import Case, Exists, F, OuterRef, Q, Value, When
 from django.urls import reverse
-from django.utils import timezone
 
 from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Host
 from apps.consul.ledger import Suspicion
 from apps.consul.validators import validate_certificates
-from apps.core import sealing
+from apps.core import clocks, sealing
 from apps.core.validators import validate_name
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Trouble
@@ -21,7 +19,6 @@ from trimtab_agent.watch.client import Unreadable
 from trimtab_agent.watch.endpoint import Endpoint
 
 _TOKEN_PURPOSE = "Consul token"
-_CLOCK_SLACK = timedelta(minutes=1)  # between the machines of web and workers
 
 
 class Coverage(models.TextChoices):
@@ -38,7 +35,7 @@ class Watched(models.Model):
     suspicions = models.TextField(blank=True, editable=False)
     has_findings = models.BooleanField(default=False, editable=False)
     is_unseen = models.BooleanField(default=False, editable=False, help_text="Looks have fallen short for a while.")
-    changed_at = models.DateTimeField(null=True, blank=True, editable=False, help_text="The look that last changed it.")
+    changed = models.FloatField(default=0, editable=False, help_text="The uptime at the look that last changed it.")
 
     class Meta:
         abstract = True
@@ -51,8 +48,8 @@ class Watched(models.Model):
     def lasting(self) -> list[Trouble]:
         return [each.trouble for each in self.ledger if each.has_lasted]
 
-    def keep(self, ledger: Sequence[Suspicion], at: datetime, **values: object) -> None:
-        """Stores what a look begun at this time found, unless nothing changed or a later look has been stored."""
+    def keep(self, ledger: Sequence[Suspicion], at: float, **values: object) -> None:
+        """Stores what a look begun at this uptime found, unless nothing changed or a later look has been stored."""
         kinds = {each.trouble.kind for each in ledger if each.has_lasted}
         values |= {
             "suspicions": msgspec.json.encode(ledger).decode() if ledger else "",
@@ -60,11 +57,10 @@ class Watched(models.Model):
             "is_unseen": looks.UNSEEN in kinds,
         }
         changed = {name: value for name, value in values.items() if getattr(self, name) != value}
-        # A time in the future is no later look: the clock has been set back.
-        if changed and not (self.changed_at and at < self.changed_at <= timezone.now() + _CLOCK_SLACK):
-            for name, value in {**changed, "changed_at": at}.items():
+        if changed and at >= self.changed:
+            for name, value in {**changed, "changed": at}.items():
                 setattr(self, name, value)
-            self.save(update_fields=[*changed, "changed_at"])
+            self.save(update_fields=[*changed, "changed"])
 
 
 class Cluster(Watched):
@@ -96,6 +92,7 @@ class Cluster(Watched):
 
     edition = models.PositiveIntegerField(default=0, editable=False, help_text="Rises with each edit.")
     polled_at = models.DateTimeField(null=True, blank=True, editable=False)
+    polled = models.FloatField(null=True, editable=False, help_text="The uptime then, which decides the next turn.")
     problem = models.TextField(blank=True, editable=False, help_text="Why the last poll read nothing.")
     gap = models.TextField(blank=True, editable=False, help_text="Why it read only a part.")
 
@@ -154,7 +151,7 @@ class Sight(Watched):
 
 class PushQuerySet(models.QuerySet["Push"]):
     def current(self) -> "PushQuerySet":
-        """An agent sends nothing while all is well, so a push stands for as long as its sender is heard from."""
+        """Those whose sender is heard from."""
         return self.filter(sender__revoked_at=None, sender__liveness=Liveness.ALIVE)
 
 
@@ -165,6 +162,7 @@ class Push(Sight):
     session = models.CharField(max_length=64, editable=False)
     datacenter = models.TextField(blank=True)
     no_catalog = models.BooleanField(default=False)
+    awaited_since = models.FloatField(default=clocks.listened, editable=False, help_text="On the listening clock.")
 
     objects = PushQuerySet.as_manager()
 

@@ -1,7 +1,5 @@
 """Polls the clusters that are due, and stores what comes in as it comes."""
 
-from datetime import datetime, timedelta
-
 from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
@@ -10,13 +8,14 @@ from apps.consul import ledger
 from apps.consul.models import Cluster, Coverage, Node
 from apps.consul.recording import Recorder
 from apps.consul.rounds import Plan, news_of
+from apps.core import clocks
 from apps.core.changes import writing
 from trimtab_agent.shared import looks
 from trimtab_agent.watch.client import Unreadable
 
 
 def poll_due_clusters() -> None:
-    now = timezone.now()
+    now = clocks.uptime()
     recorders, plans = {}, []
     for cluster in _claim(now):
         recorders[cluster.pk] = Recorder(cluster, now)
@@ -29,15 +28,14 @@ def poll_due_clusters() -> None:
             recorders[key].record([news for each, news in batch if each == key])
 
 
-def _claim(now: datetime) -> list[Cluster]:
-    """Of several workers, one gets each turn. A time far ahead means that the clock has been set back."""
-    period = timedelta(seconds=settings.HEARTBEAT_SECONDS)
-    due = Cluster.objects.filter(Q(polled_at=None) | Q(polled_at__lte=now - period) | Q(polled_at__gt=now + period))
+def _claim(now: float) -> list[Cluster]:
+    """Of several workers, one gets each turn."""
+    due = Cluster.objects.filter(Q(polled=None) | Q(polled__lte=now - settings.HEARTBEAT_SECONDS))
     if not due.exists():
         return []
     with writing():
         clusters = list(due)
-        due.update(polled_at=now)
+        due.update(polled=now, polled_at=timezone.now())
     return clusters
 
 

@@ -1,23 +1,24 @@
 """Takes in what a Trimtab agent saw of the Consul agent on its host."""
 
-from datetime import timedelta
-
 from django.conf import settings
 from django.db.models import F, Q
-from django.utils import timezone
 
 from apps.agents.enrolment import TurnedAway
+from apps.agents.liveness import Liveness
 from apps.agents.models import Agent
 from apps.consul import ledger
-from apps.consul.models import Node, Push
+from apps.consul.models import Coverage, Node, Push
 from apps.consul.sightings import store_look
+from apps.core import clocks
 from apps.core.changes import writing
 from trimtab_agent.shared import looks, wire
 from trimtab_agent.shared.looks import Look, LookReply
+from trimtab_agent.watch.reader import ONE_OF_MANY_LOOKS
 from trimtab_agent.watch.text import shown
 
 MOST_HELD = 2 * looks.MOST_TROUBLES
 FIRST_LOOK_SECONDS = 30  # ample for a restarted agent to push again
+STOPPED = "Its Trimtab agent has stopped sending what it sees of Consul."
 
 
 @writing()
@@ -33,17 +34,28 @@ def take_in(sender: Agent, look: Look) -> LookReply:
     # Partial looks end nothing, so without a bound their troubles could pile up for ever.
     is_full = look.coverage != looks.OBSERVED and len(push.ledger) > MOST_HELD
     kinds = () if is_full else (*looks.DIFFERENCES, looks.FAILING)
-    now = timezone.now()
-    store_look(push, look, kinds, now, polled, session=sender.session, no_catalog=look.no_catalog, **identity)
+    values = {"session": sender.session, "no_catalog": look.no_catalog, "awaited_since": clocks.listened(), **identity}
+    store_look(push, look, kinds, clocks.uptime(), polled, **values)
     suspicions = [each for sight in (push, *polled) for each in sight.ledger]
     return LookReply(tuple(sorted(ledger.names_in(suspicions))))
 
 
+def note_overdue() -> None:
+    """A clean look must not stand for ever. Of a silent sender nothing is expected, and its silence is the finding."""
+    now, period = clocks.listened(), settings.HEARTBEAT_SECONDS
+    silent = Push.objects.exclude(sender__liveness=Liveness.ALIVE).filter(awaited_since__lt=now - period)
+    if silent.exists():
+        silent.update(awaited_since=now, coverage=Coverage.UNOBSERVED, why=STOPPED)
+    patience = (looks.QUIET_LOOKS + 1) * (period + ONE_OF_MANY_LOOKS.limit)
+    for push in Push.objects.current().filter(awaited_since__lt=now - patience).exclude(why=STOPPED, is_unseen=True):
+        store_look(push, Look(looks.UNOBSERVED, STOPPED), (), clocks.uptime(), (), no_catalog=False)
+
+
 def drop_abandoned() -> None:
     """Those whose sender is revoked, or has been started again without --watch-consul."""
-    patience = timedelta(seconds=FIRST_LOOK_SECONDS + settings.HEARTBEAT_SECONDS)
+    patience = FIRST_LOOK_SECONDS + settings.HEARTBEAT_SECONDS
     restarted = ~Q(sender__session="") & ~Q(session=F("sender__session"))
-    without = restarted & Q(sender__session_at__lt=timezone.now() - patience)
+    without = restarted & Q(sender__session_began__lt=clocks.listened() - patience)
     abandoned = Push.objects.filter(without | Q(sender__revoked_at__isnull=False))
     if abandoned.exists():
         abandoned.delete()

@@ -1,7 +1,6 @@
 """Stores the news of one round of one cluster."""
 
 from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime
 
 import msgspec
 from django.conf import settings
@@ -24,9 +23,9 @@ HAS_FAILED = "The member has failed."
 
 
 class Recorder:
-    def __init__(self, cluster: Cluster, began: datetime) -> None:
+    def __init__(self, cluster: Cluster, began: float) -> None:
         self._cluster = cluster
-        self._began = began
+        self._began = began  # uptime
         self._observed: set[str] = set()
         self._troubled_pushers: set[int] = set()  # hosts
         self._spare: dict[str, Visit] = {}  # from a second address, so that a node does not swap between them
@@ -70,7 +69,7 @@ class Recorder:
         self._advance(seen, lambda trouble: not trouble.address, problem=problem, gap=gap)
 
     def _advance(self, seen: list[Trouble], would_show: Callable[[Trouble], bool], **values: object) -> None:
-        now, period = self._began.timestamp(), settings.HEARTBEAT_SECONDS
+        now, period = self._began, settings.HEARTBEAT_SECONDS
         self._cluster.keep(ledger.advance(self._cluster.ledger, seen, would_show, now, period), self._began, **values)
 
     def _take_visits(self, visits: list[Visit]) -> None:

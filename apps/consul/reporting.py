@@ -28,6 +28,7 @@ def is_idle() -> bool:
 def report_findings(ended: str = "") -> None:
     """`ended` says why whatever resolves now has done so."""
     pushes.drop_abandoned()
+    pushes.note_overdue()
     # Of two with one identity the later stands, so a node that is both pushed and polled gives each finding once.
     seen = [*_pushed(), *_polled(), *_coverage()]
     report(SCOPE, seen, lambda finding: ended or _how_it_ended(finding), SOURCE)

@@ -1,7 +1,6 @@
 """Stores one look at one node, whether it was polled or pushed."""
 
 from collections.abc import Collection, Iterable
-from datetime import datetime
 
 from django.conf import settings
 
@@ -13,7 +12,7 @@ from trimtab_agent.watch.text import shown
 
 
 def store_look(
-    sight: Sight, look: Look, kinds: Collection[looks.Kind], at: datetime, others: Iterable[Sight], **values: object
+    sight: Sight, look: Look, kinds: Collection[looks.Kind], at: float, others: Iterable[Sight], **values: object
 ) -> None:
     """The look adds suspicions only of these `kinds`. It also ends those of `others`, which watch the same node.
 
@@ -26,7 +25,7 @@ def store_look(
         ledger.without_ended(sight.ledger, look),
         seen,
         lambda trouble: trouble.kind == looks.UNSEEN,
-        at.timestamp(),
+        at,
         settings.HEARTBEAT_SECONDS,
     )
     sight.keep(suspicions, at, coverage=look.coverage, why=why, **values)

@@ -161,9 +161,7 @@ class Fleet:
         _insert(RunTally(**each) for each in sorts.annotate(runs=Count("pk")))
         last_runs = made.values("host", "agent").annotate(last=Max("pk"))
         _derive(HostConfig, last_runs.filter(agent=None), host=F("host"), last_run=F("last"), managed=True)
-        _derive(
-            puppet.Node, last_runs.exclude(agent=None), agent=F("agent"), last_run=F("last"), expected_since=self.now
-        )
+        _derive(puppet.Node, last_runs.exclude(agent=None), agent=F("agent"), last_run=F("last"))
         puppet.ClassSet.objects.create(environment=self.environments[0], classes={"profile::base": {}, "ntp": {}})
         body = {"size": 1, "has_body": True, "content": zlib.compress(b"{")}
         puppet.UnreadableReport.objects.create(sender="puppet", reason="It is not YAML.", **body)

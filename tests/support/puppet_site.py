@@ -5,7 +5,6 @@ from datetime import timedelta
 from django.test import Client
 
 from apps.agents.models import Host
-from apps.core import pulses
 from apps.findings.models import Finding
 from apps.puppet import tasks
 from apps.puppet.models import Node
@@ -19,7 +18,6 @@ INTERVAL = 1800
 class PuppetSite:
     def __init__(self, clock):
         self.clock, self.client = clock, Client(headers=basic(make_token(puppet="reports").secret))
-        pulses.note(pulses.WEB)
 
     def post(self, body, route=ROUTE):
         self.clock.advance(1)
@@ -36,8 +34,7 @@ class PuppetSite:
         self.send(self.dated(name, ago, **fields))
 
     def wait(self, seconds=0, *, server_is_down=False):
-        self.clock.advance(seconds)
-        pulses.note(pulses.WEB, after_a_gap=server_is_down)
+        (self.clock.advance_deaf if server_is_down else self.clock.advance)(seconds)
         tasks.watch_nodes()
 
     def host(self, name=NODE):

@@ -8,6 +8,7 @@ MOST_TROUBLES = 1000
 MOST_FIELDS = 64
 LONGEST_ID = 1024
 LONGEST_VALUE = 500
+QUIET_LOOKS = 6  # with nothing wrong and nothing new, only one in so many is pushed
 
 Id = Annotated[str, msgspec.Meta(max_length=LONGEST_ID)]
 Side = Annotated[dict[Id, Annotated[str, msgspec.Meta(max_length=LONGEST_VALUE)]], msgspec.Meta(max_length=MOST_FIELDS)]

@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Host
+from apps.core import clocks
 from apps.environments.models import Run
 from apps.environments.models.runs import RunQuerySet
 
@@ -27,7 +28,8 @@ class WaitingReport(models.Model):
     size = models.BigIntegerField()
     stored_size = models.BigIntegerField(db_index=True)
     attempts = models.PositiveIntegerField(default=0)
-    claimed_until = models.DateTimeField(default=timezone.now, help_text="A worker is reading it.")
+    heard = models.FloatField(default=clocks.listened, editable=False, help_text="Its arrival, by the listening clock.")
+    claim_ends = models.FloatField(default=0, editable=False, help_text="Until this uptime, a worker is reading it.")
     content = models.BinaryField(help_text="Compressed with zlib.")
 
     objects = WithoutContent["WaitingReport"]()
@@ -47,6 +49,7 @@ class UnreadableReport(models.Model):
     node = models.CharField(max_length=253, blank=True, help_text="As its first lines have it.")
     size = models.BigIntegerField()
     reason = models.TextField()
+    kept_since = models.FloatField(default=clocks.uptime, editable=False)
     has_body = models.BooleanField(default=False, help_text="That of a refused post is not kept.")
     content = models.BinaryField(default=b"", help_text="Compressed with zlib.")
 
@@ -81,10 +84,14 @@ class Node(models.Model):
     """Where a Puppet agent stands. Its host is its agent's, which an alias can change."""
 
     agent = models.OneToOneField(Agent, models.CASCADE, primary_key=True, related_name="puppet_node")
-    last_run = models.ForeignKey(Run, models.RESTRICT, related_name="+", help_text="The newest, by its own time.")
-    expected_since = models.DateTimeField(db_index=True, help_text="Its last report, plus the server's downtime since.")
+    last_run = models.ForeignKey(Run, models.RESTRICT, related_name="+", help_text="The newest.")
+    # These four are its `ordering.Timeline`.
+    heard = models.FloatField(default=clocks.listened, db_index=True, editable=False)
+    started = models.FloatField(default=0, editable=False)
+    old_started = models.FloatField(null=True, editable=False)
+    old_heard = models.FloatField(default=0, editable=False)
     silent_with_site = models.BooleanField(default=False, help_text="It fell silent together with many others.")
-    returned_at = models.DateTimeField(null=True, blank=True, help_text="When it last came back from such a silence.")
+    returned = models.FloatField(null=True, editable=False, help_text="When it last came back from such a silence.")
 
     objects = NodeQuerySet.as_manager()
 

@@ -55,7 +55,7 @@ def silent(node: Node) -> Observation:
     else:
         cause = f"Puppet on {host} has missed two runs, so its state is unknown."
         remedy = (
-            "Check that the host is up, that its clock is right, and that its Puppet agent runs and is not disabled. "
+            "Check that the host is up, and that its Puppet agent runs and is not disabled. "
             "If it is gone for good, retire it."
         )
         shared, actions = Cause(f"puppet is silent on {node.pk}"), [retire_button(host)]

@@ -4,13 +4,12 @@ import logging
 import time
 import traceback
 import zlib
-from datetime import timedelta
 
 from django.conf import settings
-from django.db import InterfaceError, OperationalError
-from django.utils import timezone
 
+from apps.core import clocks
 from apps.core.changes import writing
+from apps.core.storage import UNUSABLE
 from apps.puppet.models import UnreadableReport, WaitingReport
 from apps.puppet.parsing import apart
 from apps.puppet.parsing.plain_yaml import Unreadable
@@ -19,7 +18,7 @@ from apps.puppet.reports import recording, unreadable
 log = logging.getLogger(__name__)
 MOST_ATTEMPTS = 3
 TURN_SECONDS = 10  # so that a worker can stop amid a backlog; beat has called again by then
-CLAIM = timedelta(seconds=apart.MOST_SECONDS + 30)
+CLAIM_SECONDS = apart.MOST_SECONDS + 30
 
 
 def read_waiting() -> None:
@@ -31,7 +30,7 @@ def read_waiting() -> None:
             _set_aside(post, str(reason))
         except InterruptedError:
             return  # not the report's fault, here or below: it is tried again once the claim runs out
-        except (InterfaceError, OperationalError):
+        except UNUSABLE:
             raise
         except Exception as error:
             # The error's own text could quote the report.
@@ -42,13 +41,13 @@ def read_waiting() -> None:
 
 def claim_next() -> WaitingReport | None:
     """The attempt is counted first, so that a body which kills the worker cannot do so for ever."""
-    free = WaitingReport.objects.filter(claimed_until__lte=timezone.now())
+    free = WaitingReport.objects.filter(claim_ends__lte=clocks.uptime())
     if not free.exists():
         return None
     with writing():
         if post := free.first():
-            post.attempts, post.claimed_until = post.attempts + 1, timezone.now() + CLAIM
-            post.save(update_fields=["attempts", "claimed_until"])
+            post.attempts, post.claim_ends = post.attempts + 1, clocks.uptime() + CLAIM_SECONDS
+            post.save(update_fields=["attempts", "claim_ends"])
     return post
 
 
@@ -58,7 +57,7 @@ def _read(post: WaitingReport) -> None:
     report = apart.read_within_limits(zlib.decompress(post.content), keep_diffs=bool(settings.PUPPET_KEEPS_DIFFS))
     with writing():
         if _take_off_the_queue(post):
-            recording.record(report, post.received_at)
+            recording.record(report, post.received_at, post.heard)
 
 
 @writing()

@@ -7,6 +7,7 @@ from typing import NoReturn
 from django.db.models import Count, Sum
 from django.utils import timezone
 
+from apps.core import clocks
 from apps.core.actor import Actor, PuppetJob
 from apps.core.changes import writing
 from apps.core.errors import Refusal
@@ -41,7 +42,7 @@ def receive(read: Callable[[int], bytes], size: int, *, actor: Actor) -> None:
     with writing():
         backlog = WaitingReport.objects.aggregate(count=Count("*"), size=Sum("stored_size", default=0))
         if backlog["count"] < MOST_WAITING and backlog["size"] + post.stored_size <= MOST_WAITING_BYTES:
-            post.received_at = post.claimed_until = timezone.now()  # under the lock, so in the order of the keys
+            post.received_at, post.heard = timezone.now(), clocks.listened()  # under the lock, so in the keys' order
             post.save()
             nudge("apps.puppet.tasks.read_reports")
             return

@@ -3,9 +3,7 @@
 import zlib
 from datetime import timedelta
 
-from django.utils import timezone
-
-from apps.core import audit
+from apps.core import audit, clocks
 from apps.core.actor import Actor, Role
 from apps.core.changes import writing
 from apps.core.errors import Conflict
@@ -27,7 +25,7 @@ def keep(post: UnreadableReport) -> None:
 
 
 def expire() -> None:
-    old = UnreadableReport.objects.filter(received_at__lt=timezone.now() - KEPT_FOR)
+    old = UnreadableReport.objects.filter(kept_since__lt=clocks.uptime() - KEPT_FOR.total_seconds())
     if old.exists():
         with writing():
             old.delete()

@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -7,8 +6,8 @@ from django.conf import settings
 from django.db.models import QuerySet
 from django.template.defaultfilters import filesizeformat
 from django.urls import reverse
-from django.utils import timezone
 
+from apps.core import clocks
 from apps.core.actor import Role
 from apps.core.pages.cells import Badge, Button, Link, Prose, host_link
 from apps.core.pages.lists import BulkAction, Column, ListPage
@@ -17,7 +16,7 @@ from apps.puppet.reports import unreadable
 from apps.puppet.reports.filters import NodeFilters, UnreadableFilters
 from apps.puppet.reports.split import split
 
-LONG_WAIT = timedelta(minutes=1)
+LONG_WAIT_SECONDS = 60
 
 
 class NodeList(ListPage):
@@ -56,7 +55,7 @@ class NodeList(ListPage):
         return super().get_context_data(**kwargs) | {
             "split": split(),
             "unreadable": UnreadableReport.objects.count(),
-            "waiting": WaitingReport.objects.filter(received_at__lt=timezone.now() - LONG_WAIT).count(),
+            "waiting": WaitingReport.objects.filter(heard__lt=clocks.listened() - LONG_WAIT_SECONDS).count(),
         }
 
 

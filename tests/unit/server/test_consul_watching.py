@@ -16,6 +16,7 @@ from apps.agents.enrolment import TurnedAway
 from apps.agents.models import Agent, Host
 from apps.consul import actions, host_summary, polling, pushes, recording, reporting, rounds
 from apps.consul.models import Cluster, Node, Push
+from apps.core import clocks
 from apps.core.actor import SYSTEM
 from apps.core.models import AuditEntry
 from apps.findings.groups import grouped
@@ -112,7 +113,7 @@ def test_a_round_that_finds_nothing_new_writes_only_that_it_took_place(poll, nod
 
     writes = [re.match(r'\w+ (?:INTO |FROM )?"(\w+)"(?: SET "(\w+)")?', each["sql"]) for each in queries]
     writes = [each.groups() for each in writes if each and each[0].startswith(("INSERT", "UPDATE", "DELETE"))]
-    assert writes == [("consul_cluster", "polled_at"), ("agents_agent", "last_seen")]
+    assert writes == [("consul_cluster", "polled"), ("agents_agent", "last_seen")]
 
 
 def test_a_failing_check_gets_its_output_when_the_catalog_does(poll, node):
@@ -125,7 +126,7 @@ def test_a_failing_check_gets_its_output_when_the_catalog_does(poll, node):
 
 
 def test_a_second_worker_finds_the_turn_taken_and_an_old_round_undoes_nothing(poll, consul, cluster, node, clock):
-    long_ago = recording.Recorder(cluster, clock.now)
+    long_ago = recording.Recorder(cluster, clocks.uptime())
     node.held = [service("web")]
     poll()
     consul.requests.clear()
@@ -136,11 +137,43 @@ def test_a_second_worker_finds_the_turn_taken_and_an_old_round_undoes_nothing(po
     assert (consul.requests, open_findings()) == ([], [ZOMBIE])
 
 
-def test_looks_are_still_stored_after_the_clock_is_set_back(poll, node, clock):
+@pytest.mark.parametrize("step", [-3600, 3600])
+def test_a_clock_step_neither_stalls_nor_hastens_a_finding(poll, push, node, clock, step):
+    agent, node.held = make_agent("other"), [service("web")]
     poll(1)
-    clock.advance(-86400)
+    push(agent, WEB, times=1, apart=0, node_id="other")
+    clock.step(step)
+    polling.poll_due_clusters()
+    assert push(agent, WEB, apart=0, node_id="other") == poll(1) == []
+    assert poll(1) == [ZOMBIE]
+
+
+def test_a_suspicion_stored_with_a_date_still_becomes_a_finding(poll, node):
     node.held = [service("web")]
-    assert poll() == [ZOMBIE]
+    poll(1)
+    for each in Node.objects.all():
+        Node.objects.filter(pk=each.pk).update(suspicions=re.sub(r'"began":[\d.]+', '"since":1.8e9', each.suspicions))
+    assert poll(2) == [ZOMBIE]
+
+
+def test_a_clean_push_does_not_stand_once_pushes_stop(push, clock):
+    def after(seconds, advance=clock.advance):
+        for _ in range(seconds // 10):
+            advance(10)
+            found = open_findings()
+        return found, host_summary.summarise(agent.host).coverage.text
+
+    agent = make_agent("node-1")
+    push(agent, times=1)
+    clock.step(3600)
+    assert after(200, clock.advance_deaf) == after(120) == ([], "observed")
+    assert after(50) == ([("source.unobserved", "node-1", "Consul agent")], "unobserved")
+    assert push(agent, times=1) == []
+
+    Agent.objects.update(liveness="silent")
+    assert after(200) == ([], "unobserved")
+    Agent.objects.update(liveness="alive")
+    assert after(60) == ([], "unobserved")
 
 
 def test_a_hung_agent_holds_back_no_other(poll, consul, node, monkeypatch):
@@ -292,7 +325,7 @@ def test_removing_a_cluster_resolves_its_findings_and_says_so(poll, node, api, c
     node.held = [service("web")]
     poll()
     assert api.delete(f"{CLUSTERS}dc1/").status_code == 204
-    recording.Recorder(cluster, clock.now).record([rounds.Finished([])])
+    recording.Recorder(cluster, clocks.uptime()).record([rounds.Finished([])])
     assert "removed the Consul cluster dc1" in Finding.objects.get(state="resolved").resolution
     assert (Host.objects.in_service().count(), Cluster.objects.count()) == (0, 0)
 
@@ -355,7 +388,7 @@ def test_an_agent_restarted_without_the_option_is_no_longer_watching(push, clock
     agent = make_agent("node-1")
     push(agent, WEB)
     say_hello(agent.pk, run=2)
-    Agent.objects.update(session="new", session_at=clock.now)
+    Agent.objects.update(session="new", session_began=clocks.listened())
     assert open_findings() == [ZOMBIE]
     clock.advance(60)
     assert (open_findings(), Push.objects.count()) == ([], 0)

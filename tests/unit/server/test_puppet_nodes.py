@@ -79,6 +79,42 @@ def test_time_when_the_server_was_down_does_not_count_but_the_time_before_does(p
     assert puppet.findings() == [("agent.silent", NODE)]
 
 
+@pytest.mark.parametrize("step", [-86400, -3600, 3600, 86400])
+@pytest.mark.parametrize("node_steps_too", [False, True])
+def test_a_step_of_the_servers_clock_hides_no_failure_or_silence_and_makes_none(puppet, clock, step, node_steps_too):
+    puppet.run()
+    puppet.wait(INTERVAL / 2)
+    clock.step(step)
+    puppet.wait(INTERVAL / 2)
+    assert puppet.findings() == []
+
+    puppet.run("compile_failure", ago=0 if node_steps_too else step)
+    puppet.wait(2 * INTERVAL)
+    assert (puppet.findings(), Run.objects.first().state) == ([("run.failed", NODE)], "failed")
+    puppet.wait(INTERVAL / 4)
+    assert puppet.state() == "silent"
+
+
+def test_a_node_whose_clock_is_set_back_is_believed_from_its_second_report(puppet):
+    puppet.run()
+    for _ in range(2):
+        puppet.wait(INTERVAL)
+        puppet.run("compile_failure", ago=365 * 86400)
+    puppet.wait(INTERVAL)
+    assert puppet.findings() == [("run.failed", NODE)]
+    assert "Check the clocks" in Run.objects.first().warnings[-1]
+
+    puppet.run(ago=365 * 86400)
+    assert (puppet.findings(), Run.objects.first().state) == ([], "unchanged")
+
+
+def test_old_reports_posted_again_in_a_row_clear_nothing(puppet):
+    puppet.run("compile_failure")
+    for runs_ago in (3, 2, 1):
+        puppet.run(ago=runs_ago * INTERVAL)
+    assert puppet.findings() == [("run.failed", NODE)]
+
+
 def test_a_node_whose_report_waits_to_be_read_is_not_silent(puppet):
     puppet.run()
     puppet.wait(INTERVAL)

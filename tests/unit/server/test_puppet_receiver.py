@@ -151,7 +151,7 @@ def test_a_body_that_keeps_killing_the_worker_holds_up_no_other_and_is_set_aside
         assert reading.claim_next().node == "fatal"
         puppet.run()
         assert Run.objects.count() == attempt + 1
-        clock.now += reading.CLAIM
+        clock.advance(reading.CLAIM_SECONDS)
 
     tasks.read_reports()
 
@@ -166,7 +166,7 @@ def test_a_report_that_is_being_read_when_the_server_stops_is_read_later(puppet,
         puppet.run()
     assert (WaitingReport.objects.count(), UnreadableReport.objects.count()) == (1, 0)
 
-    clock.now += reading.CLAIM
+    clock.advance(reading.CLAIM_SECONDS)
     tasks.read_reports()
 
     assert puppet.state() == "unchanged"
