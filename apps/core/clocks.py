@@ -10,10 +10,13 @@ from typing import NamedTuple
 from django.db import connection
 from django.db.models import Subquery
 from django.db.models.functions import Coalesce
+from django.utils import timezone
 
 from apps.core.models import Clock
 
 LISTENING, UPTIME = "listening", "uptime"
+_ORIGIN, _DOUBTED_UNTIL = "date at no uptime", "date doubted until"
+_DAY = 86400
 _TABLE = Clock._meta.db_table
 
 
@@ -47,6 +50,17 @@ def advance(name: str, seconds: float) -> None:
             f"ON CONFLICT (name) DO UPDATE SET seconds = excluded.seconds WHERE {_TABLE}.seconds < excluded.seconds",
             [name, seconds],
         )
+
+
+def is_date_credible() -> bool:
+    """Not for a day after it has leapt ahead, or a clock that was set to a wrong year would erase all history."""
+    up = uptime()
+    origin = timezone.now().timestamp() - up
+    last, _ = Clock.objects.get_or_create(name=_ORIGIN, defaults={"seconds": origin})
+    if origin - last.seconds > _DAY:
+        advance(_DOUBTED_UNTIL, up + _DAY)
+    Clock.objects.filter(name=_ORIGIN).update(seconds=origin)
+    return up >= _read(_DOUBTED_UNTIL)
 
 
 class _Lap(NamedTuple):

@@ -32,6 +32,8 @@ def watch_runs() -> None:
 @job
 def expire_runs() -> None:
     """A host's last run stays, however old: it is the host's state."""
+    if not clocks.is_date_credible():
+        return
     with writing():
         RunTally.objects.filter(hour__lt=last_hours(timezone.now())[0]).delete()
     old = Run.objects.filter(received_at__lt=timezone.now() - timedelta(days=settings.KEEP_RUN_DAYS))

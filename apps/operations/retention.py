@@ -11,6 +11,7 @@ from django.utils import timezone
 from apps.access.models import Token
 from apps.agents.models import Agent, Host, JoinToken
 from apps.alerts.models import Delivery, Notice
+from apps.core import clocks
 from apps.core.changes import writing
 from apps.core.models import AuditEntry, Topic
 from apps.environments.models import Admission, Rollout
@@ -23,6 +24,8 @@ BATCH = 200  # rows to a transaction, since each holds the write lock
 
 
 def expire_history() -> None:
+    if not clocks.is_date_credible():
+        return
     now = timezone.now()
     old, very_old = (now - timedelta(days=days) for days in (settings.KEEP_DAYS, settings.KEEP_AUDIT_DAYS))
     for rows in (*_of_findings(old, now), *_of_fleet(old), *_of_access(very_old, now)):

@@ -10,6 +10,7 @@ from apps.agents.models import Host
 from apps.alerts.models import Delivery, Notice, Route
 from apps.alerts.planning import plan_alerts
 from apps.core.actor import SYSTEM
+from apps.core.models import AuditEntry
 from apps.environments.tasks import expire_runs
 from apps.findings.actions import mute, report
 from apps.findings.models import Finding
@@ -72,3 +73,18 @@ def test_what_still_matters_stays_however_old(cloud, clock):
     assert [event.kind for event in found["open"].events.all()] == ["opened"]
     assert instance.attempts.get().decision is not None
     assert (Token.objects.filter(pk=token.pk).count(), Host.objects.count()) == (1, 2)
+
+
+def test_a_clock_that_steps_years_ahead_erases_no_history(clock):
+    delete_token(make_token(), actor=SYSTEM)
+    expire_history()
+    entries = AuditEntry.objects.count()
+
+    clock.step(3650 * DAY)
+    clock.advance(3600)
+    expire_history()
+    assert AuditEntry.objects.count() == entries > 0
+
+    clock.advance(DAY)  # so it was the old date that was wrong
+    expire_history()
+    assert AuditEntry.objects.count() == 0
