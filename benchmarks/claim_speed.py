@@ -13,7 +13,6 @@ import random
 import statistics
 import sys
 import time
-from datetime import timedelta
 from uuid import uuid4
 
 import django
@@ -50,7 +49,7 @@ def fill(hosts: int) -> None:
     for number in range(hosts):
         with writing():
             host = Host.objects.create(name=f"hv-{number}", environment=environment)
-            agent = Agent.objects.create(id=uuid4(), host=host, session="s", last_in_step=now + timedelta(days=1))
+            agent = Agent.objects.create(id=uuid4(), host=host, session="s")
             row = Hypervisor.objects.create(host=host, agent=agent, admitted=True, **capacity)
             names = (f"vm-{number}-{each}" for each in range(INSTANCES_A_HOST))
             instances = Instance.objects.bulk_create(Instance(name=name, hypervisor=row, **size) for name in names)

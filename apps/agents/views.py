@@ -42,7 +42,7 @@ class HostList(ShowsFindings, ListPage):
     new = JOIN_HOST
     empty, empty_hint, empty_command = NO_HOSTS, JOIN_HINT, JOIN_COMMAND
 
-    def get_queryset(self) -> QuerySet[Host]:
+    def rows(self) -> QuerySet[Host]:
         return self.queryset.with_status()
 
 

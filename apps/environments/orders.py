@@ -63,7 +63,8 @@ def as_sent(host_id: int) -> ConfigOrders:
 def as_sent_to_each(host_ids: Collection[int]) -> dict[int, ConfigOrders]:
     why_held = Restore.why_held()
     return {
-        host.pk: _orders(getattr(host, "config", None) or HostConfig(host=host), why_held) for host in _hosts(host_ids)
+        host.pk: _orders(getattr(host, "config", None) or HostConfig(host=host, awaited_from=0), why_held)
+        for host in _hosts(host_ids)
     }
 
 

@@ -5,6 +5,7 @@ import pytest
 from django.db import connection
 from django.db.models import F
 from django.test.utils import CaptureQueriesContext
+from django.utils.html import escape
 from prometheus_client.parser import text_string_to_metric_families
 
 from apps.agents.models import Agent
@@ -65,7 +66,9 @@ def test_metrics_tell_the_state_in_as_many_queries_for_a_fleet_as_for_none(work,
     expected = {
         "findings_open service.zombie critical": 2,
         "findings_open check.failing warning": 0,
-        "hosts healthy": 3,
+        "blind": 1,
+        "hosts healthy": 0,
+        "hosts unknown": 3,
         "hosts degraded": 1,
         "hosts silent": 1,
         "restore_held": 1,
@@ -91,13 +94,14 @@ def test_metrics_tell_the_state_in_as_many_queries_for_a_fleet_as_for_none(work,
 
 def test_metrics_and_the_system_page_need_the_viewer_role(api_as, client, console_as):
     viewer, roleless = api_as("viewer"), api_as("")
+    Pulse.objects.all().delete()
     for path in ("/metrics", "/api/v1/system/"):
         assert [caller.get(path).status_code for caller in (client, roleless, viewer)] == [401, 403, 200]
     assert viewer.get("/metrics", headers={"Accept": "text/plain;version=0.0.4"}).text.startswith("# HELP trimtab_")
     system = viewer.get("/api/v1/system/").json()
     assert (system["database"]["engine"], system["deadman"]["state"]) == (connection.vendor, "off")
     assert [queue["age_seconds"] for queue in system["queues"]] == [None] * 4
-    assert system["alerting_problem"] in console_as("viewer").get("/system/").text
+    assert escape(system["alerting_problem"]) in console_as("viewer").get("/system/").text
 
 
 def test_the_dead_man_url_is_pinged_once_a_minute_and_sooner_after_a_failure(work, settings, api, console):
@@ -122,7 +126,7 @@ def test_the_dead_man_url_is_pinged_once_a_minute_and_sooner_after_a_failure(wor
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        ("beat", "No pulse from: beat"),
+        ("beat", "No pulse from the beat"),
         ("planner", "plans alerts"),
         ("stuck", "more than 5 minutes"),
         ("refused", "The last mail of the route ops did not go out"),

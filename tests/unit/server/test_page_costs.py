@@ -64,12 +64,12 @@ def test_a_resting_page_is_not_drawn_and_catches_up_when_its_rest_ends(poll, clo
     poll("/")
     make_agent("newcomer")
 
-    assert poll("/") == (204, 4, "")  # the session, the user, and two for the findings
+    assert poll("/") == (204, 5, "")  # the session, the user, the pulses, and two for the findings
     clock.advance(base.LONGEST_REST + 1)
     assert "newcomer" in poll("/")[2]
     clock.advance(base.LONGEST_REST + 1)
     assert poll("/")[0] == 204
-    assert poll("/")[:2] == (204, 4)
+    assert poll("/")[:2] == (204, 5)
 
 
 @pytest.mark.parametrize("path", ["/", "/findings/", "/hosts/web-1/"])

@@ -8,6 +8,7 @@ from django.test.utils import CaptureQueriesContext
 from apps.access.actions import delete_token
 from apps.access.models import Tenant, Token, User
 from apps.core.actor import SYSTEM
+from apps.core.models import Pulse
 from apps.hypervisors.models import Image, Instance
 from tests.support.rows import make_agent, make_token
 
@@ -26,6 +27,7 @@ def member(acme):
 
 def test_a_member_lands_on_instances_in_a_frame_with_nothing_of_the_fleet(member, console):
     make_agent()
+    Pulse.objects.all().delete()
     fleet = ["search-all", "No pulse", "/alert-routes/", "/hosts/", "/findings/"]
 
     def shown(client, **options):
