@@ -83,7 +83,7 @@ def send_test(route: Route, *, actor: Actor) -> list[Delivery]:
     if not (channels := route.channels(Channel.usable())):
         raise Conflict(NO_SMTP)
     audit.record(actor, "route.test", route)
-    return queue(route, channels, [Message(Reason.TEST)])
+    return [delivery for channel in channels for delivery in queue(route, channel, [Message(Reason.TEST)])]
 
 
 @writing()

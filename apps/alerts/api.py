@@ -6,9 +6,15 @@ from rest_framework.response import Response
 
 from apps.alerts import actions
 from apps.alerts.filters import DeliveryFilters, RouteFilters
-from apps.alerts.models import Delivery, Route
+from apps.alerts.models import Bounce, Delivery, Route
 from apps.core.rest.views import Editable, Readable, RowSerializer
 from apps.findings.kinds import Kind
+
+
+class BounceSerializer(RowSerializer):
+    class Meta:
+        model = Bounce
+        fields = ["address", "error"]
 
 
 class RouteSerializer(RowSerializer):
@@ -22,6 +28,7 @@ class RouteSerializer(RowSerializer):
         allow_null=True,
         help_text="Empty has a new one made, as does a first URL without one. Only that answer shows it.",
     )
+    bounces = BounceSerializer(many=True, read_only=True, help_text="Addresses that the mail server last refused.")
     has_webhook = serializers.BooleanField(read_only=True)
     environments = serializers.ListField(child=serializers.CharField(), required=False)
     kinds = serializers.ListField(child=serializers.ChoiceField(Kind.choices), required=False)
@@ -30,7 +37,8 @@ class RouteSerializer(RowSerializer):
         model = Route
         fields = [
             *("id", "name", "recipients", "environments", "kinds", "severity"),
-            *("repeat_seconds", "enabled", "from_settings", "webhook_url", "webhook_secret", "has_webhook"),
+            *("repeat_seconds", "ceiling", "enabled", "from_settings", "webhook_url", "webhook_secret", "has_webhook"),
+            "bounces",
         ]
 
 
@@ -49,7 +57,7 @@ class DeliverySerializer(RowSerializer):
 class RouteViewSet(Editable):
     """Who is told of which findings."""
 
-    queryset = Route.objects.all()
+    queryset = Route.objects.prefetch_related("bounces")
     serializer_class = RouteSerializer
     filterset_class = RouteFilters
     ordering_fields = ["name"]

@@ -1,5 +1,6 @@
 """Ends deliveries that their route no longer wants, which would otherwise wait for ever."""
 
+from apps.alerts import notices
 from apps.alerts.models import Channel, Delivery, Reason, Route
 
 State = Delivery.State
@@ -25,11 +26,13 @@ def drop_unwanted(route: Route) -> None:
     for sort in list(waiting.values("channel", "reason", "only_for").distinct()):
         if why := why_unwanted(route, **sort):
             dropped = waiting.filter(**sort)
-            # What nobody has heard of is told afresh, if it is still open when the route can send again.
-            others = route.deliveries.exclude(state=State.FAILED).exclude(pk__in=dropped)
-            unheard = dropped.exclude(message_id__in=others.values("message_id"))
-            route.notices.filter(message_id__in=unheard.values("message_id")).delete()
+            messages = set(dropped.values_list("message_id", flat=True))
             dropped.update(state=State.FAILED, error=why)
+            for message in messages:
+                notices.note_failed(sort["channel"], message)
+    route.notices.exclude(channel__in=route.channels()).delete()
+    route.bounces.exclude(address__in=route.recipients).delete()
+    notices.cut_pauses_short(route.notices.all())
 
 
 def drop_all(route: Route) -> None:

@@ -1,8 +1,10 @@
-"""Which messages a route is owed, from what the findings are now and what it has been told. This only reads.
+"""Which messages a route's channel is owed, from what the findings are now and what it has been told. This only reads.
 
 Each reason starts with one plain query, which mostly finds nothing. Findings that were told already are not loaded.
+Times are readings of `clocks.uptime`.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -11,30 +13,27 @@ from functools import cached_property
 from django.conf import settings
 from django.db.models import Count, Max, Q, QuerySet
 
-from apps.alerts.message import Message
-from apps.alerts.models import Notice, Reason, Route
+from apps.alerts.message import DIGEST, Message
+from apps.alerts.models import Channel, Notice, Reason, Route
 from apps.findings.groups import Group, grouped
 from apps.findings.kinds import Severity
-from apps.findings.models import Finding, FindingEvent, Silence
+from apps.findings.models import Finding, FindingEvent, FindingQuerySet, Silence
 
 # One cause's findings come from different jobs, a moment apart. A message waits until its group stops changing.
-SETTLE = timedelta(seconds=2.5)
-LONGEST_HOLD = timedelta(seconds=30)
+SETTLE = 2.5
+LONGEST_HOLD = 30
 FLAPS = 3
-_FOR_WORDING = ("cause", "remedy", "resolution", "group_title", "actions", "scope", "source", "acknowledged_by")
+VANISHED_IS_NEWS_FOR = 86400  # it cannot clear, so nothing else would end the tries
+_FOR_WORDING = ("cause", "remedy", "group_title", "actions", "scope", "source", "acknowledged_by")
 
 
-def _grace() -> timedelta:
-    return timedelta(seconds=settings.ALERT_GRACE)
-
-
-def recent_flaps(now: datetime) -> dict[int, list[datetime]]:
+def recent_flaps(now: float) -> dict[int, list[float]]:
     """For each finding, the times at which it lately ended before its grace was up."""
-    window = max(10 * _grace(), timedelta(minutes=1))
-    ends = FindingEvent.objects.filter(kind=FindingEvent.Kind.RESOLVED, at__gt=now - window, lasted__lt=_grace())
-    flaps: dict[int, list[datetime]] = {}
-    for finding, at in ends.order_by("at").values_list("finding", "at"):
-        flaps.setdefault(finding, []).append(at)
+    window, grace = max(10 * settings.ALERT_GRACE, 60), timedelta(seconds=settings.ALERT_GRACE)
+    ends = FindingEvent.objects.filter(uptime__gt=now - window, lasted__lt=grace)
+    flaps: dict[int, list[float]] = {}
+    for finding, at in ends.order_by("uptime").values_list("finding", "uptime"):
+        flaps.setdefault(finding, []).append(at or 0.0)
     return flaps
 
 
@@ -43,88 +42,139 @@ class Due:
     """Without `keys` it covers all groups, and leaves out the fields that only a message's wording needs."""
 
     route: Route
-    now: datetime
+    channel: Channel
+    now: float
+    date: datetime  # for mutes, whose ends people typed
     silences: list[Silence]
-    flaps: dict[int, list[datetime]]
+    flaps: dict[int, list[float]]
     keys: list[str] | None = None
 
-    def messages(self, reason: Reason) -> list[Message]:
-        if reason == Reason.CLEARED:
-            return self._cleared()
-        find = {Reason.OPENED: self._opened, Reason.FLAPPING: self._flapping, Reason.REMINDER: self._unheeded}
-        return [Message(reason, group, group.lead.group) for group in find[reason]()]
+    @property
+    def notices(self) -> QuerySet[Notice]:
+        return Notice.objects.filter(route=self.route, channel=self.channel)
 
-    def calmed(self) -> list[int]:
-        """The findings that the route knows as flapping, and that have stopped."""
-        return [finding for finding in self._told_flapping if finding not in self.flaps]
+    def needless(self) -> QuerySet[Notice] | None:
+        """Notices of flapping that has stopped, and of what is owed but no longer calls for an alert."""
+        calmed = [finding for finding in self._told_flapping if finding not in self.flaps]
+        moot = []
+        if (owed := self._owed()).exists():
+            findings = self._unmuted()
+            wanted = findings.open().filter(pk__in=owed.filter(reason=Reason.OPENED).values("finding"))
+            loud = {each.pk for each in self._loud(wanted | self._owed_vanished())}
+            moot = [pk for pk, finding in owed.values_list("pk", "finding") if finding not in loud]
+        if not (calmed or moot):
+            return None
+        return self.notices.filter(Q(reason=Reason.FLAPPING, finding__in=calmed) | Q(pk__in=moot, owed_from__gte=0))
 
-    def _opened(self) -> list[Group]:
-        untold = self._unmuted().filter(~Q(pk__in=self._told(Reason.OPENED)), state=Finding.State.OPEN)
-        past_grace = untold.filter(opened_at__lte=self.now - _grace())
-        if not past_grace.exists():
+    def openings(self) -> list[Message]:
+        """Of what has outlasted its grace, and of what vanished before anybody was told."""
+        untold = self._unmuted().open().exclude(pk__in=self._not_owed(Reason.OPENED))
+        ripe = untold.filter(opened_uptime__lte=self.now - settings.ALERT_GRACE) | self._owed_vanished()
+        if not ripe.exists():
             return []
-        groups = self._loud(untold.filter(group__in=past_grace.values("group")))
-        return [group for group in groups if self._has_waited(group)]
+        groups = grouped(self._loud((untold | self._owed_vanished()).filter(group__in=ripe.values("group"))))
+        return [Message(Reason.OPENED, [group], group.lead.group) for group in groups if self._has_waited(group)]
 
     def _has_waited(self, group: Group) -> bool:
-        overdue = self.now - group.since - _grace()
-        settled = self._has_settled(finding.opened_at for finding in group.findings)
-        return overdue >= timedelta() and (settled or overdue >= LONGEST_HOLD)
+        changes = [each.opened_uptime if each.is_open else each.resolved_uptime for each in group.findings]
+        graces = [settings.ALERT_GRACE if each.is_open else 0 for each in group.findings]
+        ripe_at = min(at + grace for at, grace in zip(changes, graces, strict=True))
+        return self.now >= ripe_at and (self._has_settled(changes) or self.now >= ripe_at + LONGEST_HOLD)
 
-    def _cleared(self) -> list[Message]:
+    def closings(self) -> list[Message]:
         """One message for a whole group. If part of it stays open, the rest is reported after a while."""
-        told = Notice.objects.filter(route=self.route, reason=Reason.OPENED)
+        told = self.notices.filter(reason=Reason.OPENED, owed_from=None)
+        is_open = Q(finding__state=Finding.State.OPEN)
         ended = told.filter(finding__state=Finding.State.RESOLVED)
         ended = ended if self.keys is None else ended.filter(group__in=self.keys)
         if not ended.exists():
             return []
         tallies = told.filter(group__in=ended.values("group")).values_list("group").order_by("group")
-        is_open = Q(finding__state=Finding.State.OPEN)
+        tallied = tallies.annotate(last=Max("finding__resolved_uptime", filter=~is_open), n=Count("pk", filter=is_open))
         still_open = {
-            key: count
-            for key, last_end, count in tallies.annotate(Max("finding__resolved_at"), left=Count("pk", filter=is_open))
-            if last_end and self.now - last_end >= (max(_grace(), LONGEST_HOLD) if count else SETTLE)
+            key: left
+            for key, last_end, left in tallied
+            if last_end is not None
+            and self.now - last_end >= (max(settings.ALERT_GRACE, LONGEST_HOLD) if left else SETTLE)
         }
-        cleared: dict[str, list[Finding]] = {}
-        unneeded = [f"finding__{name}" for name in self._unneeded()]
-        for notice in ended.select_related("finding").defer(*unneeded).order_by("pk") if still_open else ():
-            if notice.group in still_open:
-                cleared.setdefault(notice.group, []).append(notice.finding)
+        by_key = self._by_key(ended) if still_open else {}
+        return [_closing(key, notices, still_open[key]) for key, notices in by_key.items() if key in still_open]
+
+    def flapping(self) -> list[Message]:
+        often = [finding for finding, ends in self.flaps.items() if len(ends) >= FLAPS]
+        if not often:
+            return []
+        untold = self._unmuted().filter(pk__in=often).exclude(pk__in=self._not_owed(Reason.FLAPPING))
         return [
-            Message(Reason.CLEARED, Group([f for each in grouped(found) for f in each.findings]), key, still_open[key])
-            for key, found in cleared.items()
+            Message(Reason.FLAPPING, [group], group.lead.group)
+            for group in grouped(self._loud(untold))
+            if self._has_settled(self.flaps[finding.pk][FLAPS - 1] for finding in group.findings)
         ]
 
-    def _flapping(self) -> list[Group]:
-        untold = [key for key, ends in self.flaps.items() if len(ends) >= FLAPS and key not in self._told_flapping]
-        groups = self._loud(self._unmuted().filter(pk__in=untold)) if untold else []
-        return [each for each in groups if self._has_settled(self.flaps[f.pk][FLAPS - 1] for f in each.findings)]
+    def reminders(self) -> list[Message]:
+        unheeded = self.route.wanted().open().filter(severity=Severity.CRITICAL, acknowledged_at=None)
+        told = self.notices.filter(reason=Reason.OPENED, owed_from=None, finding__in=unheeded)
+        told = told if self.keys is None else told.filter(group__in=self.keys)
+        long_ago = self.now - (self.route.repeat_seconds or 0)
+        overdue = told.filter(told_uptime__lte=long_ago)
+        if not overdue.exists():
+            return []
+        messages = []
+        for key, notices in self._by_key(told.filter(group__in=overdue.values("group"))).items():
+            loud = [each for each in notices if not each.finding.is_quiet(self.silences)]
+            if any(each.told_uptime <= long_ago for each in loud):
+                messages.append(Message(Reason.REMINDER, _causes(key, [each.finding for each in loud]), key))
+        return messages
 
     @cached_property
-    def _told_flapping(self) -> set[int]:
-        return set(self._told(Reason.FLAPPING))
+    def _told_flapping(self) -> list[int]:
+        return list(self.notices.filter(reason=Reason.FLAPPING).values_list("finding", flat=True))
 
-    def _unheeded(self) -> list[Group]:
-        long_ago = self.now - timedelta(seconds=self.route.repeat_seconds or 0)
-        unheeded = self._unmuted().filter(state=Finding.State.OPEN, severity=Severity.CRITICAL, acknowledged_at=None)
-        overdue = unheeded.filter(pk__in=self._told(Reason.OPENED, told_at__lte=long_ago))
-        if not (stale := set(overdue.values_list("pk", flat=True))):
-            return []
-        groups = self._loud(unheeded.filter(pk__in=self._told(Reason.OPENED), group__in=overdue.values("group")))
-        return [group for group in groups if any(finding.pk in stale for finding in group.findings)]
+    def _not_owed(self, reason: Reason) -> Iterable[int]:
+        """Told, or waiting out the pause after a refusal."""
+        notices = self.notices.filter(Q(owed_from=None) | Q(owed_from__gt=self.now), reason=reason)
+        return notices.values_list("finding", flat=True)
 
-    def _told(self, reason: Reason, **also: datetime) -> Iterable[int]:
-        return Notice.objects.filter(route=self.route, reason=reason, **also).values_list("finding", flat=True)
+    def _owed(self) -> QuerySet[Notice]:
+        return self.notices.filter(owed_from__lte=self.now).exclude(reason=Reason.FLAPPING)
 
-    def _unmuted(self) -> QuerySet[Finding]:
-        findings = self.route.wanted().filter(Q(muted_until=None) | Q(muted_until__lte=self.now))
+    def _owed_vanished(self) -> FindingQuerySet:
+        recent = self._unmuted().vanished().filter(resolved_uptime__gt=self.now - VANISHED_IS_NEWS_FOR)
+        return recent.filter(pk__in=self._owed().values("finding"))
+
+    def _unmuted(self) -> FindingQuerySet:
+        findings = self.route.wanted().filter(Q(muted_until=None) | Q(muted_until__lte=self.date))
         return findings if self.keys is None else findings.filter(group__in=self.keys)
 
-    def _loud(self, findings: QuerySet[Finding]) -> list[Group]:
-        return grouped(each for each in findings.defer(*self._unneeded()) if not each.is_quiet(self.silences))
+    def _loud(self, findings: QuerySet[Finding]) -> list[Finding]:
+        return [each for each in findings.defer(*self._unneeded()) if not each.is_quiet(self.silences)]
+
+    def _by_key(self, notices: QuerySet[Notice]) -> dict[str, list[Notice]]:
+        by_key = defaultdict(list)
+        unneeded = [f"finding__{name}" for name in self._unneeded()]
+        for notice in notices.select_related("finding").defer(*unneeded).order_by("pk"):
+            by_key[notice.group].append(notice)
+        return by_key
 
     def _unneeded(self) -> list[str]:
         return ["evidence", *(_FOR_WORDING if self.keys is None else ())]
 
-    def _has_settled(self, changes: Iterable[datetime]) -> bool:
+    def _has_settled(self, changes: Iterable[float]) -> bool:
         return self.now - max(changes) >= SETTLE
+
+
+def _closing(key: str, notices: list[Notice], still_open: int) -> Message:
+    """It says "cleared" only if all were cured. A vanishing is news even to those who missed the opening."""
+    findings = [notice.finding for notice in notices]
+    reason = Reason.CLEARED if all(each.cured for each in findings) else Reason.ENDED
+    earlier = frozenset(id_ for notice in notices for id_ in (notice.message_id, notice.reminder_id) if id_)
+    follows = frozenset() if any(each.has_vanished for each in findings) else earlier
+    return Message(reason, _causes(key, findings), key, still_open, follows)
+
+
+def _causes(key: str, findings: list[Finding]) -> list[Group]:
+    """As the route was told of them: one by one in a digest, and else as one. What was not cured comes first."""
+    parts = [group.findings for group in grouped(findings)]
+    parts = parts if key.startswith(DIGEST) else [[finding for part in parts for finding in part]]
+    groups = [Group(sorted(part, key=lambda finding: not finding.resolution)) for part in parts]
+    return sorted(groups, key=lambda group: not group.lead.resolution)

@@ -33,18 +33,22 @@ class RouteForm(forms.ModelForm):
         model = Route
         fields = [
             *("name", "recipients", "webhook_url", "webhook_secret", "renew_secret", "remove_webhook"),
-            *("environments", "kinds", "severity", "repeat_seconds", "enabled"),
+            *("environments", "kinds", "severity", "repeat_seconds", "ceiling", "enabled"),
         ]
         labels = {"repeat_seconds": "Repeat every (seconds)"}
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self.fields["ceiling"].required = False
         if self.instance.has_webhook:
             for name in ("webhook_url", "webhook_secret"):
                 self.fields[name].help_text = "Leave it empty to keep the stored one."
                 self.fields[name].widget.attrs["placeholder"] = "Stored, and not shown"
         else:
             del self.fields["renew_secret"], self.fields["remove_webhook"]
+
+    def clean_ceiling(self) -> int:
+        return self.cleaned_data["ceiling"] or self.instance.ceiling
 
     def clean(self) -> dict[str, Any]:
         super().clean()

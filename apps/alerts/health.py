@@ -1,45 +1,46 @@
 """Whether alerts reach anyone."""
 
-from datetime import timedelta
-
 from django.conf import settings
-from django.db.models import OuterRef, Q, Subquery
-from django.utils import timezone
+from django.db.models import OuterRef, Q, QuerySet, Subquery
 
 from apps.alerts.actions import NO_SMTP
-from apps.alerts.models import Channel, Delivery, Route
-from apps.alerts.planning import last_planned
-from apps.core import sight
+from apps.alerts.models import Bounce, Channel, Delivery, Notice, Planner, Reason, Route
+from apps.core import clocks, sight
 from apps.core.sealing import BrokenSeal
 
 State = Delivery.State
-UNPLANNED = timedelta(minutes=1)
-STUCK = timedelta(minutes=5)
+UNPLANNED = 60
+STUCK = 300
 NO_ROUTE = "Nobody is alerted: no route is enabled."
 
 
 def why_alerts_are_stuck() -> str:
-    """Empty when, as far as can be seen, mail and webhooks are going out."""
+    """Empty when, as far as can be seen, mail and webhooks are going out, and to everyone."""
     if trouble := _trouble_with_routes():
         return trouble
-    retried = Delivery.objects.filter(state=State.PENDING).exclude(error="").values_list("channel", "error").first()
-    if retried is None:
-        return ""
-    return (
-        f"{'Mail' if retried[0] == Channel.EMAIL else 'A webhook'} is not going out, and is being retried. {retried[1]}"
-    )
+    if retried := _retried(Delivery.objects.all()):
+        return retried
+    if bounce := Bounce.objects.filter(route__enabled=True).select_related("route").first():
+        return f"Mail of the route {bounce.route} does not reach everyone. {bounce.error}"
+    return ""
 
 
 def why_alerting_is_down() -> str:
-    """Empty while a new fault would be noticed and reported. A short spell of retries does not count."""
-    now = timezone.now()
+    """Empty while a new fault would be noticed and reported. Retries count at once if nobody has got the alert."""
     if why := sight.why_blind():
         return why
-    if (planned := last_planned()) is None or now - planned > UNPLANNED:
+    now, planned = clocks.uptime(), Planner.current().finished_at
+    if planned is None or now - planned > UNPLANNED:
         return "The job that plans alerts has not finished a turn in the last minute."
-    if Delivery.objects.filter(state=State.PENDING, created_at__lt=now - STUCK).exists():
+    if Delivery.objects.filter(state=State.PENDING, queued_uptime__lt=now - STUCK).exists():
         return "A delivery has waited for more than 5 minutes."
-    return _trouble_with_routes()
+    return _trouble_with_routes() or _retried(Delivery.objects.filter(reason=Reason.OPENED, only_for=""))
+
+
+def _retried(deliveries: QuerySet[Delivery]) -> str:
+    if not (found := deliveries.filter(state=State.PENDING).exclude(error="").values_list("channel", "error").first()):
+        return ""
+    return f"{'Mail' if found[0] == Channel.EMAIL else 'A webhook'} is not going out, and is being retried. {found[1]}"
 
 
 def _trouble_with_routes() -> str:
@@ -55,6 +56,8 @@ def _trouble_with_routes() -> str:
         return NO_ROUTE if settings.EMAIL_HOST else f"{NO_ROUTE} Mail also needs TRIMTAB_EMAIL_URL."
     if not settings.EMAIL_HOST and any(route.recipients for route in routes):
         return NO_SMTP
+    if unheard := _unheard():
+        return unheard
     for route in routes:
         try:
             if route.has_webhook:
@@ -66,3 +69,16 @@ def _trouble_with_routes() -> str:
                 noun = "mail" if channel == Channel.EMAIL else "webhook post"
                 return f"The last {noun} of the route {route} did not go out. {getattr(route, f'{channel}_error')}"
     return ""
+
+
+def _unheard() -> str:
+    """This outlasts any good mail about something else."""
+    refused = Notice.objects.unheard().filter(route__enabled=True)
+    if (first := refused.select_related("route").first()) is None:
+        return ""
+    count = refused.filter(route=first.route, channel=first.channel).count()
+    what = f"{count:,} findings have" if count > 1 else "A finding has"
+    how = "mail" if first.channel == Channel.EMAIL else "webhook"
+    failed = first.route.deliveries.filter(channel=first.channel, state=State.FAILED)
+    error = failed.values_list("error", flat=True).first() or ""
+    return f"{what} reached nobody by the {how} of the route {first.route}, and will be sent again. {error}".strip()

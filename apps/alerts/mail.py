@@ -11,6 +11,7 @@ from django.core.mail import EmailMultiAlternatives
 from django.core.mail.backends.smtp import EmailBackend
 from django.core.mail.message import sanitize_address
 
+from apps.alerts import audience
 from apps.alerts.models import Delivery, Reason
 from apps.alerts.outcome import Outcome
 
@@ -22,15 +23,15 @@ _BEHIND = "An earlier mail to the same address is still waiting."
 def send(delivery: Delivery) -> Outcome:
     """Goes to the route's present recipients, so that correcting them frees what waits. Notes them on `delivery`."""
     assert delivery.route is not None
-    everyone = delivery.route.recipients
+    everyone = audience.among(delivery.route.recipients, delivery)
     if delivery.only_for:
-        return _hand_over(delivery, everyone)
+        return _hand_over(delivery, everyone) if delivery.only_for in everyone else Outcome(None)
     copies = delivery.route.deliveries.filter(state=State.PENDING, only_for__in=everyone)
     behind = set(copies.order_by().values_list("only_for", flat=True).distinct())
-    delivery.recipients = [address for address in everyone if address not in behind]
-    if not delivery.recipients:
+    if behind.issuperset(delivery.route.recipients):
         return Outcome(State.PENDING, _BEHIND)
-    outcome = _hand_over(delivery, everyone)
+    delivery.recipients = [address for address in everyone if address not in behind]
+    outcome = _hand_over(delivery, everyone) if delivery.recipients else Outcome(None)
     if outcome.state == State.PENDING or delivery.reason == Reason.REMINDER:  # reminders do not pile up
         return outcome
     return replace(outcome, put_off=outcome.put_off | dict.fromkeys(sorted(behind), _BEHIND))
@@ -47,12 +48,18 @@ def _hand_over(delivery: Delivery, everyone: list[str]) -> Outcome:
         assert backend.connection is not None
         refused = _send(backend.connection, sender, delivery, everyone)
     except (OSError, ValueError) as error:  # smtplib's errors are OSErrors
-        return Outcome(State.FAILED if _is_final(error) else State.PENDING, _describe(error))
+        if not _is_final(error):
+            return Outcome(State.PENDING, _describe(error))
+        answers = error.recipients if isinstance(error, smtplib.SMTPRecipientsRefused) else {}
+        return Outcome(State.FAILED, _describe(error), bounced=_reasons(answers))
     finally:
         with contextlib.suppress(OSError):  # a rude goodbye does not unsend the mail
             backend.close()
-    put_off = {address: _describe_refused({address: answer}) for address, answer in refused.items() if answer[0] < 500}
-    return Outcome(State.SENT, _describe_refused(refused), put_off)
+    why = _reasons(refused)
+    put_off = {address: why[address] for address, (code, _) in refused.items() if code < 500}
+    bounced = {address: why[address] for address in refused if address not in put_off}
+    delivery.recipients = [address for address in delivery.recipients if address not in refused]
+    return Outcome(State.SENT, _describe_refused(refused), put_off, bounced)
 
 
 def _send(connection: smtplib.SMTP, sender: str, delivery: Delivery, everyone: list[str]) -> Refused:
@@ -87,7 +94,11 @@ def _describe(error: Exception) -> str:
 
 
 def _describe_refused(refused: Refused) -> str:
-    return "; ".join(f"{address} was refused: {code} {_text(reply)}" for address, (code, reply) in refused.items())
+    return "; ".join(_reasons(refused).values())
+
+
+def _reasons(refused: Refused) -> dict[str, str]:
+    return {address: f"{address} was refused: {code} {_text(reply)}" for address, (code, reply) in refused.items()}
 
 
 def _text(reply: bytes | str) -> str:

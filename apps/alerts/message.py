@@ -1,18 +1,53 @@
-"""What a route is told at one time, whatever the channel."""
+"""What a route is told at one time, on one channel."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+from django.urls import reverse
 
 from apps.alerts.models import Reason
 from apps.findings.groups import Group
+from apps.findings.models import Finding
 
 MOST_LISTED = 25
+DIGEST = "digest-"  # how a digest's key begins
 
 
 @dataclass(frozen=True)
 class Message:
     reason: Reason
-    group: Group | None = None  # a test has none
+    causes: Sequence[Group] = ()  # a test has none, and only a digest has several
     key: str = ""  # the group as the route knows it: a finding's own may change while it is open
     still_open: int = 0
+    follows: frozenset[uuid.UUID] = frozenset()  # if any: it is only for those who got one of these messages
     id: uuid.UUID = field(default_factory=uuid.uuid4, compare=False)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for cause in self.causes for finding in cause.findings]
+
+    @property
+    def severity(self) -> str | None:
+        return min((cause.severity for cause in self.causes), default=None)
+
+    @property
+    def url(self) -> str:
+        if len(self.causes) == 1:
+            return self.causes[0].url
+        return f"{reverse('findings')}?state=" if self.causes else reverse("routes")
+
+
+def digest(messages: Sequence[Message]) -> Message:
+    """All in one, which the route knows as one group from then on."""
+    if len(messages) == 1:
+        return messages[0]
+    messages = sorted(messages, key=lambda each: each.reason != Reason.ENDED)  # "cleared" only if all of them are
+    is_for_all = not all(each.follows for each in messages)
+    return Message(
+        messages[0].reason,
+        [cause for each in messages for cause in each.causes],
+        DIGEST + uuid.uuid4().hex[:16],
+        sum(each.still_open for each in messages),
+        frozenset() if is_for_all else frozenset().union(*(each.follows for each in messages)),
+    )

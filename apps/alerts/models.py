@@ -10,7 +10,7 @@ from django.utils import timezone
 from apps.core import sealing
 from apps.core.validators import validate_names, validate_one_line
 from apps.findings.kinds import Kind, Severity
-from apps.findings.models import Finding
+from apps.findings.models import Finding, FindingQuerySet
 from trimtab_agent.shared.text import quoted
 
 _WEBHOOK_PURPOSE = "alert-webhook"
@@ -58,6 +58,11 @@ class Route(models.Model):
         validators=[MinValueValidator(1), MaxValueValidator(31 * 86400)],
         help_text="Repeat critical findings this often, until someone acknowledges them.",
     )
+    ceiling = models.PositiveIntegerField(
+        default=30,
+        validators=[MinValueValidator(1), MaxValueValidator(100_000)],
+        help_text="At most this many alerts in 10 minutes. Any more come as a digest, once a minute.",
+    )
     enabled = models.BooleanField(default=True)
     from_settings = models.BooleanField(
         default=False, editable=False, help_text="TRIMTAB_ALERT_TO sets its recipients."
@@ -88,7 +93,7 @@ class Route(models.Model):
         has = {Channel.EMAIL: bool(self.recipients), Channel.WEBHOOK: self.has_webhook}
         return [channel for channel in among if has[channel]]
 
-    def wanted(self) -> models.QuerySet[Finding]:
+    def wanted(self) -> FindingQuerySet:
         findings = Finding.objects.order_by()
         if self.environments:  # a finding that spans environments has none of its own, and concerns every route
             findings = findings.filter(environment__in=["", *self.environments])
@@ -100,26 +105,59 @@ class Route(models.Model):
 class Reason(models.TextChoices):
     OPENED = "opened"
     CLEARED = "cleared"
+    ENDED = "ended"
     FLAPPING = "flapping"
     REMINDER = "reminder"
     TEST = "test"
 
 
+class NoticeQuerySet(models.QuerySet["Notice"]):
+    def unheard(self) -> "NoticeQuerySet":
+        """Of findings whose alert was refused, and that have not been cured since."""
+        has_vanished = models.Q(finding__ended_deliberately=False) & ~models.Q(finding__resolution="")
+        refused = self.filter(refusals__gt=0).exclude(reason=Reason.FLAPPING)
+        return refused.filter(models.Q(finding__state=Finding.State.OPEN) | has_vanished)
+
+
 class Notice(models.Model):
-    """A route has been told that a finding is open, or flapping, and has not been told otherwise since."""
+    """A route's channel has been told that a finding is open or flapping, and not otherwise since. Or it is owed that.
+
+    One with the reason "ended" is of a finding that vanished, and lasts until somebody has heard so.
+    """
 
     route = models.ForeignKey(Route, models.CASCADE, related_name="notices")
+    channel = models.CharField(max_length=16, choices=Channel, default=Channel.EMAIL)
     finding = models.ForeignKey(Finding, models.CASCADE, related_name="+")
     reason = models.CharField(max_length=16, choices=Reason)
     group = models.CharField(max_length=64, help_text="The finding's group when the route was told.")
-    told_at = models.DateTimeField()
-    message_id = models.UUIDField(null=True, help_text="That of the deliveries which tell it.")
+    told_uptime = models.FloatField(default=0)
+    message_id = models.UUIDField(null=True, db_index=True, help_text="That of the deliveries which tell it.")
+    reminder_id = models.UUIDField(null=True, help_text="That of its last reminder.")
+    owed_from = models.FloatField(null=True, db_index=True, help_text="If nobody has heard: when to tell, in uptime.")
+    refusals = models.PositiveIntegerField(default=0, db_index=True, help_text="Since it last reached anybody.")
+
+    objects = NoticeQuerySet.as_manager()
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["route", "finding", "reason"], name="one_notice")]
+        constraints = [models.UniqueConstraint(fields=["route", "channel", "finding", "reason"], name="one_notice")]
 
     def __str__(self) -> str:
         return f"{self.reason} to {self.route}"
+
+
+class Bounce(models.Model):
+    """One of a route's addresses, which the mail server refused for good the last time that it was tried."""
+
+    route = models.ForeignKey(Route, models.CASCADE, related_name="bounces")
+    address = models.TextField()
+    error = models.TextField()
+
+    class Meta:
+        ordering = ["address"]
+        constraints = [models.UniqueConstraint(fields=["route", "address"], name="one_bounce")]
+
+    def __str__(self) -> str:
+        return self.address
 
 
 class Delivery(models.Model):
@@ -133,17 +171,20 @@ class Delivery(models.Model):
     route = models.ForeignKey(Route, models.SET_NULL, null=True, related_name="deliveries")
     channel = models.CharField(max_length=16, choices=Channel, default=Channel.EMAIL)
     reason = models.CharField(max_length=16, choices=Reason)
-    recipients = models.JSONField(default=list, help_text="As of the last try.")
+    recipients = models.JSONField(default=list, help_text="As of the last try. Once it is sent: those who took it.")
     only_for = models.TextField(blank=True, help_text="In a copy for a recipient whom the mail server put off.")
     subject = models.TextField()
     text = models.TextField(help_text="Of a post: its JSON body.")
     html = models.TextField(blank=True)
-    message_id = models.UUIDField(default=uuid.uuid4)
+    message_id = models.UUIDField(default=uuid.uuid4, db_index=True)
+    follows = models.JSONField(default=list, help_text="If any: it is only for those who got one of these messages.")
+    is_digest = models.BooleanField(default=False, help_text="It went beyond the route's ceiling.")
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
     attempts = models.PositiveIntegerField(default=0)
     error = models.TextField(blank=True)
     created_at = models.DateTimeField(default=timezone.now)
-    next_attempt_at = models.DateTimeField(default=timezone.now)
+    queued_uptime = models.FloatField(default=0, db_index=True)
+    next_attempt = models.FloatField(default=0, help_text="In uptime.")
     sent_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:
@@ -154,11 +195,29 @@ class Delivery(models.Model):
     def __str__(self) -> str:
         return self.subject
 
+    @property
+    def result(self) -> str:
+        return "partial" if self.state == self.State.SENT and self.error else self.state
+
+
+class Planner(models.Model):
+    """One row: how far the job that plans alerts has come."""
+
+    last_event = models.BigIntegerField(default=0, help_text="The last of the findings' events that it has followed.")
+    finished_at = models.FloatField(null=True, help_text="When a turn last came through without an error, in uptime.")
+
+    def __str__(self) -> str:
+        return "the planner of alerts"
+
+    @classmethod
+    def current(cls) -> "Planner":
+        return cls.objects.first() or cls(pk=1)
+
 
 class DeadmanPing(models.Model):
     """One row: how the calls to TRIMTAB_DEADMAN_URL are going."""
 
-    due_at = models.DateTimeField(default=timezone.now)
+    due = models.FloatField(default=0, help_text="In uptime.")
     answered_at = models.DateTimeField(null=True, blank=True)
     error = models.TextField(blank=True)
 

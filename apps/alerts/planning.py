@@ -1,76 +1,86 @@
 """Queues the messages that are due. It looks without the write lock, and decides again under it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
+from django.db.models import Max, QuerySet
+
+from apps.alerts import ceiling, notices
 from apps.alerts.compose import queue
 from apps.alerts.due import Due, recent_flaps
-from apps.alerts.message import Message
-from apps.alerts.models import Channel, Delivery, Notice, Reason, Route
+from apps.alerts.message import Message, digest
+from apps.alerts.models import Channel, Delivery, Planner, Reason, Route
+from apps.core import clocks
 from apps.core.changes import writing
-from apps.core.models import Cursor
-from apps.findings.models import Silence
+from apps.findings.models import Finding, FindingEvent, Silence
 
-JOB = "plan-alerts"
 MOST_PER_WRITE = 20
 MOST_PER_TURN = 200  # of one route and reason, so that a flood holds up no other
-_NOTED_EVERY = timedelta(seconds=20)
+MOST_PER_DIGEST = 500  # causes; with more, a receiver might refuse it for its size
+_NOTED_EVERY = 20
 
 
-def plan_alerts(now: datetime, usable: Collection[Channel] = tuple(Channel)) -> None:
-    """A route with no usable channel is told nothing, so it hears of what is still open once it has one."""
-    silences, flaps = list(Silence.objects.in_force(now)), recent_flaps(now)
+def plan_alerts(date: datetime, usable: Collection[Channel] = tuple(Channel)) -> None:
+    """A channel that is not usable is told nothing, so it hears of what is still open once it is."""
+    now = clocks.uptime()  # first: whatever had settled by then is among the events that are followed below
+    silences, flaps = list(Silence.objects.in_force(date)), recent_flaps(now)
+    planner = Planner.current()
+    if _vanished_since(planner.last_event).exists():
+        _follow_events(silences, usable)
     for route in Route.objects.filter(enabled=True):
-        if channels := route.channels(usable):
-            _plan(Due(route, now, silences, flaps), channels)
-    if (last := last_planned()) is None or abs(now - last) >= _NOTED_EVERY:
+        for channel in route.channels(usable):
+            _plan(Due(route, channel, now, date, silences, flaps))
+    if planner.finished_at is None or now - planner.finished_at >= _NOTED_EVERY:
         with writing():
-            Cursor(job=JOB, at=now).save()
+            _follow_events(silences, usable)
+            Planner.objects.update(finished_at=now)
 
 
-def last_planned() -> datetime | None:
-    """When a turn last came through without an error."""
-    return Cursor.objects.filter(job=JOB).values_list("at", flat=True).first()
+def _vanished_since(event: int) -> QuerySet[Finding]:
+    ends = FindingEvent.objects.filter(pk__gt=event, kind=FindingEvent.Kind.RESOLVED)
+    return Finding.objects.vanished().filter(pk__in=ends.values("finding"))
 
 
-def _plan(due: Due, channels: list[Channel]) -> None:
-    if calmed := due.calmed():
+@writing()
+def _follow_events(silences: list[Silence], usable: Collection[Channel]) -> None:
+    """What has vanished since the last look is owed to the routes of that moment, unless it was quiet then."""
+    planner = Planner.current()
+    vanished = _vanished_since(planner.last_event)
+    if loud := [each.pk for each in vanished.defer("evidence") if not each.is_quiet(silences)]:
+        for route in Route.objects.filter(enabled=True):
+            for channel in route.channels(usable):
+                notices.owe_vanished(route, channel, route.wanted().filter(pk__in=loud))
+    planner.last_event = FindingEvent.objects.aggregate(last=Max("pk"))["last"] or 0
+    planner.save()
+
+
+def _plan(due: Due) -> None:
+    if (needless := due.needless()) is not None:
         with writing():
-            due.route.notices.filter(reason=Reason.FLAPPING, finding__in=calmed).delete()
-    for reason in (Reason.CLEARED, Reason.OPENED, Reason.FLAPPING):
-        _announce(due, reason, channels)
-    if due.route.repeat_seconds:
-        waiting = due.route.deliveries.filter(state=Delivery.State.PENDING, only_for="")
-        # Reminders do not pile up behind a receiver that is down.
-        if free := [channel for channel in channels if not waiting.filter(channel=channel).exists()]:
-            _announce(due, Reason.REMINDER, free)
+            needless.delete()
+    _announce(due, Due.closings, Reason.CLEARED, Reason.ENDED)
+    _announce(due, Due.openings, Reason.OPENED)
+    _announce(due, Due.flapping, Reason.FLAPPING)
+    waiting = due.route.deliveries.filter(state=Delivery.State.PENDING, channel=due.channel, only_for="")
+    if due.route.repeat_seconds and not waiting.exists():  # reminders do not pile up behind a receiver that is down
+        _announce(due, Due.reminders, Reason.REMINDER)
 
 
-def _announce(due: Due, reason: Reason, channels: list[Channel]) -> None:
-    keys = [message.key for message in due.messages(reason)[:MOST_PER_TURN]]
-    for first in range(0, len(keys), MOST_PER_WRITE):
+def _announce(due: Due, find: Callable[[Due], list[Message]], *reasons: Reason) -> None:
+    if not (keys := [message.key for message in find(due)]):
+        return
+    if not (is_digest := ceiling.is_exceeded(due, reasons, len(keys))):
+        keys = keys[:MOST_PER_TURN]
+    elif not ceiling.may_digest(due, reasons):
+        return
+    size = MOST_PER_DIGEST if is_digest else MOST_PER_WRITE
+    for first in range(0, len(keys), size):
         with writing():
             route = Route.objects.filter(pk=due.route.pk, enabled=True).first()
-            if route is None or not route.channels(channels):
+            if route is None or due.channel not in route.channels():
                 return
-            if messages := replace(due, route=route, keys=keys[first : first + MOST_PER_WRITE]).messages(reason):
-                queue(route, route.channels(channels), messages)
-                _note_as_told(route, reason, messages, due.now)
-
-
-def _note_as_told(route: Route, reason: Reason, messages: Sequence[Message], now: datetime) -> None:
-    about = {finding.pk: each for each in messages if each.group for finding in each.group.findings}
-    if reason in (Reason.OPENED, Reason.FLAPPING):
-        Notice.objects.bulk_create(
-            Notice(
-                route_id=route.pk, finding_id=finding, reason=reason, group=each.key, message_id=each.id, told_at=now
-            )
-            for finding, each in about.items()
-        )
-        return
-    told = route.notices.filter(reason=Reason.OPENED, finding__in=about)
-    if reason == Reason.CLEARED:
-        told.delete()
-    else:
-        told.update(told_at=now)
+            if messages := find(replace(due, route=route, keys=keys[first : first + size])):
+                messages = [digest(messages)] if is_digest else messages
+                queue(route, due.channel, messages, is_digest=is_digest)
+                notices.note_queued(route, due.channel, messages, due.now)

@@ -5,23 +5,24 @@ import logging
 import threading
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import timedelta
 from functools import partial
+from typing import Any
 
 from django.db.models import Min, QuerySet
 from django.utils import timezone
 
-from apps.alerts import mail, webhook
+from apps.alerts import mail, notices, webhook
 from apps.alerts.dropping import why_unwanted
 from apps.alerts.errands import Errands, in_thread, is_stopping
-from apps.alerts.models import Channel, Delivery
+from apps.alerts.models import Channel, Delivery, Route
 from apps.alerts.outcome import Outcome
+from apps.core import clocks
 from apps.core.changes import writing
 from trimtab_agent.shared.text import one_line
 
 log = logging.getLogger(__name__)
 LONGEST_RETRY_SECONDS = 30
-LEASE = timedelta(seconds=20)  # renewed while its sender lives; after that, any worker may take the delivery up
+LEASE = 20.0  # renewed while its sender lives; after that, any worker may take the delivery up
 State = Delivery.State
 _SENDERS = {Channel.EMAIL: mail.send, Channel.WEBHOOK: webhook.post}
 _errands = {Channel.EMAIL: Errands(most=4), Channel.WEBHOOK: Errands(most=16)}
@@ -35,7 +36,7 @@ def start_sending() -> None:
     for channel in Channel.usable():
         pending = Delivery.objects.filter(state=State.PENDING, channel=channel)
         heads = pending.order_by().values("route", "only_for").annotate(first=Min("id")).values("first")
-        due = Delivery.objects.filter(pk__in=heads, next_attempt_at__lte=timezone.now()).order_by("next_attempt_at")
+        due = Delivery.objects.filter(pk__in=heads, next_attempt__lte=clocks.uptime()).order_by("next_attempt")
         for route_id, only_for in due.values_list("route", "only_for"):
             _errands[channel].start((route_id, only_for), partial(send_in_order, route_id, channel, only_for))
 
@@ -53,27 +54,51 @@ def _unchanged(delivery: Delivery) -> QuerySet[Delivery]:
 
 
 def _claim(delivery: Delivery) -> bool:
-    now = timezone.now()
-    due = _unchanged(delivery).filter(next_attempt_at__lte=now)
+    now = clocks.uptime()
+    due = _unchanged(delivery).filter(next_attempt__lte=now)
     delivery.attempts += 1
-    return bool(due.update(attempts=delivery.attempts, next_attempt_at=now + LEASE))
+    return bool(due.update(attempts=delivery.attempts, next_attempt=now + LEASE))
 
 
 def _attempt(delivery: Delivery) -> None:
     outcome = _try(delivery)
-    now, error = timezone.now(), one_line(outcome.error)
+    error = one_line(outcome.error)
     result = {"state": outcome.state, "error": error, "recipients": delivery.recipients}
-    # Copies are made in the same write, so that a crash cannot lose them.
-    with writing() if outcome.put_off else contextlib.nullcontext():
-        if outcome.state == State.SENT:
-            _copy_for(outcome.put_off, Delivery.objects.filter(pk=delivery.pk, state=State.PENDING))
-            Delivery.objects.filter(pk=delivery.pk).update(**result, sent_at=now)
-            log.info("Delivery %s was sent by %s.", delivery.pk, delivery.channel)
-        else:
-            pause = timedelta(seconds=min(2**delivery.attempts, LONGEST_RETRY_SECONDS))
-            _copy_for(outcome.put_off, _unchanged(delivery))
-            _unchanged(delivery).update(**result, next_attempt_at=now + pause)
-            log.warning("Delivery %s was not sent by %s: %s", delivery.pk, delivery.channel, error)
+    if outcome.state == State.PENDING:
+        pause = min(2**delivery.attempts, LONGEST_RETRY_SECONDS)
+        _unchanged(delivery).update(**result, next_attempt=clocks.uptime() + pause)
+    else:
+        _finish(delivery, outcome, result)
+    if outcome.state == State.SENT:
+        log.info("Delivery %s was sent by %s.", delivery.pk, delivery.channel)
+    elif outcome.state:
+        log.warning("Delivery %s was not sent by %s: %s", delivery.pk, delivery.channel, error)
+
+
+@writing()
+def _finish(delivery: Delivery, outcome: Outcome, result: dict[str, Any]) -> None:
+    """In one write, so that a crash loses no copy, and leaves no refused alert counted as told."""
+    if outcome.state == State.SENT:
+        _copy_for(outcome.put_off, Delivery.objects.filter(pk=delivery.pk, state=State.PENDING))
+        Delivery.objects.filter(pk=delivery.pk).update(**result, sent_at=timezone.now())
+        notices.note_sent(delivery)
+        _note_bounces(delivery, outcome)
+        return
+    _copy_for(outcome.put_off, _unchanged(delivery))
+    if outcome.state is None:
+        _unchanged(delivery).delete()
+    elif _unchanged(delivery).update(**result):
+        notices.note_failed(delivery.channel, delivery.message_id)
+        _note_bounces(delivery, outcome)
+
+
+def _note_bounces(delivery: Delivery, outcome: Outcome) -> None:
+    if delivery.channel != Channel.EMAIL or not (route := Route.objects.filter(pk=delivery.route_id or 0).first()):
+        return
+    if outcome.state == State.SENT:
+        route.bounces.filter(address__in=delivery.recipients).delete()
+    for address in outcome.bounced.keys() & set(route.recipients):
+        route.bounces.update_or_create(address=address, defaults={"error": one_line(outcome.bounced[address])})
 
 
 def _try(delivery: Delivery) -> Outcome:
@@ -82,7 +107,7 @@ def _try(delivery: Delivery) -> Outcome:
         return Outcome(State.FAILED, why)
     with _keeping_lease(delivery):
         outcome = _SENDERS[Channel(delivery.channel)](delivery)
-    if route.enabled:
+    if route.enabled or outcome.state is None:
         return outcome
     # This is a test. Left waiting, it would withhold the dead-man ping for a route that nobody relies on.
     return replace(outcome, state=State.SENT if outcome.state == State.SENT else State.FAILED, put_off={})
@@ -90,10 +115,9 @@ def _try(delivery: Delivery) -> Outcome:
 
 def _copy_for(put_off: dict[str, str], original: QuerySet[Delivery]) -> None:
     for address, why in put_off.items():
-        for alike in original.values("route_id", "reason", "subject", "text", "html", "message_id"):
-            Delivery.objects.create(
-                **alike, recipients=[address], only_for=address, error=one_line(why), next_attempt_at=timezone.now()
-            )
+        for alike in original.values("route_id", "reason", "subject", "text", "html", "message_id", "follows"):
+            own = {"recipients": [address], "only_for": address, "error": one_line(why)}
+            Delivery.objects.create(**alike, **own, queued_uptime=clocks.uptime())
 
 
 @contextlib.contextmanager
@@ -101,8 +125,8 @@ def _keeping_lease(delivery: Delivery) -> Iterator[None]:
     done = threading.Event()
 
     def renew() -> None:
-        while not done.wait(LEASE.total_seconds() / 4):
-            _unchanged(delivery).update(next_attempt_at=timezone.now() + LEASE)
+        while not done.wait(LEASE / 4):
+            _unchanged(delivery).update(next_attempt=clocks.uptime() + LEASE)
 
     renewer = in_thread(renew)
     try:

@@ -1,6 +1,6 @@
 from typing import Any
 
-from django.db.models import OuterRef, Subquery
+from django.db.models import Exists, OuterRef, Subquery
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
@@ -8,7 +8,7 @@ from django.urls import reverse
 from apps.alerts import actions
 from apps.alerts.filters import DeliveryFilters, RouteFilters
 from apps.alerts.forms import RouteForm
-from apps.alerts.models import Delivery, Route
+from apps.alerts.models import Channel, Delivery, Notice, Route
 from apps.core.actor import Role
 from apps.core.pages.base import LivePage
 from apps.core.pages.cells import Badge, Button, Link, Prose
@@ -16,24 +16,45 @@ from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from trimtab_agent.shared.durations import describe_seconds
 
-_LATEST = Delivery.objects.filter(route=OuterRef("pk"))[:1]
+State = Delivery.State
+_LATEST = Delivery.objects.filter(route=OuterRef("pk"))
+
+
+def _last_delivery(route: Any) -> object:
+    """The worse of its two channels, since a good post says nothing about mail."""
+    if route.has_unheard:
+        return Badge(State.FAILED.value)
+    states = {getattr(route, f"last_{channel}") for channel in route.channels()}
+    worst = next((state for state in (State.FAILED, State.PENDING, State.SENT) if state in states), None)
+    if worst is None:
+        return "none"
+    return Badge("partial" if worst == State.SENT and route.bounces.all() else worst.value)
+
+
+def _addressees(route: Route) -> list[str]:
+    refused = {bounce.address for bounce in route.bounces.all()}
+    addresses = [f"{address} (refused)" if address in refused else address for address in route.recipients]
+    return [*addresses, *(["webhook"] if route.has_webhook else [])]
 
 
 class RouteList(ListPage):
     title = "Alert routes"
     section = "routes"
     intro = "Who is told of which findings. A finding goes to every route that matches it."
-    queryset = Route.objects.annotate(last_state=Subquery(_LATEST.values("state")))
+    queryset = Route.objects.prefetch_related("bounces").annotate(
+        has_unheard=Exists(Notice.objects.unheard().filter(route=OuterRef("pk"))),
+        **{f"last_{channel}": Subquery(_LATEST.filter(channel=channel).values("state")[:1]) for channel in Channel},
+    )
     filters = RouteFilters
     columns = [
         Column("Route", lambda route: route.name, "name"),
-        Column("To", lambda route: [*route.recipients, *(["webhook"] if route.has_webhook else [])]),
+        Column("To", _addressees),
         Column("Environments", lambda route: route.environments or "all"),
         Column("Kinds", lambda route: route.kinds or "all"),
         Column("Severity", lambda route: "critical" if route.severity == "critical" else "all", "severity"),
         Column("Repeats", lambda route: describe_seconds(route.repeat_seconds) if route.repeat_seconds else "never"),
         Column("State", lambda route: Badge("active" if route.enabled else "off"), "enabled"),
-        Column("Last delivery", lambda route: Badge(route.last_state) if route.last_state else "none"),
+        Column("Last delivery", _last_delivery),
     ]
     bulk_actions = [BulkAction("Delete", actions.delete_route, Role.ADMIN, "Delete these routes?")]
     new = NewLink("New route", "route-new", Role.ADMIN)
@@ -73,7 +94,7 @@ class DeliveryList(ListPage):
         Column("Subject", lambda each: Link(each.subject, reverse("delivery", args=[each.pk]), wide=True), "subject"),
         Column("Route", lambda each: each.route or "deleted", "route__name"),
         Column("Channel", lambda each: each.channel, "channel"),
-        Column("State", lambda each: Badge(each.state), "state"),
+        Column("State", lambda each: Badge(each.result), "state"),
         Column("Tries", lambda each: each.attempts, "attempts"),
         Column("Error", lambda each: Prose(each.error)),
     ]

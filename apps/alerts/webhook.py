@@ -2,6 +2,7 @@
 
 from django.utils import timezone
 
+from apps.alerts import audience
 from apps.alerts.calling import NoAnswer, call
 from apps.alerts.models import Delivery
 from apps.alerts.outcome import Outcome
@@ -15,6 +16,8 @@ _FINAL = {400, 410, 413, 422}  # a wrong address or secret can be put right, so 
 def post(delivery: Delivery) -> Outcome:
     """The URL and secret are the route's present ones, so that correcting them frees what waits."""
     assert delivery.route is not None
+    if not audience.includes_webhook(delivery):
+        return Outcome(None)
     try:
         url, secret = delivery.route.webhook()
     except BrokenSeal:

@@ -261,7 +261,8 @@ def test_a_recipient_who_is_put_off_gets_all_in_order_and_holds_up_nobody(route,
     send_all()
 
     assert headlines(smtp, "full@example.org") == ["CRITICAL:", "CLEARED:"]
-    assert (len(smtp.mail_for("ops@example.org")), why_alerts_are_stuck()) == (3, "")
+    assert len(smtp.mail_for("ops@example.org")) == 3
+    assert why_alerts_are_stuck().endswith("everyone. nobody@example.org was refused: 550 No such mailbox")
 
 
 def test_removing_a_recipient_who_is_put_off_leaves_the_route_healthy(route, see, full, send_all):
@@ -350,7 +351,7 @@ def test_a_turn_with_nothing_due_takes_no_lock_and_loads_no_finding(route, see, 
         plan_alerts(clock.now)
     post_init.disconnect(note, Finding)
 
-    assert (loaded, len(queries)) == ([], 9)
+    assert (loaded, len(queries)) == ([], 12)
 
 
 def test_a_flood_is_told_in_short_writes_over_several_turns_and_each_finding_once(route, see, monkeypatch):

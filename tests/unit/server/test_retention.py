@@ -63,7 +63,7 @@ def test_what_still_matters_stays_however_old(cloud, clock):
     found = {finding.subject: finding for finding in Finding.objects.all()}
     mute(found["muted"], timezone.now() + timedelta(days=1000), actor=SYSTEM)
     route = Route.objects.create(name="all", recipients=["ops@example.org"])
-    Notice.objects.create(route=route, finding=found["unannounced"], reason="opened", told_at=timezone.now())
+    Notice.objects.create(route=route, finding=found["unannounced"], reason="opened")
     report("test", [observation("open")])
 
     clock.advance(400 * DAY)

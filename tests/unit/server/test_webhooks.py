@@ -1,5 +1,4 @@
 import threading
-from datetime import timedelta
 
 import pytest
 from django.db import connections
@@ -10,6 +9,7 @@ from apps.alerts.health import why_alerts_are_stuck
 from apps.alerts.models import Channel, Delivery, Route
 from apps.alerts.outcome import Outcome
 from apps.alerts.planning import plan_alerts
+from apps.core import clocks
 from apps.core.actor import SYSTEM
 from apps.findings.actions import report
 from apps.findings.models import Finding
@@ -82,6 +82,7 @@ def test_posts_need_no_smtp_and_wait_in_order_under_one_id_while_the_receiver_fa
         "url": link,
         "count": 1,
         "still_open": 0,
+        "causes": [{"title": "Zombie service: café on web-1", "severity": "critical", "count": 1, "url": link}],
         "findings": [
             {
                 "id": finding.pk,
@@ -95,6 +96,7 @@ def test_posts_need_no_smtp_and_wait_in_order_under_one_id_while_the_receiver_fa
                 "cause": "It is refused.",
                 "remedy": "Approve it.",
                 "resolution": "",
+                "cured": None,
                 "resolved_at": None,
                 "opened_at": f"{finding.opened_at:%Y-%m-%dT%H:%M:%SZ}",
             }
@@ -179,14 +181,13 @@ def test_a_sender_that_outlasts_its_lease_keeps_the_delivery(clock, monkeypatch)
     def slow(delivery):
         tries.append(delivery.pk)
         clock.advance(60)
-        until(Delivery.objects.filter(next_attempt_at__gt=clock.now).exists)
+        until(Delivery.objects.filter(next_attempt__gt=clocks.uptime()).exists)
         post_due(route)  # as another worker would
         return Outcome(Delivery.State.SENT)
 
     route = hooked(URL)
     send_test(route, actor=SYSTEM)
-    Delivery.objects.update(next_attempt_at=clock.now)
-    monkeypatch.setattr(sending, "LEASE", timedelta(seconds=0.04))
+    monkeypatch.setattr(sending, "LEASE", 0.04)
     monkeypatch.setattr(sending, "in_thread", on_this_connection)
     monkeypatch.setitem(sending._SENDERS, Channel.WEBHOOK, slow)
     shared.inc_thread_sharing()
