@@ -52,7 +52,14 @@ def test_after_five_guesses_no_password_is_looked_at_whether_or_not_the_user_exi
 
     assert (refused.status_code, refused["Retry-After"]) == (THROTTLED, "300")
     assert "Try again in 5 minutes" in refused.text
-    assert name not in str(list(LoginAttempt.objects.values()))
+
+
+def test_what_was_typed_as_a_name_is_not_stored():
+    """It may be a password. A name such as "ada" would not do here: it is hexadecimal, so some digests hold it."""
+    assert status("guess", PASSWORD) == WRONG
+
+    (attempt,) = LoginAttempt.objects.values()
+    assert PASSWORD not in str(attempt)
 
 
 def test_the_limit_lapses_and_leaves_no_rows(ada, clock, low_limits):
