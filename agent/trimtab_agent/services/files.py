@@ -1,17 +1,18 @@
 """Reads the service files in the agent's config folder. A bad file, or a bad service in one, spoils no other."""
 
+import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from trimtab_agent.shared.consul_config import PARSERS, read_config
 from trimtab_agent.shared.credentials import proof_of
 from trimtab_agent.shared.definitions import CheckDefinition, Registration, read_check, read_service
-from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES, decode, parse_json
+from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES, decode
 from trimtab_agent.shared.fields import Fields
-from trimtab_agent.shared.hcl import parse_hcl
 from trimtab_agent.shared.text import one_line, quoted
 from trimtab_agent.shared.tree import BadInput
 
-_PARSERS = {".json": parse_json, ".hcl": parse_hcl}
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -43,18 +44,19 @@ class ConfigFolder:
         if self.path is None:
             return []
         try:
-            paths = sorted(path for path in self.path.iterdir() if path.suffix.lower() in _PARSERS)
+            paths = sorted(path for path in self.path.iterdir() if not path.name.startswith("."))
         except OSError as error:
             return [ServiceFile(one_line(str(self.path)), problems=[f"cannot list this folder: {error.strerror}"])]
-        return [self._read_file(path) for path in paths if not path.name.startswith(".")]
+        if skipped := [one_line(path.name) for path in paths if path.suffix.lower() not in PARSERS]:
+            log.warning("%s: skipping what does not end in .hcl or .json: %s.", self.path, ", ".join(skipped))
+        return [self._read_file(path) for path in paths if path.suffix.lower() in PARSERS]
 
     def _read_file(self, path: Path) -> ServiceFile:
         file = ServiceFile(one_line(str(path)))
         try:
-            document = Fields(_PARSERS[path.suffix.lower()](decode(_contents(path))))
-            services = document.tables("service") + document.tables("services")
-            checks = document.tables("check") + document.tables("checks")
-            document.finish()
+            services, checks, settings = read_config(decode(_contents(path)), path.suffix.lower())
+            if settings:
+                log.warning("%s: ignoring these settings of Consul's own agent: %s.", file.path, ", ".join(settings))
             for block in services:
                 self._add_service(file, block)
             for block in checks:

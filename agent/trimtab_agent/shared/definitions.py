@@ -16,7 +16,7 @@ from trimtab_agent.shared.services import (
     Status,
     is_maintenance,
 )
-from trimtab_agent.shared.text import clip_output, is_one_line, quoted
+from trimtab_agent.shared.text import MAX_OUTPUT_BYTES, clip_output, is_one_line, quoted
 from trimtab_agent.shared.unsupported import NOT_SUPPORTED
 
 MAX_TAGS = 256
@@ -28,9 +28,16 @@ _UNSUPPORTED_IN_SERVICE = (
 )
 _UNSUPPORTED_IN_CHECK = (
     *("GRPC", "GRPCUseTLS", "H2PING", "H2PingUseTLS", "UDP", "TCPUseTLS", "OSService", "AliasNode", "AliasService"),
-    *("DockerContainerID", "Shell", "Script", "Namespace", "Partition", "OutputMaxSize"),
+    *("DockerContainerID", "Shell", "Namespace", "Partition", "OutputMaxSize"),
     *("SuccessBeforePassing", "FailuresBeforeWarning", "FailuresBeforeCritical"),
 )
+_TENANCY = {"Namespace": "default", "Partition": "default"}
+_SERVICE_DEFAULTS = {"Kind": "typical", **_TENANCY}
+_CHECK_DEFAULTS: dict[str, str | int] = {
+    **dict.fromkeys(("SuccessBeforePassing", "FailuresBeforeWarning", "FailuresBeforeCritical"), 1),
+    "OutputMaxSize": MAX_OUTPUT_BYTES,
+    **_TENANCY,
+}
 
 
 class CheckDefinition(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -60,9 +67,7 @@ class Registration(msgspec.Struct, frozen=True):
 
 
 def read_service(fields: Fields, *, allow_scripts: bool) -> Registration:
-    name = fields.name("Name")
-    if not name.strip():
-        raise fields.error("Name", "is required")
+    name = _name(fields)
     service = Service(
         id=fields.name("ID") or name,
         name=name,
@@ -75,9 +80,7 @@ def read_service(fields: Fields, *, allow_scripts: bool) -> Registration:
     )
     if is_wildcard(service.address) or " " in service.address:
         raise fields.error("Address", "must be one that others can reach: an IP address or a name, not a wildcard")
-    connect = fields.table("Connect")
-    if connect.has("SidecarService") or not connect.is_blank():  # even an empty sidecar block asks for a sidecar
-        raise fields.error("Connect", NOT_SUPPORTED)
+    _refuse_mesh(fields)
     blocks = [block for key in ("Check", "Checks") for block in fields.tables(key) if not block.is_blank()]
     if len(blocks) > MAX_CHECKS_PER_SERVICE:
         raise fields.error("Checks", f"has more than {MAX_CHECKS_PER_SERVICE} items")
@@ -85,18 +88,20 @@ def read_service(fields: Fields, *, allow_scripts: bool) -> Registration:
     for number, block in enumerate(blocks, 1):
         default_id = f"service:{service.id}" + (f":{number}" if len(blocks) > 1 else "")
         title = block.name("Name") or f"Service '{name}' check"
+        if block.name("ServiceID") not in ("", service.id):
+            raise block.error("ServiceID", "is not the ID of the service around it; remove it, or move the check")
+        block.text("Token")  # a check needs no right beyond its service's
         check = _read_check(block, _check_id(block, default_id), title, service.id, allow_scripts)
         if checks.setdefault(check.id, check) is not check:
             raise block.error("CheckID", f"{quoted(check.id)} is used twice")
+    fields.allow_defaults(_SERVICE_DEFAULTS)
     fields.finish(unsupported=_UNSUPPORTED_IN_SERVICE)
     return Registration(service, tuple(checks.values()))
 
 
 def read_check(fields: Fields, *, allow_scripts: bool) -> CheckDefinition:
     """A check by itself: the host's, or with ServiceID one more for a service."""
-    name = fields.name("Name")
-    if not name.strip():
-        raise fields.error("Name", "is required")
+    name = _name(fields)
     return _read_check(fields, _check_id(fields, name), name, fields.name("ServiceID"), allow_scripts)
 
 
@@ -106,6 +111,20 @@ def read_status(fields: Fields, default: Status | None = None) -> Status:
         if status == known:
             return known
     raise fields.error("Status", 'must be "passing", "warning" or "critical"')
+
+
+def _name(fields: Fields) -> str:
+    if not (name := fields.name("Name")).strip():
+        raise fields.error("Name", "is required, as a field inside the definition")
+    return name
+
+
+def _refuse_mesh(fields: Fields) -> None:
+    """Even an empty block asks for a sidecar or a proxy."""
+    connect = fields.table("Connect")
+    if connect.flag("Native") or connect.has("SidecarService") or connect.has("Proxy"):
+        raise fields.error("Connect", f"{NOT_SUPPORTED}, which has no service mesh; remove it")
+    connect.finish()
 
 
 def _meta(fields: Fields) -> dict[str, str]:
@@ -128,6 +147,8 @@ def _weights(fields: Fields) -> tuple[int, int]:
 
 def _check_id(fields: Fields, default: str) -> str:
     given = [fields.name(key, MAX_CHECK_ID) for key in ("CheckID", "ID")]
+    if all(given) and given[0] != given[1]:
+        raise fields.error("CheckID", "differs from ID; keep one")
     check_id = given[0] or given[1] or default
     if check_id == LIVENESS_CHECK or is_maintenance(check_id):
         raise fields.error("CheckID", f"{quoted(check_id)} is reserved")
@@ -136,7 +157,9 @@ def _check_id(fields: Fields, default: str) -> str:
 
 def _read_check(fields: Fields, check_id: str, name: str, service_id: str, allow_scripts: bool) -> CheckDefinition:
     ttl, url, tcp = fields.seconds("TTL"), fields.name("HTTP", 4096), fields.name("TCP")
-    args = fields.texts("Args", 256, 4096) + fields.texts("ScriptArgs", 256, 4096)
+    if tcp.startswith(":") and tcp.count(":") == 1:  # to Go, no host is this one
+        tcp = f"127.0.0.1{tcp}"
+    args = _args(fields)
     types = [kind for kind, given in (("ttl", ttl), ("http", url), ("tcp", tcp), ("script", args)) if given]
     interval = fields.seconds("Interval")
     check = CheckDefinition(
@@ -159,6 +182,7 @@ def _read_check(fields: Fields, check_id: str, name: str, service_id: str, allow
         tls_server_name=fields.name("TLSServerName"),
         disable_redirects=fields.flag("DisableRedirects"),
     )
+    fields.allow_defaults(_CHECK_DEFAULTS)
     fields.finish(unsupported=_UNSUPPORTED_IN_CHECK)
     if len(types) != 1:
         raise fields.error("TTL", "or HTTP or TCP or Args is required, and only one of them")
@@ -168,6 +192,15 @@ def _read_check(fields: Fields, check_id: str, name: str, service_id: str, allow
         raise fields.error("Interval", "cannot be used with TTL" if ttl else f"is required for a {check.type} check")
     _validate_target(fields, check)
     return check
+
+
+def _args(fields: Fields) -> tuple[str, ...]:
+    if fields.text("Script"):
+        raise fields.error("Script", f'{NOT_SUPPORTED}; give args, such as ["/bin/sh", "-c", "..."]')
+    args, same = fields.texts("Args", 256, 4096), fields.texts("ScriptArgs", 256, 4096)
+    if args and same and args != same:
+        raise fields.error("ScriptArgs", "differs from Args; keep one")
+    return args or same
 
 
 def _validate_target(fields: Fields, check: CheckDefinition) -> None:

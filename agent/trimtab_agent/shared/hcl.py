@@ -4,25 +4,38 @@ The HCL libraries on PyPI either drop repeated blocks or reject this dialect.
 """
 
 import re
-import textwrap
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from trimtab_agent.shared.text import one_line
+from trimtab_agent.shared.text import lookalike, one_line
 from trimtab_agent.shared.tree import MAX_DEPTH, BadInput, Entry, Table, Value, too_deep
 
 _TOKEN = re.compile(
     r"""(?P<skip>\s+|\#[^\n]*|//[^\n]*|/\*.*?\*/)
-      | (?P<string>"(?:[^"\\\n]|\\[^\n])*")
+      | (?P<string>"(?:\$\{[^{}\n]*\}|[^"\\\n]|\\[^\n])*+")
       | (?P<heredoc><<-?(?P<marker>\w+)\n(?:[^\n]*\n)*?[ \t]*(?P=marker)[ \t]*(?=\n|\Z))
-      | (?P<number>-?[0-9]{1,20}(?:\.[0-9]{1,20})?(?![\w.]))
+      | (?P<number>-?(?:0[xX][0-9a-fA-F]{1,16}|[0-9]{1,20}(?:\.[0-9]{0,20})?(?:[eE][-+]?[0-9]{1,2})?)(?![\w.]))
       | (?P<word>[\w][\w.-]*)
       | (?P<mark>[{}\[\]=,])""",
     re.VERBOSE | re.DOTALL,
 )
-_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
-_ESCAPED = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\"}
-_UNCLOSED = {'"': "a string", "/*": "a comment", "<<": "a heredoc"}
+# HCL leaves what is inside ${...} as it is written.
+_ESCAPE = re.compile(
+    r"""\$\{[^{}]*\}
+      | (?P<bytes>(?:\\x[0-9a-fA-F]{2}|\\[0-3][0-7]{2})+)
+      | \\(?P<code>u[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|.)""",
+    re.VERBOSE,
+)
+_ESCAPED = dict(zip('abfnrtv"\\', '\a\b\f\n\r\t\v"\\', strict=True))
+_SLIPS = {
+    '"': "a string is never closed; add its closing quote",
+    "/*": 'a comment is never closed; add "*/"',
+    "<<": "a heredoc is never closed; put nothing after its opening word, and end it with that word on a line alone",
+    "'": "there is a single quote here; use double ones",
+    ":": 'there is a ":" here; write key = value, with text in double quotes',
+    ";": 'there is a ";" here; remove it, or start a comment with "#"',
+    "```": "remove the Markdown fence",
+}
 
 
 class _Token(NamedTuple):
@@ -45,10 +58,9 @@ def _tokens(text: str) -> Iterator[_Token]:
     while position < len(text):
         match = _TOKEN.match(text, position)
         if match is None:
-            for opening, what in _UNCLOSED.items():
-                if text.startswith(opening, position):
-                    raise BadInput(f"{what} is never closed", line)
-            raise BadInput(f"unexpected character {text[position]!r}", line)
+            cause = next((cause for start, cause in _SLIPS.items() if text.startswith(start, position)), "")
+            other = f"unexpected character {text[position]!r}; text goes in double quotes"
+            raise BadInput(cause or lookalike(text[position]) or other, line)
         if match.lastgroup != "skip":
             yield _Token(str(match.lastgroup), match.group(), line)
         line += match.group().count("\n")
@@ -59,20 +71,34 @@ def _tokens(text: str) -> Iterator[_Token]:
 
 def _unquote(token: _Token) -> str:
     def decode(match: re.Match[str]) -> str:
-        code = match.group(1)
-        if len(code) == 5:
+        if match["bytes"]:
+            codes = match["bytes"].split("\\")[1:]
+            raw = bytes(int(code[1:], 16) if code[0] == "x" else int(code, 8) for code in codes)
+            return raw.decode(errors="surrogateescape")  # which Fields refuses, by the field's name
+        if not (code := match["code"]):
+            return match[0]
+        if len(code) > 1:
             return chr(int(code[1:], 16))
         if code not in _ESCAPED:
-            raise BadInput(f"unknown escape \\{one_line(code)} in a string", token.line)
+            raise BadInput(f"unknown escape \\{one_line(code)} in a string; write the backslash twice", token.line)
         return _ESCAPED[code]
 
     return _ESCAPE.sub(decode, token.text[1:-1])
 
 
 def _heredoc(token: _Token) -> str:
-    opening, *lines, _closing = token.text.split("\n")
-    body = "".join(line + "\n" for line in lines)
-    return textwrap.dedent(body) if opening.startswith("<<-") else body
+    """`<<-` takes the closing word's indentation off each line, if all have it."""
+    opening, *lines, closing = token.text.split("\n")
+    indent = closing.removesuffix(closing.lstrip())
+    if opening.startswith("<<-") and all(line.startswith(indent) for line in lines):
+        lines = [line.removeprefix(indent) for line in lines]
+    return "".join(line + "\n" for line in lines)
+
+
+def _number(token: _Token) -> int | float:
+    if re.fullmatch("-?0[0-9]+", token.text):
+        raise BadInput("a number starts with 0, which HCL takes for octal; drop the 0", token.line)
+    return int(token.text, 0) if re.fullmatch("-?([0-9]+|0[xX].*)", token.text) else float(token.text)
 
 
 class _Parser:
@@ -124,10 +150,12 @@ class _Parser:
                 return _unquote(token)
             case "heredoc", _:
                 return _heredoc(token)
-            case "number", digits:
-                return float(digits) if "." in digits else int(digits)
+            case "number", _:
+                return _number(token)
             case "word", "true" | "false":
                 return token.text == "true"
+            case "word", word if word.lower() in ("true", "false", "null"):
+                raise BadInput("write true or false in lower case; for no value, leave the key out", token.line)
             case "mark", "{":
                 return self.table(token.line, depth + 1)
             case "mark", "[":

@@ -1,10 +1,16 @@
 """Rules for text that will be stored, and shown to people."""
 
 import re
+import unicodedata
+from collections.abc import Iterable
 
 # PostgreSQL cannot store NUL, and a lone surrogate has no UTF-8 form.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+# What web pages and word processors put in the place of plain characters. Both are for a regular expression's [].
+ODD_SPACES = "\xa0\xad\u2000-\u200b\u200e\u200f\u202f\u205f\u2060\u3000\ufeff"
+CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
+_MOST_GUESSES = 2000
 MAX_NAME = 256
 MAX_OUTPUT_BYTES = 4096
 HOST_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}"
@@ -35,3 +41,19 @@ def clip_output(text: str) -> str:
 def quoted(text: str) -> str:
     """A user's word inside a message."""
     return f'"{one_line(text[:MAX_NAME])}"'
+
+
+def lookalike(text: str) -> str:
+    """The cause and cure, if `text` holds a character that only looks like a space or a quote."""
+    if found := re.search(f"[{ODD_SPACES}]", text):
+        name = f"{unicodedata.name(found[0]).lower()} (U+{ord(found[0]):04X})"
+        return f"there is an invisible {name} here; " + ("use plain spaces" if found[0].isspace() else "delete it")
+    return 'there is a curly quote here; use straight ones (")' if re.search(f"[{CURLY_QUOTES}]", text) else ""
+
+
+def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:
+    import difflib
+
+    near = {choice[:256].lower(): choice for choice in choices if abs(len(choice) - len(word)) <= 10}
+    guesses = difflib.get_close_matches(word[:256].lower(), list(near)[:_MOST_GUESSES], n=1, cutoff=0.7)
+    return f"did you mean {quoted(near[guesses[0]])}?" if guesses else otherwise

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from trimtab_agent.shared.manifest.limits import LONGEST_PATH
 from trimtab_agent.shared.manifest.nodes import Items, Node, Pairs, Scalar
-from trimtab_agent.shared.manifest.problems import Problems, did_you_mean
-from trimtab_agent.shared.text import MAX_NAME, is_one_line
+from trimtab_agent.shared.manifest.problems import Problems
+from trimtab_agent.shared.text import MAX_NAME, did_you_mean, is_one_line
 
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 
-from trimtab_agent.shared.text import one_line, quoted
+from trimtab_agent.shared.text import one_line
 
 MANIFEST = "site.yaml"
 MOST_PROBLEMS = 200
-_MOST_GUESSES = 2000
 
 
 class BadRevision(ValueError):
@@ -45,11 +44,3 @@ class Problems:
     def raise_any(self) -> None:
         if self._found:
             raise self.refusal() from None
-
-
-def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:
-    import difflib
-
-    near = {choice[:256].lower(): choice for choice in choices if abs(len(choice) - len(word)) <= 10}
-    guesses = difflib.get_close_matches(word[:256].lower(), list(near)[:_MOST_GUESSES], n=1, cutoff=0.7)
-    return f"did you mean {quoted(near[guesses[0]])}?" if guesses else otherwise

@@ -13,14 +13,14 @@ from trimtab_agent.shared.manifest.layout import LONGEST_NAME, check_layout, fil
 from trimtab_agent.shared.manifest.limits import MIB, MOST_TEMPLATE_BYTES, check_sizes
 from trimtab_agent.shared.manifest.nodes import Node, Pairs, Scalar, compose
 from trimtab_agent.shared.manifest.plugins import is_resource_type
-from trimtab_agent.shared.manifest.problems import MANIFEST, BadRevision, Problem, Problems, did_you_mean
+from trimtab_agent.shared.manifest.problems import MANIFEST, BadRevision, Problem, Problems
 from trimtab_agent.shared.manifest.redaction import ManifestText
 from trimtab_agent.shared.manifest.references import resolve_references
 from trimtab_agent.shared.manifest.resource_types import read_resource, secret_values
 from trimtab_agent.shared.manifest.site import Declaration, Match, Site
 from trimtab_agent.shared.manifest.values import plain_json
 from trimtab_agent.shared.resources import File
-from trimtab_agent.shared.text import quoted
+from trimtab_agent.shared.text import did_you_mean, quoted
 
 if TYPE_CHECKING:
     from trimtab_agent.shared.manifest.templates import Template

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from trimtab_agent.shared.manifest.form import Form, normal_path
-from trimtab_agent.shared.manifest.problems import did_you_mean
 from trimtab_agent.shared.manifest.site import Declaration, Match
 from trimtab_agent.shared.resources import AuthorizedKey, Command, Resource
-from trimtab_agent.shared.text import quoted
+from trimtab_agent.shared.text import did_you_mean, quoted
 
 
 def resolve_references(read: Sequence[tuple[Declaration, Form]], top_level: Match) -> list[Declaration]:

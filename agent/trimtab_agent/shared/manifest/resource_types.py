@@ -10,7 +10,7 @@ from trimtab_agent.shared.manifest.form import Form
 from trimtab_agent.shared.manifest.limits import LONGEST_PATH
 from trimtab_agent.shared.manifest.nodes import Node, Pairs, Scalar
 from trimtab_agent.shared.manifest.permissions import read_entries, read_mode
-from trimtab_agent.shared.manifest.problems import MANIFEST, Problem, did_you_mean
+from trimtab_agent.shared.manifest.problems import MANIFEST, Problem
 from trimtab_agent.shared.manifest.values import plain_json
 from trimtab_agent.shared.resources import (
     Acl,
@@ -24,7 +24,7 @@ from trimtab_agent.shared.resources import (
     Resource,
 )
 from trimtab_agent.shared.ssh_keys import PublicKey, are_known_options, is_private_key, parse_public_key
-from trimtab_agent.shared.text import is_one_line, quoted
+from trimtab_agent.shared.text import did_you_mean, is_one_line, quoted
 
 LONGEST_TIMEOUT = 24 * 3600
 LONGEST_KEY_LINE = 16 * 1024

@@ -11,7 +11,10 @@ from trimtab_agent.shared.manifest.values import scalar_value
 from trimtab_agent.shared.services import Service
 from trimtab_agent.shared.tree import BadInput, Entry, Table, Value
 
-_NOT_TEXT = {"port", "passing", "warning", "enabletagoverride", "tlsskipverify", "disableredirects"}
+_NOT_TEXT = {
+    *("port", "passing", "warning", "enabletagoverride", "tlsskipverify", "disableredirects", "native"),
+    *("successbeforepassing", "failuresbeforewarning", "failuresbeforecritical", "outputmaxsize"),
+}
 _USERS_KEYS = {"meta", "header"}
 
 
@@ -23,7 +26,7 @@ def read_definition(pairs: Pairs) -> tuple[Service, dict[str, Any]]:
     table = _table(pairs, only_text=False)
     try:
         # Whether script checks may run is for each agent to say.
-        return read_service(Fields(table, line=pairs.line), allow_scripts=True).service, _json(table)
+        return read_service(Fields(table, line=pairs.line, is_typed=True), allow_scripts=True).service, _json(table)
     except BadInput as error:
         placed = re.fullmatch(r"line (\d+): (.*)", str(error))
         raise (Problem(int(placed[1]), placed[2]) if placed else Problem(pairs.line, str(error))) from None
