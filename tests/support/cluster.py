@@ -31,11 +31,11 @@ class Web(Server):
 class Cluster(Server):
     """Calls go through nginx."""
 
-    def __init__(self, folder, postgres, broker, smtp):
+    def __init__(self, folder, postgres, broker, smtp, env):
         self.postgres, self.redis, self.smtp = postgres, broker, smtp
         settings = {"DATABASE_URL": postgres.fresh_url(), "BROKER_URL": broker.fresh_url(), "HEARTBEAT": "5"}
         settings |= {"EMAIL_URL": smtp.url, "ALERT_TO": ON_CALL, "ALERT_GRACE": "0"}
-        super().__init__(folder, {f"TRIMTAB_{name}": value for name, value in settings.items()})
+        super().__init__(folder, {f"TRIMTAB_{name}": value for name, value in settings.items()} | env)
         self.webs = [Web(self, number) for number in range(2)]
         self.workers, self.beats = (
             [Process([TRIMTAB, kind, "--data", self.data], folder / f"{kind}-{n}.log", self.env) for n in range(2)]
@@ -101,13 +101,12 @@ class Cluster(Server):
 
 
 @contextlib.contextmanager
-def running_cluster(folder):
+def running_cluster(folder, env=None, database_folder=None):
     with contextlib.ExitStack() as stack:
-        postgres, broker = (
-            stack.enter_context(contextlib.contextmanager(kind.running)()) for kind in (Postgres, Redis)
-        )
+        postgres = stack.enter_context(contextlib.contextmanager(Postgres.running)(database_folder))
+        broker = stack.enter_context(contextlib.contextmanager(Redis.running)())
         smtp = MailServer().start()
         stack.callback(smtp.stop)
-        cluster = Cluster(folder, postgres, broker, smtp)
+        cluster = Cluster(folder, postgres, broker, smtp, env or {})
         stack.callback(cluster.stop)
         yield cluster.start()

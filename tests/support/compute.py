@@ -13,14 +13,10 @@ def add_hypervisor(server, uri="simulated://", *arguments, **options):
     return agent
 
 
-def _as_admin(server):
-    return {"Authorization": f"Bearer {server.admin_secret}"}
-
-
 def upload(server):
     name = unique("image")
     parts = {"data": {"name": name, "format": "raw"}, "files": {"file": boot_sector(MARKER)}}
-    server.http.post("/api/v1/images/", headers=_as_admin(server), **parts).raise_for_status()
+    server.http.post("/api/v1/images/", headers=server.as_admin, **parts).raise_for_status()
     until(lambda: server.api("GET", f"images/{name}/")["state"] == "ready", "the image's check")
     return name
 
@@ -45,4 +41,4 @@ def reach(server, instance, state):
 
 
 def serial_log(server, instance):
-    return server.http.get(f"/api/v1/{instance}console/", headers=_as_admin(server)).raise_for_status().text
+    return server.http.get(f"/api/v1/{instance}console/", headers=server.as_admin).raise_for_status().text

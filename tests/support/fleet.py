@@ -116,12 +116,16 @@ class Server(ConsulCaller):
         return (self.data / "admin.token").read_text().strip()
 
     @property
+    def as_admin(self):
+        return {"Authorization": f"Bearer {self.admin_secret}"}
+
+    @property
     def admin_password(self):
         return re.search(r"admin / (\S+)", self.logs()).group(1)
 
     def api(self, method, path, body=None):
         url = path if path.startswith("/") else f"/api/v1/{path}"
-        response = self.http.request(method, url, json=body, headers={"Authorization": f"Bearer {self.admin_secret}"})
+        response = self.http.request(method, url, json=body, headers=self.as_admin)
         assert response.is_success, f"{method} {url}: {response.status_code} {response.text}"
         return response.json() if response.content else None
 

@@ -7,11 +7,12 @@ from tests.support.programs import free_port
 
 
 class MailServer:
-    """A real SMTP server. It refuses any address that starts with "nobody"."""
+    """A real SMTP server. It refuses any address that starts with "nobody", and all while `refusal` is set."""
 
     def __init__(self):
         self.port = free_port()
         self.url = f"smtp://127.0.0.1:{self.port}"
+        self.refusal = ""
         self._received = []
         self._controller = None
 
@@ -31,6 +32,8 @@ class MailServer:
         return [message for recipients, message in self._received if address in recipients]
 
     async def handle_RCPT(self, server, session, envelope, address, options):
+        if self.refusal:
+            return self.refusal
         if address.startswith("nobody"):
             return "550 No such mailbox"
         envelope.rcpt_tos.append(address)

@@ -20,12 +20,14 @@ class WallClock:
         self._file, library = folder / "clock-offset", folder / "wall_clock.so"
         source = Path(__file__).with_name("wall_clock.c")
         subprocess.run([program("gcc", "gcc"), "-shared", "-fPIC", "-o", library, source], check=True)
+        self._ahead = 0
         self._file.write_bytes(struct.pack("q", 0))
         self.env = {"LD_PRELOAD": str(library), "WALL_CLOCK_OFFSET": str(self._file)}
 
-    def set(self, seconds_ahead):
+    def step(self, seconds):
+        self._ahead += seconds
         with self._file.open("r+b") as file:  # in place, since the processes have it mapped
-            file.write(struct.pack("q", seconds_ahead))
+            file.write(struct.pack("q", self._ahead))
 
 
 class Disk:

@@ -63,7 +63,7 @@ def test_judging_goes_on_through_a_clock_step(own_server, tmp_path, smtp, name, 
     alive.add("web")
 
     dying.process.kill()
-    clock.set(step)
+    clock.step(step)
     alive.mark("fail", "web")
 
     until(lambda: len(smtp.mail_for(on_call)) >= 2, "a mail about each fault")
