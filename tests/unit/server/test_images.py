@@ -100,6 +100,13 @@ def partitioned(kind, sectors):
     return patched(DISK, 446, struct.pack("<B3xB3xII", 0, kind, 1, sectors))
 
 
+def for_uefi(boot_code):
+    """A GPT with an EFI system partition. With boot code, it is a hybrid."""
+    header = b"EFI PART" + bytes(24) + struct.pack("<Q32xQII", len(DISK) // 512 - 1, 2, 128, 128)
+    entries = bytes(128) + bytes.fromhex("28732ac11ff8d211ba4b00a0c93ec93b")
+    return patched(patched(partitioned(0xEE, 0xFFFFFFFF), 0, boot_code[:440]), 512, header.ljust(512, b"\0") + entries)
+
+
 def test_an_upload_is_stored_checked_audited_and_deleted(api):
     digest = hashlib.sha256(DISK).hexdigest()
     made = upload(api, name="debian-12.5", sha256=digest.upper(), description="Für <alle>")
@@ -291,12 +298,40 @@ def test_the_console_offers_each_person_only_what_they_may_do(api, member_of, co
 
 def test_sound_disks_are_ready(converted, created):
     raws = [boot_sector(), partitioned(0x83, len(DISK) // 512 - 1), partitioned(0xEE, 0xFFFFFFFF)]
-    qcow2s = [converted(content=boot_sector()), created("1G"), created("1M", "-o", "preallocation=metadata")]
+    qcow2s = [
+        converted(content=boot_sector()),
+        converted("-o", "preallocation=metadata"),
+        converted(content=for_uefi(DISK)),
+    ]
 
     images = [judged(each, "raw") for each in (*raws, DISK)] + [judged(each, "qcow2") for each in qcow2s]
 
     assert [(image.state, image.reason) for image in images] == [("ready", "")] * 7
-    assert [image.virtual_size for image in images[-3:]] == [512, 2**30, MIB]
+    assert [image.virtual_size for image in images[-3:]] == [512, len(DISK), len(DISK)]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (bytes(MIB), "55aa"),
+        (random.Random(2).randbytes(MIB), "55aa"),
+        (patched(partitioned(0x83, 8), 0, bytes(440)), "no boot code"),
+        (patched(partitioned(0xEF, 8), 0, bytes(440)), "It needs UEFI"),
+        (for_uefi(bytes(440)), "It needs UEFI"),
+        (partitioned(0x83, len(DISK) // 512), "truncated"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_disk_that_no_bios_can_boot_is_rejected_alike_as_raw_and_as_qcow2(converted, content, words):
+    assert words in reason_for(content, "raw")
+    assert reason_for(converted(content=content), "qcow2") == reason_for(content, "raw")
+
+
+def test_a_qcow2_that_is_empty_or_cannot_be_unpacked_is_rejected(converted, created):
+    packed = converted("-c", content=boot_sector().ljust(2**16, b"x"))
+
+    assert "55aa" in reason_for(created("1G"), "qcow2")
+    assert "cannot read its first sectors" in reason_for(patched(packed, 0x50000, b"\xff" * 16), "qcow2")
 
 
 @pytest.mark.parametrize(

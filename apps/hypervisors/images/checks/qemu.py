@@ -40,6 +40,26 @@ def confirm(path: Path, declared: str, virtual_size: int) -> None:
         _ask("check", path, declared)
 
 
+def read_head(path: Path, declared: str, length: int) -> bytes:
+    """The first bytes of the disk, as a guest would read them. Only for a file that has passed `confirm`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        head = Path(scratch, "head")
+        done = _run("dd", "-f", declared, "-O", "raw", f"bs={length}", "count=1", f"if={path}", f"of={head}")
+        if done.returncode and "error while reading" in done.stderr:
+            _read_through(path)
+            raise Unfit("It is damaged: QEMU cannot read its first sectors.")
+        if done.returncode:
+            raise CannotCheck(f"The server's qemu-img failed: {_first_line(done, path)}. It keeps trying.")
+        return head.read_bytes()
+
+
+def _read_through(path: Path) -> None:
+    """QEMU gives one error for a cluster that it cannot unpack and for a failing disk. Only the second raises here."""
+    with path.open("rb") as file:
+        while file.read(2**20):
+            pass
+
+
 def _ask(command: str, path: Path, declared: str) -> dict[str, Any]:
     done = _run(command, "-f", declared, "--output=json", str(path))
     if done.returncode in (0, _ONLY_LEAKS):
