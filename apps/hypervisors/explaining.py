@@ -16,6 +16,7 @@ RULES = {
     Rule.NETWORK: "missing the network",
     Rule.AFFINITY: "away from the affinity group",
     Rule.ANTI_AFFINITY: "host to a member of the anti-affinity group",
+    Rule.WIDTH: "too narrow",
     Rule.VCPUS: "short of vCPUs",
     Rule.MEMORY: "short of memory",
     Rule.DISK: "short of disk",
@@ -28,7 +29,7 @@ CAUTIONS = {
     Caution.PAIR_MARK: "failed this image lately",
     Caution.UNPROVEN: "not known to boot this image",
 }
-_UNITS = {Rule.VCPUS: "", Rule.MEMORY: " MiB", Rule.DISK: " GiB"}
+_UNITS = {Rule.WIDTH: " vCPUs", Rule.VCPUS: "", Rule.MEMORY: " MiB", Rule.DISK: " GiB"}
 
 
 def amount(rule: Rule, value: int | str) -> str:
@@ -57,8 +58,8 @@ def reason(step: Step, job: Job) -> str:
 def _rejection(rejection: Rejection) -> str:
     rule, counted = rejection.rule, f"{rejection.count} {RULES[rejection.rule]}"
     if rule in _UNITS:
-        most = next(iter(rejection.available.values()))
-        return f"{counted} (needs {amount(rule, rejection.needed)}, and the most free is {amount(rule, most)})"
+        most, best = next(iter(rejection.available.values())), "widest has" if rule == Rule.WIDTH else "most free is"
+        return f"{counted} (needs {amount(rule, rejection.needed)}, and the {best} {amount(rule, most)})"
     return f"{counted} (needs {rejection.needed})" if rule in (Rule.ENVIRONMENT, Rule.LABELS, Rule.NETWORK) else counted
 
 

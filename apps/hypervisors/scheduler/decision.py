@@ -13,6 +13,7 @@ class Rule(StrEnum):
     NETWORK = "network"
     AFFINITY = "affinity"
     ANTI_AFFINITY = "anti_affinity"
+    WIDTH = "width"
     VCPUS = "vcpus"
     MEMORY = "memory_mb"
     DISK = "disk_gb"

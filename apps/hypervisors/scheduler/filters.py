@@ -38,12 +38,16 @@ def run_filters(snapshot: Snapshot, request: Request, need: Numbers, free: Numbe
     for group in request.groups:
         if group.hosts:
             yield _group(snapshot, group)
-    short = free < need
-    if np.count_nonzero(short):
-        for rule, needed, failing, room in zip(_RESOURCE_RULES, need[:, 0], short, free, strict=True):
-            yield _capacity(rule, int(needed), failing, room)
-    if request.advice.ejected:
+    if request.advice.ejected:  # before capacity, or its room would be quoted as room that a request can have
         yield Check(Rule.EJECTED, "not ejected", snapshot.named(request.advice.ejected), lambda _: "broken")
+    # Overcommit shares a host among guests. No one guest can have more than there is.
+    for_one = np.minimum(free, snapshot.capacity)
+    short = for_one < need
+    if np.count_nonzero(short):
+        cpus = snapshot.capacity[0]
+        yield _capacity(Rule.WIDTH, request.size.vcpus, cpus < request.size.vcpus, cpus)
+        for rule, needed, failing, room in zip(_RESOURCE_RULES, need[:, 0], short, for_one, strict=True):
+            yield _capacity(rule, int(needed), failing, room)
     if request.tried:
         yield Check(Rule.TRIED, "not yet tried", snapshot.named(request.tried), lambda _: "failed this request")
 

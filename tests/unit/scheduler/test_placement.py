@@ -70,8 +70,8 @@ def test_rejected_hosts_are_grouped_under_their_first_rule_with_needed_against_a
         Rejection(Rule.ENVIRONMENT, "prod", 1, {"staging": "staging"}),
         Rejection(Rule.LABELS, "disk=ssd", 2, {"spinning": "disk=hdd", "bare": "no label disk"}),
         Rejection(Rule.ANTI_AFFINITY, "no member of web", 1, {"sibling": "has a member"}),
-        Rejection(Rule.MEMORY, 4096, 2, {"full": 3072, "fuller": 1024}),
         Rejection(Rule.EJECTED, "not ejected", 1, {"ejected": "broken"}),
+        Rejection(Rule.MEMORY, 4096, 2, {"full": 3072, "fuller": 1024}),
         Rejection(Rule.TRIED, "not yet tried", 1, {"tried": "failed this request"}),
     )
 
@@ -83,15 +83,38 @@ def test_a_large_refusal_shows_only_the_nearest_misses():
 
 
 def test_overcommit_is_exact_at_its_limit():
-    hosts, settings = [Host("a", Resources(100, 1, 1))], Settings(cpu_ratio=1.15)
+    hosts, settings = [Host("a", Resources(100, 1, 1), Resources(vcpus=100))], Settings(cpu_ratio=1.15)
 
-    assert decide(hosts, settings, Resources(vcpus=115)).winner.host == "a"
-    assert decide(hosts, settings, Resources(vcpus=116)).rejected == (Rejection(Rule.VCPUS, 116, 1, {"a": 115}),)
+    assert decide(hosts, settings, Resources(vcpus=15)).winner.host == "a"
+    assert decide(hosts, settings, Resources(vcpus=16)).rejected == (Rejection(Rule.VCPUS, 16, 1, {"a": 15}),)
+
+
+@pytest.mark.parametrize(
+    ("size", "rejection"),
+    [
+        (Resources(5, 1, 1), Rejection(Rule.WIDTH, 5, 1, {"a": 4})),
+        (Resources(1, 16_385, 1), Rejection(Rule.MEMORY, 16_385, 1, {"a": 16_384})),
+        (Resources(1, 1, 161), Rejection(Rule.DISK, 161, 1, {"a": 160})),
+    ],
+)
+def test_no_overcommit_gives_one_guest_more_than_its_host_has(size, rejection):
+    settings = Settings(memory_ratio=2, disk_ratio=2)
+
+    assert decide([host("a")], settings, size).rejected == (rejection,)
+    assert decide([host("a", 1)], settings, host("a").capacity).winner.host == "a"
+
+
+def test_the_room_on_an_ejected_host_is_not_quoted_as_free():
+    hosts, advice = [host("ejected", 1), host("full", 15)], Advice(ejected=frozenset({"ejected"}))
+
+    rejected = decide(hosts, size=Resources(1, 16_384, 1), advice=advice).rejected
+
+    assert rejected[-1] == Rejection(Rule.MEMORY, 16_384, 1, {"full": 1024})
 
 
 def test_an_empty_fleet_and_a_host_without_capacity_give_a_refusal():
     assert decide([]) == Decision(None, (), (), 0)
-    assert decide([Host("a", Resources(), used=SMALL)]).rejected == (Rejection(Rule.VCPUS, 1, 1, {"a": 0}),)
+    assert decide([Host("a", Resources(), used=SMALL)]).rejected == (Rejection(Rule.WIDTH, 1, 1, {"a": 0}),)
 
 
 def test_affinity_follows_the_first_member():
