@@ -14,8 +14,9 @@ from tests.support.libvirt import Libvirtd
 from tests.support.order_desk import OrderDesk
 from tests.support.waiting import until
 from trimtab_agent.hypervisor import builds, reports, wishes
+from trimtab_agent.hypervisor.choice import choose
 from trimtab_agent.hypervisor.driver import Mark
-from trimtab_agent.hypervisor.pool import GuestFiles
+from trimtab_agent.hypervisor.pool import GuestFiles, Pool
 from trimtab_agent.hypervisor.qemu.domain_xml import NAMESPACE, domain_xml
 from trimtab_agent.shared.canary import MARKER, boot_sector
 from trimtab_agent.shared.guests import BUILD, CANARY, DELETE, DISCARD, REBOOT, START, STOP
@@ -87,6 +88,60 @@ def test_a_guest_runs_only_after_start_and_obeys_each_wish(desk, libvirtd):
 
     desk.succeed(DELETE, guest)
     assert (domains(libvirtd), list(desk.files(guest).parent.iterdir())) == ({}, [])
+
+
+def test_a_guest_with_nothing_to_boot_is_reported_and_its_start_ends_only_once_the_bios_has_tried(desk):
+    gives_up = bytes.fromhex("cd18").ljust(510, b"\0") + b"\x55\xaa"
+    sound = desk.running_guest(desk.spec(boot_sector(f"No bootable device.\n{MARKER}")))
+    blank, guest = (desk.running_guest(desk.spec(content)) for content in (bytes(512), gives_up))
+    until(lambda: desk.guest(blank).boot_failure == desk.guest(guest).boot_failure == "no-boot-device")
+    assert (desk.guest(guest).power, desk.guest(sound).boot_failure) == ("running", "")
+    until(lambda: "Boot failed: not a bootable disk" in desk.consoles[blank])
+    assert desk.consoles[blank].startswith("SeaBIOS")
+
+    desk.succeed(STOP, guest, force=True)
+    assert desk.guest(guest).boot_failure == ""
+    for count, wish in enumerate((START, REBOOT), start=2):
+        desk.succeed(wish, guest, force=True)
+        assert (desk.files(guest) / "serial.log").read_text().count("Booting from Hard Disk") == count
+        until(lambda: desk.guest(guest).boot_failure)
+
+
+def test_with_selinux_the_serial_log_lies_outside_the_pool_and_goes_with_its_guest(libvirtd, tmp_path, monkeypatch):
+    """No test host has SELinux, so libvirt's word on that is stood in for."""
+    from trimtab_agent.hypervisor.qemu import driver, reading
+
+    with libvirtd.connect() as connection:
+        capabilities = connection.getCapabilities()
+    assert not reading.uses_selinux(capabilities)
+    enforcing = capabilities.replace("<model>none</model>", "<model>selinux</model>")
+    monkeypatch.setattr(driver, "uses_selinux", lambda _: reading.uses_selinux(enforcing))
+    logs = tmp_path / "logs"
+    with OrderDesk(tmp_path) as desk:
+        pool = Pool(desk.pool)
+        chosen = driver.LibvirtDriver(libvirtd.uri, pool, logs), pool
+        monkeypatch.setattr("tests.support.order_desk.choose", lambda *_: chosen)
+        desk.start_agent()
+        guest = desk.running_guest()
+        until(lambda: MARKER in desk.consoles[guest])
+        with libvirtd.connect() as connection:
+            source = fromstring(connection.lookupByUUIDString(str(guest)).XMLDesc()).find("devices/serial/source")
+        assert source.get("path") == str(logs / str(guest) / "serial.log")
+
+        desk.succeed(DELETE, guest)
+    assert list(logs.iterdir()) == []
+
+
+def test_the_driver_measures_what_a_guests_disk_holds_of_the_pool(desk, libvirtd):
+    guest = desk.succeed(BUILD, spec=desk.spec())
+    driver, _ = choose(libvirtd.uri, desk.pool, None)
+    before = driver.written_bytes(driver.find(guest))
+
+    with (desk.files(guest) / "disk.qcow2").open("ab") as disk:
+        disk.write(os.urandom(2**22))
+        os.fsync(disk.fileno())
+
+    assert 0 < before < 2**20 < 2**22 <= driver.written_bytes(driver.find(guest))
 
 
 def test_the_seed_and_the_disk_hold_what_was_asked_for(desk, tmp_path):

@@ -92,6 +92,8 @@ class Builder:
         """Only what no overcommit could make fit. The rest is for the scheduler to judge."""
         machine, pool = self._host.driver.machine(), self._host.pool.path
         has = self._host.capacity(machine)
+        if spec.vcpus > has.vcpus:
+            raise NoRoom(f"The guest needs {spec.vcpus} vCPUs, and this host has {has.vcpus} CPUs.")
         if spec.memory_mb > has.memory_mb:
             raise NoRoom(f"The guest needs {spec.memory_mb} MB of memory, and this host has {has.memory_mb} MB.")
         if spec.disk_gb > has.disk_gb:

@@ -13,6 +13,8 @@ from trimtab_agent.runtime.folder import DataFolder
 
 # The system's QEMU runs as another user, who cannot enter the data folder. AppArmor and SELinux expect disks here.
 SYSTEM_POOL = Path("/var/lib/libvirt/images/trimtab")
+# SELinux lets virtlogd write here, and not among the disks. libvirt leaves the label of a serial log alone.
+SYSTEM_LOGS = Path("/var/log/libvirt/trimtab")
 _USAGE = "--libvirt must name QEMU on this host, as qemu:///system or qemu:///session does, or be simulated://."
 
 
@@ -30,7 +32,7 @@ def choose(uri: str, pool_path: Path | None, folder: DataFolder) -> tuple[Driver
     _check_installed()
     from trimtab_agent.hypervisor.qemu.driver import LibvirtDriver
 
-    return LibvirtDriver(uri, pool), pool
+    return LibvirtDriver(uri, pool, SYSTEM_LOGS if parts.path == "/system" else None), pool
 
 
 def _check_installed() -> None:

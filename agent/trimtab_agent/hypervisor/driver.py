@@ -46,6 +46,7 @@ class Domain(msgspec.Struct, frozen=True):
     disk_gb: int
     why_off: str = ""
     mark: Mark | None = None
+    disk_files: tuple[str, ...] = ()
 
     def mark_of(self, host: str) -> Mark | None:
         """None unless that host's agent made it."""
@@ -70,6 +71,9 @@ class Driver(Protocol):
     def domains(self) -> list[Domain]: ...
 
     def find(self, guest: UUID) -> Domain | None: ...
+
+    def written_bytes(self, domain: Domain) -> int:
+        """What its disks hold of the pool's file system."""
 
     def make_disks(self, spec: GuestSpec, files: GuestFiles) -> None: ...
 

@@ -5,6 +5,7 @@ import logging
 from dataclasses import dataclass
 from uuid import UUID
 
+from trimtab_agent.hypervisor import firmware
 from trimtab_agent.hypervisor.driver import GIB, Domain, Driver, Failed, Machine, Mark
 from trimtab_agent.hypervisor.pool import Pool
 from trimtab_agent.shared import guests
@@ -53,20 +54,24 @@ class Host:
             log.info("Removing what is left of the unfinished build or canary %s.", guest)
             self.remove(guest)
 
-    def capacity(self, machine: Machine) -> guests.Capacity:
+    def capacity(self, machine: Machine, written_bytes: int = 0) -> guests.Capacity:
         memory_mb = max(0, machine.memory_mb - self.reserved_memory_mb)
-        disk_gb, free_gb = (min(size // GIB, _LARGEST_AMOUNT) for size in (machine.disk_bytes, machine.free_bytes))
-        return guests.Capacity(machine.vcpus, memory_mb, disk_gb, free_gb)
+        # Rounded as one sum, since the server adds the two up again.
+        sizes = machine.disk_bytes, machine.free_bytes, machine.free_bytes + written_bytes
+        disk_gb, free_gb, for_guests_gb = (min(size // GIB, _LARGEST_AMOUNT) for size in sizes)
+        return guests.Capacity(machine.vcpus, memory_mb, disk_gb, free_gb, for_guests_gb - free_gb)
 
     def survey(self) -> guests.HypervisorReport:
-        machine = self.driver.machine()
-        listed = [self._describe(each) for each in self.driver.domains() if not (each.mark and each.mark.canary)]
+        domains = [each for each in self.driver.domains() if not (each.mark and each.mark.canary)]
+        # What a disk holds beyond its size is not covered by its booking.
+        written = sum(min(self.driver.written_bytes(each), each.disk_gb * GIB) for each in domains)
+        machine, listed = self.driver.machine(), [self._describe(each) for each in domains]
         if len(listed) > guests.MOST_GUESTS:  # a list cut short would make the rest look lost
             raise Failed(f"libvirt has more than {guests.MOST_GUESTS} domains, which is more than can be reported.")
         return guests.HypervisorReport(
             seq=0,
             driver=machine.driver,
-            capacity=self.capacity(machine),
+            capacity=self.capacity(machine, written),
             networks=tuple(map(_name, sorted(machine.networks)[:256])),
             bridges=tuple(map(_name, sorted(machine.bridges)[:256])),
             guests=tuple(sorted(listed, key=lambda guest: guest.id)),
@@ -74,6 +79,7 @@ class Host:
 
     def _describe(self, domain: Domain) -> guests.Guest:
         mark = domain.mark_of(self.name)
+        runs_for_us = mark is not None and domain.power == guests.RUNNING
         return guests.Guest(
             id=domain.id,
             name=_name(mark.name if mark else domain.name),
@@ -84,6 +90,7 @@ class Host:
             ours=mark is not None,
             has_run=mark is not None and self._has_run(domain, mark),
             why_off=domain.why_off,
+            boot_failure=firmware.boot_failure(self.pool.files(domain.id)) if runs_for_us else "",
         )
 
     def _has_run(self, domain: Domain, mark: Mark) -> bool:

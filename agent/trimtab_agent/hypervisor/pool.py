@@ -3,7 +3,9 @@
 import contextlib
 import fcntl
 import os
+import re
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -15,6 +17,8 @@ from trimtab_agent.shared.guests import CONSOLE_BYTES
 ABSENT = (FileNotFoundError, NotADirectoryError)
 # QEMU may run as another user. It can pass through the folders, and libvirt hands it the files that it needs.
 FOLDER_MODE = 0o711
+# The BIOS begins with these, which would wipe the terminal of whoever reads the log.
+_TERMINAL_RESET = re.compile(rb"\x1bc\x1b\[\?7[lh]\x1b\[2J(\x1b\[0m)?")
 
 
 @dataclass(frozen=True)
@@ -47,15 +51,32 @@ class GuestFiles:
             create_private(self.folder / "has-run").close()
             sync(self.folder)
 
-    def console(self) -> str:
+    def console(self, last_bytes: int = CONSOLE_BYTES) -> str:
         try:
             with self.serial_log.open("rb") as log:
-                log.seek(max(0, log.seek(0, os.SEEK_END) - CONSOLE_BYTES))
-                return log.read(CONSOLE_BYTES).replace(b"\0", b"").decode(errors="replace")
+                log.seek(max(0, log.seek(0, os.SEEK_END) - last_bytes))
+                return _TERMINAL_RESET.sub(b"", log.read(last_bytes)).replace(b"\0", b"").decode(errors="replace")
         except ABSENT:
             return ""
 
+    def log_size(self) -> int:
+        try:
+            return self.serial_log.stat().st_size
+        except ABSENT:
+            return 0
+
+    def keep_log_under(self, logs: Path) -> None:
+        """Before it is first written. A link takes its place here."""
+        log = logs / self.folder.name / self.serial_log.name
+        self.serial_log.unlink()
+        self.serial_log.symlink_to(log)  # first, so that `remove` finds whatever is made
+        make_folder(log.parent)
+        create_private(log).close()
+
     def remove(self) -> None:
+        if self.serial_log.is_symlink() and (logs := self.serial_log.readlink().parent).name == self.folder.name:
+            with contextlib.suppress(*ABSENT):
+                shutil.rmtree(logs)  # with the older parts that virtlogd has put aside
         if self.folder.exists():
             shutil.rmtree(self.folder)
 
@@ -97,6 +118,15 @@ class Pool:
                 usage = shutil.disk_usage(path)
                 return usage.total, usage.free
         return 0, 0
+
+    def space_held_by(self, files: Iterable[str]) -> int:
+        """In bytes. A file that cannot be seen, or lies on another file system, holds none."""
+        held = 0
+        for file in files:
+            with contextlib.suppress(OSError):
+                stat = Path(file).stat()
+                held += stat.st_blocks * 512 if stat.st_dev == self.path.stat().st_dev else 0
+        return held
 
 
 def entries(folder: Path) -> list[Path]:

@@ -101,4 +101,4 @@ class Reporter:
 
 def _essence(report: guests.HypervisorReport) -> guests.HypervisorReport:
     """Free space changes all the time, so it waits for the next report that is due anyway."""
-    return replace(report, capacity=replace(report.capacity, disk_free_gb=0))
+    return replace(report, capacity=replace(report.capacity, disk_free_gb=0, disk_written_gb=0))

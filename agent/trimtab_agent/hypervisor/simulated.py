@@ -40,7 +40,7 @@ class SimulatedDriver:
 
     def machine(self) -> Machine:
         total = self._size["disk_gb"] * GIB
-        used = sum(domain.disk_gb for domain in self.domains()) * GIB // 4  # overlays are thin
+        used = sum(map(self.written_bytes, self.domains()))
         size = self._size["vcpus"], self._size["memory_mb"]
         return Machine(guests.SIMULATED, *size, total, max(0, total - used), networks=(NETWORK,))
 
@@ -49,6 +49,9 @@ class SimulatedDriver:
 
     def find(self, guest: UUID) -> Domain | None:
         return self._domains.get(guest)
+
+    def written_bytes(self, domain: Domain) -> int:
+        return domain.disk_gb * GIB // 4  # overlays are thin
 
     def make_disks(self, spec: guests.GuestSpec, files: GuestFiles) -> None:
         create_private(files.disk).close()

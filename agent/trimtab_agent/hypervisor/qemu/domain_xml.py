@@ -24,7 +24,9 @@ def domain_xml(kind: str, guest: UUID, spec: GuestSpec, files: GuestFiles, mark:
     SubElement(SubElement(domain, "metadata"), _MARK_TAG, _attributes(mark))
     SubElement(domain, "memory", unit="MiB").text = str(spec.memory_mb)
     SubElement(domain, "vcpu").text = str(spec.vcpus)
-    SubElement(SubElement(domain, "os"), "type", arch="x86_64", machine="pc").text = "hvm"
+    system = SubElement(domain, "os")
+    SubElement(system, "type", arch="x86_64", machine="pc").text = "hvm"
+    SubElement(system, "bios", useserial="yes")  # or a boot that fails says so only on a screen that nobody sees
     SubElement(domain, "features").extend([Element("acpi"), Element("apic")])
     # QEMU's default CPU is too old for some current distributions.
     SubElement(domain, "cpu", mode="host-passthrough" if kind == KVM else "maximum")
@@ -66,7 +68,8 @@ def _devices(spec: GuestSpec, files: GuestFiles) -> Element:
         interface = SubElement(devices, "interface", type=kind)
         SubElement(interface, "source", {kind: spec.network or spec.bridge})
         SubElement(interface, "model", type="virtio")
-    SubElement(SubElement(devices, "serial", type="file"), "source", path=str(files.serial_log), append="on")
+    serial = SubElement(devices, "serial", type="file")
+    SubElement(serial, "source", path=str(files.serial_log.resolve()), append="on")
     SubElement(SubElement(devices, "video"), "model", type="vga")  # some boot loaders need one
     SubElement(SubElement(devices, "rng", model="virtio"), "backend", model="random").text = "/dev/urandom"
     SubElement(devices, "controller", type="usb", model="none")

@@ -8,12 +8,13 @@ from uuid import UUID
 
 import libvirt
 
+from trimtab_agent.hypervisor import firmware
 from trimtab_agent.hypervisor.driver import Domain, Machine, Mark
 from trimtab_agent.hypervisor.pool import GuestFiles, Pool
 from trimtab_agent.hypervisor.qemu import domain_xml
 from trimtab_agent.hypervisor.qemu.connection import Connection, ignoring
 from trimtab_agent.hypervisor.qemu.overlay import make_overlay
-from trimtab_agent.hypervisor.qemu.reading import best_kind, read_domain
+from trimtab_agent.hypervisor.qemu.reading import best_kind, read_domain, uses_selinux
 from trimtab_agent.hypervisor.qemu.seed import write_seed
 from trimtab_agent.shared.guests import GuestSpec
 
@@ -22,9 +23,10 @@ _GONE, _WRONG_STATE = libvirt.VIR_ERR_NO_DOMAIN, libvirt.VIR_ERR_OPERATION_INVAL
 
 
 class LibvirtDriver:
-    def __init__(self, uri: str, pool: Pool) -> None:
+    def __init__(self, uri: str, pool: Pool, selinux_logs: Path | None = None) -> None:
         self._connection = Connection(uri)
         self._pool = pool
+        self._selinux_logs = selinux_logs
         self._kind: tuple[libvirt.virConnect, str] | None = None
         self._read: dict[tuple[object, ...], Domain] = {}
         self._changed_at = 0
@@ -55,12 +57,17 @@ class LibvirtDriver:
             return read_domain(domain, *domain.state())
         return None
 
+    def written_bytes(self, domain: Domain) -> int:
+        return self._pool.space_held_by(domain.disk_files)
+
     def make_disks(self, spec: GuestSpec, files: GuestFiles) -> None:
         make_overlay(files.disk, files.image.resolve(), spec.image.format, spec.disk_gb)
         write_seed(spec, files.seed)
 
     def create_paused(self, guest: UUID, spec: GuestSpec, files: GuestFiles, mark: Mark) -> None:
         with self._connection.to("define the guest") as connection:
+            if self._selinux_logs and uses_selinux(connection.getCapabilities()):
+                files.keep_log_under(self._selinux_logs)
             connection.defineXML(domain_xml.domain_xml(self._best_kind(connection), guest, spec, files, mark))
         with self._changing(guest, "start the guest") as domain:
             domain.createWithFlags(libvirt.VIR_DOMAIN_START_PAUSED)
@@ -75,14 +82,17 @@ class LibvirtDriver:
             domain.setAutostart(int(on))
 
     def run(self, guest: UUID) -> None:
+        booting = firmware.booting(self._pool.files(guest))
         with self._changing(guest, "start the guest") as domain:
             state, reason = domain.state()
             if state == libvirt.VIR_DOMAIN_SHUTOFF:
-                domain.create()
+                with booting:
+                    domain.create()
             elif state == libvirt.VIR_DOMAIN_PMSUSPENDED:
                 domain.pMWakeup()
             elif state == libvirt.VIR_DOMAIN_PAUSED and reason != libvirt.VIR_DOMAIN_PAUSED_STARTING_UP:
-                domain.resume()
+                with booting:
+                    domain.resume()
 
     def ask_to_stop(self, guest: UUID) -> None:
         with self._changing(guest, "ask the guest to stop") as domain, ignoring(_WRONG_STATE):
@@ -95,7 +105,8 @@ class LibvirtDriver:
     def reboot(self, guest: UUID, force: bool) -> None:
         with self._changing(guest, "reboot the guest") as domain:
             if force:
-                domain.reset()
+                with firmware.booting(self._pool.files(guest)):
+                    domain.reset()
             else:
                 domain.reboot(libvirt.VIR_DOMAIN_REBOOT_ACPI_POWER_BTN)
 

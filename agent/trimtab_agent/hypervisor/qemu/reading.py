@@ -9,6 +9,7 @@ from trimtab_agent.hypervisor.driver import GIB, Domain, Failed
 from trimtab_agent.hypervisor.qemu.domain_xml import read_mark
 from trimtab_agent.shared import guests
 
+_DISKS = "devices/disk[@device='disk']"
 _WHY_OFF = {
     libvirt.VIR_DOMAIN_SHUTOFF_SHUTDOWN: guests.SHUT_DOWN,
     libvirt.VIR_DOMAIN_SHUTOFF_DESTROYED: guests.DESTROYED,
@@ -22,6 +23,10 @@ def best_kind(capabilities: str) -> str:
         if any(domain.get("type") == kind for domain in offered):
             return kind
     raise Failed("libvirt offers no x86-64 guests. Install QEMU; on Debian and Ubuntu it is qemu-system-x86.")
+
+
+def uses_selinux(capabilities: str) -> bool:
+    return fromstring(capabilities).find("host/secmodel[model='selinux']") is not None
 
 
 def read_domain(domain: libvirt.virDomain, state: int, reason: int) -> Domain:
@@ -40,6 +45,7 @@ def read_domain(domain: libvirt.virDomain, state: int, reason: int) -> Domain:
         disk_gb=mark.disk_gb if mark else _disk_gb(domain, description),
         why_off=why_off,
         mark=mark,
+        disk_files=tuple(each.attrib["file"] for each in description.findall(f"{_DISKS}/source[@file]")),
     )
 
 
@@ -56,7 +62,7 @@ def _power(state: int, reason: int) -> tuple[str, str]:
 
 
 def _disk_gb(domain: libvirt.virDomain, description: Element) -> int:
-    disks = {target.get("dev") for target in description.findall("devices/disk[@device='disk']/target")}
+    disks = {target.get("dev") for target in description.findall(f"{_DISKS}/target")}
     # Without NOWAIT, one guest that is stuck would hold up the look at all the others.
     answers = domain.connect().domainListGetStats(
         [domain], libvirt.VIR_DOMAIN_STATS_BLOCK, libvirt.VIR_CONNECT_GET_ALL_DOMAINS_STATS_NOWAIT
