@@ -1,14 +1,12 @@
 from collections.abc import Callable, Mapping
-from difflib import get_close_matches
 from typing import Any, cast
 
 from django.db import models
 from rest_framework import mixins, serializers, viewsets
-from rest_framework.request import Request
-from rest_framework.response import Response
 
 from apps.core.actor import Actor, Role
 from apps.core.changes import writing
+from apps.core.rest.parameters import check_parameters, list_parameters
 from apps.core.validators import validate_one_line
 from trimtab_agent.shared.text import quoted
 
@@ -45,13 +43,10 @@ class Listable(mixins.ListModelMixin, viewsets.GenericViewSet):
     lookup_value_regex = "[^/]+"
     http_method_names = ["get", "post", "patch", "delete", "head", "options"]
 
-    def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
-        # A misspelt filter would match everything. Other parameters pass, since clients add their own.
-        known = [*getattr(getattr(self, "filterset_class", None), "base_filters", ()), "ordering", "page", "page_size"]
-        for name in request.query_params.keys() - set(known):
-            if meant := get_close_matches(name, known, n=1, cutoff=0.8):
-                raise serializers.ValidationError({name: [f"Unknown parameter. Did you mean {meant[0]}?"]})
-        return super().list(request, *args, **kwargs)
+    def paginate_queryset(self, queryset: Any) -> Any:
+        """Every list comes through here, also one that an action serves."""
+        check_parameters(self.request.query_params, list_parameters(self))
+        return super().paginate_queryset(queryset)
 
     @property
     def actor(self) -> Actor:

@@ -145,7 +145,7 @@ class InstanceViewSet(Readable):
     def decisions(self, request: Request, pk: str) -> Response:
         """Each attempt or refusal, oldest first, with the scores and the rejected hosts. They outlast the instance."""
         made = history.placements(get_object_or_404(self.get_queryset(), pk=pk), self.actor)
-        return Response({"count": len(made), "next": None, "previous": None, "results": msgspec.to_builtins(made)})
+        return self.get_paginated_response(msgspec.to_builtins(self.paginate_queryset(made)))
 
     @extend_schema(request=DryRunSerializer, responses=OpenApiTypes.OBJECT)
     @action(detail=False, methods=["post"], url_path="dry-run")

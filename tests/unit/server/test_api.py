@@ -117,7 +117,6 @@ def test_what_would_be_ignored_is_refused(api):
 
     assert api.patch(url, api.get(url).json()).status_code == 200
     assert api.patch(url, {"name": "other"}).json() == {"name": ["This field cannot be set."]}
-    assert api.get("/api/v1/findings/?stat=open").json() == {"stat": ["Unknown parameter. Did you mean state?"]}
     assert "ordering" in api.get("/api/v1/findings/?ordering=bogus").json()
     assert "in another case" in api.post("/api/v1/join-tokens/", {"environment": "Staging"}).text
     assert "ends in a slash" in api.post("/api/v1/tokens", {}).text
