@@ -15,7 +15,7 @@ from apps.core import sight
 from apps.core.actor import Role
 from apps.core.pages.chart import count_by_hour, day_chart
 from apps.findings.briefs import load_leads, open_briefs
-from apps.findings.groups import grouped
+from apps.findings.groups import loud_then_quiet
 from apps.findings.kinds import Kind, Severity
 from apps.findings.models import Finding, FindingEvent, Silence
 from apps.findings.pages import ShowsFindings
@@ -46,9 +46,8 @@ class Overview(ShowsFindings):
         now = timezone.now()
         findings = open_briefs()
         silences = list(Silence.objects.in_force(now))
-        groups = [(group, all(each.is_quiet(silences) for each in group.findings)) for group in grouped(findings)]
-        groups.sort(key=lambda pair: pair[1])
-        load_leads([group for group, _ in groups[:MOST_GROUPS]])
+        groups = loud_then_quiet(findings, silences)
+        load_leads(groups[:MOST_GROUPS])
         regions = host_map(HostStatus.UNKNOWN if sight.why_blind() else HostStatus.HEALTHY)
         opened = FindingEvent.objects.filter(kind=FindingEvent.Kind.OPENED)
         return super().get_context_data(

@@ -8,6 +8,8 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.core import sight
+from apps.core.rest.policy import Pages
 from apps.core.rest.views import Editable, KnownFieldsOnly, Readable, RowSerializer, labels_field
 from apps.findings import actions
 from apps.findings.filters import FindingFilters, SilenceFilters
@@ -52,12 +54,29 @@ class MuteSerializer(KnownFieldsOnly):
         return attrs if "until" in attrs else {"until": timezone.now() + timedelta(seconds=attrs["seconds"])}
 
 
+class FindingPages(Pages):
+    """So that a script cannot take an empty list from a blind server for good news."""
+
+    def get_paginated_response(self, data: Any) -> Response:
+        response = super().get_paginated_response(data)
+        response.data["cannot_tell"] = sight.why_blind()
+        return response
+
+    def get_paginated_response_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
+        described = super().get_paginated_response_schema(schema)
+        why = "Why faults may be missing from this list now. Empty while Trimtab would notice one."
+        described["properties"]["cannot_tell"] = {"type": "string", "description": why}
+        described["required"].append("cannot_tell")
+        return described
+
+
 class FindingViewSet(Readable):
     """What is wrong, or was: each with its cause and its remedy."""
 
     queryset = Finding.objects.all()
     serializer_class = FindingSerializer
     filterset_class = FindingFilters
+    pagination_class = FindingPages
     ordering_fields = ["opened_at", "resolved_at", "severity", "kind", "host"]
 
     @extend_schema(request=None)
@@ -89,7 +108,7 @@ class FindingViewSet(Readable):
         return self.retrieve(request)
 
     @extend_schema(responses=FindingEventSerializer(many=True), filters=False)
-    @action(detail=True)
+    @action(detail=True, pagination_class=Pages)
     def events(self, request: Request, pk: str) -> Response:
         """Its timeline, newest first."""
         page = self.paginate_queryset(self.get_object().events.all())

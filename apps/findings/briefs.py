@@ -31,6 +31,7 @@ class _Brief:
     spans_json: str
     actions_json: str
 
+    is_open = True
     is_muted, hosts, is_quiet = Finding.is_muted, Finding.hosts, Finding.is_quiet
 
     @property

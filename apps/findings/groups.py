@@ -79,7 +79,8 @@ def loud_then_quiet(findings: Iterable[Finding], silences: Collection[Silence]) 
 def _best_explanation_first(finding: Finding) -> tuple[object, ...]:
     """A halted rollout has the cure for its failed runs, and a service being down is always an effect.
 
-    By name, an agent's trouble sorts before its services'.
+    By name, an agent's trouble sorts before its services'. But first comes what still needs somebody.
     """
-    is_root = finding.kind in _ROOTS
-    return not is_root, finding.severity, finding.kind == Kind.SERVICE_DOWN, finding.kind, finding.host, finding.subject
+    is_root, is_effect = finding.kind in _ROOTS, finding.kind == Kind.SERVICE_DOWN
+    need = (not finding.is_open, finding.is_open and finding.acknowledged_at is not None)
+    return *need, not is_root, finding.severity, is_effect, finding.kind, finding.host, finding.subject

@@ -7,6 +7,7 @@ from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 from django.utils import timezone
 
+from apps.core import sight
 from apps.core.actor import Actor, Role
 from apps.core.pages.cells import Badge, Button, Link, Prose, host_link
 from apps.core.pages.editing import EditPage
@@ -18,6 +19,8 @@ from apps.findings.models import Finding, Silence
 from apps.findings.pages import ShowsFindings
 
 TIMELINE_LENGTH = 50
+_ALL_WELL = "Nothing is wrong. A finding opens here within seconds of a fault."
+_CANNOT_TELL = "Cannot tell. No finding is open, but Trimtab would not notice a fault now."
 
 
 def _state(finding: Finding) -> Badge:
@@ -52,7 +55,10 @@ class FindingList(ShowsFindings, ListPage):
         BulkAction("Acknowledge", actions.acknowledge, Role.OPERATOR),
         BulkAction("Mute for an hour", _mute_for_an_hour, Role.OPERATOR),
     ]
-    empty = "Nothing is wrong. A finding opens here within seconds of a fault."
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        self.empty = _CANNOT_TELL if sight.why_blind() else _ALL_WELL
+        return super().get_context_data(**kwargs)
 
 
 class FindingPage(ShowsFindings):

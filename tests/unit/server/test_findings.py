@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 
 from apps.core.actor import SYSTEM
+from apps.core.models import Pulse
 from apps.findings.actions import mute, report
 from apps.findings.briefs import open_briefs
 from apps.findings.groups import loud_then_quiet
@@ -71,7 +72,9 @@ def test_an_end_without_a_cure_is_not_shown_as_resolved(api, console):
 
 @pytest.mark.parametrize("how", ["silenced", "muted"])
 @pytest.mark.parametrize("acknowledged", ["a-planned", "b-crashed"])
-def test_a_quiet_finding_neither_leads_a_loud_one_nor_shares_its_acknowledgement(api, clock, how, acknowledged):
+def test_a_quiet_finding_neither_leads_a_loud_one_nor_shares_its_acknowledgement(
+    api, console, clock, how, acknowledged
+):
     report("a", [observation(host, Kind.AGENT_SILENT, "silence", host=host) for host in ("a-planned", "b-crashed")])
     later = clock.now + timedelta(hours=1)
     if how == "silenced":
@@ -79,8 +82,28 @@ def test_a_quiet_finding_neither_leads_a_loud_one_nor_shares_its_acknowledgement
     else:
         mute(Finding.objects.get(host="a-planned"), later, actor=SYSTEM)
 
-    groups = loud_then_quiet(open_briefs(), Silence.objects.all())
+    groups = console.get("/").context["groups"]
     api.post(f"/api/v1/findings/{Finding.objects.get(host=acknowledged).pk}/acknowledge-group/")
 
     assert [(group.lead.host, group.is_quiet) for group in groups] == [("b-crashed", False), ("a-planned", True)]
     assert Finding.objects.exclude(acknowledged_at=None).get().host == acknowledged
+
+
+def test_an_acknowledged_finding_does_not_lead_a_new_one(api):
+    report("a", [observation(host, Kind.AGENT_SILENT, "silence", host=host) for host in ("a-known", "b-crashed")])
+    api.post(f"/api/v1/findings/{Finding.objects.get(host='a-known').pk}/acknowledge/")
+
+    (group,) = loud_then_quiet(open_briefs(), [])
+
+    assert (group.lead.host, group.is_acknowledged) == ("b-crashed", False)
+
+
+def test_an_empty_list_is_good_news_only_while_trimtab_can_see(api, console):
+    assert api.get("/api/v1/findings/").json()["cannot_tell"] == ""
+    assert "Nothing is wrong" in console.get("/findings/").text
+
+    Pulse.objects.filter(process="beat").delete()
+
+    listed, page = api.get("/api/v1/findings/?state=open").json(), console.get("/findings/").text
+    assert (listed["count"], listed["cannot_tell"].startswith("No pulse from the beat")) == (0, True)
+    assert ("Nothing is wrong" in page, "Cannot tell. No finding is open" in page) == (False, True)
