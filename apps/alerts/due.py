@@ -68,7 +68,7 @@ class Due:
 
     def openings(self) -> list[Message]:
         """Of what has outlasted its grace, and of what vanished before anybody was told."""
-        untold = self._unmuted().open().exclude(pk__in=self._not_owed(Reason.OPENED))
+        untold = self._unmuted().open().exclude(pk__in=self._not_owed(Reason.OPENED).values("finding"))
         ripe = untold.filter(opened_uptime__lte=self.now - settings.ALERT_GRACE) | self._owed_vanished()
         if not ripe.exists():
             return []
@@ -104,7 +104,12 @@ class Due:
         often = [finding for finding, ends in self.flaps.items() if len(ends) >= FLAPS]
         if not often:
             return []
-        untold = self._unmuted().filter(pk__in=often).exclude(pk__in=self._not_owed(Reason.FLAPPING))
+        # One cause's findings reach their third flap at different times. Only a worse one is news then.
+        told = self._not_owed(Reason.FLAPPING)
+        told_critical = told.filter(finding__severity=Severity.CRITICAL)
+        untold = self._unmuted().filter(pk__in=often).exclude(pk__in=told.values("finding"))
+        untold = untold.exclude(group__in=told_critical.values("group"))
+        untold = untold.exclude(group__in=told.values("group"), severity=Severity.WARNING)
         return [
             Message(Reason.FLAPPING, [group], group.lead.group)
             for group in grouped(self._loud(untold))
@@ -130,10 +135,9 @@ class Due:
     def _told_flapping(self) -> list[int]:
         return list(self.notices.filter(reason=Reason.FLAPPING).values_list("finding", flat=True))
 
-    def _not_owed(self, reason: Reason) -> Iterable[int]:
+    def _not_owed(self, reason: Reason) -> QuerySet[Notice]:
         """Told, or waiting out the pause after a refusal."""
-        notices = self.notices.filter(Q(owed_from=None) | Q(owed_from__gt=self.now), reason=reason)
-        return notices.values_list("finding", flat=True)
+        return self.notices.filter(Q(owed_from=None) | Q(owed_from__gt=self.now), reason=reason)
 
     def _owed(self) -> QuerySet[Notice]:
         return self.notices.filter(owed_from__lte=self.now).exclude(reason=Reason.FLAPPING)
