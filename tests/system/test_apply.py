@@ -12,6 +12,7 @@ from uuid import uuid4
 import pytest
 
 from tests.support.catalog_desk import CatalogDesk
+from tests.support.host import needs_root
 from tests.support.programs import Process, command_line
 from tests.support.waiting import until
 from trimtab_agent.config import memory, pauses, reported_run
@@ -195,3 +196,24 @@ def test_a_manifest_that_does_not_exist_is_named_and_nothing_starts(tmp_path):
     done = command(tmp_path / "data", "apply", tmp_path / "nope.yaml")
 
     assert (done.returncode, "nope.yaml: No such file" in done.stderr) == (78, True)
+
+
+@needs_root
+def test_a_read_only_data_folder_fails_runs_and_the_agent_goes_on(desk, tmp_path):
+    words = ["run", "--server", desk.url, "--http", "off", "--dns", "off", "--configure", "--allow-plain-http"]
+    agent = Process(["unshare", "--mount", *AGENT, *words, "--data", desk.data], tmp_path / "agent.log").start()
+    in_its_mounts = ["nsenter", "--mount", "--target", str(agent.pid)]
+    try:
+        report(desk, 1)
+        until(lambda: "Run (start)" in agent.output())
+        subprocess.run([*in_its_mounts, "mount", "--bind", "-o", "ro", desk.data, desk.data], check=True)
+        desk.order(run=2)
+        assert ("Read-only file system" in report(desk, 2).error, report(desk, 2).order) == (True, 2)
+        beats = desk.calls.count("heartbeat")
+        until(lambda: desk.calls.count("heartbeat") > beats)
+
+        subprocess.run([*in_its_mounts, "umount", "--lazy", desk.data], check=True)
+        until(lambda: not desk.reports[-1].error, "a good run, with no new order")
+    finally:
+        agent.stop()
+    assert "Traceback" not in agent.output()

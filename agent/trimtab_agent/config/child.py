@@ -12,6 +12,7 @@ from uuid import UUID, uuid4
 from trimtab_agent.config import journal, memory
 from trimtab_agent.config.folder import RUN_LOCK, ConfigData
 from trimtab_agent.config.result import Result
+from trimtab_agent.shared.runs import ConfigOrders
 
 log = logging.getLogger(__name__)
 SECONDS_TO_STOP = 3.0
@@ -19,11 +20,16 @@ _SECRET_VARIABLES = ("TRIMTAB_JOIN", "TRIMTAB_SERVICE_TOKEN", "TRIMTAB_DNS_TOKEN
 _TO_REPEAT = (os.EX_UNAVAILABLE, os.EX_TEMPFAIL)  # the server was away; it was paused
 
 
-async def run_in_child(folder: ConfigData, trigger: str) -> bool:
-    """Returns whether the run is to be repeated."""
-    run_id, standing, orders = uuid4(), memory.standing(folder), memory.orders(folder)
+def lost_run(folder: ConfigData, trigger: str, orders: ConfigOrders | None, error: str) -> Result:
+    """For a run that cannot speak for itself."""
+    standing = memory.standing(folder)
     order = orders.run if orders else standing.order  # so that a rollout knows its run, whatever this host's clock says
-    lost = Result(trigger=trigger, environment=standing.environment, order=order, error=journal.KILLED)
+    return Result(trigger=trigger, environment=standing.environment, order=order, error=error)
+
+
+async def run_in_child(folder: ConfigData, trigger: str) -> bool:
+    """Returns whether the run is to be repeated. Raises CannotRun or OSError if its death cannot be noted."""
+    run_id, lost = uuid4(), lost_run(folder, trigger, memory.orders(folder), journal.KILLED)
     try:
         status = await _run_process(str(folder.data.path), str(run_id), trigger)
     except OSError as error:
@@ -68,8 +74,7 @@ async def _report_death(folder: ConfigData, run_id: UUID, lost: Result) -> None:
                 journal.close_killed_run(folder)
                 if not ((last := journal.last_run(folder)) and last.id == run_id):
                     lost.finished = time.time()
-                    with contextlib.suppress(OSError):
-                        journal.note_end(folder, run_id, lost)
+                    journal.note_end(folder, run_id, lost)
                 return
         await asyncio.sleep(0.1)
         last = journal.last_run(folder)

@@ -6,13 +6,15 @@ import logging
 import time
 from pathlib import Path
 from typing import Any, Protocol
+from uuid import uuid4
 
 from trimtab_agent.config import journal, memory, pauses, service_files
-from trimtab_agent.config.child import run_in_child
+from trimtab_agent.config.child import lost_run, run_in_child
 from trimtab_agent.config.folder import OUTBOX_LOCK, RUN_LOCK, ConfigData
 from trimtab_agent.config.outbox import SECONDS_TO_SEND, Outbox, is_unreadable
+from trimtab_agent.config.report import report_of
 from trimtab_agent.config.schedule import Schedule
-from trimtab_agent.runtime.errors import Unreachable
+from trimtab_agent.runtime.errors import CannotRun, Unreachable
 from trimtab_agent.runtime.link import Link
 from trimtab_agent.runtime.waiting import Backoff, wait_for
 from trimtab_agent.shared import runs, wire
@@ -37,6 +39,7 @@ class Configuration:
         self._orders_version = -1
         self._polled = asyncio.Event()
         self._unsaved_orders: runs.ConfigOrders | None = None
+        self._unsaved_report: runs.RunReport | None = None
         self._state_told = asyncio.Event()
         self._loaded_services = service_files.fingerprint(self.folder)
         self._loading = asyncio.Lock()
@@ -51,8 +54,8 @@ class Configuration:
         try:
             memory.note_polled_orders(self.folder, reply.config_orders)
             self._unsaved_orders = None
-        except OSError as error:
-            log.error("Cannot write to %s: %s.", self.folder.path, error.strerror)
+        except (CannotRun, OSError) as error:
+            log.error("%s", self._folder_trouble(error))
             self._unsaved_orders = reply.config_orders
         self._polled.set()
 
@@ -77,12 +80,28 @@ class Configuration:
         schedule = Schedule()
         while True:
             self._polled.clear()
-            if (self._due(schedule) or journal.has_open_run(self.folder)) and (trigger := self._due_if_idle(schedule)):
-                schedule.began(self._orders())
-                must_repeat = await run_in_child(self.folder, trigger)
-                schedule.ended(time.monotonic(), trigger, must_repeat)
-            else:
-                await wait_for(self._polled, LOOK_SECONDS)
+            trigger = self._due(schedule)
+            try:
+                if (trigger or journal.has_open_run(self.folder)) and (trigger := self._due_if_idle(schedule)):
+                    schedule.began(self._orders())
+                    must_repeat = await run_in_child(self.folder, trigger)
+                    schedule.ended(time.monotonic(), trigger, must_repeat)
+                    continue
+            except (CannotRun, OSError) as error:  # checks and discovery need no disk, so the agent goes on
+                if trigger:
+                    self._fail_run(schedule, trigger, self._folder_trouble(error))
+            await wait_for(self._polled, LOOK_SECONDS)
+
+    def _folder_trouble(self, error: CannotRun | OSError) -> str:
+        return f"Cannot use {self.folder.path}: {error.strerror}." if isinstance(error, OSError) else str(error)
+
+    def _fail_run(self, schedule: Schedule, trigger: str, cause: str) -> None:
+        """It is tried again, so that the host recovers by itself."""
+        log.error("Run (%s): failed: %s", trigger, cause)
+        lost = lost_run(self.folder, trigger, self._orders(), cause)
+        self._unsaved_report = report_of(lost, uuid4(), wire.MAX_MESSAGE_BYTES)
+        schedule.began(self._orders())
+        schedule.ended(time.monotonic(), trigger, must_repeat=True)
 
     def _due_if_idle(self, schedule: Schedule) -> str:
         """A manual run that is under way may be taking up the order."""
@@ -90,6 +109,8 @@ class Configuration:
             if not held:
                 return ""
             journal.close_killed_run(self.folder)
+            if self._due(schedule):
+                self._unsaved_report = None  # it must not arrive after that of a later run
             return self._due(schedule)
 
     def _due(self, schedule: Schedule) -> str:
@@ -144,7 +165,7 @@ class Configuration:
             await self._link.up.wait()
             try:
                 await self._deliver(services)
-            except (Unreachable, OSError) as error:
+            except (Unreachable, CannotRun, OSError) as error:
                 if str(error) != logged:
                     log.warning("Run reports are waiting: %s", logged := str(error))
                 await asyncio.sleep(backoff.next())
@@ -154,6 +175,10 @@ class Configuration:
                 await asyncio.sleep(2 * LOOK_SECONDS)
 
     async def _deliver(self, services: ServiceLoader) -> None:
+        if unsaved := self._unsaved_report:
+            await self._link.exchange("run", unsaved, wire.Message, SECONDS_TO_SEND)
+            if self._unsaved_report is unsaved:
+                self._unsaved_report = None
         if not self._outbox:
             return
         with self.folder.locked_if_free(OUTBOX_LOCK) as held:
