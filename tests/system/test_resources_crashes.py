@@ -111,3 +111,25 @@ def meet_full_disks_and_mounts(folder):
 @needs_root
 def test_a_full_disk_tears_nothing_and_removal_stops_at_a_mount(tmp_path):
     assert in_own_mounts(meet_full_disks_and_mounts, tmp_path) == (0, "")
+
+
+def meet_mounted_files(folder):
+    host = Host(Path(folder))
+    origin, file = Path(folder, "origin"), File(path=host.path("hosts"), content="short\n", mode=0o640)
+    origin.write_text("a longer text than the new one\n")
+    Path(file.path).touch()
+    subprocess.run(["mount", "--bind", origin, file.path], check=True)
+
+    assert host.apply(file) == ["content adopted", "mode adopted"]
+    assert (origin.read_text(), host.apply(file), list(host.root.glob(".*"))) == ("short\n", [], [])
+    assert host.apply(replace(file, absent=True)) == ["failed ensure intentional"]
+    assert "is a mount point" in host.events[0].message
+
+    subprocess.run(["mount", "-o", "remount,bind,ro", file.path], check=True)
+    assert host.apply(replace(file, content="other\n")) == ["failed content intentional"]
+    assert "Mount it writable" in host.events[0].message
+
+
+@needs_root
+def test_a_file_that_is_a_mount_point_is_written_in_place(tmp_path):
+    assert in_own_mounts(meet_mounted_files, tmp_path) == (0, "")

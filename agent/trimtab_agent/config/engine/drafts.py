@@ -1,14 +1,15 @@
 """Makes things under a temporary name, and renames them into place once they are whole."""
 
 import contextlib
+import errno
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from trimtab_agent.config.engine.attributes import Attributes, give
-from trimtab_agent.config.engine.node import ABSENT, DIRECTORY, Node
+from trimtab_agent.config.engine.node import ABSENT, DIRECTORY, FILE, Node
 from trimtab_agent.config.engine.private import sync_folder
 from trimtab_agent.config.engine.setting import Failed
 from trimtab_agent.config.engine.walk import Folder, join, walk
@@ -18,7 +19,37 @@ def draft_name() -> str:
     return f".trimtab-{os.urandom(8).hex()}.tmp"
 
 
-def put_file(node: Node, draft: str, chunks: Iterable[bytes], attributes: Attributes) -> None:
+def put_file(node: Node, draft: str, chunks: Sequence[bytes], attributes: Attributes) -> None:
+    try:
+        _replace_file(node, draft, chunks, attributes)
+    except OSError as error:
+        # A mount point cannot be renamed over, and may be writable in a directory that is not.
+        if node.kind != FILE or error.errno not in (errno.EBUSY, errno.EROFS):
+            raise
+        _overwrite(node, chunks, attributes)
+
+
+def _overwrite(node: Node, chunks: Sequence[bytes], attributes: Attributes) -> None:
+    flags = os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+    try:
+        descriptor = os.open(node.name, flags, dir_fd=node.folder.descriptor)
+    except OSError as error:
+        if error.errno != errno.EROFS:
+            raise
+        raise Failed(
+            f"{node.path} is mounted read-only. Mount it writable, or manage it where it comes from."
+        ) from None
+    with open(descriptor, "wb") as file:
+        if not os.path.sameopenfile(descriptor, node.descriptor):
+            raise Failed(f"{node.path} was replaced while it was being written.")
+        give(descriptor, attributes)  # first, so that a secret is never under the old mode
+        file.writelines(chunks)
+        file.truncate()
+        give(descriptor, attributes)  # a write drops setuid and capabilities
+        os.fsync(descriptor)
+
+
+def _replace_file(node: Node, draft: str, chunks: Sequence[bytes], attributes: Attributes) -> None:
     with _drafting(node, draft, is_directory=False):
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW
         with open(os.open(draft, flags, 0o600, dir_fd=node.folder.descriptor), "wb") as file:

@@ -1,5 +1,6 @@
 """The types file, directory and link. Any of them may find any other in its place."""
 
+import errno
 import os
 import stat
 from typing import Any
@@ -54,7 +55,13 @@ def _hold(step: Step, resource: PathResource) -> None:
         draft = Draft(parent, drafts.draft_name())
         if not step.begin(wishes, draft, _passing_mode(node, wishes)):
             return
-        _write(step, resource, node, wishes, content, draft.name)
+        try:
+            _write(step, resource, node, wishes, content, draft.name)
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+            cure = "Unmount it, or take it out of the manifest."
+            raise Failed(f"{resource.path} is a mount point, so it cannot be removed or replaced. {cure}") from None
     with Node(folder, name) as node:
         step.verify(wishes, _read(node, wishes))
 
