@@ -47,11 +47,12 @@ class Host:
     def call_plugin(self, plugin, function, arguments):
         return self.plugin[function](*arguments)
 
-    def apply(self, *resources, noop=False, warns=False):
+    def apply(self, *resources, noop=False, warns=False, **trials):
         """Each event as "property label", with its status first unless that is `changed`."""
         outcome = apply(
-            resources, Setting(self.records, self.backups, self.services, noop, self.fetch, self.call_plugin)
+            resources, Setting(self.records, self.backups, self.services, noop, self.fetch, self.call_plugin, **trials)
         )
+        self.leftovers = {each.path: each.why for each in outcome.leftovers}
         self.events = msgspec.json.decode(msgspec.json.encode(outcome.events), type=list[Event])
         self.warnings = outcome.warnings
         assert bool(self.warnings) == warns, self.warnings

@@ -24,6 +24,8 @@ class Catalog(msgspec.Struct, frozen=True):
     assignment: Assignment
     resources: tuple[Resource, ...]
     received: float
+    abandoned: tuple[int, ...] = ()
+    kept: tuple[int, ...] = ()
 
 
 def standing(folder: ConfigData) -> Standing:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from trimtab_agent.config.result import Result, storable_json
 from trimtab_agent.shared import runs
-from trimtab_agent.shared.runs import Event, RunReport
+from trimtab_agent.shared.runs import Event, Leftover, RunReport
 from trimtab_agent.shared.text import MAX_NAME, clip_output, storable
 
 MOST_WARNINGS = 100
@@ -34,6 +34,8 @@ def report_of(result: Result, run_id: UUID, most_bytes: int) -> RunReport:
             error=clip_output(result.error),
             warnings=tuple(map(clip_output, warnings[:MOST_WARNINGS])),
             loop=tuple(map(_name, result.loop)),
+            traced=tuple(result.traced),
+            leftovers=_leftovers(result.leftovers),
         )
 
     events = [_within_limits(event) for event in result.events]
@@ -43,6 +45,17 @@ def report_of(result: Result, run_id: UUID, most_bytes: int) -> RunReport:
     kept = _fitted(events, room)
     return report(
         kept, f"The report is too large to hold all: it has {len(kept)} of {len(events)} events, and may lack diffs."
+    )
+
+
+def _leftovers(found: list[Leftover]) -> tuple[Leftover, ...]:
+    if (more := len(found) - runs.MOST_LEFTOVERS + 1) > 1:
+        found = [
+            *found[:-more],
+            Leftover(found[-1].rollout, "", "", f"And {more} more, which the runs of that revision show."),
+        ]
+    return tuple(
+        Leftover(each.rollout, _name(each.type), clip_output(each.path), clip_output(each.why)) for each in found
     )
 
 

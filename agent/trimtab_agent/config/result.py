@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from trimtab_agent.shared import runs
-from trimtab_agent.shared.runs import Event
+from trimtab_agent.shared.runs import Event, Leftover
 from trimtab_agent.shared.text import storable
 
 PAUSED = "paused"
@@ -33,6 +33,8 @@ class Result(msgspec.Struct, kw_only=True):
     error: str = ""
     warnings: list[str] = []
     loop: list[str] = []
+    traced: list[int] = []
+    leftovers: list[Leftover] = []
 
     @property
     def counts(self) -> dict[str, int]:

@@ -6,7 +6,8 @@ from uuid import UUID
 from trimtab_agent.config import downloads, facts, journal, memory
 from trimtab_agent.config.client import Client, is_refusal
 from trimtab_agent.config.enforcing import STOPPED, Paused, concluding, enforce, obey_pause
-from trimtab_agent.config.engine.setting import Failed, Setting
+from trimtab_agent.config.engine.records import Records
+from trimtab_agent.config.engine.setting import Failed, Setting, Trial
 from trimtab_agent.config.folder import ConfigData
 from trimtab_agent.config.memory import Catalog
 from trimtab_agent.config.plugins import Plugins
@@ -64,10 +65,10 @@ class ServerRun:
         known = memory.orders(self._folder)
         assignment = self._client.post("assignment", runs.AssignmentAsk(hint), runs.Assignment)
         self._take_up(assignment, known)
-        visited = [assignment.environment]
+        visited, trials = [assignment.environment], Records(self._folder.records, ()).open_trials()
         while len(visited) <= runs.MOST_MOVES:
             code = downloads.sync_plugins(self._folder.plugins, assignment.plugins, self._client)
-            ask = runs.CatalogAsk(assignment.environment, assignment.rollout, facts.gather(Plugins(code)))
+            ask = runs.CatalogAsk(assignment.environment, assignment.rollout, facts.gather(Plugins(code)), trials)
             known = memory.orders(self._folder)
             answer = self._client.post("catalog", ask, runs.CatalogAnswer, SECONDS_TO_COMPILE)
             self._take_up(answer.assignment, known)
@@ -96,7 +97,7 @@ class ServerRun:
     def _accept(self, answer: runs.CatalogAnswer) -> Catalog:
         if answer.error:
             raise Failed(answer.error)
-        catalog = Catalog(answer.assignment, answer.resources, time.time())
+        catalog = Catalog(answer.assignment, answer.resources, time.time(), answer.abandoned, answer.kept)
         self._sources.download_missing(downloads.sources_of(catalog.resources), self._client)
         if self._sources.outage:  # the files that fail for it are no fault of the rollout
             self.result.outage, self.result.rollout, self.result.revision = self._sources.outage, 0, ""
@@ -129,7 +130,8 @@ class ServerRun:
         return catalog
 
     def _apply(self, catalog: Catalog) -> None:
-        code = downloads.read_plugins(self._folder.plugins, catalog.assignment.plugins)
+        given = catalog.assignment
+        code = downloads.read_plugins(self._folder.plugins, given.plugins)
         setting = Setting(
             records=self._folder.records,
             backups=self._folder.backups,
@@ -137,8 +139,11 @@ class ServerRun:
             noop=self.result.noop,
             fetch=self._sources.read,
             call_plugin=Plugins(code, catalog.resources).call,
+            trial=Trial(given.rollout, given.revision) if given.on_trial else None,
+            abandoned=catalog.abandoned,
+            kept=catalog.kept,
         )
-        if catalog.assignment.rollout:
+        if given.rollout:
             self.result.resources, self._began_applying = len(catalog.resources), True
             enforce(catalog.resources, setting, self.result)
         elif any(self._folder.services.iterdir()):

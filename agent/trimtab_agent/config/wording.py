@@ -18,6 +18,9 @@ def describe(result: Result) -> str:
     if result.paused:
         return f"Nothing was run. {one_line(result.paused)}"
     lines = [line for event in result.events for line in _event_lines(event)]
+    lines += [
+        f"Left by a revision that never completed: {each.type} {each.path}: {each.why}" for each in result.leftovers
+    ]
     lines += [f"Warning: {each}" for each in result.warnings]
     lines += [f"Error: {line}" for line in result.error.splitlines()]
     lines.append(_last_line(result))

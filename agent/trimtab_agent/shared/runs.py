@@ -11,6 +11,8 @@ from trimtab_agent.shared.services import Name, Text
 
 MOST_EVENTS = 5000
 MOST_MOVES = 3
+MOST_LEFTOVERS = 200
+MOST_TRIALS = 100
 LONGEST_DIFF = 16 * 1024
 MOST_FACT_BYTES = 256 * 1024
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**63 - 1)]
@@ -100,6 +102,7 @@ class Assignment(_Part, frozen=True):
     rollout: int = 0  # a revision with its variables; 0 while the host has been given none
     revision: str = ""
     plugins: dict[str, str] = {}  # SHA-256 by file name
+    on_trial: bool = False  # it has not completed, so the agent is to note what it changes
 
 
 class CatalogAsk(_Part, frozen=True):
@@ -108,6 +111,8 @@ class CatalogAsk(_Part, frozen=True):
     environment: Name
     rollout: Count
     facts: dict[str, Any]
+    # The revisions, by rollout, that changed this host while on trial, and whose end the agent has not heard.
+    trials: Annotated[dict[Count, Name], msgspec.Meta(max_length=MOST_TRIALS)] = {}
 
 
 class CatalogAnswer(_Part, frozen=True):
@@ -116,6 +121,17 @@ class CatalogAnswer(_Part, frozen=True):
     assignment: Assignment
     resources: tuple[Resource, ...] = ()
     error: str = ""  # why it does not compile
+    abandoned: tuple[int, ...] = ()  # of the trials: replaced without completing, and to be undone
+    kept: tuple[int, ...] = ()  # of the trials: never to be undone. The rest are still open.
+
+
+class Leftover(_Part, frozen=True):
+    """Something that an abandoned rollout did, and that the agent does not undo."""
+
+    rollout: Count
+    type: Name
+    path: Text
+    why: Text
 
 
 class RunReport(_Part, frozen=True):
@@ -135,3 +151,6 @@ class RunReport(_Part, frozen=True):
     error: Text = ""  # what kept it from going through its resources
     warnings: Annotated[tuple[Text, ...], msgspec.Meta(max_length=100)] = ()
     loop: Annotated[tuple[Name, ...], msgspec.Meta(max_length=10)] = ()  # the environments that it was sent round
+    # The latest rollouts whose changes the agent has noted. It cannot undo any other.
+    traced: Annotated[tuple[Count, ...], msgspec.Meta(max_length=MOST_TRIALS)] = ()
+    leftovers: Annotated[tuple[Leftover, ...], msgspec.Meta(max_length=MOST_LEFTOVERS)] = ()

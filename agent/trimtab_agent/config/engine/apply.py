@@ -18,6 +18,7 @@ from trimtab_agent.config.resources.authorized_keys import apply_keys
 from trimtab_agent.config.resources.catalog_service import apply_service, remove_strays
 from trimtab_agent.config.resources.paths import apply_path
 from trimtab_agent.config.resources.plugin import apply_plugin
+from trimtab_agent.config.resources.undo import undo_abandoned
 from trimtab_agent.shared.resources import (
     Acl,
     AuthorizedKey,
@@ -43,6 +44,10 @@ def apply(resources: Sequence[Resource], setting: Setting) -> Outcome:
         )
     if not setting.noop:
         _clear_drafts(run)
+        if setting.trial:
+            run.records.begin_trial(setting.trial)
+    run.outcome.traced = list(run.records.trials)
+    undo_abandoned(run)
     try:
         for turn in turns(resources):
             if isinstance(turn, list):

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from trimtab_agent.config.engine.attributes import Attributes, attributes_of
-from trimtab_agent.config.engine.drafts import draft_name, put_file
+from trimtab_agent.config.engine.drafts import draft_name, put_file, put_link
 from trimtab_agent.config.engine.node import ABSENT, FILE, LINK, Node
 from trimtab_agent.config.engine.private import DRAFT, write_private
 from trimtab_agent.config.engine.setting import Failed
@@ -39,10 +39,11 @@ class Backup:
 class _Header(msgspec.Struct):
     path: bytes
     attributes: Attributes
+    is_link: bool = False  # then the content is its target
 
 
-def keep(folder: Path, path: str, chunks: Iterable[bytes], attributes: Attributes) -> None:
-    header = msgspec.json.encode(_Header(os.fsencode(path), attributes))
+def keep(folder: Path, path: str, chunks: Iterable[bytes], attributes: Attributes, is_link: bool = False) -> None:
+    header = msgspec.json.encode(_Header(os.fsencode(path), attributes, is_link))
     name = f"{time.time_ns():019}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}"
     try:
         write_private(folder / name, itertools.chain([header, b"\n"], chunks))
@@ -54,7 +55,10 @@ def keep_node(folder: Path, path: str, node: Node) -> bool:
     """False if the file is too large to keep."""
     if node.status.st_size > LARGEST_FILE:
         return False
-    keep(folder, path, node.chunks(LARGEST_FILE), attributes_of(node.descriptor))
+    if node.kind == LINK:
+        keep(folder, path, [os.fsencode(node.target())], Attributes(0o600), is_link=True)
+    else:
+        keep(folder, path, node.chunks(LARGEST_FILE), attributes_of(node.descriptor))
     return True
 
 
@@ -84,7 +88,10 @@ def restore(folder: Path, path: str, which: str | None = None) -> Backup:
                 raise Failed(f"{path} is now a {node.kind}. Move it away first.")
             if node.kind == FILE and not keep_node(folder, path, node):
                 raise Failed(f"{path} is too large to keep a backup of. Move it away first.")
-            put_file(node, draft_name(), iter(lambda: file.read(2**20), b""), header.attributes)
+            if header.is_link:
+                put_link(node, draft_name(), os.fsdecode(file.read()))
+            else:
+                put_file(node, draft_name(), [file.read()], header.attributes)
     except OSError as error:
         raise Failed(f"Cannot restore {path}: {error.strerror}.") from None
     return backup

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,7 +10,8 @@ import msgspec
 
 from trimtab_agent.config.engine.labels import Baseline
 from trimtab_agent.config.engine.private import sync_folder, write_private
-from trimtab_agent.config.engine.setting import Failed
+from trimtab_agent.config.engine.setting import Failed, Trial
+from trimtab_agent.shared.runs import MOST_TRIALS
 
 SNAPSHOT, JOURNAL = "baselines.json", "journal.jsonl"
 MARK = "begun"  # tells a lost snapshot from a first run
@@ -31,17 +32,32 @@ class Draft(msgspec.Struct, frozen=True):
     user: str = ""  # who wrote it, if not the agent
 
 
+class Trace(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a rollout on trial has done to one thing."""
+
+    rollout: int
+    type: str
+    path: str
+    properties: list[str] = []
+    is_new: bool = False  # a path at which there was nothing before
+    fingerprint: str = ""  # of a new file or link, as a run last left it
+    listeners: list[str] = []  # the commands that its change called for
+
+
 class _Snapshot(msgspec.Struct):
     format: Literal[1]
     secret: Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
     entries: dict[str, Entry]
     owed: set[str]  # commands that a change has called for
+    trials: dict[int, str] = {}  # revisions by rollout
+    traces: dict[str, Trace] = {}
 
 
 class _Note(msgspec.Struct, omit_defaults=True):
     entries: dict[str, Entry] = {}
     owed: dict[str, bool] = {}
     draft: Draft | None = None
+    traces: dict[str, Trace] = {}
 
 
 def canonical(value: Any) -> bytes:
@@ -82,6 +98,7 @@ class Records:
 
     def _take(self, note: _Note) -> None:
         self._state.entries.update(note.entries)
+        self._state.traces.update(note.traces)
         for key, is_owed in note.owed.items():
             (self._state.owed.add if is_owed else self._state.owed.discard)(key)
         if note.draft:
@@ -94,6 +111,36 @@ class Records:
     def is_owed(self, key: str) -> bool:
         return key in self._state.owed
 
+    @property
+    def traces(self) -> Mapping[str, Trace]:
+        return self._state.traces
+
+    @property
+    def trials(self) -> Mapping[int, str]:
+        return self._state.trials
+
+    def open_trials(self) -> dict[int, str]:
+        traced = {trace.rollout for trace in self.traces.values()}
+        return {rollout: revision for rollout, revision in self.trials.items() if rollout in traced}
+
+    def begin_trial(self, trial: Trial) -> None:
+        """Stored before the first change, or else when the run ends."""
+        state = self._state
+        if state.trials.get(trial.rollout) != trial.revision:
+            state.trials.pop(trial.rollout, None)  # a server that was restored gives its numbers out again
+            state.trials = dict(sorted(state.trials.items())[1 - MOST_TRIALS :])
+            state.traces = {key: trace for key, trace in state.traces.items() if trace.rollout in state.trials}
+            state.trials[trial.rollout] = trial.revision
+            self._is_stale = True
+
+    def retrace(self, key: str, trace: Trace | None) -> None:
+        """Stored as a trial is. None forgets it."""
+        if trace:
+            self._state.traces[key] = trace
+        else:
+            del self._state.traces[key]
+        self._is_stale, self._can_append = True, False
+
     def seal(self, value: Any) -> str:
         return hashlib.blake2b(canonical(value), key=self._state.secret, digest_size=32).hexdigest()
 
@@ -103,16 +150,22 @@ class Records:
             self._state.entries[key] = entry
             self._is_stale = True
 
-    def announce(self, entries: dict[str, Entry], owed: Collection[str], draft: Draft | None) -> None:
+    def announce(
+        self,
+        entries: dict[str, Entry],
+        owed: Collection[str],
+        draft: Draft | None,
+        traces: dict[str, Trace] | None = None,
+    ) -> None:
         """On disk when this returns."""
         try:
-            self._append(_Note(entries, dict.fromkeys(owed, True), draft), sync=True)
+            self._append(_Note(entries, dict.fromkeys(owed, True), draft, traces or {}), sync=True)
         except OSError as error:
             raise Failed(f"Not changed, as it cannot be recorded in {self._folder}: {error.strerror}.") from None
 
-    def confirm(self, key: str, entry: Entry) -> None:
+    def confirm(self, key: str, entry: Entry, traces: dict[str, Trace] | None = None) -> None:
         """After a change. The announcement covers for this note if it is lost."""
-        note = _Note({key: entry}, {key: False} if self.is_owed(key) else {})
+        note = _Note({key: entry}, {key: False} if self.is_owed(key) else {}, traces=traces or {})
         try:
             self._append(note, sync=False)
         except OSError:
@@ -148,7 +201,7 @@ class Records:
         if not self._is_stored:
             journal.unlink(missing_ok=True)  # it belongs to a snapshot that is gone
         if self._is_stale or not self._is_stored:
-            write_private(self._folder / SNAPSHOT, [canonical(self._state)])
+            write_private(self._folder / SNAPSHOT, [msgspec.json.encode(self._state)])
         if not (self._folder / MARK).exists():
             write_private(self._folder / MARK, [])
         journal.unlink(missing_ok=True)

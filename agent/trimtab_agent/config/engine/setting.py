@@ -1,11 +1,11 @@
 """What the engine is given, and what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from trimtab_agent.shared.runs import Event
+from trimtab_agent.shared.runs import Event, Leftover
 
 
 class Failed(Exception):
@@ -28,6 +28,11 @@ class Unprepared(Missing):
     """What is missing is not known, but the resource requires one that changed, or would."""
 
 
+class Trial(NamedTuple):
+    rollout: int
+    revision: str
+
+
 @dataclass(frozen=True)
 class Setting:
     records: Path  # a private folder for baselines
@@ -36,9 +41,14 @@ class Setting:
     noop: bool
     fetch: Callable[[str], bytes]  # a File.source's bytes by SHA-256; raises Failed
     call_plugin: Callable[[str, str, list], Any]  # plugin, function, arguments; raises Failed
+    trial: Trial | None = None  # the catalog's own rollout, if that has not completed
+    abandoned: Collection[int] = ()  # earlier trials that are to be undone
+    kept: Collection[int] = ()  # and those that never will be
 
 
 @dataclass
 class Outcome:
     events: list[Event] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    leftovers: list[Leftover] = field(default_factory=list)
+    traced: list[int] = field(default_factory=list)

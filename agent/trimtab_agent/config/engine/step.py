@@ -10,6 +10,7 @@ from trimtab_agent.config.engine.node import ABSENT
 from trimtab_agent.config.engine.records import Draft
 from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.setting import Failed, Missing
+from trimtab_agent.config.engine.traces import Tracer
 from trimtab_agent.shared.resources import Command, Owned, PluginResource, Resource
 from trimtab_agent.shared.runs import CHANGED, FAILED, PENDING, SKIPPED
 
@@ -27,6 +28,7 @@ class Step:
         self.subject = ""  # leads each message
         self.changes: list[Change] = []
         self.has_begun = False
+        self._tracer = Tracer(run, resource)
 
     def compare(self, wishes: Values, found: Values) -> bool:
         """Whether anything differs. If nothing does, that is the new baseline."""
@@ -50,7 +52,8 @@ class Step:
             self.report(PENDING)
             return False
         entry = self.history.attempting([*((name, wish, wish) for name, wish in wishes.items()), *also])
-        self.run.records.announce({self.key: entry}, self.run.listeners.get(self.key, ()), draft)
+        traces = self._tracer.before(self.changes, ": ".join(part for part in (self.path, self.subject) if part))
+        self.run.records.announce({self.key: entry}, self.run.listeners.get(self.key, ()), draft, traces)
         self.has_begun = True
         return True
 
@@ -61,7 +64,7 @@ class Step:
         self.finish(wishes, seen)
 
     def finish(self, wishes: Values, seen: Values) -> None:
-        self.run.records.confirm(self.key, self.history.settled(wishes, seen))
+        self.run.records.confirm(self.key, self.history.settled(wishes, seen), self._tracer.after())
         self.report(CHANGED)
 
     def report(self, status: str) -> None:
