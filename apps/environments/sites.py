@@ -33,4 +33,4 @@ def store(files: Mapping[str, bytes], site: Site) -> Revision:
 @functools.lru_cache(maxsize=16)
 def site_of(revision_id: str) -> Site:
     """A revision never changes, so this is never out of date."""
-    return read_site(Revision.objects.get(pk=revision_id).read())
+    return read_site(Revision.objects.get(pk=revision_id).read(), is_stored=True)

@@ -48,6 +48,17 @@ class Acl(Base, frozen=True, kw_only=True, tag="acl"):
     entries: tuple[str, ...] = ()  # sorted, each as [default:]user|group|mask|other:[NAME]:rwx
 
 
+class FullAcl(Acl, frozen=True, kw_only=True, tag="full_acl"):
+    """Has base entries, such as `other::---`, or the right X.
+
+    Its tag makes an agent that would pass those over refuse the catalog, and ask to be upgraded.
+    """
+
+    @property
+    def type(self) -> str:
+        return "acl"
+
+
 class AuthorizedKey(Base, frozen=True, kw_only=True, tag="ssh_authorized_key"):
     """Its `path` is "FILE SHA256:fingerprint", where FILE is the target or "~user"."""
 
@@ -90,4 +101,4 @@ class PluginResource(Base, frozen=True, kw_only=True, tag="plugin"):
         return self.plugin
 
 
-Resource = File | Directory | Link | Acl | AuthorizedKey | Command | CatalogService | PluginResource
+Resource = File | Directory | Link | Acl | FullAcl | AuthorizedKey | Command | CatalogService | PluginResource

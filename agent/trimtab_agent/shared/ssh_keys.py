@@ -5,6 +5,8 @@ import hashlib
 import re
 from typing import NamedTuple
 
+from trimtab_agent.shared.text import lookalike
+
 _QUOTED = r'"(?:\\"|[^"])*+"'
 _OPTIONS = re.compile(rf'(?:\\"|{_QUOTED}|[^ \t"])++')
 _OPTION = re.compile(rf"([A-Za-z0-9-]+)(={_QUOTED})?(?:,(?!\Z)|\Z)")
@@ -32,6 +34,16 @@ def fingerprint_of(blob: bytes) -> str:
 
 def is_private_key(text: str) -> bool:
     return "PRIVATE KEY" in text or text.startswith("PuTTY-User-Key-File")
+
+
+def why_not_a_key(text: str) -> str:
+    """Follows the key's name in a message. It never quotes the text, which may be a secret pasted by mistake."""
+    if "BEGIN SSH2 PUBLIC KEY" in text:
+        return "is in PuTTY's form; convert it with ssh-keygen -i -f FILE"
+    if "BEGIN PUBLIC KEY" in text:
+        return "is in PEM form; convert it with ssh-keygen -i -m PKCS8 -f FILE"
+    cure = 'give one unbroken line such as "ssh-ed25519 AAAA... comment"'
+    return f"is not a whole public key; {lookalike(text) or cure}"
 
 
 def parse_public_key(line: str) -> PublicKey | None:

@@ -17,6 +17,8 @@ from trimtab_agent.shared.runs import ADOPTED, INTENTIONAL
 
 _UNNAMED = {"user": OWNER, "group": GROUP, "mask": MASK, "other": OTHER}
 _WORDS = {who[0]: word for word, who in _UNNAMED.items()} | {NAMED_USER: "user", NAMED_GROUP: "group"}
+_BASE = (OWNER, GROUP, OTHER)
+_IF_EXECUTABLE = 8  # the right X, until the path has been looked at
 _COPIED = "copied"  # the mode that stands in for the default entries that are not declared
 
 
@@ -29,8 +31,10 @@ def apply_acl(step: Step, resource: Acl) -> None:
             raise type(error)("An entry names a user or group that does not exist, or that another names.") from None
         raise
     mode = _managed_mode(step.run, resource.path)
-    if mode is not None:
-        declared.pop(MASK, None)  # the mode's to set and to report, so neither resource can undo the other
+    if mode is not None:  # these are the mode's to set and to report, so neither resource can undo the other
+        is_extended = MASK in declared or posix_acl.named(declared)
+        for who in (OWNER, MASK, OTHER) if is_extended else _BASE:
+            declared.pop(who, None)
     folder = step.run.folder(parent)
     with Node(folder, name) as node:
         if node.kind == ABSENT and resource.absent:
@@ -38,18 +42,20 @@ def apply_acl(step: Step, resource: Acl) -> None:
             return
         _check(resource.path, node, bool(declared_default))
         access, default = _read(node)
+        declared = _resolved(declared, access, mode, node.kind == DIRECTORY)
+        base = {who: declared[who] for who in _BASE if who in declared}
         copied = mode if mode is not None else step.history.last_wish(_COPIED, range(0o1000))
         if copied is None:
-            copied = access[OWNER] << 6 | access[GROUP] << 3 | access[OTHER]
+            copied = posix_acl.mode_of({who: access[who] for who in _BASE} | base)
         new_access = _new_access(access, declared, is_mask_managed=mode is not None)
         new_default = _new_default(declared_default, copied)
 
-        wishes: dict[str, Any] = {"entries": _texts(posix_acl.named(declared), new_default)}
+        wishes: dict[str, Any] = {"entries": _texts(posix_acl.named(declared) | base, new_default)}
         if mode is None:
             wishes["mask"] = declared.get(MASK, {"union of": _texts(declared, {})})
         if declared_default:
             wishes[_COPIED] = copied
-        found, expected = _values(access, default, copied), _values(new_access, new_default, copied)
+        found, expected = _values(access, default, copied, base), _values(new_access, new_default, copied, base)
         differing = [each for each in wishes if found[each] != expected[each]]
         if not differing:
             step.settle(wishes, found)
@@ -59,10 +65,11 @@ def apply_acl(step: Step, resource: Acl) -> None:
         if step.run.created.get(resource.path) in (INTENTIONAL, ADOPTED):
             label = INTENTIONAL  # the entries went with what this run replaced
         shown = {MASK} if differing == ["mask"] or ("mask" in differing and MASK in declared) else set()
+        shown |= base.keys()
         step.changes = [
             Change("entries", label, _shown(access, default, shown), _shown(new_access, new_default, shown))
         ]
-        between = _values(new_access, default, copied)["entries"]
+        between = _values(new_access, default, copied, base)["entries"]
         outcomes = [(each, wish, expected[each]) for each, wish in wishes.items()]
         if between not in (found["entries"], expected["entries"]):
             outcomes.append(("entries", None, between))
@@ -74,7 +81,7 @@ def apply_acl(step: Step, resource: Acl) -> None:
             posix_acl.write(node.descriptor, posix_acl.DEFAULT, new_default)
     with Node(folder, name) as node:
         _check(resource.path, node, bool(declared_default))
-        if _values(*_read(node), copied) != expected:
+        if _values(*_read(node), copied, base) != expected:
             raise Failed("After the change, the entries still differ.")
     step.finish(wishes, expected)
 
@@ -86,8 +93,16 @@ def vouched_for(run: Run, path: str, found: Table, mode: int) -> Table:
         declared = _declared(run, resource)[0] if isinstance(resource, Acl) else {}
     except Failed:  # the acl resource reports it
         declared = {}
-    kept = dict(declared.items() & found.items())
-    return _new_access(posix_acl.of_mode(mode), kept, is_mask_managed=_managed_mode(run, path) is not None)
+    managed = _managed_mode(run, path)
+    kept = dict(_resolved(declared, found, managed, is_directory=False).items() & found.items())
+    return _new_access(posix_acl.of_mode(mode), kept, is_mask_managed=managed is not None)
+
+
+def _resolved(declared: Table, found: Table, mode: int | None, is_directory: bool) -> Table:
+    """X is x on a directory, or on a file that can be run. Named entries that are found have no say: X made them."""
+    base = found | declared if mode is None else posix_acl.of_mode(mode)
+    execute = is_directory or any(base.get(who, 0) & 1 for who in _BASE) or any(bits & 1 for bits in declared.values())
+    return {who: bits & 7 | (execute and bool(bits & _IF_EXECUTABLE)) for who, bits in declared.items()}
 
 
 def _declared(run: Run, resource: Acl) -> tuple[Table, Table]:
@@ -102,7 +117,7 @@ def _declared(run: Run, resource: Acl) -> tuple[Table, Table]:
         else:
             who = NAMED_GROUP, run.id_of(group_id, name)
         table = default if entry.startswith("default:") else access
-        bits = 4 * ("r" in rights) + 2 * ("w" in rights) + ("x" in rights)
+        bits = 4 * ("r" in rights) + 2 * ("w" in rights) + ("x" in rights) + _IF_EXECUTABLE * ("X" in rights)
         if table.setdefault(who, bits) != bits:
             raise Failed(f"Two entries give different rights to {word} {who[1]}.")
     return access, default
@@ -131,7 +146,7 @@ def _read(node: Node) -> tuple[Table, Table]:
 
 
 def _new_access(old: Table, declared: Table, is_mask_managed: bool) -> Table:
-    new = {who: old[who] for who in (OWNER, GROUP, OTHER)} | declared
+    new = {who: old[who] for who in _BASE} | declared
     needs_mask = bool(posix_acl.named(new))
     if is_mask_managed:
         group_bits = old.get(MASK, old[GROUP])
@@ -140,7 +155,7 @@ def _new_access(old: Table, declared: Table, is_mask_managed: bool) -> Table:
     elif MASK not in declared:
         if needs_mask:
             new[MASK] = posix_acl.union(new)
-        else:
+        elif GROUP not in declared:
             new[GROUP] &= old.get(MASK, 7)  # taking the mask away must give the group nothing
     return new
 
@@ -154,8 +169,8 @@ def _new_default(declared: Table, copied_mode: int) -> Table:
     return new
 
 
-def _values(access: Table, default: Table, copied: int) -> Values:
-    return {"entries": _texts(posix_acl.named(access), default), _COPIED: copied, "mask": access.get(MASK)}
+def _values(access: Table, default: Table, copied: int, base: Table) -> Values:
+    return {"entries": _shown(access, default, set(base)), _COPIED: copied, "mask": access.get(MASK)}
 
 
 def _shown(access: Table, default: Table, unnamed: set[posix_acl.Who]) -> list[str]:

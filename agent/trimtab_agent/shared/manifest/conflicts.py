@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from trimtab_agent.shared.manifest.permissions import cure_for_mask
+from trimtab_agent.shared.manifest.permissions import cure_for_mode
 from trimtab_agent.shared.manifest.problems import Problems
 from trimtab_agent.shared.manifest.site import Declaration, Match
 from trimtab_agent.shared.resources import Acl, AuthorizedKey, Directory, File, Link, Owned
@@ -72,6 +72,6 @@ def _clash(rider: Declaration, holder: Declaration) -> str:
         return f"{where} cannot have an ACL; put the ACL on its target"
     if isinstance(held, File) and any(entry.startswith("default:") for entry in resource.entries):
         return f"{where} cannot have default entries, as only a directory can; remove them"
-    if held.mode is not None and (cure := cure_for_mask(held.mode, resource.entries)):
+    if held.mode is not None and (cure := cure_for_mode(held.mode, resource.entries, not isinstance(held, File))):
         return f"mode {held.mode:04o} of {where} does not suit this ACL, whose mask is the mode's group bits; {cure}"
     return ""

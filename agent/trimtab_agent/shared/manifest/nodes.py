@@ -9,16 +9,22 @@ import yaml
 
 from trimtab_agent.shared.manifest.limits import DEEPEST_NESTING, MOST_CHARACTERS, MOST_VALUES
 from trimtab_agent.shared.manifest.problems import Problem, Problems
-from trimtab_agent.shared.text import is_storable, quoted
+from trimtab_agent.shared.text import CURLY_QUOTES, ODD_SPACES, is_storable, lookalike, quoted
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # What YAML forbids, and the separators that it takes for line ends though editors do not.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _SLIPS = {
-    "^ *[\t\xa0]": "indent with plain spaces",
+    f"^ *[\t{ODD_SPACES}]": "indent with plain spaces",
     "[:-]\xa0": "replace the no-break space with a plain one",
+    f"[:-][{ODD_SPACES}]|[]}}\"'|>] *[{ODD_SPACES}]+ *$": "remove the invisible character here, or use a plain space",
+    f"(?:[:,{{[]|^ *-) *[{CURLY_QUOTES}]": "replace the curly quotes with straight ones",
     "^```": "remove the Markdown fence",
 }
+# YAML takes each of these for part of an unquoted text, so a key, an item or a number silently becomes something else.
+_LOOKALIKE = re.compile(
+    rf"(?:\A|\n *)(?:-|[\w.-]{{1,256}}:)?[{ODD_SPACES}]|[{ODD_SPACES}]\Z|\A[{CURLY_QUOTES}](?=.*[{CURLY_QUOTES}]\Z)"
+)
 _WORD = re.compile(r"[\w -]{1,40}")
 
 
@@ -68,10 +74,14 @@ def compose(text: str, problems: Problems) -> Node:
     if found := _UNPRINTABLE.search(text):
         line = text.count("\n", 0, found.start()) + 1
         raise Problem(line, r'there is a control character here; remove it, or write it like "\u001b" in double quotes')
+    composer = _Composer(text, problems)
     try:
-        return _Composer(text, problems).document()
+        return composer.document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_problem(error, text) from None
+    finally:
+        if composer.has_lookalike:  # the shape is then not the one meant, and its other faults would mislead
+            problems.raise_any()
 
 
 def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> Problem:
@@ -94,9 +104,11 @@ class _Composer:
 
     def __init__(self, text: str, problems: Problems) -> None:
         self._next: Any = _LOADER(text).get_event
+        self._text = text
         self._problems = problems
         self._anchors: dict[str, tuple[Node, int, int, int]] = {}  # with its values, characters and height
         self._values = self._characters = self._deepest = 0
+        self.has_lookalike = False
 
     def document(self) -> Node:
         self._next()
@@ -148,7 +160,17 @@ class _Composer:
         self._grow(line, 1, len(text), depth)
         if style == '"' and not is_storable(text):
             self._problems.add(line, "this holds a NUL or a broken character; binary content belongs in files/")
+        if not style and not text.isascii():
+            self._refuse_lookalike(event.start_mark.index, event.end_mark.index, line)
         return Scalar(line, text, not style and not event.tag, event.start_mark.index, event.end_mark.index)
+
+    def _refuse_lookalike(self, start: int, end: int, line: int) -> None:
+        spelling = self._text[start:end]
+        follows_key = self._text.endswith(": ", 0, start) and spelling[0].isalnum()  # so it cannot be a key itself
+        if found := _LOOKALIKE.search(spelling, 1 if follows_key else 0):
+            self.has_lookalike = True
+            message = f"{lookalike(found[0])}, or put the text in quotes if it is meant"
+            self._problems.add_unless_stored(line + spelling.count("\n", 0, found.end()), message)
 
     def _collection(self, event: Any, line: int, depth: int) -> Node:
         self._grow(line, 1, 0, depth)

@@ -29,13 +29,19 @@ class Problem(Exception):
 class Problems:
     """Gathers faults, so that one push shows them all."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_stored: bool = False) -> None:
+        self._is_stored = is_stored
         self._found: dict[tuple[str, int, str], None] = {}  # an alias would repeat its anchor's faults
 
     def add(self, line: int, message: str, file: str = MANIFEST) -> None:
         self._found[file, line, message] = None
         if len(self._found) >= MOST_PROBLEMS:
             raise BadRevision([*self.refusal().problems, f"{MANIFEST}:1: there may be more; mend these first"])
+
+    def add_unless_stored(self, line: int, message: str, file: str = MANIFEST) -> None:
+        """For what can be compiled, but is hardly meant. A revision that was once accepted stays readable."""
+        if not self._is_stored:
+            self.add(line, message, file)
 
     def refusal(self) -> BadRevision:
         found = sorted(self._found, key=lambda problem: (problem[0] != MANIFEST, *problem[:2]))

@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from trimtab_agent.shared.manifest.templates import Template
 
 
-def read_site(files: Mapping[str, bytes]) -> Site:
+def read_site(files: Mapping[str, bytes], *, is_stored: bool = False) -> Site:
     """Raises BadRevision."""
-    problems = Problems()
+    problems = Problems(is_stored=is_stored)
     sound = check_layout(files, problems)
     if not check_sizes({path: len(content) for path, content in files.items()}, problems) or MANIFEST not in files:
         raise problems.refusal()
@@ -39,7 +39,7 @@ def lines_by_file(manifest: bytes) -> dict[str, int]:
     """Where the manifest first uses each file of the revision, as far as it can be read."""
     lines: dict[str, int] = {}
     try:
-        top = _top_level(decode(manifest), Problems())
+        top = _top_level(decode(manifest), Problems(is_stored=True))
         for form in (form for holder in (top, *top.forms("groups")) for form in holder.forms("resources")):
             for key in ("source", "template"):
                 if isinstance(node := form.values.get(key), Scalar) and (path := file_named(node.text)):

@@ -6,10 +6,11 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from trimtab_agent.shared.durations import parse_duration
+from trimtab_agent.shared.manifest.acl_entries import read_entries
 from trimtab_agent.shared.manifest.form import Form
 from trimtab_agent.shared.manifest.limits import LONGEST_PATH
 from trimtab_agent.shared.manifest.nodes import Node, Pairs, Scalar
-from trimtab_agent.shared.manifest.permissions import read_entries, read_mode
+from trimtab_agent.shared.manifest.permissions import read_mode
 from trimtab_agent.shared.manifest.problems import MANIFEST, Problem
 from trimtab_agent.shared.manifest.values import plain_json
 from trimtab_agent.shared.resources import (
@@ -19,11 +20,12 @@ from trimtab_agent.shared.resources import (
     Command,
     Directory,
     File,
+    FullAcl,
     Link,
     PluginResource,
     Resource,
 )
-from trimtab_agent.shared.ssh_keys import PublicKey, are_known_options, is_private_key, parse_public_key
+from trimtab_agent.shared.ssh_keys import PublicKey, are_known_options, is_private_key, parse_public_key, why_not_a_key
 from trimtab_agent.shared.text import did_you_mean, is_one_line, quoted
 
 LONGEST_TIMEOUT = 24 * 3600
@@ -92,7 +94,10 @@ def _acl(form: Form, common: Common) -> Acl:
     if not common["absent"]:
         form.require("entries")
     entries = read_entries(form)
-    return Acl(path=_path(form), entries=() if common["absent"] else entries, **common)
+    if common["absent"]:
+        entries = ()
+    is_full = any(entry.startswith(("user::", "group::", "other::")) or entry.endswith("X") for entry in entries)
+    return (FullAcl if is_full else Acl)(path=_path(form), entries=entries, **common)
 
 
 def _authorized_key(form: Form, common: Common) -> AuthorizedKey:
@@ -120,14 +125,15 @@ def _authorized_key(form: Form, common: Common) -> AuthorizedKey:
 
 def _public_key(form: Form) -> PublicKey:
     if (line := form.text("key")) is not None:
+        line = line.strip(" \n")
         if is_private_key(line):
             form.refuse("key", "is a private key; give the .pub file's line instead")
-        elif not is_one_line(line.replace("\t", " ")):
-            form.refuse("key", 'must be one line with no line end; put it in quotes, or after ">-"')
-        elif len(line) <= LONGEST_KEY_LINE and (key := parse_public_key(line)):
+        elif not is_one_line(line.replace("\t", " ")) and parse_public_key(line.partition("\n")[0]):
+            form.refuse("key", "must be one line; give each key a resource of its own")
+        elif is_one_line(line.replace("\t", " ")) and len(line) <= LONGEST_KEY_LINE and (key := parse_public_key(line)):
             return key
         else:
-            form.refuse("key", 'is not a whole public key; give a line such as "ssh-ed25519 AAAA... comment"')
+            form.refuse("key", why_not_a_key(line))
     return PublicKey("", b"")
 
 
@@ -179,11 +185,11 @@ def _catalog_service(form: Form, common: Common) -> CatalogService:
 
     own = {key: node for key, node in form.values.items() if key not in _COMMON}
     try:
-        service, definition = read_definition(Pairs(form.pairs.line, own, form.pairs.lines))
+        service_id, name, definition = read_definition(Pairs(form.pairs.line, own, form.pairs.lines), form.problems)
     except Problem as problem:
         form.problems.add(problem.line, problem.message)
         return CatalogService(path="", name="", **common)
-    return CatalogService(path=service.id, name=service.name, definition=definition, **common)
+    return CatalogService(path=service_id, name=name, definition=definition, **common)
 
 
 def _plugin_resource(form: Form, common: Common) -> PluginResource:

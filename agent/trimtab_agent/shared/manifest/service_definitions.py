@@ -6,9 +6,8 @@ from typing import Any
 from trimtab_agent.shared.definitions import read_service
 from trimtab_agent.shared.fields import Fields
 from trimtab_agent.shared.manifest.nodes import Items, Node, Pairs, Scalar
-from trimtab_agent.shared.manifest.problems import Problem
+from trimtab_agent.shared.manifest.problems import Problem, Problems
 from trimtab_agent.shared.manifest.values import scalar_value
-from trimtab_agent.shared.services import Service
 from trimtab_agent.shared.tree import BadInput, Entry, Table, Value
 
 _NOT_TEXT = {
@@ -18,18 +17,24 @@ _NOT_TEXT = {
 _USERS_KEYS = {"meta", "header"}
 
 
-def read_definition(pairs: Pairs) -> tuple[Service, dict[str, Any]]:
-    """Raises Problem."""
+def read_definition(pairs: Pairs, problems: Problems) -> tuple[str, str, dict[str, Any]]:
+    """Its ID, its name, and the definition as JSON. Raises Problem."""
     for key, line in pairs.lines.items():
         if key.lower() == "token":
             raise Problem(line, "a catalog_service takes no token, as the environment grants it; remove the token")
     table = _table(pairs, only_text=False)
     try:
         # Whether script checks may run is for each agent to say.
-        return read_service(Fields(table, line=pairs.line, is_typed=True), allow_scripts=True).service, _json(table)
+        read_service(Fields(table, line=pairs.line, is_typed=True), allow_scripts=True)
     except BadInput as error:
         placed = re.fullmatch(r"line (\d+): (.*)", str(error))
-        raise (Problem(int(placed[1]), placed[2]) if placed else Problem(pairs.line, str(error))) from None
+        # The agent reads it by the same rules, and reports what it refuses.
+        problems.add_unless_stored(int(placed[1]) if placed else pairs.line, placed[2] if placed else str(error))
+    fields = Fields(table)
+    try:
+        return fields.name("ID") or fields.name("Name"), fields.name("Name"), _json(table)
+    except BadInput:
+        return "", "", {}
 
 
 def _table(pairs: Pairs, only_text: bool) -> Table:

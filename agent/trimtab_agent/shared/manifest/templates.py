@@ -10,7 +10,7 @@ from trimtab_agent.shared.manifest import sandbox
 from trimtab_agent.shared.manifest.budget import Budget, Refused
 from trimtab_agent.shared.manifest.limits import LARGEST_RENDERING, MIB
 from trimtab_agent.shared.manifest.problems import Problem
-from trimtab_agent.shared.text import is_storable, quoted
+from trimtab_agent.shared.text import is_storable, lookalike, quoted
 
 _SANDBOX = sandbox.Sandbox()
 _SEE_FILTERS = "see the list in docs/manifests.md"
@@ -39,7 +39,9 @@ class Template:
             self._compiled = _SANDBOX.from_string(sandbox.Meter().visit(tree).set_environment(_SANDBOX))
         except TemplateSyntaxError as error:
             known = (fault for start, fault in _SYNTAX_FAULTS.items() if str(error.message).startswith(start))
-            raise Problem(error.lineno, next(known, _BAD_SYNTAX)) from None
+            line = "".join(text.split("\n")[error.lineno - 1 : error.lineno])
+            odd = lookalike(line.replace("\xa0", " ")) if str(error.message).startswith("unexpected char") else ""
+            raise Problem(error.lineno, next(known, odd or _BAD_SYNTAX)) from None
         except (RecursionError, SyntaxError, MemoryError, ValueError):
             raise Problem(1, "this template is too deeply nested or too complex to compile; simplify it") from None
 
