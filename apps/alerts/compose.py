@@ -59,4 +59,5 @@ def _headline(route: Route, message: Message) -> tuple[str, str]:
     state = {Reason.OPENED: severity, Reason.REMINDER: f"still {severity}"}.get(reason, reason.value)
     title = causes[0].title if len(causes) == 1 else f"Digest of {len(causes)} causes, led by {causes[0].title}"
     count = len(message.findings)
-    return state.upper(), title + (f" ({count} findings)" if count > 1 else "")
+    tallies = [f"{count} findings"] * (count > 1) + [f"{message.still_open} more still open"] * bool(message.still_open)
+    return state.upper(), title + (f" ({', '.join(tallies)})" if tallies else "")

@@ -32,6 +32,7 @@ def drop_unwanted(route: Route) -> None:
                 notices.note_failed(sort["channel"], message)
     route.notices.exclude(channel__in=route.channels()).delete()
     route.bounces.exclude(address__in=route.recipients).delete()
+    notices.owe_to_new_recipients(route)
     notices.cut_pauses_short(route.notices.all())
 
 

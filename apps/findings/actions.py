@@ -106,7 +106,7 @@ def acknowledge(finding: Finding, *, actor: Actor) -> None:
     actor.require(Role.OPERATOR)
     finding.refresh_from_db()
     if not finding.is_open:
-        raise Conflict(f"This has already resolved: {finding}.")
+        raise Conflict(f"This is no longer open: {finding}.")
     if finding.acknowledged_at is None:
         finding.acknowledged_at, finding.acknowledged_by = timezone.now(), actor.name
         finding.save(update_fields=["acknowledged_at", "acknowledged_by"])

@@ -92,6 +92,7 @@ def test_one_cause_is_one_mail_and_a_part_that_stays_open_hides_no_later_fault(r
 
     see([second], 70)
     assert "1 more with this cause is still open" in Delivery.objects.first().text
+    assert Delivery.objects.first().subject == "[Trimtab] CLEARED: Zombie service: a on web-1 (1 more still open)"
     see([first, second], 70)
     assert reasons() == ["opened", "cleared", "opened"]
 

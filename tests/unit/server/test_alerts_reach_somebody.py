@@ -183,6 +183,16 @@ def test_a_partly_refused_mail_names_the_address_until_it_takes_mail_again(see, 
     assert why_alerts_are_stuck() == ""
 
 
+@pytest.mark.parametrize(("kept", "mailed"), [([], ["CRITICAL", "CLEARED"]), ([OPS], [])])
+def test_an_open_alert_goes_to_new_recipients_once_all_who_got_it_have_left(see, smtp, route, kept, mailed):
+    see([observation()], 70)
+    route.recipients = ["new@example.org", *kept]
+    save_route(route, actor=SYSTEM)
+    see([observation()], 10)
+    see([], 10)
+    assert states(smtp, "new@example.org") == mailed
+
+
 @pytest.mark.parametrize("ended", [REMOVED, RETIRED])
 def test_an_end_without_a_cure_is_never_called_cleared(see, smtp, receiver, ended):
     see([observation()], 70)
