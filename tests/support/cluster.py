@@ -64,6 +64,8 @@ class Cluster(Server):
         for each in self.webs:
             each.wait_until_up()
         until(lambda: self.is_healthy("/healthz/full"), "worker and beat", START_SECONDS)
+        (route,) = self.rows("alert-routes")
+        self.api("PATCH", f"alert-routes/{route['id']}/", {"ceiling": 100_000})  # so that each fault has its own mail
         return self
 
     def stop(self):

@@ -172,7 +172,7 @@ class Alarms(Writer):
         return [
             f"lost alert: {name} was mailed as {states}"
             for name, states in told.items()
-            if not {"CRITICAL", "WARNING"} & set(states) or "CLEARED" not in states
+            if not {"CRITICAL", "WARNING"} & set(states) or "ENDED" not in states
         ]
 
 
