@@ -2,12 +2,15 @@
 
 from datetime import datetime
 
+from django.core.exceptions import ValidationError
+
 from apps.agents.models import Host
 from apps.core import audit
 from apps.core.actor import Actor, PuppetJob, Role
 from apps.core.changes import writing
 from apps.core.validators import blaming
-from apps.puppet.enc.syntax import as_mapping, validate_classes
+from apps.puppet.enc.answering import classification_of
+from apps.puppet.enc.syntax import as_mapping, environment_problem, validate_classes
 from apps.puppet.models import ClassSet
 
 
@@ -20,6 +23,7 @@ def save_class_set(row: ClassSet, *, actor: Actor) -> None:
     with blaming("classes"):  # Django checks no value that it takes for empty, such as ""
         validate_classes(row.classes)
     row.full_clean()
+    _require_usable_environment(row)
     row.save()
     _record(actor, "class-set.update" if stored else "class-set.create", row)
 
@@ -44,6 +48,13 @@ def _require_reach(row: ClassSet, actor: Actor) -> None:
         actor.require_deploy(row.environment.name)
     else:
         actor.require(Role.ADMIN)
+
+
+def _require_usable_environment(row: ClassSet) -> None:
+    if row.environment and (problem := environment_problem(row.environment.name)):
+        raise ValidationError({"environment": problem})
+    if row.host and (problem := classification_of(row.host).problem):
+        raise ValidationError({"host": f"{problem} Move this host to another first."})
 
 
 def _record(actor: Actor, action: str, row: ClassSet) -> None:

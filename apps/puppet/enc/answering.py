@@ -10,7 +10,7 @@ from apps.core.changes import snapshot
 from apps.core.errors import Conflict, Refusal
 from apps.core.models import Restore
 from apps.environments.placing import explain_name
-from apps.puppet.enc.syntax import ENVIRONMENT
+from apps.puppet.enc.syntax import environment_problem
 from apps.puppet.models import ClassSet
 
 
@@ -26,6 +26,10 @@ class Held(Refusal):
 class Classification:
     environment: str | None  # None leaves it to Puppet
     sets: list[ClassSet]  # a later one overrides an earlier one
+
+    @property
+    def problem(self) -> str:
+        return environment_problem(self.environment)
 
     @property
     def class_names(self) -> list[str]:
@@ -50,10 +54,8 @@ def answer_for(certname: str) -> dict[str, Any]:
         raise NotClassified(
             f"Nothing classifies {certname}: no pin or rule selects it, and neither it nor default has classes."
         )
-    if found.environment and not ENVIRONMENT.fullmatch(found.environment):
-        raise Conflict(
-            f"{certname} is in {found.environment}, but a Puppet environment's name holds only letters, digits and _."
-        )
+    if found.problem:
+        raise Conflict(f"{certname} cannot be classified. {found.problem}")
     classes: dict[str, dict[str, Any]] = {name: {} for name in found.class_names}
     parameters: dict[str, Any] = {}
     for each in found.sets:

@@ -8,12 +8,18 @@ from django.core.exceptions import ValidationError
 
 from trimtab_agent.shared.text import is_storable, quoted
 
-ENVIRONMENT = re.compile(r"\w+", re.ASCII)
+_ENVIRONMENT = re.compile(r"\w+", re.ASCII)
 _CLASS = re.compile(r"[a-z][a-z0-9_]*(::[a-z][a-z0-9_]*)*")
 _VARIABLE = re.compile(r"[a-z_][a-zA-Z0-9_]*")
 _RESERVED = ("facts", "trusted", "server_facts", "environment")
 LONGEST_KEY = 255
 DEEPEST = 20
+
+
+def environment_problem(name: str | None) -> str:
+    if not name or _ENVIRONMENT.fullmatch(name):
+        return ""
+    return f"Puppet cannot use the environment {name}: a Puppet environment's name holds only letters, digits and _."
 
 
 def as_mapping(classes: Any) -> Any:

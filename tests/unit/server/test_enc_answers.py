@@ -4,6 +4,8 @@ from apps.agents import watched
 from apps.agents.models import Agent, Environment
 from apps.core.models import AuditEntry
 from apps.puppet.models import ClassSet
+from tests.support.puppet_reports import NODE
+from tests.support.puppet_site import PuppetSite
 from tests.support.rows import make_agent
 
 CLASSES = "/api/v1/puppet/classes/"
@@ -69,6 +71,17 @@ def test_an_environment_that_puppet_cannot_name_is_refused_with_the_reason(api):
     assert "holds only letters, digits and _" in ask(api, "web").json()["detail"]
 
 
+def test_a_host_that_moves_to_such_an_environment_shows_no_classes_and_takes_none(api, console, clock):
+    PuppetSite(clock).run()
+    give(api, host=NODE, classes=["profile::web"])
+    api.patch(f"/api/v1/hosts/{NODE}/", {"environment": "blue-green"})
+
+    page = console.get(f"/hosts/{NODE}/").content.decode()
+    assert ("The classifier fails for this host" in page, ">profile::web<" in page) == (True, False)
+    changed = api.patch(f"{CLASSES}{ClassSet.objects.get().pk}/", {"classes": ["ntp"]})
+    assert "cannot use the environment blue-green" in changed.json()["host"][0]
+
+
 @pytest.mark.parametrize(
     ("fields", "problem"),
     [
@@ -79,6 +92,7 @@ def test_an_environment_that_puppet_cannot_name_is_refused_with_the_reason(api):
         ({"host": "a", "parameters": {"tiny": [1e-9]}}, "read as text"),
         ({"host": "a", "classes": 0, "parameters": {"a": 1}}, "a list of class names"),
         ({"host": "a", "classes": "", "parameters": {"a": 1}}, "a list of class names"),
+        ({"environment": "blue-green", "classes": ["ntp"]}, "only letters, digits and _"),
         ({"host": "a"}, "Give a class or a parameter"),
         ({"host": "a", "environment": "staging", "classes": ["ntp"]}, "not both"),
         ({"host": "TAKEN", "classes": ["ntp"]}, "has classes already"),
