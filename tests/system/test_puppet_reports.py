@@ -31,6 +31,8 @@ def test_real_puppet_apply_takes_its_classes_from_the_enc_and_posts_its_report(s
     given = {"classes": {"app": {"password": SECRET}}, "parameters": {"odd": ["0644", "no", "é\U0001f600\u2028", 1.5]}}
     server.api("POST", "puppet/classes/", {"host": puppet.CERTNAME, **given})
     env = {"TRIMTAB_URL": server.url, "TRIMTAB_TOKEN": server.api("POST", "tokens/", {"puppet": "enc"})["secret"]}
+    (tmp_path / "rack.rb").write_text("Facter.add(:rack) { setcode { raise 'no such rack' } }")
+    env["FACTERLIB"] = tmp_path
     options = ["--node_terminus", "exec", "--external_nodes", f"{AGENT} enc", "--show_diff"]
 
     done = puppet.apply_with_server(
@@ -41,6 +43,7 @@ def test_real_puppet_apply_takes_its_classes_from_the_enc_and_posts_its_report(s
     assert "Could not send report" not in done.stderr
     finding = server.finding("run.failed", host=puppet.CERTNAME)
     assert finding["cause"].endswith("failed: Exec[migrate] failed: returned 1 instead of one of [0].")
+    assert "Facter logged an error for rack," in server.finding("run.warning", host=puppet.CERTNAME)["cause"]
     (run,) = server.rows("runs", host=puppet.CERTNAME)
     assert (run["environment"], run["counts"]["intentional"], run["counts"]["failed"]) == ("production", 1, 1)
     assert any(f"+pw={SECRET}" in event["diff"] for event in server.api("GET", f"runs/{run['id']}/")["events"])

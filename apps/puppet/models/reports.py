@@ -9,6 +9,7 @@ from apps.agents.models import Agent, Host
 from apps.core import clocks
 from apps.environments.models import Run
 from apps.environments.models.runs import RunQuerySet
+from apps.puppet.parsing.failures import FACTER_ERROR
 
 SILENT = "silent"
 _Row = TypeVar("_Row", bound=models.Model)
@@ -97,6 +98,10 @@ class Node(models.Model):
 
     def __str__(self) -> str:
         return self.agent.name
+
+    @property
+    def facter_error(self) -> str:
+        return next((each for each in self.last_run.warnings if each.startswith(FACTER_ERROR)), "")
 
     @property
     def host(self) -> Host:

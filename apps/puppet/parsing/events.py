@@ -49,6 +49,8 @@ def _events_of(name: str, resource: dict[str, Any], diffs: dict[str, str]) -> It
 
 
 def _change(event: dict[str, Any]) -> str:
-    if "corrective_change" not in event:  # before Puppet 4.6
-        return runs.UNKNOWN
-    return runs.CORRECTIVE if event["corrective_change"] is True else runs.INTENTIONAL
+    """The flag is null where Puppet could not compare, and missing before 4.6. It is always false for a secret."""
+    corrective = event.get("corrective_change")
+    if corrective is True:
+        return runs.CORRECTIVE
+    return runs.INTENTIONAL if corrective is False and event.get("redacted") is not True else runs.UNKNOWN

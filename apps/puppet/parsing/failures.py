@@ -9,7 +9,10 @@ from apps.puppet.parsing.events import reference
 from apps.puppet.parsing.logs import LogLine
 from trimtab_agent.shared import runs
 
+FACTER_ERROR = "Facter logged an error"
 _LONGEST = 600
+_MOST_FACTS_NAMED = 5
+_FACT = re.compile(r"""\bfact[= ]['"]([\w.:-]{1,100})['"]""")
 _ABOUT_THE_CATALOG = re.compile(
     r"Could not retrieve (catalog|local facts)|Failed to apply catalog|Found \d+ dependency"
 )
@@ -50,6 +53,17 @@ def resource_failure(events: list[runs.Event], errors: list[LogLine], failures: 
     if errors:
         return f"{errors[0].resource[:_LONGEST] or 'Puppet'} logged an error{_reason(errors[0].message)}."
     return "Puppet counts a failure, but names none."
+
+
+def facter_warnings(log: list[LogLine]) -> list[str]:
+    """Puppet goes on without the fact, so the run has not failed."""
+    messages = [line.message for line in log if line.is_error and line.is_from_facter]
+    if not messages:
+        return []
+    facts = sorted({found[1] for message in messages if (found := _FACT.search(message))})
+    named = f" for {', '.join(facts[:_MOST_FACTS_NAMED])}" if facts else ""
+    more = " and more" if len(facts) > _MOST_FACTS_NAMED else ""
+    return [f"{FACTER_ERROR}{named}{more}, so the catalog may have been compiled with facts missing."]
 
 
 def _reason(message: str) -> str:

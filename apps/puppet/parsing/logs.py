@@ -26,6 +26,10 @@ class LogLine(msgspec.Struct, frozen=True):
         return self.level in _ERRORS
 
     @property
+    def is_from_facter(self) -> bool:
+        return self.source == "Facter"
+
+    @property
     def resource(self) -> str:
         """The last in a source such as /Stage[main]/Web/File[/etc/motd]/content. Empty for Puppet's own lines."""
         starts = [found.start(1) for found in _RESOURCE.finditer(self.source)]

@@ -12,6 +12,7 @@ from trimtab_agent.shared import runs
 from trimtab_agent.shared.text import HOST_NAME, HOST_NAME_RULE
 
 MOST_EVENTS = 1000
+USES_THE_CACHE = "The node is set to use its cached catalog, so it asked for no new one."
 _LARGEST_METRIC = 10**9
 _STATUSES = ("failed", "changed", "unchanged")
 _KEPT_FIRST = {runs.FAILED: 0, runs.CORRECTIVE: 1, runs.SKIPPED: 3}
@@ -67,6 +68,7 @@ def read_report(body: bytes, *, keep_diffs: bool = True) -> Report:
         error=error,
         summary=summary,
         warnings=[
+            *failures.facter_warnings(log),
             *_about_the_cache(document),
             *_left_out("events", len(kept_events), len(events)),
             *_left_out("log lines", len(kept_log), len(rest_of_log)),
@@ -120,7 +122,7 @@ def _failure(
     document: dict[str, Any], metrics: dict[str, float], events: list[runs.Event], log: list[logs.LogLine], failed: int
 ) -> tuple[str, str]:
     """The error and the summary. Both are empty for a run that did not fail."""
-    errors = [line for line in log if line.is_error]
+    errors = [line for line in log if line.is_error and not line.is_from_facter]
     says_failed = values.word(document["status"]) == "failed"
     applied_nothing = not (document.get("resource_statuses") or metrics.get("resources.total"))
     fell_back = values.word(document.get("cached_catalog_status")) == "on_failure"
@@ -143,7 +145,7 @@ def _about_the_cache(document: dict[str, Any]) -> list[str]:
                 f"The node fell back on its cached catalog. Puppet calls this run {values.word(document['status'])}."
             ]
         case "explicitly_requested":
-            return ["The node is set to use its cached catalog, so it asked for no new one."]
+            return [USES_THE_CACHE]
     return []
 
 

@@ -1,6 +1,7 @@
 """Reports on each node, again whenever its runs, its host or the rules change."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from django.db.models import F
 
@@ -13,9 +14,10 @@ from apps.environments.models import RULES_TOPIC, Run
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
-from apps.findings.observations import Observation
+from apps.findings.observations import Deliberate, Observation
 from apps.puppet.models import Node
 from apps.puppet.models.reports import NodeQuerySet
+from apps.puppet.parsing.report import USES_THE_CACHE
 from apps.puppet.reports import observations
 from trimtab_agent.shared import runs
 
@@ -25,7 +27,8 @@ _NODES_IN_A_WRITE = 20
 
 def report_on(node: Node) -> None:
     observed = [] if node.agent.revoked_at else list(_observe(node))
-    report(f"puppet/{node.pk}", observed, lambda finding: _how_it_ended(node, finding), observations.SOURCE)
+    ended, undecided = partial(_how_it_ended, node), partial(_was_not_tried, node)
+    report(f"puppet/{node.pk}", observed, ended, observations.SOURCE, undecided)
 
 
 def _observe(node: Node) -> Iterator[Observation]:
@@ -34,6 +37,8 @@ def _observe(node: Node) -> Iterator[Observation]:
         yield observations.silent(node)
     if node.last_run.state == runs.FAILED:
         yield observations.failed(node)
+    if node.facter_error:
+        yield observations.facter_failed(node)
     yield from map(observations.drifting, drift(node.host, node.runs()))
     # With no catalog, a node has not learnt its environment, and reports whichever it asked for.
     applied = node.last_run if node.last_run.resources else node.runs().filter(resources__gt=0).first()
@@ -43,13 +48,36 @@ def _observe(node: Node) -> Iterator[Observation]:
             yield observations.mismatched(node, applied.environment, verdict)
 
 
+def _last_failure(node: Node) -> Run | None:
+    return node.runs().filter(state=runs.FAILED).first()
+
+
+def _was_not_tried(node: Node, finding: Finding) -> bool:
+    """A run with --tags, outside a schedule or on a cached catalog can pass by leaving out what failed."""
+    if finding.kind != Kind.RUN_FAILED or node.agent.revoked_at or finding.host != node.host.name:
+        return False
+    if (failed := _last_failure(node)) is None:
+        return False
+    if failed.error:
+        return USES_THE_CACHE in node.last_run.warnings and USES_THE_CACHE not in failed.warnings
+    return not _resources(failed, runs.FAILED).isdisjoint(_resources(node.last_run, runs.SKIPPED))
+
+
+def _resources(run: Run, status: str) -> set[tuple[str, str]]:
+    return {(event["type"], event["path"]) for event in run.events if event["status"] == status}
+
+
 def _how_it_ended(node: Node, finding: Finding) -> str:
     if node.agent.revoked_at:
-        return f"Its Puppet agent is no longer watched: {node.agent.revoked_why}."
+        return Deliberate(f"Its Puppet agent is no longer watched: {node.agent.revoked_why}.")
     if finding.host != node.host.name:
-        return f"Its Puppet agent now belongs to {node.host}."
+        return Deliberate(f"Its Puppet agent now belongs to {node.host}.")
     if finding.kind == Kind.RUN_FAILED and node.last_run.noop:
-        return "Its last run was in noop, and did not fail."
+        failed = _last_failure(node)
+        if not (failed and (failed.error or failed.noop)):  # those, a run in noop does try again
+            return "Its last run was in noop, and did not fail."
+    if finding.kind == Kind.RUN_WARNING and node.last_run.error:
+        return "Its last run broke off, perhaps before Facter ran."
     return ""
 
 

@@ -34,6 +34,19 @@ def failed(node: Node) -> Observation:
     )
 
 
+def facter_failed(node: Node) -> Observation:
+    host = node.host
+    return Observation(
+        Kind.RUN_WARNING,
+        host.place,
+        subject=host.name,
+        cause=f"In the last Puppet run on {host}, {node.facter_error}",
+        remedy="The run's log has Facter's message, and \"puppet facts show\" there repeats it. Mend the fact.",
+        shared_cause=Cause(f"puppet: {node.facter_error}", "Facter logs errors in Puppet's runs"),
+        actions=[page_button("Open run", node.last_run.get_absolute_url())],
+    )
+
+
 def drifting(seen: Observation) -> Observation:
     """Given Trimtab's own words for it."""
     guard = " Puppet counts every run of an exec with no guard: give it unless, onlyif or creates."

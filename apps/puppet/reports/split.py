@@ -35,12 +35,12 @@ _ALWAYS_SHOWN = {
 @dataclass(frozen=True)
 class Tile:
     label: str
-    count: int
+    count: int | None  # None if Trimtab cannot tell
     query: str
     tone: str
 
 
-def split() -> list[tuple[str, list[Tile]]]:
+def split(*, is_blind: bool = False) -> list[tuple[str, list[Tile]]]:
     counts: dict[str, Counter[tuple[str, str]]] = {ENFORCING: Counter(), NOOP: Counter()}
     nodes = Node.objects.in_service().with_state().annotate(would_correct=Q(last_run__pending_corrective__gt=0))
     for noop, state, would_correct, count in nodes.values_list("last_run__noop", "state", "would_correct").annotate(
@@ -49,12 +49,17 @@ def split() -> list[tuple[str, list[Tile]]]:
         change = runs.CORRECTIVE if would_correct else runs.INTENTIONAL
         counts[NOOP if noop else ENFORCING][state, change if noop and state == runs.PENDING else ""] += count
     return [
-        (_HEADINGS[mode], [_tile(mode, *key, found[key]) for key in dict.fromkeys([*_ALWAYS_SHOWN[mode], *found])])
+        (
+            _HEADINGS[mode],
+            [_tile(mode, *key, found[key], is_blind) for key in dict.fromkeys([*_ALWAYS_SHOWN[mode], *found])],
+        )
         for mode, found in counts.items()
         if found
     ]
 
 
-def _tile(mode: str, state: str, pending: str, count: int) -> Tile:
+def _tile(mode: str, state: str, pending: str, count: int, is_blind: bool) -> Tile:
     query = {"mode": mode, "state": state} | ({"pending": pending} if pending else {})
-    return Tile(f"{state} {pending}".strip().capitalize(), count, urlencode(query), _TONES.get(state, "warn"))
+    tone = "plain" if is_blind and state == runs.UNCHANGED else _TONES.get(state, "warn")
+    is_unknown = is_blind and not count and state in (SILENT, runs.FAILED)
+    return Tile(f"{state} {pending}".strip().capitalize(), None if is_unknown else count, urlencode(query), tone)

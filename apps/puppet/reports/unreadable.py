@@ -8,6 +8,7 @@ from apps.core.actor import Actor, Role
 from apps.core.changes import writing
 from apps.core.errors import Conflict
 from apps.findings.actions import report
+from apps.findings.observations import Deliberate
 from apps.puppet.models import UnreadableReport
 from apps.puppet.reports import observations
 
@@ -44,7 +45,7 @@ def dismiss(post: UnreadableReport, *, actor: Actor) -> None:
     actor.require(Role.OPERATOR)
     audit.record(actor, "puppet-report.dismiss", post, node=post.node, reason=post.reason)
     post.delete()
-    _report(f"{actor.name} dismissed them.")
+    _report(Deliberate(f"{actor.name} dismissed them."))
 
 
 def _report(how_it_ended: str = "") -> None:

@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 from django.template.defaultfilters import filesizeformat
 from django.urls import reverse
 
-from apps.core import clocks
+from apps.core import clocks, sight
 from apps.core.actor import Role
 from apps.core.pages.cells import Badge, Button, Link, Prose, host_link
 from apps.core.pages.lists import BulkAction, Column, ListPage
@@ -17,13 +17,18 @@ from apps.puppet.reports.filters import NodeFilters, UnreadableFilters
 from apps.puppet.reports.split import split
 
 LONG_WAIT_SECONDS = 60
+_TRUST = [
+    "report_include_system_store = true",
+    "# A PEM file with the CA of this server's certificate, even a public one",
+    "ssl_trust_store = /etc/puppetlabs/puppet/trimtab-ca.pem",
+]
 
 
 class NodeList(ListPage):
     template_name = "puppet/nodes.html"
     title = "Puppet"
     section = "puppet"
-    intro = "Each node as its newest report left it. A failed compile or a logged error is a failed run."
+    intro = "Each node as its newest report left it. A failed compile is a failed run, even if a cached catalog ran."
     filters = NodeFilters
     columns = [
         Column("Host", lambda node: host_link(node.host.name), "agent__host__name"),
@@ -32,19 +37,23 @@ class NodeList(ListPage):
         Column("Ran in", lambda node: node.last_run.environment, "last_run__environment"),
         Column("Run", lambda node: Link(str(node.last_run_id), node.last_run.get_absolute_url())),
         Column("Events", lambda node: node.last_run.tally),
-        Column("Failure", lambda node: Prose(node.last_run.summary)),
+        Column("Problem", lambda node: Prose(node.last_run.summary or node.facter_error)),
     ]
     empty = "No reports yet."
-    empty_hint = "Make a token that may post reports, and add this to Puppet Server's puppet.conf:"
+    empty_hint = "Make a token that may post reports, and add this to Puppet Server's settings:"
 
     @property
     def empty_command(self) -> str:  # type: ignore[override]
         url = urlsplit(settings.PUBLIC_URL)
         lines = [
+            "# puppet.conf",
             "[server]",
             "reports = store, http",
             f"reporturl = {url.scheme}://puppet:TOKEN@{url.netloc}{reverse('api:puppet-reports')}",
-            *(["report_include_system_store = true"] if url.scheme == "https" else []),
+            *(_TRUST if url.scheme == "https" else []),
+            "",
+            "# conf.d/puppetserver.conf",
+            "http-client: { connect-timeout-milliseconds: 5000, idle-timeout-milliseconds: 15000 }",
         ]
         return "\n".join(lines)
 
@@ -53,7 +62,7 @@ class NodeList(ListPage):
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         return super().get_context_data(**kwargs) | {
-            "split": split(),
+            "split": split(is_blind=bool(sight.why_blind())),
             "unreadable": UnreadableReport.objects.count(),
             "waiting": WaitingReport.objects.filter(heard__lt=clocks.listened() - LONG_WAIT_SECONDS).count(),
         }

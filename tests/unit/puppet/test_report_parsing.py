@@ -81,6 +81,20 @@ def test_a_change_is_unknown_in_a_format_that_has_no_corrective_flag():
     assert read(re.sub(r"(?m)^ *corrective_change:.*\n", "", fixture("corrective"))).state == "unknown"
 
 
+@pytest.mark.parametrize("name", ["corrective", "intentional"])
+def test_a_change_that_puppet_could_not_compare_is_unknown(name):
+    assert read(re.sub(r"(?m)^( +corrective_change:).*$", r"\1", fixture(name))).state == "unknown"
+
+
+def test_a_change_to_a_sensitive_value_is_unknown():
+    assert [event.change for event in read(fixture("sensitive")).events] == ["unknown"]
+
+
+def test_facters_error_hides_no_failure_and_is_not_taken_for_its_cause():
+    run = read(with_log(fixture("compile_failure"), "no such file", "err", "Facter"))
+    assert (run.state, "no_such_class" in run.summary, run.warnings[0][:6]) == ("failed", True, "Facter")
+
+
 @pytest.mark.parametrize(
     "time",
     [

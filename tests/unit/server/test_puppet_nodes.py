@@ -3,12 +3,13 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from apps.agents.models import Environment
+from apps.core import sight
 from apps.environments.models import HostConfig, Run
 from apps.environments.tasks import expire_runs
 from apps.findings.groups import grouped
 from apps.findings.models import Finding
 from apps.puppet import tasks
-from tests.support.puppet_reports import NODE, fixture
+from tests.support.puppet_reports import NODE, SECRET, fixture, with_log
 from tests.support.puppet_site import INTERVAL, PuppetSite
 from tests.support.rows import make_agent
 from tests.support.sites import event
@@ -261,3 +262,48 @@ def test_the_page_splits_nodes_by_state_with_noop_apart(puppet, console):
         ("In noop", "Unchanged"): ["clean"],
     }
     assert queries_now == queries
+
+
+def test_an_error_from_facter_is_a_warning_that_names_it_and_the_fact(puppet):
+    said = f"Error while resolving custom fact fact='rack', resolution='<anonymous>': {SECRET}"
+    puppet.send(with_log(puppet.dated("unchanged", 0), said, "err", "Facter"))
+
+    finding = Finding.objects.get()
+    assert (puppet.state(), finding.kind, finding.severity) == ("unchanged", "run.warning", "warning")
+    assert "Facter logged an error for rack," in finding.cause
+    assert SECRET not in finding.cause
+    puppet.run()
+    assert Finding.objects.get().cured
+
+
+def test_a_run_that_skips_the_failed_resource_cures_nothing(puppet):
+    puppet.run("failed_with_skipped")
+    skipped = '  "Exec[migrate]": {skipped: true}'
+    for _ in range(2):
+        puppet.send(puppet.dated("unchanged", 0).replace("\nresource_statuses:", f"\nresource_statuses:\n{skipped}"))
+        assert (puppet.state(), puppet.findings()) == ("unchanged", [("run.failed", NODE)])
+    puppet.run()
+    assert Finding.objects.get().cured
+
+
+def test_a_failed_compile_is_cured_by_a_new_catalog_even_in_noop_and_not_by_a_cached_one(puppet):
+    puppet.run("compile_failure")
+    puppet.run(cached_catalog_status="explicitly_requested")
+    assert puppet.findings() == [("run.failed", NODE)]
+    puppet.run("noop_pending")
+    assert Finding.objects.get().cured
+
+
+@pytest.mark.parametrize(("why", "silent", "tone"), [("", 0, "good"), ("No pulse.", None, "plain")])
+def test_the_page_counts_no_node_as_well_while_trimtab_is_blind(puppet, console, monkeypatch, why, silent, tone):
+    monkeypatch.setattr(sight, "why_blind", lambda: why)
+    puppet.run()
+    tiles = {tile.label: tile for tile in console.get("/puppet/").context["split"][0][1]}
+    assert (tiles["Silent"].count, tiles["Unchanged"].tone) == (silent, tone)
+
+
+def test_the_set_up_on_the_page_trusts_the_ca_and_bounds_puppet_servers_wait(console, settings):
+    settings.PUBLIC_URL = "https://trimtab.example.org"
+    page = console.get("/puppet/").content.decode()
+    assert "ssl_trust_store = /" in page
+    assert "connect-timeout-milliseconds: 5000, idle-timeout-milliseconds: 15000" in page
