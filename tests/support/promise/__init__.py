@@ -1,1 +1,1 @@
-"""A test of the promise itself: the fleet is broken while Trimtab is disturbed, and the rig knows the truth."""
+"""The promise itself as a test: breaks a real fleet while it disturbs Trimtab, and scores what Trimtab then says."""
