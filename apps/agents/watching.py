@@ -11,7 +11,7 @@ from apps.core import clocks
 from apps.core.changes import snapshot, touch, writing
 from apps.findings.actions import is_reported, report
 from apps.findings.models import Finding
-from apps.findings.observations import Observation
+from apps.findings.observations import Deliberate, Observation
 
 CONTENDER_PATIENCE = 15  # a contender asks again within 5 s, whatever the heartbeat period
 
@@ -93,4 +93,4 @@ def _set_standing(agent: Agent, standing: Standing, clock: Clock) -> None:
 
 def _how_it_ended(finding: Finding) -> str:
     host = Host.objects.filter(name=finding.host).order_by("-pk").first()
-    return "The host was retired." if host and host.retired_at else ""
+    return Deliberate("The host was retired.") if host and host.retired_at else ""
