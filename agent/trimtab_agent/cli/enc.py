@@ -8,23 +8,21 @@ import re
 import signal
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from trimtab_agent.cli.enc_cache import AnswerCache
-from trimtab_agent.runtime.errors import CannotRun
+from trimtab_agent.cli.env_file import read_env_file
 from trimtab_agent.system.rest_client import CallFailed, ServerAway, call
 
 PATIENCE = 10  # Puppet sets no limit of its own
 _NOT_CLASSIFIED = (404, 409)
-_SETTING = re.compile(r"""(?:export\s+)?(TRIMTAB_\w+)\s*=\s*(["']?)(.*)\2""")
 # Puppet reads the answer as YAML, which refuses these when raw. It refuses the others as surrogate pairs.
 _NOT_PLAIN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 def classify(arguments: argparse.Namespace) -> int:
     if arguments.env_file:
-        os.environ |= _read_settings(arguments.env_file)
+        os.environ |= read_env_file(arguments.env_file)
     cache, route = AnswerCache(arguments.cache, arguments.certname), f"puppet/enc/{arguments.certname}/"
     try:
         with _in_time():
@@ -72,17 +70,3 @@ def _in_time() -> Iterator[None]:
         yield
     finally:
         signal.alarm(0)
-
-
-def _read_settings(path: Path) -> dict[str, str]:
-    try:
-        lines = path.read_text("utf-8-sig").splitlines()
-    except (OSError, UnicodeDecodeError) as error:
-        raise CannotRun(f"Cannot read {path}: {getattr(error, 'strerror', 'it is not UTF-8')}.") from None
-    settings = {}
-    for number, line in enumerate(map(str.strip, lines), 1):
-        if (match := _SETTING.fullmatch(line)) and line.isprintable():
-            settings[match[1]] = match[3]
-        elif line and not line.startswith("#"):
-            raise CannotRun(f"Line {number} of {path} is not TRIMTAB_NAME=VALUE.")
-    return settings

@@ -7,6 +7,7 @@ import signal
 
 from trimtab_agent.cli.arguments import USUAL_DNS
 from trimtab_agent.runtime.errors import CannotRun
+from trimtab_agent.shared.credentials import bare_secret
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -34,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
         http=arguments.http,
         dns=getattr(arguments, "dns", USUAL_DNS),
         dns_required="dns" in arguments,
-        dns_token=os.environ.get("TRIMTAB_DNS_TOKEN", "").strip(),
+        dns_token=bare_secret(os.environ.get("TRIMTAB_DNS_TOKEN", "")),
         config=ConfigFolder(config_dir, os.environ.get("TRIMTAB_SERVICE_TOKEN", ""), arguments.enable_script_checks),
         allow_plain_http=arguments.allow_plain_http,
         configure=arguments.configure,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from trimtab_agent.shared.consul_config import PARSERS, read_config
-from trimtab_agent.shared.credentials import proof_of
+from trimtab_agent.shared.credentials import bare_secret, proof_of
 from trimtab_agent.shared.definitions import CheckDefinition, Registration, read_check, read_service
 from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES, decode
 from trimtab_agent.shared.fields import Fields
@@ -68,7 +68,7 @@ class ConfigFolder:
 
     def _add_service(self, file: ServiceFile, block: Fields) -> None:
         try:
-            token = proof_of(block.text("token") or self.default_token)
+            token = proof_of(bare_secret(block.text("token") or self.default_token))
             file.services.append(FileService(read_service(block, allow_scripts=self.allow_scripts), token))
         except BadInput as error:
             file.problems.append(str(error))

@@ -5,7 +5,10 @@ so neither an agent's data folder nor the database yields something that the pub
 """
 
 import hashlib
+import re
 from collections.abc import Mapping
+
+from trimtab_agent.shared.text import ODD_SPACES
 
 ANONYMOUS_SECRET = "anonymous"
 JOIN_PREFIX = "ttj_"
@@ -14,6 +17,12 @@ OWN_CA_NAME = "Trimtab CA"
 
 def sha256(text: str) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
+
+
+def bare_secret(typed: str) -> str:
+    """Without what a file, a paste or Docker's --env-file leaves around it, which no message could show."""
+    secret = re.sub(f"[{ODD_SPACES}]", " ", typed).strip()
+    return secret[1:-1] if secret[:1] + secret[1:][-1:] in ('""', "''", "\u201c\u201d") else secret
 
 
 def proof_of(secret: str) -> str:
@@ -47,5 +56,5 @@ def join_secret(key: str, fingerprint: str) -> str:
 
 def split_join_secret(secret: str) -> tuple[str, str]:
     """The key, and the fingerprint of the server's CA if the secret carries one."""
-    key, _, fingerprint = secret.strip().partition(".")
+    key, _, fingerprint = bare_secret(secret).partition(".")
     return key, fingerprint

@@ -9,6 +9,8 @@ import urllib.error
 import urllib.request
 from typing import Any
 
+from trimtab_agent.shared.credentials import bare_secret
+
 
 class CallFailed(Exception):
     """The message is for the user."""
@@ -29,12 +31,14 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 def call(route: str, body: bytes | None = None, timeout: float = 120) -> tuple[int, Any]:
     """A POST if there is a body. Returns the status, which is one of success, and the answer."""
-    url, token = (os.environ.get(name, "").strip() for name in ("TRIMTAB_URL", "TRIMTAB_TOKEN"))
+    url, token = (bare_secret(os.environ.get(name, "")) for name in ("TRIMTAB_URL", "TRIMTAB_TOKEN"))
     if "@" in url:  # urllib would take them for part of the host's name, and errors would show them
         raise CallFailed("TRIMTAB_URL must not hold a user or password. The token goes in TRIMTAB_TOKEN.")
     if url and not url.startswith(("http://", "https://")):
         raise CallFailed("TRIMTAB_URL must start with http:// or https://, as in http://127.0.0.1:8000.")
-    if not url or not (token and token.isascii() and token.isprintable()):
+    if not (token.isascii() and token.isprintable()):
+        raise CallFailed("TRIMTAB_TOKEN must be one line of ASCII. If it comes from a file, save that as UTF-8.")
+    if not url or not token:
         raise CallFailed("Set TRIMTAB_URL to the server, such as http://127.0.0.1:8000, and TRIMTAB_TOKEN to a token.")
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
     try:

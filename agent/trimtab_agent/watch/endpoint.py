@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from trimtab_agent.shared.credentials import bare_secret
 from trimtab_agent.shared.text import quoted
 
 USUAL_ADDRESS = "127.0.0.1:8500"
@@ -50,9 +51,9 @@ def checked_url(text: str) -> str:
 
 
 def checked_token(text: str) -> str:
-    if not re.fullmatch("[!-~]{0,1024}", text.strip()):
-        raise BadSetting("A token is one word of up to 1024 ASCII characters.")
-    return text.strip()
+    if not re.fullmatch("[!-~]{0,1024}", token := bare_secret(text)):
+        raise BadSetting("A token is one word of up to 1024 ASCII characters. A file must hold only that, as UTF-8.")
+    return token
 
 
 def from_environment(address: str | None, environment: Mapping[str, str]) -> Endpoint:
@@ -83,7 +84,7 @@ def _token(environment: Mapping[str, str]) -> str:
     token = ""
     if path := environment.get("CONSUL_HTTP_TOKEN_FILE"):
         try:
-            with Path(path).open(errors="replace") as file:
+            with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
                 token = file.read(4096).strip()
         except OSError as error:
             raise BadSetting(f"CONSUL_HTTP_TOKEN_FILE cannot be read: {error.strerror}.") from None
