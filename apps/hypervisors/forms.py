@@ -101,7 +101,8 @@ class LaunchForm(forms.Form):
     def launch(self) -> Launch:
         values = {name: value for name, value in self.cleaned_data.items() if name not in ("link", "host", "key")}
         kind, _, name = self.cleaned_data["link"].partition(" ")
-        values["ssh_keys"] = [line.strip() for line in values["ssh_keys"].splitlines() if line.strip()]
+        lines = map(str.strip, values["ssh_keys"].removeprefix("\ufeff").splitlines())
+        values["ssh_keys"] = [line for line in lines if line and not line.startswith("#")]
         values["user_data"] = values["user_data"].replace("\r\n", "\n")  # browsers add the CR, and scripts choke on it
         return Launch(**values, **({kind: name} if name else {}))
 

@@ -2,7 +2,7 @@
 
 from django.core.exceptions import ValidationError
 
-from trimtab_agent.shared.ssh_keys import is_private_key, parse_public_key
+from trimtab_agent.shared.ssh_keys import is_private_key, parse_public_key, why_not_a_key
 from trimtab_agent.shared.text import is_one_line
 
 MOST_KEYS = 32
@@ -16,10 +16,7 @@ def validate_ssh_keys(keys: object) -> None:
         # Never quoted: it may be a private key, pasted by mistake.
         if is_private_key(key):
             raise ValidationError(f"Key {number} is a private key. Give the .pub file's line instead.")
-        if len(key) > LONGEST_KEY or not is_one_line(key) or not _is_bare_public_key(key):
-            raise ValidationError(f'Key {number} is not a whole public key, such as "ssh-ed25519 AAAA... comment".')
-
-
-def _is_bare_public_key(line: str) -> bool:
-    key = parse_public_key(line)
-    return key is not None and not key.options
+        if len(key) > LONGEST_KEY or not is_one_line(key.replace("\t", " ")) or not (parsed := parse_public_key(key)):
+            raise ValidationError(f"Key {number} {why_not_a_key(key)}.")
+        if parsed.options:
+            raise ValidationError(f'Key {number} has text before its type. Start it at "{parsed.key_type[:64]}".')

@@ -15,6 +15,7 @@ from apps.hypervisors import building, orders, quotas
 from apps.hypervisors.anti_entropy import bury, reconcile
 from apps.hypervisors.images import store
 from apps.hypervisors.models import Attempt, Image, Instance
+from apps.hypervisors.user_data import clean_user_data
 from trimtab_agent.shared import guests
 from trimtab_agent.shared.credentials import sha256
 from trimtab_agent.shared.text import quoted
@@ -87,6 +88,7 @@ def _draft(launch: Launch, tenant: Tenant, skip: list[str] | None = None) -> Ins
     )
     instance.created_at = timezone.now()
     instance.full_clean(["tenant", "image", *(skip or ())], validate_unique=False, validate_constraints=False)
+    instance.user_data = clean_user_data(instance.user_data)
     if instance.environment and not Environment.objects.filter(name=instance.environment).exists():
         raise ValidationError({"environment": f"There is no environment {instance.environment}."})
     if disk_gb < image.least_disk_gb:
