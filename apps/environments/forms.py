@@ -3,7 +3,7 @@ from typing import Any
 from django import forms
 
 from apps.agents.models import Environment
-from apps.core.pages.fields import LabelsField
+from apps.core.pages.fields import LabelsField, ObjectField
 from apps.environments.models import Rule, Setup
 from apps.environments.plain import plain
 
@@ -11,11 +11,7 @@ SETTINGS = ("noop", "run_seconds", "soak_seconds", "open_to_claims")
 
 
 class EnvironmentForm(forms.ModelForm):
-    variables = forms.JSONField(
-        required=False,
-        widget=forms.Textarea({"rows": 5, "class": "code", "spellcheck": "false"}),
-        help_text="A JSON object, for templates. A change rolls out like a revision.",
-    )
+    variables = ObjectField('{"port": 8080}', "A JSON object, for templates. A change rolls out like a revision.", 5)
 
     class Meta:
         model = Environment

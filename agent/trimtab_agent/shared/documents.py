@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from trimtab_agent.shared.hcl import parse_hcl
@@ -56,7 +57,7 @@ def decode(raw: bytes) -> str:
 
 def parse_json(text: str) -> Table:
     try:
-        document = json.loads(text, object_pairs_hook=_table, parse_constant=_refuse_constant)
+        document = json.loads(text, object_pairs_hook=_table, parse_constant=partial(_refuse_constant, text))
     except json.JSONDecodeError as error:
         raise _json_fault(error) from None
     except RecursionError:
@@ -73,7 +74,7 @@ def parse_json(text: str) -> Table:
 
 def load_json(text: str) -> dict[str, Any]:
     """As plain values, for an object whose keys are the user's own."""
-    return _plain(parse_json(text))
+    return _plain(parse_json(text.removeprefix("\ufeff")))
 
 
 def parse_json_or_hcl(text: str) -> Table:
@@ -136,8 +137,10 @@ def _table(pairs: list[tuple[str, Any]]) -> Table:
     return Table(tuple(Entry(key, value) for key, value in pairs))
 
 
-def _refuse_constant(name: str) -> None:
-    raise BadInput(f"not valid JSON: {name} is not a number; put it in double quotes")
+def _refuse_constant(text: str, name: str) -> None:
+    first = next(each for each in re.finditer(f"{_JSON_STRING.pattern}|{name}", text) if each[0] == name)
+    line = text.count("\n", 0, first.start()) + 1
+    raise BadInput(f"not valid JSON: {name} is not a number; put it in double quotes", line)
 
 
 def _check_depth(value: Value, depth: int) -> None:

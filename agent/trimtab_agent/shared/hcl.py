@@ -132,6 +132,8 @@ class _Parser:
         token = self._take()
         if depth > MAX_DEPTH:
             raise too_deep(token.line)
+        if token.text == "{" and depth == 1:
+            raise BadInput("expected a key, found '{'; if this is JSON, remove the comment above it", token.line)
         if token.kind not in ("word", "string"):
             raise token.unexpected("a key")
         key = _unquote(token) if token.kind == "string" else token.text

@@ -1,6 +1,5 @@
 """How the whole API parses, pages, admits and fails. The settings name these."""
 
-import json
 import math
 from collections.abc import Mapping
 from typing import IO, Any, cast
@@ -13,7 +12,7 @@ from rest_framework.response import Response
 from apps.core.actor import Actor, Role
 from apps.core.errors import Refusal
 from apps.core.paging import MOST_COUNTED, KeysFirstPaginator
-from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES, decode, parse_json
+from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES, decode, load_json, parse_json
 from trimtab_agent.shared.text import is_storable
 from trimtab_agent.shared.tree import BadInput, Table, Value
 
@@ -25,9 +24,9 @@ class BoundedJsonParser(parsers.JSONParser):
         try:
             text = decode(stream.read(MAX_DOCUMENT_BYTES + 1))
             _require_storable(parse_json(text), "the body")
+            return load_json(text)
         except BadInput as error:
             raise exceptions.ParseError(f"The body cannot be used: {error}.") from None
-        return json.loads(text)
 
 
 def _require_storable(value: Value, field: str) -> None:

@@ -1,0 +1,114 @@
+"""Each format that users type or save: a clean sample, and a reader that gives its meaning or a refusal."""
+
+import os
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import yaml
+from django.core.exceptions import ValidationError
+
+from apps.core.pages.fields import LabelsField, ObjectField
+from apps.core.validators import validate_labels
+from apps.hypervisors.simulator.reading import read_scenario
+from apps.hypervisors.user_data import clean_user_data
+from trimtab_agent.cli.env_file import read_env_file
+from trimtab_agent.runtime.errors import CannotRun
+from trimtab_agent.services.files import ConfigFolder
+from trimtab_agent.shared.acl import parse_policy
+from trimtab_agent.shared.credentials import split_join_secret
+from trimtab_agent.shared.documents import decode
+from trimtab_agent.shared.manifest.compiling import Subject, compile_catalog
+from trimtab_agent.shared.manifest.problems import BadRevision
+from trimtab_agent.shared.manifest.reading import read_site
+from trimtab_agent.shared.tree import BadInput
+from trimtab_agent.watch.endpoint import BadSetting, from_environment
+
+REFUSALS = (BadInput, BadRevision, BadSetting, CannotRun, ValidationError)
+KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
+
+
+@contextmanager
+def saved(name, raw):
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / name).write_bytes(raw)
+        yield Path(folder) / name
+
+
+def services(name, raw):
+    with saved(name, raw) as path:
+        (file,) = ConfigFolder(path.parent).read()
+    if file.problems:
+        raise BadInput(file.problems[0])
+    return file.services
+
+
+def manifest(raw):
+    site = read_site({"site.yaml": raw})
+    resources = compile_catalog(site, Subject("web1", "production", {}))
+    return site.variables, [
+        {name: getattr(each, name) for name in each.__struct_fields__ if name != "origin"} for each in resources
+    ]
+
+
+def template(raw):
+    site = read_site({"site.yaml": b"resources: [{type: file, path: /a, template: a}]", "files/a": raw})
+    return compile_catalog(site, Subject("web1", "production", {}))[0].content.split()
+
+
+def labels(raw):
+    validate_labels(typed := LabelsField().clean(decode(raw)))
+    return typed
+
+
+def user_data(raw):
+    text = clean_user_data(decode(raw))
+    assert text.lstrip().startswith("#cloud-config")
+    return yaml.load(text, yaml.CSafeLoader)
+
+
+def env_file(raw):
+    with saved("enc.env", raw) as path:
+        return read_env_file(path)
+
+
+def token_file(raw):
+    with saved("token", raw) as path:
+        return from_environment(None, {"CONSUL_HTTP_TOKEN_FILE": str(path)}).token
+
+
+FORMATS = {
+    "service.hcl": (
+        'service {\n  name = "café"\n  port = 8080\n  tags = ["a", "b"]\n  check {\n    ttl = "1m"\n  }\n}\n',
+        lambda raw: services("a.hcl", raw),
+    ),
+    "service.json": (
+        '{\n  "service": {\n    "name": "café",\n    "port": 8080,\n    "check": {"ttl": "1m"}\n  }\n}\n',
+        lambda raw: services("a.json", raw),
+    ),
+    "policy.hcl": (
+        'service "café" {\n  policy = "write"\n}\nnode_prefix "" {\n  policy = "read"\n}\n',
+        lambda raw: parse_policy(decode(raw)),
+    ),
+    "policy.json": (
+        '{\n  "service": {\n    "café": {"policy": "write"}\n  }\n}\n',
+        lambda raw: parse_policy(decode(raw)),
+    ),
+    "site.yaml": (
+        'variables:\n  port: 8080\n  shop:\n    name: "café"\n    open: true\nresources:\n'
+        '  - type: file\n    path: /srv/a\n    mode: "0640"\n'
+        f'  - type: ssh_authorized_key\n    user: deploy\n    key: "{KEY}"\n',
+        manifest,
+    ),
+    "template.j2": ('{% if host %}\n  name = {{ vars.name | default("café") }}\n{% endif %}\n', template),
+    "variables.json": (
+        '{\n  "port": 8080,\n  "shops": ["café"],\n  "open": true\n}\n',
+        lambda raw: ObjectField("", "").clean(decode(raw)),
+    ),
+    "labels.ini": ("tier=front\nshop=café\n", labels),
+    "user-data.yaml": ("#cloud-config\nhostname: café\npackages:\n  - nginx\n", user_data),
+    "enc.env": ('TRIMTAB_URL=https://trimtab.example.org\nTRIMTAB_TOKEN="ttk_abc"\n', env_file),
+    "scenario.json": ('{\n  "about": "café",\n  "hosts": 20,\n  "gap": 1.5,\n  "empty": [1, 2]\n}\n', read_scenario),
+    "consul.token": ("6c1f0c1e-55aa-4bbb-8ccc-0123456789ab\n", token_file),
+    "join.secret": ("ttj_abc.0123abcd\n", lambda raw: split_join_secret(os.fsdecode(raw))),
+}
