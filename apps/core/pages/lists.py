@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +23,7 @@ from apps.core.pages.cells import Button, cell
 from apps.core.paging import KeysFirstPaginator
 
 PAGE_SIZE = 50
+_REFUSALS_SHOWN = 3
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -38,6 +40,7 @@ class BulkAction:
     apply: Callable[..., object]  # an action: (row, actor=...)
     role: str
     confirm: str = ""
+    outcome: Callable[[Any], str] = lambda _: "done"  # of a row that it was applied to
 
 
 @dataclass(frozen=True)
@@ -89,19 +92,28 @@ class ListPage(LivePage):
         return self._export() if request.GET.get("export") == "csv" else super().get(request, *args, **kwargs)
 
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        """A bulk action on the ticked rows: on all of them or, if one is refused, on none."""
+        """A bulk action on the ticked rows: one that is refused does not hold up the others."""
         action = next((each for each in self.bulk_actions if each.label == request.POST.get("action")), None)
         if action is None:
             raise Refusal("This list has no such action.")
         self.actor.require(action.role)
         try:
-            with writing():
-                rows = list(self.rows().filter(pk__in=request.POST.getlist("row")))
-                for row in rows:
-                    action.apply(row, actor=self.actor)
-        except (ValidationError, ValueError) as error:
-            raise Refusal(" ".join(getattr(error, "messages", ["The ticked rows are not of this list."]))) from None
-        return JsonResponse({"detail": f"{action.label}: done for {len(rows)}."})
+            keys = list(self.rows().filter(pk__in=request.POST.getlist("row")).values_list("pk", flat=True))
+        except (ValidationError, ValueError):
+            raise Refusal("The ticked rows are not of this list.") from None
+        rows, outcomes, refusals = self.rows(), Counter[str](), []
+        for key in keys:
+            try:
+                with writing():
+                    if row := rows.filter(pk=key).first():
+                        action.apply(row, actor=self.actor)
+                        outcomes[action.outcome(row)] += 1
+            except ValidationError as error:
+                refusals.append(Refusal(" ".join(error.messages)))
+            except Refusal as refusal:
+                refusals.append(refusal)
+        status = refusals[0].status if refusals else 200
+        return JsonResponse({"detail": f"{action.label}: {_summary(outcomes, refusals)}"}, status=status)
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         page = KeysFirstPaginator(self.matching(), PAGE_SIZE).get_page(self.request.GET.get("page"))
@@ -162,6 +174,12 @@ class ListPage(LivePage):
             writer.writerows([_inert(cell(column.value(row)).text) for column in self.columns] for row in rows)
         disposition = f'attachment; filename="{slugify(self.title)}.csv"'
         return HttpResponse(text.getvalue(), "text/csv; charset=utf-8", headers={"Content-Disposition": disposition})
+
+
+def _summary(outcomes: Counter[str], refusals: list[Refusal]) -> str:
+    counts = [*outcomes.items(), *([("refused", len(refusals))] if refusals else [])] or [("done", 0)]
+    reasons = list(dict.fromkeys(map(str, refusals)))[:_REFUSALS_SHOWN]
+    return " ".join([", ".join(f"{outcome} for {count}" for outcome, count in counts) + ".", *reasons])
 
 
 def _inert(text: str) -> str:
