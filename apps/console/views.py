@@ -55,7 +55,7 @@ class HostPage(ShowsFindings):
         return super().get_context_data(
             host=host,
             hypervisor=Hypervisor.objects.in_fleet().filter(host=host).first(),
-            instances=instances[:MOST_ROWS],
+            instances=instances.for_showing()[:MOST_ROWS],
             instance_count=instances.count,
             agent=agent or host.agents.filter(kind=Agent.Kind.TRIMTAB).first(),
             watched_agents=host.agents.filter(revoked_at=None).exclude(kind=Agent.Kind.TRIMTAB).order_by("kind"),

@@ -10,7 +10,7 @@ from apps.core.actor import SYSTEM
 from apps.core.changes import following, writing
 from apps.findings.actions import report
 from apps.findings.models import Finding
-from apps.findings.observations import Observation
+from apps.findings.observations import Deliberate, Observation
 from apps.hypervisors import building, orders
 from apps.hypervisors.models import Attempt, Console, Hypervisor, Instance, Order
 from apps.hypervisors.observations import instances as observations
@@ -87,14 +87,14 @@ def _standing(
     hypervisor: Hypervisor, instance: Instance, winner: Attempt | None, ordered: dict[UUID, Order]
 ) -> Standing:
     if winner is None:
-        return Standing(State.LOST, f"Its hypervisor {hypervisor} was retired.", Trouble.MISSING)
+        return Standing(State.LOST, instance.remains, Trouble.HOST_RETIRED)
     order = ordered.get(winner.pk) or Order()
-    return judge(Sighting(instance.goal, winner.power, winner.why_off, order.wish, order.error))
+    return judge(Sighting(instance.goal, winner.power, winner.why_off, order.wish, order.error, winner.boot_failure))
 
 
 def bury(instance: Instance) -> None:
     Console.objects.filter(instance=instance).delete()
-    instance.become(State.DELETED, user_data="")
+    instance.become(State.DELETED, instance.remains, user_data="")
 
 
 def _settle_strays(hypervisor: Hypervisor, claims: list[Attempt], ordered: dict[UUID, Order]) -> Iterator[Observation]:
@@ -113,11 +113,16 @@ def _settle_strays(hypervisor: Hypervisor, claims: list[Attempt], ordered: dict[
 
 def _how_it_ended(hypervisor: Hypervisor, finding: Finding) -> str:
     if hypervisor.host.retired_at and finding.host:
-        return "Its host was retired."
+        return Deliberate("Its host was retired.")
     if not hypervisor.admitted:
         return "Its host is no longer a hypervisor, so Trimtab cannot see the guest."
     tenant, _, name = finding.subject.partition("/")
     instance = hypervisor.instances.filter(tenant__name=tenant, name=name).first()
     if instance is None:
         return "The guest is gone."
-    return "" if instance.state == State.RUNNING else f"The instance is now {instance.state}."
+    if instance.state == State.RUNNING:
+        return ""
+    if instance.state == State.DELETED:
+        return Deliberate(f"The instance was deleted. {instance.reason}".strip())
+    how = f"The instance is now {instance.state}."
+    return Deliberate(how) if instance.state == instance.goal else how

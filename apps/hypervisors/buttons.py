@@ -24,7 +24,8 @@ def reboot(instance: Instance) -> Button:
 
 
 def delete(instance: Instance) -> Button:
-    warning = f"Delete {instance.name} and its disk, for good?"
+    remains = instance.remains
+    warning = f"Forget {instance.name}? {remains}" if remains else f"Delete {instance.name} and its disk, for good?"
     return Button("Delete", reverse("api:instance-detail", args=[instance.pk]), Role.OPERATOR, warning, "delete")
 
 

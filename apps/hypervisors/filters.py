@@ -4,17 +4,22 @@ from django.db.models import QuerySet
 from apps.agents.filters import environment_filter
 from apps.core.filters import AnyOf, SearchableFilters
 from apps.hypervisors.models import Hypervisor, Instance
+from apps.hypervisors.models.observed import UNKNOWN
+
+
+def _state_filter(choices: list[tuple[str, str]]) -> AnyOf:
+    return AnyOf(choices, label="State", method=lambda rows, _name, states: rows.shown_as(states))
 
 
 class HypervisorFilters(SearchableFilters):
     search_fields = ("host__name", "host__labels", "driver", "reason")
-    state = AnyOf(Hypervisor.State.choices, label="State")
+    state = _state_filter([*Hypervisor.State.choices, (UNKNOWN, "Unknown")])
     environment = environment_filter("host__environment")
 
 
 class InstanceFilters(SearchableFilters):
     search_fields = ("name", "id", "tenant__name", "image_name", "hypervisor__host__name")
-    state = AnyOf(Instance.State.choices, label="State")
+    state = _state_filter(Instance.State.choices)
     name = django_filters.CharFilter()
     tenant = django_filters.CharFilter("tenant__name")
     host = django_filters.CharFilter("hypervisor__host__name")

@@ -41,13 +41,12 @@ def _as_host(row: Hypervisor, vcpus: int, memory_mb: int, disk_gb: int, building
     others = row.unclaimed_guests()
     return Host(
         row.name,
-        capacity=Resources(row.vcpus, row.memory_mb, row.disk_gb),
+        capacity=Resources(row.vcpus, row.memory_mb, row.disk_gb - row.other_data_gb),
         # One that is off can be started at any time, so it counts too.
         used=Resources(
             vcpus + sum(guest.vcpus for guest in others),
             memory_mb + sum(guest.memory_mb for guest in others),
-            # Overlays start small, and the pool's file system may hold other things.
-            max(disk_gb + sum(guest.disk_gb for guest in others), row.disk_gb - row.disk_free_gb),
+            disk_gb + sum(guest.disk_gb for guest in others),
         ),
         building=building,
         alive=row.takes_orders,

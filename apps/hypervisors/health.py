@@ -14,10 +14,11 @@ from apps.findings.models import Finding
 from apps.findings.observations import Observation
 from apps.hypervisors import evidence_store
 from apps.hypervisors.fleet import FleetView
+from apps.hypervisors.images import states
 from apps.hypervisors.models import Attempt, Hypervisor, Image, PenaltySample, SchedulerSettings
 from apps.hypervisors.models.hypervisors import NEARLY_FULL
 from apps.hypervisors.observations import hypervisors as observations
-from apps.hypervisors.scheduler.evidence.images import quarantined_until
+from apps.hypervisors.scheduler.evidence.images import failures_against, quarantined_until
 from apps.hypervisors.scheduler.evidence.records import Evidence, FleetRecord, Stage
 from apps.hypervisors.scheduler.evidence.standing import Health, State, health
 from apps.hypervisors.scheduler.jobs import Job
@@ -31,7 +32,9 @@ def report_health(fleet: FleetView) -> None:
     fleet.refresh()
     now, settings = clocks.listened(), SchedulerSettings.current()
     evidence, in_service = evidence_store.load_tenants(fleet.records), fleet.snapshot.in_service
-    observed = [*_outage(evidence), *_quarantines(evidence, now, settings)]
+    quarantines = dict(_quarantines(evidence, now, settings))
+    states.set_quarantined(quarantines)
+    observed = [*_outage(evidence), *quarantines.values()]
     for hypervisor in _in_doubt(evidence):
         judged = health(evidence, hypervisor.name, in_service, now, settings)
         troubles = list(_troubles(hypervisor, judged))
@@ -78,7 +81,7 @@ def _troubles(hypervisor: Hypervisor, judged: Health) -> Iterator[Observation]:
     if hypervisor.pool_is_nearly_full:
         yield observations.pool_nearly_full(hypervisor)
     if judged.state == State.DEGRADED:
-        yield observations.penalised(hypervisor, judged, _last_error(hypervisor.attempts.all()))
+        yield observations.penalised(hypervisor, judged, judged.points[-1].reason)
 
 
 def _last_error(attempts: QuerySet[Attempt]) -> str:
@@ -122,19 +125,20 @@ def _outage(evidence: Evidence) -> Iterator[Observation]:
         return
     tried = Hypervisor.objects.in_fleet().filter(host__name__in=fleet.failing, maintenance="")
     if hosts := [each.name for each in tried]:
-        yield observations.outage(hosts, _last_error(Attempt.objects.filter(instance=None)))
+        yield observations.outage(hosts, _last_error(Attempt.objects.filter(instance=None, hypervisor__in=tried)))
 
 
-def _quarantines(evidence: Evidence, now: float, settings: Settings) -> Iterator[Observation]:
+def _quarantines(evidence: Evidence, now: float, settings: Settings) -> Iterator[tuple[Image, Observation]]:
     for tenant, record in evidence.tenants.items():
         ends = {
             key: quarantined_until(evidence, Job(tenant, key, False, now), now, settings) for key, _ in record.failures
         }
         for image in Image.objects.filter(tenant__name=tenant).select_related("tenant") if any(ends.values()) else ():
             if ends.get(image.evidence_key):
-                hosts = sorted({failure.host for key, failure in record.failures if key == image.evidence_key})
-                error = _last_error(Attempt.objects.filter(instance__image=image))
-                yield observations.quarantined(image, hosts, error)
+                counted = failures_against(evidence, Job(tenant, image.evidence_key, False, now), now, settings)
+                hosts = sorted({failure.host for failure in counted})
+                error = _last_error(Attempt.objects.filter(instance__image=image, hypervisor__host__name__in=hosts))
+                yield image, observations.quarantined(image, hosts, error)
 
 
 def _how_it_ended(finding: Finding) -> str:

@@ -54,7 +54,7 @@ def _speaking_for(agent: Agent) -> Hypervisor:
 
 
 def _as_scheduled(row: Hypervisor) -> tuple[object, ...]:
-    capacity = row.vcpus, row.memory_mb, row.disk_gb, row.disk_free_gb
+    capacity = row.vcpus, row.memory_mb, row.disk_gb, row.other_data_gb
     return row.run, row.problem, row.overdue, capacity, row.networks, row.bridges, row.unclaimed_guests()
 
 
@@ -115,7 +115,10 @@ def _take_inventory(hypervisor: Hypervisor, report: guests.HypervisorReport, lis
     unclaimed = dict(listed)
     for attempt in hypervisor.attempts.claiming().defer("decision"):
         guest = unclaimed.pop(attempt.pk, None)
-        power, why_off = (guest.power, guest.why_off) if guest else ("", "")
+        power, why_off, boot_failure = (guest.power, guest.why_off, guest.boot_failure) if guest else ("", "", "")
+        if boot_failure != attempt.boot_failure:
+            attempt.boot_failure = boot_failure
+            attempt.save(update_fields=["boot_failure"])
         # libvirtd forgets why a guest is off when it starts again.
         if power != attempt.power or (why_off in _PLAIN_REASONS and why_off != attempt.why_off):
             attempt.power, attempt.why_off = power, why_off

@@ -7,24 +7,26 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 from msgspec.structs import replace
 
-from apps.core import clocks
+from apps.core import clocks, sight
 from apps.core.changes import for_each_under_lock, snapshot, writing
 from apps.core.models import Restore
 from apps.hypervisors import building, evidence_store, explaining
 from apps.hypervisors.fleet import FleetView, link
 from apps.hypervisors.models import Attempt, Instance, SchedulerSettings
 from apps.hypervisors.scheduler.decision import Decision, HostAnswer
-from apps.hypervisors.scheduler.dispatch import Build, Refuse, Wait, next_step
+from apps.hypervisors.scheduler.dispatch import Build, Refuse, Step, Wait, next_step
 from apps.hypervisors.scheduler.evidence import builds
+from apps.hypervisors.scheduler.evidence.records import Evidence
 from apps.hypervisors.scheduler.evidence.standing import advise
 from apps.hypervisors.scheduler.inputs import Group, GroupRule, Request
+from apps.hypervisors.scheduler.jobs import Job
 from apps.hypervisors.scheduler.placement import why_not
 from trimtab_agent.shared.text import quoted
 
 
 def schedule_pending(fleet: FleetView) -> None:
     pending = Instance.objects.filter(state=Instance.State.PENDING)
-    if held := Restore.why_held():
+    if held := Restore.why_held():  # as `_decide` would, without a lock for each instance in each turn
         for_each_under_lock(pending.exclude(reason=held), lambda instance: instance.become(instance.state, held))
         return
     # The decision is made under the write lock, so what it saw is what the claim is made against.
@@ -37,7 +39,7 @@ def schedule_pending(fleet: FleetView) -> None:
 def _place(instance: Instance, fleet: FleetView) -> None:
     job, now = building.job_of(instance), clocks.listened()
     evidence = fleet.evidence(job)
-    step = next_step(fleet.snapshot, evidence, job, _request(instance), now, SchedulerSettings.current())
+    step = _decide(instance, fleet, evidence, job, now)
     if isinstance(step, Build):
         building.claim(instance, fleet.keys[step.host], step.decision)
         evidence_store.store(builds.build_started(evidence, job, now))
@@ -47,6 +49,13 @@ def _place(instance: Instance, fleet: FleetView) -> None:
         instance.become(Instance.State.FAILED, reason, refusal=refusal, user_data="")
     elif (reason := explaining.reason(step, job)) != instance.reason:
         instance.become(Instance.State.PENDING, reason)
+
+
+def _decide(instance: Instance, fleet: FleetView, evidence: Evidence, job: Job, now: float) -> Step:
+    """For launches and dry runs alike."""
+    if held := Restore.why_held():
+        return Wait(held)
+    return next_step(fleet.snapshot, evidence, job, _request(instance), now, SchedulerSettings.current())
 
 
 def _request(instance: Instance) -> Request:
@@ -69,7 +78,7 @@ def _group(instance: Instance, rule: GroupRule, name: str) -> Group:
 
 @dataclass(frozen=True)
 class DryRun:
-    outcome: str  # build, wait or refuse
+    outcome: str  # build, wait, refuse, exists or unknown
     host: str | None
     reason: str
     decision: Decision | None
@@ -78,20 +87,26 @@ class DryRun:
 
 @snapshot()
 def dry_run(instance: Instance, host: str = "") -> DryRun:
-    """Where an instance that is not saved would go now, and how `host` fares."""
+    """Where a draft would go now, and how `host` fares."""
+    if Instance.objects.filter(pk=instance.pk).exists():
+        return DryRun("exists", None, f"This request has already made {instance}, so it makes nothing.", None, None)
     fleet, job, request = FleetView().refresh(), building.job_of(instance), _request(instance)
     if host and host not in fleet.keys:
         raise ValidationError({"host": f"{quoted(host)} is not a hypervisor."})
     evidence, now, settings = fleet.evidence(job), clocks.listened(), SchedulerSettings.current()
-    step = next_step(fleet.snapshot, evidence, job, request, now, settings)
+    step = _decide(instance, fleet, evidence, job, now)
     if isinstance(step, Wait) or step.request is None:
         request = replace(request, advice=advise(evidence, job, fleet.snapshot.in_service, now, settings))
     else:
         request = step.request
-    return DryRun(
+    answer = DryRun(
         outcome=type(step).__name__.lower(),
         host=step.host if isinstance(step, Build) else None,
         reason=explaining.reason(step, job),
         decision=None if isinstance(step, Wait) else step.decision,
         why_not=why_not(fleet.snapshot, request, settings, host) if host else None,
     )
+    if why := sight.why_blind():
+        reason = f"Trimtab cannot tell. {why} By what it last knew: {answer.reason}"
+        return DryRun("unknown", None, reason, answer.decision, answer.why_not)
+    return answer

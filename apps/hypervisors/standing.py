@@ -7,9 +7,16 @@ from trimtab_agent.shared import guests
 
 _UNDER_WAY = {guests.START: "starting", guests.STOP: "stopping", guests.REBOOT: "rebooting"}
 _WHY_OFF = {guests.CRASHED: "It crashed.", guests.DESTROYED: "It was powered off outside Trimtab."}
+_WHY_UNBOOTABLE = {
+    guests.NO_BOOT_DEVICE: "It found nothing to boot on its disk. Guests boot by BIOS, so an image for UEFI cannot.",
+    guests.BOOT_LOADER: "Its boot loader found no system to start.",
+    guests.KERNEL_PANIC: "Its kernel panicked.",
+}
 
 
 class Trouble(Enum):
+    HOST_RETIRED = auto()
+    UNBOOTABLE = auto()
     MISSING = auto()
     NOT_RUNNING = auto()
     NOT_STOPPED = auto()
@@ -23,6 +30,7 @@ class Sighting:
     why_off: str = ""
     wish: str = ""  # of an order that is not confirmed
     error: str = ""  # of its last try
+    boot_failure: str = ""
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,9 @@ def judge(seen: Sighting) -> Standing:
         if seen.power == guests.OFF:
             return Standing("stopped")
         return Standing("running", "It was asked to stop, and has been started outside Trimtab.", Trouble.NOT_STOPPED)
+    if seen.power == guests.RUNNING and seen.boot_failure:
+        why = _WHY_UNBOOTABLE.get(seen.boot_failure, f"Its boot has failed: {seen.boot_failure}.")
+        return Standing("unbootable", why, Trouble.UNBOOTABLE)
     if seen.power == guests.RUNNING:
         return Standing("running")
     if seen.power == guests.PAUSED:

@@ -19,8 +19,10 @@ def measure(hypervisors: Sequence[Hypervisor]) -> None:
     settings, hosts = SchedulerSettings.current(), as_hosts(hypervisors)
     ratios = {"vcpus": settings.cpu_ratio, "memory_mb": settings.memory_ratio, "disk_gb": settings.disk_ratio}
     for row in hypervisors:
-        used = hosts[row.pk].used
-        row.usage = {
-            name: Usage(getattr(used, name), int(round(getattr(row, name) * ratio, 6)), getattr(row, name))
-            for name, ratio in ratios.items()
-        }
+        host, row.usage = hosts[row.pk], {}
+        for name, ratio in ratios.items():
+            physical, for_guests = getattr(row, name), getattr(host.capacity, name)
+            other = physical - for_guests  # other data on the pool, which cannot be overcommitted
+            row.usage[name] = Usage(
+                other + getattr(host.used, name), other + int(round(for_guests * ratio, 6)), physical
+            )

@@ -2,13 +2,14 @@
 
 import argparse
 import json
+from http import HTTPStatus
 from typing import Any
 
 from project.commands.errors import CommandFailed
 from trimtab_agent.system import rest_client
 
 _PASSED_ON = ("image", "vcpus", "memory_mb", "disk_gb", "host")
-NAMED_OPTIONS = ("tenant", "environment", "network", "bridge", "affinity", "anti_affinity")
+NAMED_OPTIONS = ("name", "tenant", "environment", "network", "bridge", "affinity", "anti_affinity")
 
 
 def place(arguments: argparse.Namespace) -> int:
@@ -17,9 +18,19 @@ def place(arguments: argparse.Namespace) -> int:
         raise CommandFailed(f"--label {bad[0]} is not KEY=VALUE.")
     request = {name: value for name in (*_PASSED_ON, *NAMED_OPTIONS) if (value := getattr(arguments, name)) is not None}
     request["labels"] = dict(label.split("=", 1) for label in arguments.label)
-    _, answer = rest_client.call("instances/dry-run/", json.dumps(request).encode())
+    answer = _ask(request)
     print(json.dumps(answer, indent=2) if arguments.json else "\n".join(_describe(answer)))
     return 0 if answer["outcome"] == "build" else 3
+
+
+def _ask(request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return rest_client.call("instances/dry-run/", json.dumps(request).encode())[1]
+    except rest_client.CallFailed as error:
+        if error.status != HTTPStatus.CONFLICT:
+            raise
+        # A sound request that a launch would refuse, as for its quota.
+        return {"outcome": "refuse", "host": None, "reason": str(error), "decision": None, "why_not": None}
 
 
 def _describe(answer: dict[str, Any]) -> list[str]:

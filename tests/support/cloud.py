@@ -75,7 +75,7 @@ class Cloud:
     def image(self, name, tenant=None, **fields):
         owner = Tenant.objects.get_or_create(name=tenant)[0] if tenant else None
         values = {"format": "raw", "size": 512, "sha256": sha256(name), "state": "ready", **fields}
-        image = Image.objects.create(name=name, tenant=owner, **values)
+        image = Image.objects.create(name=name, tenant=owner, boot_checked=True, **values)
         store.folder().mkdir(exist_ok=True)
         store.path_of(image).touch()
         return image

@@ -13,9 +13,9 @@ def add_hypervisor(server, uri="simulated://", *arguments, **options):
     return agent
 
 
-def upload(server):
+def upload(server, content=None):
     name = unique("image")
-    parts = {"data": {"name": name, "format": "raw"}, "files": {"file": boot_sector(MARKER)}}
+    parts = {"data": {"name": name, "format": "raw"}, "files": {"file": content or boot_sector(MARKER)}}
     server.http.post("/api/v1/images/", headers=server.as_admin, **parts).raise_for_status()
     until(lambda: server.api("GET", f"images/{name}/")["state"] == "ready", "the image's check")
     return name

@@ -76,6 +76,19 @@ def test_a_guest_boots_to_its_marker_and_outlives_agent_libvirtd_server_and_a_re
     server.wait_until_clear()
 
 
+def test_a_guest_that_finds_nothing_to_boot_never_reads_running(own_server, libvirtd):
+    server = own_server().start()
+    add_hypervisor(server, libvirtd.uri)
+    gives_up = bytes.fromhex("cd18").ljust(510, b"\0") + b"\x55\xaa"  # boot code that hands back to the BIOS
+    instance = launch(server, upload(server, gives_up))
+
+    until(lambda: state_of(server, instance) in ("unbootable", "running", "failed"), "the boot to end")
+
+    assert state_of(server, instance) == "unbootable"
+    assert "found nothing to boot" in server.finding("instance.unbootable")["cause"]
+    until(lambda: "No bootable device" in serial_log(server, instance), "the BIOS's words")
+
+
 def test_of_three_hypervisors_one_breaks_requests_succeed_and_it_returns_by_itself(own_server, smtp, libvirtd):
     server = own_server(EMAIL_URL=smtp.url, ALERT_TO="compute@example.org", ALERT_GRACE=0).start()
     server.api("PATCH", "scheduler-settings/", {"probe_step": 1, "probe_interval_max": 2})

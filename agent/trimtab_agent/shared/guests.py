@@ -26,7 +26,7 @@ RUNNING, PAUSED, OFF = "running", "paused", "off"
 # Why it is off. Other words, or none, may come too.
 SHUT_DOWN, CRASHED, DESTROYED = "shutdown", "crashed", "destroyed"
 # Where the boot of a running guest has ended for good. Other words may come too.
-NO_BOOT_DEVICE, BOOT_LOADER = "no-boot-device", "boot-loader"
+NO_BOOT_DEVICE, BOOT_LOADER, KERNEL_PANIC = "no-boot-device", "boot-loader", "kernel-panic"
 
 # Drivers.
 KVM, EMULATED, SIMULATED = "kvm", "qemu", "simulated"

@@ -14,10 +14,10 @@ from apps.core.actor import Role
 _TONES = {
     "good": "passing healthy in_sync alive resolved sent approved usable active running ready built "
     "complete passed unchanged",
-    "warn": "warning degraded unauthorized unverified unknown corrective both paused halted partial",
+    "warn": "warning degraded unauthorized unverified unknown corrective both paused halted partial quarantined",
     "pending": "pending",
     "intentional": "intentional",
-    "bad": "critical silent zombie orphan stale failed broken lost rejected refused stray overdue",
+    "bad": "critical silent zombie orphan stale failed broken lost rejected refused stray overdue unbootable missing",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
 

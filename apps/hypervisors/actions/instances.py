@@ -21,6 +21,12 @@ from trimtab_agent.shared.credentials import sha256
 from trimtab_agent.shared.text import quoted
 
 Goal, State = Instance.Goal, Instance.State
+# The scheduler rules on a quarantine, and the disk on a missing file.
+_UNUSABLE = {
+    Image.State.CHECKING: "is still being checked.",
+    Image.State.REJECTED: "was rejected.",
+    Image.State.UNBOOTABLE: "cannot boot.",
+}
 
 
 @dataclass(frozen=True)
@@ -47,30 +53,39 @@ class Launch:
 def create_instance(launch: Launch, *, actor: Actor, key: str = "") -> tuple[Instance, bool]:
     """Also returns whether it is new: a request that repeats a key gets the instance that the first one made."""
     actor.require_owner(launch.tenant or actor.tenant)
+    instance, is_new = _admit(launch, actor, key)
+    if is_new:
+        instance.save(force_insert=True)
+        details = {"id": instance.pk, "image": instance.image_name, "size": instance.size_in_words}
+        audit.record(actor, "instance.create", instance, **details)
+        nudge(building.SCHEDULE)
+    return instance, is_new
+
+
+def draft_instance(launch: Launch, *, actor: Actor, key: str = "") -> Instance:
+    """What `create_instance` would return or raise, with nothing saved. It needs no name.
+
+    A dry run shows the fleet, so it is not for tenants.
+    """
+    actor.require(Role.VIEWER)
+    return _admit(launch, actor, key, skip=[] if launch.name else ["name"])[0]
+
+
+def _admit(launch: Launch, actor: Actor, key: str, skip: list[str] | None = None) -> tuple[Instance, bool]:
+    """Every check on a request, for launches and dry runs alike."""
     tenant, digest = _tenant_for(launch, actor), sha256(json.dumps(asdict(launch), sort_keys=True))
     if earlier := tenant.instances.filter(idempotency_key=key).first() if key else None:
         if earlier.request_digest != digest:
             raise Conflict(f"This idempotency key was used for a different request, which made {earlier}.")
         return earlier, False
-    instance = _draft(launch, tenant)
+    instance = _draft(launch, tenant, skip)
     instance.idempotency_key, instance.request_digest, instance.created_by = key, digest, actor.name
-    if not actor.has(Role.OPERATOR):
+    if not actor.has(Role.VIEWER):
         _require_link(instance)
     if tenant.instances.kept().filter(name=instance.name).exists():
         raise ValidationError({"name": f"{tenant} already has an instance named {instance.name}."})
     quotas.require_room(instance)
-    instance.save(force_insert=True)
-    audit.record(
-        actor, "instance.create", instance, id=instance.pk, image=instance.image_name, size=instance.size_in_words
-    )
-    nudge(building.SCHEDULE)
     return instance, True
-
-
-def draft_instance(launch: Launch, *, actor: Actor) -> Instance:
-    """Checked and not saved, for a dry run. That shows the fleet, so it is not for tenants."""
-    actor.require(Role.VIEWER)
-    return _draft(launch, _tenant_for(launch, actor), skip=["name"])
 
 
 def _tenant_for(launch: Launch, actor: Actor) -> Tenant:
@@ -80,7 +95,7 @@ def _tenant_for(launch: Launch, actor: Actor) -> Tenant:
     raise ValidationError({"tenant": f"There is no tenant {quoted(name)}."})
 
 
-def _draft(launch: Launch, tenant: Tenant, skip: list[str] | None = None) -> Instance:
+def _draft(launch: Launch, tenant: Tenant, skip: list[str] | None) -> Instance:
     image = _usable_image(launch.image, tenant)
     disk_gb = image.least_disk_gb if launch.disk_gb is None else launch.disk_gb
     instance = Instance(
@@ -100,8 +115,7 @@ def _usable_image(name: str, tenant: Tenant) -> Image:
     image = Image.objects.named_for(tenant, name)
     if image is None:
         raise ValidationError({"image": f"There is no image {quoted(name)} that {tenant} may use."})
-    if image.state != Image.State.READY:
-        what = "was rejected." if image.state == Image.State.REJECTED else "is still being checked."
+    if what := _UNUSABLE.get(Image.State(image.state)):
         raise ValidationError({"image": f"The image {name} {what} {image.reason}".strip()})
     if not store.path_of(image).is_file():
         raise Conflict(f"The file of the image {name} is gone from the server. Restore it, or upload the image anew.")
@@ -138,7 +152,7 @@ def _switch(instance: Instance, wish: str, goal: str, force: bool, actor: Actor)
     winner = instance.attempts.claiming().filter(outcome=Attempt.Outcome.BUILT).first()
     if winner is None or instance.goal == Goal.DELETED or (instance.state == State.LOST and not winner.power):
         raise Conflict(f"{instance.name} is {instance.state}, so it has no guest to {wish}.")
-    if wish == guests.REBOOT and instance.state not in (State.RUNNING, State.REBOOTING):
+    if wish == guests.REBOOT and instance.state not in (State.RUNNING, State.REBOOTING, State.UNBOOTABLE):
         raise Conflict(f"{instance.name} is {instance.state}. Only a running instance can be rebooted.")
     if wish == guests.START and instance.state == State.STOPPING:  # its system would go on shutting down
         raise Conflict(f"{instance.name} is stopping. Start it once it has stopped; a forced stop is quicker.")
@@ -159,7 +173,8 @@ def delete_instance(instance: Instance, *, actor: Actor) -> None:
         return
     instance.goal = Goal.DELETED
     instance.save(update_fields=["goal"])
-    audit.record(actor, "instance.delete", instance, host=str(instance.hypervisor or ""), id=instance.pk)
+    left = {"remains": remains} if (remains := instance.remains) else {}
+    audit.record(actor, "instance.delete", instance, host=str(instance.hypervisor or ""), id=instance.pk, **left)
     if winner := instance.attempts.claiming().filter(outcome=Attempt.Outcome.BUILT).first():
         orders.give(winner.hypervisor_id, winner.pk, guests.DELETE)
     else:

@@ -20,19 +20,22 @@ from apps.hypervisors import dates, history, quotas, usage
 from apps.hypervisors.actions import hypervisors as actions
 from apps.hypervisors.filters import HypervisorFilters
 from apps.hypervisors.models import Hypervisor, SchedulerSettings
+from apps.hypervisors.models.observed import UNKNOWN
 
 SAMPLES_SHOWN = 500
 _UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 
 class UsageSerializer(serializers.Serializer):
-    used = serializers.IntegerField(help_text="By claims, and by guests that Trimtab did not create.")
+    used = serializers.IntegerField(help_text="By claims, guests that Trimtab did not create, and other data.")
     limit = serializers.IntegerField(help_text="With overcommit.")
     physical = serializers.IntegerField()
 
 
 class HypervisorSerializer(RowSerializer):
     name = serializers.CharField()
+    state = serializers.ChoiceField([*Hypervisor.State.values, UNKNOWN], source="shown_state")
+    reason = serializers.CharField(source="shown_reason", help_text="Why it is not healthy.")
     environment = serializers.CharField(source="host.environment.name")
     labels = serializers.DictField(source="host.labels", child=serializers.CharField())
     simulated = serializers.BooleanField(source="is_simulated")
@@ -73,7 +76,7 @@ class HypervisorViewSet(Deletable):
     delete_action = actions.remove
 
     def get_queryset(self) -> QuerySet[Hypervisor]:
-        return Hypervisor.objects.known() if self.action == "admit" else super().get_queryset()
+        return Hypervisor.objects.known() if self.action == "admit" else Hypervisor.objects.in_fleet().for_showing()
 
     def get_serializer(self, *args: Any, **kwargs: Any) -> serializers.BaseSerializer:
         if args:

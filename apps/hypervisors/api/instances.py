@@ -52,6 +52,8 @@ class DryRunSerializer(LaunchSerializer):
 class InstanceSerializer(RowSerializer):
     tenant = serializers.CharField(source="tenant.name")
     image = serializers.CharField(source="image_name")
+    state = serializers.ChoiceField(Instance.State.choices, source="shown_state")
+    reason = serializers.CharField(source="shown_reason")
     host = serializers.CharField(source="hypervisor.name", allow_null=True)
     simulated = serializers.BooleanField(source="is_simulated")
 
@@ -90,20 +92,26 @@ class InstanceViewSet(Readable):
     def create(self, request: Request) -> Response:
         """With an idempotency key that was used before, answers 200 with the instance that it made."""
         values = self.validated(LaunchSerializer)
-        keys = {key for key in (values.pop("idempotency_key", ""), request.headers.get(KEY_HEADER)) if key}
+        key = self._key(values.pop("idempotency_key", ""))
+        instance, is_new = actions.create_instance(actions.Launch(**values), actor=self.actor, key=key)
+        return Response(InstanceSerializer(instance).data, status=201 if is_new else 200)
+
+    def _key(self, in_body: str) -> str:
+        keys = {key for key in (in_body, self.request.headers.get(KEY_HEADER)) if key}
         if len(keys) > 1:
             raise serializers.ValidationError({"idempotency_key": [f"This differs from the {KEY_HEADER} header."]})
         key = serializers.CharField(max_length=255, allow_blank=True, validators=[validate_one_line])
         try:
-            checked = key.run_validation(keys.pop() if keys else "")
+            return key.run_validation(keys.pop() if keys else "")
         except serializers.ValidationError as error:
             raise serializers.ValidationError({"idempotency_key": error.detail}) from None
-        instance, is_new = actions.create_instance(actions.Launch(**values), actor=self.actor, key=checked)
-        return Response(InstanceSerializer(instance).data, status=201 if is_new else 200)
 
     @extend_schema(responses={202: InstanceSerializer})
     def destroy(self, request: Request, pk: str) -> Response:
-        """Delete it and its disk. It is `deleting` until its hypervisor confirms that, and then answers 404."""
+        """Delete it and its disk. It is `deleting` until its hypervisor confirms that, and then answers 404.
+
+        If its host was retired, only the record goes, and `reason` says what remains.
+        """
         return self._accepted(actions.delete_instance)
 
     @extend_schema(request=None, responses={202: InstanceSerializer})
@@ -150,10 +158,10 @@ class InstanceViewSet(Readable):
     @extend_schema(request=DryRunSerializer, responses=OpenApiTypes.OBJECT)
     @action(detail=False, methods=["post"], url_path="dry-run")
     def dry_run(self, request: Request) -> Response:
-        """Where would this go, and why not on `host`? It changes nothing, and ignores quotas."""
+        """Where would this go, and why not on `host`? It changes nothing, and refuses what a launch would."""
         values = self.validated(DryRunSerializer)
-        host, _ = values.pop("host", ""), values.pop("idempotency_key", "")
-        answer = scheduling.dry_run(actions.draft_instance(actions.Launch(**values), actor=self.actor), host)
+        host, key = values.pop("host", ""), self._key(values.pop("idempotency_key", ""))
+        answer = scheduling.dry_run(actions.draft_instance(actions.Launch(**values), actor=self.actor, key=key), host)
         body = msgspec.to_builtins(answer)
         if answer.why_not:
             body["why_not"]["reason"] = explaining.answer(answer.why_not)

@@ -1,8 +1,10 @@
 from apps.core.jobs import job
-from apps.hypervisors.images import judging, store
+from apps.hypervisors.images import judging, states, store
 
 
 @job
 def check_images() -> None:
     judging.judge_waiting()
+    states.look_for_files()
+    judging.judge_older()
     store.sweep()

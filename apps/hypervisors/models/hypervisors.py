@@ -9,6 +9,7 @@ from django.utils import timezone
 from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Host
 from apps.core import clocks
+from apps.hypervisors.models.observed import Observed, ObservedQuerySet
 from trimtab_agent.shared import guests
 
 HYPERVISOR_TOPIC = "hypervisor/"
@@ -16,7 +17,7 @@ ORDERS_TOPIC = "guest-orders/"
 NEARLY_FULL = 0.05  # the share of a pool that is free
 
 
-class HypervisorQuerySet(models.QuerySet["Hypervisor"]):
+class HypervisorQuerySet(ObservedQuerySet["Hypervisor"]):
     def known(self) -> "HypervisorQuerySet":
         return self.filter(host__retired_at=None).select_related("host__environment", "agent")
 
@@ -27,7 +28,7 @@ class HypervisorQuerySet(models.QuerySet["Hypervisor"]):
         return self.in_fleet().filter(driver=guests.SIMULATED)
 
 
-class Hypervisor(models.Model):
+class Hypervisor(Observed, models.Model):
     """A host whose agent runs with --libvirt, as it last reported."""
 
     class State(models.TextChoices):
@@ -35,6 +36,8 @@ class Hypervisor(models.Model):
         DEGRADED = "degraded"
         BROKEN = "broken"
         MAINTENANCE = "maintenance"
+
+    NEEDS_SIGHT = (State.HEALTHY,)
 
     host = models.OneToOneField(Host, models.CASCADE, primary_key=True, related_name="hypervisor")
     agent = models.ForeignKey(Agent, models.CASCADE, related_name="+")
@@ -59,6 +62,7 @@ class Hypervisor(models.Model):
     memory_mb = models.PositiveIntegerField(default=0)
     disk_gb = models.PositiveIntegerField(default=0)
     disk_free_gb = models.PositiveIntegerField(default=0)
+    disk_written_gb = models.PositiveIntegerField(default=0, help_text="What its guests' own disks hold of the pool.")
     networks = models.JSONField(default=list, blank=True)
     bridges = models.JSONField(default=list, blank=True)
     unclaimed = models.JSONField(
@@ -115,6 +119,11 @@ class Hypervisor(models.Model):
     def takes_orders(self) -> bool:
         """Stricter: an agent that has just stopped, or started again, gets nothing new until it reports."""
         return self.is_visible and bool(self.agent.session) and self.agent.run == self.run
+
+    @property
+    def other_data_gb(self) -> int:
+        """What fills the pool's file system and no booking covers."""
+        return max(0, self.disk_gb - self.disk_free_gb - self.disk_written_gb)
 
     @property
     def pool_is_nearly_full(self) -> bool:

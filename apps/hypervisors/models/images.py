@@ -33,7 +33,12 @@ class Image(models.Model):
     class State(models.TextChoices):
         CHECKING = "checking"
         READY = "ready"
+        QUARANTINED = "quarantined"
+        MISSING = "missing"
+        UNBOOTABLE = "unbootable"
         REJECTED = "rejected"
+
+    ACCEPTED = (State.READY, State.QUARANTINED, State.MISSING)
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     name = models.CharField(max_length=128, validators=[validate_name])
@@ -46,7 +51,8 @@ class Image(models.Model):
     virtual_size = models.BigIntegerField(default=0, editable=False, help_text="Of the disk, in bytes.")
     sha256 = models.CharField(max_length=64, editable=False, db_index=True)
     state = models.CharField(max_length=16, choices=State, default=State.CHECKING, editable=False)
-    reason = models.TextField(blank=True, editable=False, help_text="Why it was rejected.")
+    reason = models.TextField(blank=True, editable=False, help_text="Why it is not ready.")
+    boot_checked = models.BooleanField(default=False, editable=False)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
     created_by = models.TextField(blank=True, editable=False)
 

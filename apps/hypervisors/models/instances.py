@@ -14,6 +14,7 @@ from apps.core.models import Clock
 from apps.core.validators import validate_labels, validate_name
 from apps.hypervisors.models.hypervisors import Hypervisor
 from apps.hypervisors.models.images import Image
+from apps.hypervisors.models.observed import Observed, ObservedQuerySet
 from apps.hypervisors.scheduler.inputs import Resources
 from apps.hypervisors.ssh_keys import validate_ssh_keys
 
@@ -32,16 +33,16 @@ def _optional_name(help_text: str) -> models.CharField:
     return models.CharField(max_length=253, blank=True, validators=[validate_name], help_text=help_text)
 
 
-class InstanceQuerySet(models.QuerySet["Instance"]):
+class InstanceQuerySet(ObservedQuerySet["Instance"]):
     def kept(self) -> "InstanceQuerySet":
         return self.exclude(state=Instance.State.DELETED)
 
     def visible_to(self, actor: Actor) -> "InstanceQuerySet":
-        instances = self.select_related("tenant", "hypervisor__host")
+        instances = self.for_showing().select_related("tenant", "hypervisor__host")
         return instances if actor.has(Role.VIEWER) else instances.filter(tenant__name=actor.tenant)
 
 
-class Instance(models.Model):
+class Instance(Observed, models.Model):
     """A virtual machine. A deleted one's row stays, with its decisions."""
 
     class State(models.TextChoices):
@@ -53,6 +54,7 @@ class Instance(models.Model):
         STOPPING = "stopping"
         STOPPED = "stopped"
         UNKNOWN = "unknown"
+        UNBOOTABLE = "unbootable"
         LOST = "lost"
         FAILED = "failed"
         DELETING = "deleting"
@@ -62,6 +64,8 @@ class Instance(models.Model):
         RUNNING = "running"
         STOPPED = "stopped"
         DELETED = "deleted"
+
+    NEEDS_SIGHT = (State.RUNNING, State.STOPPED)
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     name = models.CharField(max_length=63, validators=[validate_instance_name])
@@ -131,6 +135,20 @@ class Instance(models.Model):
     def is_simulated(self) -> bool:
         return self.hypervisor is not None and self.hypervisor.is_simulated
 
+    @property
+    def remains(self) -> str:
+        """What deleting it cannot remove, as a sentence. Empty if nothing."""
+        if self.hypervisor is None or not self.hypervisor.host.retired_at:
+            return ""
+        guest = self.attempts.filter(outcome=Attempt.Outcome.BUILT).first()
+        if guest is None:  # it never ran
+            return ""
+        return (
+            f"Its host {self.hypervisor} was retired, so Trimtab cannot remove its guest or its disk. "
+            f"If that machine still exists, the guest {guest} may still run there, with its disk in "
+            f"{self.hypervisor.pool}/guests/{guest}."
+        )
+
     def become(self, state: str, reason: str = "", **also: object) -> None:
         since = self.state_since if state == self.state else timezone.now()
         values = {"state": state, "state_since": since, "reason": reason, **also}
@@ -176,6 +194,7 @@ class Attempt(models.Model):
     claims = models.BooleanField(default=False, help_text="Until the agent confirms that nothing of it is left.")
     power = models.CharField(max_length=256, blank=True, help_text="As last reported; empty if it was not listed.")
     why_off = models.CharField(max_length=256, blank=True)
+    boot_failure = models.CharField(max_length=256, blank=True)
 
     objects = AttemptQuerySet.as_manager()
 

@@ -9,11 +9,21 @@ from apps.hypervisors.standing import Standing, Trouble
 from trimtab_agent.shared.guests import Guest
 
 _SIDES = ("Trimtab", "libvirt")
+_KINDS = {Trouble.NOT_STOPPED: Kind.INSTANCE_STRAY, Trouble.UNBOOTABLE: Kind.INSTANCE_UNBOOTABLE}
 
 
 def troubled(hypervisor: Hypervisor, instance: Instance, standing: Standing, winner: Attempt | None) -> Observation:
     start, stop, delete = buttons.start(instance), buttons.stop(instance), buttons.delete(instance)
+    trouble = standing.trouble or Trouble.MISSING
     remedy, offered = {
+        Trouble.HOST_RETIRED: (
+            "Remove the guest by hand, if the machine still exists. Then delete the instance, which frees its quota.",
+            [delete],
+        ),
+        Trouble.UNBOOTABLE: (
+            "Read its serial log. If the image is at fault, delete the instance and launch one from a good image.",
+            [stop, delete],
+        ),
         Trouble.MISSING: (
             "Delete the instance, which frees its quota and any disk that is left; then launch anew.",
             [delete],
@@ -21,21 +31,28 @@ def troubled(hypervisor: Hypervisor, instance: Instance, standing: Standing, win
         Trouble.NOT_RUNNING: ("Read its serial log, then start it. If it is meant to be off, stop it.", [start, stop]),
         Trouble.NOT_STOPPED: ("Stop it again or, if it is meant to run, press Start to say so.", [stop, start]),
         Trouble.ORDER_FAILS: (f"Mend that on {hypervisor}. Trimtab keeps trying.", []),
-    }[standing.trouble or Trouble.MISSING]
+    }[trouble]
+    absent = {"State": "unknown" if trouble == Trouble.HOST_RETIRED else "not there"}
     return Observation(
-        Kind.INSTANCE_STRAY if standing.trouble == Trouble.NOT_STOPPED else Kind.INSTANCE_LOST,
+        _KINDS.get(trouble, Kind.INSTANCE_LOST),
         Place() if hypervisor.host.retired_at else hypervisor.host.place,
         subject=str(instance),
         cause=f"The instance {instance} on {hypervisor.label} should be {instance.goal}. {standing.reason}",
         remedy=remedy,
-        shared_cause=Cause(f"{standing.reason} on {hypervisor.pk}"),
+        shared_cause=Cause(_shared_cause(hypervisor, instance, standing)),
         actions=[*offered, page_button("Open instance", reverse("instance", args=[instance.pk]))],
         evidence=comparison(
             _SIDES,
             {"State": instance.goal, "Guest": winner or ""},
-            {"State": winner.power, "Guest": winner} if winner and winner.power else {"State": "not there"},
+            {"State": winner.power, "Guest": winner} if winner and winner.power else absent,
         ),
     )
+
+
+def _shared_cause(hypervisor: Hypervisor, instance: Instance, standing: Standing) -> str:
+    if standing.trouble == Trouble.UNBOOTABLE:
+        return f"{standing.reason} with {instance.image_id}"
+    return f"{'retired' if standing.trouble == Trouble.HOST_RETIRED else standing.reason} on {hypervisor.pk}"
 
 
 def stray(hypervisor: Hypervisor, guest: Guest, error: str) -> Observation:

@@ -6,7 +6,7 @@ import msgspec
 from django.conf import settings
 from django.contrib import messages
 from django.core.exceptions import ValidationError
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
@@ -41,19 +41,18 @@ class HypervisorList(ListPage):
     title = "Hypervisors"
     section = "hypervisors"
     intro = "Hosts that run guests. The bars count overcommit, and guests that Trimtab did not create."
-    queryset = Hypervisor.objects.in_fleet()
     filters = HypervisorFilters
     columns = [
         Column("Hypervisor", lambda row: Link(row.name, row.get_absolute_url()), "host__name"),
-        Column("State", lambda row: Badge(row.state), "state"),
+        Column("State", lambda row: Badge(row.shown_state), "state"),
         Column("vCPUs", lambda row: charts.gauges(row)["vCPUs"], "vcpus"),
         Column("Memory", lambda row: charts.gauges(row)["Memory"], "memory_mb"),
         Column("Disk", lambda row: charts.gauges(row)["Disk"], "disk_gb"),
         Column("Driver", lambda row: row.driver_in_words, "driver"),
-        Column("Reason", lambda row: Prose(row.reason)),
+        Column("Reason", lambda row: Prose(row.shown_reason)),
     ]
     bulk_actions = [
-        BulkAction("Probe", actions.probe, Role.OPERATOR),
+        BulkAction("Probe", actions.probe, Role.OPERATOR, outcome=lambda _: "asked"),
         BulkAction("Maintenance", actions.begin_maintenance, Role.OPERATOR, "Give these no new instances?"),
         BulkAction("End maintenance", actions.end_maintenance, Role.OPERATOR),
     ]
@@ -66,6 +65,9 @@ class HypervisorList(ListPage):
         url = settings.PUBLIC_URL
         command = f"trimtab-agent run --server {url} --data /var/lib/trimtab-agent --join SECRET"
         return f"{command} --libvirt qemu:///system{' --allow-plain-http' if url.startswith('http:') else ''}"
+
+    def rows(self) -> QuerySet:
+        return Hypervisor.objects.in_fleet().for_showing()
 
     def prepare(self, rows: Sequence[Hypervisor]) -> None:
         usage.measure(rows)
@@ -97,7 +99,7 @@ class HypervisorPage(ShowsFindings):
             marks=[(expected(mark.until), mark) for mark in health.marks],
             notes=[(moment(note.date), note.text) for note in reversed(health.notes)],
             chart=charts.penalty_chart(hypervisor, timezone.now()),
-            instances=instances[:MOST_ROWS],
+            instances=instances.for_showing()[:MOST_ROWS],
             instance_count=instances.count(),
             others=[(guest, [buttons.delete_stray(hypervisor, guest)] if guest.ours else []) for guest in others],
             builds=hypervisor.attempts.select_related("instance__tenant").defer("decision").reverse()[:BUILDS_SHOWN],

@@ -23,6 +23,7 @@ from apps.hypervisors.forms import LaunchForm
 from apps.hypervisors.models import Console, Hypervisor, Instance
 
 State = Instance.State
+_DELETE_THESE = "Delete these instances and their disks, for good? On a retired host, guest and disk remain."
 
 
 class InstanceList(ListPage):
@@ -54,22 +55,22 @@ class InstanceList(ListPage):
     def columns(self) -> list[Column]:  # type: ignore[override]
         return [
             Column("Instance", lambda row: Link(row.name, row.get_absolute_url()), "name"),
-            Column("State", lambda row: Badge(row.state), "state"),
+            Column("State", lambda row: Badge(row.shown_state), "state"),
             Column("Tenant", lambda row: row.tenant.name, "tenant__name"),
             Column("Hypervisor", self._hypervisor, "hypervisor__host__name"),
             Column("Image", lambda row: row.image_name, "image_name"),
             Column("Size", lambda row: row.size_in_words, "memory_mb"),
             Column("Created", lambda row: row.created_at, "created_at"),
-            Column("Reason", lambda row: Prose(row.reason)),
+            Column("Reason", lambda row: Prose(row.shown_reason)),
         ]
 
     @property
     def bulk_actions(self) -> list[BulkAction]:  # type: ignore[override]
         role = Role.TENANT if self.actor.tenant else Role.OPERATOR
         return [
-            BulkAction("Start", actions.start_instance, role),
-            BulkAction("Stop", actions.stop_instance, role, "Stop these instances?"),
-            BulkAction("Delete", actions.delete_instance, role, "Delete these instances and their disks, for good?"),
+            BulkAction("Start", actions.start_instance, role, outcome=_outcome),
+            BulkAction("Stop", actions.stop_instance, role, "Stop these instances?", _outcome),
+            BulkAction("Delete", actions.delete_instance, role, _DELETE_THESE, _outcome),
         ]
 
     def _hypervisor(self, instance: Instance) -> Cell:
@@ -100,6 +101,12 @@ class InstancePage(ShowsFindings):
         )
 
 
+def _outcome(instance: Instance) -> str:
+    if instance.state != State.DELETED:
+        return "under way"
+    return "guest and disk remain on a retired host" if instance.reason else "done"
+
+
 def _may_act(actor: Actor) -> bool:
     return bool(actor.tenant) or actor.has(Role.OPERATOR)
 
@@ -108,7 +115,8 @@ def _buttons(instance: Instance) -> list[Button]:
     switches = {
         State.RUNNING: [buttons.reboot, buttons.stop],
         State.STOPPED: [buttons.start],
-        State.LOST: [buttons.start, buttons.stop],
+        State.UNBOOTABLE: [buttons.stop],
+        State.LOST: [] if instance.remains else [buttons.start, buttons.stop],
     }.get(State(instance.state), [])
     return [] if instance.goal == Instance.Goal.DELETED else [each(instance) for each in (*switches, buttons.delete)]
 
@@ -144,7 +152,8 @@ class LaunchPage(Page):
         return self.render_to_response(self.get_context_data(form=form, **shown), status=400 if form.errors else 200)
 
     def _dry_run(self, form: LaunchForm) -> dict[str, Any]:
-        answer = scheduling.dry_run(actions.draft_instance(form.launch(), actor=self.actor), form.cleaned_data["host"])
+        draft = actions.draft_instance(form.launch(), actor=self.actor, key=form.cleaned_data["key"])
+        answer = scheduling.dry_run(draft, form.cleaned_data["host"])
         return {
             "answer": answer,
             "why_not": answer.why_not and explaining.answer(answer.why_not),

@@ -62,9 +62,13 @@ def test_a_bad_image_is_quarantined_for_its_owner_and_no_host_is_blamed(cloud, a
     finding = only_finding("image.quarantined")
     assert (finding.subject, finding.cause.endswith("Image is corrupt.")) == ("t/bad", True)
 
+    assert [each["name"] for each in api.get("/api/v1/images/?state=ready").json()["results"]] == ["debian"]
+    assert api.get("/api/v1/images/bad/").json()["state"] == "quarantined"
+
     api.post(finding.actions[0]["url"])
     cloud.tend()
     assert not Finding.objects.open().exists()
+    assert api.get("/api/v1/images/bad/").json()["state"] == "ready"
 
 
 def test_independent_witnesses_degrade_a_host_whose_canaries_pass_and_an_operator_can_clear_it(cloud, api):

@@ -445,3 +445,29 @@ def test_a_file_that_the_server_cannot_read_is_not_rejected(api):
     check_images()
 
     assert (Image.objects.get().state, "No such file" in Image.objects.get().reason) == ("checking", True)
+
+
+def test_an_image_is_not_ready_while_its_file_is_gone(api, tmp_path):
+    path = store.path_of(judged(DISK, "raw"))
+
+    path.rename(tmp_path / "aside")
+    check_images()
+    shown = api.get(f"{URL}disk-0/").json()
+    assert (shown["state"], "gone from the server" in shown["reason"]) == ("missing", True)
+
+    (tmp_path / "aside").rename(path)
+    check_images()
+    assert Image.objects.values_list("state", "reason").get() == ("ready", "")
+
+
+def test_an_image_stored_before_the_boot_check_gets_it_and_keeps_its_file(api, converted, created):
+    for name, content in (("blank", created("1M")), ("sound", converted())):
+        actions.add_image(Image(name=name, format="qcow2"), content, actor=SYSTEM)
+    Image.objects.update(state="ready", virtual_size=len(DISK))
+
+    check_images()
+
+    assert dict(Image.objects.values_list("name", "state")) == {"blank": "unbootable", "sound": "ready"}
+    assert (len(files()), Image.objects.filter(boot_checked=False).count()) == (2, 0)
+    launch = api.post("/api/v1/instances/", {"name": "web", "image": "blank", "vcpus": 1, "memory_mb": 64})
+    assert (launch.status_code, "cannot boot. It is not a bootable disk" in launch.text) == (400, True)

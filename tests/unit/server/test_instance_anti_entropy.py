@@ -1,10 +1,12 @@
+import re
 from uuid import uuid4
 
 import pytest
 
 from apps.agents.actions import retire_host
 from apps.core.actor import SYSTEM
-from apps.core.models import AuditEntry
+from apps.core.models import AuditEntry, Pulse
+from apps.core.pulses import WEB
 from apps.findings.models import Finding
 from apps.hypervisors.actions.instances import delete_instance, start_instance, stop_instance
 from apps.hypervisors.models import Attempt, Instance, Order
@@ -175,3 +177,70 @@ def test_retiring_a_host_frees_its_claims_and_its_instances_are_lost_until_delet
     assert open_findings() == [("instance.lost", "", "default/db")]
     delete_instance(instance, actor=SYSTEM)
     assert (instance.state, open_findings()) == ("deleted", [])
+
+
+def test_deleting_an_instance_of_a_retired_host_says_what_remains(cloud, host, instance, api, console):
+    (guest,) = host.guests
+    other = cloud.launch()
+    retire_host(host.agent.host, actor=SYSTEM)
+    cloud.tend()
+    remains = f"the guest {guest} may still run there, with its disk in /pool/guests/{guest}."
+    finding = Finding.objects.open().get(subject="default/db")
+    assert remains in finding.cause
+    assert "and its disk, for good" not in console.get(instance.get_absolute_url()).text + str(finding.actions)
+
+    answer = api.delete(finding.actions[0]["url"]).json()
+
+    finding.refresh_from_db()
+    assert (answer["state"], remains in answer["reason"], remains in finding.resolution) == ("deleted", True, True)
+    assert remains in console.get(instance.get_absolute_url()).text
+    assert remains in str(AuditEntry.objects.filter(action="instance.delete").values().get())
+    assert console.post("/instances/", {"action": "Delete", "row": other.pk}).json() == {
+        "detail": "Delete: guest and disk remain on a retired host for 1."
+    }
+
+
+@pytest.mark.parametrize(
+    ("failure", "words"),
+    [("no-boot-device", "nothing to boot"), ("kernel-panic", "panicked"), ("newer-word", "has failed: newer-word")],
+)
+def test_a_guest_whose_boot_has_ended_is_unbootable_until_it_boots(cloud, host, instance, api, failure, words):
+    url = f"/api/v1/instances/{instance.pk}/"
+    host.change(*host.guests, boot_failure=failure)
+    host.report()
+    assert (api.get(url).json()["state"], words in api.get(url).json()["reason"]) == ("unbootable", True)
+    assert open_findings() == [("instance.unbootable", "a", "default/db")]
+
+    assert api.post(f"{url}reboot/", {"force": True}).status_code == 202
+    assert len(open_findings()) == 1  # asking cures nothing yet
+    host.change(*host.guests, boot_failure="")
+    cloud.settle()
+    assert (api.get(url).json()["state"], open_findings(), Finding.objects.get().resolution) == ("running", [], "")
+
+
+def test_stopping_an_unbootable_instance_is_no_cure(cloud, host, instance):
+    host.change(*host.guests, boot_failure="boot-loader")
+    host.report()
+    stop_instance(instance, actor=SYSTEM)
+    cloud.settle()
+
+    finding = Finding.objects.get()
+    assert (finding.resolution, finding.ended_deliberately) == ("The instance is now stopped.", True)
+
+
+def test_while_trimtab_is_blind_nothing_reads_running_or_healthy(cloud, host, instance, api, console):
+    def listed(route):
+        return [row["state"] for row in api.get(f"/api/v1/{route}").json()["results"]]
+
+    pages = ["/instances/", instance.get_absolute_url(), "/hypervisors/", "/hypervisors/a/", "/hosts/a/"]
+    pages.append("/search/?q=db")
+    green = re.compile(r'badge good">(running|healthy)<')
+    assert all(green.search(console.get(page).text) for page in pages)
+    assert (listed("instances/?state=running"), listed("instances/?state=unknown")) == (["running"], [])
+
+    Pulse.objects.filter(process=WEB).delete()
+
+    assert [page for page in pages if green.search(console.get(page).text)] == []
+    assert listed("instances/?state=unknown") == listed("hypervisors/?state=unknown") == ["unknown"]
+    assert listed("instances/?state=running") == listed("hypervisors/?state=healthy") == []
+    assert api.get(f"/api/v1/instances/{instance.pk}/").json()["reason"].endswith("It was last known as running.")

@@ -227,3 +227,23 @@ def test_the_launch_form_does_not_swap_an_image_for_its_namesake(cloud, console)
     )
     console.post("/instances/new/", typed | {"tenant": "acme"})
     assert Instance.objects.get().image == private
+
+
+def test_the_serial_card_says_when_nothing_has_come(cloud, console):
+    cloud.add("a")
+
+    assert "nothing shows that its system has booted" in console.get(cloud.launch().get_absolute_url()).text
+
+
+def test_a_bulk_stop_stops_what_it_can_and_names_the_rest(cloud, console):
+    cloud.add("a")
+    rows = [cloud.launch(name="web"), cloud.launch(name="huge", memory_mb=2**20), cloud.launch(name="db")]
+
+    answer = console.post("/instances/", {"action": "Stop", "row": [each.pk for each in rows]})
+    cloud.settle()
+
+    assert (answer.status_code, answer.json()["detail"]) == (
+        409,
+        "Stop: under way for 2, refused for 1. huge is failed, so it has no guest to stop.",
+    )
+    assert dict(Instance.objects.values_list("name", "state")) == {"web": "stopped", "huge": "failed", "db": "stopped"}

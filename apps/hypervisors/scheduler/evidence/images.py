@@ -9,8 +9,13 @@ def is_known_good(evidence: Evidence, job: Job) -> bool:
     return job.published or bool(evidence.booted_on(job.image))
 
 
+def failures_against(evidence: Evidence, job: Job, now: float, settings: Settings) -> list[Failure]:
+    """Those that count towards the quarantine of the job's image."""
+    return [each for image, each in _own_failures(evidence, job, now, settings) if image == job.image]
+
+
 def quarantined_until(evidence: Evidence, job: Job, now: float, settings: Settings) -> float | None:
-    ends = sorted(each.ended for image, each in _own_failures(evidence, job, now, settings) if image == job.image)
+    ends = sorted(each.ended for each in failures_against(evidence, job, now, settings))
     if len(ends) < settings.quarantine_failures:
         return None
     return ends[-settings.quarantine_failures] + settings.quarantine_window
