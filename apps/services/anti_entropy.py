@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterable
 from datetime import datetime
 
-from django.db import InterfaceError, OperationalError
 from django.db.models import Q
 from django.utils import timezone
 
@@ -13,6 +12,7 @@ from apps.access.models import TOKEN_TOPIC, Token
 from apps.agents.models import HOST_TOPIC, Host
 from apps.core.changes import current_index
 from apps.core.models import Cursor, Topic
+from apps.core.storage import UNUSABLE
 from apps.services.models import CatalogNode, Service
 from apps.services.reconcile import reconcile_host
 
@@ -65,7 +65,7 @@ def _reconcile(host_ids: Iterable[int]) -> None:
     for host_id in host_ids:
         try:
             reconcile_host(host_id)
-        except (InterfaceError, OperationalError):
+        except UNUSABLE:
             raise  # the database is away; the cursor stays, and the next run takes these up again
         except Exception:  # one host's trouble must not jam the rest; the rounds come back to it
             log.exception("Cannot reconcile host %s.", host_id)

@@ -6,14 +6,16 @@ from functools import cached_property
 
 import msgspec
 from django.utils import timezone
+from msgspec.structs import replace
 
 from apps.agents.models import Host
 from apps.core import clocks
 from apps.core.changes import touch
 from apps.core.prepared import Prepared, store
-from apps.services.models import CatalogCheck, CatalogNode, CatalogService, CheckChange
+from apps.services.models import CatalogCheck, CatalogNode, CatalogService, CheckChange, Removal
+from trimtab_agent.shared.addresses import is_loopback, join_address, split_address
 from trimtab_agent.shared.catalog import ALL_CHECKS, ALL_NODES, ALL_SERVICES, node_topic, service_topic
-from trimtab_agent.shared.services import Check, Service, ServiceReport
+from trimtab_agent.shared.services import Check, Service, ServiceReport, is_maintenance
 
 _node = Prepared(lambda host: CatalogNode.objects.filter(pk=host))
 _services = Prepared(lambda node: CatalogService.objects.filter(node=node))
@@ -37,7 +39,7 @@ def list_host(
 ) -> None:
     """With `only`, services under other IDs are left as they are."""
     writer = _Writer(host, node_id, only)
-    writer.put_checks(None, node_checks)
+    writer.put_checks(None, node_checks, "")
     for service_id in writer.listed.keys() - services.keys():
         writer.remove_service(service_id)
     writer.put_services(services.values())
@@ -87,18 +89,20 @@ class _Writer:
 
     def put_services(self, reports: Iterable[ServiceReport]) -> None:
         """New rows go in together, so that registrations which arrive together cost little more than one."""
-        rows = [(self._put_service(report.service), report.checks) for report in reports]
+        rows = [(self._put_service(report.service, report.withdrawn), report) for report in reports]
         CatalogService.objects.bulk_create(row for row, _ in rows if row.pk is None)
-        for row, checks in rows:
-            self.put_checks(row, checks)
+        for row, report in rows:
+            self.put_checks(
+                row, report.checks, join_address(report.service.address or "localhost", report.service.port)
+            )
 
-    def _put_service(self, service: Service) -> CatalogService:
-        row, definition = self.listed.get(service.id), as_json(service)
-        if row is None or (row.definition, row.name_key) != (definition, service.name.lower()):
+    def _put_service(self, service: Service, withdrawn: bool) -> CatalogService:
+        row, wanted = self.listed.get(service.id), (as_json(service), service.name.lower(), withdrawn)
+        if row is None or (row.definition, row.name_key, row.withdrawn) != wanted:
             if row:
                 self._touch(row)  # under its old name
             row = row or CatalogService(node=self._node, service_id=service.id, create_index=touch())
-            row.definition, row.name_key = definition, service.name.lower()
+            row.definition, row.name_key, row.withdrawn = wanted
             row.modify_index = self._touch(row, ALL_SERVICES)
             if row.pk:
                 store(row)
@@ -109,15 +113,20 @@ class _Writer:
         self._touch(row, ALL_SERVICES)
         row.delete()
 
-    def put_checks(self, service: CatalogService | None, checks: Iterable[Check]) -> None:
+    def put_checks(self, service: CatalogService | None, checks: Iterable[Check], own_endpoint: str) -> None:
+        """A check that probes no port is taken to depend on its service's."""
         rows = self._checks[service.pk if service else None]
         wanted = {check.id: check for check in checks}
         for check_id in rows.keys() - wanted.keys():
-            self._touch(service)
-            rows[check_id].delete()
+            self._remove_check(service, rows[check_id])
         for check in wanted.values():
             row = rows.get(check.id) or CatalogCheck(node=self._node, service=service, check_id=check.id)
-            if row.pk and row.result() == check:
+            unlisted = check.awaited, self._endpoint(check.endpoint or own_endpoint)  # what no read shows
+            differs = (row.awaited, row.endpoint) != unlisted
+            row.awaited, row.endpoint = unlisted
+            if row.pk and row.result() == replace(check, awaited=False, endpoint=""):
+                if differs:
+                    store(row, "awaited", "endpoint")
                 continue
             if row.status != check.status:
                 self._note_change(service, row.status, check)
@@ -129,6 +138,22 @@ class _Writer:
                 store(row)
             else:
                 self._new_checks.append(row)
+
+    def _endpoint(self, address: str) -> str:
+        """All names for the host itself come to the same."""
+        try:
+            name, port = split_address(address)
+        except ValueError:
+            return ""
+        is_own = is_loopback(name) or name.lower() in (self._host.address, self._node.name_key)
+        return "" if not port else f"port {port}" if is_own else join_address(name.lower(), port)
+
+    def _remove_check(self, service: CatalogService | None, row: CatalogCheck) -> None:
+        if row.status == "critical" and not is_maintenance(row.check_id):
+            owner = {"service_id": service.service_id, "name_key": service.name_key} if service else {}
+            Removal.objects.create(host=self._host, check_id=row.check_id, **owner)
+        self._touch(service)
+        row.delete()
 
     def finish(self) -> None:
         CatalogCheck.objects.bulk_create(self._new_checks)

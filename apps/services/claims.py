@@ -53,6 +53,7 @@ class Claims:
             approved=not evicted_by and (ruling is not None or (bool(row.file) and row.name_key in self._grants)),
             evicted_by=evicted_by,
             file_problem=self._problems.get(row.service_id, ""),
+            withdrawn=row.reported.get("withdrawn", False),
             removal_held=bool(evicted_by and ruling and not row.file and _is_from_backup(ruling)),
         )
 

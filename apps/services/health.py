@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, Max, Min, OuterRef
 
 from apps.agents.models import Agent, Host
 from apps.agents.observations import absence
@@ -16,8 +17,9 @@ from apps.findings.actions import is_reported, report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.findings.observations import Cause, Observation, Place, facts
-from apps.services.models import CatalogCheck, CatalogService
-from trimtab_agent.shared.services import LIVENESS_CHECK, is_maintenance
+from apps.services.endings import Endings
+from apps.services.models import CatalogCheck, CatalogService, Removal
+from trimtab_agent.shared.services import LIVENESS_CHECK, WITHDRAWN, is_maintenance
 from trimtab_agent.shared.text import quoted
 
 SCOPE = "health"
@@ -29,10 +31,7 @@ _Checks = dict[tuple[int, int | None], list[CatalogCheck]]
 
 _critical = CatalogCheck.objects.filter(status="critical")
 _names_on = Prepared(lambda nodes: CatalogService.objects.filter(node__in=nodes).values_list("name_key", flat=True))
-_node_listing = Prepared(
-    lambda host, key: CatalogService.objects.filter(node__name_key=host, service_id=key).values_list("node", flat=True)
-)
-_critical_on = Prepared(lambda node: _critical.filter(node=node).values_list("pk"))
+_removals = Prepared(lambda: Removal.objects.values_list("pk"))
 _still_served = Prepared(
     lambda names: (
         CatalogService.objects.filter(name_key__in=names)
@@ -63,46 +62,60 @@ class _Instance:
 
 @writing()
 def report_health() -> None:
-    report(SCOPE, _observe(), _how_it_ended)
+    report(SCOPE, _observe(), Endings().how_it_ended)
+    Removal.objects.all().delete()
 
 
 @snapshot()
 def is_health_reported() -> bool:
-    return is_reported(SCOPE, _observe())
+    return not _removals() and is_reported(SCOPE, _observe())
 
 
 def _observe() -> list[Observation]:
     critical: _Checks = defaultdict(list)
     for check in _critical.select_related("service", "node__host__environment"):
         critical[check.node_id, check.service_id].append(check)
-    now = clocks.listened()
-    return [*_failing_checks(critical, now), *_services_down(critical, now)]
+    if not critical:
+        return []
+    patience, causes = _Patience(), _Causes()
+    return [*_failing_checks(critical, patience, causes), *_services_down(critical, patience, causes)]
 
 
-def _has_recovered(finding: Finding) -> bool:
-    """The usual end, told cheaply: the service is still listed, and nothing on its host is critical."""
-    return any(not _critical_on(node) for node in _node_listing(finding.host.lower(), finding.subject))
+class _Patience:
+    """Puts off the opening of a finding. One that is open gets none, or it would resolve with its check critical."""
+
+    def __init__(self) -> None:
+        self._now = clocks.listened()
+        self._open = set(Finding.objects.open().filter(scope=SCOPE).values_list("host", "subject"))
+
+    def is_over(self, check: CatalogCheck, host: str, subject: str) -> bool:
+        if check.check_id == LIVENESS_CHECK or (host, subject) in self._open:
+            return True
+        if check.awaited:  # the agent says so itself if it cannot get to it
+            return False
+        patience = FIRST_PATIENCE if _is_new(check) else PATIENCE
+        return check.status_began is None or self._now - check.status_began >= patience
 
 
-def _how_it_ended(finding: Finding) -> str:
-    if finding.kind == Kind.CHECK_FAILING and _has_recovered(finding):
-        return ""
-    if finding.kind == Kind.SERVICE_DOWN:
-        rows = CatalogService.objects.filter(name_key=finding.subject.lower())
-        gone = "Nothing serves it still: its last instance has left the catalog."
-    else:
-        rows = CatalogService.objects.filter(node__name_key=finding.host.lower(), service_id=finding.subject)
-        gone = "It has left the catalog."
-    own_check = CatalogCheck.objects.filter(node__name_key=finding.host.lower(), service=None, check_id=finding.subject)
-    if not (rows.exists() or own_check.exists()):
-        return gone
-    of_rows = CatalogCheck.objects.filter(Q(service__in=rows) | Q(node__in=rows.values("node"), service=None))
-    return "It is in maintenance." if _in_maintenance(list(of_rows.filter(status="critical"))) else ""
+class _Causes:
+    """A service's instances fail for one cause, and so do all the services behind one port of a host."""
 
+    @cached_property
+    def _first_names(self) -> dict[tuple[int, str], str]:
+        """Counts the checks that pass too, so that the cause is the same whichever fails first."""
+        nodes = _critical.exclude(endpoint="").values("node")
+        checks = CatalogCheck.objects.filter(node__in=nodes).exclude(endpoint="").exclude(service=None)
+        names = checks.values("node", "endpoint").annotate(first=Min("service__name_key"))
+        shared = names.filter(first__lt=Max("service__name_key"))
+        return {(node, endpoint): first for node, endpoint, first in shared.values_list("node", "endpoint", "first")}
 
-def _has_lasted(check: CatalogCheck, now: float) -> bool:
-    patience = FIRST_PATIENCE if _is_new(check) else PATIENCE
-    return check.check_id == LIVENESS_CHECK or check.status_began is None or now - check.status_began >= patience
+    def of(self, check: CatalogCheck) -> Cause:
+        if not check.service:
+            return Cause(f"host check {check.check_id}", f"The host check {quoted(check.check_id)} is critical")
+        if first := self._first_names.get((check.node_id, check.endpoint)):
+            # By a name and not the host, so that the same fault on a thousand hosts is still one cause.
+            return Cause(f"health of {first}", f"The services behind {check.endpoint} are failing")
+        return Cause(f"health of {check.service.name_key}")
 
 
 def _order_of(check: CatalogCheck) -> tuple[float, datetime]:
@@ -117,38 +130,39 @@ def _in_maintenance(checks: list[CatalogCheck]) -> bool:
     return any(is_maintenance(check.check_id) for check in checks)
 
 
-def _failing_checks(critical: _Checks, now: float) -> Iterator[Observation]:
+def _failing_checks(critical: _Checks, patience: _Patience, causes: _Causes) -> Iterator[Observation]:
     for (node_id, _), checks in critical.items():
         if _in_maintenance(checks + critical.get((node_id, None), [])):
             continue
-        if failing := [check for check in checks if check.check_id != LIVENESS_CHECK and _has_lasted(check, now)]:
+        host, own = checks[0].node.host.name, [check for check in checks if check.check_id != LIVENESS_CHECK]
+        if failing := [check for check in own if patience.is_over(check, host, _subject(check))]:
             failing.sort(key=lambda check: check.check_id)
             # A service's checks are one finding, under its ID. A host's own checks are one each.
-            yield from [_failing(failing)] if failing[0].service else [_failing([check]) for check in failing]
+            for each in [failing] if failing[0].service else [[check] for check in failing]:
+                yield _failing(each, causes)
 
 
-def _failing(checks: list[CatalogCheck]) -> Observation:
+def _subject(check: CatalogCheck) -> str:
+    return check.service.service_id if check.service else check.check_id
+
+
+def _failing(checks: list[CatalogCheck], causes: _Causes) -> Observation:
     first, service, host = checks[0], checks[0].service, checks[0].node.host
     names = ", ".join(quoted(check.check_id) for check in checks)
     what = f"The checks {names} are" if len(checks) > 1 else f"The check {names} is"
     cure = (
         "Look at the service: it updates this check itself" if first.type == "ttl" else "Look at what the check probes"
     )
+    planned = f"For planned work, put {'the service' if service else 'the host'} in maintenance."
     return Observation(
         Kind.CHECK_FAILING,
         host.place,
-        service.service_id if service else first.check_id,
+        _subject(first),
         cause=f"{what} critical: {_summary(first)}",
-        remedy=f"{cure}. For planned work, put {'the service' if service else 'the host'} in maintenance.",
-        shared_cause=_ill_health(first),
+        remedy=f"{cure}. {WITHDRAWN if service and service.withdrawn else planned}",
+        shared_cause=causes.of(first),
         evidence=facts({check.check_id: check.output or "no output" for check in checks}),
     )
-
-
-def _ill_health(check: CatalogCheck) -> Cause:
-    if check.service:
-        return Cause(f"health of {check.service.name_key}")
-    return Cause(f"host check {check.check_id}", f"The host check {quoted(check.check_id)} is critical")
 
 
 def _summary(check: CatalogCheck) -> str:
@@ -158,9 +172,7 @@ def _summary(check: CatalogCheck) -> str:
     return line[:200] + ("…" if len(line) > 200 else "")
 
 
-def _services_down(critical: _Checks, now: float) -> Iterator[Observation]:
-    if not critical:
-        return
+def _services_down(critical: _Checks, patience: _Patience, causes: _Causes) -> Iterator[Observation]:
     struck = {checks[0].service.name_key for checks in critical.values() if checks[0].service}
     struck.update(_names_on([node for node, service in critical if service is None]))
     by_name: dict[str, list[_Instance]] = defaultdict(list)
@@ -171,13 +183,14 @@ def _services_down(critical: _Checks, now: float) -> Iterator[Observation]:
     absent_hosts = {node for (node, _), each in critical.items() if any(c.check_id == LIVENESS_CHECK for c in each)}
     agents = {agent.host_id: agent for agent in Agent.objects.own().filter(host__in=absent_hosts)}
     for instances in by_name.values():
+        instances.sort(key=lambda each: (each.host.name, each.row.service_id))
+        name = instances[0].row.service().name
         # One instance that has stayed critical is enough, so that adding a fresh, failing one resolves nothing.
-        if any(_has_lasted(check, now) for instance in instances for check in instance.critical):
-            yield _down(sorted(instances, key=lambda each: (each.host.name, each.row.service_id)), agents)
+        if any(patience.is_over(check, "", name) for instance in instances for check in instance.critical):
+            yield _down(name, instances, agents, causes)
 
 
-def _down(instances: list[_Instance], agents: dict[int, Agent]) -> Observation:
-    name = instances[0].row.service().name
+def _down(name: str, instances: list[_Instance], agents: dict[int, Agent], causes: _Causes) -> Observation:
     # The instance that fell last is what took the service down, so the finding goes with that cause.
     last = max(instances, key=lambda each: max(_order_of(check) for check in each.critical))
     count = "Its only instance is" if len(instances) == 1 else f"All {len(instances)} instances are"
@@ -189,7 +202,7 @@ def _down(instances: list[_Instance], agents: dict[int, Agent]) -> Observation:
         shared_cause = absence(last.host, agents[last.host.pk])
     else:
         why, remedy = _summary(last.critical[0]), "Mend an instance, or start another."
-        shared_cause = _ill_health(last.critical[0])
+        shared_cause = causes.of(last.critical[0])
     shown = instances[:MOST_INSTANCES_SHOWN]
     return Observation(
         Kind.SERVICE_DOWN,

@@ -42,6 +42,7 @@ class HostReport(models.Model):
     digest = models.CharField(max_length=64, blank=True)
     node_checks = models.JSONField(default=list)
     problems = models.JSONField(default=list)
+    impairments = models.JSONField(default=list)
     reload_order = models.BigIntegerField(default=0, help_text='The number of a pending "sync now", or 0.')
 
     def __str__(self) -> str:
@@ -52,6 +53,9 @@ class HostReport(models.Model):
 
     def file_problems(self) -> tuple[shared.FileProblem, ...]:
         return msgspec.convert(self.problems, tuple[shared.FileProblem, ...])
+
+    def own_trouble(self) -> tuple[shared.Impairment, ...]:
+        return msgspec.convert(self.impairments, tuple[shared.Impairment, ...])
 
 
 class ServiceQuerySet(models.QuerySet["Service"]):
@@ -155,6 +159,7 @@ class CatalogService(Indexed):
     service_id = models.TextField()
     name_key = models.TextField(db_index=True)
     definition = models.JSONField()
+    withdrawn = models.BooleanField(default=False, help_text="No read shows it, but its health is still judged.")
 
     class Meta:
         constraints = [models.UniqueConstraint("node", "service_id", name="one_listing_an_id")]
@@ -177,12 +182,26 @@ class CatalogCheck(Indexed):
     notes = models.TextField(blank=True)
     status_since = models.DateTimeField()
     status_began = models.FloatField(null=True, editable=False, help_text="By `clocks.listened`. None is long ago.")
+    awaited = models.BooleanField(default=False, help_text="The agent has not probed it yet.")
+    endpoint = models.TextField(blank=True, help_text="The port that it depends on, if that is known.")
 
     def __str__(self) -> str:
         return self.check_id
 
     def result(self) -> shared.Check:
         return shared.Check(self.check_id, self.name, self.type, self.status, self.output, self.notes)  # type: ignore[arg-type]
+
+
+class Removal(models.Model):
+    """Something critical that has gone. The next report of health uses it up, to say that this was no cure."""
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="+")
+    service_id = models.TextField(blank=True, help_text="Empty for a check of the host.")
+    name_key = models.TextField(blank=True)
+    check_id = models.TextField(blank=True, help_text="Empty when the agent dropped the whole service, unasked.")
+
+    def __str__(self) -> str:
+        return self.check_id or self.service_id
 
 
 class CheckChange(History):

@@ -1,7 +1,9 @@
-"""The words for a service that is out of sync."""
+"""The words for a service that is out of sync, and for an agent that cannot do its work."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
+from django.db.models import Q
 from django.urls import reverse
 
 from apps.agents.models import Host
@@ -11,7 +13,7 @@ from apps.core.models import Restore
 from apps.core.pages.cells import Button
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
-from apps.findings.observations import Cause, Observation, comparison, facts
+from apps.findings.observations import Cause, Deliberate, Observation, comparison, facts
 from apps.services.models import HostReport, Ruling, Service, Sync
 from apps.services.verdicts import Claim, Credential, TokenState, judge
 from trimtab_agent.shared import services as shared
@@ -48,20 +50,32 @@ def about_sync(host: Host, report: HostReport, troubled: Iterable[tuple[Service,
         if verdict.sync == Sync.STALE:
             stale.add(row.service_id)
             yield _stale(host, row, verdict.reason, keepers[row.service_id])
-        elif verdict.sync != Sync.IN_SYNC:
+            verdict = judge(replace(claim, file_problem=""))  # nor does a faulty file give its token a right
+        if verdict.sync != Sync.IN_SYNC:
             yield _without_the_right(host, row, verdict.reason, claim.credential)
     for problem in report.file_problems():
         if stale.isdisjoint(problem.kept):
             yield _unreadable(host, problem)
+    for each in report.own_trouble():
+        shared_cause = Cause(f"impaired {each.subject}", f"Agents have trouble with their {each.subject}")
+        yield Observation(Kind.AGENT_IMPAIRED, host.place, each.subject, each.cause, each.remedy, shared_cause)
 
 
 def how_it_ended(finding: Finding) -> str:
-    row = Service.objects.in_fleet().filter(host__name=finding.host, service_id=finding.subject).first()
+    if finding.kind == Kind.AGENT_IMPAIRED:
+        return ""
+    rows = Service.objects.in_fleet().filter(host__name=finding.host)
+    row = rows.filter(service_id=finding.subject).first()
+    if row is None and finding.subject.startswith("/"):
+        from_it = rows.filter(Q(file__endswith=finding.subject) | Q(file__startswith=f"{finding.subject}/"))
+        return "" if from_it.exists() else Deliberate("No service comes from this file now.")
     if row is None:
-        is_a_file = finding.subject.startswith("/")
-        return "" if is_a_file else "The agent no longer has this service."
-    ruling = Ruling.objects.filter(host=row.host, name_key=row.name_key).first()
-    return f"It was {ruling.decision} by {ruling.decided_by}." if ruling else ""
+        return Deliberate("The agent no longer has this service.")
+    if row.granted:
+        return ""
+    evictions = Ruling.objects.filter(host=row.host, name_key=row.name_key, decision=Ruling.Decision.EVICTED)
+    ruling = evictions.first()
+    return Deliberate(f"It was evicted by {ruling.decided_by}." if ruling else "It is no longer in the catalog.")
 
 
 def _described(service: shared.Service) -> dict[str, object]:

@@ -10,6 +10,7 @@ from apps.agents.models import Agent, Host
 from apps.core.changes import current_index, touch, writing
 from apps.core.prepared import Prepared, store
 from apps.findings.actions import report as report_findings
+from apps.findings.observations import Deliberate
 from apps.services import catalog, observations
 from apps.services.claims import Claims
 from apps.services.models import UNCHECKED, Grant, HostReport, Ruling, Service, Sync, digest_topic, orders_topic
@@ -106,7 +107,7 @@ def _liveness_check(agent: Agent | None) -> Check:
 
 def _refresh_digest(report: HostReport, digests: list[str]) -> None:
     """Worked out from the rows, so that a row lost here shows as a mismatch and brings a full report."""
-    digest = host_digest(digests, report.checks(), report.file_problems())
+    digest = host_digest(digests, report.checks(), report.file_problems(), report.own_trouble())
     if digest != report.digest and not report._state.adding:
         report.digest = digest
         store(report, "digest")
@@ -117,7 +118,7 @@ def _forget(host: Host) -> None:
     catalog.unlist_host(host)
     for model in (Service, Ruling, Grant, HostReport):
         model.objects.filter(host=host).delete()
-    report_findings(_scope(host), [], lambda _: "Its host was retired.")
+    report_findings(_scope(host), [], lambda _: Deliberate("Its host was retired."))
 
 
 def _scope(host: Host) -> str:

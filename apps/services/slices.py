@@ -17,6 +17,7 @@ from trimtab_agent.shared.services import Check, Service
 # Every change of a watched service loads a slice, so rows stay tuples, and JSON stays text for msgspec to read.
 _INDEXES = ("create_index", "modify_index")
 _Rows = Iterable[Any]
+_listed = CatalogService.objects.filter(withdrawn=False)
 
 
 def _nodes(**where: object) -> QuerySet[CatalogNode, Any]:
@@ -25,7 +26,7 @@ def _nodes(**where: object) -> QuerySet[CatalogNode, Any]:
 
 
 def _services(**where: object) -> QuerySet[CatalogService, Any]:
-    return CatalogService.objects.filter(**where).values_list("pk", "node", Cast("definition", TextField()), *_INDEXES)
+    return _listed.filter(**where).values_list("pk", "node", Cast("definition", TextField()), *_INDEXES)
 
 
 def _checks(**where: object) -> QuerySet[CatalogCheck, Any]:
@@ -79,6 +80,6 @@ def _slice(nodes: _Rows, services: _Rows, check_rows: _Rows) -> Slice:
 
 def _names_and_tags() -> Slice:
     tags: dict[str, set[str]] = defaultdict(set)
-    for definition in CatalogService.objects.values_list("definition", flat=True):
+    for definition in _listed.values_list("definition", flat=True):
         tags[definition["name"]].update(definition.get("tags", ()))
     return Slice(tags={name: tuple(sorted(each)) for name, each in sorted(tags.items())})

@@ -15,7 +15,7 @@ from apps.core.models import AuditEntry
 from apps.core.prepared import Prepared, store
 from apps.services.catalog import as_json
 from apps.services.claims import Claims
-from apps.services.models import HostReport, Service, orders_topic
+from apps.services.models import HostReport, Removal, Service, orders_topic
 from apps.services.reconcile import reconcile, report_of, services_of
 from apps.services.verdicts import Incumbent, refuse_admission
 from trimtab_agent.shared import services as shared
@@ -46,6 +46,7 @@ def take_in(sender: Agent, message: wire.Sync) -> wire.SyncReply:
     about_the_host = as_json(message.node_checks), as_json(message.problems)
     whole_host = message.full or about_the_host != (report.node_checks, report.problems)
     report.node_checks, report.problems = about_the_host
+    report.impairments = as_json(message.impairments)
     claims, intake = Claims(agent.host, report), _Intake(agent, message, whole_host)
     intake.store_reports()
     refusals = intake.judge_admissions(claims)
@@ -63,7 +64,8 @@ def take_in(sender: Agent, message: wire.Sync) -> wire.SyncReply:
     store(report)
     only = None if whole_host else intake.service_ids
     verdicts = reconcile(agent.host, agent, report, claims, list(intake.rows.values()), only)
-    return wire.SyncReply(wire.ServiceOrders(report.seq, current_index(), verdicts, report.reload_order), refusals)
+    orders = wire.ServiceOrders(report.seq, current_index(), verdicts, report.reload_order)
+    return wire.SyncReply(orders, refusals, report.digest)
 
 
 def _report_of(agent: Agent) -> HostReport:
@@ -88,9 +90,18 @@ class _Intake:
         reported = {report.service.id for report in self._message.services}
         gone = self.rows.keys() - reported if self._message.full else self.rows.keys() & self._message.removed
         if gone:
-            Service.objects.filter(pk__in=[self.rows.pop(service_id).pk for service_id in gone]).delete()
+            self._remove([self.rows.pop(service_id) for service_id in gone])
         for report in self._message.services:
             self._store(report)
+
+    def _remove(self, rows: list[Service]) -> None:
+        Service.objects.filter(pk__in=[row.pk for row in rows]).delete()
+        asked = {act.subject for act in self._message.acts if act.action == wire.DEREGISTER}
+        Removal.objects.bulk_create(
+            Removal(host=self._host, service_id=row.service_id, name_key=row.name_key)
+            for row in rows
+            if row.status == "critical" and row.service_id not in asked and not (row.file and self._message.withdraws)
+        )
 
     def judge_admissions(self, claims: Claims) -> dict[str, str]:
         admissions = self._message.admissions

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.acl import Rights, denial, right
+from trimtab_agent.shared.services import WITHDRAWN
 from trimtab_agent.shared.text import quoted
 
 
@@ -47,6 +48,7 @@ class Claim:
     approved: bool = False
     evicted_by: str = ""
     file_problem: str = ""
+    withdrawn: bool = False
     removal_held: bool = False  # its eviction is from a backup, and may have been lifted since
 
 
@@ -68,7 +70,7 @@ def judge(claim: Claim, *, vouched_for: bool = True) -> wire.Verdict:
         )
     if not authorized:
         return wire.Verdict(wire.UNAUTHORIZED, f"{what} stays listed, but {claim.credential.shortfall(claim.name)}.")
-    return wire.Verdict(wire.IN_SYNC)
+    return wire.Verdict(wire.IN_SYNC, WITHDRAWN if claim.withdrawn else "")
 
 
 @dataclass(frozen=True)

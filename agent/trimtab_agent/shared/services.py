@@ -19,6 +19,10 @@ LIVENESS_CHECK = "serfHealth"
 NODE_MAINTENANCE = "_node_maintenance"
 SERVICE_MAINTENANCE = "_service_maintenance:"
 
+WITHDRAWN = (
+    "It stayed critical, so DeregisterCriticalServiceAfter took it out of the catalog. It returns when it is well."
+)
+
 _STORABLE = r"\A[^\x00]*\Z"
 Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME, pattern=_STORABLE)]
 CheckName = Annotated[str, msgspec.Meta(max_length=MAX_CHECK_ID, pattern=_STORABLE)]
@@ -45,6 +49,8 @@ class Check(msgspec.Struct, frozen=True, omit_defaults=True):
     status: Status
     output: Text = ""
     notes: Text = ""
+    endpoint: Text = ""  # the host and port that it probes, which its output names too
+    awaited: bool = False  # it has not been probed yet, so its status says nothing of the service
 
 
 class ServiceReport(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -52,12 +58,21 @@ class ServiceReport(msgspec.Struct, frozen=True, omit_defaults=True):
     checks: tuple[Check, ...] = ()
     token: Name = ""  # the proof of the token that it was registered with
     file: Text = ""  # empty when it came through the API
+    withdrawn: bool = False  # from a file, and out of the catalog until it is well: DeregisterCriticalServiceAfter
 
 
 class FileProblem(msgspec.Struct, frozen=True, omit_defaults=True):
     file: Text
     message: Text
     kept: tuple[Name, ...] = ()  # IDs of services that stay as this file last defined them
+
+
+class Impairment(msgspec.Struct, frozen=True):
+    """Trouble of the agent's own."""
+
+    subject: Name
+    cause: Text
+    remedy: Text
 
 
 def worst(statuses: Iterable[Status]) -> Status:
@@ -73,7 +88,10 @@ def _hash(value: object) -> str:
 
 
 def _without_output(checks: Iterable[Check]) -> list[tuple[str, ...]]:
-    return sorted((check.id, check.name, check.type, check.status, check.notes) for check in checks)
+    return sorted(
+        (check.id, check.name, check.type, check.status, check.notes, *(["awaited"] if check.awaited else []))
+        for check in checks
+    )
 
 
 def service_digest(report: ServiceReport) -> str:
@@ -81,5 +99,11 @@ def service_digest(report: ServiceReport) -> str:
     return _hash([report.service, _without_output(report.checks), report.token, report.file])
 
 
-def host_digest(service_digests: Iterable[str], node_checks: Iterable[Check], problems: Iterable[FileProblem]) -> str:
-    return _hash([sorted(service_digests), _without_output(node_checks), list(problems)])
+def host_digest(
+    service_digests: Iterable[str],
+    node_checks: Iterable[Check],
+    problems: Iterable[FileProblem],
+    impairments: Iterable[Impairment] = (),
+) -> str:
+    """What only a later agent can say adds nothing while it is absent, so every release comes to the same digest."""
+    return _hash([sorted(service_digests), _without_output(node_checks), list(problems), *impairments])

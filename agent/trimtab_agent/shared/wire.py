@@ -12,7 +12,7 @@ from trimtab_agent.shared.acl import Rule
 from trimtab_agent.shared.catalog import Slice
 from trimtab_agent.shared.guests import GuestOrder
 from trimtab_agent.shared.runs import ConfigOrders
-from trimtab_agent.shared.services import Check, CheckName, FileProblem, Name, ServiceReport, Text
+from trimtab_agent.shared.services import Check, CheckName, FileProblem, Impairment, Name, ServiceReport, Text
 
 PROTOCOL = 1
 PREFIX = f"/agent/v{PROTOCOL}/"
@@ -115,6 +115,9 @@ class Admission(Message):
     new_script: bool = False
 
 
+DEREGISTER = "service.deregister"
+
+
 class Act(Message):
     """A change that a token made on the agent, for the audit log."""
 
@@ -134,11 +137,14 @@ class Sync(Message):
     problems: tuple[FileProblem, ...] = ()
     acts: tuple[Act, ...] = ()
     reload_done: Number = 0  # the last `reload_order` that was carried out
+    impairments: Annotated[tuple[Impairment, ...], msgspec.Meta(max_length=16)] = ()  # always all of them
+    withdraws: bool = False  # this agent withdraws a file's service, so it removes one only when the file does
 
 
 class SyncReply(Message):
     orders: ServiceOrders
     refusals: dict[str, str] = {}  # admissions that were turned down, by service ID
+    digest: str = ""  # of all that the server now has from this agent
 
 
 # Consul's clients look for the first three words.

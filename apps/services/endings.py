@@ -1,0 +1,68 @@
+"""How a finding about health ended. It is a cure only if something that was critical has been seen to be well."""
+
+from collections import defaultdict
+
+from django.db.models import Exists, OuterRef, Q
+
+from apps.core.prepared import Prepared
+from apps.findings.kinds import Kind
+from apps.findings.models import Finding
+from apps.findings.observations import Deliberate
+from apps.services.models import CatalogCheck, CatalogService, Removal
+from trimtab_agent.shared.text import quoted
+
+_DROPPED = "while it was critical, as DeregisterCriticalServiceAfter has it do. Nobody has seen it well."
+_MAINTENANCE = Deliberate("It is in maintenance.")
+
+_critical = CatalogCheck.objects.filter(status="critical")
+_instances = CatalogService.objects.annotate(
+    own_fault=Exists(_critical.filter(service=OuterRef("pk"))),
+    host_fault=Exists(_critical.filter(node=OuterRef("node"), service=None)),
+).values_list("own_fault", "host_fault")
+_instance = Prepared(lambda host, key: _instances.filter(node__name_key=host, service_id=key))
+_instances_named = Prepared(lambda name: _instances.filter(name_key=name))
+
+
+class Endings:
+    """What is still critical once its finding has ended can only be in maintenance, or on a silent host."""
+
+    def __init__(self) -> None:
+        self._by_subject: dict[tuple[str, str], Removal] = {}
+        self._by_name: dict[str, list[Removal]] = defaultdict(list)
+        self._of_hosts: dict[str, Removal] = {}
+        for each in Removal.objects.select_related("host"):
+            self._by_subject[each.host.name, each.service_id or each.check_id] = each
+            if each.service_id:
+                self._by_name[each.name_key].append(each)
+            else:
+                self._of_hosts[each.host.name] = each
+
+    def how_it_ended(self, finding: Finding) -> str:
+        return self._of_service(finding) if finding.kind == Kind.SERVICE_DOWN else self._of_check(finding)
+
+    def _of_check(self, finding: Finding) -> str:
+        if removal := self._by_subject.get((finding.host, finding.subject)):
+            return _unchecked(removal) if removal.check_id else f"The agent removed it {_DROPPED}"
+        if instance := _instance.first(finding.host.lower(), finding.subject):
+            own_fault, _ = instance
+            return _MAINTENANCE if own_fault else ""
+        of_host = Q(node__name_key=finding.host.lower(), service=None, check_id=finding.subject)
+        status = CatalogCheck.objects.filter(of_host).values_list("status", flat=True).first()
+        if status is None:
+            return Deliberate("It has left the catalog.")
+        return _MAINTENANCE if status == "critical" else ""
+
+    def _of_service(self, finding: Finding) -> str:
+        instances, removals = _instances_named(finding.subject.lower()), self._by_name[finding.subject.lower()]
+        if any(not any(faults) for faults in instances):
+            of_hosts = [self._of_hosts[host] for host in finding.spans if host in self._of_hosts]
+            return next((_unchecked(each) for each in (*removals, *of_hosts) if each.check_id), "")
+        if any(not each.check_id for each in removals):
+            return f"Nothing serves it still: the agent removed its last instance {_DROPPED}"
+        if instances:
+            return _MAINTENANCE
+        return Deliberate("Nothing serves it still: its last instance has left the catalog.")
+
+
+def _unchecked(removal: Removal) -> str:
+    return Deliberate(f"The check {quoted(removal.check_id)} was removed while it was critical.")
