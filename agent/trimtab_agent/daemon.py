@@ -1,10 +1,10 @@
 """`trimtab-agent run`: wires the runtime and the features, and runs them until told to stop."""
 
 import asyncio
-import contextlib
 import logging
 import signal
 import socket
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import aiohttp
 from aiohttp import web
 
-from trimtab_agent.runtime import launch, status
+from trimtab_agent.runtime import launch, pulse, status
 from trimtab_agent.runtime.errors import CannotRun
 from trimtab_agent.runtime.folder import DataFolder
 from trimtab_agent.runtime.identity import start_run
@@ -193,10 +193,10 @@ async def _keep_status(
     dns: "Dns | None",
     dns_port: DnsPort,
 ) -> None:
-    written = None
+    written, pulse_due = None, 0.0
 
     def write() -> None:
-        nonlocal written
+        nonlocal written, pulse_due
         current = status.Status(
             host=link.identity.host,
             agent_id=str(link.identity.agent_id),
@@ -208,13 +208,22 @@ async def _keep_status(
             problem=link.problem,
             services=services.statuses(),
             file_problems=services.file_problems(),
+            host_checks=dict(services.host_checks()),
+            impairments=services.impairments(),
+            server_doubts=link.doubted_since is not None,
             hypervisor=hypervisor.status() if hypervisor else None,
             consul=consul.status if consul else "",
         )
-        if current != written:
-            with contextlib.suppress(OSError):  # the store logs a full disk already
+        try:
+            if current != written:
                 folder.write(status.FILE, current)
                 written = current
+            if time.monotonic() >= pulse_due:  # it also finds a folder that has turned unwritable on a quiet host
+                pulse.beat(folder)
+                pulse_due = time.monotonic() + pulse.SECONDS
+                services.note_status_write(None)
+        except OSError as error:
+            services.note_status_write(error)
 
     try:
         while True:

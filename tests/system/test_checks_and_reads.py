@@ -1,3 +1,4 @@
+import resource
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -133,3 +134,20 @@ def test_the_server_refuses_what_it_cannot_take_before_django_sees_it(server):
         ).status_code
         == 401
     )
+
+
+def test_more_checks_than_open_files_all_pass_and_a_lack_of_files_is_the_agents_own(server, name, target):
+    agent, token = server.agent(), server.token(name)
+    resource.prlimit(agent.process.pid, resource.RLIMIT_NOFILE, (48, 1024))
+    checks = [{"tcp": target.address, "interval": "2s"}] * 64
+    agent.write_file(name, token, checks=checks)
+    agent.reload()
+    until(lambda: server.passing(name) == [name])
+
+    resource.prlimit(agent.process.pid, resource.RLIMIT_NOFILE, (3, 1024))
+    until(lambda: agent.process.output().count("cannot open another file") > 1, "the disk and the checks to suffer")
+    resource.prlimit(agent.process.pid, resource.RLIMIT_NOFILE, (1024, 1024))  # or it may not reach the server
+    until(lambda: server.rows("findings", kind="agent.impaired", host=agent.name, subject="open files"))
+
+    changes = server.rows("check-changes", service_id=name, limit=1000)
+    assert [each for each in changes if each["status"] == "critical" and each["output"]] == []

@@ -34,7 +34,7 @@ def test_no_token_or_a_weak_one_is_refused_and_its_check_never_runs(server, name
     assert set(target.paths) == {"/witness"}
     assert not trace.exists()
     assert list(agent.services()) == ["witness"]
-    assert name not in (agent.data / "services.json").read_text()
+    assert not any(name in path.read_text() for path in agent.data.glob("services.*"))
     assert server.listed(name) == []
 
 
@@ -200,7 +200,9 @@ def test_bad_input_gets_a_4xx_that_names_the_cause_and_changes_nothing(server, a
 
 def test_a_registration_that_cannot_be_written_to_disk_is_refused_and_leaves_the_catalog(server, agent, name):
     agent.add("kept")
-    (agent.data / ".services.json.new").mkdir()
+    journal = agent.data / "services.journal"
+    journal.unlink()
+    journal.mkdir()
 
     response = agent.register(name)
     agent.mark("fail", "kept")
@@ -208,6 +210,12 @@ def test_a_registration_that_cannot_be_written_to_disk_is_refused_and_leaves_the
     assert (response.status_code, "cannot write" in response.text) == (507, True)
     until(lambda: server.listed(name) == [] and server.rows("services", host=agent.name)[0]["status"] == "critical")
     assert list(agent.services()) == ["kept"]
+    assert f"cannot write to {agent.data}" in server.finding("agent.impaired", host=agent.name)["cause"]
+
+    journal.rmdir()
+    server.wait_until_clear(kind="agent.impaired", host=agent.name)
+    agent.process.kill()
+    assert [check["Status"] for check in agent.start().read("agent/checks").values()] == ["critical"]
 
 
 @pytest.mark.both_stacks

@@ -106,3 +106,15 @@ def test_the_api_cannot_replace_or_remove_what_a_file_defines(server, agent, nam
 
     for response in (agent.register(name), agent.deregister(name)):
         assert (response.status_code, str(path) in response.text) == (409, True)
+
+
+def test_a_truncated_file_leaves_its_service_listed_and_stale(server, agent, name):
+    path = agent.write_file(name, server.token(name))
+    agent.reload()
+    until(lambda: server.listed(name))
+
+    path.write_text("")
+    agent.reload()
+
+    assert "has become empty" in server.finding("service.stale", host=agent.name)["cause"]
+    assert server.listed(name) == [name]

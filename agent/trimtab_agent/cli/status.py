@@ -6,12 +6,12 @@ from pathlib import Path
 
 import msgspec
 
-from trimtab_agent.runtime import status
+from trimtab_agent.runtime import pulse, status
 from trimtab_agent.runtime.errors import CannotRun
 from trimtab_agent.runtime.folder import DataFolder
 
 
-def show(arguments: argparse.Namespace) -> None:
+def show(arguments: argparse.Namespace) -> int:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends it quietly
     folder = DataFolder(arguments.data)
     current = folder.read(status.FILE, status.Status)
@@ -21,7 +21,10 @@ def show(arguments: argparse.Namespace) -> None:
     current = msgspec.structs.replace(current or status.NEVER_RUN, configuration=configuration)
     if not folder.is_owned():
         current = msgspec.structs.replace(current, running=False, connected=False)
+    elif pulse.is_overdue(folder):
+        current = msgspec.structs.replace(current, stalled=True, connected=False)
     print(msgspec.json.format(msgspec.json.encode(current).decode()) if arguments.json else current.describe())
+    return current.exit_status()
 
 
 def _configuration(data: Path) -> status.ConfigStatus | None:

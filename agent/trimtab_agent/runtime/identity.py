@@ -48,7 +48,11 @@ def machine_fingerprint() -> str:
 
 def place_fingerprint(folder: DataFolder) -> str:
     """Two runs in one place shared one lock, so the earlier is certainly over."""
-    return sha256(_system_id("/proc/sys/kernel/random/boot_id") + repr(folder.inode()))[:32]
+    return sha256(boot_id() + repr(folder.inode()))[:32]
+
+
+def boot_id() -> str:
+    return _system_id("/proc/sys/kernel/random/boot_id")
 
 
 def _system_id(path: str) -> str:

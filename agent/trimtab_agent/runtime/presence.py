@@ -21,7 +21,8 @@ from trimtab_agent.shared.credentials import sha256, split_join_secret
 class Reporter(Protocol):
     """A feature whose state the server mirrors."""
 
-    def digest(self) -> str: ...
+    def digest(self) -> str:
+        """Empty while the feature's own messages show that the two agree."""
 
     def report_all(self) -> None: ...
 
@@ -88,10 +89,10 @@ class Presence:
             return
 
     async def _beat(self) -> float:
-        digests = {name: reporter.digest() for name, reporter in self._reporters.items()}
+        digests = {name: digest for name, reporter in self._reporters.items() if (digest := reporter.digest())}
         reply = await self._link.send("heartbeat", wire.Heartbeat(digests), wire.HeartbeatReply)
         for name, reporter in self._reporters.items():
-            if name in reply.out_of_step and reporter.digest() == digests[name]:
+            if name in reply.out_of_step and reporter.digest() == digests.get(name):
                 reporter.report_all()
         self._link.doubted_since = None if reply.blind_seconds is None else time.monotonic() - reply.blind_seconds
         self._reconnection.reset(reply.return_seconds)

@@ -6,10 +6,12 @@ from uuid import UUID
 
 import msgspec
 
-from trimtab_agent.shared.runs import Pause
+from trimtab_agent.shared import wire
+from trimtab_agent.shared.runs import FAILED, Pause
 from trimtab_agent.shared.text import one_line
 
 FILE = "status.json"
+WELL, WARNING, CRITICAL, CANNOT_TELL = range(4)
 
 
 class ServiceStatus(msgspec.Struct, frozen=True):
@@ -99,12 +101,34 @@ class Status(msgspec.Struct, frozen=True):
     consul: str = ""
     hypervisor: HypervisorStatus | None = None
     configuration: ConfigStatus | None = None
+    host_checks: dict[str, str] = {}
+    impairments: tuple[str, ...] = ()
+    server_doubts: bool = False
+    stalled: bool = False
+
+    def exit_status(self) -> int:
+        """As a monitoring plugin's. A host that only uses `apply` has no daemon to miss."""
+        if self.agent_id and (not self.connected or self.server_doubts):
+            return CANNOT_TELL
+        services = [each for each in self.services if each.sync != wire.EVICTED]
+        words = {*self.host_checks.values(), *(word for each in services for word in (each.status, each.sync))}
+        hypervisor_problem = self.hypervisor and (self.hypervisor.problem or self.hypervisor.refusal)
+        if words & {"critical", wire.ZOMBIE, wire.STALE} or self.file_problems or self.impairments:
+            return CRITICAL
+        last_run = self.configuration and self.configuration.last_run
+        if hypervisor_problem or (last_run and last_run.state == FAILED):
+            return CRITICAL
+        return WARNING if words - {"passing", wire.IN_SYNC} or (self.dns != "off" and self.dns_problem) else WELL
 
     def describe(self) -> str:
         if self.configuration and not self.agent_id:
             return "\n".join(["No agent has run here, only `apply`.", *self.configuration.describe()])
         if not self.running:
             link = f"the agent is not running; below is what it last knew. {self.problem}".rstrip()
+        elif self.stalled:
+            link = "the agent is frozen, or cannot write to its data folder; below is what it last wrote"
+        elif self.connected and self.server_doubts:
+            link = "connected, but the server cannot tell whether what it says is current"
         else:
             link = "connected" if self.connected else f"not connected: {self.problem}"
         lines = [
@@ -113,8 +137,10 @@ class Status(msgspec.Struct, frozen=True):
             f"API     {self.http}",
             f"DNS     {self.dns}" + (f". {self.dns_problem}" if self.dns_problem else ""),
             *([f"Consul  {one_line(self.consul)}"] if self.consul else []),
+            *(f"Problem {one_line(each)}" for each in self.impairments),
             "",
             *(_table(self.services) if self.services else ["No services."]),
+            *(f"The host's check {one_line(key)} is {status}." for key, status in self.host_checks.items()),
             *(f"\n{one_line(file)}: {one_line(message)}" for file, message in self.file_problems.items()),
             *(self.configuration.describe() if self.configuration else []),
             *(self.hypervisor.describe() if self.hypervisor else []),

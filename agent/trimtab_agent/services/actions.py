@@ -11,6 +11,7 @@ from trimtab_agent.services.ledger import Refused
 from trimtab_agent.services.registry import Application, Clash, HeldCheck, HeldService
 from trimtab_agent.services.store import Store
 from trimtab_agent.services.sync import Syncer
+from trimtab_agent.shared import wire
 from trimtab_agent.shared.acl import denial
 from trimtab_agent.shared.credentials import ANONYMOUS_PROOF
 from trimtab_agent.shared.definitions import CheckDefinition
@@ -64,7 +65,7 @@ class Actions:
             raise Clash(f"the service {quoted(service_id)} is defined in {file}; remove it there and send SIGHUP")
         with self._store.promised() as registry:
             registry.remove_service(service_id)
-            registry.note_act(token, "service.deregister", service_id)
+            registry.note_act(token, wire.DEREGISTER, service_id)
         await self._push()
 
     async def register_check(self, definition: CheckDefinition, token: str) -> None:
@@ -90,8 +91,9 @@ class Actions:
         except Unreachable:
             with self._store.observed() as registry:
                 if registry.has_check(definition):
-                    del registry.checks[definition.id]
-                    registry.checks |= {definition.id: earlier} if earlier else {}
+                    registry.remove_check(definition.id)
+                    if earlier:
+                        registry.put_check(earlier)
             raise
         with self._store.observed() as registry:
             registry.note_act(token, "check.register", definition.id)
@@ -101,7 +103,7 @@ class Actions:
         if file := self.check(check_id).file:
             raise Clash(f"the check {quoted(check_id)} is defined in {file}; remove it there and send SIGHUP")
         with self._store.promised() as registry:
-            del registry.checks[check_id]
+            registry.remove_check(check_id)
             registry.note_act(token, "check.deregister", check_id)
         await self._push()
 
@@ -131,7 +133,7 @@ class Actions:
                 notes = clip_output(reason) or "In maintenance; no reason was given."
                 registry.add_check(CheckDefinition(check_id, title, "maintenance", service_id, notes), token="")
             else:
-                del registry.checks[check_id]
+                registry.remove_check(check_id)
             registry.note_act(token, "maintenance.begin" if enable else "maintenance.end", service_id)
         await self._push()
 

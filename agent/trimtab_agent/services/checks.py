@@ -1,24 +1,33 @@
-"""Runs every check that may run, and no other."""
+"""Runs every check that may run, and no other. Trouble of the agent's own is never a check's result."""
 
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from trimtab_agent.services.probes import Prober
+from trimtab_agent.services import impairments
+from trimtab_agent.services.probes import NoResult, Prober, Result, is_out_of_files
+from trimtab_agent.services.slots import Slots
 from trimtab_agent.services.store import Store
 from trimtab_agent.shared.definitions import CheckDefinition
-from trimtab_agent.shared.services import Status
+from trimtab_agent.shared.services import Impairment, Status
 
 log = logging.getLogger(__name__)
 OUTPUT_SECONDS = 300.0  # how often a probe's output is taken up while its status stays the same
 SOONEST_DEREGISTRATION = 60.0
+# Delays are counted in ticks, so that a process which was frozen gets its chance to catch up.
+TICK_SECONDS = 1.0
+IMPAIRED_TICKS, UNPROVEN_TICKS, RECOVERED_TICKS = 5, 30, 10
+UNPROVEN = "No recent result: the agent cannot run this check. See its finding agent.impaired."
 
 
-@dataclass
+@dataclass(eq=False)
 class _Running:
     definition: CheckDefinition
     timers: dict[str, asyncio.TimerHandle | asyncio.Task[None]] = field(default_factory=dict)
+    obstacle: Impairment | None = None  # why its last try gave no result
+    ticks_delayed: int = 0
 
     def stop(self, purpose: str) -> None:
         if timer := self.timers.pop(purpose, None):
@@ -26,85 +35,162 @@ class _Running:
 
 
 class CheckRunner:
-    def __init__(self, store: Store, prober: Prober) -> None:
+    def __init__(self, store: Store, prober: Prober, is_sent: Callable[[str], bool]) -> None:
         self._store = store
         self._registry = store.registry
         self._prober = prober
-        self._running: dict[str, _Running] = {}
+        self._is_sent = is_sent
+        self._slots = Slots(impairments.file_limit())
+        self._changed = self._registry.follow(everything=True)
+        self._running: dict[str, dict[str, _Running]] = {}  # by service ID, then check ID
+        self._delayed: set[_Running] = set()
 
     async def run(self) -> None:
         try:
-            while True:
-                self._store.checks_changed.clear()
-                self._follow_registry()
-                await self._store.checks_changed.wait()
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._watch_delays())
+                while True:
+                    self._store.checks_changed.clear()
+                    self._follow_registry()
+                    await self._store.checks_changed.wait()
         finally:
-            for check_id in list(self._running):
-                self._stop(check_id)
+            for of_service in self._running.values():
+                for running in of_service.values():
+                    self._stop(running)
 
     def renew(self, check_id: str, status: Status, output: str) -> None:
         """A TTL check's update from its service."""
-        if self._store.checks_changed.is_set():
-            self._follow_registry()
-        running = self._running[check_id]
-        self._record(running, status, output, expires_at=time.time() + running.definition.ttl)
-        self._expire_in(running, running.definition.ttl)
+        self._follow_registry()
+        held = self._registry.checks[check_id]
+        running, ttl = self._running[held.service_id][check_id], held.definition.ttl
+        self._record(running, status, output, expires_at=self._store.clock.now() + ttl)
+        self._expire_in(running, ttl)
+        if status != held.status:
+            self._store.save_if_possible()
 
     def _is_wanted(self, definition: CheckDefinition) -> bool:
         return self._registry.has_check(definition) and self._registry.may_run(self._registry.checks[definition.id])
 
     def _follow_registry(self) -> None:
-        for check_id, running in list(self._running.items()):
-            if not self._is_wanted(running.definition):
-                self._stop(check_id)
-        for check_id, held in list(self._registry.checks.items()):
-            definition = held.definition
-            if check_id in self._running or definition.type == "maintenance" or not self._registry.may_run(held):
-                continue
-            running = self._running[check_id] = _Running(definition)
-            if definition.type == "ttl":
-                left = min(held.expires_at - time.time(), definition.ttl) if held.expires_at else definition.ttl
-                self._registry.set_result(check_id, held.status, held.output, time.time() + left)
-                self._expire_in(running, left)
-            else:
-                running.timers["probe"] = asyncio.create_task(self._keep_probing(running))
-            self._watch_for_reaping(running, held.status)
+        changed = sorted(self._changed)
+        self._changed.clear()
+        for service_id in changed:
+            earlier, wanted = self._running.pop(service_id, {}), {}
+            for check_id, running in earlier.items():
+                if self._is_wanted(running.definition):
+                    wanted[check_id] = running
+                else:
+                    self._stop(running)
+            for check_id, held in self._registry.checks_of(service_id).items():
+                if check_id not in wanted and held.definition.type != "maintenance" and self._registry.may_run(held):
+                    wanted[check_id] = self._start(held.definition)
+            if wanted:
+                self._running[service_id] = wanted
 
-    def _stop(self, check_id: str) -> None:
-        running = self._running.pop(check_id)
+    def _start(self, definition: CheckDefinition) -> _Running:
+        running, held = _Running(definition), self._registry.checks[definition.id]
+        if definition.type == "ttl":
+            now = self._store.clock.now()
+            left = min(held.expires_at - now, definition.ttl) if held.expires_at else definition.ttl
+            self._registry.set_result(definition.id, held.status, held.output, now + left)
+            self._expire_in(running, left, is_final=left <= 0)
+            self._watch_for_reaping(running, held.status)
+        else:
+            running.timers["probe"] = asyncio.create_task(self._keep_probing(running))
+        return running
+
+    def _stop(self, running: _Running) -> None:
+        self._delayed.discard(running)
         for purpose in list(running.timers):
             running.stop(purpose)
 
-    def _expire_in(self, running: _Running, seconds: float) -> None:
+    def _expire_in(self, running: _Running, seconds: float, *, is_final: bool = False) -> None:
         running.stop("ttl")
-        output = f"TTL expired: no update within {running.definition.ttl:g} s"
-        timer = asyncio.get_running_loop().call_later(seconds, self._record, running, "critical", output)
-        running.timers["ttl"] = timer
+        due = time.monotonic() + seconds
+        running.timers["ttl"] = asyncio.get_running_loop().call_later(seconds, self._expire, running, due, is_final)
+
+    def _expire(self, running: _Running, due: float, is_final: bool) -> None:
+        """A renewal may be waiting for an agent that was frozen, or that could accept no connection."""
+        ttl = running.definition.ttl
+        if is_out_of_files():
+            running.obstacle = impairments.out_of_files()
+            self._delayed.add(running)
+            self._expire_in(running, min(ttl, IMPAIRED_TICKS * TICK_SECONDS))
+        elif not is_final and (running.obstacle or time.monotonic() - due > TICK_SECONDS):
+            self._expire_in(running, min(ttl, UNPROVEN_TICKS * TICK_SECONDS), is_final=True)
+        else:
+            self._record(running, "critical", f"TTL expired: no update within {ttl:g} s")
 
     async def _keep_probing(self, running: _Running) -> None:
-        last_status, output_due = None, 0.0
+        definition, output_due, hung = running.definition, 0.0, False
+        delay, period = self._slots.stagger(definition.interval)
+        await asyncio.sleep(delay)
         while True:
             began = time.monotonic()
+            status, output, hung = await self._probe(running, hung)
+            held = self._registry.checks.get(definition.id)
+            if held and began < output_due and held.status == status and not held.awaited:
+                output = held.output
+            else:
+                output_due = began + OUTPUT_SECONDS
+            self._record(running, status, output)
+            await asyncio.sleep(period - (time.monotonic() - began))
+            period = definition.interval
+
+    async def _probe(self, running: _Running, hung_before: bool) -> Result:
+        """Tries until there is a result."""
+        failures = 0
+        while True:
+            self._delayed.add(running)
             try:
-                status, output = await self._prober.probe(running.definition)
+                async with self._slots.one(hung_before=hung_before):
+                    if failures < 2:  # one failure may be a passing stall
+                        self._delayed.discard(running)
+                    return await self._prober.probe(running.definition)
+            except NoResult as error:
+                running.obstacle = error.impairment
             except Exception as error:  # a check that stopped running would read as passing for good
-                status, output = "critical", f"The agent could not run this check: {type(error).__name__}"
-            held = self._registry.checks.get(running.definition.id)
-            if status != last_status or began >= output_due or (held and held.status != status):
-                self._record(running, status, output)
-                last_status, output_due = status, began + OUTPUT_SECONDS
-            await asyncio.sleep(running.definition.interval - (time.monotonic() - began))
+                running.obstacle = impairments.probe_broke(error)
+            failures += 1
+            self._delayed.add(running)
+            await asyncio.sleep(TICK_SECONDS)
+
+    async def _watch_delays(self) -> None:
+        """An impairment ends only after some calm, since an overload comes in waves."""
+        calm = 0
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            for running in self._delayed:
+                running.ticks_delayed += 1
+                if running.ticks_delayed == UNPROVEN_TICKS:
+                    self._mark_unproven(running)
+            late = {
+                each.obstacle or impairments.OVERLOADED
+                for each in self._delayed
+                if each.ticks_delayed >= IMPAIRED_TICKS
+            }
+            calm = 0 if late else calm + 1
+            if late or calm == RECOVERED_TICKS:
+                self._store.set_impairment("checks", min(late, key=lambda each: each.cause, default=None))
+
+    def _mark_unproven(self, running: _Running) -> None:
+        """Warning takes the service out of `?passing`, and blames it for nothing."""
+        running.stop("reap")
+        if self._is_wanted(running.definition):
+            self._registry.set_unproven(running.definition.id, UNPROVEN)
+            self._store.note_result()
 
     def _record(self, running: _Running, status: Status, output: str, expires_at: float = 0) -> None:
+        self._delayed.discard(running)
+        running.obstacle, running.ticks_delayed = None, 0
         if not self._is_wanted(running.definition):
             return
         check_id = running.definition.id
         before = self._registry.checks[check_id]
         self._registry.set_result(check_id, status, output, expires_at)
-        if status != before.status:
-            self._store.save_if_possible()
-        if self._registry.checks[check_id].result() != before.result():
-            self._store.sync_due.set()
+        after = self._registry.checks[check_id]
+        if (after.status, after.output, after.awaited) != (before.status, before.output, before.awaited):
+            self._store.note_result()
         self._watch_for_reaping(running, status)
 
     def _watch_for_reaping(self, running: _Running, status: Status) -> None:
@@ -113,10 +199,17 @@ class CheckRunner:
             running.stop("reap")
         elif definition.deregister_after and definition.service_id and "reap" not in running.timers:
             delay = max(definition.deregister_after, SOONEST_DEREGISTRATION)
-            running.timers["reap"] = asyncio.get_running_loop().call_later(delay, self._reap, definition)
+            running.timers["reap"] = asyncio.get_running_loop().call_later(delay, self._reap, running)
 
-    def _reap(self, definition: CheckDefinition) -> None:
-        if self._is_wanted(definition):
-            log.warning("Removing the service %s: its check %s stayed critical.", definition.service_id, definition.id)
+    def _reap(self, running: _Running) -> None:
+        definition = running.definition
+        if not self._is_wanted(definition):
+            return
+        # A server that never heard of the failure would take the removal for a healthy service's, and tell nobody.
+        if running.obstacle or not self._is_sent(definition.service_id):
+            running.stop("reap")
+            self._watch_for_reaping(running, "critical")
+        else:
+            log.warning("Deregistering %s: its check %s stayed critical.", definition.service_id, definition.id)
             with self._store.observed() as registry:
-                registry.remove_service(definition.service_id)
+                registry.reap(definition.id)

@@ -7,11 +7,12 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
 
+from trimtab_agent.runtime.clock import SteadyClock
 from trimtab_agent.runtime.errors import CannotRun, Unreachable
 from trimtab_agent.runtime.folder import DataFolder
 from trimtab_agent.runtime.poller import Poller
@@ -38,11 +39,13 @@ class CatalogCopy:
     def __init__(self, folder: DataFolder, poller: Poller) -> None:
         self._folder = folder
         self._poller = poller
+        self._clock = SteadyClock.of(folder)
         try:
             self._saved = folder.read(FILE, _Saved) or _Saved()
         except CannotRun as error:
             log.warning("Starting with no copy of the catalog. %s", error)
             self._saved = _Saved()
+        self._saved.confirmed_at = min(self._saved.confirmed_at, self._clock.now())  # a reboot can set the clock back
         self._rights = {proof: Rights(update.rights.rules) for proof, update in self._saved.tokens.items()}
         self._awaited: list[tuple[str, str | None]] = []  # the token and topic of each caller who waits for the server
         self._index = 0
@@ -51,7 +54,7 @@ class CatalogCopy:
 
     def age(self) -> float | None:
         """Seconds since the server last vouched for the copy, or None while it does."""
-        return None if self._poller.current else time.time() - self._saved.confirmed_at
+        return None if self._poller.current else self._clock.now() - self._saved.confirmed_at
 
     async def rights(self, proof: str, *, fresh: bool = False) -> Rights:
         """Raises Refused for a token that is no good, and Unreachable when there is no telling."""
@@ -96,7 +99,7 @@ class CatalogCopy:
 
     def receive(self, reply: wire.PollReply) -> None:
         self._index = reply.index
-        self._saved.confirmed_at = time.time()
+        self._saved.confirmed_at = self._clock.now()
         if reply.tokens or reply.topics:
             self._saved.tokens |= reply.tokens
             self._saved.topics |= reply.topics
@@ -105,21 +108,23 @@ class CatalogCopy:
             self.changed.set()
             self.changed = asyncio.Event()
 
-    async def keep_saved(self) -> None:
+    async def keep_saved(self, note_write: Callable[[OSError | None], None]) -> None:
         try:
             while True:
                 await wait_for(self._unsaved, SAVE_AT_LEAST_EVERY)
                 self._unsaved.clear()
-                self._save()
+                note_write(self._save())
                 await asyncio.sleep(1)
         finally:
             self._save()
 
-    def _save(self) -> None:
+    def _save(self) -> OSError | None:
         try:
             self._folder.write(FILE, self._saved)
         except OSError as error:
-            log.error("Cannot save the copy of the catalog: %s.", error.strerror)
+            self._unsaved.set()
+            return error
+        return None
 
     async def _ensure(self, proof: str, topic: str | None, *, fresh: bool) -> None:
         if fresh or (self.age() or 0) > KEEP_SECONDS or not self._holds(proof, topic):
@@ -130,12 +135,12 @@ class CatalogCopy:
                 self._awaited.remove((proof, topic))
             if not self._holds(proof, topic):
                 raise Unreachable("too many new tokens or names are being asked about at once")
-        self._saved.used_at |= dict.fromkeys(filter(None, (proof, topic)), time.time())
+        self._saved.used_at |= dict.fromkeys(filter(None, (proof, topic)), self._clock.now())
 
     def _use_held(self, key: str, is_held: bool) -> None:
         if not is_held or (self.age() or 0) > KEEP_SECONDS:
             raise Unreachable("the agent has no copy of this")
-        self._saved.used_at[key] = time.time()
+        self._saved.used_at[key] = self._clock.now()
 
     def _holds(self, proof: str, topic: str | None) -> bool:
         return proof in self._saved.tokens and (topic is None or topic in self._saved.topics)
@@ -147,7 +152,7 @@ class CatalogCopy:
 
     def _forget_unused(self) -> None:
         """Leaves half of each limit free for newcomers. Tokens that are no good go first, but not while awaited."""
-        saved, now = self._saved, time.time()
+        saved, now = self._saved, self._clock.now()
         awaited = {key for pair in self._awaited for key in pair}
         used_at = {
             key: now if key in awaited else saved.used_at.get(key, now) for key in (*saved.tokens, *saved.topics)
@@ -158,7 +163,7 @@ class CatalogCopy:
             ranked = sorted(recent, key=lambda key: (key in no_good, -used_at[key]))
             return [key for rank, key in enumerate(ranked) if rank < limit // 2 or key in awaited]
 
-        no_good = {proof for proof, update in saved.tokens.items() if update.rights.refusal_at(now)}
+        no_good = {proof for proof, update in saved.tokens.items() if update.rights.refusal_at(time.time())}
         saved.tokens = {key: saved.tokens[key] for key in to_keep(saved.tokens, wire.MAX_WATCHED_TOKENS)}
         saved.topics = {key: saved.topics[key] for key in to_keep(saved.topics, wire.MAX_WATCHED_TOPICS)}
         saved.used_at = {key: used_at[key] for key in (*saved.tokens, *saved.topics)}

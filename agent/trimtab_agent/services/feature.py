@@ -1,6 +1,8 @@
 """Wires the parts of the services feature together."""
 
+import time
 from collections.abc import Coroutine
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -18,11 +20,16 @@ from trimtab_agent.services.http.fleet import FleetApi
 from trimtab_agent.services.http.local import LocalApi
 from trimtab_agent.services.http.requests import plain_errors
 from trimtab_agent.services.probes import Prober
+from trimtab_agent.services.registry import HeldCheck
 from trimtab_agent.services.store import Store
 from trimtab_agent.services.sync import Syncer
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES
-from trimtab_agent.shared.services import worst
+from trimtab_agent.shared.services import WITHDRAWN, Status, worst
+from trimtab_agent.shared.text import quoted
+
+# The whole table is written for any change, so a large one is drawn up less often.
+STATUS_SECONDS_PER_SERVICE = 0.001
 
 
 class Services:
@@ -33,33 +40,56 @@ class Services:
         self._store = Store(folder)
         self.syncer = Syncer(self._store, link, config)
         self.copy = CatalogCopy(folder, poller)
-        self._runner = CheckRunner(self._store, Prober(probe_http, config.allow_scripts))
+        self._runner = CheckRunner(self._store, Prober(probe_http, config.allow_scripts), self.syncer.ledger.is_sent)
         actions = Actions(self._store, link, self.syncer, self._runner, self.copy)
         self.app = web.Application(middlewares=[plain_errors], client_max_size=MAX_DOCUMENT_BYTES + 1)
         self.app.add_routes(
             LocalApi(link.identity, self._store.registry, actions, self.copy, config.allow_scripts).routes()
         )
         self.app.add_routes(FleetApi(link, self.copy, self.syncer).routes())
+        self._statuses: tuple[ServiceStatus, ...] = ()
+        self._statuses_due = 0.0
         self.syncer.reload_files()
 
     def loops(self) -> list[Coroutine[Any, Any, None]]:
-        return [self.syncer.run(), self._runner.run(), self._store.save_lazily(), self.copy.keep_saved()]
+        saving = self._store.save_lazily(), self.copy.keep_saved(partial(self._store.note_write, "catalog"))
+        return [self.syncer.run(), self._runner.run(), *saving]
+
+    def note_status_write(self, error: OSError | None) -> None:
+        self._store.note_write("status", error)
+
+    def impairments(self) -> tuple[str, ...]:
+        return tuple(f"{each.cause} {each.remedy}" for each in self._store.registry.impairments)
+
+    def host_checks(self) -> dict[str, Status]:
+        return {check.id: check.status for check in self._store.registry.node_checks()}
 
     def file_problems(self) -> dict[str, str]:
         return {problem.file: problem.message for problem in self._store.registry.problems}
 
     def statuses(self) -> tuple[ServiceStatus, ...]:
+        if time.monotonic() >= self._statuses_due:
+            self._statuses = self._current_statuses()
+            self._statuses_due = time.monotonic() + STATUS_SECONDS_PER_SERVICE * len(self._statuses)
+        return self._statuses
+
+    def _current_statuses(self) -> tuple[ServiceStatus, ...]:
         registry, ledger = self._store.registry, self.syncer.ledger
         unsent, statuses = ledger.unsent(), []
         why = f": {self._link.problem}" if self._link.problem else "."
-        for key, report in ledger.reports().items():
-            held = registry.services[key]
-            verdict = held.verdict
+        of_host = list(self.host_checks().values())
+        for key, held in registry.services.items():
+            verdict, checks = held.verdict, registry.checks_of(key).values()
             if verdict is None or (verdict.sync == wire.IN_SYNC and key in unsent):
                 verdict = wire.Verdict("pending", f"The server has not confirmed its latest state{why}")
-            health = worst(check.status for check in report.checks) if held.is_listed else "not checked"
-            statuses.append(ServiceStatus(key, held.service.name, health, verdict.sync, verdict.reason, held.file))
+            health = worst([*of_host, *(check.status for check in checks)]) if held.is_listed else "not checked"
+            reason = verdict.reason or next((_caveat(check) for check in checks if check.awaited or check.reaped), "")
+            statuses.append(ServiceStatus(key, held.service.name, health, verdict.sync, reason, held.file))
         for key, report in ledger.unsent_removals().items():
             reason = f"The server has not confirmed its removal{why}"
             statuses.append(ServiceStatus(key, report.service.name, "removed", "pending", reason, report.file))
         return tuple(sorted(statuses, key=lambda status: status.id))
+
+
+def _caveat(check: HeldCheck) -> str:
+    return WITHDRAWN if check.reaped else f"The check {quoted(check.definition.id)} has no recent result."

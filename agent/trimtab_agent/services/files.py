@@ -27,6 +27,7 @@ class ServiceFile:
     services: list[FileService] = field(default_factory=list)
     node_checks: list[CheckDefinition] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    is_empty: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,10 @@ class ConfigFolder:
     def _read_file(self, path: Path) -> ServiceFile:
         file = ServiceFile(one_line(str(path)))
         try:
-            services, checks, settings = read_config(decode(_contents(path)), path.suffix.lower())
+            config = read_config(decode(_contents(path)), path.suffix.lower())
+            if config is None:
+                return ServiceFile(file.path, is_empty=True)
+            services, checks, settings = config
             if settings:
                 log.warning("%s: ignoring these settings of Consul's own agent: %s.", file.path, ", ".join(settings))
             for block in services:

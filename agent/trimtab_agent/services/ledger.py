@@ -4,23 +4,29 @@ One message is in flight at a time. After any doubt about one, the next is a ful
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from trimtab_agent.services.registry import Application, Clash, Registry, Reporter
+from trimtab_agent.services.registry import Application, Clash, Registry
 from trimtab_agent.shared import wire
-from trimtab_agent.shared.services import Check, FileProblem, ServiceReport
+from trimtab_agent.shared.services import Check, FileProblem, Impairment, ServiceReport, host_digest, service_digest
 
 
 class Refused(Exception):
     """The token is no good or lacks a right, by the server's word or by the agent's copy."""
 
 
-@dataclass(frozen=True)
+_AboutHost = tuple[tuple[Check, ...], tuple[FileProblem, ...], tuple[Impairment, ...]]
+
+
+@dataclass
 class _Known:
-    seq: int
-    services: dict[str, ServiceReport]
-    node_checks: tuple[Check, ...]
-    problems: tuple[FileProblem, ...]
+    seq: int = 0
+    about_host: _AboutHost = ((), (), ())
+    services: dict[str, ServiceReport] = field(default_factory=dict)
+    digests: dict[str, str] = field(default_factory=dict)
+
+    def digest(self) -> str:
+        return host_digest(self.digests.values(), *self.about_host)
 
 
 class Ledger:
@@ -31,11 +37,10 @@ class Ledger:
         self._known: _Known | None = None
         self._orders = wire.ServiceOrders(seq=0, index=0)
         self._doubted = True
-        self._reporter = Reporter()
+        # Only these are looked at, so that a message costs what it carries.
+        self._changed = registry.follow(everything=True)
+        self._unjudged = registry.follow()
         self.reload_done = 0
-
-    def reports(self) -> dict[str, ServiceReport]:
-        return self._reporter.reports(self.registry)
 
     def doubt(self) -> None:
         """The server may have something else than we think."""
@@ -43,30 +48,46 @@ class Ledger:
 
     def unsent(self) -> set[str]:
         """IDs of services whose latest state the server has not confirmed."""
-        known = self._known.services if self._known else {}
-        return {key for key, report in self.reports().items() if known.get(key) != report}
+        return set(self._news())
+
+    def is_sent(self, service_id: str) -> bool:
+        return self._known is not None and self._known.services.get(service_id) == self.registry.report(service_id)
 
     def unsent_removals(self) -> dict[str, ServiceReport]:
         known = self._known.services if self._known else {}
-        return {key: report for key, report in known.items() if key not in self.registry.services}
+        return {key: known[key] for key in self._changed if key in known and key not in self.registry.services}
+
+    def digest(self) -> str:
+        """Of what the registry holds now."""
+        digests = dict(self._known.digests) if self._known else {}
+        digests |= {key: service_digest(report) for key, report in self._news().items()}
+        for key in self.unsent_removals():
+            del digests[key]
+        return host_digest(digests.values(), *self._about_host())
+
+    def is_confirmed_by(self, digest: str) -> bool:
+        """Whether the server has just what it has confirmed, going by its digest."""
+        return self._known is not None and self._known.digest() == digest
 
     def next_message(self, admissions: Sequence[wire.Admission] = ()) -> wire.Sync | None:
         """None when there is nothing to say."""
-        registry, reports = self.registry, self.reports()
-        known = None if self._doubted else self._known
+        registry, known = self.registry, None if self._doubted else self._known
+        node_checks, problems, impairments = about_host = self._about_host()
         message = wire.Sync(
             seq=self._seq + 1,
             full=known is None,
-            services=tuple(each for key, each in reports.items() if not known or known.services.get(key) != each),
-            removed=tuple(self.unsent_removals()) if known else (),
+            services=tuple((self._news() if known else registry.reports()).values()),
+            removed=tuple(sorted(self.unsent_removals())) if known else (),
             admissions=tuple(admissions),
-            node_checks=registry.node_checks(),
-            problems=registry.problems,
+            node_checks=node_checks,
+            problems=problems,
             acts=registry.acts,
             reload_done=self.reload_done,
+            impairments=impairments,
+            withdraws=True,
         )
         news = message.services or message.removed or message.admissions or message.acts
-        if known and not news and (known.node_checks, known.problems) == (message.node_checks, message.problems):
+        if known and not news and known.about_host == about_host:
             return None
         self._seq, self._doubted = message.seq, False
         return message
@@ -75,31 +96,52 @@ class Ledger:
         self, message: wire.Sync, reply: wire.SyncReply, applications: Sequence[Application] = ()
     ) -> list[Refused | Clash | None]:
         """Takes in the server's answer. Returns how each application ended; None is success."""
-        services = {} if message.full or self._known is None else dict(self._known.services)
-        services |= {report.service.id: report for report in message.services}
+        known = self._known = _Known() if message.full or self._known is None else self._known
+        known.seq, known.about_host = message.seq, (message.node_checks, message.problems, message.impairments)
+        admitted = (each.report for each in message.admissions if each.report.service.id not in reply.refusals)
         for service_id in message.removed:
-            del services[service_id]
-        for admission in message.admissions:
-            if admission.report.service.id not in reply.refusals:
-                services[admission.report.service.id] = admission.report
-        self._known = _Known(message.seq, services, message.node_checks, message.problems)
-        self.registry.acts = tuple(act for act in self.registry.acts if act not in message.acts)
+            del known.services[service_id], known.digests[service_id]
+        sent = {report.service.id: report for report in (*message.services, *admitted)}
+        known.services |= sent
+        known.digests |= {key: service_digest(report) for key, report in sent.items()}
+        # The registry may have moved on meanwhile, even back to what the server had before.
+        self._changed.update(sent, message.removed, self.registry.services if message.full else ())
+        self._unjudged.update(sent)
+        if message.acts:
+            self.registry.acts = tuple(act for act in self.registry.acts if act.number > message.acts[-1].number)
         outcomes = [self._conclude(application, reply) for application in applications]
         self.receive(reply.orders)
         return outcomes
 
     def receive(self, orders: wire.ServiceOrders) -> None:
         """Orders come with replies and by the poll, in any order. The newest count."""
+        self._unjudged.update(self._orders.verdicts, orders.verdicts)
         self._orders = max(self._orders, orders, key=lambda each: (each.seq, each.index))
         self.apply_verdicts()
 
     def apply_verdicts(self) -> None:
         if self._known is None or self._orders.seq != self._known.seq:
             return
-        for service_id, report in self._known.services.items():
-            held = self.registry.services.get(service_id)
-            if held and (held.service.name, held.token) == (report.service.name, report.token):
+        unjudged = list(self._unjudged)
+        self._unjudged.clear()
+        for service_id in unjudged:
+            held, report = self.registry.services.get(service_id), self._known.services.get(service_id)
+            if held and report and (held.service.name, held.token) == (report.service.name, report.token):
                 self.registry.set_verdict(service_id, self._orders.verdicts.get(service_id, wire.Verdict(wire.IN_SYNC)))
+
+    def _about_host(self) -> _AboutHost:
+        return self.registry.node_checks(), self.registry.problems, self.registry.impairments
+
+    def _news(self) -> dict[str, ServiceReport]:
+        """Also forgets the changes that have come to nothing."""
+        known, news = self._known.services if self._known else {}, {}
+        for key in sorted(self._changed):
+            report = self.registry.report(key) if key in self.registry.services else None
+            if report == known.get(key):
+                self._changed.remove(key)
+            elif report:
+                news[key] = report
+        return news
 
     def _conclude(self, application: Application, reply: wire.SyncReply) -> Refused | Clash | None:
         if refusal := reply.refusals.get(application.registration.service.id):

@@ -1,19 +1,23 @@
 """What this host has: its services and checks. Plain state, with no I/O and no clock."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec.structs import replace
 
 from trimtab_agent.shared import wire
+from trimtab_agent.shared.addresses import join_address
 from trimtab_agent.shared.definitions import CheckDefinition, Registration
 from trimtab_agent.shared.services import (
     MAX_CHECKS_PER_SERVICE,
     MAX_SERVICES_PER_HOST,
     Check,
     FileProblem,
+    Impairment,
     Service,
     ServiceReport,
     Status,
@@ -24,6 +28,7 @@ from trimtab_agent.shared.services import (
 from trimtab_agent.shared.text import clip_output, quoted
 
 MAX_UNSENT_ACTS = 1000
+_PROBED = ("http", "tcp", "script")
 
 
 class Clash(Exception):
@@ -47,7 +52,13 @@ class HeldCheck(msgspec.Struct, frozen=True, omit_defaults=True):
     output: str = ""
     token: str = ""  # for a node check; a service's checks belong to the service's token
     file: str = ""
-    expires_at: float = 0  # a TTL's end by the wall clock, used only to carry it over a restart
+    expires_at: float = 0  # a TTL's end by the steady clock, used only to carry it over a restart
+    awaited: bool = False  # its status is not from a recent probe
+    reaped: bool = False  # it has been critical for its DeregisterCriticalServiceAfter
+
+    @classmethod
+    def new(cls, definition: CheckDefinition, token: str = "", file: str = "") -> "HeldCheck":
+        return cls(definition, definition.initial, token=token, file=file, awaited=definition.type in _PROBED)
 
     @property
     def service_id(self) -> str:
@@ -55,7 +66,8 @@ class HeldCheck(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def result(self) -> Check:
         definition = self.definition
-        return Check(definition.id, definition.name, definition.type, self.status, self.output, definition.notes)
+        told = self.status, self.output, definition.notes, _endpoint(definition), self.awaited
+        return Check(definition.id, definition.name, definition.type, *told)
 
 
 @dataclass(frozen=True)
@@ -67,35 +79,64 @@ class Application:
     replace_checks: bool = False
 
 
-class Registry(msgspec.Struct):
+class Registry(msgspec.Struct, dict=True):
+    """Only its methods may change `services` and `checks`, since they keep an index and tell its followers."""
+
     services: dict[str, HeldService] = {}
     checks: dict[str, HeldCheck] = {}
     problems: tuple[FileProblem, ...] = ()
     acts: tuple[wire.Act, ...] = ()
     last_act: int = 0
+    impairments: tuple[Impairment, ...] = ()
+
+    @cached_property
+    def _checks_by_service(self) -> dict[str, dict[str, HeldCheck]]:
+        index: dict[str, dict[str, HeldCheck]] = defaultdict(dict)
+        for key, held in self.checks.items():
+            index[held.service_id][key] = held
+        return index
+
+    @cached_property
+    def _followers(self) -> list[set[str]]:
+        return []
+
+    def follow(self, *, everything: bool = False) -> set[str]:
+        """A set that gains the ID of each service that changes, or "" for the host's checks. Its taker empties it."""
+        self._followers.append({"", *self.services} if everything else set())
+        return self._followers[-1]
 
     def copy(self) -> "Registry":
-        return replace(self, services=dict(self.services), checks=dict(self.checks))
+        return Registry(
+            dict(self.services), dict(self.checks), self.problems, self.acts, self.last_act, self.impairments
+        )
 
     def restore(self, earlier: "Registry") -> None:
+        for key in {"", *self.services, *earlier.services}:
+            if (self.services.get(key), self.checks_of(key)) != (earlier.services.get(key), earlier.checks_of(key)):
+                self._touch(key)
         for name in self.__struct_fields__:
             setattr(self, name, getattr(earlier, name))
+        del self._checks_by_service
 
     def checks_of(self, service_id: str) -> dict[str, HeldCheck]:
         """With an empty ID, the node's own checks."""
-        return {key: held for key, held in self.checks.items() if held.definition.service_id == service_id}
+        return dict(self._checks_by_service.get(service_id, {}))
 
     def may_run(self, check: HeldCheck) -> bool:
         return not check.service_id or self.services[check.service_id].is_listed
 
     def reports(self) -> dict[str, ServiceReport]:
-        return Reporter().reports(self)
+        return {key: self.report(key) for key in self.services}
+
+    def report(self, service_id: str) -> ServiceReport:
+        return _report(self.services[service_id], self.checks_of(service_id).values())
 
     def node_checks(self) -> tuple[Check, ...]:
         return _results(self.checks_of("").values())
 
     def digest(self) -> str:
-        return host_digest(map(service_digest, self.reports().values()), self.node_checks(), self.problems)
+        digests = map(service_digest, self.reports().values())
+        return host_digest(digests, self.node_checks(), self.problems, self.impairments)
 
     def admission(self, application: Application) -> wire.Admission:
         """The service as it would stand once admitted. Raises Clash if it cannot."""
@@ -119,18 +160,49 @@ class Registry(msgspec.Struct):
 
     def remove_service(self, service_id: str) -> None:
         del self.services[service_id]
+        self._touch(service_id)
         for check_id in self.checks_of(service_id):
-            del self.checks[check_id]
+            self.remove_check(check_id)
+
+    def put_check(self, held: HeldCheck) -> None:
+        key = held.definition.id
+        if (earlier := self.checks.get(key)) == held:
+            return
+        if earlier and earlier.service_id != held.service_id:
+            self.remove_check(key)
+        self._checks_by_service[held.service_id][key] = self.checks[key] = held
+        self._touch(held.service_id)
+
+    def remove_check(self, check_id: str) -> None:
+        index, service_id = self._checks_by_service, self.checks[check_id].service_id
+        del self.checks[check_id], index[service_id][check_id]
+        if not index[service_id]:
+            del index[service_id]
+        self._touch(service_id)
+
+    def reap(self, check_id: str) -> None:
+        """What a file declares is only withdrawn, and still checked: nothing else would bring it back."""
+        held = self.checks[check_id]
+        if self.services[held.service_id].file:
+            self.put_check(replace(held, reaped=True))
+        else:
+            self.remove_service(held.service_id)
 
     def add_check(self, definition: CheckDefinition, token: str) -> None:
         self.refuse_taken_check(definition)
         if len(self.checks_of(definition.service_id).keys() | {definition.id}) > MAX_CHECKS_PER_SERVICE:
             raise Clash(f"a service or host can have at most {MAX_CHECKS_PER_SERVICE} checks")
-        self.checks[definition.id] = self.carried_over(definition, "" if definition.service_id else token)
+        self.put_check(self.carried_over(definition, "" if definition.service_id else token))
 
     def set_result(self, check_id: str, status: Status, output: str, expires_at: float = 0) -> None:
         held = self.checks[check_id]
-        self.checks[check_id] = replace(held, status=status, output=clip_output(output), expires_at=expires_at)
+        output, reaped = clip_output(output), held.reaped and status == "critical"
+        self.put_check(replace(held, status=status, output=output, expires_at=expires_at, awaited=False, reaped=reaped))
+
+    def set_unproven(self, check_id: str, output: str) -> None:
+        """Good news needs a recent result. Bad news stands until there is one."""
+        if (held := self.checks[check_id]).status == "passing":
+            self.put_check(replace(held, status="warning", output=output, awaited=True))
 
     def set_verdict(self, service_id: str, verdict: wire.Verdict) -> None:
         held = self.services[service_id]
@@ -138,14 +210,19 @@ class Registry(msgspec.Struct):
             self.remove_service(service_id)
         elif verdict != held.verdict:
             self.services[service_id] = replace(held, verdict=verdict)
+            self._touch(service_id)
             if verdict.sync in wire.UNLISTED:
                 # Its checks stop here, and an old result must not be listed if it is granted later.
-                for key, check in self.checks_of(service_id).items():
-                    self.checks[key] = HeldCheck(check.definition, check.definition.initial, file=check.file)
+                for check in self.checks_of(service_id).values():
+                    self.put_check(HeldCheck.new(check.definition, file=check.file))
 
     def note_act(self, token: str, action: str, subject: str) -> None:
         self.last_act += 1
         self.acts = (*self.acts, wire.Act(self.last_act, token, action, subject))[-MAX_UNSENT_ACTS:]
+
+    def _touch(self, service_id: str) -> None:
+        for follower in self._followers:
+            follower.add(service_id)
 
     def _planned(self, application: Application) -> tuple[HeldService, dict[str, HeldCheck]]:
         service = application.registration.service
@@ -162,17 +239,22 @@ class Registry(msgspec.Struct):
         return HeldService(service, application.token, verdict=wire.Verdict(wire.IN_SYNC)), checks
 
     def put(self, held: HeldService, checks: dict[str, HeldCheck]) -> None:
-        for check_id in self.checks_of(held.service.id):
-            del self.checks[check_id]
-        self.services[held.service.id] = held
-        self.checks |= checks
+        key = held.service.id
+        for check_id in self.checks_of(key).keys() - checks.keys():
+            self.remove_check(check_id)
+        if self.services.get(key) != held:
+            self.services[key] = held
+            self._touch(key)
+        for check in checks.values():
+            self.put_check(check)
 
     def carried_over(self, definition: CheckDefinition, token: str = "", file: str = "") -> HeldCheck:
         """A check that is defined again keeps its result, so that a repeated registration does not flap."""
         held = self.checks.get(definition.id)
         if held is None or held.definition.type != definition.type or held.service_id != definition.service_id:
-            return HeldCheck(definition, definition.initial, token=token, file=file)
-        return replace(held, definition=definition, token=token, file=file)
+            return HeldCheck.new(definition, token, file)
+        reaped = held.reaped and bool(definition.deregister_after)
+        return replace(held, definition=definition, token=token, file=file, reaped=reaped)
 
     def refuse_taken_service(self, service_id: str, own_file: str = "") -> None:
         """Only the file that defined a thing can define it again."""
@@ -193,26 +275,19 @@ class Registry(msgspec.Struct):
             raise Clash(f"the check ID {quoted(definition.id)} already belongs to {whose}")
 
 
-class Reporter:
-    """Builds a service's report again only when it or its checks have changed."""
-
-    def __init__(self) -> None:
-        self._built: dict[str, tuple[tuple[HeldService, list[HeldCheck]], ServiceReport]] = {}
-
-    def reports(self, registry: Registry) -> dict[str, ServiceReport]:
-        checks = defaultdict(list)
-        for check in registry.checks.values():
-            checks[check.definition.service_id].append(check)
-        earlier, self._built = self._built, {}
-        for key, held in registry.services.items():
-            parts, known = (held, checks[key]), earlier.get(key)
-            self._built[key] = known if known and known[0] == parts else (parts, _report(*parts))
-        return {key: report for key, (_, report) in self._built.items()}
+def _endpoint(definition: CheckDefinition) -> str:
+    if definition.type != "http":
+        return clip_output(definition.target)
+    try:
+        url = urlsplit(definition.target)
+        return clip_output(join_address(url.hostname or "", url.port or (443 if url.scheme == "https" else 80)))
+    except ValueError:
+        return ""
 
 
 def _results(checks: Iterable[HeldCheck]) -> tuple[Check, ...]:
     return tuple(sorted((held.result() for held in checks), key=lambda check: check.id))
 
 
-def _report(held: HeldService, checks: Iterable[HeldCheck]) -> ServiceReport:
-    return ServiceReport(held.service, _results(checks), held.token, held.file)
+def _report(held: HeldService, checks: Collection[HeldCheck]) -> ServiceReport:
+    return ServiceReport(held.service, _results(checks), held.token, held.file, any(each.reaped for each in checks))

@@ -4,15 +4,23 @@ Each definition replaces its predecessor whole or not at all. A service never st
 because it would then pass when it should not.
 """
 
+from collections import defaultdict
+from dataclasses import replace
+
 from trimtab_agent.services.files import FileService, ServiceFile
-from trimtab_agent.services.registry import Clash, HeldService, Registry
+from trimtab_agent.services.registry import Clash, HeldCheck, HeldService, Registry
 from trimtab_agent.shared.definitions import CheckDefinition
 from trimtab_agent.shared.services import FileProblem, is_maintenance
 from trimtab_agent.shared.text import clip_output, quoted
 
+EMPTIED = "the file has become empty; restore it, or delete it to remove what it defined"
+
 
 def load_files(registry: Registry, files: list[ServiceFile]) -> None:
     """What a faulty file defined before stays as it was, and so does whatever holds an ID that a file now wants."""
+    in_use = {each.file for each in registry.services.values()} | {each.file for each in registry.checks.values()}
+    # A failed write or a full disk leaves an empty file, so that is no way to ask for a removal.
+    files = [replace(file, problems=[EMPTIED]) if file.is_empty and file.path in in_use else file for file in files]
     reload = _Reload(registry)
     reload.drop_what_is_gone(files)
     waiting: list[tuple[ServiceFile, FileService | CheckDefinition]]
@@ -24,17 +32,20 @@ def load_files(registry: Registry, files: list[ServiceFile]) -> None:
         if len(clashes) == len(waiting):
             break
         waiting = [(file, definition) for file, definition, _ in clashes]
-    faults = {file.path: file.problems + [clash for source, _, clash in clashes if source is file] for file in files}
+    faults = {file.path: list(file.problems) for file in files}
+    for file, _, clash in clashes:
+        faults[file.path].append(clash)
+    kept = reload.left_unchanged()
     registry.problems = tuple(
-        FileProblem(path, clip_output("; ".join(messages)), reload.left_unchanged(path))
+        FileProblem(path, clip_output("; ".join(messages)), tuple(kept[path]))
         for path, messages in faults.items()
         if messages
     )
 
 
-def _is_from(file: str, path: str) -> bool:
-    """`path` is a file, or the config folder itself when that cannot be listed."""
-    return file == path or file.startswith(path + "/")
+def _sources(file: str) -> tuple[str, str]:
+    """A fault is a file's, or its folder's when that cannot be listed."""
+    return file, file.rpartition("/")[0]
 
 
 class _Reload:
@@ -47,17 +58,17 @@ class _Reload:
     def drop_what_is_gone(self, files: list[ServiceFile]) -> None:
         services = {(file.path, each.registration.service.id) for file in files for each in file.services}
         node_checks = {(file.path, each.id) for file in files for each in file.node_checks}
-        faulty = [file.path for file in files if file.problems]
+        faulty = {file.path for file in files if file.problems}
 
         def is_gone(file: str, key: str, defined: set[tuple[str, str]]) -> bool:
-            return bool(file) and (file, key) not in defined and not any(_is_from(file, path) for path in faulty)
+            return bool(file) and (file, key) not in defined and faulty.isdisjoint(_sources(file))
 
         for key, service in self._before.services.items():
             if is_gone(service.file, key, services):
                 self._registry.remove_service(key)
         for key, check in self._before.checks_of("").items():
             if is_gone(check.file, key, node_checks):
-                del self._registry.checks[key]
+                self._registry.remove_check(key)
 
     def apply(self, definition: FileService | CheckDefinition, path: str) -> str:
         """Returns why it does not fit, or nothing."""
@@ -70,14 +81,19 @@ class _Reload:
             return str(clash)
         return ""
 
-    def left_unchanged(self, path: str) -> tuple[str, ...]:
-        held = self._registry.services.items()
-        return tuple(key for key, each in held if _is_from(each.file, path) and key not in self._new_services)
+    def left_unchanged(self) -> dict[str, list[str]]:
+        """Service IDs, by their source."""
+        kept = defaultdict(list)
+        for key, held in self._registry.services.items():
+            if held.file and key not in self._new_services:
+                for source in _sources(held.file):
+                    kept[source].append(key)
+        return kept
 
     def _put_node_check(self, definition: CheckDefinition, path: str) -> None:
         replaces = "" if definition.id in self._new_node_checks else path
         self._registry.refuse_taken_check(definition, replaces)
-        self._registry.checks[definition.id] = self._before.carried_over(definition, file=path)
+        self._registry.put_check(self._before.carried_over(definition, file=path))
         self._new_node_checks.add(definition.id)
 
     def _put_service(self, definition: FileService, path: str) -> None:
@@ -96,6 +112,6 @@ class _Reload:
         elif earlier and not earlier.file:
             raise Clash(f"the service ID {quoted(service.id)} belongs to {quoted(earlier.service.name)}, from the API")
         else:  # a new name needs its own verdict, and inherits nothing
-            held_checks = {each.id: Registry().carried_over(each, file=path) for each in checks}
+            held_checks = {each.id: HeldCheck.new(each, file=path) for each in checks}
             self._registry.put(HeldService(service, definition.token, path), held_checks)
         self._new_services.add(service.id)

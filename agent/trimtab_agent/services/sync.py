@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 MAX_ADMISSIONS = 32
 GATHER_SECONDS = 0.005
 EXTRA_SECONDS_PER_SERVICE = 0.02
+REST_SECONDS_PER_SERVICE = 0.0001
 
 
 @dataclass
@@ -40,6 +43,8 @@ class Syncer:
         self.written_index = 0  # a copy of the catalog that is older lacks this agent's own writes
         self._orders_version = -1
         self._callers: list[_Caller] = []
+        self._called = asyncio.Event()
+        self._agreed_at = -math.inf
 
     async def register(self, application: Application) -> None:
         """Returns once the catalog and the disk have it. Raises Refused, Clash, NotSaved or Unreachable."""
@@ -57,7 +62,10 @@ class Syncer:
             log.error("%s: %s", problem.file, problem.message)
 
     def digest(self) -> str:
-        return self._store.registry.digest()
+        """On a host whose checks keep changing, no heartbeat would match. There each reply's digest is the proof."""
+        digest = self.ledger.digest()
+        is_flowing = time.monotonic() - self._agreed_at < TIMEOUT and not self.ledger.is_confirmed_by(digest)
+        return "" if is_flowing else digest
 
     def report_all(self) -> None:
         self.ledger.doubt()
@@ -90,7 +98,9 @@ class Syncer:
                 backoff.reset()
                 if admissions:
                     admitted = len(admissions) + len(self._callers)
+                await self._rest()
             except Unreachable as error:
+                self._agreed_at = -math.inf
                 self.ledger.doubt()
                 for caller in callers + self._callers:
                     caller.answer(Unreachable(str(error)))
@@ -98,6 +108,12 @@ class Syncer:
                 due.clear()
                 await self._link.wait_to_resend(due, backoff.next(), error)
                 due.set()
+
+    async def _rest(self) -> None:
+        """Each message costs the server a look at the whole host, so a large one gathers what nobody waits for."""
+        if not self._callers:
+            self._called.clear()
+            await wait_for(self._called, REST_SECONDS_PER_SERVICE * len(self._store.registry.services))
 
     async def _gather(self, expected: int) -> None:
         """Callers who were just answered together tend to come straight back. One message for all is far cheaper."""
@@ -112,6 +128,7 @@ class Syncer:
 
     async def _wait(self, caller: _Caller) -> None:
         self._callers.append(caller)
+        self._called.set()
         self._store.sync_due.set()
         if error := await caller.outcome:
             raise error
@@ -145,6 +162,8 @@ class Syncer:
             reply = await self._link.send("sync", message, wire.SyncReply, timeout)
             self.written_index = reply.orders.index
             self._conclude(message, reply, [caller for caller in callers if caller.application])
+            if self.ledger.is_confirmed_by(reply.digest):
+                self._agreed_at = time.monotonic()
         for caller in callers:
             caller.answer(None)
 

@@ -40,8 +40,11 @@ class ConsulConfig(NamedTuple):
     agent_settings: list[str]  # their names; Trimtab obeys none
 
 
-def read_config(text: str, suffix: str) -> ConsulConfig:
-    document = Fields(PARSERS[suffix](text), is_typed=True)
+def read_config(text: str, suffix: str) -> ConsulConfig | None:
+    """None for a file that says nothing at all, which `services = []` does not."""
+    if not text.strip() or not (table := PARSERS[suffix](text)).entries:
+        return None
+    document = Fields(table, is_typed=True)
     services = document.tables("service") + document.tables("services")
     checks = document.tables("check") + document.tables("checks")
     for key in filter(document.has, _OF_A_DEFINITION):

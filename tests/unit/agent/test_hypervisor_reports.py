@@ -101,7 +101,8 @@ def test_the_command_reports_its_capacity_and_status_shows_guests_and_refusal(de
     guest = desk.running_guest()
     desk.stop_agent()
 
-    shown = subprocess.check_output([sys.executable, "-m", "trimtab_agent", "status", "--data", desk.data], text=True)
+    command = [sys.executable, "-m", "trimtab_agent", "status", "--data", desk.data]
+    shown = subprocess.run(command, capture_output=True, text=True, check=False).stdout
 
     assert f"{guest}  web   running  this agent" in shown
     assert (shown.count(desk.refusal), agent.output().count(desk.refusal)) == (1, 1)

@@ -196,6 +196,8 @@ def test_the_copy_serves_unexpired_tokens_for_72_hours(tmp_path, monkeypatch, ho
     updates = {proof: wire.TokenUpdate(1, rights) for proof, rights in tokens.items()}
     copy.receive(wire.PollReply(5, tokens=updates, topics={"topic": wire.TopicUpdate("v", 5, Slice())}))
     monkeypatch.setattr(time, "time", lambda: now + hours * 3600)
+    since_boot = time.clock_gettime(time.CLOCK_BOOTTIME)
+    monkeypatch.setattr(time, "clock_gettime", lambda _: since_boot + hours * 3600)
 
     read = copy.read(token, "topic", since=0, fresh=False)
 
@@ -241,3 +243,15 @@ def test_being_told_not_now_leaves_the_link_up(code, stays_up):
         asyncio.run(link.send("sync", wire.Sync(1), wire.SyncReply))
 
     assert link.up.is_set() == stays_up
+
+
+@pytest.mark.parametrize("step", [-100 * 3600, 100 * 3600])
+def test_the_copys_age_ignores_a_step_of_the_wall_clock(tmp_path, monkeypatch, step):
+    copy = CatalogCopy(DataFolder(tmp_path), ServerAway())
+    copy.receive(wire.PollReply(5, topics={"topic": wire.TopicUpdate("v", 5, Slice())}))
+    copy.held_slice("topic")
+    stepped = time.time() + step
+    monkeypatch.setattr(time, "time", lambda: stepped)
+
+    assert 0 <= copy.age() < 3600
+    assert "topic" in copy.following()["topics"]

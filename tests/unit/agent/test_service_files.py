@@ -126,3 +126,32 @@ def test_a_file_takes_over_an_api_registration_only_under_the_same_name(tmp_path
 
     loaded(tmp_path, registry, a_hcl='service { id = "x" name = "web" }')
     assert (registry.services["x"].file, registry.services["x"].is_listed) == (str(tmp_path / "a.hcl"), True)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "emptied"),
+    [
+        *[("a_hcl", HCL, each) for each in ("", "\n", "\ufeff", "# note\n")],
+        *[("a_json", JSON, each) for each in ("", " \r\n", "{}")],
+    ],
+)
+def test_an_empty_file_is_a_fault_only_if_it_held_something(tmp_path, name, text, emptied):
+    assert loaded(tmp_path, **{name: emptied}).problems == ()
+    registry = loaded(tmp_path, **{name: text})
+
+    for _ in range(2):
+        (problem,) = loaded(tmp_path, registry, **{name: emptied}).problems
+        assert ("has become empty" in problem.message, problem.kept) == (True, ("café",))
+
+    (tmp_path / name.replace("_", ".")).unlink()
+    assert loaded(tmp_path, registry) == Registry()
+
+
+def test_an_emptied_file_keeps_the_hosts_check(tmp_path):
+    registry = loaded(tmp_path, a_hcl='check {\n name = "disk"\n ttl = "1m"\n}')
+
+    assert (list(loaded(tmp_path, registry, a_hcl="").checks), len(registry.problems)) == (["disk"], 1)
+
+
+def test_an_empty_list_of_services_removes_them(tmp_path):
+    assert loaded(tmp_path, loaded(tmp_path, a_json=JSON), a_json='{"services": []}') == Registry()

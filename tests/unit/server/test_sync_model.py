@@ -107,6 +107,7 @@ class Sync(RuleBasedStateMachine):
             if outcome is None:
                 service = self.promised[application.registration.service.id] = application.registration.service
                 assert self.catalog()[service.id][0] == service, "200 means that the catalog has it"
+        assert self.ledger.is_confirmed_by(reply.digest)
 
     @rule(service_id=IDS, name=NAMES, port=PORTS, token=TOKENS, fate=st.none() | FATES)
     def register(self, service_id, name, port, token, fate):
@@ -135,11 +136,13 @@ class Sync(RuleBasedStateMachine):
         if self.registry.may_run(self.registry.checks[check_id]):
             self.registry.set_result(check_id, status, "")
 
-    @rule(service_id=IDS, content=st.tuples(NAMES, PORTS, TOKENS) | st.sampled_from(["broken", "removed"]))
+    @rule(service_id=IDS, content=st.tuples(NAMES, PORTS, TOKENS) | st.sampled_from(["broken", "emptied", "removed"]))
     def edit_file(self, service_id, content):
         file = self.files[service_id] = ServiceFile(f"/{service_id}.hcl")
         if content == "removed":
             del self.files[service_id]
+        elif content == "emptied":
+            file.is_empty = True
         elif content == "broken":
             file.problems.append("line 1: broken")
         else:
@@ -209,6 +212,10 @@ class Sync(RuleBasedStateMachine):
         assert "forbidden" not in (listed | running) - self.ever_approved
         assert not listed & set(Ruling.objects.filter(decision="evicted").values_list("name_key", flat=True))
 
+    @invariant()
+    def the_ledger_has_missed_no_change(self):
+        assert self.ledger.digest() == self.registry.copy().digest()
+
     @rule()
     def calm(self):
         self.settle()
@@ -229,7 +236,7 @@ class Sync(RuleBasedStateMachine):
             self.carry("arrives")
             self.ledger.receive(orders_for(self.agent))
         assert self.ledger.next_message() is None
-        assert HostReport.objects.get().digest == self.registry.digest()
+        assert HostReport.objects.get().digest == self.registry.digest() == self.ledger.digest()
 
     def both_sides_agree_or_a_finding_says_why_not(self):
         catalog, reports = self.catalog(), self.registry.reports()
