@@ -20,17 +20,18 @@ MEASURES = ("wrong", "attempts", "lost", "spread")
 
 def run_part(cases: list[Case], policies: list[str], seeds: range) -> list[str]:
     print(f"\nSeeds {seeds[0]}-{seeds[-1]}. Means: {' / '.join(policies)}. Worst: the evidence policy's.\n")
-    print("| Scenario | Wrong | Attempts | Lost | Spread | Canaries | Worst of the four | Slowest return |")
-    print("|---|---|---|---|---|---|---|---|")
+    print("| Scenario | Wrong | Attempts | Lost | Spread | Canaries | Tests | Worst of the four | Slowest return |")
+    print("|---|---|---|---|---|---|---|---|---|")
     missed = []
     for case in cases:
         runs = {name: [simulate(case.scenario, seed, POLICIES[name]) for seed in seeds] for name in policies}
         own = runs["evidence"]
         means = [" / ".join(_mean(results, measure) for results in runs.values()) for measure in MEASURES]
         worst = ", ".join(str(max(getattr(run, measure) for run in own)) for measure in MEASURES)
+        probes = _mean(own, "canaries"), _mean(own, "tests")
         returns = [measure for measure in ("recovery", "cleared") if measure in case.limits]
         slowest = " / ".join(_slowest(results, measure) for measure in returns for results in runs.values())
-        print(f"| {' | '.join([case.name, *means, _mean(own, 'canaries'), worst, slowest])} |", flush=True)
+        print(f"| {' | '.join([case.name, *means, *probes, worst, slowest])} |", flush=True)
         missed += misses(case, own)
     return missed
 
@@ -48,7 +49,7 @@ def _slowest(runs: list[Result], measure: str) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART")
-    parser.add_argument("--seeds", type=int, default=50, help="for the 17 scenarios")
+    parser.add_argument("--seeds", type=int, default=50, help="for the shipped scenarios")
     parser.add_argument("--variant-seeds", type=int, default=10, help="for other fleet sizes and hung builds")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--no-baselines", action="store_true")

@@ -15,11 +15,14 @@ from apps.hypervisors.simulator.scoring import Result
 FLEETS = (1, 2, 3, 40, 200)
 BASE_FLEET = 12
 ATTEMPTS = {"A": 6, "B1": 2, "B2": 3, "B3": 10, "C": 2, "E": 20, "F": 20, "G": 25, "H": 2, "J": 20, "J2": 20, "K": 25}
+ATTEMPTS |= {"L1": 5, "L2": 5, "L3": 5, "L4": 5, "M2": 25}
+MUST_BE_FOUND = ("B1", "B2", "B3", "H", "J", "J2", "L1", "L2", "L3")
 RECOVERY = {"C": 180, "F": 60}
-HALF_THE_FLEET = ("G", "K")
+HALF_THE_FLEET = ("G", "K", "M2")
 ONE_HOST_CAN_SERVE = ("A", "C", "D1", "D2", "F", "I")  # in the others, that host is the broken one or the victim
-STEERED_OFF_A_HEALTHY_HOST = ("C", "D2", "D3", "G", "I")  # for a while, and a large host is slow to catch up
-CAN_HANG = ("B1", "B2", "B3", "C", "E", "F", "G", "H", "I", "J", "K")
+STEERED_OFF_A_HEALTHY_HOST = ("C", "D2", "D3", "G", "I", "L4", "M1")  # and a large host is slow to catch up
+MOSTLY_STEERED = ("D4", "M2")  # marks keep half of all requests, or more, off some hosts
+CAN_HANG = ("B1", "B2", "B3", "C", "E", "F", "G", "H", "I", "J", "K", "L1")
 
 
 class Case(NamedTuple):
@@ -61,11 +64,12 @@ def _value(case: Case, run: Result, measure: str) -> float:
 
 
 def _limits(name: str) -> dict[str, float]:
-    limits: dict[str, float] = {"lost": 3 if name in ("G", "I", "K") else 0}
-    if name == "D4":
-        limits["ejected"] = 0
-    else:
-        limits |= {"spread": 5} | ({"mean wrong": 0.1} if name == "I" else {"wrong": 0})
+    limits: dict[str, float] = {"lost": 3 if name in ("G", "I", "K", "M2") else 0}
+    limits |= {"mean wrong": 0.1} if name == "I" else {"wrong": 0}
+    if name not in MOSTLY_STEERED:
+        limits["spread"] = 5
+    if name in MUST_BE_FOUND:
+        limits["missed"] = 0
     if name in ATTEMPTS:
         limits["attempts"] = ATTEMPTS[name]
     if name in RECOVERY:
@@ -92,7 +96,8 @@ def _resized(name: str, hosts: int) -> Case:
     if name in RECOVERY and hosts > BASE_FLEET:
         limits["cleared"] = limits.pop("recovery")  # too few requests arrive to reach every host in that time
     if hosts == 1 and name not in ONE_HOST_CAN_SERVE:
-        limits = {measure: limit for measure, limit in limits.items() if measure in ("wrong", "ejected")}
+        kept = ("wrong", "missed") if name.startswith("L") else ("wrong",)
+        limits = {measure: limit for measure, limit in limits.items() if measure in kept}
     return Case(f"{name} on {hosts}", scenario, limits)
 
 

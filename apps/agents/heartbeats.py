@@ -95,6 +95,9 @@ class Heartbeats:
                 log.info("Silence counts again once the agents have had time to call.")
                 self._gap_ended = now
                 pulses.void_older_than(pulses.OVERDUE)
+                pulses.void_older_than(3 * self.flush_seconds, pulses.WEB)
+                if not pulses.Pulses.read().is_listening:  # and so no other process was
+                    clocks.note_break()
             if self._gap_ended is not None:
                 self._listening.stop()
             # What came during the wait for the lock is not stored yet.

@@ -16,6 +16,7 @@ from apps.core.models import Clock
 
 LISTENING, UPTIME = "listening", "uptime"
 _ORIGIN, _DOUBTED_UNTIL = "date at no uptime", "date doubted until"
+_LAST_BREAK = "last break in listening"
 _DAY = 86400
 _TABLE = Clock._meta.db_table
 
@@ -50,6 +51,15 @@ def advance(name: str, seconds: float) -> None:
             f"ON CONFLICT (name) DO UPDATE SET seconds = excluded.seconds WHERE {_TABLE}.seconds < excluded.seconds",
             [name, seconds],
         )
+
+
+def note_break() -> None:
+    """Trimtab has been away. The listening clock does not show that, since it stood still."""
+    advance(_LAST_BREAK, listened())
+
+
+def has_broken_off_since(listened_then: float) -> bool:
+    return Clock.objects.filter(name=_LAST_BREAK, seconds__gte=listened_then).exists()
 
 
 def is_date_credible() -> bool:

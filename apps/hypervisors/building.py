@@ -7,6 +7,7 @@ from apps.core import clocks
 from apps.core.changes import touch
 from apps.core.jobs import nudge
 from apps.hypervisors import evidence_store, orders
+from apps.hypervisors.fleet import link
 from apps.hypervisors.models import Attempt, Instance, SchedulerSettings
 from apps.hypervisors.models.hypervisors import HYPERVISOR_TOPIC
 from apps.hypervisors.scheduler.decision import Decision
@@ -30,6 +31,7 @@ def job_of(instance: Instance) -> Job:
         instance.created,
         failures,
         claiming,
+        link(instance.network, instance.bridge) if instance.network or instance.bridge else None,
     )
 
 

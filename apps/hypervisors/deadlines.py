@@ -7,7 +7,7 @@ from django.db.models import F, Q
 from apps.agents.liveness import Liveness
 from apps.core import clocks
 from apps.core.changes import for_each_under_lock, touch
-from apps.hypervisors import building
+from apps.hypervisors import building, trials
 from apps.hypervisors.anti_entropy import reconcile
 from apps.hypervisors.models import Attempt, Hypervisor, Order, SchedulerSettings
 from trimtab_agent.shared import guests
@@ -32,6 +32,18 @@ def chase_builds() -> None:
 
     slow = in_flight.filter(started__lte=now - first_deadline)
     for_each_under_lock(slow.annotate(size=F("instance__image__size")), chase)
+
+
+def chase_test_builds() -> None:
+    now, settings = clocks.listened(), SchedulerSettings.current()
+
+    def chase(attempt: Attempt) -> None:
+        size = attempt.test_image.size if attempt.test_image else 0
+        allowed = settings.build_timeout + size / 2**20 / settings.least_image_rate
+        if now - attempt.started >= allowed:
+            trials.end_test_build(attempt, f"No result in {allowed:.0f} s.")
+
+    for_each_under_lock(trials.in_flight().filter(started__lte=now - settings.build_timeout), chase)
 
 
 def chase_orders() -> None:

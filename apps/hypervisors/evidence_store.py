@@ -40,6 +40,10 @@ def load_tenants(hosts: dict[str, HostRecord]) -> Evidence:
     return _load(Q(kind=Kind.TENANT), hosts)
 
 
+def load_images(keys: Iterable[str], hosts: dict[str, HostRecord]) -> Evidence:
+    return _load(Q(kind=Kind.IMAGE, subject__in=list(keys)), hosts)
+
+
 def _load(wanted: Q, hosts: dict[str, HostRecord]) -> Evidence:
     evidence = Evidence(hosts=hosts)
     rows = EvidenceRecord.objects.filter(Q(kind=Kind.FLEET) | wanted).values_list("kind", "subject", "data")

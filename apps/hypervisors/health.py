@@ -11,7 +11,7 @@ from apps.core.changes import writing
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
-from apps.findings.observations import Observation
+from apps.findings.observations import Deliberate, Observation
 from apps.hypervisors import evidence_store
 from apps.hypervisors.fleet import FleetView
 from apps.hypervisors.images import states
@@ -19,6 +19,7 @@ from apps.hypervisors.models import Attempt, Hypervisor, Image, PenaltySample, S
 from apps.hypervisors.models.hypervisors import NEARLY_FULL
 from apps.hypervisors.observations import hypervisors as observations
 from apps.hypervisors.scheduler.evidence.images import failures_against, quarantined_until
+from apps.hypervisors.scheduler.evidence.operator import CLEARED
 from apps.hypervisors.scheduler.evidence.records import Evidence, FleetRecord, Stage
 from apps.hypervisors.scheduler.evidence.standing import Health, State, health
 from apps.hypervisors.scheduler.jobs import Job
@@ -77,7 +78,7 @@ def _troubles(hypervisor: Hypervisor, judged: Health) -> Iterator[Observation]:
     if hypervisor.problem:
         yield observations.libvirt_away(hypervisor)
     if judged.stage == Stage.BROKEN:
-        yield observations.convicted(hypervisor, judged, _last_error(hypervisor.attempts.filter(instance=None)))
+        yield observations.convicted(hypervisor, judged, _last_error(hypervisor.attempts.canaries()))
     if hypervisor.pool_is_nearly_full:
         yield observations.pool_nearly_full(hypervisor)
     if judged.state == State.DEGRADED:
@@ -100,7 +101,7 @@ def _set_state(
     elif troubles and troubles[0].kind == Kind.HYPERVISOR_BROKEN:
         state, reason = Hypervisor.State.BROKEN, troubles[0].cause
     elif judged.state == State.BROKEN:  # and so is `hypervisor.outage` for this
-        error = _last_error(hypervisor.attempts.filter(instance=None))
+        error = _last_error(hypervisor.attempts.canaries())
         state, reason = Hypervisor.State.BROKEN, f"Its canaries fail, with no other host to compare: {error}"
     elif fleet.outage_since is not None and hypervisor.name in fleet.failing:
         state, reason = Hypervisor.State.DEGRADED, "Its canaries fail, but so do all others', so it is not blamed."
@@ -143,8 +144,17 @@ def _quarantines(evidence: Evidence, now: float, settings: Settings) -> Iterator
 
 def _how_it_ended(finding: Finding) -> str:
     if finding.kind == Kind.IMAGE_QUARANTINED:
-        return "The quarantine ran out or was lifted, or the image was deleted."
+        return Deliberate("The quarantine ran out or was lifted, or the image was deleted.")
     named = Hypervisor.objects.in_fleet().filter(host__name__in=finding.hosts)
     if not named:
-        return "The host is no longer a hypervisor."
-    return "It was put in maintenance." if all(each.maintenance for each in named) else ""
+        return Deliberate("The host is no longer a hypervisor.")
+    if all(each.maintenance for each in named):
+        return Deliberate("It was put in maintenance.")
+    if not any(each.is_visible for each in named):
+        return Deliberate("The host no longer reports on its guests, which has a finding of its own.")
+    record = evidence_store.host_records([finding.host]).get(finding.host)
+    if record and record.stage == Stage.BROKEN:
+        return Deliberate("The host is now broken.")
+    if record and record.notes and record.notes[-1].text == CLEARED and record.trial:
+        return Deliberate("An operator cleared the evidence. Test builds will show whether the fault is gone.")
+    return ""

@@ -39,4 +39,5 @@ class LiveGuests:
 
 def _image_path(order: GuestOrder) -> Path:
     image = Image.objects.filter(instances__attempts=order.guest).first()
+    image = image or Image.objects.filter(test_builds=order.guest).first()
     return store.path_of(image) if image else canary_image.path()

@@ -2,7 +2,9 @@
 
 from uuid import UUID
 
+import msgspec
 from django.utils import timezone
+from msgspec.structs import replace
 
 from apps.core import clocks
 from apps.core.changes import for_each_under_lock, touch
@@ -10,6 +12,7 @@ from apps.core.models import Restore
 from apps.hypervisors import canary_image
 from apps.hypervisors.models import Attempt, Hypervisor, Instance, Order, SchedulerSettings
 from apps.hypervisors.models.hypervisors import ORDERS_TOPIC
+from apps.hypervisors.scheduler.evidence.records import TestBuild
 from trimtab_agent.shared import guests
 
 RETRY = 15.0
@@ -58,15 +61,31 @@ def as_sent(host_id: int) -> tuple[UUID | None, tuple[guests.GuestOrder, ...]]:
     if rows and (restore := Restore.holding()):  # only what someone has asked for since, and that loses nothing
         rows = list(due.filter(step__gt=restore.index, wish__in=[guests.START, guests.STOP, guests.REBOOT]))
     builds = Attempt.objects.filter(pk__in=[row.guest for row in rows if row.wish == guests.BUILD])
-    instances = {each.pk: each.instance for each in builds.select_related("instance__image")}
-    return agent, tuple(_as_sent(row, instances.get(row.guest)) for row in rows)
+    specs = {
+        each.pk: _spec(each.instance) if each.instance else _test_spec(each)
+        for each in builds.select_related("instance__image", "test_image")
+    }
+    return agent, tuple(_as_sent(row, specs.get(row.guest)) for row in rows)
 
 
-def _as_sent(order: Order, instance: Instance | None) -> guests.GuestOrder:
+def _as_sent(order: Order, spec: guests.GuestSpec | None) -> guests.GuestOrder:
     if order.wish == guests.CANARY:
         spec, seconds = canary_image.spec(str(order.guest)), SchedulerSettings.current().canary_timeout
         return guests.GuestOrder(order.guest, order.step, order.wish, spec, seconds=seconds)
-    return guests.GuestOrder(order.guest, order.step, order.wish, _spec(instance) if instance else None, order.force)
+    return guests.GuestOrder(order.guest, order.step, order.wish, spec, order.force)
+
+
+def _test_spec(attempt: Attempt) -> guests.GuestSpec:
+    """A canary's size, so that it fits anywhere. Of a tenant's request it has only the network or bridge."""
+    spec = replace(canary_image.spec(str(attempt.pk)), name="test-build")
+    if link := msgspec.convert(attempt.test_spec, TestBuild).link:
+        kind, _, name = link.partition(" ")
+        spec = replace(spec, **{kind: name})
+    if image := attempt.test_image:
+        spec = replace(
+            spec, image=guests.BaseImage(image.sha256, image.format, image.size), disk_gb=image.least_disk_gb
+        )
+    return spec
 
 
 def _spec(instance: Instance) -> guests.GuestSpec:

@@ -15,7 +15,7 @@ from trimtab_agent.shared import guests
 def send_canaries(fleet: FleetView) -> None:
     fleet.refresh()
     now, settings = clocks.listened(), SchedulerSettings.current()
-    in_flight = Attempt.objects.filter(instance=None, outcome=Attempt.Outcome.BUILDING)
+    in_flight = Attempt.objects.canaries().filter(outcome=Attempt.Outcome.BUILDING)
     late = list(in_flight.filter(started__lte=now - settings.canary_timeout))
     for overdue in late:
         if not _call_off_if_void(overdue):

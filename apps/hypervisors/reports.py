@@ -8,7 +8,7 @@ from django.utils import timezone
 from apps.agents.models import Agent
 from apps.core import clocks
 from apps.core.changes import touch, writing
-from apps.hypervisors import building, evidence_store, orders, probing
+from apps.hypervisors import building, evidence_store, orders, probing, trials
 from apps.hypervisors.anti_entropy import reconcile
 from apps.hypervisors.models import Attempt, Console, Hypervisor, Order
 from apps.hypervisors.scheduler.evidence import operator
@@ -73,7 +73,9 @@ def _take_result(hypervisor: Hypervisor, result: guests.Result, listed: dict[UUI
     if attempt is None:  # a stray, or its tenant has been deleted since
         touch(hypervisor.topic)
         return
-    if order.wish == guests.CANARY:
+    if attempt.test_spec and order.wish in (guests.BUILD, guests.CANARY):
+        trials.end_test_build(attempt, result.error, no_room=result.no_room)
+    elif order.wish == guests.CANARY:
         probing.canary_ended(attempt, result.error)
     elif order.wish == guests.BUILD and not result.error:
         building.win(attempt)

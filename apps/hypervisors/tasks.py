@@ -1,6 +1,6 @@
 from apps.core.jobs import job
 from apps.core.models import Restore
-from apps.hypervisors import anti_entropy, deadlines, health, orders, probing, scheduling
+from apps.hypervisors import anti_entropy, deadlines, health, orders, probing, scheduling, trials
 from apps.hypervisors.fleet import FleetView
 from apps.hypervisors.models import Hypervisor
 
@@ -25,6 +25,8 @@ def tend(fleet: FleetView) -> None:
     deadlines.chase_reports()
     if not Restore.holding():
         deadlines.chase_builds()
+        deadlines.chase_test_builds()
         deadlines.chase_orders()
         probing.send_canaries(fleet)
+        trials.send_test_builds(fleet)
     health.report_health(fleet)

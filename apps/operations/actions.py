@@ -73,6 +73,7 @@ def resume(*, actor: Actor) -> Restore:
         rolling.complete(rollout)
     # What was held has missed no deadline.
     Order.objects.update(given=clocks.listened())
+    clocks.note_break()  # for the canaries and test builds that the backup has in flight
     Admission.objects.filter(rollout__state=Rollout.State.ROLLING, outcome=Admission.Outcome.WAITING).update(at=now)
     orders.order_runs_on(HostConfig.objects.filter(managed=True, host__retired_at=None))
     evicted_on = Ruling.objects.filter(decision=Ruling.Decision.EVICTED).values_list("host", flat=True)

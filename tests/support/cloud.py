@@ -100,7 +100,7 @@ class Cloud:
 
     def settle(self):
         """Until no host has an order left. Each round takes a second."""
-        for _ in range(30):
+        for _ in range(100):
             self.schedule()
             self.tend()
             busy = [host for host in self.hosts.values() if not host.hangs and host.orders()]

@@ -1,3 +1,4 @@
+from collections import defaultdict
 from typing import Any
 
 import django.db.models.deletion
@@ -26,14 +27,29 @@ def as_readings(value: Any, origin: float, name: str = "") -> Any:
     return value - origin if name in TIMES and isinstance(value, int | float) else value
 
 
+def as_plain_sum(points: list[dict[str, Any]], half_life: float) -> None:
+    """A tenant or an image counted for at most one point. Now that weights are added up, they must give that score."""
+    witnessed = [point for point in points if point.get("tenant") and point.get("image")]
+    totals: dict[str, dict[str, float]] = {"tenant": defaultdict(float), "image": defaultdict(float)}
+    for point in witnessed:
+        for witness, by_name in totals.items():
+            by_name[point[witness]] += point["weight"] * 0.5 ** (max(-point["at"], 0) / half_life)
+    if plain := sum(totals["tenant"].values()):
+        capped = min(sum(min(total, 1) for total in by_name.values()) for by_name in totals.values())
+        for point in witnessed:
+            point["weight"] *= capped / plain
+
+
 def start_afresh(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
     """The clock reads 0, which stands for when a hypervisor was last heard."""
     model = apps.get_app_config("hypervisors").get_model
     model("Attempt").objects.exclude(ended_at=None).update(ended=0)
     model("Order").objects.exclude(postponed_until=None).update(not_before=0)
     last_heard = model("Hypervisor").objects.aggregate(at=models.Max("reported_at"))["at"] or timezone.now()
+    changed = model("SchedulerSettings").objects.values_list("changed", flat=True).first() or {}
     for record in model("EvidenceRecord").objects.all():
         record.data = as_readings(record.data, last_heard.timestamp())
+        as_plain_sum(record.data.get("points", []), changed.get("half_life", 1800))
         record.save()
     schema_editor.connection.check_constraints()  # PostgreSQL alters no table while checks are deferred
 

@@ -10,7 +10,6 @@ from django.utils import timezone
 from apps.access.models import Tenant
 from apps.core import clocks
 from apps.core.actor import Actor, Role
-from apps.core.models import Clock
 from apps.core.validators import validate_labels, validate_name
 from apps.hypervisors.models.hypervisors import Hypervisor
 from apps.hypervisors.models.images import Image
@@ -161,6 +160,9 @@ class AttemptQuerySet(models.QuerySet["Attempt"]):
     def claiming(self) -> "AttemptQuerySet":
         return self.filter(claims=True)
 
+    def canaries(self) -> "AttemptQuerySet":
+        return self.filter(instance=None, test_spec__isnull=True)
+
 
 class Attempt(models.Model):
     """One build on one hypervisor, and its claim on capacity there. Its ID is the guest's.
@@ -212,7 +214,7 @@ class Attempt(models.Model):
 
     def spans_a_break(self) -> bool:
         """Whether the server was away for some of it, and the image with it."""
-        return Clock.objects.filter(name="resumed", seconds__gte=self.started).exists()
+        return clocks.has_broken_off_since(self.started)
 
     def end(self, outcome: str, reason: str = "") -> None:
         self.outcome, self.reason, self.ended_at, self.ended = outcome, reason, timezone.now(), clocks.listened()

@@ -81,12 +81,9 @@ def convicted(hypervisor: Hypervisor, health: Health, error: str) -> Observation
 
 
 def penalised(hypervisor: Hypervisor, health: Health, error: str) -> Observation:
-    cause = (
-        f"Builds that boot elsewhere fail on {hypervisor.label}, for several independent witnesses, "
-        f"so it ranks behind the others. The last error: {error}"
-    )
-    remedy = "Look into those errors on the host. The penalty fades by itself; once the fault is mended, Clear ends it."
-    points = [(point.date, f"{point.tenant or 'Canary'}: {point.reason}") for point in health.points]
+    cause = f"Trimtab's own builds keep failing on {hypervisor.label}, so it ranks behind any others. {error}"
+    remedy = "Mend that on the host. It is tested every few minutes and returns by itself; Probe now saves the wait."
+    points = [(point.date, f"{point.tenant or point.image or 'Canary'}: {point.reason}") for point in health.points]
     return _about(hypervisor, Kind.HYPERVISOR_DEGRADED, cause, remedy, buttons.for_evidence(hypervisor), points)
 
 

@@ -18,3 +18,4 @@ class Job(Struct, frozen=True):
     created: float
     failures: tuple[Failure, ...] = ()
     awaits_teardown: bool = False  # a failed attempt of its own still holds a claim
+    link: str | None = None  # the network or bridge that it asks for

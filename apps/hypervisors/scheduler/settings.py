@@ -51,11 +51,14 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     ejection_share: Share = 0.5
     outage_hosts: Count = 3
 
+    # Test builds
+    trial_passes: Count = 5  # in a row, which end a trial once no point is left
+
     # Score
     half_life: Seconds = 1800.0
-    canary_point: Share = 0.5  # the build that set the canary off usually earns a point too
-    success_credit: Share = 0.125  # in points, so eight successes cancel a failure
-    degraded_score: Score = 2.5  # more than two witnesses can give
+    canary_point: Share = 0.5
+    success_credit: Share = 0.125  # in points, so eight test builds that pass cancel a failure
+    degraded_score: Score = 2.5  # more than two failed test builds give
     full_penalty_score: Score = 4.0
     readmit_score: Score = 1.5
 

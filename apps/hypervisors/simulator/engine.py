@@ -11,13 +11,14 @@ from random import Random
 from msgspec.structs import replace
 
 from apps.hypervisors.scheduler.dispatch import Build, Wait
+from apps.hypervisors.scheduler.evidence.records import TestBuild
 from apps.hypervisors.scheduler.inputs import Host, Resources
 from apps.hypervisors.scheduler.jobs import Failure
 from apps.hypervisors.scheduler.snapshot import Snapshot
 from apps.hypervisors.simulator.policies import EvidencePolicy, NoPenalty
 from apps.hypervisors.simulator.scenario import Scenario
 from apps.hypervisors.simulator.scoring import Result, Scorecard
-from apps.hypervisors.simulator.workload import VM, Order, host_name, make_orders
+from apps.hypervisors.simulator.workload import VM, Order, host_name, image_name, make_orders
 
 _ASK_AGAIN = 2.0
 
@@ -51,6 +52,7 @@ class _Run:
         self._policy = policy(self._snapshot, scenario.settings)
         self._card = Scorecard(scenario, self._policy)
         self._probed: set[int] = set()
+        self._published = {} if scenario.private else {image_name(image): image for image in range(scenario.images)}
 
     def play(self) -> Result:
         for host in sorted(self._scenario.new):
@@ -77,15 +79,18 @@ class _Run:
         self._building[host] += builds
         self._snapshot.put(self._host(host))
 
-    def _fate(self, host: int, order: Order | None) -> _Fate:
-        """Fixed when a build starts. A canary has no order."""
+    def _fate(self, host: int, image: int | None, *, is_canary: bool = False) -> _Fate:
+        """Fixed when a build starts. An image that is not one of the scenario's has no number."""
         for fault in self._scenario.faults:
-            hits = fault.covers(host) and (fault.images is None or (order is not None and order.image in fault.images))
-            if hits and fault.start <= self._now < fault.until and self._random.random() < fault.rate:
+            spared = (is_canary and fault.spares_canaries) or (fault.images is not None and image not in fault.images)
+            in_force = fault.covers(host) and fault.start <= self._now < fault.until
+            if in_force and not spared and self._random.random() < fault.rate:
                 return _Fate.HANGS if fault.hang else _Fate.FAILS
-        if order and order.abuse and (order.abuse.fails_on is None or host in order.abuse.fails_on):
-            return _Fate.FAILS
         return _Fate.BOOTS
+
+    def _duration(self, fate: _Fate) -> float:
+        usual = self._scenario.build_time if fate == _Fate.BOOTS else self._scenario.failure_time
+        return math.inf if fate == _Fate.HANGS else self._about(usual)
 
     def _about(self, seconds: float) -> float:
         return seconds * self._random.uniform(0.8, 1.2)
@@ -103,9 +108,10 @@ class _Run:
     def _build(self, order: Order, host: int) -> None:
         self._claim(host, +1)
         self._policy.started(order.job, self._now)
-        fate = self._fate(host, order)
-        usual = self._scenario.build_time if fate == _Fate.BOOTS else self._scenario.failure_time
-        takes = math.inf if fate == _Fate.HANGS else self._about(usual)
+        fate, abuse = self._fate(host, order.image), order.abuse
+        if fate == _Fate.BOOTS and abuse and (abuse.fails_on is None or host in abuse.fails_on):
+            fate = _Fate.FAILS
+        takes = self._duration(fate)
         ends_after = min(takes, self._settings.build_timeout)
         if ends_after > self._settings.build_stall:
             self._at(self._now + self._settings.build_stall, partial(self._stalled, order, host, self._now))
@@ -123,7 +129,7 @@ class _Run:
             self._card.booted(host, started, self._now)
         self._claim(host, -1)
         self._policy.succeeded(order.job, host_name(host), started, self._now)
-        self._after_event([self._numbers[failure.host] for failure in order.job.failures])
+        self._after_event([])
 
     def _failed(self, order: Order, host: int, started: float) -> None:
         self._card.attempts += 1
@@ -150,12 +156,24 @@ class _Run:
         self._beat_at = math.inf
         for name in self._policy.start_canaries(self._now):
             self._send_canary(self._numbers[name])
+        for test in self._policy.start_tests(self._published, self._now):
+            self._send_test(test)
         self._after_event(self._probed)
+
+    def _send_test(self, test: TestBuild) -> None:
+        self._card.tests += 1
+        fate = self._fate(self._numbers[test.host], self._published.get(test.image), is_canary=test.is_canary)
+        takes, most = self._duration(fate), self._settings.build_timeout
+        self._at(self._now + min(takes, most), partial(self._test_ended, test, fate == _Fate.BOOTS and takes <= most))
+
+    def _test_ended(self, test: TestBuild, passed: bool) -> None:
+        self._policy.test_ended(test, self._now, passed)
+        self._after_event([self._numbers[test.suspect]])
 
     def _send_canary(self, host: int) -> None:
         self._card.canaries += 1
         self._probed.add(host)
-        fate, scenario = self._fate(host, None), self._scenario
+        fate, scenario = self._fate(host, None, is_canary=True), self._scenario
         if fate != _Fate.HANGS:
             passed = fate == _Fate.BOOTS
             takes = self._about(scenario.canary_time if passed else max(scenario.canary_time, scenario.failure_time))

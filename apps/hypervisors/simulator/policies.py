@@ -1,13 +1,14 @@
 """The policies that a run can use. All place with the same filters and weighers, and none sees the faults."""
 
 from collections import Counter
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
 from apps.hypervisors.scheduler.dispatch import Build, Refuse, Step, next_step
-from apps.hypervisors.scheduler.evidence import builds, canaries, operator
+from apps.hypervisors.scheduler.evidence import builds, canaries, operator, trials
 from apps.hypervisors.scheduler.evidence.points import penalty
-from apps.hypervisors.scheduler.evidence.records import Changes, Evidence, Stage
+from apps.hypervisors.scheduler.evidence.records import Changes, Evidence, Stage, TestBuild
 from apps.hypervisors.scheduler.evidence.standing import health
 from apps.hypervisors.scheduler.inputs import Advice, Request
 from apps.hypervisors.scheduler.jobs import Failure, Job
@@ -44,8 +45,13 @@ class NoPenalty:
     def start_canaries(self, now: float) -> list[str]:
         return []
 
+    def start_tests(self, published: Collection[str], now: float) -> list[TestBuild]:
+        return []
+
+    def test_ended(self, test: TestBuild, now: float, passed: bool) -> None: ...
+
     def next_beat(self) -> float | None:
-        """The earliest time at which `start_canaries` could have work, so that idle seconds can be skipped."""
+        """The earliest time at which a canary or a test build could be due, so that idle seconds can be skipped."""
         return None
 
     def is_penalised(self, host: str, now: float) -> bool:
@@ -116,10 +122,24 @@ class EvidencePolicy(NoPenalty):
         self.store(changes)
         return hosts
 
+    def start_tests(self, published: Collection[str], now: float) -> list[TestBuild]:
+        tests, changes = trials.start_tests(self.evidence, self.snapshot, published, now)
+        self.store(changes)
+        return tests
+
+    def test_ended(self, test: TestBuild, now: float, passed: bool) -> None:
+        result = trials.Result.PASSED if passed else trials.Result.FAILED
+        self.store(trials.end_test(self.evidence, test, result, now, self.settings))
+
     def next_beat(self) -> float | None:
         times = [
             record.next_probe if record.canary_started is None else record.canary_started + self.settings.canary_timeout
             for record in self.evidence.hosts.values()
+        ]
+        times += [
+            record.trial.due
+            for record in self.evidence.hosts.values()
+            if record.trial and record.trial.running is None and record.stage == Stage.CLEAR
         ]
         return min((each for each in (*times, self.evidence.fleet.next_control) if each is not None), default=None)
 

@@ -47,6 +47,7 @@ def read_scenario(raw: bytes) -> Scenario:
         gap=gap,
         tenants=fields.whole("tenants", 1, 1000, _BASE.tenants),
         images=images,
+        private=fields.flag("private"),
         build_time=fields.number("build_time", 0.1, 3600, _BASE.build_time),
         failure_time=fields.number("failure_time", 0.1, 3600, _BASE.failure_time),
         canary_time=fields.number("canary_time", 0.1, 3600, _BASE.canary_time),
@@ -70,6 +71,7 @@ def _fault(fields: Fields, hosts: int, images: int) -> Fault:
         until=fields.number("until", 0, 1e12, math.inf),
         rate=fields.number("rate", 0, 1, 1.0),
         hang=fields.flag("hang"),
+        spares_canaries=fields.flag("spares_canaries"),
     )
     if fault.until <= fault.start:
         raise fields.error("until", 'must be later than "from"')

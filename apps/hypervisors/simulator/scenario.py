@@ -14,6 +14,7 @@ class Fault(Struct, frozen=True):
     until: float = math.inf
     rate: float = 1.0
     hang: bool = False
+    spares_canaries: bool = False
 
     def covers(self, host: int) -> bool:
         return self.hosts is None or host in self.hosts
@@ -43,6 +44,7 @@ class Scenario(Struct, frozen=True):
     gap: float = 5.0
     tenants: int = 8
     images: int = 6
+    private: bool = False  # each tenant has its own copies of those images, and none is published
     build_time: float = 10.0
     failure_time: float = 2.0
     canary_time: float = 5.0

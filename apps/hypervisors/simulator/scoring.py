@@ -17,6 +17,8 @@ class Result(Struct, frozen=True):
     spread: int  # most minus fewest VMs, on the hosts that are healthy at the end
     ejected: int  # hosts that were ever ejected
     canaries: int
+    tests: int  # test builds, with their controls
+    missed: int  # hosts with a fault of their own at the end that are not penalised then
     # Seconds from the end of the last fault that ends. None if there is none, or the run ended first.
     cleared: float | None  # until none of its hosts is penalised, held or waiting out an outage
     recovery: float | None  # until each of its hosts has booted a tenant's VM
@@ -25,7 +27,7 @@ class Result(Struct, frozen=True):
 class Scorecard:
     def __init__(self, scenario: Scenario, policy: NoPenalty) -> None:
         self._scenario, self._policy = scenario, policy
-        self.attempts = self.lost = self.canaries = 0
+        self.attempts = self.lost = self.canaries = self.tests = 0
         self._wrong: set[int] = set()
         self._ejected: set[int] = set()
         ending = [fault for fault in scenario.faults if fault.until != float("inf")]
@@ -56,11 +58,12 @@ class Scorecard:
                 self._recovery = round(now - self.repaired_at, 1)
 
     def result(self, seed: int, vms: list[int], now: float) -> Result:
-        healthy = [
-            count
-            for host, count in enumerate(vms)
-            if not any(fault.start <= now < fault.until for fault in self._scenario.faults_of(host))
-        ]
+        faulty = {
+            host
+            for host in range(len(vms))
+            if any(fault.start <= now < fault.until for fault in self._scenario.faults_of(host))
+        }
+        healthy = [count for host, count in enumerate(vms) if host not in faulty]
         return Result(
             seed=seed,
             wrong=len(self._wrong),
@@ -69,6 +72,8 @@ class Scorecard:
             spread=max(healthy, default=0) - min(healthy, default=0),
             ejected=len(self._ejected),
             canaries=self.canaries,
+            tests=self.tests,
+            missed=sum(not self._policy.is_penalised(host_name(host), now) for host in faulty),
             cleared=self._cleared,
             recovery=self._recovery,
         )

@@ -25,13 +25,18 @@ def host_name(number: int) -> str:
     return f"host-{number}"
 
 
+def image_name(number: int) -> str:
+    return f"image-{number}"
+
+
 def make_orders(scenario: Scenario, seed: int) -> list[Order]:
     random, request = Random(f"workload {seed}"), Request(VM)
     orders, now = [], scenario.start
     for _ in range(scenario.requests):
         now += random.expovariate(1) * scenario.gap
         tenant, image = random.randrange(scenario.tenants), random.randrange(scenario.images)
-        orders.append(Order(Job(f"tenant-{tenant}", f"image-{image}", True, now), request, image))
+        name = f"tenant-{tenant}/{image_name(image)}" if scenario.private else image_name(image)
+        orders.append(Order(Job(f"tenant-{tenant}", name, not scenario.private, now), request, image))
     for stream, abuse in enumerate(scenario.abuse):
         orders += _abusive_orders(abuse, stream, scenario.images, now)
     return sorted(orders, key=lambda order: order.job.created)
@@ -47,7 +52,7 @@ def _abusive_orders(abuse: Abuse, stream: int, images: int, end: float) -> Itera
         tenant, now = f"account-{stream}-{number % abuse.accounts}", number * abuse.every
         if abuse.image == "published":
             image = number // abuse.accounts % images
-            yield Order(Job(tenant, f"image-{image}", True, now), request, image, abuse)
+            yield Order(Job(tenant, image_name(image), True, now), request, image, abuse)
         else:
             name = f"{tenant}/image-{number if abuse.image == 'fresh' else 0}"
             yield Order(Job(tenant, name, False, now), request, None, abuse)

@@ -2,12 +2,14 @@
 
 from apps.access.actions import save_tenant
 from apps.access.models import Tenant
+from apps.core import clocks
 from apps.core.actor import SYSTEM
-from apps.hypervisors import evidence_store
+from apps.hypervisors import evidence_store, trials
 from apps.hypervisors.actions.hypervisors import probe
 from apps.hypervisors.actions.instances import Launch, create_instance
 from apps.hypervisors.images.actions import add_image
 from apps.hypervisors.models import Hypervisor, Image, Instance
+from apps.hypervisors.scheduler.evidence.trials import due as trials_due
 from project.commands.demo.agents import demo_agent, folder_of
 from project.commands.endpoint import Endpoint
 from project.commands.supervisor import Supervisor
@@ -19,7 +21,7 @@ _SIMULATED = {
     BROKEN: "simulated://?vcpus=4&memory_mb=16384&disk_gb=200",
     FLAKY: "simulated://?vcpus=16&memory_mb=65536&disk_gb=800&fails=builds",
 }
-# Tenant, image and instance. It takes three tenants with three images to count against a host.
+# Tenant, image and instance.
 _WORK = [("shop", "storefront", "shop-1"), ("search", "indexer", "index-1"), ("reports", "batch", "nightly")]
 PATIENCE = 60
 
@@ -58,7 +60,7 @@ def stage(supervisor: Supervisor, libvirt: str | None) -> list[str]:
 
 
 def _all_is_settled() -> bool:
-    """While a host is being tested it gets no build, and so would meet no second witness."""
     evidence = evidence_store.load()
+    on_trial = trials.in_flight().exists() or trials_due(evidence, evidence.hosts, clocks.listened())
     under_way = Instance.objects.exclude(state__in=[Instance.State.RUNNING, Instance.State.FAILED])
-    return not under_way.exists() and not any(map(evidence.is_under_test, evidence.hosts))
+    return not under_way.exists() and not on_trial and not any(map(evidence.is_under_test, evidence.hosts))

@@ -25,7 +25,7 @@ def test_a_host_is_broken_after_its_canary_fails_either_side_of_a_passing_contro
     health = fleet.health("a")
     assert (health.state, health.ejected, health.next_probe) == ("broken", True, fleet.now + 30)
     assert [note.text for note in health.notes] == [
-        "A build of i for t failed: Pool is read-only",
+        "A build of i for t failed",
         "A canary failed: Permission denied",
         "A control canary passed on c",
         "Broken, because its canary failed again: Permission denied",

@@ -51,7 +51,7 @@ def test_a_shipped_scenario_runs_by_name_beside_the_baselines(trimtab):
 
     assert lines[1].split()[-3:] == ["evidence", "nova", "none"]
     assert lines[2].split()[-6:] == ["0.0", "(0)", "9.0", "(9)", "0.0", "(0)"]
-    assert len(trimtab("--list")[1].splitlines()) == 17
+    assert len(trimtab("--list")[1].splitlines()) == 23
 
 
 def test_a_settings_file_goes_over_the_scenarios_own(trimtab):

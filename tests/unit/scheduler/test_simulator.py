@@ -11,7 +11,7 @@ from apps.hypervisors.simulator.scenario import Fault, Scenario
 from benchmarks.scheduling_targets import base_cases, fleet_cases, hang_cases, misses
 
 CASES = {case.name: case for case in (*base_cases(), *fleet_cases(), *hang_cases())}
-VARIANTS = ["C on 1", "F on 1", "B1 on 2", "A on 3", "K on 40", "B1, hanging", "F, hanging"]
+VARIANTS = ["C on 1", "F on 1", "B1 on 2", "A on 3", "K on 40", "B1, hanging", "F, hanging", "L1 on 1", "L3 on 2"]
 
 
 @pytest.mark.parametrize("name", [*(case.name for case in base_cases()), *VARIANTS])
@@ -31,9 +31,10 @@ def test_without_a_penalty_a_broken_host_attracts_most_builds():
 
 
 def test_settings_reach_the_policy():
-    scenario = replace(shipped("G"), requests=100, settings=Settings(degraded_score=0.5))
+    scenario = replace(shipped("A"), requests=0)
 
-    assert simulate(scenario, 0).wrong > 0
+    assert simulate(replace(scenario, settings=Settings(max_attempts=1)), 0).attempts == 3
+    assert simulate(scenario, 0).attempts == 5
 
 
 def test_a_full_fleet_loses_exactly_what_does_not_fit():

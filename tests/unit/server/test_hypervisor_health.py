@@ -71,23 +71,6 @@ def test_a_bad_image_is_quarantined_for_its_owner_and_no_host_is_blamed(cloud, a
     assert api.get("/api/v1/images/bad/").json()["state"] == "ready"
 
 
-def test_independent_witnesses_degrade_a_host_whose_canaries_pass_and_an_operator_can_clear_it(cloud, api):
-    host = cloud.add("a", memory_mb=65536)
-    cloud.add("b")
-    host.fails = lambda order: "No such device." if order.wish == guests.BUILD else ""
-    for number in range(3):
-        assert states()["a"] == "healthy"
-        cloud.launch(tenant=f"t{number}", image=cloud.image(f"image-{number}").name)
-
-    assert states() == {"a": "degraded", "b": "healthy"}
-    assert len(only_finding("hypervisor.degraded").evidence["rows"]) == 3
-    assert api.get("/api/v1/hosts/a/").json()["status"] == "degraded"
-
-    api.post("/api/v1/hypervisors/a/clear/")
-    cloud.tend()
-    assert (states()["a"], host.row.samples.last().penalty) == ("healthy", 0)
-
-
 def test_in_an_outage_requests_wait_and_no_host_is_convicted(cloud):
     cloud.add("a", "b", "c")
     for host in cloud.hosts.values():
@@ -164,8 +147,9 @@ def test_a_canary_that_spans_the_servers_absence_proves_nothing(cloud, api, cloc
     host = cloud.add("a", "b")
     api.post("/api/v1/hypervisors/a/probe/")
     cloud.tend()
-    clock.advance(120)
-    clocks.advance("resumed", clocks.listened() - 1)
+    clock.advance(119)
+    clocks.note_break()
+    clock.advance(1)
     cloud.settle()
 
     assert [each.outcome for each in host.row.attempts.all()] == ["cancelled", "built"]

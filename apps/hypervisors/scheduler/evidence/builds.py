@@ -1,10 +1,9 @@
-"""What tenants' builds prove. They can hold a host for a test and lower its rank, but never eject it."""
+"""What tenants' builds prove. They can have a host tested and steer an image off it, but never move its score."""
 
 from msgspec.structs import replace
 
 from apps.hypervisors.scheduler.evidence import outage
 from apps.hypervisors.scheduler.evidence.images import is_known_good
-from apps.hypervisors.scheduler.evidence.points import add_point, forgive
 from apps.hypervisors.scheduler.evidence.records import (
     REMEMBERED,
     Changes,
@@ -12,11 +11,11 @@ from apps.hypervisors.scheduler.evidence.records import (
     Evidence,
     HostRecord,
     Mark,
-    Point,
     Stage,
     Stall,
+    Trial,
 )
-from apps.hypervisors.scheduler.evidence.upkeep import LONGEST_REASON, enter, finish, note, probe_by
+from apps.hypervisors.scheduler.evidence.upkeep import enter, finish, note, probe_by
 from apps.hypervisors.scheduler.jobs import Failure, Job
 from apps.hypervisors.scheduler.settings import Settings
 
@@ -33,7 +32,7 @@ def build_stalled(evidence: Evidence, job: Job, host: str, started: float, now: 
     """Once, when a build has run for `build_stall`. A host that hangs would otherwise take work until a timeout."""
     draft = Draft(evidence)
     record = draft.host(host)
-    _hold_and_test(record, job.tenant, f"A build of {job.image} for {job.tenant} is slow", "", now, settings)
+    _hold_and_test(record, job, "is slow", now, settings)
     _mark(record, job, started, now, settings, at_least=started + settings.build_timeout - now)
     record.stalls = (*record.stalls, Stall(job.image, started, now + settings.build_timeout - settings.build_stall))
     return finish(draft, now, settings)
@@ -46,8 +45,7 @@ def build_failed(evidence: Evidence, job: Job, failure: Failure, now: float, set
     if failure.blameless or evidence.fleet.excuses(failure):
         return draft.changes()
     record = draft.host(failure.host)
-    what = f"A build of {job.image} for {job.tenant} failed"
-    _hold_and_test(record, job.tenant, what, failure.reason, now, settings)
+    _hold_and_test(record, job, "failed", now, settings)
     _mark(record, job, failure.started, now, settings)
     # Once the host has failed a canary, its failures say nothing about the image.
     if not is_known_good(evidence, job) and record.stage in (Stage.CLEAR, Stage.TESTING):
@@ -62,16 +60,8 @@ def build_succeeded(evidence: Evidence, job: Job, host: str, started: float, now
     _end_stall(draft, job, host, started)
     outage.count_success(draft, host, started, now, settings)
     if host in evidence.hosts:
-        _credit(draft.host(host), job, started, now, settings)
-    for failure in job.failures:
-        # A tenant can craft an image that fails on one host alone, so its own counts only where it once booted.
-        credible = job.published or failure.host in evidence.booted_on(job.image)
-        if credible and failure.host != host and not failure.blameless and not draft.fleet.excuses(failure):
-            reason = f"Failed here and then booted on {host}. {failure.reason}".strip()[:LONGEST_REASON]
-            add_point(draft.host(failure.host), Point(now, 1.0, reason, job.tenant, job.image))
-
-    if host not in evidence.booted_on(job.image):
-        draft.image(job.image).booted_on = (*evidence.booted_on(job.image), host)[-REMEMBERED:]
+        _credit(draft.host(host), job, started, now)
+    draft.booted(job.image, host)
     if job.tenant in evidence.tenants:
         tenant = draft.tenant(job.tenant)
         tenant.failures = tuple(each for each in tenant.failures if each[0] != job.image)
@@ -83,17 +73,20 @@ def _end_stall(draft: Draft, job: Job, host: str, started: float) -> None:
     record.stalls = tuple(stall for stall in record.stalls if (stall.image, stall.started) != (job.image, started))
 
 
-def _hold_and_test(record: HostRecord, tenant: str, what: str, reason: str, now: float, settings: Settings) -> None:
+def _hold_and_test(record: HostRecord, job: Job, what: str, now: float, settings: Settings) -> None:
     record.probation = True
+    if record.trial is None:
+        rested = now if record.last_trial is None else record.last_trial + settings.excused_canary_interval
+        record.trial = Trial(max(now, rested), job.link)
     if record.stage != Stage.CLEAR:
         return
-    note(record, now, what, reason)
-    if any(name == tenant and now < until for name, until in record.excused):
+    note(record, now, f"A build of {job.image} for {job.tenant} {what}")  # its error may not be the host's
+    if any(name == job.tenant and now < until for name, until in record.excused):
         last = record.last_canary
         probe_by(record, now if last is None else max(now, last + settings.excused_canary_interval))
     else:
         enter(record, Stage.TESTING, now, next_probe=now)
-        record.accuser = tenant
+        record.accuser = job.tenant
 
 
 def _mark(record: HostRecord, job: Job, started: float, now: float, settings: Settings, at_least: float = 0) -> None:
@@ -108,8 +101,7 @@ def _mark(record: HostRecord, job: Job, started: float, now: float, settings: Se
     record.marks = tuple(sorted(marks, key=lambda mark: mark.until)[-REMEMBERED:])
 
 
-def _credit(record: HostRecord, job: Job, started: float, now: float, settings: Settings) -> None:
-    forgive(record, settings.success_credit, now, settings)
+def _credit(record: HostRecord, job: Job, started: float, now: float) -> None:
     record.marks = tuple(mark for mark in record.marks if mark.image != job.image)
     if record.stage == Stage.AWAITING_CONTROL and started >= record.stage_since:
         enter(record, Stage.CLEAR, now)  # the host works, so the fault may be the canary's own

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from apps.hypervisors.scheduler.evidence import outage
-from apps.hypervisors.scheduler.evidence.points import add_point, scale_points, score
+from apps.hypervisors.scheduler.evidence.points import add_point, limit_score
 from apps.hypervisors.scheduler.evidence.records import Changes, Draft, Evidence, HostRecord, Point, Stage
 from apps.hypervisors.scheduler.evidence.upkeep import enter, finish, note, probe_by
 from apps.hypervisors.scheduler.settings import Settings
@@ -116,9 +116,7 @@ def _count_towards_readmission(record: HostRecord, now: float, settings: Setting
     note(record, now, f"Readmitted after {record.probes_passed} canaries passed in a row")
     enter(record, Stage.CLEAR, now)
     record.probation, record.marks = True, ()
-    if score(record, now, settings) > settings.readmit_score:
-        # By the plain sum, because scaling does not move a witness that is over its cap.
-        scale_points(record, min(1.0, settings.readmit_score / sum(point.weight for point in record.points)))
+    limit_score(record, settings.readmit_score, now, settings)
 
 
 def _failed(draft: Draft, host: str, started: float, reason: str, now: float, settings: Settings) -> None:

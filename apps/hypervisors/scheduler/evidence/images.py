@@ -1,6 +1,7 @@
 """Limits on images that have never booted. They come from a tenant's own record, so they bind nobody else."""
 
-from apps.hypervisors.scheduler.evidence.records import Evidence, Stage
+from apps.hypervisors.scheduler.evidence.points import penalty
+from apps.hypervisors.scheduler.evidence.records import Evidence, HostRecord, Stage
 from apps.hypervisors.scheduler.jobs import Failure, Job
 from apps.hypervisors.scheduler.settings import Settings
 
@@ -38,5 +39,6 @@ def _own_failures(evidence: Evidence, job: Job, now: float, settings: Settings) 
         for image, failure in evidence.tenants[job.tenant].failures
         if now < failure.ended + settings.quarantine_window
         and evidence.stage(failure.host) in (Stage.CLEAR, Stage.TESTING)
+        and not penalty(evidence.hosts.get(failure.host) or HostRecord(), now, settings)
         and not evidence.fleet.excuses(failure)
     ]

@@ -1,7 +1,11 @@
 """What an operator can do to the evidence."""
 
-from apps.hypervisors.scheduler.evidence.records import Changes, Draft, Evidence, HostRecord
+from msgspec.structs import replace
+
+from apps.hypervisors.scheduler.evidence.records import Changes, Draft, Evidence, HostRecord, Trial
 from apps.hypervisors.scheduler.evidence.upkeep import note, probe_by
+
+CLEARED = "Cleared by an operator"
 
 
 def host_joined(host: str) -> Changes:
@@ -11,14 +15,16 @@ def host_joined(host: str) -> Changes:
 
 def probe_host(evidence: Evidence, host: str, now: float) -> Changes:
     draft = Draft(evidence)
-    probe_by(draft.host(host), now)
+    record = draft.host(host)
+    probe_by(record, now)
+    record.trial = record.trial and replace(record.trial, due=now)
     return draft.changes()
 
 
 def clear_host(host: str, now: float) -> Changes:
-    """Forgets all that is against it, a canary in flight included. Probation limits the cost of a mistake."""
-    record = HostRecord(probation=True)
-    note(record, now, "Cleared by an operator")
+    """Forgets all that is against it, a canary in flight included. Test builds will show if that was a mistake."""
+    record = HostRecord(probation=True, trial=Trial(now))
+    note(record, now, CLEARED)
     return Changes(hosts={host: record})
 
 

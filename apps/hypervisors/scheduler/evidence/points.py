@@ -1,6 +1,4 @@
-"""A host's score: how many independent witnesses speak against it, and how recently."""
-
-from collections import defaultdict
+"""A host's score: how many of Trimtab's own builds have failed there, and how recently."""
 
 from msgspec.structs import replace
 
@@ -15,18 +13,7 @@ def weight_now(point: Point, now: float, settings: Settings) -> float:
 
 
 def score(record: HostRecord, now: float, settings: Settings) -> float:
-    """One tenant counts for 1 however many images it brings, and one image for 1 however many tenants use it."""
-    canaries = 0.0
-    by_tenant: defaultdict[str, float] = defaultdict(float)
-    by_image: defaultdict[str, float] = defaultdict(float)
-    for point in record.points:
-        weight = weight_now(point, now, settings)
-        if point.tenant is None or point.image is None:
-            canaries += weight
-        else:
-            by_tenant[point.tenant] += weight
-            by_image[point.image] += weight
-    return canaries + min(sum(min(total, 1.0) for total in totals.values()) for totals in (by_tenant, by_image))
+    return sum((weight_now(point, now, settings) for point in record.points), 0.0)
 
 
 def penalty(record: HostRecord, now: float, settings: Settings) -> float:
@@ -40,22 +27,18 @@ def penalty(record: HostRecord, now: float, settings: Settings) -> float:
 
 
 def add_point(record: HostRecord, point: Point) -> None:
-    points = [*record.points, point]
-    if len(points) > REMEMBERED:
-        # The most frequent witness loses its oldest, so that a noisy tenant cannot push out the others.
-        witnesses = [each.tenant for each in points]
-        del points[witnesses.index(max(witnesses, key=witnesses.count))]
-    record.points = tuple(points)
+    record.points = (*record.points, point)[-REMEMBERED:]
 
 
-def scale_points(record: HostRecord, factor: float) -> None:
-    record.points = tuple(replace(point, weight=point.weight * factor) for point in record.points)
+def limit_score(record: HostRecord, most: float, now: float, settings: Settings) -> None:
+    forgive(record, max(score(record, now, settings) - most, 0.0), now, settings)
 
 
 def forgive(record: HostRecord, amount: float, now: float, settings: Settings) -> None:
     """A fixed amount, not a share: a share would forgive the most where the evidence is strongest."""
-    if total := sum(weight_now(point, now, settings) for point in record.points):
-        scale_points(record, max(1 - amount / total, 0.0))
+    if total := score(record, now, settings):
+        left = max(1 - amount / total, 0.0)
+        record.points = tuple(replace(point, weight=point.weight * left) for point in record.points)
 
 
 def drop_faded_points(record: HostRecord, now: float, settings: Settings) -> None:

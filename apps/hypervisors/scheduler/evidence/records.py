@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from apps.hypervisors.scheduler.jobs import Failure
 
 REMEMBERED = 32  # the most items in any list of a record
+OWN_IMAGE = "Trimtab's own image"  # the canary's
 
 
 class Stage(StrEnum):
@@ -22,12 +23,12 @@ class Stage(StrEnum):
 
 
 class Point(Struct, frozen=True):
-    """A failure that something else has shown to be this host's. Without a tenant, it is a canary's."""
+    """A failure that something else has shown to be this host's: a test build's, or without an image, a canary's."""
 
     at: float
     weight: float  # as of `at`
     reason: str
-    tenant: str | None = None
+    tenant: str | None = None  # only in a point that release 1 stored
     image: str | None = None
     date: float = 0.0  # as a note's
 
@@ -55,6 +56,34 @@ class Note(Struct, frozen=True):
     date: float = 0.0  # a Unix time, for people; it is set when the record is stored
 
 
+class TestBuild(Struct, frozen=True):
+    """A small guest with no user data. It is built paused, and discarded."""
+
+    suspect: str
+    host: str
+    image: str
+    link: str | None
+    started: float
+    is_control: bool = False
+    is_last_resort: bool = False  # with no other host to compare, its control is a canary on the same one
+
+    @property
+    def is_canary(self) -> bool:
+        return self.is_control and self.is_last_resort
+
+
+class Trial(Struct, frozen=True, omit_defaults=True):
+    """A series of test builds on a host, one at a time."""
+
+    due: float
+    link: str | None = None  # of the build that opened it
+    passes: int = 0  # in a row
+    failed: tuple[str, ...] = ()  # the image of each failure that counted
+    set_aside: tuple[str, ...] = ()  # images that failed their control too, or do not fit
+    running: TestBuild | None = None
+    unconfirmed: tuple[TestBuild, str] | None = None  # one that failed and awaits its control, with its error
+
+
 class HostRecord(Struct, omit_defaults=True):
     stage: Stage = Stage.CLEAR
     stage_since: float = 0.0
@@ -66,6 +95,8 @@ class HostRecord(Struct, omit_defaults=True):
     last_canary: float | None = None
     probes_failed: int = 0
     probes_passed: int = 0
+    trial: Trial | None = None
+    last_trial: float | None = None  # when it passed one
     points: tuple[Point, ...] = ()
     marks: tuple[Mark, ...] = ()
     stalls: tuple[Stall, ...] = ()
@@ -155,6 +186,11 @@ class Draft:
 
     def tenant(self, name: str) -> TenantRecord:
         return _copy_once(self._tenants, self.before.tenants, name, TenantRecord)
+
+    def booted(self, image: str, host: str) -> None:
+        record = self.image(image)
+        if host not in record.booted_on:
+            record.booted_on = (*record.booted_on, host)[-REMEMBERED:]
 
     def all_hosts(self) -> dict[str, HostRecord]:
         """To read, not to change."""

@@ -27,6 +27,7 @@ class Health(Struct, frozen=True):
     penalty: float  # 0 to 1, before `penalty_weight`
     next_probe: float | None
     probing: bool
+    on_trial: bool
     points: tuple[Point, ...]  # with their weights as of now
     marks: tuple[Mark, ...]
     notes: tuple[Note, ...]
@@ -35,7 +36,7 @@ class Health(Struct, frozen=True):
 def advise(evidence: Evidence, job: Job, in_service: Collection[str], now: float, settings: Settings) -> Advice:
     held, probation, marked, penalties, repeats = set(), set(), set(), {}, {}
     for name, record in evidence.hosts.items():
-        if record.stage != Stage.CLEAR:
+        if record.stage != Stage.CLEAR or (record.trial and record.trial.failed):
             held.add(name)
         if amount := penalty(record, now, settings):
             penalties[name] = amount
@@ -71,6 +72,7 @@ def health(evidence: Evidence, host: str, in_service: Collection[str], now: floa
         penalty=amount,
         next_probe=evidence.fleet.next_control if awaits_control else record.next_probe,
         probing=record.canary_started is not None,
+        on_trial=record.stage == Stage.CLEAR and record.trial is not None and now >= record.trial.due,
         points=tuple(replace(point, weight=weight_now(point, now, settings)) for point in record.points),
         marks=tuple(mark for mark in record.marks if now < mark.until),
         notes=record.notes,

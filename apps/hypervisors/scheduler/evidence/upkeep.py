@@ -1,7 +1,7 @@
 """Steps that every handler of a host's record shares."""
 
 from apps.hypervisors.scheduler.evidence.points import drop_faded_points, penalty
-from apps.hypervisors.scheduler.evidence.records import REMEMBERED, Changes, Draft, HostRecord, Note, Stage
+from apps.hypervisors.scheduler.evidence.records import REMEMBERED, Changes, Draft, HostRecord, Note, Stage, Trial
 from apps.hypervisors.scheduler.settings import Settings
 
 LONGEST_REASON = 200
@@ -37,6 +37,8 @@ def _tidy(record: HostRecord, now: float, settings: Settings) -> None:
     record.marks = tuple(mark for mark in record.marks if now < mark.until + settings.mark_time_max)
     record.stalls = tuple(stall for stall in record.stalls if now < stall.until)[-REMEMBERED:]
     record.excused = tuple(each for each in record.excused if now < each[1])[-REMEMBERED:]
+    if record.last_trial is not None and now >= record.last_trial + settings.excused_canary_interval:
+        record.last_trial = None
     if record.canary_started is None:
         record.canary_is_control = False
         record.last_canary = record.last_canary if record.excused else None
@@ -44,5 +46,6 @@ def _tidy(record: HostRecord, now: float, settings: Settings) -> None:
         return
     if penalty(record, now, settings):
         probe_by(record, now + settings.degraded_probe_interval)
+        record.trial = record.trial or Trial(now + settings.degraded_probe_interval)
     elif not (record.points or record.marks or record.probation):
         record.notes = tuple(each for each in record.notes if now < each.at + settings.half_life)
