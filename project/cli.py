@@ -25,9 +25,9 @@ def main() -> int:
         if arguments.command == "simulate":
             _simulate(arguments)
         elif arguments.command == "env":
-            from project.commands.push import push
+            from project.commands import env
 
-            return push(arguments.name, arguments.folder, arguments.message, wait=arguments.wait)
+            return env.run(arguments)
         elif arguments.command == "place":
             return place.place(arguments)
         else:
@@ -91,17 +91,21 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_env(parser: argparse.ArgumentParser) -> None:
-    push = parser.add_subparsers(required=True, metavar="COMMAND").add_parser(
-        "push", help="check a folder, and roll it out"
-    )
-    push.add_argument("name", metavar="NAME", help="the environment, which is made if it is new")
-    push.add_argument("folder", type=Path, metavar="FOLDER", help="holds site.yaml, files/ and plugins/")
-    push.add_argument("-m", "--message", default="", help="a line for the history")
-    push.add_argument(
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument("name", metavar="NAME", help="the environment")
+    common.add_argument(
         "--wait",
         action="store_true",
-        help="follow the rollout; exit 3 if it halts or is replaced, 4 if noop or a pause holds it",
+        help="follow the rollout; exit 0 once hosts prove it, 3 if it halts or is replaced, 4 if no host can prove it",
     )
+    common.add_argument("--timeout", type=_count, metavar="SECONDS", help="wait, but exit 5 after this long")
+    actions = parser.add_subparsers(dest="action", required=True, metavar="COMMAND")
+    push = actions.add_parser("push", parents=[common], help="check a folder and roll it out; makes a new environment")
+    push.add_argument("folder", type=Path, metavar="FOLDER", help="holds site.yaml, files/ and plugins/")
+    push.add_argument("-m", "--message", default="", help="a line for the history")
+    promote = actions.add_parser("promote", parents=[common], help="roll out a revision from any environment's history")
+    promote.add_argument("revision", metavar="REVISION", help="its ID, or at least the first 7 characters")
+    actions.add_parser("rollback", parents=[common], help="go back to the last other revision that completed")
 
 
 def _add_place(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from apps.environments.models import Correction, HostConfig, Run
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
-from apps.findings.observations import Observation
+from apps.findings.observations import Deliberate, Observation
 from trimtab_agent.shared import runs
 
 DRIFT_RUNS, DRIFT_TIMES = 10, 3
@@ -85,9 +85,9 @@ def _drift(host: Host, run_keys: list[int]) -> Iterator[Observation]:
 
 def _how_it_ended(config: HostConfig, finding: Finding) -> str:
     if config.host.retired_at:
-        return "Its host was retired."
+        return Deliberate("Its host was retired.")
     if config.last_run is None:
         return "Its agent no longer runs with --configure."
     if finding.kind == Kind.RUN_FAILED and config.last_run.noop:
-        return "The host is in noop, and its last preview did not fail."
+        return Deliberate("The host is in noop, and its last preview did not fail.")
     return ""

@@ -96,15 +96,17 @@ def drifting(host: Host, kind: str, path: str, times: int, of: int) -> Observati
 def halted(rollout: Rollout) -> Observation:
     environment = rollout.environment
     harmed = list(rollout.admissions.exclude(harm="").exclude(outcome="excused").select_related("host")[:HOSTS_SHOWN])
-    back = (
-        [buttons.roll_back(environment)] if environment.rollouts.filter(state=Rollout.State.COMPLETE).exists() else []
-    )
+    sound = environment.rollouts.filter(state=Rollout.State.COMPLETE)
+    back = [buttons.roll_back(environment)] if not rollout.returns_to_id and sound.exists() else []
+    what = "has gone to every host of {}, but not well" if rollout.for_all else "goes to no more hosts of {}"
     return Observation(
         Kind.ROLLOUT_HALTED,
         Place(environment=environment.name),
         subject=environment.name,
-        cause=f"Revision {rollout.short_revision} goes to no more hosts of {environment}. {rollout.reason}",
-        remedy="Push a fix, or roll back. If the revision is not at fault, resume the rollout.",
+        cause=f"Revision {rollout.short_revision} {what.format(environment)}. {rollout.reason}",
+        remedy="Mend what the replaced revision left, which the rollout's page lists, and resume. Or push a fix."
+        if rollout.returns_to_id
+        else "Push a fix, or roll back. If the revision is not at fault, resume the rollout.",
         shared_cause=Cause(f"runs of {rollout.pk} in {environment}"),
         actions=[page_button("Open rollout", rollout.get_absolute_url()), *back, buttons.resume_rollout(rollout)],
         evidence=facts({"Pushed by": rollout.created_by} | {f"Host {each.host}": each.harm for each in harmed}),

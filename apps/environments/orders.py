@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from itertools import islice
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from apps.agents.models import Environment, Host
 from apps.core import clocks
@@ -12,6 +12,7 @@ from apps.core.models import Restore
 from apps.core.prepared import Prepared
 from apps.environments.models import HostConfig, Rollout, Setup
 from apps.environments.models.hosts import CONFIG_TOPIC
+from apps.environments.models.rollouts import GIVEN_TO_ALL
 from trimtab_agent.shared.runs import ConfigOrders
 
 _BATCH = 900  # keys in one UPDATE
@@ -25,9 +26,11 @@ _hosts = Prepared(
     )
 )
 _rolling = Prepared(lambda key: Rollout.objects.filter(environment=key, state=Rollout.State.ROLLING)[:1])
-_stable = Prepared(lambda key: Rollout.objects.filter(environment=key).exclude(completed_at=None)[:1])
+_stable = Prepared(lambda key: Rollout.objects.filter(GIVEN_TO_ALL, environment=key)[:1])
+# Once a rollout has stopped, no host gets it that does not have it already.
+_REACHES = Q(state=Rollout.State.ROLLING) | Q(admissions__fetched=True)
 _reached = Prepared(
-    lambda key, host, above: Rollout.objects.filter(environment=key, admissions__host=host, pk__gt=above)[:1]
+    lambda key, host, above: Rollout.objects.filter(_REACHES, environment=key, admissions__host=host, pk__gt=above)[:1]
 )
 
 

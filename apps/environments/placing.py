@@ -15,6 +15,7 @@ from apps.environments import judging, orders
 from apps.environments.classification import Selector, Subject, Verdict, classify
 from apps.environments.facts import leaves
 from apps.environments.models import HostConfig, Rule, Setup
+from apps.findings.observations import Deliberate
 
 _all_rules = Prepared(lambda: Rule.objects.select_related("environment__setup"))
 _one_host = Prepared(lambda key: _for_classifying(Host.objects.filter(pk=key)))
@@ -81,7 +82,7 @@ def _place(hosts: Iterable[Host]) -> None:
 def _stop_judging(host: Host) -> None:
     """No run will come to clear what its last one opened."""
     HostConfig.objects.filter(pk=host.pk).update(judged_from=F("last_run"), overdue=False)
-    judging.report_on(HostConfig.of(host), f"It moved to {host.environment}, which has no revision.")
+    judging.report_on(HostConfig.of(host), Deliberate(f"It moved to {host.environment}, which has no revision."))
 
 
 def _rules() -> list[Selector]:

@@ -3,15 +3,17 @@
 from django.db.models import Exists, Max, OuterRef, Q, QuerySet
 from django.utils import timezone
 
+from apps.agents.models import Environment
 from apps.core import clocks
 from apps.core.changes import writing
 from apps.core.models import Restore
-from apps.environments import batches, observations, orders
-from apps.environments.liveness import live_agent
-from apps.environments.models import Admission, Rollout, Run, Setup
+from apps.environments import batches, observations, orders, returns
+from apps.environments.liveness import live_agent, running_agent
+from apps.environments.models import Admission, HostConfig, Rollout, Run, Setup
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding, FindingEvent
+from apps.findings.observations import Deliberate
 from trimtab_agent.shared import runs
 
 PATIENCE = 30 * 60
@@ -20,20 +22,35 @@ HOSTS_NAMED = 3
 Outcome, State = Admission.Outcome, Rollout.State
 UNDER_WAY = (State.ROLLING, State.HALTED)
 UNFETCHED = Q(outcome=Outcome.WAITING, fetched=False)
+NOBODY_RAN_IT = "No host has run it well yet, so nothing proves it."
 
 
 def note_run(rollout: Rollout, run: Run) -> None:
+    failed = run.state == runs.FAILED
+    if rollout.untried and not failed:
+        Rollout.objects.filter(pk=rollout.pk).update(untried=False, reason="")
     admission = rollout.admissions.filter(host=run.host).first() if rollout.state in UNDER_WAY else None
     if admission is None:
         return
-    failed = run.state == runs.FAILED
+    if rollout.for_all and run.rollout_id == rollout.pk:  # it can have been fetched before the admission
+        admission.fetched = True
     if admission.reported is None:
         admission.reported = clocks.listened()
     if admission.outcome != Outcome.EXCUSED:
+        what = "Its run failed" if admission.fetched else "Its run failed before it got the revision"
         admission.outcome = Outcome.FAILED if failed else Outcome.PASSED
-        admission.harm = f"Its run failed: {run.summary}" if failed else ""
+        admission.harm = f"{what}: {run.summary}" if failed else ""
     admission.save()
     advance(rollout)
+
+
+def note_fetch(rollout: Rollout, host_id: int) -> None:
+    """A check that failed before now is not this revision's doing."""
+    admission, event = rollout.admissions.get(host=host_id), _last_event()
+    if not batches.unproven_before(rollout).filter(host=host_id, fetched=True).exists():
+        admission.last_stable_event = event
+    admission.fetched, admission.last_event = True, event
+    admission.save()
 
 
 def advance_all() -> None:
@@ -47,31 +64,61 @@ def advance(rollout: Rollout) -> None:
     if rollout.state != State.ROLLING:
         return
     if restored := Restore.why_held():
-        _set(rollout, State.ROLLING, restored)
+        _set(rollout, State.ROLLING, restored, stalled=True)
         return
     now, setup = clocks.listened(), Setup.of(rollout.environment)
-    held = (
-        "The environment is paused."
-        if setup.paused
-        else "The environment is in noop, so its hosts only preview it."
-        if setup.noop
-        else ""
-    )
-    configs = orders.configs_in(rollout.environment).filter(managed=True)
-    willing = configs.none() if held else configs.filter(noop=False, paused_until=None)
-    rollout.admissions.filter(UNFETCHED).exclude(host__config__in=willing).delete()
+    ready = ready_hosts(rollout.environment)
+    rollout.admissions.filter(UNFETCHED).exclude(host__config__in=ready).delete()
     if harmed := find_harm(rollout, now):
         _set(rollout, State.HALTED, f"{harmed[0].host}: {harmed[0].harm}")
         rollout.admissions.filter(UNFETCHED, harm="").delete()
         report_halts()
-    elif waiting_for := held or _unproven(rollout, setup, now):
+    elif held := _why_held(setup):
+        _set(rollout, State.ROLLING, held, stalled=True)
+    elif waiting_for := _unproven(rollout, setup, now):
         _set(rollout, State.ROLLING, waiting_for)
-    elif batch := batches.next_batch(rollout, willing.filter(Exists(live_agent("host")))):
+    elif batch := _next_batch(rollout, ready):
         _admit(rollout, batch, now)
-    elif _watched(rollout).filter(outcome=Outcome.PASSED).exists() or not batches.untried(rollout, configs).exists():
-        complete(rollout)
     else:
-        _set(rollout, State.ROLLING, "No host can try it: each is silent, paused or in noop.")
+        _conclude(rollout)
+
+
+def _why_held(setup: Setup) -> str:
+    if setup.paused:
+        return "The environment is paused."
+    return "The environment is in noop, so its hosts only preview it." if setup.noop else ""
+
+
+def ready_hosts(environment: Environment) -> QuerySet[HostConfig]:
+    """Those that would apply a revision now."""
+    configs = orders.configs_in(environment)
+    if _why_held(Setup.of(environment)):
+        return configs.none()
+    return configs.filter(Exists(running_agent("host")), managed=True, noop=False, paused_until=None)
+
+
+def _next_batch(rollout: Rollout, ready: QuerySet[HostConfig]) -> list[int]:
+    if not rollout.for_all:
+        return batches.next_batch(rollout, ready)
+    if rollout.returns_to_id:  # the others never left it
+        ready = ready.filter(pk__in=returns.strayed(rollout))
+    return list(batches.untried(rollout, ready).values_list("pk", flat=True))
+
+
+def _conclude(rollout: Rollout) -> None:
+    """Every host that can run it has."""
+    has_passed = _watched(rollout).filter(outcome=Outcome.PASSED).exists()
+    others = batches.untried(rollout, orders.configs_in(rollout.environment).filter(managed=True))
+    earlier = rollout.returns_to if rollout.for_all else None
+    if not (has_passed or earlier) and others.exists():
+        _set(rollout, State.ROLLING, "No host can try it: each is silent, paused or in noop.", stalled=True)
+    elif away := named(batches.untried(rollout, returns.strayed(rollout))):
+        give_to_all(rollout)
+        why = "A host that is silent, paused, in noop or without --configure keeps what the replaced revision did."
+        _set(rollout, State.ROLLING, f"Not yet back on it: {away}. {why}", stalled=True)
+    else:
+        is_proof_intact = bool(earlier and not earlier.untried) and not rollout.admissions.exists()
+        _complete(rollout, has_passed or is_proof_intact)
 
 
 def _watched(rollout: Rollout) -> QuerySet[Admission]:
@@ -96,9 +143,12 @@ def find_harm(rollout: Rollout, now: float) -> list[Admission]:
         old_failure=_failing_checks("last_stable_event").values("subject")[:1],
     )
     checks = Q(new_failure__isnull=False) | Q(old_failure__isnull=False, reported__lt=recovered_by)
-    harmed = list(signs.filter(Q(outcome=Outcome.FAILED) | Q(is_alive=False) | checks | late).select_related("host"))
+    after_fetch = Q(fetched=True) & (Q(is_alive=False) | checks)
+    harmed = list(signs.filter(Q(outcome=Outcome.FAILED) | after_fetch | late).select_related("host"))
     for admission in (each for each in harmed if each.outcome != Outcome.FAILED):
-        if not admission.is_alive:
+        if not admission.fetched:
+            admission.harm = "It reported no run in 30 minutes."
+        elif not admission.is_alive:
             admission.harm = "It fell silent after it was given the revision."
         elif admission.new_failure:
             admission.harm = f"A check of {admission.new_failure} turned critical after it was given the revision."
@@ -124,12 +174,20 @@ def _unproven(rollout: Rollout, setup: Setup, now: float) -> str:
 
 
 def _awaited_runs(rollout: Rollout) -> str:
-    waiting = _watched(rollout).filter(outcome=Outcome.WAITING)
-    if not (count := waiting.count()):
+    waiting = named(_watched(rollout).filter(outcome=Outcome.WAITING))
+    return waiting and f"Waiting for the runs of batch {_last_batch(rollout)}: {waiting}."
+
+
+def named(rows: QuerySet[Admission] | QuerySet[HostConfig]) -> str:
+    """Their first few hosts. Empty if there are none."""
+    if not (count := rows.count()):
         return ""
-    names = ", ".join(waiting.order_by("host__name").values_list("host__name", flat=True)[:HOSTS_NAMED])
-    more = f" and {count - HOSTS_NAMED} more" if count > HOSTS_NAMED else ""
-    return f"Waiting for the runs of batch {_last_batch(rollout)}: {names}{more}."
+    names = ", ".join(rows.order_by("host__name").values_list("host__name", flat=True)[:HOSTS_NAMED])
+    return f"{names} and {count - HOSTS_NAMED} more" if count > HOSTS_NAMED else names
+
+
+def _last_event() -> int:
+    return FindingEvent.objects.aggregate(last=Max("pk", default=0))["last"]
 
 
 def _last_batch(rollout: Rollout) -> int:
@@ -139,7 +197,7 @@ def _last_batch(rollout: Rollout) -> int:
 def _admit(rollout: Rollout, hosts: list[int], now: float) -> None:
     batch = _last_batch(rollout) + 1
     earliest = dict(batches.unproven_before(rollout).order_by("-id").values_list("host", "last_stable_event"))
-    event = FindingEvent.objects.aggregate(last=Max("pk", default=0))["last"]
+    event = _last_event()
     shared = {"rollout": rollout, "batch": batch, "admitted": now, "last_event": event}
     Admission.objects.bulk_create(
         Admission(**shared, host_id=key, last_stable_event=earliest.get(key, event)) for key in hosts
@@ -148,11 +206,23 @@ def _admit(rollout: Rollout, hosts: list[int], now: float) -> None:
     _set(rollout, State.ROLLING, _awaited_runs(rollout))
 
 
-def complete(rollout: Rollout) -> None:
-    """From now on it is for every host of the environment, also those that were away."""
-    rollout.completed_at = timezone.now()
-    rollout.save(update_fields=["completed_at"])
-    _set(rollout, State.COMPLETE, "")
+def give_to_all(rollout: Rollout) -> None:
+    """From now on it is for every host of the environment, though it is not complete."""
+    if not rollout.for_all:
+        rollout.for_all = True
+        rollout.save(update_fields=["for_all"])
+        _order_the_rest(rollout)
+
+
+def _complete(rollout: Rollout, is_proven: bool) -> None:
+    rollout.completed_at, rollout.untried = timezone.now(), not is_proven
+    rollout.save(update_fields=["completed_at", "untried"])
+    _set(rollout, State.COMPLETE, "" if is_proven else NOBODY_RAN_IT)
+    if not rollout.for_all:
+        _order_the_rest(rollout)
+
+
+def _order_the_rest(rollout: Rollout) -> None:
     orders.order_runs_on(batches.untried(rollout, orders.configs_in(rollout.environment)))
 
 
@@ -163,16 +233,17 @@ def resume_after(restore: Restore) -> None:
     Admission.objects.filter(rollout__in=rolling, outcome=Outcome.WAITING).update(admitted=clocks.listened())
     # In batches, the hosts that wait their turn would get the backup's older revision meanwhile.
     for rollout in rolling.filter(index__gte=restore.index):
-        complete(rollout)
+        give_to_all(rollout)
+        advance(rollout)
 
 
-def _set(rollout: Rollout, state: str, reason: str) -> None:
-    if (state, reason) != (rollout.state, rollout.reason):
-        rollout.state, rollout.reason = state, reason
-        rollout.save(update_fields=["state", "reason"])
+def _set(rollout: Rollout, state: str, reason: str, stalled: bool = False) -> None:
+    if (state, reason, stalled) != (rollout.state, rollout.reason, rollout.stalled):
+        rollout.state, rollout.reason, rollout.stalled = state, reason, stalled
+        rollout.save(update_fields=["state", "reason", "stalled"])
 
 
 @writing()
-def report_halts(how_it_ended: str = "") -> None:
+def report_halts(how_it_ended: str = "Its environment was deleted.") -> None:
     halted = Rollout.objects.filter(state=State.HALTED).select_related("environment")
-    report("rollouts", [observations.halted(each) for each in halted], lambda _: how_it_ended)
+    report("rollouts", [observations.halted(each) for each in halted], lambda _: Deliberate(how_it_ended))

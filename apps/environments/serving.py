@@ -8,7 +8,7 @@ from apps.agents.enrolment import TurnedAway
 from apps.agents.models import Agent
 from apps.core.changes import snapshot, writing
 from apps.core.prepared import Prepared, store
-from apps.environments import orders, placing
+from apps.environments import orders, placing, rolling, trials
 from apps.environments.facts import leaves
 from apps.environments.models import Admission, Blob, Fact, HostConfig, Rollout
 from apps.environments.plain import plain
@@ -37,8 +37,10 @@ class _Given:
         rollout = orders.rollout_for(config)
         number, revision, files = (rollout.pk, rollout.revision_id, rollout.revision.files) if rollout else (0, "", {})
         plugins = {path.removeprefix(PLUGINS): digest for path, digest in files.items() if path.startswith(PLUGINS)}
-        name = config.host.environment.name
-        return cls(config, rollout, runs.Assignment(name, orders.orders_of(config), number, revision, plugins))
+        name, on_trial = config.host.environment.name, bool(rollout and rollout.is_on_trial)
+        return cls(
+            config, rollout, runs.Assignment(name, orders.orders_of(config), number, revision, plugins, on_trial)
+        )
 
     def downloads(self) -> dict[str, object]:
         """The config's fields that say which files the host may now fetch."""
@@ -69,7 +71,8 @@ def catalog(agent: Agent, ask: runs.CatalogAsk) -> runs.CatalogAnswer:
         shown = [*error.problems[:PROBLEMS_SHOWN], *([f"And {more} more."] if more > 0 else [])]
         return runs.CatalogAnswer(assignment, error="\n".join(shown))
     _grant(given, compiled)
-    return runs.CatalogAnswer(assignment, compiled)
+    abandoned, kept = trials.endings(ask.trials, given.rollout)
+    return runs.CatalogAnswer(assignment, compiled, abandoned=abandoned, kept=kept)
 
 
 def _give(agent: Agent, said: dict[str, object]) -> _Given:
@@ -96,8 +99,8 @@ def _afresh(agent: Agent, said: dict[str, object]) -> _Given:
     (config,) = _config(agent.host_id)
     given = _Given.to(config)
     _amend(config, given.downloads())
-    if given.is_first_fetch():
-        Admission.objects.filter(rollout=given.rollout, host=config.pk).update(fetched=True)
+    if given.rollout and given.is_first_fetch():
+        rolling.note_fetch(given.rollout, config.pk)
     return given
 
 

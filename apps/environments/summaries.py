@@ -9,6 +9,7 @@ from django.utils import timezone
 from apps.agents.models import Environment
 from apps.environments.liveness import live_agent
 from apps.environments.models import Correction, HostConfig, Rollout, Run
+from apps.environments.models.rollouts import GIVEN_TO_ALL
 from apps.environments.models.runs import MAY_HAVE_CORRECTIONS
 
 DRIFT_DAYS = 7
@@ -22,9 +23,10 @@ def environments() -> QuerySet[Environment]:
         .select_related("setup")
         .annotate(
             revision=Subquery(rollouts.values("revision")[:1]),
-            stable_revision=Subquery(rollouts.exclude(completed_at=None).values("revision")[:1]),
+            stable_revision=Subquery(rollouts.filter(GIVEN_TO_ALL).values("revision")[:1]),
             rollout=Subquery(rollouts.values("pk")[:1]),
             rollout_state=Subquery(rollouts.values("state")[:1]),
+            untried=Subquery(rollouts.values("untried")[:1]),
         )
     )
 
@@ -38,6 +40,7 @@ def configured_hosts() -> QuerySet:
             When(~Exists(live_agent("pk")), then=Value("silent")),
             When(overdue=True, then=Value("overdue")),
             When(paused_until__isnull=False, then=Value("paused")),
+            When(last_run__lte=F("judged_from"), then=Value(NO_RUN)),  # it was of another environment
             default=Coalesce(_of_last_run("state"), Value(NO_RUN)),
             output_field=CharField(),
         )

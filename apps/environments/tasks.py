@@ -26,7 +26,7 @@ def watch_environments() -> None:
 def watch_runs() -> None:
     deadlines.chase_runs()
     if Finding.objects.open().filter(scope="rollouts").exists():
-        rolling.report_halts("Its environment was deleted.")
+        rolling.report_halts()
 
 
 @job

@@ -12,7 +12,7 @@ from apps.core.changes import EVERYTHING, for_each_under_lock, raise_index, touc
 from apps.core.errors import Conflict
 from apps.core.models import Pulse, Restore
 from apps.environments import orders, rolling
-from apps.environments.models import Admission, HostConfig, Rollout
+from apps.environments.models import HostConfig
 from apps.hypervisors import building
 from apps.hypervisors.models import Attempt, Instance, Order
 from apps.services.actions import approve
@@ -68,13 +68,10 @@ def resume(*, actor: Actor) -> Restore:
     restore, now = _require_hold(), timezone.now()
     restore.resumed_at, restore.resumed_by = now, actor.name
     restore.save()
-    # In batches, the hosts that wait their turn would get the backup's older revision meanwhile.
-    for rollout in Rollout.objects.filter(state=Rollout.State.ROLLING, created_at__gt=restore.restored_at):
-        rolling.complete(rollout)
     # What was held has missed no deadline.
     Order.objects.update(given=clocks.listened())
     clocks.note_break()  # for the canaries and test builds that the backup has in flight
-    Admission.objects.filter(rollout__state=Rollout.State.ROLLING, outcome=Admission.Outcome.WAITING).update(at=now)
+    rolling.resume_after(restore)
     orders.order_runs_on(HostConfig.objects.filter(managed=True, host__retired_at=None))
     evicted_on = Ruling.objects.filter(decision=Ruling.Decision.EVICTED).values_list("host", flat=True)
     touch(EVERYTHING, *(f"{HOST_TOPIC}{key}" for key in evicted_on))

@@ -137,7 +137,7 @@ class Fleet:
             made |= {"created_by": "ci", "message": f"Greet with version {version} of the message of the day"}
             self.rollouts = {each.pk: Rollout.objects.create(environment=each, **made) for each in self.environments}
             for key, rollout in self.rollouts.items():
-                passed = {"batch": 1, "at": self.now, "watched_since": self.now, "outcome": "passed"}
+                passed = {"batch": 1, "at": self.now, "outcome": "passed"}
                 _derive(Admission, self.in_fleet.filter(environment=key), rollout=rollout.pk, host=F("pk"), **passed)
         _insert(Rule(position=1, environment=each, labels={"stage": each.name}) for each in self.environments)
 

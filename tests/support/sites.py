@@ -23,7 +23,7 @@ def event(status="changed", change="intentional", path="/etc/motd", **fields):
 class StandIn:
     def __init__(self, host, environment=None, **join):
         self.agent = make_agent(host, environment, **join)
-        self.facts, self.seen, self.applied = {}, -1, []
+        self.facts, self.trials, self.seen, self.applied = {}, {}, -1, []
         self.events = lambda resources: ()
         reports.take_state(self.agent, runs.ConfigState())
 
@@ -39,7 +39,7 @@ class StandIn:
         assignment = serving.assign(self.agent, runs.AssignmentAsk(hint))
         while True:
             answer = serving.catalog(
-                self.agent, runs.CatalogAsk(assignment.environment, assignment.rollout, self.facts)
+                self.agent, runs.CatalogAsk(assignment.environment, assignment.rollout, self.facts, self.trials)
             )
             if (answer.assignment.environment, answer.assignment.rollout) == (
                 assignment.environment,

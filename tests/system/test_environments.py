@@ -57,7 +57,7 @@ def test_a_host_is_held_to_its_environment_and_drift_is_told_from_intent(server,
         "plugins/rack.py": PLUGIN.format(mark=str(mark), facts={"rack": 7}),
     }
     plain = server.agent(environment=environment)
-    push(environment, resources, "--wait", files=files)
+    assert "No host can prove it" in push(environment, resources, "--wait", files=files, status=4)
     assert "site.yaml:" in push(environment, [{"type": "file", "path": motd, "mod": 644}], status=1)
     assert (mark.exists(), motd.exists(), server.rows("runs", host=plain.name)) == (False, False, [])
 
@@ -186,3 +186,26 @@ def test_a_pause_protects_a_hotfix_and_the_cached_catalog_outlasts_the_server(se
     wire.mend()
     offline = run_number(server, agent, 2)
     assert (offline["state"], bool(offline["cached_since"])) == ("corrective", True)
+
+
+def test_a_revert_removes_the_file_that_broke_the_host_and_ends_on_its_run(server, push, tmp_path):
+    environment, folder = unique("prod"), tmp_path / "conf.d"
+    folder.mkdir()
+    main, new = ({"type": "file", "path": folder / name, "content": name} for name in ("main.conf", "bad.conf"))
+
+    def reload(*files):
+        changes = [each["path"] for each in files]
+        return {"type": "command", "name": "reload", "run": f"! grep -r bad {folder}", "on_change": changes}
+
+    server.api("POST", "environments/", {"name": environment, "soak_seconds": 0})
+    agent = configured(server, environment=environment)
+    push(environment, [main, reload(main)], "--wait")
+    made = {"type": "directory", "path": tmp_path / "made"}
+    push(environment, [main, new, made, reload(main, new)], "--wait", status=3)
+    said = push(environment, [main, reload(main)], "--wait")
+
+    assert [path.name for path in folder.iterdir()] == ["main.conf"]
+    assert ("ran well on 1 host." in said, f"{agent.name}: directory {made['path']}" in said) == (True, True)
+    server.wait_until_clear(environment=environment)
+    subprocess.run([AGENT, "restore", "--data", agent.data, new["path"]], check=True, capture_output=True)
+    assert new["path"].read_text() == "bad.conf"

@@ -15,6 +15,7 @@ from apps.core.errors import Conflict
 from apps.core.models import Restore
 from apps.environments import orders, rolling, sites
 from apps.environments.models import Admission, Revision, Rollout, Setup
+from apps.environments.models.rollouts import GIVEN_TO_ALL
 from trimtab_agent.shared.manifest.problems import BadRevision
 from trimtab_agent.shared.manifest.reading import read_site
 from trimtab_agent.shared.text import quoted
@@ -62,7 +63,8 @@ def roll_back(environment: Environment, *, actor: Actor) -> Rollout:
     Rollout.objects.filter(pk__in=same, state=State.ROLLING).update(reason="")  # why one halted is still true
     Rollout.objects.filter(pk__in=same).update(state=State.ROLLED_BACK)
     Setup.objects.update_or_create(environment=environment, defaults={"variables": target.variables})
-    return _begin(environment, target.revision, "environment.rollback", f"Back from {latest.short_revision}", actor)[0]
+    said = f"Back from {latest.short_revision}"
+    return _begin(environment, target.revision, "environment.rollback", said, actor, returns_to=target)[0]
 
 
 def roll_out_variables(environment: Environment, *, actor: Actor) -> None:
@@ -74,27 +76,37 @@ def roll_out_variables(environment: Environment, *, actor: Actor) -> None:
 
 
 def _begin(
-    environment: Environment, revision: Revision, action: str, message: str, actor: Actor, is_deliberate: bool = True
+    environment: Environment,
+    revision: Revision,
+    action: str,
+    message: str,
+    actor: Actor,
+    is_deliberate: bool = True,
+    returns_to: Rollout | None = None,
 ) -> tuple[Rollout, bool]:
     environment.setup, _ = Setup.objects.get_or_create(environment=environment)
     rollout = Rollout(environment=environment, revision=revision, variables=environment.setup.variables)
-    latest, stable = environment.rollouts.first(), Rollout.stable_in(environment)
+    latest, stable = environment.rollouts.first(), environment.rollouts.filter(GIVEN_TO_ALL).first()
     if latest and latest.content == rollout.content and not (is_deliberate and _is_left_from_backup(latest)):
+        rolling.advance(latest)  # or what it waits for could be out of date
         return latest, False
+    is_revert = stable is not None and stable.state != State.ROLLED_BACK and stable.content == rollout.content
+    if stable and is_revert:
+        returns_to = stable if stable.completed_at else stable.returns_to
     environment.rollouts.filter(state=State.ROLLING).update(state=State.SUPERSEDED, reason="")
     environment.rollouts.filter(state=State.HALTED).update(state=State.SUPERSEDED)
     Admission.objects.filter(rolling.UNFETCHED, rollout__environment=environment).delete()
     rollout.message, rollout.created_by, rollout.created_at = message, actor.name, timezone.now()
-    rollout.index = current_index()
+    rollout.index, rollout.returns_to = current_index(), returns_to
     rollout.save()
     audit.record(actor, action, environment, revision=rollout.short_revision, message=message)
     rolling.report_halts(f"{actor.name} replaced it with revision {rollout.short_revision}.")
-    if stable and stable.state == State.COMPLETE and stable.content == rollout.content:  # most hosts have it still
-        rolling.complete(rollout)
+    if is_revert:  # most hosts have it still
+        rolling.give_to_all(rollout)
     else:
         configs = orders.configs_in(environment)
         orders.order_runs_on(configs if environment.setup.noop else configs.filter(noop=True))
-        rolling.advance(rollout)
+    rolling.advance(rollout)
     return rollout, True
 
 

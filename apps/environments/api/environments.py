@@ -14,7 +14,7 @@ from apps.agents.actions import delete_environment
 from apps.agents.models import Environment
 from apps.core.actor import Actor, Role
 from apps.core.rest.views import Editable, KnownFieldsOnly, Readable, ReasonSerializer, RowSerializer, labels_field
-from apps.environments import diffs, summaries
+from apps.environments import diffs, summaries, verdicts
 from apps.environments.actions import environments as actions
 from apps.environments.actions import rollouts
 from apps.environments.filters import EnvironmentFilters, RolloutFilters, RuleFilters
@@ -29,7 +29,7 @@ class EnvironmentSerializer(RowSerializer):
     hosts = serializers.IntegerField(source="host_count", default=0, read_only=True)
     revision = serializers.CharField(read_only=True, allow_null=True, help_text="The last that was pushed or promoted.")
     stable_revision = serializers.CharField(
-        read_only=True, allow_null=True, help_text="The last that rolled out in full."
+        read_only=True, allow_null=True, help_text="The last that was given to every host."
     )
     rollout = serializers.IntegerField(read_only=True, allow_null=True)
     rollout_state = serializers.CharField(read_only=True, allow_null=True)
@@ -72,11 +72,27 @@ class RolloutSerializer(RowSerializer):
             "revision",
             "state",
             "reason",
+            "untried",
             "message",
             "created_by",
             "created_at",
             "completed_at",
         ]
+
+
+class LeftoverSerializer(serializers.Serializer):
+    host = serializers.CharField()
+    type = serializers.CharField()
+    path = serializers.CharField()
+    why = serializers.CharField()
+
+
+class RolloutVerdictSerializer(serializers.Serializer):
+    verdict = serializers.ChoiceField([each.value for each in verdicts.Word])
+    reason = serializers.CharField()
+    cannot_tell = serializers.CharField(help_text="Why Trimtab would not notice a fault now; empty while it would.")
+    leftovers = LeftoverSerializer(many=True, help_text="The first 100 things that replaced revisions left on hosts.")
+    leftover_count = serializers.IntegerField()
 
 
 class PushSerializer(serializers.Serializer):
@@ -199,6 +215,12 @@ class RolloutViewSet(Readable):
         """Go on after a halt, overlooking the hosts that came to harm."""
         rollouts.resume(self.get_object(), actor=self.actor)
         return self.retrieve(request)
+
+    @extend_schema(responses=RolloutVerdictSerializer, filters=False)
+    @action(detail=True)
+    def verdict(self, request: Request, pk: str) -> Response:
+        """Whether the hosts' runs prove it, and what the revisions that it replaced have left on them."""
+        return Response(RolloutVerdictSerializer(verdicts.verdict_on(self.get_object())).data)
 
     @extend_schema(responses=OpenApiTypes.OBJECT, filters=False, parameters=[OpenApiParameter("against", int)])
     @action(detail=True)

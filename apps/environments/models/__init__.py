@@ -1,7 +1,7 @@
 from apps.environments.models.hosts import RULES_TOPIC, Fact, HostConfig, Rule
 from apps.environments.models.revisions import Blob, Revision
 from apps.environments.models.rollouts import Admission, Rollout, Setup
-from apps.environments.models.runs import Correction, Run, RunTally
+from apps.environments.models.runs import Correction, Leftover, Run, RunTally
 
 __all__ = [
     "RULES_TOPIC",
@@ -10,6 +10,7 @@ __all__ = [
     "Correction",
     "Fact",
     "HostConfig",
+    "Leftover",
     "Revision",
     "Rollout",
     "Rule",

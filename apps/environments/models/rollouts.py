@@ -13,6 +13,8 @@ from apps.environments.models.revisions import SHORT_ID, Revision
 from trimtab_agent.shared.text import quoted
 
 MOST_VARIABLE_BYTES = 256 * 1024
+UNTRIED = "untried"
+GIVEN_TO_ALL = models.Q(completed_at__isnull=False) | models.Q(for_all=True)
 
 
 def validate_variables(variables: object) -> None:
@@ -75,6 +77,12 @@ class Rollout(models.Model):
     state = models.CharField(max_length=16, choices=State, default=State.ROLLING, db_index=True)
     reason = models.TextField(blank=True, help_text="What it waits for, or why it halted.")
     completed_at = models.DateTimeField(null=True, blank=True, help_text="The newest with one is the stable rollout.")
+    stalled = models.BooleanField(default=False, help_text="It is under way, but no host that it needs can run it.")
+    untried = models.BooleanField(default=False, help_text="It is complete, but no host has run it well yet.")
+    for_all = models.BooleanField(default=False, help_text="Every host was given it before it completed.")
+    returns_to = models.ForeignKey(
+        "self", models.SET_NULL, null=True, blank=True, related_name="+", help_text="The rollout that it goes back to."
+    )
 
     class Meta:
         ordering = ["-id"]
@@ -92,6 +100,15 @@ class Rollout(models.Model):
     @property
     def content(self) -> tuple[str, str]:
         return self.revision_id, json.dumps(self.variables, sort_keys=True)
+
+    @property
+    def shown_state(self) -> str:
+        return UNTRIED if self.untried and self.state == self.State.COMPLETE else self.state
+
+    @property
+    def is_on_trial(self) -> bool:
+        """Whether hosts are to undo it, should another replace it."""
+        return self.completed_at is None and self.returns_to_id is None
 
     def previous(self) -> "Rollout | None":
         return self.environment.rollouts.filter(pk__lt=self.pk).first()
@@ -114,10 +131,9 @@ class Admission(models.Model):
     host = models.ForeignKey(Host, models.CASCADE, related_name="admissions")
     batch = models.PositiveIntegerField()
     at = models.DateTimeField(default=timezone.now)
-    watched_since = models.DateTimeField(null=True, editable=False)
     admitted = models.FloatField(default=clocks.listened, editable=False)
     # IDs of findings' events, which tell what came first whatever any clock says.
-    last_event = models.BigIntegerField(default=0, help_text="The newest when the host was admitted.")
+    last_event = models.BigIntegerField(default=0, help_text="The newest before the host had the revision.")
     last_stable_event = models.BigIntegerField(default=0, help_text="The newest while it had only the stable rollout.")
     fetched = models.BooleanField(default=False, help_text="Until the host has asked for it, it can be withdrawn.")
     outcome = models.CharField(max_length=16, choices=Outcome, default=Outcome.WAITING)

@@ -165,3 +165,15 @@ class Correction(models.Model):
 
     def __str__(self) -> str:
         return f"{self.type}:{self.path}"
+
+
+class Leftover(models.Model):
+    """Something that a rollout did before it was abandoned, and that this run did not undo."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="leftovers")
+    type = models.CharField(max_length=256)
+    path = models.TextField()
+    why = models.TextField()
+
+    def __str__(self) -> str:
+        return f"{self.type}:{self.path}"

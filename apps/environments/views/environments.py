@@ -15,13 +15,14 @@ from apps.core.pages.base import LivePage, Page
 from apps.core.pages.cells import Badge, Button, Cell, Code, Link, Prose
 from apps.core.pages.editing import EditPage, show_on
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
-from apps.environments import buttons, diffs, summaries
+from apps.environments import buttons, diffs, summaries, verdicts
 from apps.environments.actions import environments as actions
 from apps.environments.actions.rollouts import promote
 from apps.environments.filters import EnvironmentFilters, RolloutFilters, RuleFilters
 from apps.environments.forms import SETTINGS, EnvironmentForm, PromoteForm, RuleForm
 from apps.environments.models import Admission, Rollout, Rule, Setup
 from apps.environments.models.revisions import SHORT_ID
+from apps.environments.models.rollouts import UNTRIED
 from apps.environments.views.runs import run_chart
 from apps.findings.models import Finding
 from apps.findings.pages import ShowsFindings
@@ -44,6 +45,10 @@ def _modes(environment: Environment) -> list[str]:
     ]
 
 
+def _rollout_badge(row: Any) -> Cell:
+    return Badge(UNTRIED if row.untried else row.rollout_state) if row.rollout_state else Cell("")
+
+
 class EnvironmentList(ListPage):
     title = "Environments"
     section = "environments"
@@ -54,7 +59,7 @@ class EnvironmentList(ListPage):
         Column("Environment", lambda row: Link(row.name, reverse("environment", args=[row.name])), "name"),
         Column("Hosts", lambda row: row.host_count, "host_count"),
         Column("Revision", lambda row: Code(row.revision[:SHORT_ID]) if row.revision else "none", "revision"),
-        Column("Rollout", lambda row: Badge(row.rollout_state) if row.rollout_state else Cell(""), "rollout_state"),
+        Column("Rollout", _rollout_badge, "rollout_state"),
         Column("Mode", _modes),
         Column("Description", lambda row: Prose(row.description)),
     ]
@@ -102,6 +107,7 @@ class EnvironmentPage(ShowsFindings):
             findings=findings.order_by(of_runs_last, "severity", "kind", "host")[:5],
             all_findings=f"{reverse('findings')}?environment={environment.name}",
             rollouts=rollouts,
+            verdict=verdicts.verdict_on(rollouts[0]) if rollouts else None,
             revisions=_by_revision(environment),
             chart=run_chart(environment=[environment.name]),
             drift=summaries.drift(run__environment=environment.name)[:ROWS_SHOWN],
@@ -127,7 +133,7 @@ class RolloutList(ListPage):
     columns = [
         Column("Revision", lambda row: Link(row.short_revision, row.get_absolute_url()), "revision"),
         Column("Environment", lambda row: row.environment.name, "environment__name"),
-        Column("State", lambda row: Badge(row.state), "state"),
+        Column("State", lambda row: Badge(row.shown_state), "state"),
         Column("When", lambda row: row.created_at, "created_at"),
         Column("By", lambda row: row.created_by, "created_by"),
         Column("Message", lambda row: Prose(row.message)),
@@ -155,6 +161,7 @@ class RolloutPage(LivePage):
         others = Rollout.objects.exclude(pk=rollout.pk).select_related("environment")
         return super().get_context_data(
             rollout=rollout,
+            verdict=verdicts.verdict_on(rollout),
             other=other,
             others=others[:ROWS_SHOWN],
             offered=[*mending, promoting],

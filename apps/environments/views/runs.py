@@ -75,6 +75,7 @@ class RunPage(Page):
             run=run,
             events=events[:EVENTS_SHOWN],
             unlisted=max(sum(run.counts.values()) - len(events[:EVENTS_SHOWN]), 0),
+            leftovers=list(run.leftovers.order_by("id")) if run.is_own else [],
             logs=run.logs_for(self.actor),
             offered=[buttons.run_now(run.host)] if run.is_own and not run.host.retired_at else [],
         )

@@ -71,9 +71,9 @@ def test_a_revision_that_fails_on_the_first_host_reaches_no_other_and_is_one_ale
     assert group.lead.cause.endswith("host-00: Its run failed: file /etc/motd: No such user.")
     assert (site.add()[0].applied, api.get(URL).json()["rollout_state"]) == (["good"], "halted")
 
-    assert api.post(group.lead.actions[1]["url"]).json()["state"] == "complete"
+    assert api.post(group.lead.actions[1]["url"]).json()["state"] == "rolling"
     site.settle()
-    assert (set(site.holding()), Finding.objects.open().count()) == ({"good"}, 0)
+    assert (set(site.holding()), Finding.objects.open().count(), latest().state) == ({"good"}, 0, "complete")
 
 
 @pytest.mark.parametrize(
@@ -303,7 +303,7 @@ def test_a_run_that_fails_before_it_learns_its_revision_halts_it(site, five, has
     five[0].report(error="It could not start.", order=order, started=started, finished=started, **fields)
 
     assert latest().state == ("halted" if halts else "rolling")
-    assert (latest().reason == "host-00: Its run failed: It could not start.") == halts
+    assert (latest().reason == "host-00: Its run failed before it got the revision: It could not start.") == halts
 
 
 def test_a_rollout_names_the_hosts_that_it_waits_for_until_it_is_rolled_back(site, five, api):

@@ -79,7 +79,7 @@ def _remains(trace: Trace, properties: Collection[str]) -> str:
         return _REMAINS[trace.type]
     what = "made, removed or replaced" if ENSURE in properties else f"changed ({', '.join(properties)})"
     has_backup = trace.type in (FILE, LINK) and not {ENSURE, "content"}.isdisjoint(properties)
-    hint = " `trimtab-agent backups` lists what was kept of it." if has_backup else ""
+    hint = ' "trimtab-agent backups" lists what was kept of it.' if has_backup else ""
     return f"It was {what}, and stays so.{hint}"
 
 

@@ -1,0 +1,78 @@
+"""Whether the hosts bear a rollout out. A script that waits for one acts on this."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from django.db.models import Exists, F, OuterRef, Q, QuerySet, Subquery
+
+from apps.core import sight
+from apps.core.changes import snapshot
+from apps.environments import orders, rolling
+from apps.environments.liveness import live_agent
+from apps.environments.models import Leftover, Rollout, Run
+from trimtab_agent.shared import runs
+
+LEFTOVERS_SHOWN = 100
+State = Rollout.State
+
+
+class Word(StrEnum):
+    PROVEN = "proven"
+    WAITING = "waiting"
+    FAILED = "failed"
+    UNPROVABLE = "unprovable"  # until a person acts, or a host comes
+
+
+@dataclass(frozen=True)
+class Verdict:
+    verdict: Word
+    reason: str
+    cannot_tell: str
+    leftovers: list[Leftover]
+    leftover_count: int
+
+
+@snapshot()
+def verdict_on(rollout: Rollout) -> Verdict:
+    (word, reason), blind, left = _judge(rollout), sight.why_blind(), _leftovers(rollout)
+    return Verdict(word, reason, blind, list(left[:LEFTOVERS_SHOWN]), left.count())
+
+
+def _judge(rollout: Rollout) -> tuple[Word, str]:
+    if rollout.state == State.ROLLING:
+        return Word.UNPROVABLE if rollout.stalled else Word.WAITING, rollout.reason
+    if rollout.state != State.COMPLETE:
+        return Word.FAILED, f"Its rollout is {rollout.get_state_display().lower()}. {rollout.reason}".strip()
+    if not rollout.environment.rollouts.filter(pk__gt=rollout.pk).exists():
+        return _by_last_runs(rollout)
+    return (Word.UNPROVABLE, rollout.reason) if rollout.untried else (Word.PROVEN, "Its rollout is complete.")
+
+
+def _by_last_runs(rollout: Rollout) -> tuple[Word, str]:
+    """It may have completed long ago, or past a host that was excused."""
+    twins = rollout.environment.rollouts.filter(revision=rollout.revision_id)
+    real = Run.objects.own().filter(host=OuterRef("pk"), noop=False)
+    hosts = orders.configs_in(rollout.environment).filter(managed=True)
+    hosts = hosts.alias(ran=Subquery(real.values("rollout")[:1]), ended=Subquery(real.values("state")[:1]))
+    on_it = hosts.filter(ran__in=[each.pk for each in twins if each.content == rollout.content])
+    if failing := rolling.named(on_it.filter(ended=runs.FAILED)):
+        return Word.FAILED, f"It has gone to every host, but its last run failed on {failing}."
+    well = on_it.filter(Exists(live_agent("host")))
+    if proofs := well.count():
+        others = rolling.named(hosts.exclude(pk__in=well.values("pk")))
+        rest = f" There is no such word from {others}." if others else ""
+        return Word.PROVEN, f"Its rollout is complete: it ran well on {proofs} host{'s' * (proofs > 1)}.{rest}"
+    about_to_run = rolling.ready_hosts(rollout.environment).filter(Q(last_run=None) | Q(run_order__gt=F("order_done")))
+    if awaited := rolling.named(about_to_run):
+        return Word.WAITING, f"Waiting for the runs of {awaited}."
+    if hosts.exists():
+        return Word.UNPROVABLE, "No host can prove it: each is silent, paused, in noop or unable to run."
+    return Word.UNPROVABLE, f"No host can prove it: no agent in {rollout.environment} runs with --configure."
+
+
+def _leftovers(rollout: Rollout) -> QuerySet[Leftover]:
+    """With those that were found by the rollouts that it replaced, since each is reported once."""
+    earlier = rollout.environment.rollouts.filter(pk__lt=rollout.pk).exclude(completed_at=None).first()
+    since = rollout.environment.rollouts.filter(pk__gt=earlier.pk if earlier else 0, pk__lte=rollout.pk)
+    found = Leftover.objects.filter(run__rollout__in=since, run__host__retired_at=None)
+    return found.annotate(host=F("run__host__name")).order_by("host", "path", "id")

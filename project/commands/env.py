@@ -1,0 +1,94 @@
+"""`trimtab env`: gives an environment a revision, and follows its rollout."""
+
+import argparse
+import base64
+import json
+import math
+import time
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from project.commands.errors import CommandFailed
+from trimtab_agent.shared.manifest.problems import BadRevision
+from trimtab_agent.shared.manifest.reading import read_site
+from trimtab_agent.shared.text import one_line
+from trimtab_agent.system import rest_client
+from trimtab_agent.system.site_folder import as_on_disk, read_folder
+
+NOT_COMPLETED, UNPROVABLE, TIMED_OUT = 3, 4, 5
+_STATUS_OF = {"proven": 0, "failed": NOT_COMPLETED, "unprovable": UNPROVABLE}
+POLL_SECONDS, SECONDS_TO_ANSWER = 1.0, 30.0
+LONGEST_OUTAGE = 120.0  # a restart of the server is no reason to fail a deployment
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Returns the exit status."""
+    match arguments.action:
+        case "push":
+            route, body = "revisions", {"files": _files_in(arguments.folder), "message": arguments.message}
+        case "promote":
+            route, body = "promote", {"revision": arguments.revision}
+        case _:
+            route, body = "rollback", {}
+    name = arguments.name
+    status, rollout = rest_client.call(f"environments/{quote(name, safe='')}/{route}/", json.dumps(body).encode())
+    _say(f"{name} {'now' if status == 201 else 'already'} has revision {rollout['revision'][:12]}.")
+    if arguments.wait or arguments.timeout:
+        return _follow(rollout["id"], arguments.timeout or math.inf)
+    if rollout["state"] == "halted":
+        _say(f"Its rollout is halted. {rollout['reason']}")
+        return NOT_COMPLETED
+    _say(rollout["reason"])
+    return 0
+
+
+def _files_in(folder: Path) -> dict[str, str]:
+    try:
+        files = read_folder(folder)
+        read_site(files)  # the server checks again; this saves the upload
+    except BadRevision as error:
+        problems = [as_on_disk(folder, problem) for problem in error.problems]
+        raise CommandFailed("\n".join(["Nothing was pushed.", *problems])) from None
+    return {path: base64.b64encode(content).decode() for path, content in files.items()}
+
+
+def _follow(rollout: int, timeout: float) -> int:
+    answered = time.monotonic()
+    deadline, said = answered + timeout, ""
+    while True:
+        patience = min(max(deadline - time.monotonic(), POLL_SECONDS), SECONDS_TO_ANSWER)
+        try:
+            answer = rest_client.call(f"rollouts/{rollout}/verdict/", timeout=patience)[1]
+        except rest_client.ServerAway as error:
+            if time.monotonic() - answered > LONGEST_OUTAGE:
+                raise
+            news, status = f"Cannot tell how the rollout is going. {error}", None
+        else:
+            answered = time.monotonic()
+            blind = f" Trimtab cannot tell what is wrong now. {answer['cannot_tell']}" if answer["cannot_tell"] else ""
+            news, status = answer["reason"] + blind, _STATUS_OF.get(answer["verdict"])
+        if news != said:
+            _say(said := news)
+        if status is not None:
+            _list_leftovers(answer)
+            return status
+        if (left := deadline - time.monotonic()) <= 0:
+            _say(f"It is not proven after {timeout:g} s. The rollout goes on.")
+            return TIMED_OUT
+        time.sleep(min(POLL_SECONDS, left))
+
+
+def _list_leftovers(answer: dict[str, Any]) -> None:
+    if answer["leftovers"]:
+        _say("Left by a revision that never completed:")
+    for each in answer["leftovers"]:
+        _say(f"{each['host']}: {each['type']} {each['path']}: {each['why']}")
+    if more := answer["leftover_count"] - len(answer["leftovers"]):
+        _say(f"And {more} more, on the pages of the hosts' runs.")
+
+
+def _say(text: str) -> None:
+    """Hosts write some of it, and must not be able to steer the terminal."""
+    if text:
+        print(one_line(text), flush=True)

@@ -1,0 +1,241 @@
+"""Rollouts, rollbacks and reverts end on what hosts have reported, and blame no revision for what it did not do."""
+
+import pytest
+from django.utils import timezone
+
+from apps.agents.models import Agent, Host
+from apps.core.actor import SYSTEM
+from apps.core.models import Pulse
+from apps.environments import reports
+from apps.environments.models import Rollout
+from apps.findings.actions import report
+from apps.findings.kinds import Kind
+from apps.findings.models import Finding
+from apps.operations import actions as operations
+from tests.support.rows import observation
+from tests.support.sites import event
+from trimtab_agent.shared import runs
+
+URL = "/api/v1/environments/prod/"
+
+
+def latest():
+    return Rollout.objects.first()
+
+
+def set_agent(host, **fields):
+    Agent.objects.filter(pk=host.agent.pk).update(**fields)
+
+
+@pytest.fixture
+def verdict(api):
+    return lambda: api.get(f"/api/v1/rollouts/{latest().pk}/verdict/").json()
+
+
+@pytest.fixture
+def hosts(site):
+    site.push("good")
+    site.add(3)
+    site.settle()
+    return list(site.hosts)
+
+
+@pytest.fixture
+def bad(site, hosts):
+    """It has added a file to the first host, which fails every run from now on."""
+    hosts[0].events = lambda _: [event("failed", message="It does not reload.")]
+    rollout = site.push("bad")
+    hosts[0].ask()
+    hosts[0].report([event(path="/etc/new.conf"), event("failed")], environment="prod", rollout=rollout.pk)
+    assert latest().state == "halted"
+    return rollout
+
+
+@pytest.fixture(params=["rollback", "push"])
+def go_back(request, site, api):
+    return lambda: api.post(f"{URL}rollback/") if request.param == "rollback" else site.push("good")
+
+
+def test_going_back_halts_while_the_host_still_fails_and_completes_once_it_runs_well(
+    site, hosts, bad, go_back, verdict, api
+):
+    go_back()
+    assert (latest().state, verdict()["verdict"]) == ("rolling", "waiting")
+    site.settle()
+    assert (latest().state, verdict()["verdict"], set(site.holding())) == ("halted", "failed", {"good"})
+    assert "Roll back" not in str(Finding.objects.open().get(kind="rollout.halted").actions)
+
+    hosts[0].events = lambda _: ()
+    hosts[0].run()
+    api.post(f"/api/v1/rollouts/{latest().pk}/resume/")
+    site.settle()
+    assert (latest().state, verdict()["verdict"]) == ("complete", "proven")
+
+
+def test_resuming_past_the_failing_host_proves_nothing(site, bad, go_back, verdict, api):
+    go_back()
+    site.settle()
+    api.post(f"/api/v1/rollouts/{latest().pk}/resume/")
+
+    assert (latest().shown_state, verdict()["verdict"]) == ("untried", "failed")
+
+
+def test_going_back_in_a_paused_environment_waits_and_no_host_gets_the_bad_one_again(
+    site, hosts, bad, go_back, verdict, api
+):
+    hosts[0].events = lambda _: ()
+    api.post(f"{URL}pause/")
+    go_back()
+    site.step(4000)
+    assert (latest().state, verdict()["verdict"]) == ("rolling", "unprovable")
+
+    api.delete(f"{URL}pause/")
+    site.settle()
+    assert (latest().state, "bad" in hosts[0].applied) == ("complete", False)
+
+
+@pytest.mark.parametrize("it_completed", [False, True])
+def test_a_rollback_waits_for_a_silent_host_that_had_the_revision(site, hosts, it_completed, verdict, api):
+    site.push("bad")
+    site.settle() if it_completed else site.step(1)
+    set_agent(site.hosts.pop(0), liveness="silent")
+    api.post(f"{URL}rollback/")
+    site.settle()
+    site.step(4000)
+    assert (latest().state, verdict()["verdict"], "host-00" in latest().reason) == ("rolling", "unprovable", True)
+    assert api.get("/api/v1/hosts/host-00/configuration/").json()["rollout"] == latest().pk
+
+    set_agent(hosts[0], liveness="alive")
+    site.hosts.append(hosts[0])
+    site.settle()
+    site.settle()
+    assert (latest().state, set(site.holding())) == ("complete", {"good"})
+
+
+def test_a_rollback_does_not_wait_for_a_host_that_never_had_the_revision(site, hosts, bad, go_back, verdict):
+    hosts[0].events = lambda _: ()
+    set_agent(site.hosts.pop(), liveness="silent")
+    go_back()
+    site.settle()
+
+    assert (verdict()["verdict"], "host-02" in verdict()["reason"]) == ("proven", True)
+
+
+def test_a_host_is_told_to_undo_only_what_was_replaced_before_it_completed(site, hosts, bad, go_back):
+    good, elsewhere = bad.previous(), site.push("other", "staging")
+    hosts[0].trials = {each.pk: each.revision_id for each in (good, bad, elsewhere)}
+    answer = hosts[0].ask()
+    assert (answer.assignment.on_trial, answer.abandoned, answer.kept) == (True, (), (good.pk, elsewhere.pk))
+
+    go_back()
+    answer = hosts[0].ask()
+    assert (answer.assignment.on_trial, answer.abandoned) == (False, (bad.pk,))
+    hosts[0].trials = {bad.pk: "of a server that was lost"}
+    assert hosts[0].ask().abandoned == ()
+
+
+def test_what_an_agent_of_release_1_cannot_undo_is_listed_once(site, hosts, bad, go_back, verdict, console):
+    hosts[0].events = lambda _: ()
+    go_back()
+    site.settle()
+    hosts[0].run()
+
+    (left,) = verdict()["leftovers"]
+    assert (left["host"], left["path"], "the agent undid nothing" in left["why"]) == ("host-00", "/etc/new.conf", True)
+    assert "/etc/new.conf" in console.get(latest().get_absolute_url()).text
+
+
+def test_an_agent_that_has_traced_the_revision_lists_what_is_left_itself(hosts, bad, go_back, verdict):
+    go_back()
+    hosts[0].run(traced=(bad.pk,), leftovers=(runs.Leftover(bad.pk, "command", "migrate", "It was run."),))
+
+    assert [each["path"] for each in verdict()["leftovers"]] == ["migrate"]
+
+
+def test_a_rollout_with_no_host_reads_untried_until_one_runs_it_well(site, console):
+    site.push("good")
+    for page in ("/environments/", "/environments/prod/", latest().get_absolute_url()):
+        assert "untried" in console.get(page).text.lower()
+
+    site.add()
+    assert (latest().shown_state, latest().reason) == ("complete", "")
+
+
+@pytest.mark.parametrize("said_goodbye", [False, True])
+def test_a_host_that_stopped_before_the_push_is_passed_over(site, hosts, said_goodbye):
+    hosts[1].events = lambda _: [event("failed")]
+    stopped = site.hosts.pop(0)
+    if said_goodbye:
+        set_agent(stopped, session="")
+    assert site.push("bad").admissions.get().host.name == ("host-01" if said_goodbye else "host-00")
+    set_agent(stopped, liveness="silent")
+    site.tend()
+    site.settle()
+    assert (latest().state, latest().reason.startswith("host-01: Its run failed")) == ("halted", True)
+
+    set_agent(stopped, liveness="alive")
+    stopped.run()
+    assert "bad" not in stopped.applied
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_host_that_halted_a_revision_without_fetching_it_does_not_get_it_later(site, hosts, is_replaced):
+    stuck = site.hosts.pop(0)
+    site.push("new")
+    stuck.report(error="Read-only file system.", order=2**40)
+    assert latest().state == "halted"
+    if is_replaced:
+        reports.take_state(stuck.agent, runs.ConfigState(runs.Pause(site.clock.now.timestamp() + 60, "mending")))
+        site.push("newer")
+    stuck.run()
+
+    assert stuck.applied[-1] == "good"
+
+
+def test_a_check_that_fails_before_the_host_has_the_revision_halts_nothing(site, hosts):
+    site.push("new")
+    report("checks", [observation("web", Kind.CHECK_FAILING, host="host-00")])
+    site.tend()
+    site.settle()
+
+    assert latest().state == "complete"
+
+
+def test_the_end_of_a_hold_restarts_the_wait_for_runs(site, hosts):
+    site.hosts.clear()
+    site.push("new")
+    operations.hold(timezone.now())
+    site.step(4000)
+    operations.resume(actor=SYSTEM)
+    site.step(1700)
+    assert latest().state == "rolling"
+
+    site.step(200)
+    assert latest().state == "halted"
+
+
+@pytest.mark.parametrize("text", ["good", "pushed in the hold"])
+def test_what_is_pushed_in_a_hold_goes_to_every_host_at_once_and_ends_on_their_runs(site, hosts, text):
+    site.push("under way")
+    operations.hold(timezone.now())
+    site.push(text)
+    operations.resume(actor=SYSTEM)
+    assert (latest().state, latest().admissions.count()) == ("rolling", 3)
+
+    site.step()
+    assert (latest().state, site.holding()) == ("complete", [text] * 3)
+
+
+def test_a_host_that_moves_to_an_environment_with_no_revision_does_not_keep_its_last_state(site, hosts, api):
+    (other,) = site.add(environment="empty")
+    Host.objects.filter(name="host-00").update(environment=other.host.environment)
+    hosts[0].run()
+
+    assert api.get("/api/v1/hosts/host-00/configuration/").json()["state"] == "no_run"
+
+
+def test_an_environments_page_says_when_trimtab_is_blind(hosts, console):
+    assert "cannot tell" not in console.get("/environments/prod/").text
+    Pulse.objects.all().delete()
+
+    assert "Trimtab cannot tell" in console.get("/environments/prod/").text
