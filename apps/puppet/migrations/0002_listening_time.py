@@ -1,3 +1,5 @@
+from typing import Any
+
 import django.db.models.deletion
 from django.apps.registry import Apps
 from django.db import migrations, models
@@ -9,7 +11,7 @@ def carry_waits_over(apps: Apps, _editor: object) -> None:
     """The clock starts at 0, so a node that has been awaited for an hour was heard at -3600."""
     cursor = apps.get_model("core", "Cursor").objects.filter(job="puppet-listening")
     listened_until = cursor.values_list("at", flat=True).first()
-    nodes = apps.get_model("puppet", "Node").objects
+    nodes: Any = apps.get_model("puppet", "Node").objects  # as it was then
     known = nodes.values_list("pk", "expected_since", "last_run__ordered_at", "last_run__received_at")
     for key, since, began, received in list(known):
         heard = min(0, (since - (listened_until or since)).total_seconds())
