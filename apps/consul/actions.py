@@ -9,6 +9,7 @@ from apps.core import audit
 from apps.core.actor import Actor, Role
 from apps.core.changes import writing
 from apps.core.validators import blaming
+from apps.findings.observations import Deliberate
 from trimtab_agent.watch.client import Unreadable
 from trimtab_agent.watch.endpoint import BadSetting, checked_token
 
@@ -29,7 +30,9 @@ def delete_cluster(cluster: Cluster, *, actor: Actor) -> None:
     for node in cluster.nodes.select_related("agent__host"):
         forget(node, f"{actor.name} removed its Consul cluster")
     audit.delete(cluster, actor)
-    report_findings(ended=f"{actor.name} removed the Consul cluster {cluster}. Whether this was cured is not known.")
+    report_findings(
+        ended=Deliberate(f"{actor.name} removed the Consul cluster {cluster}. Whether this was cured is not known.")
+    )
 
 
 def try_connection(cluster: Cluster, *, actor: Actor, token: str | None = None) -> Trial:

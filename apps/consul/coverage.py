@@ -9,6 +9,7 @@ from django.db.models import Count
 from apps.consul.models import Cluster, Coverage, Node, Push
 
 NOT_YET = "It has not been looked at yet."
+BLIND = "Trimtab itself cannot tell what is wrong now, so its last look proves nothing."
 
 
 def count(clusters: Iterable[Any]) -> None:
@@ -39,7 +40,8 @@ def reasons(cluster: Cluster) -> list[tuple[str, int]]:
     nodes = (
         Node.objects.filter(cluster=cluster).with_coverage().filter(seen__in=[Coverage.PARTIAL, Coverage.UNOBSERVED])
     )
-    return Counter(why or NOT_YET for why in nodes.values_list("why", flat=True)).most_common()
+    rows = nodes.filter(is_blind=False).values_list("why", flat=True)
+    return Counter(why or NOT_YET for why in rows).most_common()
 
 
 def explain(nodes: Iterable[Any]) -> None:
@@ -54,6 +56,8 @@ def explain(nodes: Iterable[Any]) -> None:
 def _reason(node: Any, push: Push | None) -> str:
     if node.seen == Coverage.EXTERNAL:
         return "No agent keeps it, so only its checks are watched."
+    if node.is_blind:
+        return BLIND
     if node.seen == Coverage.OBSERVED:
         reason = "Its host pushes its view." if node.is_pushed else "It is polled."
     else:

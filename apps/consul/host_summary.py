@@ -6,6 +6,7 @@ from apps.agents.models import Host
 from apps.consul import coverage
 from apps.consul.cells import CoverageBadge
 from apps.consul.models import Cluster, Coverage, Node, Push
+from apps.core import sight
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ def summarise(host: Host) -> ConsulSummary | None:
         return ConsulSummary(node.name, node.cluster, node.state, CoverageBadge(node.seen), node.reason)
     pushes = Push.objects.filter(sender__host=host, sender__revoked_at=None)
     if push := pushes.current().first():
+        if sight.why_blind():
+            return ConsulSummary(push.name, None, "", CoverageBadge(Coverage.UNOBSERVED), coverage.BLIND)
         return ConsulSummary(
             push.name, None, "", CoverageBadge(push.coverage), push.why or "This host pushes its view."
         )

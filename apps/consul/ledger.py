@@ -33,9 +33,11 @@ def advance(
     return [after[key] for key in sorted(after)]
 
 
-def without_ended(ledger: Sequence[Suspicion], look: Look) -> list[Suspicion]:
+def without_ended(ledger: Sequence[Suspicion], look: Look, *, is_anothers: bool = False) -> list[Suspicion]:
     """For a look that may end suspicions but not add to them."""
     present = {trouble.key for trouble in look.troubles}
+    if is_anothers and not look.compares_all:
+        present |= {each.trouble.key for each in ledger if each.trouble.namespace or each.trouble.kind == looks.STALE}
     return [each for each in ledger if each.trouble.key in present or not look.would_show(each.trouble)]
 
 

@@ -36,7 +36,12 @@ def follow_census(cluster: Cluster, census: Census, at: float) -> None:
         kept = [each for each in node.ledger if resident.state != EXTERNAL or each.trouble.kind == looks.FAILING]
         suspicions = ledger.advance(kept, resident.troubles, census.would_show, at, settings.HEARTBEAT_SECONDS)
         node.keep(
-            suspicions, at, node_id=shown(resident.node_id), address=shown(resident.address), state=resident.state
+            suspicions,
+            at,
+            **node.endings_with(suspicions, resident.excuses),
+            node_id=shown(resident.node_id),
+            address=shown(resident.address),
+            state=resident.state,
         )
         _join_host(node)
     if census.has_every_node:  # else a missing node may only be hidden
@@ -53,7 +58,7 @@ def mark_unverified() -> None:
     """The finding for nodes that cannot be looked at belongs to no host. This keeps theirs from reading as healthy."""
     unreadable = [cluster.pk for cluster in Cluster.objects.all() if cluster.falls_short]
     members = Node.objects.filter(state=Node.State.ALIVE, agent__isnull=False)
-    blind = members.filter(Q(is_unseen=True) | Q(cluster__in=unreadable)).with_coverage().filter(is_pushed=False)
+    blind = members.filter(Q(is_unseen=True) | Q(cluster__in=unreadable)).with_pushes().filter(is_pushed=False)
     agents, unseen = Agent.objects.filter(kind=Agent.Kind.CONSUL), Q(pk__in=blind.values("agent"))
     for moved, liveness in (
         (agents.filter(unseen, liveness=Liveness.ALIVE), Liveness.UNVERIFIED),

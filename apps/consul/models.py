@@ -1,5 +1,5 @@
 import ssl
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 from django.core.validators import MaxLengthValidator, MaxValueValidator, MinValueValidator
@@ -11,12 +11,13 @@ from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Host
 from apps.consul.ledger import Suspicion
 from apps.consul.validators import validate_certificates
-from apps.core import clocks, sealing
+from apps.core import clocks, sealing, sight
 from apps.core.validators import validate_name
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Trouble
 from trimtab_agent.watch.client import Unreadable
 from trimtab_agent.watch.endpoint import Endpoint
+from trimtab_agent.watch.text import shown
 
 _TOKEN_PURPOSE = "Consul token"
 
@@ -144,9 +145,25 @@ class Sight(Watched):
     node_id = models.TextField(blank=True)
     coverage = models.CharField(max_length=16, choices=Coverage, default=Coverage.UNOBSERVED)
     why = models.TextField(blank=True, help_text="Why the last look saw less than everything.")
+    endings = models.JSONField(default=dict, editable=False, help_text="Of the last checks to stop failing: excuses.")
 
     class Meta:
         abstract = True
+
+    @property
+    def failing(self) -> list[Trouble]:
+        return [each.trouble for each in self.ledger if each.trouble.kind == looks.FAILING]
+
+    def endings_with(self, ledger: Sequence[Suspicion], excuses: Mapping[str, looks.Excuse]) -> dict[str, object]:
+        """What to `keep` along with this ledger, so that a check which only went away is not told as cured."""
+        still = {each.trouble.key for each in ledger}
+        ended = {
+            shown(each.subject): excuses.get(looks.WHOLE_NODE)
+            or excuses.get(looks.scoped(each.namespace, each.service_id), "")
+            for each in self.failing
+            if each.key not in still
+        }
+        return {"endings": ended} if ended else {}
 
 
 class PushQuerySet(models.QuerySet["Push"]):
@@ -174,21 +191,29 @@ class Push(Sight):
         return self.name
 
 
+def _own_pushes(coverage: Coverage) -> Exists:
+    pushes = Push.objects.current().filter(sender__host=OuterRef("agent__host"), node_id=OuterRef("node_id"))
+    return Exists(pushes.filter(coverage=coverage))
+
+
 class NodeQuerySet(models.QuerySet["Node"]):
+    def with_pushes(self) -> models.QuerySet:
+        return self.annotate(is_pushed=_own_pushes(Coverage.OBSERVED))
+
     def with_coverage(self) -> models.QuerySet:
-        """`seen` is the better of what polling and the host's own pushes see."""
-        pushes = Push.objects.current().filter(sender__host=OuterRef("agent__host"), node_id=OuterRef("node_id"))
-        return self.annotate(
-            is_pushed=Exists(pushes.filter(coverage=Coverage.OBSERVED)),
-            seen=Case(
-                When(is_pushed=True, then=Value(Coverage.OBSERVED)),
-                When(state=Node.State.EXTERNAL, then=Value(Coverage.EXTERNAL)),
-                When(Q(cluster__problem="") & ~Q(coverage=Coverage.UNOBSERVED), then=F("coverage")),
-                When(Exists(pushes.filter(coverage=Coverage.PARTIAL)), then=Value(Coverage.PARTIAL)),
-                default=Value(Coverage.UNOBSERVED),
-                output_field=models.CharField(),
-            ),
+        """`seen` is the better of what polling and the host's own pushes see. While blind, no look is current."""
+        external = When(state=Node.State.EXTERNAL, then=Value(Coverage.EXTERNAL))
+        cases = [
+            When(is_pushed=True, then=Value(Coverage.OBSERVED)),
+            external,
+            When(Q(cluster__problem="") & ~Q(coverage=Coverage.UNOBSERVED), then=F("coverage")),
+            When(_own_pushes(Coverage.PARTIAL), then=Value(Coverage.PARTIAL)),
+        ]
+        is_blind = bool(sight.why_blind())
+        seen = Case(
+            *([external] if is_blind else cases), default=Value(Coverage.UNOBSERVED), output_field=models.CharField()
         )
+        return self.with_pushes().annotate(seen=seen, is_blind=Value(is_blind))
 
 
 class Node(Sight):

@@ -39,7 +39,7 @@ def about_node(
     where: Whereabouts, troubles: Sequence[Trouble], pushed: Sequence[Trouble] = ()
 ) -> Iterator[Observation]:
     """`pushed` is what the host of a polled node says of it."""
-    differing = {each.service_id or each.check_id for each in (*troubles, *pushed) if each.kind in looks.DIFFERENCES}
+    differing = {each.subject for each in (*troubles, *pushed) if each.kind in looks.DIFFERENCES}
     failing: dict[str, list[Trouble]] = {}
     for trouble in troubles:
         if trouble.kind in looks.DIFFERENCES:
@@ -47,7 +47,7 @@ def about_node(
         elif trouble.kind == looks.FAILED_MEMBER:
             yield _failed_member(where)
         elif trouble.kind == looks.FAILING:
-            failing.setdefault(trouble.service_id or trouble.check_id, []).append(trouble)
+            failing.setdefault(trouble.subject, []).append(trouble)
     # The catalog's word on the health of a service that is out of step means nothing.
     yield from (_failing(where, subject, checks) for subject, checks in failing.items() if subject not in differing)
 
@@ -55,7 +55,7 @@ def about_node(
 def _difference(where: Whereabouts, trouble: Trouble) -> Observation:
     advice, kind = advise(trouble, where.node, where.url), Kind(trouble.kind)
     run = "" if where.url else f", on {where.node}"
-    name = shown(trouble.service or trouble.check_id)
+    name = shown(trouble.in_full(trouble.service or trouble.check_id))
     on_agent, in_catalog = (
         {"Listed": "yes" if side else "no"} | {shown(k): shown(v, looks.LONGEST_VALUE) for k, v in side.items()}
         for side in (trouble.on_agent, trouble.in_catalog)
@@ -87,7 +87,7 @@ def _failed_member(where: Whereabouts) -> Observation:
 
 
 def _failing(where: Whereabouts, subject: str, checks: list[Trouble]) -> Observation:
-    first, name = checks[0], shown(checks[0].service or checks[0].check_id)
+    first, name = checks[0], shown(checks[0].in_full(checks[0].service or checks[0].check_id))
     more = f" and {len(checks) - 1} more are" if len(checks) > 1 else " is"
     output = shown(" ".join(first.note.split()), 200) or "the catalog has no output from it"
     return Observation(

@@ -10,7 +10,6 @@ from apps.consul.recording import Recorder
 from apps.consul.rounds import Plan, news_of
 from apps.core import clocks
 from apps.core.changes import writing
-from trimtab_agent.shared import looks
 from trimtab_agent.watch.client import Unreadable
 
 
@@ -40,8 +39,7 @@ def _claim(now: float) -> list[Cluster]:
 
 
 def _plan(cluster: Cluster) -> Plan:
-    nodes = list(Node.objects.filter(cluster=cluster).with_coverage())
-    suspicions = [each for node in nodes for each in node.ledger]
+    nodes = list(Node.objects.filter(cluster=cluster).with_pushes())
     given = set(cluster.addresses)
     return Plan(
         cluster.pk,
@@ -50,6 +48,6 @@ def _plan(cluster: Cluster) -> Plan:
         cluster.agent_port,
         reached_otherwise={node.name for node in nodes if node.is_pushed or node.url in given},
         failed_before={*cluster.unanswered, *(node.url for node in nodes if node.coverage == Coverage.UNOBSERVED)},
-        census_asks=ledger.names_in(each for each in suspicions if each.trouble.kind == looks.FAILING),
+        failing={node.name: node.failing for node in nodes},
         look_asks={node.url: ledger.names_in(node.ledger) for node in nodes if node.url},
     )

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Left
 
 from apps.consul import observations, pushes
+from apps.consul.endings import how_it_ended
 from apps.consul.membership import mark_unverified
 from apps.consul.models import Cluster, Coverage, Node, Push
 from apps.consul.observations import Whereabouts
 from apps.core.changes import writing
 from apps.findings.actions import report
-from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.findings.observations import Observation
 from trimtab_agent.shared import looks
@@ -31,8 +32,16 @@ def report_findings(ended: str = "") -> None:
     pushes.note_overdue()
     # Of two with one identity the later stands, so a node that is both pushed and polled gives each finding once.
     seen = [*_pushed(), *_polled(), *_coverage()]
-    report(SCOPE, seen, lambda finding: ended or _how_it_ended(finding), SOURCE)
+    report(SCOPE, seen, lambda finding: ended or how_it_ended(finding), SOURCE)
     mark_unverified()
+
+
+def findings_of(cluster: Cluster) -> QuerySet[Finding]:
+    """The open ones: of its nodes' hosts, of its nodes that have no host, and of the cluster itself."""
+    hosts, prefix = cluster.nodes.filter(agent__revoked_at=None).values("agent__host__name"), f"{cluster}/"
+    own = Q(start=prefix) | Q(subject=cluster.name)
+    findings = Finding.objects.open().filter(scope=SCOPE).alias(start=Left("subject", len(prefix)))
+    return findings.filter(Q(host__in=hosts) | Q(own, host=""))
 
 
 def _polled() -> Iterator[Observation]:
@@ -67,20 +76,8 @@ def _pushed() -> Iterator[Observation]:
 
 def _coverage() -> Iterator[Observation]:
     for cluster in Cluster.objects.all():
-        nodes = Node.objects.filter(cluster=cluster, is_unseen=True, state=Node.State.ALIVE).with_coverage()
+        nodes = Node.objects.filter(cluster=cluster, is_unseen=True, state=Node.State.ALIVE).with_pushes()
         rows = list(nodes.filter(is_pushed=False).values_list("name", "why", "agent__host__name"))
         unseen, hosts = [(name, why) for name, why, _ in rows], sorted(host for *_, host in rows if host)
         if observation := observations.about_coverage(cluster, unseen, hosts):
             yield observation
-
-
-def _how_it_ended(finding: Finding) -> str:
-    if finding.host:
-        nodes = Node.objects.filter(agent__host__name=finding.host, agent__revoked_at=None)
-        is_watched = nodes.exists() or Push.objects.filter(sender__host__name=finding.host).exists()
-        return "" if is_watched else f"No Consul node is watched as {finding.host} any more."
-    if finding.kind == Kind.SOURCE_UNOBSERVED:
-        return ""
-    cluster, _, rest = finding.subject.partition("/")
-    is_watched = Node.objects.filter(cluster__name=cluster, name=rest.partition("/")[0], agent=None).exists()
-    return "" if is_watched else "Its node has left the cluster, or now has a host."

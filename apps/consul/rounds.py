@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.addresses import join_address
-from trimtab_agent.shared.looks import Look
+from trimtab_agent.shared.looks import Look, Trouble
 from trimtab_agent.watch.census import ALIVE, Census, take_census
 from trimtab_agent.watch.client import Consul, Unreadable, open_session
 from trimtab_agent.watch.endpoint import Endpoint
@@ -32,7 +32,7 @@ class Plan:
     agent_port: int | None = None
     reached_otherwise: Collection[str] = ()  # nodes that need not be tried at their own address
     failed_before: Collection[str] = ()  # addresses
-    census_asks: Collection[str] = ()
+    failing: Mapping[str, Collection[Trouble]] = field(default_factory=dict)  # by node
     look_asks: Mapping[str, Collection[str]] = field(default_factory=dict)  # by address
 
 
@@ -86,7 +86,7 @@ def news_of(plans: Sequence[Plan]) -> Iterator[list[tuple[int, News]]]:
 async def _round(plan: Plan, tell: Callable[[tuple[int, News]], None]) -> None:
     async with open_session(plan.endpoint) as catalog_http:
         try:
-            census = await take_census(Consul(catalog_http, plan.endpoint), plan.census_asks)
+            census = await take_census(Consul(catalog_http, plan.endpoint), plan.failing)
         except Exception as error:
             return tell((plan.key, error if isinstance(error, Unreadable) else Unreadable(_surprise(error))))
         tell((plan.key, census))

@@ -28,6 +28,9 @@ def store_look(
         at,
         settings.HEARTBEAT_SECONDS,
     )
-    sight.keep(suspicions, at, coverage=look.coverage, why=why, **values)
+    sight.keep(
+        suspicions, at, coverage=look.coverage, why=why, **sight.endings_with(suspicions, look.excuses), **values
+    )
     for other in others:
-        other.keep(ledger.without_ended(other.ledger, look), at)
+        kept = ledger.without_ended(other.ledger, look, is_anothers=True)
+        other.keep(kept, at, **other.endings_with(kept, look.excuses))

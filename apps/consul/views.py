@@ -14,13 +14,13 @@ from apps.consul.cells import CoverageBadge
 from apps.consul.filters import ClusterFilters, NodeFilters
 from apps.consul.forms import ClusterForm
 from apps.consul.models import Cluster, Coverage, Node, Push
-from apps.consul.reporting import SCOPE
+from apps.consul.reporting import findings_of
+from apps.core import sight
 from apps.core.actor import Role
 from apps.core.pages.base import Page
 from apps.core.pages.cells import Badge, Button, Link, Prose, host_link
 from apps.core.pages.editing import EditPage, show_on
 from apps.core.pages.lists import Column, ListPage, NewLink
-from apps.findings.models import Finding
 from apps.findings.pages import ShowsFindings
 
 _MOST_SHOWN = 8
@@ -96,14 +96,17 @@ class ClusterPage(ShowsFindings, ListPage):
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         cluster, tally = self.cluster, coverage.counts(self.cluster)
-        on_its_hosts = Finding.objects.open().filter(scope=SCOPE, host__in=cluster.nodes.values("agent__host__name"))
+        findings = findings_of(cluster)
+        count = findings.count()
         return super().get_context_data() | {
             "cluster": cluster,
+            "findings": findings[:_MOST_SHOWN],
+            "all_findings": reverse("findings") if count > _MOST_SHOWN else "",
             "tiles": [
                 ("observed", tally[Coverage.OBSERVED], "good", "?coverage=observed"),
                 ("observed in part", tally[Coverage.PARTIAL], "warn", "?coverage=partial"),
                 ("not observed", tally[Coverage.UNOBSERVED], "warn", "?coverage=unobserved"),
-                ("open findings", on_its_hosts.count(), "bad", reverse("findings")),
+                ("open findings", count or (None if sight.why_blind() else 0), "bad", "#findings"),
             ],
             "reasons": [] if cluster.problem else coverage.reasons(cluster)[:_MOST_SHOWN],
             "unanswered": [] if cluster.problem else list(cluster.unanswered.values()),

@@ -31,10 +31,12 @@ class StandIn:
     listed_id: str | None = None
     interfere: object = None  # given each path; it may change things, or return the answer
     hangs: bool = False
+    segment: str = ""
 
     @property
     def entry(self):
-        return {"Node": self.name, "ID": f"id-{self.name}" if self.listed_id is None else self.listed_id}
+        meta = {"consul-network-segment": self.segment} if self.status else None
+        return {"Node": self.name, "ID": f"id-{self.name}" if self.listed_id is None else self.listed_id, "Meta": meta}
 
 
 class StandInCluster:
@@ -44,6 +46,10 @@ class StandInCluster:
         self.requests = []
         self.may_read = lambda resource, name: True
         self.has_leader = True
+        self.version = "1.7.3"
+        self.namespaces = None  # with a list, it is Consul Enterprise
+        self.partition = ""
+        self.gossips_everywhere = True  # as a server does
         self._by_port = {}
 
     @property
@@ -83,41 +89,68 @@ class StandInCluster:
         if path == "internal/acl/authorize":
             asked = await request.json()
             return web.json_response([{"Allow": self.may_read(each["Resource"], each["Segment"])} for each in asked])
+        if path == "namespaces":
+            listed = [{"Name": name} for name in self.namespaces or ()]
+            return web.json_response(listed) if listed else web.Response(status=404)
+        namespace = request.query.get("ns", "default")
         if path.startswith("agent/"):
-            return web.json_response(self._local(node, path.removeprefix("agent/")))
+            segments = self.gossips_everywhere and request.query.get("segment") == "_all"
+            return web.json_response(self._local(node, path.removeprefix("agent/"), namespace, segments))
         if not self.has_leader:
             return web.Response(status=500, text="No cluster leader")
-        return web.json_response(self._catalog(path))
+        return web.json_response(self._catalog(path, namespace, request.query.get("partition", "")))
 
-    def _local(self, node, what):
+    def _local(self, node, what, namespace, all_segments):
         if what == "self":
-            return {"Config": {"NodeName": node.name, "NodeID": f"id-{node.name}", "Datacenter": "dc1"}}
+            config = {"NodeName": node.name, "NodeID": f"id-{node.name}", "Datacenter": "dc1"}
+            counts = {"services": str(len(node.held)), "checks": str(len(node.held_checks))}
+            return {
+                "Config": {**config, "Version": self.version, "Partition": self.partition},
+                "Stats": {"agent": counts},
+            }
         if what == "members":
-            members = [each for each in self._visible_nodes() if each.status]
-            return [{"Name": each.name, "Addr": "127.0.0.1", "Status": each.status} for each in members]
+            tags = {"ap": self.partition, "build": self.version}
+            return [
+                {
+                    "Name": each.name,
+                    "Addr": "127.0.0.1",
+                    "Status": each.status,
+                    "Tags": {**tags, "segment": each.segment},
+                }
+                for each in self._visible_nodes()
+                if each.status and (all_segments or each.segment == node.segment)
+            ]
         if what == "services":
-            return {each["ID"]: each for each in node.held if self.may_read("service", each["Service"])}
-        return {each["CheckID"]: each for each in self._checks(node, node.held_checks)}
+            held = self._within(namespace, node.held)
+            return {each["ID"]: each for each in held if self.may_read("service", each["Service"])}
+        return {each["CheckID"]: each for each in self._checks(node, node.held_checks, namespace)}
 
-    def _catalog(self, path):
-        nodes = self._visible_nodes()
+    def _catalog(self, path, namespace, partition):
+        nodes = self._visible_nodes() if partition == self.partition else []
         if path == "catalog/nodes":
             return [each.entry for each in nodes]
         if path == "catalog/services":
-            return {"consul": []} if self.may_read("service", "consul") else {}
+            return {"consul": []} if self.may_read("service", "consul") and not partition else {}
         if path == "health/state/critical":
-            checks = [each for node in nodes for each in self._checks(node, node.listed_checks)]
+            checks = [each for node in nodes for each in self._checks(node, node.listed_checks, namespace)]
             return [each for each in checks if each["Status"] == "critical"]
         node = next((each for each in nodes if each.name == path.split("/", 2)[2]), None)
         if path.startswith("health/"):
-            return self._checks(node, node.listed_checks) if node else []
-        # Consul 1.7 filters these by ID, and the agent's own by name.
-        services = node and {each["ID"]: each for each in node.listed if self.may_read("service", each["ID"])}
+            return self._checks(node, node.listed_checks, namespace) if node else []
+        # Consul filters these by ID, and the agent's own by name.
+        listed = self._within(namespace, node.listed if node else [])
+        services = {each["ID"]: each for each in listed if self.may_read("service", each["ID"])}
         return node and {"Node": node.entry, "Services": services}
 
     def _visible_nodes(self):
         return [each for each in self.nodes if self.may_read("node", each.name)]
 
-    def _checks(self, node, checks):
+    def _within(self, namespace, entries):
+        if self.namespaces is None:
+            return entries
+        named = [{"Namespace": "default", **each} for each in entries]
+        return [each for each in named if namespace in ("*", each["Namespace"])]
+
+    def _checks(self, node, checks, namespace):
         visible = [each for each in checks if "ServiceID" not in each or self.may_read("service", each["ServiceName"])]
-        return [{"Node": node.name, **each} for each in visible]
+        return [{"Node": node.name, **each} for each in self._within(namespace, visible)]

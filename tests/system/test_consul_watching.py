@@ -99,6 +99,30 @@ def test_the_planted_faults_are_found_each_way_and_the_printed_commands_cure_the
     assert watcher.secret not in server.logs()
 
 
+def test_a_zombie_behind_a_deny_rule_is_not_clean_and_a_mesh_service_in_step_is(consul):
+    upstream = {"DestinationName": "db", "LocalBindPort": 5432, "Datacenter": "dc1"}
+    routing = {
+        "Address": "127.0.0.9",
+        "Weights": {"Passing": 7, "Warning": 0},
+        "TaggedAddresses": {"wan": {"Address": "192.0.2.1", "Port": 443}},
+        "Connect": {"SidecarService": {"Proxy": {"Upstreams": [upstream]}}},
+    }
+    register(consul, "meshed", **routing)
+    register(consul, "native", Connect={"Native": True})
+    denied = mint(consul, WATCHER + 'service "hidden" { policy = "deny" }')
+    assert checked(consul.agent_url, denied) == (0, [])
+
+    doomed = mint(consul, 'service "hidden" { policy = "write" } service "weighted" { policy = "write" }')
+    register(consul, "weighted", doomed)
+    consul.server.call("DELETE", f"acl/token/{doomed.id}").raise_for_status()
+    register(consul, "hidden", doomed)
+    register(consul, "weighted", doomed, Weights={"Passing": 9, "Warning": 1})
+
+    _, (stale, unseen) = checked(consul.agent_url, denied)
+    assert "the weight is 9 passing" in stale["cause"]
+    assert "deny rule" in unseen["cause"]
+
+
 def test_a_weak_token_or_an_unreachable_agent_gives_could_not_tell(own_server, consul):
     server, nobody = own_server(HEARTBEAT=1).start(), f"http://127.0.0.1:{free_port()}"
     plant_faults(consul)

@@ -57,7 +57,7 @@ def _as_table(look: Look, found: list[tuple[looks.Kind, Advice]]) -> str:
     node = shown(look.node)
     if not found:
         if look.coverage == looks.OBSERVED:
-            return f"Clean: the agent of {node} and the catalog agree."
+            return f"Clean: the agent of {node} and the catalog agree on every service that the token can read."
         return f"Could not tell: {look.why}"
     rows = [(kind.removeprefix("service."), node, advice.subject) for kind, advice in found]
     lines = [f"The agent of {node} and the catalog differ.", ""]

@@ -11,6 +11,7 @@ LONGEST_VALUE = 500
 QUIET_LOOKS = 6  # with nothing wrong and nothing new, only one in so many is pushed
 
 Id = Annotated[str, msgspec.Meta(max_length=LONGEST_ID)]
+ScopedId = Annotated[str, msgspec.Meta(max_length=2 * LONGEST_ID + 1)]
 Side = Annotated[dict[Id, Annotated[str, msgspec.Meta(max_length=LONGEST_VALUE)]], msgspec.Meta(max_length=MOST_FIELDS)]
 Kind = Literal[
     "service.zombie", "service.orphan", "service.stale", "check.failing", "agent.silent", "source.unobserved"
@@ -30,6 +31,24 @@ PARTIAL: Coverage = "partial"
 UNOBSERVED: Coverage = "unobserved"
 
 
+# Why a check that failed is no longer listed as failing, if not because it passes.
+Excuse = Literal["maintenance", "removed"]
+MAINTENANCE: Excuse = "maintenance"
+REMOVED: Excuse = "removed"
+WHOLE_NODE = ""
+
+_SCOPE_MARK = "\x1f"  # a service's name can hold a slash
+
+
+def scoped(namespace: str, name: str) -> str:
+    return f"{namespace}{_SCOPE_MARK}{name}" if namespace else name
+
+
+def unscoped(name: str) -> tuple[str, str]:
+    namespace, _, bare = name.rpartition(_SCOPE_MARK)
+    return namespace, bare
+
+
 class Trouble(msgspec.Struct, frozen=True, omit_defaults=True):
     """Its text is Consul's own, and may hold anything."""
 
@@ -41,15 +60,25 @@ class Trouble(msgspec.Struct, frozen=True, omit_defaults=True):
     in_catalog: Side = {}
     note: Id = ""  # a check's output, or why something cannot be seen
     address: Id = ""  # of an agent that cannot be seen
+    namespace: Id = ""  # empty for the default one
+    partition: Id = ""  # likewise
+    version: Id = ""  # of the Consul agent, on which the likely cause depends
 
     @property
     def key(self) -> tuple[str, ...]:
-        return self.kind, self.service_id, self.check_id, self.address
+        return self.kind, self.service_id, self.check_id, self.address, self.namespace
+
+    @property
+    def subject(self) -> str:
+        return self.in_full(self.service_id or self.check_id)
+
+    def in_full(self, name: str) -> str:
+        return f"{self.namespace}/{name}" if self.namespace else name
 
     @property
     def names(self) -> set[str]:
-        """What a token must be able to read to see it. Consul 1.7 filters a node's catalog entry by service ID."""
-        return {self.service, self.service_id} - {""}
+        """What a token must be able to read to see it. Consul filters a node's catalog entry by service ID."""
+        return {scoped(self.namespace, name) for name in (self.service, self.service_id) if name}
 
 
 class Look(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -60,7 +89,9 @@ class Look(msgspec.Struct, frozen=True, omit_defaults=True):
     node_id: Id = ""
     datacenter: Id = ""
     troubles: Annotated[tuple[Trouble, ...], msgspec.Meta(max_length=MOST_TROUBLES)] = ()
-    readable: frozenset[Id] = frozenset()  # in a partial look: the services asked about that it would have seen
+    readable: frozenset[ScopedId] = frozenset()  # in a partial look: the services asked about that it would have seen
+    excuses: Annotated[dict[ScopedId, Excuse], msgspec.Meta(max_length=4 * MOST_TROUBLES)] = {}  # by service ID
+    compares_all: bool = False  # an older agent reads one namespace, and only some of a definition
 
     def would_show(self, trouble: Trouble) -> bool:
         """Whether the trouble's absence from this look means that it has ended."""

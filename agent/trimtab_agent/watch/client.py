@@ -5,10 +5,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
 
+from trimtab_agent.shared.looks import unscoped
 from trimtab_agent.watch.endpoint import UNIX, Endpoint
 from trimtab_agent.watch.shapes import Verdict
 from trimtab_agent.watch.text import shown
@@ -25,6 +27,11 @@ class Unreadable(Exception):
     def __init__(self, why: str, status: int = 0) -> None:
         super().__init__(why)
         self.status = status  # of HTTP, if there was an answer
+
+    @property
+    def is_refusal(self) -> bool:
+        """Consul lacks the route, or it or a proxy will not serve it."""
+        return self.status in (400, 401, 403, 404, 405, 501)
 
 
 def open_session(endpoint: Endpoint) -> aiohttp.ClientSession:
@@ -47,16 +54,19 @@ class Consul:
     http: aiohttp.ClientSession
     endpoint: Endpoint
     filtered: bool = False  # Consul 1.11 and later say when they leave out what the token may not read
+    partition: str = ""  # without it, the catalog answers for the token's own
 
-    async def get(self, path: str, shape: Any) -> Any:
+    async def get(self, path: str, shape: Any, namespace: str = "") -> Any:
+        if scope := {name: value for name, value in (("ns", namespace), ("partition", self.partition)) if value}:
+            path += ("&" if "?" in path else "?") + urlencode(scope)
         return self._decode(await self._request("GET", path), shape)
 
     async def may_read(self, things: Sequence[tuple[str, str]]) -> list[bool] | None:
-        """Asks about each (resource, name), which writes nothing. None if this Consul will not say."""
+        """Asks about each (resource, scoped name), which writes nothing. None if this Consul will not say."""
         allowed = []
         for start in range(0, len(things), _MOST_QUESTIONS):
             batch = things[start : start + _MOST_QUESTIONS]
-            body = [{"Resource": resource, "Segment": name, "Access": "read"} for resource, name in batch]
+            body = [self._question(resource, *unscoped(name)) for resource, name in batch]
             try:
                 answer = await self._request("POST", "internal/acl/authorize", msgspec.json.encode(body))
             except _AclsOff:
@@ -64,11 +74,15 @@ class Consul:
             except _UnknownToken:
                 raise
             except Unreadable as error:
-                if error.status in (400, 401, 403, 404, 405, 501):
+                if error.is_refusal:
                     return None
                 raise
             allowed += [verdict.allow for verdict in self._decode(answer, list[Verdict])]
         return allowed if len(allowed) == len(things) else None
+
+    def _question(self, resource: str, namespace: str, name: str) -> dict[str, str]:
+        scope = {key: value for key, value in (("Namespace", namespace), ("Partition", self.partition)) if value}
+        return {"Resource": resource, "Segment": name, "Access": "read", **scope}
 
     async def _request(self, method: str, path: str, body: bytes | None = None) -> bytes:
         endpoint = self.endpoint

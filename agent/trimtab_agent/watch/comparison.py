@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Trouble
 from trimtab_agent.shared.services import LIVENESS_CHECK, NODE_MAINTENANCE, SERVICE_MAINTENANCE
+from trimtab_agent.watch.definitions import described
 from trimtab_agent.watch.shapes import SERVERS_SERVICE, Check, Service
 from trimtab_agent.watch.text import shown
 
 CHECK_FIELD = "Check "
+_NODE = ("", "")  # in place of a service's key, for the node's own checks
 # An HTTP check's output begins with its whole URL.
 _URL_PASSWORD = re.compile(r"(://[^/:\s]*:)[^/\s]*(?=@)")
 _URL_QUERY = re.compile(r"(://[^?\s]*\?)\S*?(?=[\":]*(?:\s|$))")
@@ -18,28 +20,33 @@ _URL_QUERY = re.compile(r"(://[^?\s]*\?)\S*?(?=[\":]*(?:\s|$))")
 
 @dataclass(frozen=True)
 class Holdings:
-    """One node's services by ID, and its checks, on one side."""
+    """One node's services by namespace and ID, and its checks, on one side."""
 
-    services: Mapping[str, Service]
+    services: Mapping[tuple[str, str], Service]
     checks: Sequence[Check]
+
+    @property
+    def has_namespaces(self) -> bool:
+        return any(each.namespace for each in self.services.values()) or any(each.namespace for each in self.checks)
 
 
 def differences(agent: Holdings, catalog: Holdings) -> list[Trouble]:
     ours, theirs = _statuses(agent.checks), _statuses(catalog.checks)
     found = []
-    for service_id in sorted(agent.services.keys() | catalog.services.keys()):
-        held, listed = agent.services.get(service_id), catalog.services.get(service_id)
-        if held is None and service_id == SERVERS_SERVICE:  # the leader lists it for each server
+    for key in sorted(agent.services.keys() | catalog.services.keys()):
+        held, listed = agent.services.get(key), catalog.services.get(key)
+        if held is None and key == ("", SERVERS_SERVICE):  # the leader lists it for each server
             continue
-        service = held or catalog.services[service_id]
+        service = held or catalog.services[key]
         # With EnableTagOverride the catalog's tags are meant to win.
         with_tags = not (held and listed and held.enable_tag_override)
-        on_agent = _described(held, with_tags) | ours.get(service_id, {}) if held else {}
-        in_catalog = _described(listed, with_tags) | theirs.get(service_id, {}) if listed else {}
+        on_agent = described(held, with_tags=with_tags) | ours.get(key, {}) if held else {}
+        in_catalog = described(listed, with_tags=with_tags) | theirs.get(key, {}) if listed else {}
         if on_agent != in_catalog:
             kind = looks.STALE if held and listed else looks.ZOMBIE if held else looks.ORPHAN
-            found.append(Trouble(kind, _id(service_id), _id(service.service), "", *_bounded(on_agent, in_catalog)))
-    return [*found, *_node_check_differences(ours.get("", {}), theirs.get("", {}))]
+            sides = _bounded(on_agent, in_catalog)
+            found.append(Trouble(kind, _id(service.id), _id(service.service), "", *sides, namespace=_id(key[0])))
+    return [*found, *_node_check_differences(ours.get(_NODE, {}), theirs.get(_NODE, {}))]
 
 
 def still_there(earlier: Iterable[Trouble], later: Iterable[Trouble]) -> list[Trouble]:
@@ -52,7 +59,7 @@ def failing_checks(checks: Sequence[Check]) -> list[Trouble]:
     """Of one node: those that are critical outside maintenance."""
     if any(check.check_id == NODE_MAINTENANCE for check in checks):
         return []
-    resting = {check.service_id for check in checks if check.check_id.startswith(SERVICE_MAINTENANCE)}
+    resting = _in_maintenance(checks)
     return [
         Trouble(
             looks.FAILING,
@@ -60,10 +67,29 @@ def failing_checks(checks: Sequence[Check]) -> list[Trouble]:
             _id(check.service_name),
             _id(check.check_id),
             note=_without_secrets(check.output),
+            namespace=_id(check.service_key[0]),
         )
         for check in checks
-        if check.status == "critical" and check.check_id != LIVENESS_CHECK and check.service_id not in resting
+        if check.status == "critical" and check.check_id != LIVENESS_CHECK and check.service_key not in resting
     ]
+
+
+def excuses(checks: Sequence[Check], suspects: Iterable[str]) -> dict[str, looks.Excuse]:
+    """Given all of one node's checks: the suspected services of which no failure would be listed now."""
+    if any(check.check_id == NODE_MAINTENANCE for check in checks):
+        return {looks.WHOLE_NODE: looks.MAINTENANCE}
+    resting = {looks.scoped(*key) for key in _in_maintenance(checks)}
+    checked = {looks.scoped(*check.service_key) for check in checks} - resting
+    unchecked = sorted(set(suspects) - checked)[: 4 * looks.MOST_TROUBLES]
+    return {name: looks.MAINTENANCE if name in resting else looks.REMOVED for name in unchecked}
+
+
+def _in_maintenance(checks: Iterable[Check]) -> set[tuple[str, str]]:
+    return {check.service_key for check in checks if check.check_id.startswith(SERVICE_MAINTENANCE)}
+
+
+def is_failed_member(checks: Iterable[Check]) -> bool:
+    return any((check.check_id, check.status) == (LIVENESS_CHECK, "critical") for check in checks)
 
 
 def _without_secrets(output: str) -> str:
@@ -79,25 +105,13 @@ def _node_check_differences(ours: dict[str, str], theirs: dict[str, str]) -> Ite
             yield Trouble(looks.STALE, "", "", _id(name.removeprefix(CHECK_FIELD)), on_agent, in_catalog)
 
 
-def _statuses(checks: Iterable[Check]) -> dict[str, dict[str, str]]:
-    """By service ID. Output is left out, because Consul lets it lag by minutes."""
-    statuses: dict[str, dict[str, str]] = {}
+def _statuses(checks: Iterable[Check]) -> dict[tuple[str, str], dict[str, str]]:
+    """By service. Output is left out, because Consul lets it lag by minutes."""
+    statuses: dict[tuple[str, str], dict[str, str]] = {}
     for check in checks:
         if check.check_id != LIVENESS_CHECK:
-            statuses.setdefault(check.service_id, {})[CHECK_FIELD + check.check_id] = check.status
+            statuses.setdefault(check.service_key, {})[CHECK_FIELD + check.check_id] = check.status
     return statuses
-
-
-def _described(service: Service, with_tags: bool) -> dict[str, str]:
-    meta = sorted((key, value) for key, value in (service.meta or {}).items() if not key.startswith("consul-"))
-    fields = {
-        "Name": service.service,
-        "Address": service.address,
-        "Port": str(service.port or ""),
-        "Tags": ", ".join(sorted(service.tags or ())) if with_tags else "",
-        "Meta": ", ".join(f"{key}={value}" for key, value in meta),
-    }
-    return {name: value for name, value in fields.items() if value}
 
 
 def _bounded(*sides: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:

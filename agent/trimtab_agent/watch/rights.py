@@ -4,8 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from trimtab_agent.shared.looks import scoped
 from trimtab_agent.watch.client import Consul
-from trimtab_agent.watch.shapes import SERVERS_SERVICE
+from trimtab_agent.watch.shapes import DEFAULT, SERVERS_SERVICE, release, unless_default
 
 # Only a rule for every name is likely to cover this one.
 ANY_NAME = "~any name~"
@@ -30,15 +31,27 @@ async def lacking(consul: Consul) -> list[str] | None:
     return None if allowed is None else [each for each, may in zip(RESOURCES, allowed, strict=True) if not may]
 
 
-async def service_rights(agent: Consul, catalog: Consul, names: Collection[str]) -> ServiceRights:
-    asked = [ANY_NAME, SERVERS_SERVICE, *sorted(names)]
-    allowed = await agent.may_read([("service", name) for name in asked])
-    if allowed is None:
+async def service_rights(
+    agent: Consul, catalog: Consul, names: Collection[str], namespaces: Collection[str] = (), version: str = ""
+) -> ServiceRights:
+    """`names` are scoped."""
+    wildcards = {scoped(unless_default(namespace), ANY_NAME) for namespace in (DEFAULT, *namespaces)}
+    asked = sorted({SERVERS_SERVICE, *wildcards, *names})
+    answers = await agent.may_read([("service", name) for name in asked])
+    if answers is None:
         return ServiceRights(UNCONFIRMED, None)
-    # An agent trusts its copy of a token for 30 s, while the servers already filter by the new rules. Every
-    # catalog lists the servers' own service, so its absence shows that the two disagree.
-    if names and allowed[1] and SERVERS_SERVICE not in await catalog.get("catalog/services?consistent", dict[str, Any]):
+    allowed = {name for name, may in zip(asked, answers, strict=True) if may}
+    if names and SERVERS_SERVICE in allowed and await _servers_know_better(catalog, version):
         return ServiceRights(SOME_SERVICES, frozenset())
-    readable = frozenset(name for name, may in zip(asked[2:], allowed[2:], strict=True) if may)
-    whole = allowed[0] and len(readable) == len(names) and not (agent.filtered or catalog.filtered)
-    return ServiceRights("" if whole else SOME_SERVICES, readable)
+    whole = allowed >= {*wildcards, *names} and not (agent.filtered or catalog.filtered)
+    return ServiceRights("" if whole else SOME_SERVICES, frozenset(allowed.intersection(names)))
+
+
+async def _servers_know_better(catalog: Consul, version: str) -> bool:
+    """An agent trusts its copy of a token for 30 s, while the servers already filter by the new rules."""
+    if release(version) >= (1, 11) and catalog.endpoint.token and not catalog.filtered:
+        return False  # they would have said so
+    if catalog.partition:
+        return catalog.filtered
+    # The default partition always lists the servers' own service.
+    return SERVERS_SERVICE not in await catalog.get("catalog/services?consistent", dict[str, Any])

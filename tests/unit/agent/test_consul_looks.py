@@ -79,6 +79,99 @@ def test_a_definition_that_differs_is_stale(node, change):
     assert found(node) == [(looks.STALE, "web")]
 
 
+def ports(http, admin=9090):
+    return [{"Name": "http", "Port": http, "Default": True}, {"Name": "admin", "Port": admin}]
+
+
+@pytest.mark.parametrize(
+    ("field", "held", "listed"),
+    [
+        ("Ports", ports(8081), ports(8080)),
+        ("Ports", ports(8080, 9091), ports(8080)),
+        ("Ports", [{**each, "Default": each["Name"] == "admin"} for each in ports(8080)], ports(8080)),
+        ("SocketPath", "/run/a", "/run/b"),
+        ("Kind", "mesh-gateway", ""),
+        ("Weights", {"Passing": 10, "Warning": 1}, None),
+        ("TaggedAddresses", {"wan": {"Address": "192.0.2.1", "Port": 80}}, None),
+        ("Locality", {"Region": "a", "Zone": "1"}, {"Region": "a", "Zone": "2"}),
+        ("Connect", {"Native": True}, {}),
+        ("Proxy", {"DestinationServiceName": "a"}, {"DestinationServiceName": "b"}),
+        ("Proxy", {"LocalServicePort": 81}, {"LocalServicePort": 80}),
+        ("Proxy", {"Upstreams": [{"DestinationName": "db", "LocalBindPort": 5432}]}, {}),
+    ],
+)
+def test_whatever_decides_where_traffic_goes_is_compared(node, field, held, listed):
+    node.held, node.listed = ([service("web", Port=0, **{field: value})] for value in (held, listed))
+    assert found(node) == [(looks.STALE, "web")]
+
+
+def test_what_only_the_servers_fill_in_is_not_stale(node):
+    virtual = {"consul-virtual": {"Address": "240.0.0.1", "Port": 80}}
+    node.held = [service("web", Port=0, Ports=ports(8080), Weights={"Passing": 1, "Warning": 1})]
+    node.listed = [service("web", Port=8080, Ports=ports(8080)[::-1], TaggedAddresses=virtual, Proxy={}, Connect={})]
+    assert found(node) == []
+
+
+def test_every_namespace_is_compared_and_the_cure_names_it(command, cluster, node):
+    cluster.namespaces = ["default", "team-a"]
+    node.held = [service("web"), service("web", Namespace="team-a")]
+    node.listed = [service("web"), service("db", Namespace="team-a")]
+
+    status, text = command("--address", node.url, "--json")
+
+    orphan, zombie = json.loads(text)["findings"]
+    assert (status, orphan["subject"], zombie["subject"]) == (2, "team-a/db", "team-a/web")
+    assert '"Namespace":"team-a"' in orphan["command"]
+    assert "-namespace=team-a -id=web" in zombie["removal"]
+
+
+@pytest.mark.parametrize(
+    ("namespaces", "why"),
+    [([], "does not list them"), (["default"], "holds more services"), ([f"a{n}" for n in range(40)], "more than 32")],
+)
+def test_a_namespace_that_was_not_read_is_not_clean_and_ends_nothing(cluster, node, namespaces, why):
+    cluster.namespaces, node.held = namespaces, [service("web", Namespace="team-a")]
+    zombie = Trouble(looks.ZOMBIE, "web", "web", namespace="team-a")
+    assert why in could_not_tell(node)
+    assert not look(node, ask_about=zombie.names).would_show(zombie)
+
+
+@pytest.mark.parametrize("version", ["1.22.0", ""])
+def test_a_zombie_in_a_partition_is_found(command, cluster, node, version):
+    cluster.version, cluster.partition, node.held = version, "shop", [service("web")]
+    status, text = command("--address", node.url, "--json")
+    (zombie,) = json.loads(text)["findings"]
+    assert (status, "-partition=shop" in zombie["command"]) == (2, True)
+
+
+def test_what_a_deny_rule_hides_on_the_agent_is_not_clean(command, cluster, node):
+    cluster.may_read, node.held = lambda _, name: name != "vault", [service("vault")]
+    status, text = command("--address", node.url)
+    assert (status, "deny rule" in text) == (3, True)
+
+
+def test_a_service_that_leaves_during_a_look_is_not_taken_for_a_hidden_one(node):
+    node.held = node.listed = [service("web")]
+    node.interfere = lambda path: path == "agent/services" and node.held.clear()
+    assert found(node) == []
+
+
+def test_an_agent_that_the_catalog_has_as_failed_is_not_clean(node):
+    node.listed_checks[0]["Status"] = "critical"
+    assert "gossip port" in could_not_tell(node)
+
+
+@pytest.mark.parametrize(
+    ("version", "blames_agents_token"), [("1.7.3", False), ("1.14.9", False), ("1.15.0+ent", True)]
+)
+def test_the_cause_of_what_only_the_catalog_has_fits_the_version(command, cluster, node, version, blames_agents_token):
+    cluster.version, node.held, node.listed = version, [service("db")], [service("web"), service("db")]
+    node.listed_checks += [check("db"), {"CheckID": "disk", "Status": "passing"}]
+    causes = [each["cause"] for each in json.loads(command("--address", node.url, "--json")[1])["findings"]]
+    blamed = [("agent's own token" in cause, "after its token was deleted" in cause) for cause in causes]
+    assert blamed == [(blames_agents_token, not blames_agents_token)] * 3
+
+
 def test_a_check_that_differs_or_is_missing_is_stale(node):
     node.held = node.listed = [service("web"), service("db")]
     node.held_checks = [check("web", "critical"), check("db"), {"CheckID": "disk", "Status": "warning"}]

@@ -16,7 +16,7 @@ from apps.agents.enrolment import TurnedAway
 from apps.agents.models import Agent, Host
 from apps.consul import actions, host_summary, polling, pushes, recording, reporting, rounds
 from apps.consul.models import Cluster, Node, Push
-from apps.core import clocks
+from apps.core import clocks, sight
 from apps.core.actor import SYSTEM
 from apps.core.models import AuditEntry
 from apps.findings.groups import grouped
@@ -501,3 +501,117 @@ def test_https_is_trusted_through_the_given_ca_and_name(api, tmp_path):
 
     assert problems[0] == ""
     assert all("not trusted" in problem for problem in problems[1:])
+
+
+@pytest.mark.parametrize("through_a_server", [True, False])
+def test_a_failed_member_in_another_segment_is_found(poll, consul, through_a_server):
+    consul.gossips_everywhere = through_a_server
+    consul.nodes.append(dmz := StandIn("dmz-1", segment="dmz", status=4))
+    dmz.listed_checks[0]["Status"] = "critical"
+    assert poll() == [("agent.silent", "dmz-1", "dmz-1")]
+
+
+def test_a_partition_is_polled_in_all_its_namespaces(poll, consul, node):
+    consul.version, consul.partition, consul.namespaces = "1.22.0+ent", "shop", ["default", "team-a"]
+    node.listed = [service("db", Namespace="team-a")]
+    node.held = [*node.listed, service("web"), service("web", Namespace="team-a")]
+    node.held_checks = node.listed_checks = [check("db", "critical", Namespace="team-a")]
+    assert poll() == [("check.failing", "node-1", "team-a/db"), ("service.zombie", "node-1", "team-a/web"), ZOMBIE]
+
+
+def test_an_older_agents_push_ends_nothing_that_it_does_not_compare(poll, push, node):
+    node.held, node.listed = [service("web", SocketPath="/run/new")], [service("web")]
+    agent, stale = make_agent("node-1"), [("service.stale", "node-1", "web")]
+    assert poll() == push(agent) == stale
+    assert push(agent, compares_all=True) == []
+
+
+def page_of(console, name):
+    context = console.get(Cluster(name=name).get_absolute_url()).context
+    tiles = {label: count for label, count, *_ in context["tiles"]}
+    return tiles, [finding.subject for finding in context["findings"]]
+
+
+def test_the_page_of_a_stopped_cluster_lists_that_finding(poll, consul, console):
+    poll()
+    consul.nodes[0].interfere = refuse
+    poll()
+    tiles, subjects = page_of(console, "dc1")
+    assert (tiles["open findings"], subjects) == (1, ["dc1"])
+
+
+def test_of_two_clusters_with_the_same_node_names_each_lists_its_own(poll, node, console):
+    node.held = [service("web")]
+    poll()
+    with StandInCluster() as twin:
+        twin.nodes[1].held = [service("db"), service("api")]
+        actions.save_cluster(
+            Cluster(name="dc", url=twin.url, agent_urls=[twin.nodes[1].url]), actor=SYSTEM, token=TOKEN
+        )
+        poll()
+    assert page_of(console, "dc1")[1] == ["web"]
+    assert sorted(page_of(console, "dc")[1]) == ["dc/node-1/api", "dc/node-1/db"]
+
+
+def test_nothing_counts_as_observed_while_trimtab_is_blind(poll, push, console, api, monkeypatch):
+    agent = make_agent("alone")
+    poll(), push(agent, node_id="alone")
+    assert page_of(console, "dc1")[0] == {"observed": 2, "observed in part": 0, "not observed": 0, "open findings": 0}
+
+    monkeypatch.setattr(sight, "why_blind", lambda *_: "No pulse from the worker.")
+
+    assert page_of(console, "dc1")[0] == {
+        "observed": 0,
+        "observed in part": 0,
+        "not observed": 2,
+        "open findings": None,
+    }
+    assert {each["coverage"] for each in api.get("/api/v1/consul/nodes/").json()["results"]} == {"unobserved"}
+    assert host_summary.summarise(agent.host).coverage.text == "unobserved"
+
+
+@pytest.mark.parametrize("is_reached", [True, False])
+@pytest.mark.parametrize(
+    ("checks", "words"),
+    [
+        ([check("web")], ""),
+        ([], "removed from Consul"),
+        ([check("web", "critical"), check("web", "critical", CheckID="_service_maintenance:web")], "in maintenance"),
+        ([check("web", "critical"), {"CheckID": "_node_maintenance", "Status": "critical"}], "in maintenance"),
+    ],
+)
+def test_a_failing_check_is_cured_only_by_passing(poll, node, checks, words, is_reached):
+    node.held = node.listed = [service("web")]
+    node.held_checks = node.listed_checks = [check("web", "critical")]
+    node.interfere = None if is_reached else refuse
+    poll()
+    node.held_checks = node.listed_checks = checks
+    poll(1)
+    finding = Finding.objects.get(kind="check.failing", state="resolved")
+    assert (finding.cured, words in finding.resolution) == (not words, True)
+
+
+def test_a_pushed_check_that_is_removed_is_not_cured(push):
+    agent = make_agent("node-1")
+    push(agent, Trouble(looks.FAILING, "web", "web", "service:web"))
+    push(agent, times=1, excuses={"web": looks.REMOVED})
+    assert "removed from Consul" in Finding.objects.get().resolution
+
+
+def test_a_failing_check_whose_service_falls_out_of_step_is_not_cured(poll, node):
+    node.held = node.listed = [service("web")]
+    node.held_checks = node.listed_checks = [check("web", "critical")]
+    poll()
+    node.held = [service("web", Port=81)]
+    assert poll() == [("service.stale", "node-1", "web")]
+    assert not Finding.objects.get(kind="check.failing").cured
+
+
+def test_a_zombie_is_not_cured_when_its_only_watcher_stops(poll, push, node, clock):
+    agent, node.interfere = make_agent("node-1"), refuse
+    poll()
+    assert ZOMBIE in push(agent, WEB)
+    Agent.objects.filter(pk=agent.pk).update(session="new", session_began=clocks.listened())
+    clock.advance(60)
+    assert ZOMBIE not in open_findings()
+    assert "no longer pushes" in Finding.objects.get(kind="service.zombie").resolution
