@@ -38,7 +38,7 @@ def _check_yaml(text: str) -> None:
     try:
         for event in yaml.parse(text, yaml.CSafeLoader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            number = event.start_mark.line + 1
+            number = event.start_mark.line + 1 if event.start_mark else 1
             if depth > _DEEPEST:  # the parser's time grows with the square of the depth
                 raise _refusal(number, f"this is nested more than {_DEEPEST} levels deep")
             is_plain = isinstance(event, yaml.ScalarEvent) and not event.style
