@@ -4,7 +4,6 @@ from django.db.models import QuerySet
 from apps.agents.filters import environment_filter
 from apps.core.filters import AnyOf, SearchableFilters
 from apps.hypervisors.models import Hypervisor, Instance
-from apps.hypervisors.models.observed import UNKNOWN
 
 
 def _state_filter(choices: list[tuple[str, str]]) -> AnyOf:
@@ -13,7 +12,7 @@ def _state_filter(choices: list[tuple[str, str]]) -> AnyOf:
 
 class HypervisorFilters(SearchableFilters):
     search_fields = ("host__name", "host__labels", "driver", "reason")
-    state = _state_filter([*Hypervisor.State.choices, (UNKNOWN, "Unknown")])
+    state = _state_filter(Hypervisor.State.choices)
     environment = environment_filter("host__environment")
 
 

@@ -56,10 +56,13 @@ def _in_doubt(evidence: Evidence) -> QuerySet[Hypervisor]:
         score=0,
         disk_free_gb__gte=F("disk_gb") * NEARLY_FULL,
         overdue=False,
+        run=F("agent__run"),
+        agent__session__gt="",
         agent__revoked_at=None,
         agent__liveness=Liveness.ALIVE,
     )
-    return Hypervisor.objects.known().filter(~plainly_healthy | Q(host__name__in=accused)).defer("unclaimed")
+    doubted = ~plainly_healthy | Q(host__name__in=accused) if evidence.fleet.outage_since is None else Q()
+    return Hypervisor.objects.known().filter(doubted).defer("unclaimed")
 
 
 def _troubles(hypervisor: Hypervisor, judged: Health) -> Iterator[Observation]:
@@ -73,6 +76,8 @@ def _troubles(hypervisor: Hypervisor, judged: Health) -> Iterator[Observation]:
         return
     if agent.revoked_at:
         yield observations.revoked(hypervisor)
+    elif agent.liveness != Liveness.ALIVE and hypervisor.instances.kept().exists():
+        yield observations.silent(hypervisor)
     elif hypervisor.overdue:
         yield observations.not_reporting(hypervisor)
     if hypervisor.problem:
@@ -96,7 +101,7 @@ def _set_state(
 ) -> None:
     if hypervisor.maintenance:
         state, reason = Hypervisor.State.MAINTENANCE, hypervisor.maintenance
-    elif hypervisor.agent.liveness != Liveness.ALIVE:  # `agent.silent` is the finding for this
+    elif hypervisor.agent.liveness != Liveness.ALIVE:  # with no instances, `agent.silent` is its only finding
         state, reason = Hypervisor.State.BROKEN, "Its agent is silent."
     elif troubles and troubles[0].kind == Kind.HYPERVISOR_BROKEN:
         state, reason = Hypervisor.State.BROKEN, troubles[0].cause
@@ -105,8 +110,16 @@ def _set_state(
         state, reason = Hypervisor.State.BROKEN, f"Its canaries fail, with no other host to compare: {error}"
     elif fleet.outage_since is not None and hypervisor.name in fleet.failing:
         state, reason = Hypervisor.State.DEGRADED, "Its canaries fail, but so do all others', so it is not blamed."
+    elif troubles:
+        state, reason = Hypervisor.State.DEGRADED, troubles[0].cause
+    elif not hypervisor.takes_orders:
+        state, reason = Hypervisor.State.UNKNOWN, "Its agent has stopped or started again, and not reported since."
+    elif judged.stage in (Stage.AWAITING_CONTROL, Stage.CONFIRMING):
+        state, reason = Hypervisor.State.UNKNOWN, "A canary failed here. More will show whether the fault is its own."
+    elif fleet.outage_since is not None:
+        state, reason = Hypervisor.State.UNKNOWN, "Canaries fail on every host that was tried."
     else:
-        state, reason = (Hypervisor.State.DEGRADED, troubles[0].cause) if troubles else (Hypervisor.State.HEALTHY, "")
+        state, reason = Hypervisor.State.HEALTHY, ""
     if (state, reason) != (hypervisor.state, hypervisor.reason):
         since = {} if state == hypervisor.state else {"state_since": timezone.now(), "state_began": now}
         Hypervisor.objects.filter(pk=hypervisor.pk).update(state=state, reason=reason, **since)

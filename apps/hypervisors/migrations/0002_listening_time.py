@@ -113,6 +113,15 @@ class Migration(migrations.Migration):
             name="given",
             field=models.FloatField(default=apps.core.clocks.listened, editable=False),
         ),
+        migrations.AlterField(
+            model_name="hypervisor",
+            name="state",
+            field=models.CharField(
+                choices=[(each, each.title()) for each in ("healthy", "degraded", "broken", "maintenance", "unknown")],
+                default="healthy",
+                max_length=16,
+            ),
+        ),
         migrations.RenameField(model_name="order", old_name="not_before", new_name="postponed_until"),
         migrations.AddField(
             model_name="order",

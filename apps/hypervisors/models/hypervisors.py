@@ -36,6 +36,7 @@ class Hypervisor(Observed, models.Model):
         DEGRADED = "degraded"
         BROKEN = "broken"
         MAINTENANCE = "maintenance"
+        UNKNOWN = "unknown"
 
     NEEDS_SIGHT = (State.HEALTHY,)
 

@@ -1,8 +1,9 @@
 from collections.abc import Sequence
+from dataclasses import replace
 
 from django.urls import reverse
 
-from apps.agents.observations import retire_button
+from apps.agents.observations import absence, retire_button
 from apps.core.actor import Role
 from apps.core.pages.cells import Button, page_button
 from apps.findings.kinds import Kind
@@ -13,6 +14,7 @@ from apps.hypervisors.models import Hypervisor, Image
 from apps.hypervisors.scheduler.evidence.standing import Health
 
 _EVIDENCE_SHOWN = 8
+_INSTANCES_NAMED, _INSTANCES_SHOWN = 5, 50
 
 
 def _about(
@@ -37,6 +39,25 @@ def _about(
     )
 
 
+def _out_of_sight(hypervisor: Hypervisor, cause: str, remedy: str, offered: Sequence[Button]) -> Observation:
+    """Names the instances that nobody can see now, since their owners will ask."""
+    instances = hypervisor.instances.kept().select_related("tenant").order_by("tenant__name", "name")
+    shown = list(instances[:_INSTANCES_SHOWN])
+    if count := instances.count():
+        more = f" and {count - _INSTANCES_NAMED} more" if count > _INSTANCES_NAMED else ""
+        cause += f" The state of its instances is unknown: {', '.join(map(str, shown[:_INSTANCES_NAMED]))}{more}."
+    evidence = facts({str(each): f"Should be {each.goal}" for each in shown})
+    return replace(_about(hypervisor, Kind.HYPERVISOR_BROKEN, cause, remedy, offered), evidence=evidence)
+
+
+def silent(hypervisor: Hypervisor) -> Observation:
+    """It shares the cause of `agent.silent`, so that the two are one alert."""
+    cause = f"The hypervisor {hypervisor.label} is silent."
+    remedy = "Bring the host or its agent back. Its instances are never moved: if it is gone for good, retire it."
+    observed = _out_of_sight(hypervisor, cause, remedy, [])
+    return replace(observed, shared_cause=absence(hypervisor.host, hypervisor.agent))
+
+
 def not_admitted(hypervisor: Hypervisor) -> Observation:
     cause = f"The agent on {hypervisor.label} runs with --libvirt, but is not allowed to be a hypervisor."
     remedy = "Allow it, if this host may hold tenants' guests and see their data. If not, drop --libvirt there."
@@ -46,7 +67,7 @@ def not_admitted(hypervisor: Hypervisor) -> Observation:
 def revoked(hypervisor: Hypervisor) -> Observation:
     cause = f"Nothing reports on the guests of {hypervisor.label}: {hypervisor.agent.revoked_why}."
     remedy = "Join it again with --libvirt, on a token that allows a hypervisor. If it is gone for good, retire it."
-    return _about(hypervisor, Kind.HYPERVISOR_BROKEN, cause, remedy, [retire_button(hypervisor.host)])
+    return _out_of_sight(hypervisor, cause, remedy, [retire_button(hypervisor.host)])
 
 
 def not_reporting(hypervisor: Hypervisor) -> Observation:
@@ -55,13 +76,13 @@ def not_reporting(hypervisor: Hypervisor) -> Observation:
         'Start it with --libvirt; if it has that, "trimtab-agent status" there gives the reason. '
         "If the host is no longer meant to be a hypervisor, remove it as one."
     )
-    return _about(hypervisor, Kind.HYPERVISOR_BROKEN, cause, remedy, [buttons.remove(hypervisor)])
+    return _out_of_sight(hypervisor, cause, remedy, [buttons.remove(hypervisor)])
 
 
 def libvirt_away(hypervisor: Hypervisor) -> Observation:
     cause = f"{hypervisor.label} takes no builds, and its guests cannot be seen: {hypervisor.problem}"
     remedy = "Check libvirtd there, and the URI in --libvirt. Running guests are not affected by a restart of libvirtd."
-    return _about(hypervisor, Kind.HYPERVISOR_BROKEN, cause, remedy, [buttons.maintenance(hypervisor)])
+    return _out_of_sight(hypervisor, cause, remedy, [buttons.maintenance(hypervisor)])
 
 
 def pool_nearly_full(hypervisor: Hypervisor) -> Observation:

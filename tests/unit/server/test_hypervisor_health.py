@@ -3,6 +3,8 @@
 from datetime import datetime
 
 from apps.agents.actions import revoke_host
+from apps.agents.models import Agent
+from apps.agents.watching import watch_agents
 from apps.core import clocks
 from apps.core.actor import SYSTEM
 from apps.findings.models import Finding
@@ -141,6 +143,39 @@ def test_heartbeats_without_reports_do_not_keep_a_host_healthy_or_its_instances_
     host.report()
     cloud.tend()
     assert (states(), Instance.objects.get().state) == ({"a": "healthy"}, "running")
+
+
+def test_a_dead_hypervisors_finding_names_its_instances_and_shares_its_agents_cause(cloud, clock):
+    dead = cloud.add("a")
+    names = [str(cloud.launch(tenant="t")) for _ in range(6)]
+    cloud.add("b", "c", "d")
+    clock.advance(60)
+    Agent.objects.exclude(pk=dead.agent.pk).update(heard=clocks.listened(), heard_in_step=clocks.listened())
+    watch_agents()
+    cloud.tend()
+
+    silent, broken = Finding.objects.open().order_by("kind")
+    assert (silent.kind, broken.kind, broken.group) == ("agent.silent", "hypervisor.broken", silent.group)
+    assert broken.cause.endswith(f"unknown: {', '.join(names[:5])} and 1 more.")
+    assert [row["field"] for row in broken.evidence["rows"]] == names
+
+
+def test_a_hypervisor_is_unknown_from_its_agents_restart_until_it_reports(cloud, api):
+    host = cloud.add("a")
+    assert api.get("/api/v1/hypervisors/a/").json()["state"] == "healthy"
+    say_hello(host.agent.pk, run=2)
+    cloud.tend()
+
+    assert api.get("/api/v1/hypervisors/a/").json()["state"] == "unknown"
+
+
+def test_a_hypervisor_whose_canary_has_failed_is_unknown_until_the_verdict(cloud, api):
+    host = cloud.add("a", "b")
+    host.fails, cloud.hosts["b"].hangs = denied, True
+    api.post("/api/v1/hypervisors/a/probe/")
+    cloud.settle()
+
+    assert states() == {"a": "unknown", "b": "healthy"}
 
 
 def test_a_canary_that_spans_the_servers_absence_proves_nothing(cloud, api, clock):

@@ -79,6 +79,18 @@ def test_a_web_process_that_keeps_restarting_beside_a_steady_one_changes_nothing
     assert clocks.listened() - before == 30
 
 
+def test_only_a_gap_that_no_other_process_covered_is_a_break(time):
+    steady = web()
+    time.run(5, steady)
+    began = clocks.listened()
+    time.run(5, steady, web())
+    assert not clocks.has_broken_off_since(began)
+
+    time.passes(5)
+    time.run(2, web())
+    assert clocks.has_broken_off_since(began)
+
+
 def test_a_lone_web_process_counts_each_of_its_lives_but_for_the_time_that_agents_need_to_call(time, clock):
     alive, _dead = fleet(2, clock)
     for _ in range(3):
