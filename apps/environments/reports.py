@@ -11,7 +11,7 @@ from apps.core import audit, clocks
 from apps.core.actor import Actor
 from apps.core.changes import writing
 from apps.core.prepared import Prepared, store
-from apps.environments import judging, rolling, trials
+from apps.environments import declared_services, judging, rolling, trials
 from apps.environments.models import Admission, Correction, HostConfig, Rollout, Run
 from apps.environments.plain import plain
 from apps.services.grants import grant
@@ -48,7 +48,7 @@ def take_run(agent: Agent, report: runs.RunReport) -> None:
     if _delivered(agent.host_id, report.id):
         return
     config = _config_of(agent)
-    run = _stored(config, report)
+    run = _stored(config, declared_services.amended(config, report))
     trials.note_leftovers(config, run, report)
     config.last_run, config.awaited_from, config.overdue = run, clocks.listened(), False
     config.order_done = max(config.order_done, report.order)

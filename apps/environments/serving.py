@@ -8,7 +8,7 @@ from apps.agents.enrolment import TurnedAway
 from apps.agents.models import Agent
 from apps.core.changes import snapshot, writing
 from apps.core.prepared import Prepared, store
-from apps.environments import orders, placing, rolling, trials
+from apps.environments import declared_services, orders, placing, rolling, trials
 from apps.environments.facts import leaves
 from apps.environments.models import Admission, Blob, Fact, HostConfig, Rollout
 from apps.environments.plain import plain
@@ -72,7 +72,8 @@ def catalog(agent: Agent, ask: runs.CatalogAsk) -> runs.CatalogAnswer:
         return runs.CatalogAnswer(assignment, error="\n".join(shown))
     _grant(given, compiled)
     abandoned, kept = trials.endings(ask.trials, given.rollout)
-    return runs.CatalogAnswer(assignment, compiled, abandoned=abandoned, kept=kept)
+    unlisted = declared_services.unlisted(agent.host_id, compiled)
+    return runs.CatalogAnswer(assignment, compiled, abandoned=abandoned, kept=kept, unlisted=unlisted)
 
 
 def _give(agent: Agent, said: dict[str, object]) -> _Given:

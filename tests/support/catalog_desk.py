@@ -19,6 +19,7 @@ class CatalogDesk:
         self.url = f"http://127.0.0.1:{self.port}"
         self.environment, self.rollout, self.plugins = "staging", 1, {}
         self.resources, self.error, self.files = [], "", {}
+        self.unlisted = ()
         self.moves = []  # the environments that the next catalog requests move the host to
         self.refusals = {}  # (status, code) by call, or a function of the body that gives that or None
         self.away = False
@@ -93,7 +94,7 @@ class CatalogDesk:
             self.environment = self.moves.pop(0)
             self.order(run=self._orders.run + 1)
             return runs.CatalogAnswer(self._assignment(None))
-        return runs.CatalogAnswer(self._assignment(None), tuple(self.resources), self.error)
+        return runs.CatalogAnswer(self._assignment(None), tuple(self.resources), self.error, unlisted=self.unlisted)
 
     def _run(self, body):
         self.services_at_report = set(self.services)

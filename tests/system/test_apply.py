@@ -217,3 +217,10 @@ def test_a_read_only_data_folder_fails_runs_and_the_agent_goes_on(desk, tmp_path
     finally:
         agent.stop()
     assert "Traceback" not in agent.output()
+
+
+def test_apply_does_not_succeed_while_the_environment_has_no_revision(desk):
+    desk.rollout = 0
+    done = command(desk.data, "apply", "--json")
+
+    assert (done.returncode, json.loads(done.stdout)["state"]) == (75, "no_revision")

@@ -9,7 +9,7 @@ import msgspec
 
 from trimtab_agent.cli.waiting import say_waiting
 from trimtab_agent.config.folder import ConfigData
-from trimtab_agent.config.result import PAUSED, Result
+from trimtab_agent.config.result import NO_REVISION, PAUSED, Result
 from trimtab_agent.config.wording import describe
 from trimtab_agent.shared.runs import FAILED
 
@@ -19,7 +19,7 @@ def apply(arguments: argparse.Namespace) -> int:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends it quietly
     text = msgspec.json.format(msgspec.json.encode(result.as_json())) if arguments.json else describe(result).encode()
     sys.stdout.buffer.write(text + b"\n")
-    return {FAILED: 1, PAUSED: os.EX_TEMPFAIL}.get(result.state, 0)
+    return {FAILED: 1, PAUSED: os.EX_TEMPFAIL, NO_REVISION: os.EX_TEMPFAIL}.get(result.state, 0)
 
 
 def _run(arguments: argparse.Namespace) -> Result:

@@ -9,7 +9,7 @@ from trimtab_agent.shared import runs
 from trimtab_agent.shared.runs import Event, Leftover
 from trimtab_agent.shared.text import storable
 
-PAUSED = "paused"
+PAUSED, NO_REVISION = "paused", "no_revision"
 FROM_FILE = "file"  # the trigger of a run that has no server
 
 
@@ -42,7 +42,11 @@ class Result(msgspec.Struct, kw_only=True):
 
     @property
     def state(self) -> str:
-        return PAUSED if self.paused else runs.state_of(self.counts, self.error)
+        if self.paused:
+            return PAUSED
+        state = runs.state_of(self.counts, self.error)
+        has_catalog = self.rollout or self.outage or self.trigger == FROM_FILE
+        return state if has_catalog or state == runs.FAILED else NO_REVISION
 
     def as_json(self) -> dict[str, Any]:
         return {"state": self.state, "counts": self.counts} | storable_json(msgspec.to_builtins(self))

@@ -28,6 +28,7 @@ class ServerRun:
         self._id = run_id
         self._preview = preview  # --noop, which leaves the cache and the server's orders for a real run
         self._sources = downloads.Sources(folder.sources)
+        self._unlisted: frozenset[str] = frozenset()  # not cached, since it is true only now
         self._was_assigned = self._began_applying = False
         standing = memory.standing(folder)
         self.result = Result(trigger=trigger, environment=standing.environment, order=standing.order, noop=preview)
@@ -97,6 +98,7 @@ class ServerRun:
     def _accept(self, answer: runs.CatalogAnswer) -> Catalog:
         if answer.error:
             raise Failed(answer.error)
+        self._unlisted = frozenset(answer.unlisted)
         catalog = Catalog(answer.assignment, answer.resources, time.time(), answer.abandoned, answer.kept)
         self._sources.download_missing(downloads.sources_of(catalog.resources), self._client)
         if self._sources.outage:  # the files that fail for it are no fault of the rollout
@@ -142,6 +144,7 @@ class ServerRun:
             trial=Trial(given.rollout, given.revision) if given.on_trial else None,
             abandoned=catalog.abandoned,
             kept=catalog.kept,
+            unlisted=self._unlisted,
         )
         if given.rollout:
             self.result.resources, self._began_applying = len(catalog.resources), True

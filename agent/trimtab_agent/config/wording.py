@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from trimtab_agent.config.result import FROM_FILE, Result
+from trimtab_agent.config.result import NO_REVISION, Result
 from trimtab_agent.runtime.status import describe_counts
 from trimtab_agent.shared.runs import Event
 from trimtab_agent.shared.text import one_line
@@ -63,7 +63,7 @@ def _clipped(text: str) -> str:
 def _last_line(result: Result) -> str:
     if result.error:
         return "The run failed."
-    if not result.rollout and result.trigger != FROM_FILE:
+    if result.state == NO_REVISION:
         return f"The environment {result.environment} has no revision for this host yet, so nothing was applied."
     source = f" of {result.environment} at {result.revision[:12]}" if result.revision else ""
     resources = f"{result.resources} resource{'' if result.resources == 1 else 's'}{source}"

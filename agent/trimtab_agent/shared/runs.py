@@ -60,6 +60,17 @@ class Event(msgspec.Struct, frozen=True):
     origin: Text = ""
 
 
+def unlisted_service(service: str, origin: str = "") -> Event:
+    """Pending, not failed: it is the service that is unwell, and a fix to it must be able to roll out."""
+    message = (
+        "Its file is in place, but it is not in the catalog, as after DeregisterCriticalServiceAfter. "
+        'The host\'s page or "trimtab-agent status" says more.'
+    )
+    return Event(
+        "catalog_service", service, "listed", PENDING, before=False, after=True, message=message, origin=origin
+    )
+
+
 def count(events: Iterable[Event]) -> dict[str, int]:
     counts = dict.fromkeys((*STATES, SKIPPED), 0)
     for event in events:
@@ -123,6 +134,7 @@ class CatalogAnswer(_Part, frozen=True):
     error: str = ""  # why it does not compile
     abandoned: tuple[int, ...] = ()  # of the trials: replaced without completing, and to be undone
     kept: tuple[int, ...] = ()  # of the trials: never to be undone. The rest are still open.
+    unlisted: tuple[str, ...] = ()  # the IDs of its services that discovery does not list now
 
 
 class Leftover(_Part, frozen=True):

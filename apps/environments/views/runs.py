@@ -36,7 +36,7 @@ class RunList(ListPage):
     template_name = "environments/runs.html"
     title = "Runs"
     section = "runs"
-    intro = "Corrective: the host had changed. Intentional: the manifest had. Pending: noop held a change back."
+    intro = "Corrective: the host had changed. Intentional: the manifest had. Pending: it still differs, as in noop."
     queryset = Run.objects.in_brief().select_related("host")
     filters = RunFilters
     columns = [

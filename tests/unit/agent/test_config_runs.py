@@ -10,7 +10,7 @@ from trimtab_agent.config import pauses, reported_run, server_run
 from trimtab_agent.config.folder import ConfigData
 from trimtab_agent.config.outbox import Outbox
 from trimtab_agent.shared import wire
-from trimtab_agent.shared.resources import CatalogService, File
+from trimtab_agent.shared.resources import CatalogService, Command, File
 from trimtab_agent.shared.runs import Pause
 
 
@@ -190,3 +190,14 @@ def test_a_refused_or_damaged_report_does_not_jam_the_rest(desk):
 
     assert [(each.counts["intentional"] > 0, each.events) for each in desk.reports] == [(True, ()), *[(False, ())] * 2]
     assert not Outbox(ConfigData(desk.data))
+
+
+def test_a_declared_service_that_is_not_listed_is_pending_and_sets_off_no_command(desk, motd):
+    web = CatalogService(path="web-1", name="web", definition={"name": "web", "id": "web-1"})
+    desk.resources = [web, Command(path="tell", run=("/bin/true",), on_change=(web.key,))]
+    run(desk)
+    desk.unlisted = ("web-1",)
+
+    assert [(each.path, each.status) for each in run(desk).events] == [("web-1", "pending")]
+    desk.unlisted = ()
+    assert run(desk).state == "unchanged"

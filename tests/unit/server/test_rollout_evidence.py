@@ -2,6 +2,7 @@
 
 import pytest
 from django.utils import timezone
+from msgspec.structs import replace
 
 from apps.agents.models import Agent, Host
 from apps.core.actor import SYSTEM
@@ -12,7 +13,7 @@ from apps.findings.actions import report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.operations import actions as operations
-from tests.support.rows import observation
+from tests.support.rows import observation, report_in_full, service_report
 from tests.support.sites import event
 from trimtab_agent.shared import runs
 
@@ -239,3 +240,18 @@ def test_an_environments_page_says_when_trimtab_is_blind(hosts, console):
     Pulse.objects.all().delete()
 
     assert "Trimtab cannot tell" in console.get("/environments/prod/").text
+
+
+@pytest.mark.parametrize("is_withdrawn", [False, True])
+def test_a_run_is_not_unchanged_while_a_declared_service_is_out_of_the_catalog(site, is_withdrawn):
+    """An agent of release 1 drops the service, and a later one withdraws it."""
+    site.push({"site.yaml": b"resources: [{type: catalog_service, name: web, port: 80}]"})
+    (host,) = site.add()
+    web = service_report("web")
+    report_in_full(host.agent, web)
+    host.run()
+    assert (host.ask().unlisted, host.host.runs.first().state) == ((), "unchanged")
+
+    report_in_full(host.agent, *[replace(web, withdrawn=True)] * is_withdrawn, seq=2)
+    host.run()
+    assert (host.ask().unlisted, host.host.runs.first().state) == (("web",), "pending")

@@ -44,6 +44,7 @@ class Setting:
     trial: Trial | None = None  # the catalog's own rollout, if that has not completed
     abandoned: Collection[int] = ()  # earlier trials that are to be undone
     kept: Collection[int] = ()  # and those that never will be
+    unlisted: Collection[str] = ()  # services that the server does not list
 
 
 @dataclass

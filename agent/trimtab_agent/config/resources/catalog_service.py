@@ -14,7 +14,7 @@ from trimtab_agent.config.engine.records import canonical
 from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.step import ENSURE, PRESENT, Step, Values
 from trimtab_agent.shared.resources import CatalogService
-from trimtab_agent.shared.runs import CHANGED, FAILED, PENDING
+from trimtab_agent.shared.runs import CHANGED, FAILED, PENDING, unlisted_service
 
 TYPE = "catalog_service"
 _HASH_SHOWN = len("sha256:") + 12
@@ -32,6 +32,8 @@ def apply_service(step: Step, resource: CatalogService) -> None:
     present = {ENSURE: PRESENT, "definition": digest_of(content), "mode": "0600"}
     wishes = {ENSURE: ABSENT} if resource.absent else present
     if not step.compare(wishes, _read(path)):
+        if resource.path in step.run.setting.unlisted:
+            step.run.outcome.events.append(unlisted_service(resource.path, resource.origin))
         return
     for change in step.changes:
         if change.property == "definition":
