@@ -131,7 +131,7 @@ class BrokenPool(_HypervisorFault):
 
     def _break(self):
         self._guests = self.host.agent.data / "pool" / "guests"
-        shutil.rmtree(self._guests)
+        shutil.rmtree(self._guests, ignore_errors=True)  # the first build makes it
         self._guests.write_text("in the way")
 
     def _repair(self):
