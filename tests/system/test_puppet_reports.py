@@ -26,14 +26,15 @@ def test_real_puppet_apply_takes_its_classes_from_the_enc_and_posts_its_report(s
         class app($password) {{ file {{ '{conf}': content => "pw=${{password}}\\n" }} }}
         class unused {{ fail('This class was not given.') }}
         if $odd != ['0644', 'no', "é\\u{{1F600}}\\u2028", 1.5] {{ fail("Parameters changed on the way: ${{odd}}") }}
+        # An agent's report covers its facts. That of `apply` begins later, so this fact is resolved late.
+        $fact = '<% Facter.add(:rack) {{ setcode {{ raise "no rack" }} }}; Facter.value(:rack) %>'
+        file {{ '{tmp_path}/rack': content => Deferred('inline_template', [$fact]) }}
         exec {{ 'migrate': command => '/bin/false {SECRET}' }}
     """
     given = {"classes": {"app": {"password": SECRET}}, "parameters": {"odd": ["0644", "no", "é\U0001f600\u2028", 1.5]}}
     server.api("POST", "puppet/classes/", {"host": puppet.CERTNAME, **given})
     env = {"TRIMTAB_URL": server.url, "TRIMTAB_TOKEN": server.api("POST", "tokens/", {"puppet": "enc"})["secret"]}
-    (tmp_path / "rack.rb").write_text("Facter.add(:rack) { setcode { raise 'no such rack' } }")
-    env["FACTERLIB"] = tmp_path
-    options = ["--node_terminus", "exec", "--external_nodes", f"{AGENT} enc", "--show_diff"]
+    options = ["--node_terminus", "exec", "--external_nodes", f"{AGENT} enc", "--show_diff", "--no-preprocess_deferred"]
 
     done = puppet.apply_with_server(
         tmp_path / "puppet", server.port, manifest, *options, *puppet.reporting_to(server.port, secret), env=env
@@ -45,7 +46,7 @@ def test_real_puppet_apply_takes_its_classes_from_the_enc_and_posts_its_report(s
     assert finding["cause"].endswith("failed: Exec[migrate] failed: returned 1 instead of one of [0].")
     assert "Facter logged an error for rack," in server.finding("run.warning", host=puppet.CERTNAME)["cause"]
     (run,) = server.rows("runs", host=puppet.CERTNAME)
-    assert (run["environment"], run["counts"]["intentional"], run["counts"]["failed"]) == ("production", 1, 1)
+    assert (run["environment"], run["counts"]["intentional"], run["counts"]["failed"]) == ("production", 2, 1)
     assert any(f"+pw={SECRET}" in event["diff"] for event in server.api("GET", f"runs/{run['id']}/")["events"])
     assert [agent["kind"] for agent in server.rows("agents", host=puppet.CERTNAME)] == ["puppet"]
     assert secret not in server.logs()
