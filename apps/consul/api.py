@@ -68,7 +68,7 @@ class ConsulNodeSerializer(serializers.Serializer):
     cluster = serializers.CharField()
     name = serializers.CharField()
     host = serializers.CharField(allow_null=True)
-    state = serializers.CharField()
+    state = serializers.CharField(source="member")
     address = serializers.CharField()
     url = serializers.CharField()
     coverage = serializers.CharField(source="seen")

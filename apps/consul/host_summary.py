@@ -22,7 +22,7 @@ def summarise(host: Host) -> ConsulSummary | None:
     nodes = Node.objects.filter(agent__host=host, agent__revoked_at=None).select_related("cluster", "agent__host")
     if node := nodes.with_coverage().first():
         coverage.explain([node])
-        return ConsulSummary(node.name, node.cluster, node.state, CoverageBadge(node.seen), node.reason)
+        return ConsulSummary(node.name, node.cluster, node.member, CoverageBadge(node.seen), node.reason)
     pushes = Push.objects.filter(sender__host=host, sender__revoked_at=None)
     if push := pushes.current().first():
         if sight.why_blind():

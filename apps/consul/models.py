@@ -19,6 +19,7 @@ from trimtab_agent.watch.client import Unreadable
 from trimtab_agent.watch.endpoint import Endpoint
 from trimtab_agent.watch.text import shown
 
+UNKNOWN_STATE = "unknown"  # of a member that was alive when its cluster could last be read
 _TOKEN_PURPOSE = "Consul token"
 
 
@@ -213,7 +214,9 @@ class NodeQuerySet(models.QuerySet["Node"]):
         seen = Case(
             *([external] if is_blind else cases), default=Value(Coverage.UNOBSERVED), output_field=models.CharField()
         )
-        return self.with_pushes().annotate(seen=seen, is_blind=Value(is_blind))
+        is_outdated = Q(state=Node.State.ALIVE) & (Q() if is_blind else ~Q(cluster__problem=""))
+        member = Case(When(is_outdated, then=Value(UNKNOWN_STATE)), default=F("state"), output_field=models.CharField())
+        return self.with_pushes().annotate(seen=seen, member=member, is_blind=Value(is_blind))
 
 
 class Node(Sight):

@@ -69,7 +69,7 @@ class ClusterPage(ShowsFindings, ListPage):
     columns = [
         Column("Node", lambda node: node.name, "name"),
         Column("Host", lambda node: host_link(node.host.name if node.host else "")),
-        Column("Member", lambda node: Badge(node.state), "state"),
+        Column("Member", lambda node: Badge(node.member), "member"),
         Column("Address", lambda node: node.url or node.address),
         Column("Coverage", lambda node: CoverageBadge(node.seen), "seen"),
         Column("Why", lambda node: Prose(node.reason)),

@@ -532,12 +532,17 @@ def page_of(console, name):
     return tiles, [finding.subject for finding in context["findings"]]
 
 
-def test_the_page_of_a_stopped_cluster_lists_that_finding(poll, consul, console):
+def test_the_page_of_a_stopped_cluster_lists_that_finding_and_no_member_as_alive(poll, consul, console, api):
+    def members(state):
+        return len(api.get(f"/api/v1/consul/nodes/?state={state}").json()["results"])
+
     poll()
+    assert members("alive") == 2
     consul.nodes[0].interfere = refuse
     poll()
     tiles, subjects = page_of(console, "dc1")
     assert (tiles["open findings"], subjects) == (1, ["dc1"])
+    assert (members("alive"), members("unknown")) == (0, 2)
 
 
 def test_of_two_clusters_with_the_same_node_names_each_lists_its_own(poll, node, console):
@@ -566,7 +571,8 @@ def test_nothing_counts_as_observed_while_trimtab_is_blind(poll, push, console, 
         "not observed": 2,
         "open findings": None,
     }
-    assert {each["coverage"] for each in api.get("/api/v1/consul/nodes/").json()["results"]} == {"unobserved"}
+    nodes = api.get("/api/v1/consul/nodes/").json()["results"]
+    assert {(each["state"], each["coverage"]) for each in nodes} == {("unknown", "unobserved")}
     assert host_summary.summarise(agent.host).coverage.text == "unobserved"
 
 
