@@ -15,7 +15,7 @@ from apps.hypervisors.simulator.scoring import Result
 FLEETS = (1, 2, 3, 40, 200)
 BASE_FLEET = 12
 ATTEMPTS = {"A": 6, "B1": 2, "B2": 3, "B3": 10, "C": 2, "E": 20, "F": 20, "G": 25, "H": 2, "J": 20, "J2": 20, "K": 25}
-ATTEMPTS |= {"L1": 5, "L2": 5, "L3": 5, "L4": 5, "M2": 25}
+ATTEMPTS |= {"L1": 10, "L2": 10, "L3": 10, "L4": 10, "M2": 30}
 MUST_BE_FOUND = ("B1", "B2", "B3", "H", "J", "J2", "L1", "L2", "L3")
 RECOVERY = {"C": 180, "F": 60}
 HALF_THE_FLEET = ("G", "K", "M2")

@@ -42,7 +42,7 @@ def as_plain_sum(points: list[dict[str, Any]], half_life: float) -> None:
 
 def start_afresh(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
     """The clock reads 0, which stands for when a hypervisor was last heard."""
-    model = apps.get_app_config("hypervisors").get_model
+    model: Any = apps.get_app_config("hypervisors").get_model
     model("Attempt").objects.exclude(ended_at=None).update(ended=0)
     model("Order").objects.exclude(postponed_until=None).update(not_before=0)
     last_heard = model("Hypervisor").objects.aggregate(at=models.Max("reported_at"))["at"] or timezone.now()

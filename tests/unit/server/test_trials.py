@@ -1,5 +1,7 @@
 """Test builds tell a host that fails builds from a tenant's bad request."""
 
+from importlib import import_module
+
 import pytest
 
 from apps.core import clocks
@@ -182,3 +184,15 @@ def test_a_host_that_release_1_degraded_gets_test_builds(cloud, host, api):
 
     cloud.wait(310)
     assert host.row.score == 0
+
+
+@pytest.mark.parametrize(
+    ("tenants", "images", "score"), [("tttt", "ijkl", 1.5), ("tuvw", "iiii", 1.5), ("tuv", "ijk", 3.5)]
+)
+def test_the_upgrade_keeps_a_hosts_score(tenants, images, score):
+    points = [{"at": 0, "weight": 1, "tenant": t, "image": i} for t, i in zip(tenants, images, strict=True)]
+    points.append({"at": 0, "weight": 0.5, "tenant": None, "image": None})
+
+    import_module("apps.hypervisors.migrations.0002_listening_time").as_plain_sum(points, 1800)
+
+    assert sum(point["weight"] for point in points) == score
