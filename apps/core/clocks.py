@@ -15,8 +15,8 @@ from django.utils import timezone
 from apps.core.models import Clock
 
 LISTENING, UPTIME = "listening", "uptime"
-_ORIGIN, _DOUBTED_UNTIL = "date at no uptime", "date doubted until"
-_LAST_BREAK = "last break in listening"
+_ORIGIN, _DOUBTED_UNTIL = "date origin", "date doubted"  # a name has at most 16 characters
+_LAST_BREAK = "last break"
 _DAY = 86400
 _TABLE = Clock._meta.db_table
 
