@@ -1,6 +1,7 @@
 """How far a guest's boot has come. The BIOS copies its screen to the serial port, so the serial log tells."""
 
 import contextlib
+import re
 import time
 from collections.abc import Iterator
 
@@ -10,15 +11,23 @@ from trimtab_agent.shared import guests
 HANDOVER = "Booting from Hard Disk"
 PATIENCE_SECONDS = 10.0
 SETTLE_SECONDS = 0.3  # for the disk's boot code to give up
-# SeaBIOS and GRUB stop at these, so they count only as the last words of a log.
-_DEAD_ENDS = {"No bootable device.": guests.NO_BOOT_DEVICE, "grub rescue>": guests.BOOT_LOADER}
-_ENDING_BYTES = 64
+# A boot stops at these, so they count only as the last words of a log.
+_DEAD_ENDS = {
+    # SeaBIOS, the usual master boot records, and the boot sector of mkfs.fat.
+    guests.NO_BOOT_DEVICE: re.compile(
+        r"(No bootable device|Missing operating system|Invalid partition table|press any key to try again)[ .]*\Z"
+    ),
+    guests.BOOT_LOADER: re.compile(r"grub( rescue)?>\Z"),
+    guests.KERNEL_PANIC: re.compile(r"---\[ end Kernel panic - not syncing: .*\Z"),
+}
+_ENDING_BYTES = 512
+_CURSOR_AND_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def boot_failure(files: GuestFiles) -> str:
     with contextlib.suppress(OSError):  # one log must not stop the report on all guests
-        ending = files.console(_ENDING_BYTES).rstrip()
-        return next((why for words, why in _DEAD_ENDS.items() if ending.endswith(words)), "")
+        ending = _CURSOR_AND_COLOUR.sub("", files.console(_ENDING_BYTES)).rstrip()
+        return next((why for why, words in _DEAD_ENDS.items() if words.search(ending)), "")
     return ""
 
 
