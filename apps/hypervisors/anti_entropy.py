@@ -119,10 +119,11 @@ def _how_it_ended(hypervisor: Hypervisor, finding: Finding) -> str:
     tenant, _, name = finding.subject.partition("/")
     instance = hypervisor.instances.filter(tenant__name=tenant, name=name).first()
     if instance is None:
-        return "The guest is gone."
+        return Deliberate("The guest is gone.")
     if instance.state == State.RUNNING:
         return ""
     if instance.state == State.DELETED:
         return Deliberate(f"The instance was deleted. {instance.reason}".strip())
     how = f"The instance is now {instance.state}."
-    return Deliberate(how) if instance.state == instance.goal else how
+    has_another_finding = instance.state in (State.LOST, State.UNBOOTABLE)
+    return Deliberate(how) if has_another_finding or instance.state == instance.goal else how

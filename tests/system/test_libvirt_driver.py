@@ -11,11 +11,12 @@ from xml.etree.ElementTree import fromstring
 import pytest
 
 from tests.support.libvirt import Libvirtd
-from tests.support.order_desk import OrderDesk
+from tests.support.order_desk import WELCOME, OrderDesk
 from tests.support.waiting import until
 from trimtab_agent.hypervisor import builds, reports, wishes
 from trimtab_agent.hypervisor.choice import choose
 from trimtab_agent.hypervisor.driver import Mark
+from trimtab_agent.hypervisor.host import Host
 from trimtab_agent.hypervisor.pool import GuestFiles, Pool
 from trimtab_agent.hypervisor.qemu.domain_xml import NAMESPACE, domain_xml
 from trimtab_agent.shared.canary import MARKER, boot_sector
@@ -142,6 +143,15 @@ def test_the_driver_measures_what_a_guests_disk_holds_of_the_pool(desk, libvirtd
         os.fsync(disk.fileno())
 
     assert 0 < before < 2**20 < 2**22 <= driver.written_bytes(driver.find(guest))
+
+
+def test_a_guest_that_was_made_in_another_pool_is_removed_with_its_disk(desk, libvirtd, tmp_path):
+    guest = desk.running_guest()
+    desk.stop_agent()
+
+    Host(WELCOME["host"], *choose(libvirtd.uri, tmp_path / "new-pool", None), 0).remove(guest)
+
+    assert (domains(libvirtd), desk.files(guest).exists()) == ({}, False)
 
 
 def test_the_seed_and_the_disk_hold_what_was_asked_for(desk, tmp_path):

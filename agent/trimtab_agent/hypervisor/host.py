@@ -3,11 +3,12 @@
 import contextlib
 import logging
 from dataclasses import dataclass
+from pathlib import Path
 from uuid import UUID
 
 from trimtab_agent.hypervisor import firmware
 from trimtab_agent.hypervisor.driver import GIB, Domain, Driver, Failed, Machine, Mark
-from trimtab_agent.hypervisor.pool import Pool
+from trimtab_agent.hypervisor.pool import GuestFiles, Pool
 from trimtab_agent.shared import guests
 from trimtab_agent.shared.text import MAX_NAME, one_line
 
@@ -43,6 +44,9 @@ class Host:
         domain = self.driver.find(guest)
         if domain and domain.mark_of(self.name):
             self.driver.remove(guest)
+            for folder in (Path(file).parent for file in domain.disk_files):
+                if folder.parts[-2:] == self.pool.files(guest).folder.parts[-2:]:  # --pool may have changed since
+                    GuestFiles(folder).remove()
         self.pool.files(guest).remove()
 
     def remove_leftovers(self) -> None:
