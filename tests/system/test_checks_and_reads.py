@@ -44,6 +44,21 @@ def test_a_ttl_runs_out_even_across_a_restart(server, agent, name):
     assert "TTL expired" in server.read(f"health/checks/{name}")[0]["Output"]
 
 
+def test_what_passed_before_a_long_stop_does_not_pass_until_it_is_probed_again(server, name, tmp_path):
+    agent, hang = server.agent("--enable-script-checks"), tmp_path / "hang"
+    agent.add(name, Check={"Args": ["sh", "-c", f"while test -e {hang}; do sleep 0.1; done"], "Interval": "1h"})
+    until(lambda: server.passing(name) == [name])
+    agent.process.stop()
+    hang.touch()
+    (agent.data / "pulse").write_text("-3600")
+
+    agent.start()
+    until(lambda: server.check_states(name) == ["warning"])
+
+    hang.unlink()
+    until(lambda: server.passing(name) == [name])
+
+
 def test_script_checks_run_when_switched_on_and_a_hung_one_is_ended(server, name, tmp_path):
     agent = server.agent("--enable-script-checks", env={"TRIMTAB_SERVICE_TOKEN": "private"})
     pids = tmp_path / "pids"
@@ -149,5 +164,5 @@ def test_more_checks_than_open_files_all_pass_and_a_lack_of_files_is_the_agents_
     resource.prlimit(agent.process.pid, resource.RLIMIT_NOFILE, (1024, 1024))  # or it may not reach the server
     until(lambda: server.rows("findings", kind="agent.impaired", host=agent.name, subject="open files"))
 
-    changes = server.rows("check-changes", service_id=name, limit=1000)
+    changes = server.rows("check-changes", service_id=name, page_size=1000)
     assert [each for each in changes if each["status"] == "critical" and each["output"]] == []

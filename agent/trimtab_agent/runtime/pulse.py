@@ -19,5 +19,7 @@ def beat(folder: DataFolder) -> None:
 def is_overdue(folder: DataFolder) -> bool:
     try:
         return abs(time.monotonic() - float((folder.path / FILE).read_text())) > OVERDUE
+    except FileNotFoundError:
+        return False
     except (OSError, ValueError):
         return True

@@ -68,6 +68,12 @@ class CheckRunner:
         if status != held.status:
             self._store.save_if_possible()
 
+    def doubt_stored_results(self) -> None:
+        """After a reboot or a long stop, what passed before may not even have been started."""
+        for check_id, held in list(self._registry.checks.items()):
+            if held.definition.interval:
+                self._registry.set_unproven(check_id, "No recent result: the agent has just started.")
+
     def _is_wanted(self, definition: CheckDefinition) -> bool:
         return self._registry.has_check(definition) and self._registry.may_run(self._registry.checks[definition.id])
 

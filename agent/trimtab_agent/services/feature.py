@@ -8,6 +8,7 @@ from typing import Any
 import aiohttp
 from aiohttp import web
 
+from trimtab_agent.runtime import pulse
 from trimtab_agent.runtime.folder import DataFolder
 from trimtab_agent.runtime.link import Link
 from trimtab_agent.runtime.poller import Poller
@@ -41,6 +42,8 @@ class Services:
         self.syncer = Syncer(self._store, link, config)
         self.copy = CatalogCopy(folder, poller)
         self._runner = CheckRunner(self._store, Prober(probe_http, config.allow_scripts), self.syncer.ledger.is_sent)
+        if pulse.is_overdue(folder):
+            self._runner.doubt_stored_results()
         actions = Actions(self._store, link, self.syncer, self._runner, self.copy)
         self.app = web.Application(middlewares=[plain_errors], client_max_size=MAX_DOCUMENT_BYTES + 1)
         self.app.add_routes(
