@@ -87,7 +87,7 @@ class Heartbeats:
         self._failure = ""
 
     def _store(self, heard: dict[UUID, Heard], taken_at: float) -> None:
-        storage.try_data_folder()
+        storage.try_disks()
         self.fleet_size = Agent.objects.own().count()
         with writing():
             self._uptime.lap()

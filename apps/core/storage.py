@@ -37,10 +37,17 @@ def explain(error: BaseException) -> str:
     return next((cause for known, cause in _CAUSES.items() if code.startswith(known)), LOST_DATABASE)
 
 
-def try_data_folder() -> None:
-    """On a full disk SQLite's small writes still fit in its log for a while, but the folder broker's do not."""
-    if connection.vendor != "sqlite" and settings.BROKER_URL:
-        return
+def try_disks() -> None:
+    """On a full disk, a change of one row still fits in the database's files. So this asks for new room."""
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("CREATE TEMPORARY TABLE IF NOT EXISTS probe (mark integer) ON COMMIT DELETE ROWS")
+            cursor.execute("INSERT INTO probe VALUES (1)")
+    if connection.vendor == "sqlite" or not settings.BROKER_URL:
+        _try_data_folder()
+
+
+def _try_data_folder() -> None:
     try:
         with tempfile.TemporaryFile(buffering=0, dir=settings.DATA_DIR) as probe:
             probe.write(bytes(4096))

@@ -1,8 +1,10 @@
 """A real server loses its disk, its database or its sense of time, and must say so or go on judging."""
 
+import contextlib
+
 import pytest
 
-from tests.support.stack import read_only
+from tests.support.stack import PRODUCTION, Postgres, read_only
 from tests.support.surroundings import WallClock, small_disk
 from tests.support.waiting import until
 
@@ -27,7 +29,7 @@ def says_so_and_recovers(server, trouble, cause):
         assert cause in cannot_tell(server, "/healthz/full")
         assert is_stale(server)
         until(lambda: is_stale(agent), "the agent to mark its reads")
-        findings = server.http.get("/api/v1/findings/", headers={"Authorization": f"Bearer {server.admin_secret}"})
+        findings = server.http.get("/api/v1/findings/", headers=server.as_admin)
         assert cause in findings.headers["X-Trimtab-Cannot-Tell"]
 
     until(lambda: server.is_healthy("/healthz/full"), "the server to see again")
@@ -38,13 +40,18 @@ def says_so_and_recovers(server, trouble, cause):
     assert server.rows("findings", kind="agent.silent") == []
 
 
+@pytest.mark.both_stacks
 def test_a_full_disk_fails_the_health_check_and_marks_reads_stale_until_there_is_room(own_server):
-    with small_disk() as disk:
-        server = own_server(data=disk.path / "data", HEARTBEAT=5)
-        try:
-            says_so_and_recovers(server.start(), disk.full(), "disk is full")
-        finally:
-            server.stop()
+    with contextlib.ExitStack() as stack:
+        disk = stack.enter_context(small_disk())
+        if PRODUCTION:
+            postgres = stack.enter_context(contextlib.contextmanager(Postgres.running)(disk.path))
+            server = own_server(DATABASE_URL=postgres.fresh_url(), HEARTBEAT=5)
+        else:
+            server = own_server(data=disk.path / "data", HEARTBEAT=5)
+        stack.callback(server.stop)
+
+        says_so_and_recovers(server.start(), disk.full(), "disk is full")
 
 
 @pytest.mark.production_only

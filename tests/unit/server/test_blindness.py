@@ -94,5 +94,5 @@ def test_a_data_folder_that_takes_no_write_is_named(monkeypatch, settings):
     monkeypatch.setattr(storage.tempfile, "TemporaryFile", Mock(side_effect=OSError(errno.EROFS, "Read-only")))
 
     with pytest.raises(OperationalError) as raised:
-        storage.try_data_folder()
+        storage.try_disks()
     assert storage.explain(raised.value) == "The data folder takes no write: Read-only."
