@@ -1,5 +1,6 @@
 """Reads the TRIMTAB_ variables. An error names the variable but never quotes it: a URL may hold a password."""
 
+import difflib
 import math
 import os
 import re
@@ -13,9 +14,23 @@ from django.core.validators import EmailValidator
 
 from project.data_folder import MOVED_MARK, SQLITE_FILE
 
+_asked: set[str] = set()
+
 
 def text(name: str, default: str = "") -> str:
+    _asked.add(name)
     return os.environ.get(name, "").strip() or default
+
+
+def misspellings() -> list[str]:
+    """Once the settings are read. Other names may be meant for an agent or a client, so only near misses count."""
+    unset = [name.removeprefix("TRIMTAB_") for name in _asked - os.environ.keys()]
+    return [
+        f"{name} is no setting, and is ignored. Did you mean TRIMTAB_{meant}?"
+        for name in sorted(os.environ.keys() - _asked)
+        if name.startswith("TRIMTAB_")
+        for meant in difflib.get_close_matches(name.removeprefix("TRIMTAB_"), unset, n=1, cutoff=0.8)
+    ]
 
 
 def _number(name: str, default: float) -> float:

@@ -76,7 +76,7 @@ def _judge_contenders() -> None:
 
 
 def _standing_of(agent: Agent) -> Standing:
-    onset = agent.silent_since and Onset(agent.silence_began, agent.silent_since)
+    onset = Onset(agent.silence_began, agent.silent_since) if agent.silent_since else None
     return Standing(Liveness(agent.liveness), onset)
 
 
@@ -85,7 +85,7 @@ def _set_standing(agent: Agent, standing: Standing, clock: Clock) -> None:
         return
     if (agent.liveness, standing.liveness) == (Liveness.UNVERIFIED, Liveness.ALIVE):
         agent.returned = clock.now
-    agent.liveness, agent.silent_since = standing.liveness, standing.onset and standing.onset.at
+    agent.liveness, agent.silent_since = standing.liveness, standing.onset.at if standing.onset else None
     agent.silence_began = standing.onset.listened if standing.onset else 0
     agent.save(update_fields=["liveness", "silent_since", "silence_began", "returned"])
     touch(agent.host.topic)

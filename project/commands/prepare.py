@@ -21,6 +21,8 @@ _MIGRATION_LOCK = 0x7472696D  # any number that no other program uses on this da
 def prepare() -> str | None:
     """Returns the first admin's password, if this was the first start."""
     django.setup()
+    for warning in environment.misspellings():
+        print(warning, file=sys.stderr)
     try:
         if connection.vendor == "postgresql":
             with connection.cursor() as cursor:  # held until the connection closes

@@ -92,3 +92,12 @@ def test_a_bad_url_is_named_but_not_quoted(monkeypatch, url):
     with pytest.raises(ImproperlyConfigured, match="TRIMTAB_EMAIL_URL must be a URL such as") as raised:
         environment.email()
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_misspelt_setting_is_named_and_a_clients_variable_is_not(monkeypatch):
+    monkeypatch.setattr(os, "environ", dict.fromkeys(("TRIMTAB_ALERTS_TO", "TRIMTAB_URL", "TRIMTAB_TOKEN"), "x"))
+    environment.addresses("TRIMTAB_ALERT_TO")
+
+    assert environment.misspellings() == [
+        "TRIMTAB_ALERTS_TO is no setting, and is ignored. Did you mean TRIMTAB_ALERT_TO?"
+    ]

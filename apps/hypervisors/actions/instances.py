@@ -56,8 +56,8 @@ def create_instance(launch: Launch, *, actor: Actor, key: str = "") -> tuple[Ins
     instance, is_new = _admit(launch, actor, key)
     if is_new:
         instance.save(force_insert=True)
-        details = {"id": instance.pk, "image": instance.image_name, "size": instance.size_in_words}
-        audit.record(actor, "instance.create", instance, **details)
+        image, size = instance.image_name, instance.size_in_words
+        audit.record(actor, "instance.create", instance, id=instance.pk, image=image, size=size)
         nudge(building.SCHEDULE)
     return instance, is_new
 
