@@ -44,7 +44,7 @@ def _untraced(run: Run, rollout: Rollout, report: runs.RunReport) -> Iterator[tu
         return
     why = (
         f"Revision {trial.short_revision} changed it, and the agent undid nothing: it is too old to, or has lost its "
-        "records. It stays so, unless the present revision manages it."
+        "records. It was left so, unless the present revision manages it."
     )
     seen = {(each.type, each.path) for each in report.events if each.status == runs.CHANGED}
     for events in applied.filter(rollout=trial).exclude(state=runs.UNCHANGED).values_list("events", flat=True):

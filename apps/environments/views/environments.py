@@ -152,7 +152,8 @@ class RolloutPage(LivePage):
         other = get_object_or_404(Rollout, pk=against) if against.isdecimal() else rollout.previous()
         promoting = Button("Promote…", reverse("rollout-promote", args=[rollout.pk]), Role.ADMIN, method="get")
         is_halted = rollout.state == Rollout.State.HALTED
-        mending = [buttons.roll_back(rollout.environment), buttons.resume_rollout(rollout)] if is_halted else []
+        back = [] if rollout.returns_to_id else [buttons.roll_back(rollout.environment)]
+        mending = [*back, buttons.resume_rollout(rollout)] if is_halted else []
         before = other.variables if other else {}
         admissions = rollout.admissions.select_related("host")
         passed_last = Case(When(outcome=Admission.Outcome.PASSED, then=1), default=0)
