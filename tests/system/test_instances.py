@@ -23,6 +23,7 @@ def daemon():
 
 @pytest.fixture
 def libvirtd(daemon):
+    """Name it before `own_server`, so that the agents have ended, and make no more guests, when it clears up."""
     yield daemon
     with daemon.connect() as connection:
         for domain in connection.listAllDomains():
@@ -41,7 +42,7 @@ def disks(agent):
     return list(agent.data.glob("pool/guests/*"))
 
 
-def test_a_guest_boots_to_its_marker_and_outlives_agent_libvirtd_server_and_a_reboot(own_server, libvirtd):
+def test_a_guest_boots_to_its_marker_and_outlives_agent_libvirtd_server_and_a_reboot(libvirtd, own_server):
     server = own_server().start()
     agent = add_hypervisor(server, libvirtd.uri)
     instance = launch(server, upload(server))
@@ -76,7 +77,7 @@ def test_a_guest_boots_to_its_marker_and_outlives_agent_libvirtd_server_and_a_re
     server.wait_until_clear()
 
 
-def test_a_guest_that_finds_nothing_to_boot_never_reads_running(own_server, libvirtd):
+def test_a_guest_that_finds_nothing_to_boot_never_reads_running(libvirtd, own_server):
     server = own_server().start()
     add_hypervisor(server, libvirtd.uri)
     gives_up = bytes.fromhex("cd18").ljust(510, b"\0") + b"\x55\xaa"  # boot code that hands back to the BIOS
@@ -89,7 +90,7 @@ def test_a_guest_that_finds_nothing_to_boot_never_reads_running(own_server, libv
     until(lambda: "No bootable device" in serial_log(server, instance), "the BIOS's words")
 
 
-def test_of_three_hypervisors_one_breaks_requests_succeed_and_it_returns_by_itself(own_server, smtp, libvirtd):
+def test_of_three_hypervisors_one_breaks_requests_succeed_and_it_returns_by_itself(libvirtd, own_server, smtp):
     server = own_server(EMAIL_URL=smtp.url, ALERT_TO="compute@example.org", ALERT_GRACE=0).start()
     server.api("PATCH", "scheduler-settings/", {"probe_step": 1, "probe_interval_max": 2})
     agents = [add_hypervisor(server, libvirtd.uri) for _ in range(3)]
@@ -118,7 +119,7 @@ def test_of_three_hypervisors_one_breaks_requests_succeed_and_it_returns_by_itse
     until(lambda: len(domains(libvirtd)) == 3, "the canaries to go")
 
 
-def test_a_hypervisor_that_is_cut_off_in_mid_build_comes_back_and_exactly_one_guest_runs(own_server, libvirtd):
+def test_a_hypervisor_that_is_cut_off_in_mid_build_comes_back_and_exactly_one_guest_runs(libvirtd, own_server):
     server = own_server(HEARTBEAT=1).start()
     with Wire(server.port) as wire:
         cut_off = add_hypervisor(server, libvirtd.uri, url=wire.url)
