@@ -1,10 +1,15 @@
 """A rollout that goes back to an earlier revision ends only when the hosts that left that one are on it again."""
 
-from django.db.models import QuerySet
+from datetime import timedelta
 
+from django.conf import settings
+from django.db.models import Exists, Min, OuterRef, Q, QuerySet
+from django.utils import timezone
+
+from apps.agents.models import Agent
 from apps.core.models import Restore
 from apps.environments import orders
-from apps.environments.models import Admission, HostConfig, Rollout
+from apps.environments.models import Admission, HostConfig, Rollout, Run
 
 
 def strayed(rollout: Rollout) -> QuerySet[HostConfig]:
@@ -14,7 +19,22 @@ def strayed(rollout: Rollout) -> QuerySet[HostConfig]:
         return configs.none()
     between = rollout.environment.rollouts.filter(pk__gt=earlier.pk, pk__lt=rollout.pk)
     others = [each for each in between if each.content != rollout.content]
-    was_restored = Restore.objects.filter(index__gt=earlier.index, index__lte=rollout.index).exists()
-    if was_restored or any(each.for_all or each.completed_at for each in others):
-        return configs.filter(managed=True).exclude(last_run=None)
-    return configs.filter(pk__in=Admission.objects.filter(rollout__in=others, fetched=True).values("host"))
+    admissions = Admission.objects.filter(rollout__in=others)
+    fetched = Q(pk__in=admissions.filter(fetched=True).values("host"))
+    every_host = Q(managed=True, last_run__isnull=False)
+    if Restore.objects.filter(index__gt=earlier.index, index__lte=rollout.index).exists():
+        return configs.filter(every_host)
+    if any(each.for_all or each.completed_at for each in others):
+        return configs.filter(every_host & (fetched | _may_have_run(others, admissions)))
+    return configs.filter(fetched)
+
+
+def _may_have_run(rollouts: list[Rollout], admissions: QuerySet[Admission]) -> Q:
+    """A host takes a stable rollout without an admission. Only one in noop, or unheard all along, is known not to."""
+    since, began = min(each.created_at for each in rollouts), admissions.aggregate(first=Min("admitted"))["first"]
+    if began is None or since < timezone.now() - timedelta(days=settings.KEEP_RUN_DAYS):  # no record can clear it
+        return Q(managed=True)
+    of_them = Q(rollout__in=rollouts) | Q(rollout=None, received_at__gte=since)  # a run that was killed names none
+    ran = Exists(Run.objects.own().filter(of_them, host=OuterRef("pk"), noop=False))
+    was_heard = Exists(Agent.objects.own().filter(host=OuterRef("pk"), heard__gte=began))
+    return Q(ran) | Q(was_heard, noop=False)

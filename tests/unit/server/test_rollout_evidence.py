@@ -1,6 +1,7 @@
 """Rollouts, rollbacks and reverts end on what hosts have reported, and blame no revision for what it did not do."""
 
 import pytest
+from django.conf import settings
 from django.utils import timezone
 from msgspec.structs import replace
 
@@ -8,7 +9,7 @@ from apps.agents.models import Agent, Host
 from apps.core.actor import SYSTEM
 from apps.core.models import Pulse
 from apps.environments import reports
-from apps.environments.models import Rollout
+from apps.environments.models import HostConfig, Rollout, Run
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
@@ -255,3 +256,30 @@ def test_a_run_is_not_unchanged_while_a_declared_service_is_out_of_the_catalog(s
     report_in_full(host.agent, *[replace(web, withdrawn=True)] * is_withdrawn, seq=2)
     host.run()
     assert (host.ask().unlisted, host.host.runs.first().state) == (("web",), "pending")
+
+
+@pytest.mark.parametrize("absence", ["noop", "silence"])
+@pytest.mark.parametrize("had_it", [False, True, "long ago"])
+def test_rolling_back_a_completed_revision_waits_only_for_absent_hosts_that_had_it(site, hosts, absence, had_it, api):
+    def leave():
+        absent = site.hosts.pop()
+        if absence == "noop":
+            HostConfig.objects.filter(pk=absent.agent.host_id).update(noop=True)
+        else:
+            set_agent(absent, liveness="silent")
+        site.step()
+
+    if not had_it:
+        leave()
+    site.push("bad")
+    site.settle()
+    if had_it:
+        site.add()  # it gets the revision without an admission
+        leave()
+    if had_it == "long ago":
+        site.clock.step((settings.KEEP_RUN_DAYS + 1) * 86400)
+        Run.objects.filter(host__name="host-03").update(rollout=None, noop=True)  # as if only previews were left
+    api.post(f"{URL}rollback/")
+    site.settle()
+
+    assert latest().state == ("rolling" if had_it else "complete")
