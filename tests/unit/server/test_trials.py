@@ -102,6 +102,10 @@ def test_a_test_build_joins_the_network_that_the_failed_build_asked_for(cloud, h
 
     assert unhealthy() == {"a": "degraded"}
 
+    host.networks = ()  # the operator's cure
+    cloud.wait(310)
+    assert unhealthy() == {}
+
 
 def test_a_degraded_host_stays_so_without_tenants_builds_until_its_tests_pass(cloud, host):
     host.fails = fails()

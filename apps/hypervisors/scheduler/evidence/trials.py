@@ -59,6 +59,8 @@ def start_tests(
     for name in due(evidence, snapshot.in_service, now):
         record = draft.host(name)
         assert record.trial is not None
+        if record.trial.link and record.trial.link not in _links(snapshot, name):  # no build can ask for it there now
+            record.trial = replace(record.trial, link=None, unconfirmed=None)
         test = _next_test(evidence, snapshot, name, record.trial, published, now)
         unconfirmed = record.trial.unconfirmed if test.is_control else None
         record.trial = replace(record.trial, running=test, unconfirmed=unconfirmed)
@@ -93,7 +95,7 @@ def _next_test(
         for name in snapshot.in_service
         if name != suspect
         and evidence.stage(name) != Stage.BROKEN
-        and (trial.link is None or trial.link in snapshot.hosts[snapshot.rows[name]].links)
+        and (trial.link is None or trial.link in _links(snapshot, name))
     ]
     if trial.unconfirmed:
         failed = replace(trial.unconfirmed[0], started=now, is_control=True)
@@ -107,6 +109,10 @@ def _next_test(
     # The host gets its best chance, since a fault of one image on it is not the host's.
     image = min(usable, key=lambda image: (trial.failed.count(image), *_doubt(evidence, suspect, image), image))
     return TestBuild(suspect, suspect, image, trial.link, now)
+
+
+def _links(snapshot: Snapshot, host: str) -> Collection[str]:
+    return snapshot.hosts[snapshot.rows[host]].links
 
 
 def _doubt(evidence: Evidence, host: str, image: str) -> tuple[bool, bool, bool, str]:
