@@ -88,8 +88,8 @@ def _standing(
 ) -> Standing:
     if winner is None:
         return Standing(State.LOST, instance.remains, Trouble.HOST_RETIRED)
-    order = ordered.get(winner.pk) or Order()
-    return judge(Sighting(instance.goal, winner.power, winner.why_off, order.wish, order.error, winner.boot_failure))
+    wish, error = (order.wish, order.error) if (order := ordered.get(winner.pk)) else ("", "")
+    return judge(Sighting(instance.goal, winner.power, winner.why_off, wish, error, winner.boot_failure))
 
 
 def bury(instance: Instance) -> None:

@@ -2,6 +2,8 @@ import re
 from uuid import uuid4
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from apps.agents.actions import retire_host
 from apps.core.actor import SYSTEM
@@ -9,6 +11,7 @@ from apps.core.models import AuditEntry, Pulse
 from apps.core.pulses import WEB
 from apps.findings.models import Finding
 from apps.hypervisors.actions.instances import delete_instance, start_instance, stop_instance
+from apps.hypervisors.anti_entropy import reconcile
 from apps.hypervisors.models import Attempt, Instance, Order
 from trimtab_agent.shared import guests
 
@@ -244,3 +247,14 @@ def test_while_trimtab_is_blind_nothing_reads_running_or_healthy(cloud, host, in
     assert listed("instances/?state=unknown") == listed("hypervisors/?state=unknown") == ["unknown"]
     assert listed("instances/?state=running") == listed("hypervisors/?state=healthy") == []
     assert api.get(f"/api/v1/instances/{instance.pk}/").json()["reason"].endswith("It was last known as running.")
+
+
+def test_more_guests_cost_a_reconciliation_no_more_queries(cloud, host, instance):
+    def queries():
+        with CaptureQueriesContext(connection) as made:
+            reconcile(host.row)
+        return len(made)
+
+    with_one = queries()
+    assert {cloud.launch().state for _ in range(3)} == {"running"}
+    assert queries() == with_one
