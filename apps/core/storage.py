@@ -42,6 +42,8 @@ def try_disks() -> None:
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
             cursor.execute("CREATE TEMPORARY TABLE IF NOT EXISTS probe (mark integer) ON COMMIT DELETE ROWS")
+            # The table is empty, but only this resets its age: autovacuum skips a temporary one.
+            cursor.execute("TRUNCATE probe")
             cursor.execute("INSERT INTO probe VALUES (1)")
     if connection.vendor == "sqlite" or not settings.BROKER_URL:
         _try_data_folder()

@@ -6,13 +6,14 @@ import sqlite3
 from unittest.mock import AsyncMock, Mock
 
 import pytest
-from django.db import OperationalError
+from django.db import OperationalError, connection
 
 from apps.core import pulses, queues, storage
 from apps.core.models import Pulse
 from project.gateway import chores
 from project.gateway.chores import Chore
 from tests.support.rows import make_agents
+from tests.support.waiting import until
 
 
 @pytest.fixture(autouse=True)
@@ -96,3 +97,19 @@ def test_a_data_folder_that_takes_no_write_is_named(monkeypatch, settings):
     with pytest.raises(OperationalError) as raised:
         storage.try_disks()
     assert storage.explain(raised.value) == "The data folder takes no write: Read-only."
+
+
+@pytest.mark.production_only
+@pytest.mark.django_db(transaction=True)
+def test_the_probe_of_postgresqls_disk_does_not_hold_back_freezing():
+    """Autovacuum skips a temporary table, so one that lasts as long as its process would age towards wraparound."""
+
+    def frozen_up_to():
+        storage.try_disks()
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT relfrozenxid::text::bigint FROM pg_class WHERE oid = 'probe'::regclass")
+            return cursor.fetchone()[0]
+
+    first = frozen_up_to()
+
+    until(lambda: frozen_up_to() > first, "the table to be renewed")
