@@ -100,7 +100,8 @@ class _Intake:
         Removal.objects.bulk_create(
             Removal(host=self._host, service_id=row.service_id, name_key=row.name_key)
             for row in rows
-            if row.status == "critical" and row.service_id not in asked and not (row.file and self._message.withdraws)
+            if row.service_id not in asked and not (row.file and self._message.withdraws)
+            if row.granted and any(check.status == "critical" for check in row.report().checks)
         )
 
     def judge_admissions(self, claims: Claims) -> dict[str, str]:

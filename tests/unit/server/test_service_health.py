@@ -140,3 +140,12 @@ def test_a_faulty_file_hides_no_lack_of_rights(tell, token):
     tell(service_report("web"), problems=(FileProblem("/etc/services.d/a.json", "empty", kept=("web",)),))
 
     assert open_kinds() == ["service.stale", "service.unauthorized"]
+
+
+def test_a_service_that_was_critical_only_by_its_hosts_check_is_not_said_to_be_dropped(token, tell):
+    disk = (Check("disk", "disk", "ttl", "critical"),)
+    tell(service_report("web", token, "passing"), node_checks=disk)
+
+    tell(node_checks=disk)
+
+    assert "has left the catalog" in Finding.objects.get(kind="service.down").resolution
