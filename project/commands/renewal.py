@@ -2,11 +2,11 @@
 
 import logging
 import ssl
+import time
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
-from django.utils import timezone
 
 from apps.agents import certificates, pinning
 from apps.agents.models import EndingCertificate
@@ -17,7 +17,9 @@ from project.commands.errors import CommandFailed
 from project.gateway.chores import Chore
 
 log = logging.getLogger(__name__)
+_REISSUE_AFTER = tls.SERVER_LIFE - 2 * certificates.NOTICE
 _RENEW = "Renew the files that TRIMTAB_TLS_CERT and TRIMTAB_TLS_KEY name. The server takes them up within seconds."
+_RESTART = "Check the date on the server, then restart the web process, which issues a new one."
 _NEW_CA = (
     "Agents pin it. Put its successor in place and restart the web processes, "
     "then start each agent once with a new --join secret."
@@ -29,6 +31,8 @@ class Renewal:
         self._endpoint, self._context = endpoint, context
         self._pinned = pinning.certificate()
         self._chain = _chain_of(endpoint.certificate) if endpoint.certificate else []
+        self._issued = time.monotonic()  # each start issues Trimtab's own anew
+        self._remedy = _RESTART if endpoint.certificate and endpoint.certificate.is_own else _RENEW
         self._refusal = ""
         self.chore = Chore("look at the certificates", lambda: write_database(self.look), certificates.LOOK_SECONDS)
 
@@ -36,7 +40,7 @@ class Renewal:
         before = self._chain
         if self._endpoint.certificate and self._context:
             self._refuse(self._renew(self._endpoint.certificate, self._context))
-        remedies = dict.fromkeys(self._chain, self._refusal or _RENEW)
+        remedies = dict.fromkeys(self._chain, self._refusal or self._remedy)
         remedies |= {self._pinned: _NEW_CA} if self._pinned else {}
         in_use = [_described(certificate, remedy) for certificate, remedy in remedies.items()]
         certificates.note_in_use(in_use, replaced=[_fingerprint(each) for each in before if each not in remedies])
@@ -44,8 +48,10 @@ class Renewal:
     def _renew(self, files: tls.Certificate, context: ssl.SSLContext) -> str:
         """Returns why the files cannot be taken up, if they have changed and cannot."""
         try:
-            if files.is_own and self._chain[0].not_valid_after_utc - timezone.now() < 2 * certificates.NOTICE:
+            # By the date, a leap ahead would bring one that agents take for not yet valid, even once it is undone.
+            if files.is_own and time.monotonic() - self._issued > _REISSUE_AFTER.total_seconds():
                 endpoint_for(self._endpoint.host, self._endpoint.port)  # which issues a new one
+                self._issued = time.monotonic()
             if (chain := _chain_of(files)) == self._chain:
                 return ""
             tls.users_own(files.chain, files.key)  # a bad pair would spoil the context that is in use
