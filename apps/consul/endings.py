@@ -1,5 +1,6 @@
 """Tells a finding that was cured from one that only went away."""
 
+from apps.consul.ledger import MAINTENANCE, REMOVED
 from apps.consul.models import Coverage, Node, Push, Sight
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
@@ -9,8 +10,8 @@ from trimtab_agent.watch.text import shown
 
 # Consul does not say who removed a service, and most removals are chosen.
 _EXCUSES = {
-    looks.MAINTENANCE: Deliberate("It was put in maintenance, and no check was seen to pass."),
-    looks.REMOVED: Deliberate("Its checks were removed from Consul, and none was seen to pass."),
+    MAINTENANCE: Deliberate("It was put in maintenance, and no check was seen to pass."),
+    REMOVED: Deliberate("Its failing check was removed from Consul, and was not seen to pass."),
 }
 
 

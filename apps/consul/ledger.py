@@ -6,7 +6,9 @@ import msgspec
 
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Look, Trouble
+from trimtab_agent.shared.services import is_maintenance
 
+MAINTENANCE, REMOVED = "maintenance", "removed"
 LOOKS_NEEDED = 3
 PERIODS_NEEDED = 1.5  # so that looks which come in a burst do not count as a while
 
@@ -43,6 +45,14 @@ def without_ended(ledger: Sequence[Suspicion], look: Look, *, is_anothers: bool 
 
 def names_in(ledger: Iterable[Suspicion]) -> set[str]:
     return {name for each in ledger for name in each.trouble.names}
+
+
+def excuse(failed: Trouble, check_ids: looks.CheckIds) -> str:
+    """Why a check is no longer listed as failing, if not because it passes."""
+    own = check_ids.get(looks.scoped(failed.namespace, failed.service_id))
+    if any(map(is_maintenance, (*check_ids.get(looks.WHOLE_NODE, ()), *(own or ())))):
+        return MAINTENANCE
+    return REMOVED if own is not None and failed.check_id not in own else ""
 
 
 def _seen_again(old: Suspicion | None, trouble: Trouble, now: float, period: float) -> Suspicion:

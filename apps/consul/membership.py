@@ -38,7 +38,7 @@ def follow_census(cluster: Cluster, census: Census, at: float) -> None:
         node.keep(
             suspicions,
             at,
-            **node.endings_with(suspicions, resident.excuses),
+            **node.endings_with(suspicions, resident.check_ids),
             node_id=shown(resident.node_id),
             address=shown(resident.address),
             state=resident.state,

@@ -1,5 +1,5 @@
 import ssl
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import msgspec
 from django.core.validators import MaxLengthValidator, MaxValueValidator, MinValueValidator
@@ -9,7 +9,7 @@ from django.urls import reverse
 
 from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Host
-from apps.consul.ledger import Suspicion
+from apps.consul.ledger import Suspicion, excuse
 from apps.consul.validators import validate_certificates
 from apps.core import clocks, sealing, sight
 from apps.core.validators import validate_name
@@ -155,16 +155,11 @@ class Sight(Watched):
     def failing(self) -> list[Trouble]:
         return [each.trouble for each in self.ledger if each.trouble.kind == looks.FAILING]
 
-    def endings_with(self, ledger: Sequence[Suspicion], excuses: Mapping[str, looks.Excuse]) -> dict[str, object]:
+    def endings_with(self, ledger: Sequence[Suspicion], check_ids: looks.CheckIds) -> dict[str, object]:
         """What to `keep` along with this ledger, so that a check which only went away is not told as cured."""
         still = {each.trouble.key for each in ledger}
-        ended = {
-            shown(each.subject): excuses.get(looks.WHOLE_NODE)
-            or excuses.get(looks.scoped(each.namespace, each.service_id), "")
-            for each in self.failing
-            if each.key not in still
-        }
-        return {"endings": ended} if ended else {}
+        ended = [(shown(each.subject), excuse(each, check_ids)) for each in self.failing if each.key not in still]
+        return {"endings": dict(sorted(ended))} if ended else {}  # of a service's checks, one with an excuse stands
 
 
 class PushQuerySet(models.QuerySet["Push"]):

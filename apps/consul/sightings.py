@@ -29,8 +29,8 @@ def store_look(
         settings.HEARTBEAT_SECONDS,
     )
     sight.keep(
-        suspicions, at, coverage=look.coverage, why=why, **sight.endings_with(suspicions, look.excuses), **values
+        suspicions, at, coverage=look.coverage, why=why, **sight.endings_with(suspicions, look.check_ids), **values
     )
     for other in others:
         kept = ledger.without_ended(other.ledger, look, is_anothers=True)
-        other.keep(kept, at, **other.endings_with(kept, look.excuses))
+        other.keep(kept, at, **other.endings_with(kept, look.check_ids))

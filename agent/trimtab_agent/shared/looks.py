@@ -31,10 +31,8 @@ PARTIAL: Coverage = "partial"
 UNOBSERVED: Coverage = "unobserved"
 
 
-# Why a check that failed is no longer listed as failing, if not because it passes.
-Excuse = Literal["maintenance", "removed"]
-MAINTENANCE: Excuse = "maintenance"
-REMOVED: Excuse = "removed"
+# The IDs of a node's own checks and of its suspected services', by service ID. They tell a cure from a removal.
+CheckIds = Annotated[dict[ScopedId, tuple[Id, ...]], msgspec.Meta(max_length=4 * MOST_TROUBLES + 1)]
 WHOLE_NODE = ""
 
 _SCOPE_MARK = "\x1f"  # a service's name can hold a slash
@@ -90,7 +88,7 @@ class Look(msgspec.Struct, frozen=True, omit_defaults=True):
     datacenter: Id = ""
     troubles: Annotated[tuple[Trouble, ...], msgspec.Meta(max_length=MOST_TROUBLES)] = ()
     readable: frozenset[ScopedId] = frozenset()  # in a partial look: the services asked about that it would have seen
-    excuses: Annotated[dict[ScopedId, Excuse], msgspec.Meta(max_length=4 * MOST_TROUBLES)] = {}  # by service ID
+    check_ids: CheckIds = {}
     compares_all: bool = False  # an older agent reads one namespace, and only some of a definition
 
     def would_show(self, trouble: Trouble) -> bool:

@@ -8,7 +8,7 @@ from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Trouble
 from trimtab_agent.watch import rights, shapes
 from trimtab_agent.watch.client import Consul, Unreadable
-from trimtab_agent.watch.comparison import excuses, failing_checks, is_failed_member
+from trimtab_agent.watch.comparison import check_ids, failing_checks, is_failed_member
 from trimtab_agent.watch.namespaces import list_namespaces
 from trimtab_agent.watch.text import shown
 
@@ -24,7 +24,7 @@ class Resident:
     address: str
     state: str
     troubles: tuple[Trouble, ...]
-    excuses: Mapping[str, looks.Excuse]
+    check_ids: looks.CheckIds
 
 
 @dataclass(frozen=True)
@@ -63,12 +63,12 @@ async def take_census(consul: Consul, suspects: Mapping[str, Collection[Trouble]
     async def resident(name: str, node_id: str, address: str, state: str) -> Resident:
         troubles = [Trouble(looks.FAILED_MEMBER)] if state == FAILED else []
         troubles += failing_checks(critical.get(name, []))[: looks.MOST_TROUBLES]
-        still, excused = {each.key for each in troubles}, {}
+        still, present = {each.key for each in troubles}, {}
         if ended := [each for each in suspects.get(shown(name), ()) if each.key not in still]:
             path = f"health/node/{quote(name, safe='')}?consistent"
             checks = await consul.get(path, list[shapes.Check] | None, everywhere) or []
-            excused = excuses(checks, (name for each in ended for name in each.names))
-        return Resident(name, node_id, address, state, tuple(troubles), excused)
+            present = check_ids(checks, {name for each in ended for name in each.names})
+        return Resident(name, node_id, address, state, tuple(troubles), present)
 
     def state_of_stranger(node: shapes.Node) -> str:
         """A client agent gossips only within its network segment, so for the others the catalog must speak."""

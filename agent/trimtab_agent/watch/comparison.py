@@ -74,14 +74,13 @@ def failing_checks(checks: Sequence[Check]) -> list[Trouble]:
     ]
 
 
-def excuses(checks: Sequence[Check], suspects: Iterable[str]) -> dict[str, looks.Excuse]:
-    """Given all of one node's checks: the suspected services of which no failure would be listed now."""
-    if any(check.check_id == NODE_MAINTENANCE for check in checks):
-        return {looks.WHOLE_NODE: looks.MAINTENANCE}
-    resting = {looks.scoped(*key) for key in _in_maintenance(checks)}
-    checked = {looks.scoped(*check.service_key) for check in checks} - resting
-    unchecked = sorted(set(suspects) - checked)[: 4 * looks.MOST_TROUBLES]
-    return {name: looks.MAINTENANCE if name in resting else looks.REMOVED for name in unchecked}
+def check_ids(checks: Iterable[Check], suspects: Iterable[str]) -> looks.CheckIds:
+    """Given all of one node's checks."""
+    ids: dict[str, list[str]] = {name: [] for name in (looks.WHOLE_NODE, *sorted(suspects)[: 4 * looks.MOST_TROUBLES])}
+    for check in checks:
+        if (owner := looks.scoped(*map(_id, check.service_key))) in ids:
+            ids[owner].append(_id(check.check_id))
+    return {name: tuple(sorted(each)) for name, each in ids.items()}
 
 
 def _in_maintenance(checks: Iterable[Check]) -> set[tuple[str, str]]:

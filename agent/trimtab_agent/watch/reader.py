@@ -12,7 +12,14 @@ from trimtab_agent.shared.looks import Look, Trouble
 from trimtab_agent.shared.services import LIVENESS_CHECK
 from trimtab_agent.watch import shapes
 from trimtab_agent.watch.client import Consul, Unreadable
-from trimtab_agent.watch.comparison import Holdings, differences, excuses, failing_checks, is_failed_member, still_there
+from trimtab_agent.watch.comparison import (
+    Holdings,
+    check_ids,
+    differences,
+    failing_checks,
+    is_failed_member,
+    still_there,
+)
 from trimtab_agent.watch.namespaces import MOST_NAMESPACES, TOO_MANY, UNLISTED, list_namespaces
 from trimtab_agent.watch.rights import service_rights
 from trimtab_agent.watch.text import shown
@@ -94,12 +101,12 @@ async def _compare(
     if len(found) > looks.MOST_TROUBLES:
         why = f"More than {looks.MOST_TROUBLES} things are wrong there, and only those are listed."
         return _look(who, looks.PARTIAL, why, troubles=found[: looks.MOST_TROUBLES])
-    excused = excuses(listed.checks, ask_about)
+    present = check_ids(listed.checks, ask_about)
     if gap := unread or rights.gap or hidden or (CUT_OFF if is_failed_member(listed.checks) else ""):
         read = set(map(shapes.unless_default, namespaces))
         readable = frozenset(name for name in readable.intersection(ask_about) if looks.unscoped(name)[0] in read)
-        return _look(who, looks.PARTIAL, gap, troubles=found, readable=readable, excused=excused)
-    return _look(who, looks.OBSERVED, troubles=found, excused=excused)
+        return _look(who, looks.PARTIAL, gap, troubles=found, readable=readable, present=present)
+    return _look(who, looks.OBSERVED, troubles=found, present=present)
 
 
 def _hidden(myself: shapes.Self, held: Holdings) -> str:
@@ -122,12 +129,12 @@ def _look(
     no_catalog: bool = False,
     troubles: Iterable[Trouble] = (),
     readable: frozenset[str] = frozenset(),
-    excused: dict[str, looks.Excuse] | None = None,
+    present: looks.CheckIds | None = None,
 ) -> Look:
     node, node_id, datacenter = (text[: looks.LONGEST_ID] for text in (who.node_name, who.node_id, who.datacenter))
     why = shown(why, looks.LONGEST_ID)
     return Look(
-        coverage, why, no_catalog, node, node_id, datacenter, (*troubles,), readable, excused or {}, compares_all=True
+        coverage, why, no_catalog, node, node_id, datacenter, (*troubles,), readable, present or {}, compares_all=True
     )
 
 

@@ -582,6 +582,7 @@ def test_nothing_counts_as_observed_while_trimtab_is_blind(poll, push, console, 
     [
         ([check("web")], ""),
         ([], "removed from Consul"),
+        ([check("web", CheckID="another")], "removed from Consul"),
         ([check("web", "critical"), check("web", "critical", CheckID="_service_maintenance:web")], "in maintenance"),
         ([check("web", "critical"), {"CheckID": "_node_maintenance", "Status": "critical"}], "in maintenance"),
     ],
@@ -597,10 +598,19 @@ def test_a_failing_check_is_cured_only_by_passing(poll, node, checks, words, is_
     assert (finding.cured, words in finding.resolution) == (not words, True)
 
 
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_a_nodes_own_check_is_cured_only_by_passing(poll, node, is_removed):
+    node.held_checks = node.listed_checks = [{"CheckID": "disk", "Status": "critical"}]
+    poll()
+    node.held_checks = node.listed_checks = [] if is_removed else [{"CheckID": "disk", "Status": "passing"}]
+    poll(1)
+    assert Finding.objects.get(kind="check.failing").cured is not is_removed
+
+
 def test_a_pushed_check_that_is_removed_is_not_cured(push):
     agent = make_agent("node-1")
     push(agent, Trouble(looks.FAILING, "web", "web", "service:web"))
-    push(agent, times=1, excuses={"web": looks.REMOVED})
+    push(agent, times=1, check_ids={"web": ()})
     assert "removed from Consul" in Finding.objects.get().resolution
 
 
