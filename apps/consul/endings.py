@@ -2,13 +2,16 @@
 
 from apps.consul.ledger import MAINTENANCE, REMOVED
 from apps.consul.models import Coverage, Node, Push, Sight
+from apps.core import clocks
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.findings.observations import Deliberate
 from trimtab_agent.shared import looks
 from trimtab_agent.watch.text import shown
 
-# Consul does not say who removed a service, and most removals are chosen.
+# Consul does not say who removed a service. Its reaper waits a minute at least, of which finding the fault takes some.
+_SOONEST_REAPED = 30
+_MAYBE_REAPED = "It was removed from Consul while it failed, perhaps by DeregisterCriticalServiceAfter."
 _EXCUSES = {
     MAINTENANCE: Deliberate("It was put in maintenance, and no check was seen to pass."),
     REMOVED: Deliberate("Its failing check was removed from Consul, and was not seen to pass."),
@@ -55,4 +58,7 @@ def _excuse(finding: Finding, subject: str, sights: list[Sight]) -> str:
     differences = (trouble for sight in sights for trouble in sight.lasting if trouble.kind in looks.DIFFERENCES)
     if any(shown(trouble.subject) == subject for trouble in differences):
         return Deliberate("Its agent and the catalog now differ on it, which is a finding of its own.")
-    return next((_EXCUSES[excuse] for sight in sights if (excuse := sight.endings.get(subject))), "")
+    excuse = next(filter(None, (sight.endings.get(subject) for sight in sights)), "")
+    if excuse == REMOVED and clocks.uptime() - finding.opened_uptime >= _SOONEST_REAPED:
+        return _MAYBE_REAPED
+    return _EXCUSES.get(excuse, "")

@@ -18,6 +18,7 @@ _CAUSES = {  # by SQLite's name for the error, or PostgreSQL's code
     "SQLITE_READONLY": "The database's file is read-only, so nothing can be stored.",
     "SQLITE_BUSY": "Another process holds the database's write lock, and may be frozen.",
     "25006": "The database is read-only, as during a failover, so nothing can be stored.",
+    "42501": "The database's user lacks a right. Make it the owner of the database, which needs TEMPORARY too.",
     "53100": "The database's disk is full, so nothing can be stored. Free some space, and it goes on by itself.",
 }
 STALLED_SECONDS = 10
@@ -31,10 +32,10 @@ def explain(error: BaseException) -> str:
     """In words that anyone may see. The driver's own can name hosts and users."""
     if isinstance(error, UnwritableFolder):
         return str(error)
-    if not isinstance(error, UNUSABLE):
-        return f"This web process keeps failing with {type(error).__name__}. Its log has the details; restart it."
     code = getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "sqlite_errorname", "")
-    return next((cause for known, cause in _CAUSES.items() if code.startswith(known)), LOST_DATABASE)
+    defect = f"This web process keeps failing with {type(error).__name__}. Its log has the details; restart it."
+    otherwise = LOST_DATABASE if isinstance(error, UNUSABLE) else defect
+    return next((cause for known, cause in _CAUSES.items() if code.startswith(known)), otherwise)
 
 
 def try_disks() -> None:

@@ -11,7 +11,7 @@ from apps.findings.observations import Deliberate
 from apps.services.models import CatalogCheck, CatalogService, Removal
 from trimtab_agent.shared.text import quoted
 
-_DROPPED = "while it was critical, as DeregisterCriticalServiceAfter has it do. Nobody has seen it well."
+_DROPPED = "while it was critical, perhaps by DeregisterCriticalServiceAfter. Nobody has seen it well."
 _MAINTENANCE = Deliberate("It is in maintenance.")
 
 _critical = CatalogCheck.objects.filter(status="critical")

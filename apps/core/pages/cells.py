@@ -14,7 +14,8 @@ from apps.core.actor import Role
 _TONES = {
     "good": "passing healthy in_sync alive resolved sent approved usable active running ready built "
     "complete passed unchanged",
-    "warn": "warning degraded unauthorized unverified unknown corrective both paused halted partial quarantined",
+    "warn": "warning degraded unauthorized unverified corrective both paused halted partial quarantined",
+    "unknown": "unknown",
     "pending": "pending",
     "intentional": "intentional",
     "bad": "critical silent zombie orphan stale failed broken lost rejected refused stray overdue unbootable missing",

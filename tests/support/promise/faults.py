@@ -105,10 +105,12 @@ class _HypervisorFault(Fault):
         self._user.start()
 
     def _launch(self):
-        while not self._over.wait(1.5):
+        launched = 0
+        while launched < 16 and not self._over.wait(2):
             request = {"name": f"vm-{next(_numbers)}", "image": self.image, "vcpus": 1, "memory_mb": 32}
             with contextlib.suppress(httpx.TransportError):
-                self.server.http.post("/api/v1/instances/", json=request, headers=self.server.as_admin)
+                answer = self.server.http.post("/api/v1/instances/", json=request, headers=self.server.as_admin)
+                launched += answer.is_success and self.server.is_healthy("/healthz/full")
 
     def mend(self):
         self._over.set()

@@ -66,13 +66,15 @@ def test_a_page_that_has_not_changed_is_not_sent_again(console, clock):
     assert console.get("/", headers=seen).status_code == 200
 
 
-def test_a_bulk_action_is_done_for_all_rows_or_none(console, console_as):
+def test_a_bulk_action_passes_over_a_refused_row_and_says_why(console, console_as):
     console_as("viewer")
     response = console.post(
         "/users/", {"action": "Delete", "row": [user.pk for user in User.objects.all()]}, headers=HTMX
     )
 
-    assert (response.status_code, "last admin" in response.text, User.objects.count()) == (409, True, 2)
+    assert (response.status_code, [user.username for user in User.objects.all()]) == (409, ["admin"])
+    assert "done for 1, refused for 1" in response.text
+    assert "last admin" in response.text
 
 
 def test_the_forms_save_what_was_typed(console):

@@ -598,6 +598,16 @@ def test_a_failing_check_is_cured_only_by_passing(poll, node, checks, words, is_
     assert (finding.cured, words in finding.resolution) == (not words, True)
 
 
+def test_a_service_that_failed_for_long_enough_to_be_reaped_is_not_taken_as_removed_by_choice(poll, node, clock):
+    node.held = node.listed = [service("web")]
+    node.held_checks = node.listed_checks = [check("web", "critical")]
+    poll()
+    clock.advance(40)
+    node.held = node.listed = node.held_checks = node.listed_checks = []
+    poll(1)
+    assert "DeregisterCriticalServiceAfter" in Finding.objects.get(kind="check.failing", state="resolved").resolution
+
+
 @pytest.mark.parametrize("is_removed", [False, True])
 def test_a_nodes_own_check_is_cured_only_by_passing(poll, node, is_removed):
     node.held_checks = node.listed_checks = [{"CheckID": "disk", "Status": "critical"}]
