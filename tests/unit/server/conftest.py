@@ -9,7 +9,7 @@ from django.utils import timezone
 from rest_framework.test import APIClient
 
 from apps.access.models import User
-from apps.core import clocks, live
+from apps.core import clocks, live, storage
 from tests.support.cloud import Cloud
 from tests.support.rows import make_token
 from tests.support.sight import pulse_for_ever
@@ -19,6 +19,8 @@ from tests.support.sites import Site
 @pytest.fixture(autouse=True)
 def _database(db):
     pulse_for_ever()
+    yield
+    storage.duties.end()  # a gateway that was never started has none the less done one
 
 
 @pytest.fixture

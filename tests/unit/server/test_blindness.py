@@ -16,12 +16,6 @@ from tests.support.rows import make_agents
 from tests.support.waiting import until
 
 
-@pytest.fixture(autouse=True)
-def _no_duties():
-    yield
-    storage.duties.end()
-
-
 def without(name):
     return lambda: Pulse.objects.filter(process=name).delete()
 

@@ -192,7 +192,7 @@ def test_the_overview_puts_a_cause_last_only_if_all_its_findings_are_quiet(conso
 
     groups = console.get("/").context["groups"]
 
-    assert [(group.title, quiet) for group, quiet in groups] == [
+    assert [(group.title, group.is_quiet) for group in groups] == [
         ("Zombie service: a on web-1 and 1 more", False),
         ("Zombie service: c on web-1 and 1 more", True),
     ]
