@@ -8,6 +8,7 @@ from apps.agents.models import Host
 from apps.core.pages.cells import page_button
 from apps.environments import buttons
 from apps.environments.models import Rollout, Run
+from apps.environments.models.rollouts import SOUND
 from apps.findings.kinds import Kind
 from apps.findings.observations import Cause, Observation, Place, facts
 
@@ -96,7 +97,7 @@ def drifting(host: Host, kind: str, path: str, times: int, of: int) -> Observati
 def halted(rollout: Rollout) -> Observation:
     environment = rollout.environment
     harmed = list(rollout.admissions.exclude(harm="").exclude(outcome="excused").select_related("host")[:HOSTS_SHOWN])
-    sound = environment.rollouts.filter(state=Rollout.State.COMPLETE)
+    sound = environment.rollouts.filter(SOUND)
     back = [buttons.roll_back(environment)] if not rollout.returns_to_id and sound.exists() else []
     what = "has gone to every host of {}, but not well" if rollout.for_all else "goes to no more hosts of {}"
     return Observation(

@@ -1,4 +1,4 @@
-"""What becomes of the changes of a rollout that was replaced before it completed."""
+"""What becomes of the changes of a rollout that was replaced before it completed, or before any host ran it well."""
 
 from collections.abc import Iterator, Mapping
 

@@ -72,7 +72,7 @@ def _by_last_runs(rollout: Rollout) -> tuple[Word, str]:
 
 def _leftovers(rollout: Rollout) -> QuerySet[Leftover]:
     """With those that were found by the rollouts that it replaced, since each is reported once."""
-    earlier = rollout.environment.rollouts.filter(pk__lt=rollout.pk).exclude(completed_at=None).first()
+    earlier = rollout.environment.rollouts.filter(pk__lt=rollout.pk, untried=False).exclude(completed_at=None).first()
     since = rollout.environment.rollouts.filter(pk__gt=earlier.pk if earlier else 0, pk__lte=rollout.pk)
     found = Leftover.objects.filter(run__rollout__in=since, run__host__retired_at=None)
     return found.annotate(host=F("run__host__name")).order_by("host", "path", "id")

@@ -15,7 +15,7 @@ from apps.core.errors import Conflict
 from apps.core.models import Restore
 from apps.environments import orders, rolling, sites
 from apps.environments.models import Admission, Revision, Rollout, Setup
-from apps.environments.models.rollouts import GIVEN_TO_ALL
+from apps.environments.models.rollouts import GIVEN_TO_ALL, SOUND
 from trimtab_agent.shared.manifest.problems import BadRevision
 from trimtab_agent.shared.manifest.reading import read_site
 from trimtab_agent.shared.text import quoted
@@ -52,13 +52,18 @@ def promote(environment: Environment, revision_id: str, *, actor: Actor) -> tupl
 
 @writing()
 def roll_back(environment: Environment, *, actor: Actor) -> Rollout:
-    """To the last revision and variables that differ from the present ones, had completed, and were not rolled back."""
+    """To the last revision and variables that differ from the present ones, ran well, and were not rolled back."""
     actor.require_deploy(environment.name)
     latest = environment.rollouts.first()
-    sound = environment.rollouts.filter(state=State.COMPLETE)
+    if latest and latest.returns_to_id and latest.state in rolling.UNDER_WAY:
+        raise Conflict(
+            f"{environment} is already going back to {latest.short_revision}, and that rollout is {latest.state}. "
+            "To go further back, promote an older revision."
+        )
+    sound = environment.rollouts.filter(SOUND)
     target = next((each for each in sound if latest and each.content != latest.content), None)
     if latest is None or target is None:
-        raise Conflict(f"{environment} has no earlier revision to go back to. Push a fix instead.")
+        raise Conflict(f"{environment} has no earlier revision to go back to that has run well. Push a fix instead.")
     same = [each.pk for each in environment.rollouts.filter(pk__gt=target.pk) if each.content == latest.content]
     Rollout.objects.filter(pk__in=same, state=State.ROLLING).update(reason="")  # why one halted is still true
     Rollout.objects.filter(pk__in=same).update(state=State.ROLLED_BACK)

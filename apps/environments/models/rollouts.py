@@ -15,6 +15,7 @@ from trimtab_agent.shared.text import quoted
 MOST_VARIABLE_BYTES = 256 * 1024
 UNTRIED = "untried"
 GIVEN_TO_ALL = models.Q(completed_at__isnull=False) | models.Q(for_all=True)
+SOUND = models.Q(state="complete", untried=False)  # what a rollback may go to
 
 
 def validate_variables(variables: object) -> None:
@@ -108,7 +109,9 @@ class Rollout(models.Model):
     @property
     def is_on_trial(self) -> bool:
         """Whether hosts are to undo it, should another replace it."""
-        return self.completed_at is None and self.returns_to_id is None
+        if self.completed_at and not self.untried:
+            return False
+        return self.returns_to is None or self.returns_to.untried
 
     def previous(self) -> "Rollout | None":
         return self.environment.rollouts.filter(pk__lt=self.pk).first()

@@ -15,7 +15,7 @@ from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.operations import actions as operations
 from tests.support.rows import observation, report_in_full, service_report
-from tests.support.sites import event
+from tests.support.sites import StandIn, event
 from trimtab_agent.shared import runs
 
 URL = "/api/v1/environments/prod/"
@@ -283,3 +283,33 @@ def test_rolling_back_a_completed_revision_waits_only_for_absent_hosts_that_had_
     site.settle()
 
     assert latest().state == ("rolling" if had_it else "complete")
+
+
+@pytest.mark.parametrize("has_halted", [False, True])
+def test_a_second_rollback_is_refused_while_the_first_is_under_way(site, hosts, api, has_halted):
+    better = site.push("better")
+    site.settle()
+    hosts[0].events = lambda _: [event("failed")]
+    site.push("bad")
+    site.settle()
+    first = api.post(f"{URL}rollback/").json()
+    if has_halted:
+        site.settle()
+    second = api.post(f"{URL}rollback/")
+
+    assert (second.status_code, "already going back" in second.text) == (409, True)
+    assert (latest().pk, latest().revision_id) == (first["id"], better.revision_id)
+
+
+def test_a_revision_that_never_ran_well_is_undone_and_is_no_rollback_target(site, api):
+    broken = site.push("broken")
+    site.hosts.append(host := StandIn("host-00", "prod"))
+    host.events = lambda resources: [event("failed")] if resources else []
+    assert host.ask().assignment.on_trial
+    host.run()
+    host.trials = {broken.pk: broken.revision_id}
+    site.push({"site.yaml": b"resources: []"})
+    assert host.ask().abandoned == (broken.pk,)
+
+    site.settle()
+    assert (latest().shown_state, api.post(f"{URL}rollback/").status_code) == ("complete", 409)
