@@ -7,12 +7,11 @@ from apps.agents.models import Environment
 from apps.core import clocks
 from apps.core.changes import writing
 from apps.core.models import Restore
-from apps.environments import batches, observations, orders, returns
+from apps.environments import batches, checks, observations, orders, returns
 from apps.environments.liveness import live_agent, running_agent
 from apps.environments.models import Admission, HostConfig, Rollout, Run, Setup
 from apps.findings.actions import report
-from apps.findings.kinds import Kind
-from apps.findings.models import Finding, FindingEvent
+from apps.findings.models import FindingEvent
 from apps.findings.observations import Deliberate
 from trimtab_agent.shared import runs
 
@@ -127,23 +126,17 @@ def _watched(rollout: Rollout) -> QuerySet[Admission]:
     return present.exclude(outcome=Outcome.EXCUSED)
 
 
-def _failing_checks(since: str) -> QuerySet[Finding]:
-    failing = Finding.objects.open().filter(kind=Kind.CHECK_FAILING, host=OuterRef("host__name"))
-    opened = FindingEvent.objects.filter(finding=OuterRef("pk"), kind=FindingEvent.Kind.OPENED)
-    return failing.filter(Exists(opened.filter(pk__gt=OuterRef(OuterRef(since)))))
-
-
 def find_harm(rollout: Rollout, now: float) -> list[Admission]:
     """Records each harm on its admission."""
     late = Q(outcome=Outcome.WAITING, admitted__lt=now - PATIENCE)
     recovered_by = now - RECOVERY - Setup.of(rollout.environment).soak_seconds
     signs = _watched(rollout).annotate(
         is_alive=Exists(live_agent("host")),
-        new_failure=_failing_checks("last_event").values("subject")[:1],
-        old_failure=_failing_checks("last_stable_event").values("subject")[:1],
+        new_failure=checks.failing("last_event").values("subject")[:1],
+        old_failure=checks.failing("last_stable_event").values("subject")[:1],
     )
-    checks = Q(new_failure__isnull=False) | Q(old_failure__isnull=False, reported__lt=recovered_by)
-    after_fetch = Q(fetched=True) & (Q(is_alive=False) | checks)
+    critical = Q(new_failure__isnull=False) | Q(old_failure__isnull=False, reported__lt=recovered_by)
+    after_fetch = Q(fetched=True) & (Q(is_alive=False) | critical)
     harmed = list(signs.filter(Q(outcome=Outcome.FAILED) | after_fetch | late).select_related("host"))
     for admission in (each for each in harmed if each.outcome != Outcome.FAILED):
         if not admission.fetched:
@@ -164,7 +157,7 @@ def _unproven(rollout: Rollout, setup: Setup, now: float) -> str:
     if awaited := _awaited_runs(rollout):
         return awaited
     passed = _watched(rollout).filter(outcome=Outcome.PASSED)
-    if ailing := passed.filter(Exists(_failing_checks("last_stable_event"))).first():
+    if ailing := passed.filter(Exists(checks.failing("last_stable_event"))).first():
         return f"Waiting for the checks of {ailing.host} to recover."
     # A host that the revision has cut off is not silent yet. A heartbeat after its run shows that it is not.
     unheard = passed.exclude(Exists(live_agent("host").filter(heard__gt=OuterRef("reported"))))

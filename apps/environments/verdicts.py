@@ -7,7 +7,7 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet, Subquery
 
 from apps.core import sight
 from apps.core.changes import snapshot
-from apps.environments import orders, rolling
+from apps.environments import checks, orders, rolling
 from apps.environments.liveness import live_agent
 from apps.environments.models import Leftover, Rollout, Run
 from trimtab_agent.shared import runs
@@ -35,6 +35,10 @@ class Verdict:
 @snapshot()
 def verdict_on(rollout: Rollout) -> Verdict:
     (word, reason), blind, left = _judge(rollout), sight.why_blind(), _leftovers(rollout)
+    if word == Word.PROVEN and (gone := checks.never_recovered(rollout)):
+        reason = f"{reason} But {gone}"
+    if blind and word in (Word.PROVEN, Word.UNPROVABLE):  # both rest on which hosts are alive now
+        word, reason = Word.WAITING, f"Waiting until Trimtab can see again. By what it last knew: {reason}"
     return Verdict(word, reason, blind, list(left[:LEFTOVERS_SHOWN]), left.count())
 
 
@@ -54,9 +58,12 @@ def _by_last_runs(rollout: Rollout) -> tuple[Word, str]:
     real = Run.objects.own().filter(host=OuterRef("pk"), noop=False)
     hosts = orders.configs_in(rollout.environment).filter(managed=True)
     hosts = hosts.alias(ran=Subquery(real.values("rollout")[:1]), ended=Subquery(real.values("state")[:1]))
+    hosts = hosts.alias(ran_in=Subquery(real.values("environment")[:1]))
     on_it = hosts.filter(ran__in=[each.pk for each in twins if each.content == rollout.content])
     if failing := rolling.named(on_it.filter(ended=runs.FAILED)):
         return Word.FAILED, f"It has gone to every host, but its last run failed on {failing}."
+    if lost := rolling.named(hosts.filter(ran__isnull=True, ended=runs.FAILED, ran_in=rollout.environment.name)):
+        return Word.FAILED, f"Its rollout is complete, but the last run on {lost} failed before it got the revision."
     well = on_it.filter(Exists(live_agent("host")))
     if proofs := well.count():
         others = rolling.named(hosts.exclude(pk__in=well.values("pk")))

@@ -15,7 +15,7 @@ from apps.core.pages.base import LivePage, Page
 from apps.core.pages.cells import Badge, Button, Cell, Code, Link, Prose
 from apps.core.pages.editing import EditPage, show_on
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
-from apps.environments import buttons, diffs, summaries, verdicts
+from apps.environments import buttons, checks, diffs, summaries, verdicts
 from apps.environments.actions import environments as actions
 from apps.environments.actions.rollouts import promote
 from apps.environments.filters import EnvironmentFilters, RolloutFilters, RuleFilters
@@ -155,9 +155,9 @@ class RolloutPage(LivePage):
         back = [] if rollout.returns_to_id else [buttons.roll_back(rollout.environment)]
         mending = [*back, buttons.resume_rollout(rollout)] if is_halted else []
         before = other.variables if other else {}
-        admissions = rollout.admissions.select_related("host")
-        passed_last = Case(When(outcome=Admission.Outcome.PASSED, then=1), default=0)
-        batches = admissions.values("batch", "outcome").annotate(count=Count("pk")).order_by("-batch", "outcome")
+        admissions = checks.with_shown_outcome(rollout).select_related("host")
+        passed_last = Case(When(shown=Admission.Outcome.PASSED, then=1), default=0)
+        batches = admissions.values("batch", "shown").annotate(count=Count("pk")).order_by("-batch", "shown")
         admitted = sum(each["count"] for each in batches)
         others = Rollout.objects.exclude(pk=rollout.pk).select_related("environment")
         return super().get_context_data(

@@ -13,6 +13,7 @@ from apps.environments.models import HostConfig, Rollout, Run
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
+from apps.findings.observations import Deliberate
 from apps.operations import actions as operations
 from tests.support.rows import observation, report_in_full, service_report
 from tests.support.sites import StandIn, event
@@ -313,3 +314,38 @@ def test_a_revision_that_never_ran_well_is_undone_and_is_no_rollback_target(site
 
     site.settle()
     assert (latest().shown_state, api.post(f"{URL}rollback/").status_code) == ("complete", 409)
+
+
+def test_nothing_is_proven_while_trimtab_is_blind(hosts, verdict):
+    assert verdict()["verdict"] == "proven"
+    Pulse.objects.all().delete()
+
+    assert verdict()["verdict"] == "waiting"
+
+
+def test_a_run_that_failed_before_it_learnt_its_revision_fails_the_verdict(hosts, verdict):
+    hosts[1].report(error="Read-only file system.")
+    assert (verdict()["verdict"], "host-01 failed before" in verdict()["reason"]) == ("failed", True)
+
+    hosts[1].run()
+    assert verdict()["verdict"] == "proven"
+
+
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_a_check_that_went_away_is_not_taken_for_one_that_recovered(site, hosts, go_back, verdict, console, is_removed):
+    def shown():
+        return [each.shown for each in console.get(latest().get_absolute_url()).context["admissions"]]
+
+    site.push("bad")
+    hosts[0].run()
+    report("checks", [observation("web", Kind.CHECK_FAILING, host="host-00")])
+    site.tend()
+    assert (latest().state, shown()) == ("halted", ["failed"])
+    go_back()
+    site.step()
+    assert ("to recover" in latest().reason, shown()) == (True, ["waiting"])
+
+    report("checks", [], lambda _: Deliberate("It has left the catalog.") if is_removed else "")
+    site.settle()
+    assert ("web on host-00 was removed" in verdict()["reason"]) == is_removed
+    assert (latest().state, shown()) == ("complete", ["unverified" if is_removed else "passed"])
