@@ -50,14 +50,17 @@ def _judged(config: HostConfig) -> QuerySet[Run]:
 def _about_last_run(config: HostConfig) -> Iterator[Observation]:
     newest = _newest(config.host_id, config.judged_from)
     last = newest[0] if newest else None
-    if last and last.noop and last.state != runs.FAILED and not orders.orders_of(config).noop:
-        last = _judged(config).filter(noop=False).first()  # a preview by hand has mended nothing
+    is_in_noop = False
+    if last and last.noop and last.state != runs.FAILED:
+        real, is_in_noop = _judged(config).filter(noop=False).first(), orders.orders_of(config).noop
+        if not is_in_noop or (real and real.state == runs.FAILED):
+            last = real  # a preview has mended nothing
     if last and last.cached_since and (broken := _judged(config).filter(cached_since=None).first()) and broken.error:
         last = broken  # an older catalog that still works has mended nothing
     if config.overdue:
         yield observations.overdue(config.host, last)
     elif last and last.state == runs.FAILED:
-        yield observations.failed(config.host, last)
+        yield observations.failed(config.host, last, is_in_noop)
     elif last and _gets_no_catalog(newest):
         yield observations.stale(config.host, last)
     if last and last.loop:

@@ -349,3 +349,15 @@ def test_a_check_that_went_away_is_not_taken_for_one_that_recovered(site, hosts,
     site.settle()
     assert ("web on host-00 was removed" in verdict()["reason"]) == is_removed
     assert (latest().state, shown()) == ("complete", ["unverified" if is_removed else "passed"])
+
+
+def test_only_a_real_run_ends_the_finding_of_a_failed_one(hosts, api):
+    failures = Finding.objects.open().filter(kind="run.failed")
+    hosts[0].report([event("failed")], environment="prod", rollout=latest().pk)
+    api.post("/api/v1/hosts/host-00/noop/")
+    hosts[0].run()
+    assert "only a real run" in failures.get().remedy
+
+    api.delete("/api/v1/hosts/host-00/noop/")
+    hosts[0].run()
+    assert not failures.exists()
