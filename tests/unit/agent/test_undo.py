@@ -107,3 +107,11 @@ def test_a_file_that_cannot_be_backed_up_stays_and_fails_the_run_until_it_can(ho
     assert (host.apply(abandoned=[2], warns=True), new.exists()) == (["failed ensure intentional"], True)
     host.backups.unlink()
     assert host.apply(abandoned=[2]) == ["ensure intentional"]
+
+
+@pytest.mark.parametrize(("declared", "left"), [({"mode": 0o600}, "content"), ({"content": "good"}, "mode")])
+def test_what_a_fix_does_not_declare_of_a_new_file_is_listed(host, new, declared, left):
+    host.apply(File(path=str(new), content="bad", mode=0o666), trial=B)
+    host.apply(File(path=str(new), **declared), trial=C, abandoned=[2])
+
+    assert host.leftovers[str(new)].endswith(f"does not declare: {left}.")

@@ -28,6 +28,12 @@ def _path_key(path: str) -> str:
     return f"path:{path}"
 
 
+def declared_properties(resource: File | Directory) -> list[str]:
+    content = isinstance(resource, File) and (resource.content is not None or resource.source is not None)
+    given = [name for name in ("mode", "owner", "group") if getattr(resource, name) is not None]
+    return [ENSURE, *given, *(["content"] if content else [])]
+
+
 def definition_of(records: Records, command: Command) -> str:
     return records.seal([command.run, command.user, command.cwd, command.env])
 
@@ -75,6 +81,8 @@ class Tracer:
         if isinstance(resource, Command):
             properties = {definition_of(run.records, resource)}
         is_new = is_path and (changes[0].before, changes[0].label) == (ABSENT, INTENTIONAL)
+        if is_new and isinstance(resource, File | Directory):  # its making is one change, which sets them all
+            properties.update(declared_properties(resource))
         trace = earlier or Trace(trial.rollout, resource.type, shown_as, is_new=is_new)
         self._stays_ours |= is_new and trace.is_new
         changed = replace(

@@ -11,7 +11,7 @@ from trimtab_agent.config.engine.node import ABSENT, DIRECTORY, FILE, LINK, Node
 from trimtab_agent.config.engine.records import Trace
 from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.setting import Failed, Missing
-from trimtab_agent.config.engine.traces import ENSURE, definition_of, fingerprint, key_of
+from trimtab_agent.config.engine.traces import ENSURE, declared_properties, definition_of, fingerprint, key_of
 from trimtab_agent.config.engine.walk import split, walk
 from trimtab_agent.shared.resources import Command, Directory, File, Link, PluginResource, Resource
 from trimtab_agent.shared.runs import CHANGED, FAILED, INTENTIONAL, PENDING, Leftover
@@ -54,7 +54,7 @@ def _undo(run: Run, trace: Trace, successor: Resource | None, gone: set[str]) ->
             _leave(run, trace, _remains(trace, trace.properties))
         return None
     managed = _managed(run, trace, successor)
-    if not trace.is_new and (rest := [each for each in trace.properties if each not in managed]):
+    if rest := [each for each in trace.properties if each not in managed]:
         _leave(run, trace, _remains(trace, rest))
     taken_over = [each for each in trace.properties if each in managed]
     trial = run.setting.trial
@@ -68,15 +68,15 @@ def _managed(run: Run, trace: Trace, resource: Resource) -> Collection[str]:
     if resource.absent or isinstance(resource, Link) or resource.type != trace.type:
         return trace.properties
     if isinstance(resource, File | Directory):
-        content = isinstance(resource, File) and (resource.content is not None or resource.source is not None)
-        given = [name for name in ("mode", "owner", "group") if getattr(resource, name) is not None]
-        return [ENSURE, *given, *(["content"] if content else [])]
+        return declared_properties(resource)
     return [ENSURE, *resource.properties] if isinstance(resource, PluginResource) else trace.properties
 
 
 def _remains(trace: Trace, properties: Collection[str]) -> str:
     if trace.type in _REMAINS:
         return _REMAINS[trace.type]
+    if trace.is_new:
+        return f"It was made, and keeps what this revision does not declare: {', '.join(properties)}."
     what = "made, removed or replaced" if ENSURE in properties else f"changed ({', '.join(properties)})"
     has_backup = trace.type in (FILE, LINK) and not {ENSURE, "content"}.isdisjoint(properties)
     hint = ' "trimtab-agent backups" lists what was kept of it.' if has_backup else ""
