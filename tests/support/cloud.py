@@ -77,7 +77,8 @@ class Cloud:
         values = {"format": "raw", "size": 512, "sha256": sha256(name), "state": "ready", **fields}
         image = Image.objects.create(name=name, tenant=owner, boot_checked=True, **values)
         store.folder().mkdir(exist_ok=True)
-        store.path_of(image).touch()
+        with store.path_of(image).open("wb") as file:
+            file.truncate(image.size)
         return image
 
     def ask(self, **fields):

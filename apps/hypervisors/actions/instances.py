@@ -117,8 +117,8 @@ def _usable_image(name: str, tenant: Tenant) -> Image:
         raise ValidationError({"image": f"There is no image {quoted(name)} that {tenant} may use."})
     if what := _UNUSABLE.get(Image.State(image.state)):
         raise ValidationError({"image": f"The image {name} {what} {image.reason}".strip()})
-    if not store.path_of(image).is_file():
-        raise Conflict(f"The file of the image {name} is gone from the server. Restore it, or upload the image anew.")
+    if fault := store.fault_of(image):
+        raise Conflict(f"The image {name} cannot be used. {fault}")
     return image
 
 

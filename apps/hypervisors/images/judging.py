@@ -24,7 +24,8 @@ def judge_waiting() -> None:
 def judge_older() -> None:
     """Those accepted before disks were checked for boot code. Instances may use one, so a bad one keeps its file."""
     unchecked = Image.objects.filter(state=Image.State.READY, boot_checked=False)
-    for image in unchecked.select_related("tenant")[:OLDER_AT_ONCE]:
+    # At random, or those that cannot be checked would take every turn.
+    for image in unchecked.select_related("tenant").order_by("?")[:OLDER_AT_ONCE]:
         verdict = {}
         try:
             checks.require_bootable(store.path_of(image), image.format, image.virtual_size)

@@ -7,7 +7,6 @@ from apps.hypervisors.images import store
 from apps.hypervisors.models import Image
 
 State = Image.State
-FILE_IS_GONE = "Its file is gone from the server. Restore it, or delete the image and upload it anew."
 _QUARANTINED = "It has never booted, and keeps failing on hosts that work. It cannot be launched for now."
 
 
@@ -19,9 +18,9 @@ def set_quarantined(images: Collection[Image]) -> None:
 
 
 def look_for_files() -> None:
-    for image in Image.objects.filter(state__in=Image.ACCEPTED).only("state").order_by():
-        is_there = store.path_of(image).is_file()
-        if is_there == (image.state == State.MISSING):
-            state, reason = (State.READY, "") if is_there else (State.MISSING, FILE_IS_GONE)
+    for image in Image.objects.filter(state__in=Image.ACCEPTED).only("state", "reason", "size").order_by():
+        fault = store.fault_of(image)
+        if fault != (image.reason if image.state == State.MISSING else ""):
             with writing():
-                Image.objects.filter(pk=image.pk, state=image.state).update(state=state, reason=reason)
+                unchanged = Image.objects.filter(pk=image.pk, state=image.state)
+                unchanged.update(state=State.MISSING if fault else State.READY, reason=fault)

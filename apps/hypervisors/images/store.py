@@ -33,6 +33,18 @@ def path_of(image: Image) -> Path:
     return folder() / str(image.pk)
 
 
+def fault_of(image: Image) -> str:
+    """Why its file cannot be the one that was uploaded, with the cure. Empty if nothing says so."""
+    cure = "Restore it, or delete the image and upload it anew."
+    try:
+        size = path_of(image).stat().st_size
+    except FileNotFoundError:
+        return f"Its file is gone from the server. {cure}"
+    except OSError as error:
+        return f"Its file on the server cannot be read: {error.strerror}. {cure}"
+    return "" if size == image.size else f"Its file on the server has {size:,} bytes, not {image.size:,}. {cure}"
+
+
 def free_bytes() -> int:
     folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     return max(0, shutil.disk_usage(folder()).free - SPARE_BYTES)

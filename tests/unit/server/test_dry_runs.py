@@ -7,7 +7,8 @@ import pytest
 from apps.access.models import Tenant
 from apps.core.models import Pulse, Restore
 from apps.core.pulses import BEAT
-from apps.hypervisors.models import Instance
+from apps.hypervisors.images import judging, states, store
+from apps.hypervisors.models import Hypervisor, Image, Instance
 from project import cli
 from trimtab_agent.shared.guests import Capacity
 from trimtab_agent.system import rest_client
@@ -111,3 +112,26 @@ def test_other_data_and_bookings_add_up_and_what_guests_have_written_counts_once
 
     api.patch("/api/v1/scheduler-settings/", {"disk_ratio": 1.5})  # of the 74 GiB that guests can have
     assert (fits(41), fits(42)) == (True, False)
+
+
+def test_an_image_whose_file_is_cut_short_is_missing_and_is_not_placed(host, place):
+    image = Image.objects.get(name="debian")
+    store.path_of(image).write_bytes(b"short")
+    code, said = place()
+    assert (code, "has 5 bytes, not 512" in said) == (3, True)
+
+    states.look_for_files()
+    image.refresh_from_db()
+    assert (image.state, "has 5 bytes, not 512" in image.reason) == ("missing", True)
+
+
+def test_older_images_that_cannot_be_checked_do_not_starve_the_rest(cloud, monkeypatch):
+    monkeypatch.setattr(judging, "OLDER_AT_ONCE", 1)
+    store.path_of(cloud.image("a-unreadable")).unlink()
+    blank = cloud.image("z-blank")
+    Image.objects.update(boot_checked=False)
+    for _ in range(60):
+        judging.judge_older()
+
+    blank.refresh_from_db()
+    assert blank.state == "unbootable"
