@@ -12,7 +12,7 @@ from apps.core.changes import for_each_under_lock, snapshot, writing
 from apps.core.models import Restore
 from apps.hypervisors import building, evidence_store, explaining
 from apps.hypervisors.fleet import FleetView, link
-from apps.hypervisors.models import Attempt, Instance, SchedulerSettings
+from apps.hypervisors.models import Attempt, Hypervisor, Instance, SchedulerSettings
 from apps.hypervisors.scheduler.decision import Decision, HostAnswer
 from apps.hypervisors.scheduler.dispatch import Build, Refuse, Step, Wait, next_step
 from apps.hypervisors.scheduler.evidence import builds
@@ -102,7 +102,7 @@ def dry_run(instance: Instance, host: str = "") -> DryRun:
     answer = DryRun(
         outcome=type(step).__name__.lower(),
         host=step.host if isinstance(step, Build) else None,
-        reason=explaining.reason(step, job),
+        reason=explaining.reason(step, job) + (_warning(fleet.keys[step.host]) if isinstance(step, Build) else ""),
         decision=None if isinstance(step, Wait) else step.decision,
         why_not=why_not(fleet.snapshot, request, settings, host) if host else None,
     )
@@ -110,3 +110,11 @@ def dry_run(instance: Instance, host: str = "") -> DryRun:
         reason = f"Trimtab cannot tell. {why} By what it last knew: {answer.reason}"
         return DryRun("unknown", None, reason, answer.decision, answer.why_not)
     return answer
+
+
+def _warning(key: int) -> str:
+    """The best host that fits can still be a bad one."""
+    chosen = Hypervisor.objects.get(pk=key)
+    if chosen.state == Hypervisor.State.HEALTHY:
+        return ""
+    return f" But {chosen.name} is {chosen.state}, so the build may fail. {chosen.reason}".rstrip()

@@ -135,3 +135,10 @@ def test_older_images_that_cannot_be_checked_do_not_starve_the_rest(cloud, monke
 
     blank.refresh_from_db()
     assert blank.state == "unbootable"
+
+
+def test_place_says_that_the_chosen_host_is_degraded(host, place):
+    assert "degraded" not in place()[1]
+    Hypervisor.objects.update(state="degraded", reason="Its test builds fail.")
+
+    assert "But a is degraded, so the build may fail. Its test builds fail." in place()[1]
