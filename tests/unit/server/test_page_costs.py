@@ -217,7 +217,7 @@ def test_a_large_rollout_counts_every_host_and_lists_those_that_it_waits_for(con
 
     page = console.get(last.rollout.get_absolute_url())
 
-    assert [(each["outcome"], each["count"]) for each in page.context["batches"]] == [("passed", 3), ("waiting", 1)]
+    assert [(each["shown"], each["count"]) for each in page.context["batches"]] == [("passed", 3), ("waiting", 1)]
     assert list(page.context["admissions"]) == [last]
     assert "3 more" in page.text
 
