@@ -38,7 +38,7 @@ def never_recovered(rollout: Rollout) -> str:
     return f"{what} {first.how}{rest}"
 
 
-def with_shown_outcome(rollout: Rollout) -> QuerySet[Admission]:
+def with_shown_outcome(rollout: Rollout) -> QuerySet:
     """A host whose run went well has not passed while its checks say otherwise."""
     cases = [When(~Q(outcome=Outcome.PASSED), then=F("outcome")), When(~Q(harm=""), then=Value("failed"))]
     if rollout.completed_at is None:
