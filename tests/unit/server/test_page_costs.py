@@ -184,7 +184,7 @@ def test_a_large_fleets_map_counts_every_host_and_draws_the_worst(console, monke
     assert region.cells == [(f"web-0000{number}.example.org", "silent") for number in (4, 5)]
 
 
-def test_the_overview_puts_a_cause_last_only_if_all_its_findings_are_quiet(console):
+def test_the_overview_puts_the_quiet_findings_of_each_cause_last(console):
     front = {"labels": {"tier": "front"}}
     partly = [observation("a", group="partly", **front), observation("b", group="partly")]
     report("test", [*partly, observation("c", group="wholly", **front), observation("d", group="wholly", **front)])
@@ -193,8 +193,9 @@ def test_the_overview_puts_a_cause_last_only_if_all_its_findings_are_quiet(conso
     groups = console.get("/").context["groups"]
 
     assert [(group.title, group.is_quiet) for group in groups] == [
-        ("Zombie service: a on web-1 and 1 more", False),
+        ("Zombie service: b on web-1", False),
         ("Zombie service: c on web-1 and 1 more", True),
+        ("Zombie service: a on web-1", True),
     ]
 
 
