@@ -194,8 +194,8 @@ def test_the_overview_puts_the_quiet_findings_of_each_cause_last(console):
 
     assert [(group.title, group.is_quiet) for group in groups] == [
         ("Zombie service: b on web-1", False),
-        ("Zombie service: c on web-1 and 1 more", True),
         ("Zombie service: a on web-1", True),
+        ("Zombie service: c on web-1 and 1 more", True),
     ]
 
 
