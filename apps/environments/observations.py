@@ -8,6 +8,7 @@ from apps.agents.models import Host
 from apps.core.pages.cells import page_button
 from apps.environments import buttons
 from apps.environments.models import Rollout, Run
+from apps.environments.models.rollouts import SOUND
 from apps.findings.kinds import Kind
 from apps.findings.observations import Cause, Observation, Place, facts
 
@@ -20,15 +21,16 @@ def _failure(run: Run) -> Cause:
     return Cause(f"runs of {run.rollout_id} in {run.environment}")
 
 
-def failed(host: Host, run: Run) -> Observation:
+def failed(host: Host, run: Run, is_in_noop: bool = False) -> Observation:
     what = f"preview on {host}" if run.noop else f"run on {host}"
     cached = " It used its cached catalog, since the server was away." if run.cached_since else ""
+    noop = " The host is in noop, and only a real run can show that it is mended." if is_in_noop else ""
     return Observation(
         Kind.RUN_FAILED,
         host.place,
         subject=host.name,
         cause=f"The last {what} failed: {run.summary}{cached}",
-        remedy="Mend the host and press Run now or, if the revision is at fault, push a fix or roll back.",
+        remedy=f"Mend the host and press Run now or, if the revision is at fault, push a fix or roll back.{noop}",
         shared_cause=_failure(run),
         actions=[buttons.run_now(host), page_button("Open run", run.get_absolute_url())],
         evidence=facts(
@@ -96,7 +98,7 @@ def drifting(host: Host, kind: str, path: str, times: int, of: int) -> Observati
 def halted(rollout: Rollout) -> Observation:
     environment = rollout.environment
     harmed = list(rollout.admissions.exclude(harm="").exclude(outcome="excused").select_related("host")[:HOSTS_SHOWN])
-    sound = environment.rollouts.filter(state=Rollout.State.COMPLETE)
+    sound = environment.rollouts.filter(SOUND)
     back = [buttons.roll_back(environment)] if not rollout.returns_to_id and sound.exists() else []
     what = "has gone to every host of {}, but not well" if rollout.for_all else "goes to no more hosts of {}"
     return Observation(

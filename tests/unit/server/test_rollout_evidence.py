@@ -13,9 +13,10 @@ from apps.environments.models import HostConfig, Rollout, Run
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
+from apps.findings.observations import Deliberate
 from apps.operations import actions as operations
 from tests.support.rows import observation, report_in_full, service_report
-from tests.support.sites import event
+from tests.support.sites import StandIn, event
 from trimtab_agent.shared import runs
 
 URL = "/api/v1/environments/prod/"
@@ -283,3 +284,80 @@ def test_rolling_back_a_completed_revision_waits_only_for_absent_hosts_that_had_
     site.settle()
 
     assert latest().state == ("rolling" if had_it else "complete")
+
+
+@pytest.mark.parametrize("has_halted", [False, True])
+def test_a_second_rollback_is_refused_while_the_first_is_under_way(site, hosts, api, has_halted):
+    better = site.push("better")
+    site.settle()
+    hosts[0].events = lambda _: [event("failed")]
+    site.push("bad")
+    site.settle()
+    first = api.post(f"{URL}rollback/").json()
+    if has_halted:
+        site.settle()
+    second = api.post(f"{URL}rollback/")
+
+    assert (second.status_code, "already going back" in second.text) == (409, True)
+    assert (latest().pk, latest().revision_id) == (first["id"], better.revision_id)
+
+
+def test_a_revision_that_never_ran_well_is_undone_and_is_no_rollback_target(site, api):
+    broken = site.push("broken")
+    site.hosts.append(host := StandIn("host-00", "prod"))
+    host.events = lambda resources: [event("failed")] if resources else []
+    assert host.ask().assignment.on_trial
+    host.run()
+    host.trials = {broken.pk: broken.revision_id}
+    site.push({"site.yaml": b"resources: []"})
+    assert host.ask().abandoned == (broken.pk,)
+
+    site.settle()
+    assert (latest().shown_state, api.post(f"{URL}rollback/").status_code) == ("complete", 409)
+
+
+def test_nothing_is_proven_while_trimtab_is_blind(hosts, verdict):
+    assert verdict()["verdict"] == "proven"
+    Pulse.objects.all().delete()
+
+    assert verdict()["verdict"] == "waiting"
+
+
+def test_a_run_that_failed_before_it_learnt_its_revision_fails_the_verdict(hosts, verdict):
+    hosts[1].report(error="Read-only file system.")
+    assert (verdict()["verdict"], "host-01 failed before" in verdict()["reason"]) == ("failed", True)
+
+    hosts[1].run()
+    assert verdict()["verdict"] == "proven"
+
+
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_a_check_that_went_away_is_not_taken_for_one_that_recovered(site, hosts, go_back, verdict, console, is_removed):
+    def shown():
+        return [each.shown for each in console.get(latest().get_absolute_url()).context["admissions"]]
+
+    site.push("bad")
+    hosts[0].run()
+    report("checks", [observation("web", Kind.CHECK_FAILING, host="host-00")])
+    site.tend()
+    assert (latest().state, shown()) == ("halted", ["failed"])
+    go_back()
+    site.step()
+    assert ("to recover" in latest().reason, shown()) == (True, ["waiting"])
+
+    report("checks", [], lambda _: Deliberate("It has left the catalog.") if is_removed else "")
+    site.settle()
+    assert ("web on host-00 was removed" in verdict()["reason"]) == is_removed
+    assert (latest().state, shown()) == ("complete", ["unverified" if is_removed else "passed"])
+
+
+def test_only_a_real_run_ends_the_finding_of_a_failed_one(hosts, api):
+    failures = Finding.objects.open().filter(kind="run.failed")
+    hosts[0].report([event("failed")], environment="prod", rollout=latest().pk)
+    api.post("/api/v1/hosts/host-00/noop/")
+    hosts[0].run()
+    assert "only a real run" in failures.get().remedy
+
+    api.delete("/api/v1/hosts/host-00/noop/")
+    hosts[0].run()
+    assert not failures.exists()
