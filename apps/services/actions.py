@@ -10,7 +10,7 @@ from apps.services.reconcile import reconcile_host
 
 
 def approve(service: Service, *, actor: Actor) -> Ruling:
-    """Lets its host list this name, whatever the token."""
+    """Lists what its host has under this name now, whatever the token."""
     return _rule(service, Ruling.Decision.APPROVED, "service.approve", actor)
 
 
@@ -24,6 +24,10 @@ def _rule(service: Service, decision: Ruling.Decision, action: str, actor: Actor
     actor.require(Role.OPERATOR)
     decided = {"name": service.name, "decision": decision, "decided_by": actor.name, "decided_at": timezone.now()}
     decided["index"] = touch(orders_topic(service.host_id))
+    namesakes = Service.objects.filter(host=service.host, name_key=service.name_key)
+    approved = list(namesakes) if decision == Ruling.Decision.APPROVED else []
+    decided["definitions"] = sorted(row.definition_digest for row in approved)
+    decided["tokenless_files"] = any(row.is_tokenless_file for row in approved)
     ruling, _ = Ruling.objects.update_or_create(host=service.host, name_key=service.name_key, defaults=decided)
     audit.record(actor, action, service.name, host=service.host.name)
     reconcile_host(service.host_id)

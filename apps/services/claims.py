@@ -45,12 +45,14 @@ class Claims:
 
     def _claim(self, row: Service) -> Claim:
         ruling, evicted_by = self._rulings.get(row.name_key), self.evicted_by(row.name_key)
+        is_declared = bool(row.file) and row.name_key in self._grants
         return Claim(
             name=row.name,
             file=row.file,
             credential=self._credentials[row.token_digest],
             granted=row.granted,
-            approved=not evicted_by and (ruling is not None or (bool(row.file) and row.name_key in self._grants)),
+            approved=not evicted_by and (is_declared or (ruling is not None and ruling.approves(row))),
+            changed=row.last_allowed is not None,
             evicted_by=evicted_by,
             file_problem=self._problems.get(row.service_id, ""),
             withdrawn=row.reported.get("withdrawn", False),

@@ -1,5 +1,7 @@
 """Two sides, kept apart so that they can be compared: what agents report, and what the catalog lists."""
 
+import json
+
 import msgspec
 from django.db import models
 from django.urls import reverse
@@ -9,6 +11,7 @@ from apps.agents.models import Host
 from apps.core.models import History
 from trimtab_agent.shared import services as shared
 from trimtab_agent.shared import wire
+from trimtab_agent.shared.credentials import ANONYMOUS_PROOF, sha256
 
 UNCHECKED = "unchecked"
 ORDERS_TOPIC = "service-orders/"
@@ -76,6 +79,9 @@ class Service(models.Model):
     file = models.TextField(blank=True)
 
     granted = models.BooleanField(default=False, help_text="Once true, it stays listed even if its token lapses.")
+    last_allowed = models.JSONField(
+        null=True, editable=False, help_text="The definition that stays listed, while the reported one lacks the right."
+    )
     sync = models.CharField(max_length=16, choices=Sync, db_index=True)
     reason = models.TextField(blank=True)
     sync_since = models.DateTimeField(default=timezone.now)
@@ -97,6 +103,19 @@ class Service(models.Model):
     def report(self) -> shared.ServiceReport:
         return msgspec.convert(self.reported, shared.ServiceReport)
 
+    def listing(self) -> shared.ServiceReport:
+        """What the catalog shows once it is granted: the reported health, under the last definition allowed."""
+        allowed = {"service": self.last_allowed} if self.last_allowed else {}
+        return msgspec.convert(self.reported | allowed, shared.ServiceReport)
+
+    @property
+    def definition_digest(self) -> str:
+        return sha256(json.dumps(self.reported["service"], sort_keys=True))
+
+    @property
+    def is_tokenless_file(self) -> bool:
+        return bool(self.file) and self.token_digest == sha256(ANONYMOUS_PROOF)
+
 
 class Ruling(models.Model):
     """An operator's word on a service name on a host. It outranks every token, and stands until it is lifted."""
@@ -112,6 +131,10 @@ class Ruling(models.Model):
     decided_by = models.TextField()
     decided_at = models.DateTimeField(default=timezone.now)
     index = models.BigIntegerField(default=0, editable=False, help_text="The change index at `decided_at`.")
+    definitions = models.JSONField(default=list, editable=False, help_text="Digests of those that were approved.")
+    tokenless_files = models.BooleanField(
+        default=False, editable=False, help_text="A file with no token was approved, so such files may change."
+    )
 
     class Meta:
         ordering = ["-decided_at", "-id"]
@@ -119,6 +142,12 @@ class Ruling(models.Model):
 
     def __str__(self) -> str:
         return f"{self.name} on {self.host}"
+
+    def approves(self, service: Service) -> bool:
+        """Only what the operator saw, or an approval would give a dead token its rights back."""
+        if self.decision != self.Decision.APPROVED:
+            return False
+        return (self.tokenless_files and service.is_tokenless_file) or service.definition_digest in self.definitions
 
 
 class Grant(models.Model):

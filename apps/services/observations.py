@@ -106,14 +106,17 @@ def _without_the_right(host: Host, row: Service, reason: str, credential: Creden
     lapse = {TokenState.DELETED: "deleted", TokenState.EXPIRED: "expired"}.get(credential.state)
     if row.granted:
         asked["Listed"] = "yes"
-    found = {"Listed": "yes", **held} if row.granted else {"Listed": "no"}
+    found = {"Listed": "yes", **_described(row.listing().service)} if row.granted else {"Listed": "no"}
     found |= {"Token": f"{token}, {lapse}" if lapse else asked["Token"], "Right": "not given"}
+    remedy = f"Approve it on this host, or {cure}. If it should not run here, evict it."
+    if row.last_allowed:
+        remedy += " Approving lists the change. Until then its health comes from the changed checks."
     return Observation(
         Kind.SERVICE_UNAUTHORIZED if row.granted else Kind.SERVICE_ZOMBIE,
         host.place,
         row.service_id,
         cause=reason,
-        remedy=f"Approve it on this host, or {cure}. If it should not run here, evict it.",
+        remedy=remedy,
         shared_cause=shared_cause,
         actions=[approve_button(row), evict_button(row, host), *([sync_button(host)] if row.file else [])],
         evidence=comparison(_SIDES, asked, found),
@@ -130,7 +133,7 @@ def _orphan(host: Host, row: Service) -> Observation:
         shared_cause=absence(host, None),
         actions=[retire_button(host)],
         evidence=comparison(
-            _SIDES, {"Listed": "no agent says so"}, {"Listed": "yes", **_described(row.report().service)}
+            _SIDES, {"Listed": "no agent says so"}, {"Listed": "yes", **_described(row.listing().service)}
         ),
     )
 

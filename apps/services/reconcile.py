@@ -55,8 +55,11 @@ def reconcile(
     node_status = worst(check.status for check in node_checks)
     for row, claim in claims.of(rows):
         _record(row, judge(claim, vouched_for=reporter is not None), node_status)
+        if claim.changed and (claim.authorized or not row.granted):
+            row.last_allowed = None
+            store(row, "last_allowed")
     Service.objects.bulk_create(row for row in rows if row.pk is None)
-    listed = {row.service_id: row.report() for row in rows if row.granted}
+    listed = {row.service_id: row.listing() for row in rows if row.granted}
     catalog.list_host(host, str(agent.pk) if agent else "", node_checks, listed, only)
     stored = _in_brief(host.pk)
     _refresh_digest(report, [digest for digest, _ in stored])

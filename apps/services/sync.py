@@ -116,9 +116,8 @@ class _Intake:
             refusal = refuse_admission(
                 service.name,
                 credentials[digest],
-                Incumbent(row.name, row.granted, row.token_digest == digest) if row else None,
+                Incumbent(row.name, _repeats(admission, row)) if row else None,
                 evicted_by=claims.evicted_by(service.name.lower()),
-                new_script=admission.new_script,
             )
             if refusal:
                 refusals[service.id] = refusal
@@ -143,17 +142,33 @@ class _Intake:
         if row.token_digest != sha256(report.token):
             usage.note(sha256(report.token))
         row.granted = row.granted and row.name == service.name
+        # A report proves no right, so a new definition waits for `reconcile` to allow it.
+        listed = (row.last_allowed or row.reported["service"]) if row.granted else None
+        row.last_allowed = None if listed == as_json(service) else listed
         row.name, row.name_key, row.file = service.name, service.name.lower(), report.file
         row.reported, row.digest, row.token_digest = reported, digest, sha256(report.token)
         if row.pk:
             store(row)
 
 
+def _repeats(admission: wire.Admission, row: Service) -> bool:
+    if not row.granted or row.token_digest != sha256(admission.report.token):
+        return False
+    if admission.new_script or admission.new_check:
+        return False
+    return _defined(admission.report) == _defined(row.listing())
+
+
+def _defined(report: ServiceReport) -> tuple[shared.Service, set[tuple[str, ...]]]:
+    """All that the server is told of a registration, without its checks' results."""
+    return report.service, {(check.id, check.name, check.type, check.notes, check.endpoint) for check in report.checks}
+
+
 def _changes(row: Service | None, service: shared.Service) -> dict[str, Any]:
     after = asdict(service)
     if row is None:
         return {key: after[key] for key in ("name", "address", "port", "tags") if after[key]}
-    before = asdict(row.report().service)
+    before = asdict(row.listing().service)
     return {key: {"from": before[key], "to": value} for key, value in after.items() if value != before[key]}
 
 

@@ -46,21 +46,25 @@ class Claim:
     credential: Credential
     granted: bool  # under this ID and name, at some time before
     approved: bool = False
+    changed: bool = False  # its definition differs from the one that is listed
     evicted_by: str = ""
     file_problem: str = ""
     withdrawn: bool = False
     removal_held: bool = False  # its eviction is from a backup, and may have been lifted since
 
+    @property
+    def authorized(self) -> bool:
+        return self.approved or self.credential.may_list(self.name)
+
 
 def judge(claim: Claim, *, vouched_for: bool = True) -> wire.Verdict:
     """`vouched_for` says whether the agent that reported it is still the host's."""
     what = quoted(claim.name) + (f" from {claim.file}" if claim.file else "")
-    authorized = claim.approved or claim.credential.may_list(claim.name)
     if claim.evicted_by and claim.removal_held:
         return wire.Verdict(wire.ZOMBIE, f"{what} is not in the catalog: the restored backup has it as evicted.")
     if claim.evicted_by:
         return wire.Verdict(wire.EVICTED, _eviction(claim.name, claim.evicted_by))
-    if not (authorized or claim.granted):
+    if not (claim.authorized or claim.granted):
         return wire.Verdict(wire.ZOMBIE, f"{what} is not in the catalog: {claim.credential.shortfall(claim.name)}.")
     if not vouched_for:
         return wire.Verdict(wire.ORPHAN, f"{what} is in the catalog, but the agent that reported it is revoked.")
@@ -68,7 +72,10 @@ def judge(claim: Claim, *, vouched_for: bool = True) -> wire.Verdict:
         return wire.Verdict(
             wire.STALE, f"{what} keeps its old definition, because the file is faulty: {claim.file_problem}"
         )
-    if not authorized:
+    if claim.changed and not claim.authorized:
+        shortfall = claim.credential.shortfall(claim.name)
+        return wire.Verdict(wire.UNAUTHORIZED, f"{what} has changed, but stays listed as it was: {shortfall}.")
+    if not claim.authorized:
         return wire.Verdict(wire.UNAUTHORIZED, f"{what} stays listed, but {claim.credential.shortfall(claim.name)}.")
     return wire.Verdict(wire.IN_SYNC, WITHDRAWN if claim.withdrawn else "")
 
@@ -78,19 +85,15 @@ class Incumbent:
     """The service that a registration would replace."""
 
     name: str
-    granted: bool
-    same_token: bool
+    is_repeated: bool  # it is listed, and the registration has the same token, definition and checks
 
 
-def refuse_admission(
-    name: str, credential: Credential, incumbent: Incumbent | None, *, evicted_by: str, new_script: bool
-) -> str:
+def refuse_admission(name: str, credential: Credential, incumbent: Incumbent | None, *, evicted_by: str) -> str:
     """Empty when a registration through the API may go ahead. Consul's clients know these messages' first words."""
     if evicted_by:
         return f"Permission denied: {_eviction(name, evicted_by)}"
-    is_own = incumbent and incumbent.granted and incumbent.same_token and incumbent.name == name
-    if is_own and credential.state != TokenState.ABSENT and not new_script:
-        return ""  # a lapsed token may update its own registration, but not bring new code to the host
+    if incumbent and incumbent.is_repeated and credential.state != TokenState.ABSENT:
+        return ""  # it changes nothing, so a service that registers at each start outlives its token
     if credential.state in (TokenState.UNKNOWN, TokenState.DELETED, TokenState.EXPIRED):
         lapse = wire.TOKEN_EXPIRED if credential.state == TokenState.EXPIRED else wire.TOKEN_UNKNOWN
         return f"{lapse}. This needs {right('service', 'write', name)}"

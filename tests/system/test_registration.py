@@ -75,7 +75,7 @@ def test_a_failing_check_reaches_the_catalog_after_its_token_is_deleted(server, 
 
 
 @pytest.mark.both_stacks
-def test_a_lapsed_token_can_update_and_remove_its_own_service_and_nothing_else(server, name):
+def test_a_lapsed_token_can_repeat_and_remove_its_own_service_and_nothing_else(server, name):
     agent = server.agent("--enable-script-checks")
     token = server.token(name, "neighbour")
     agent.add(name, token, Port=1)
@@ -83,8 +83,11 @@ def test_a_lapsed_token_can_update_and_remove_its_own_service_and_nothing_else(s
     server.delete(token)
     until(lambda: agent.call("GET", "agent/services", token).status_code == 403)
 
-    agent.add(name, token, Port=2)
-    assert server.read(f"catalog/service/{name}")[0]["ServicePort"] == 2
+    agent.add(name, token, Port=1)
+    assert agent.register(name, token, Port=2).status_code == 403
+    assert server.read(f"catalog/service/{name}")[0]["ServicePort"] == 1
+    check = {"Name": "more", "ServiceID": name, "TTL": "1m"}
+    assert agent.call("PUT", "agent/check/register", token, json=check).status_code == 403
     assert agent.register("renamed", token, ID=name).status_code == 403
     assert agent.register(name, token, Check={"Args": ["true"], "Interval": "1s"}).status_code == 403
     assert agent.mark("fail", "neighbour", token).status_code == 403

@@ -74,13 +74,9 @@ class Actions:
             await self._register_check(definition, token)
 
     async def _register_check(self, definition: CheckDefinition, token: str) -> None:
-        is_holder = self._holds(token, definition.service_id, definition.id)
-        if is_holder and self._registry.has_check(definition):
+        if self._holds(token, definition.service_id, definition.id) and self._registry.has_check(definition):
             return
-        if is_holder and definition.type != "script":
-            await self._syncer.flush()
-        else:
-            await self.require(token, "write", *self._guarded(definition.service_id), fresh=True)
+        await self.require(token, "write", *self._guarded(definition.service_id), fresh=True)
         if definition.service_id and not self.service(definition.service_id).is_listed:
             raise Clash(f"the service {quoted(definition.service_id)} is not in the catalog")
         earlier = self._registry.checks.get(definition.id)
@@ -141,7 +137,7 @@ class Actions:
         return ("service", self.service(service_id).service.name) if service_id else ("node", self._link.identity.host)
 
     def _holds(self, token: str, service_id: str, check_id: str = "") -> bool:
-        """The token that registered a thing can always update and remove it, even lapsed or with the server away."""
+        """The token that registered a thing can report its health and remove it, even lapsed or with no server."""
         holder = self.service(service_id) if service_id else self._registry.checks.get(check_id)
         return holder is not None and holder.token == token != ANONYMOUS_PROOF
 

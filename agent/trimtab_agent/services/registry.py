@@ -141,8 +141,8 @@ class Registry(msgspec.Struct, dict=True):
     def admission(self, application: Application) -> wire.Admission:
         """The service as it would stand once admitted. Raises Clash if it cannot."""
         held, checks = self._planned(application)
-        scripts = [check.definition for check in checks.values() if check.definition.type == "script"]
-        return wire.Admission(_report(held, checks.values()), new_script=not all(map(self.has_check, scripts)))
+        new = {check.definition.type for check in checks.values() if not self.has_check(check.definition)}
+        return wire.Admission(_report(held, checks.values()), new_script="script" in new, new_check=bool(new))
 
     def admit(self, application: Application) -> None:
         self.put(*self._planned(application))

@@ -113,6 +113,7 @@ class Admission(Message):
 
     report: ServiceReport
     new_script: bool = False
+    new_check: bool = False  # of any type; the report does not show all of a check's definition
 
 
 DEREGISTER = "service.deregister"

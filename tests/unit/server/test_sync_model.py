@@ -246,7 +246,10 @@ class Sync(RuleBasedStateMachine):
         for service_id, report in reports.items():
             assert self.registry.services[service_id].is_listed == (service_id in catalog)
             if service_id in catalog:
-                assert catalog[service_id] == (report.service, report.checks)
+                assert catalog[service_id][1] == report.checks
+                assert catalog[service_id][0] == report.service or explained & {
+                    (kind, service_id) for kind in ("service.unauthorized", "service.stale")
+                }
                 assert ("service.zombie", service_id) not in explained
             else:
                 assert ("service.zombie", service_id) in explained or report.service.name in evicted
