@@ -56,7 +56,7 @@ def save_user(user: User, *, actor: Actor, password: str = "") -> None:
     with writing():
         if not (user.is_active and user.role == Role.ADMIN and user.source == User.Source.LOCAL):
             _keep_an_admin(user)
-        audit.save(user, actor, also={"password": "set"} if password else None)
+        audit.save(user, actor)
         if password:
             throttle.clear(user.username)
 

@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from apps.core import clocks
 from apps.core.actor import Actor, PuppetJob, Role
+from apps.core.snapshots import Tracked
 from apps.core.validators import validate_name, validate_names, validate_one_line
 from trimtab_agent.shared.acl import Rule, parse_policy, service_identity
 from trimtab_agent.shared.text import quoted
@@ -93,6 +94,7 @@ class User(AbstractBaseUser):
     created_at = models.DateTimeField(default=timezone.now, editable=False)
 
     objects = BaseUserManager()
+    tracked = Tracked(secret=("password",), ignored=("last_login",))
     USERNAME_FIELD = "username"
     EMAIL_FIELD = "email"
 

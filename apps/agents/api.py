@@ -9,7 +9,6 @@ from apps.agents import actions
 from apps.agents.filters import AgentFilters, HostFilters, JoinTokenFilters
 from apps.agents.models import Agent, Contender, Environment, Host, HostStatus, JoinToken
 from apps.core.actor import Role
-from apps.core.changes import writing
 from apps.core.rest.views import Editable, Readable, RowSerializer, labels_field
 
 
@@ -45,7 +44,6 @@ class HostViewSet(mixins.UpdateModelMixin, Readable):
     def get_queryset(self) -> QuerySet[Host]:
         return self.queryset.with_status()
 
-    @writing()
     def perform_update(self, serializer: serializers.BaseSerializer) -> None:
         host = serializer.instance = self.get_object()
         host.labels = serializer.validated_data.get("labels", host.labels)

@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from apps.agents.liveness import Liveness
 from apps.core import clocks, sight
+from apps.core.snapshots import Tracked
 from apps.core.validators import validate_labels, validate_name, validate_one_line
 from apps.findings.models import Finding
 from apps.findings.observations import Place
@@ -28,6 +29,7 @@ class Environment(models.Model):
     description = models.CharField(max_length=256, blank=True, validators=[validate_one_line])
 
     objects = EnvironmentQuerySet.as_manager()
+    tracked = Tracked(parts=("setup",))
 
     class Meta:
         ordering = ["name"]
@@ -92,6 +94,7 @@ class Host(models.Model):
     retired_at = models.DateTimeField(null=True, blank=True, editable=False)
 
     objects = HostQuerySet.as_manager()
+    tracked = Tracked(parts=("aliases",))
 
     class Meta:
         ordering = ["name"]

@@ -8,6 +8,7 @@ from django.db import models
 from django.utils import timezone
 
 from apps.core import sealing
+from apps.core.snapshots import Tracked
 from apps.core.validators import validate_names, validate_one_line
 from apps.findings.kinds import Kind, Severity
 from apps.findings.models import Finding, FindingQuerySet
@@ -69,6 +70,7 @@ class Route(models.Model):
     )
 
     webhook_secret: str | None = None  # known only in the request that made it
+    tracked = Tracked(secret=("sealed_webhook_url", "sealed_webhook_secret"))
 
     class Meta:
         ordering = ["name"]

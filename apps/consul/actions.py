@@ -20,7 +20,7 @@ def save_cluster(cluster: Cluster, *, actor: Actor, token: str | None = None) ->
     actor.require(Role.ADMIN)
     _prepare(cluster, token)
     cluster.edition, cluster.polled_at, cluster.polled = cluster.edition + 1, None, None
-    audit.save(cluster, actor, also=None if token is None else {"token": "set" if token else "none"})
+    audit.save(cluster, actor)
 
 
 @writing()

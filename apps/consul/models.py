@@ -12,6 +12,7 @@ from apps.agents.models import Agent, Host
 from apps.consul.ledger import Suspicion, excuse
 from apps.consul.validators import validate_certificates
 from apps.core import clocks, sealing, sight
+from apps.core.snapshots import Tracked
 from apps.core.validators import validate_name
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Trouble
@@ -97,6 +98,8 @@ class Cluster(Watched):
     polled = models.FloatField(null=True, editable=False, help_text="The uptime then, which decides the next turn.")
     problem = models.TextField(blank=True, editable=False, help_text="Why the last poll read nothing.")
     gap = models.TextField(blank=True, editable=False, help_text="Why it read only a part.")
+
+    tracked = Tracked(secret=("sealed_token",))
 
     class Meta:
         ordering = ["name"]

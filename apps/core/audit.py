@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
 
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db import models
 
 from apps.core.actor import Actor
 from apps.core.models import AuditEntry
+from apps.core.sealed_fields import sealed_fields
+from apps.core.snapshots import own_snapshot
+
+_EMPTY: tuple[object, ...] = ("", None, [], {})
 
 
 def record(actor: Actor, action: str, target: object, *, host: str = "", **detail: object) -> None:
@@ -31,19 +34,20 @@ def save(row: models.Model, actor: Actor, *, host: str = "", also: dict[str, obj
     """Validates and saves. The entry holds what changed, and `also`; a save that changes nothing leaves none."""
     row.full_clean()
     stored = None if row._state.adding else type(row)._default_manager.get(pk=row.pk)
-    before, after = _values(stored) if stored else {}, _values(row)
-    row.save()
-    detail = dict(also or {})
     if stored is None:
-        detail |= {name: value for name, value in after.items() if value not in ("", None, [], {})}
+        row.save()
+        detail = {name: value for name, value in own_snapshot(row).described().items() if value not in _EMPTY}
     else:
-        detail |= {name: {"from": before[name], "to": value} for name, value in after.items() if value != before[name]}
+        before = own_snapshot(stored)
+        row.save(update_fields=_to_write(row, stored))
+        detail = own_snapshot(row).changes_since(before)
+    detail |= also or {}
     if stored is None or detail:
-        record(actor, f"{_noun(row)}.{'update' if stored else 'create'}", row, host=host, **detail)
+        entry(actor, f"{_noun(row)}.{'update' if stored else 'create'}", row, host, detail).save()
 
 
 def delete(row: models.Model, actor: Actor, *, host: str = "") -> None:
-    record(actor, f"{_noun(row)}.delete", row, host=host, **_values(row))
+    entry(actor, f"{_noun(row)}.delete", row, host, own_snapshot(row).described()).save()
     row.delete()
 
 
@@ -51,8 +55,11 @@ def _noun(row: models.Model) -> str:
     return str(row._meta.verbose_name).replace(" ", "-")
 
 
-def _values(row: models.Model) -> dict[str, Any]:
-    """What a person can set. Digests are not editable, and a password's hash stays out too."""
-    fields = [field for field in row._meta.concrete_fields if field.editable and not field.primary_key]
-    values = {field.name: getattr(row, field.name) for field in fields if field.name not in ("password", "host")}
-    return {name: str(value) if isinstance(value, models.Model) else value for name, value in values.items()}
+def _to_write(row: models.Model, stored: models.Model) -> list[str]:
+    """Not a sealed value that is as it was: encrypted anew, it would look changed."""
+    same = [
+        field
+        for field in sealed_fields(type(row))
+        if field.to_bytes(getattr(row, field.name)) == field.to_bytes(getattr(stored, field.name))
+    ]
+    return [field.name for field in row._meta.concrete_fields if not field.primary_key and field not in same]

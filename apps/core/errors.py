@@ -11,3 +11,7 @@ class Forbidden(Refusal):
 
 class Conflict(Refusal):
     status = 409
+
+
+class Stale(Refusal):
+    status = 412

@@ -92,6 +92,16 @@ class Restore(models.Model):
 _unresumed = Prepared(lambda: Restore.objects.filter(resumed_at=None))
 
 
+class Submission(models.Model):
+    """A form that was saved, so that sending it again saves nothing."""
+
+    key = models.CharField(max_length=64, primary_key=True)
+    at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.key
+
+
 class History(models.Model):
     """A table that grows with time as well as with the fleet, so that its lists are too long to count."""
 

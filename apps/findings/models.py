@@ -104,6 +104,10 @@ class Finding(models.Model):
     def hosts(self) -> list[str]:
         return self.spans or [self.host]
 
+    def tracked_values(self) -> dict[str, object]:
+        """All else is what Trimtab observes."""
+        return {"muted_until": self.muted_until}
+
     def is_quiet(self, silences: Collection["Silence"]) -> bool:
         """A quiet finding sends no alert. It is still open, and its host is still degraded."""
         return self.is_muted or all(any(each.covers(self, host) for each in silences) for host in self.hosts)

@@ -1,5 +1,5 @@
+import json
 from typing import Any
-from uuid import uuid4
 
 from django import forms
 from django.core.validators import MaxLengthValidator
@@ -8,8 +8,9 @@ from apps.access.models import DEFAULT_TENANT, Tenant
 from apps.agents.models import Environment
 from apps.core.actor import Actor, Role
 from apps.core.pages.fields import LabelsField
+from apps.core.pages.tickets import new_nonce
 from apps.hypervisors.actions.instances import Launch
-from apps.hypervisors.models import Hypervisor, Image
+from apps.hypervisors.models import Hypervisor, Image, SchedulerSettings
 from apps.hypervisors.models.images import by_name_for
 
 
@@ -40,7 +41,7 @@ class LaunchForm(forms.Form):
     )
     host = forms.CharField(label="Why not on", required=False, help_text="A hypervisor for the dry run to explain.")
     # So that a double click, or a reload, makes one instance.
-    key = forms.CharField(widget=forms.HiddenInput, initial=lambda: uuid4().hex, validators=[MaxLengthValidator(64)])
+    key = forms.CharField(widget=forms.HiddenInput, initial=new_nonce, validators=[MaxLengthValidator(64)])
 
     field_order = [
         *("name", "image", "tenant", "vcpus", "memory_mb", "disk_gb", "link", "environment", "host"),
@@ -98,6 +99,11 @@ class LaunchForm(forms.Form):
         assert isinstance(field, forms.ChoiceField)
         field.choices = choices
 
+    def renew_key(self) -> None:
+        """For the page that answers a post. Going back to it posts again, and must not bring a used key back."""
+        self.data = self.data.copy()  # type: ignore[attr-defined]
+        self.data["key"] = new_nonce()  # type: ignore[index]
+
     def launch(self) -> Launch:
         values = {name: value for name, value in self.cleaned_data.items() if name not in ("link", "host", "key")}
         kind, _, name = self.cleaned_data["link"].partition(" ")
@@ -107,10 +113,18 @@ class LaunchForm(forms.Form):
         return Launch(**values, **({kind: name} if name else {}))
 
 
-class SettingsForm(forms.Form):
+class SettingsForm(forms.ModelForm):
     document = _code_box(
         "Settings",
         "JSON. Times are in seconds, and one that is left out takes its default. "
         "Try a change first: trimtab simulate SCENARIO --settings FILE",
         36,
     )
+
+    class Meta:
+        model = SchedulerSettings
+        fields: list[str] = []
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.initial["document"] = json.dumps(self.instance.tracked_values(), indent=2)

@@ -12,7 +12,7 @@ router.register("instances", instance_api.InstanceViewSet, "instance")
 api_urlpatterns = [
     *router.urls,
     *images.api_urlpatterns,
-    path("scheduler-settings/", hypervisor_api.scheduler_settings, name="scheduler-settings"),
+    path("scheduler-settings/", hypervisor_api.SchedulerSettingsView.as_view(), name="scheduler-settings"),
     path("tenants/<str:name>/clear/", hypervisor_api.clear_tenant, name="tenant-clear"),
     path("tenants/<str:name>/usage/", hypervisor_api.tenant_usage, name="tenant-usage"),
 ]

@@ -13,7 +13,7 @@ from apps.agents.models import Agent, Host, JoinToken
 from apps.alerts.models import Delivery, Notice
 from apps.core import clocks
 from apps.core.changes import writing
-from apps.core.models import AuditEntry, Topic
+from apps.core.models import AuditEntry, Submission, Topic
 from apps.environments.models import Admission, Rollout
 from apps.environments.models.hosts import CONFIG_TOPIC
 from apps.findings.models import Finding, FindingEvent, Silence
@@ -58,6 +58,7 @@ def _of_access(very_old: datetime, now: datetime) -> Iterator[QuerySet]:
     """These rows give the audit log's names their meaning, so they last as long as it does."""
     yield AuditEntry.objects.filter(at__lt=very_old)
     yield Session.objects.filter(expire_date__lt=now)
+    yield Submission.objects.filter(at__lt=now - timedelta(days=1))
     in_use = Exists(Service.objects.filter(token_digest=OuterRef("digest")))
     yield Token.objects.filter(~in_use, Q(deleted_at__lt=very_old) | Q(expires_at__lt=very_old))
     yield Host.objects.filter(retired_at__lt=very_old, hypervisor=None)

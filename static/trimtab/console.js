@@ -192,6 +192,16 @@ filters?.addEventListener("input", () => {
 });
 filters?.addEventListener("submit", (event) => event.preventDefault());
 
+// The server saves a repeated form once. But only its first answer has a new token's secret, so wait for that one.
+const DOUBLE_CLICK_MS = 5000;
+let sentAt = -Infinity;
+document.addEventListener("submit", (event) => {
+  if (event.defaultPrevented || event.target.method !== "post") return;
+  if (event.timeStamp - sentAt < DOUBLE_CLICK_MS) event.preventDefault();
+  else sentAt = event.timeStamp;
+});
+addEventListener("pageshow", () => (sentAt = -Infinity));
+
 // Reloading the page that shows a new secret would post its form again, and make another.
 if (document.querySelector(".secret")) history.replaceState(null, "", location.href);
 

@@ -5,8 +5,8 @@ from django.db import models
 from rest_framework import mixins, serializers, viewsets
 
 from apps.core.actor import Actor, Role
-from apps.core.changes import writing
 from apps.core.rest.parameters import check_parameters, list_parameters
+from apps.core.rest.versions import Versioned, etag_of
 from apps.core.validators import validate_one_line
 from trimtab_agent.shared.text import quoted
 
@@ -18,11 +18,28 @@ class KnownFieldsOnly(serializers.Serializer):
         if isinstance(data, Mapping) and (unknown := data.keys() - self.fields.keys()):
             known = ", ".join(name for name, field in self.fields.items() if not field.read_only)
             raise serializers.ValidationError({key: [f"Unknown field {quoted(key)}. Use: {known}."] for key in unknown})
-        values = super().to_internal_value(data)
         present = self.to_representation(self.instance) if self.instance else {}
+        values = super().to_internal_value(self._merged_with(present, data) if self.partial else data)
         if fixed := [key for key in data if self.fields[key].read_only and data[key] != present.get(key)]:
             raise serializers.ValidationError({key: ["This field cannot be set."] for key in fixed})
         return values
+
+    def _merged_with(self, present: Mapping[str, Any], data: Any) -> Any:
+        """A PATCH that names one variable or label must not delete the others."""
+        return {key: merge_patch(present.get(key), value) for key, value in data.items()}
+
+
+def merge_patch(target: Any, patch: Any) -> Any:
+    """As RFC 7386 has it: objects merge key by key, null removes a key, and anything else replaces."""
+    if not isinstance(patch, Mapping):
+        return patch
+    merged = dict(target) if isinstance(target, Mapping) else {}
+    for key, value in patch.items():
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = merge_patch(merged.get(key), value)
+    return merged
 
 
 class RowSerializer(KnownFieldsOnly, serializers.ModelSerializer):
@@ -37,11 +54,17 @@ def labels_field() -> serializers.DictField:
     return serializers.DictField(child=serializers.CharField(allow_blank=True), required=False)
 
 
-class Listable(mixins.ListModelMixin, viewsets.GenericViewSet):
+class Listable(mixins.ListModelMixin, Versioned, viewsets.GenericViewSet):
     role: str = Role.VIEWER
     deployer_methods: tuple[str, ...] = ()  # open to a token that has no role but may deploy somewhere
     lookup_value_regex = "[^/]+"
     http_method_names = ["get", "post", "patch", "delete", "head", "options"]
+
+    def has_version(self) -> bool:
+        return bool(self.detail) and (hasattr(self, "update") or hasattr(self, "partial_update"))
+
+    def versioned_row(self) -> models.Model:
+        return self.get_object()
 
     def paginate_queryset(self, queryset: Any) -> Any:
         """Every list comes through here, also one that an action serves."""
@@ -76,11 +99,12 @@ class Editable(mixins.CreateModelMixin, mixins.UpdateModelMixin, Deletable):
     action_arguments: tuple[str, ...] = ()
 
     def perform_create(self, serializer: serializers.BaseSerializer) -> None:
-        self._save(serializer, self.get_queryset().model())
+        row = self.get_queryset().model()
+        self._save(serializer, row)
+        self.headers["ETag"] = etag_of(row)
 
-    @writing()
     def perform_update(self, serializer: serializers.BaseSerializer) -> None:
-        self._save(serializer, self.get_object())  # read again under the lock, so no other change is undone
+        self._save(serializer, cast(models.Model, serializer.instance))  # `Versioned` holds the write lock
 
     def _save(self, serializer: serializers.BaseSerializer, row: models.Model) -> None:
         values = dict(serializer.validated_data)

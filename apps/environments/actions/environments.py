@@ -30,7 +30,7 @@ def save_environment(environment: Environment, *, actor: Actor, **settings: obje
             validate_variables(changed["variables"])
     for name, value in changed.items():
         setattr(setup, name, value)
-    audit.save(setup, actor, also={"variables": sorted(setup.variables)} if "variables" in changed else None)
+    audit.save(setup, actor)
     if "open_to_claims" in changed:
         _apply_rules(environment.pk)
     if "variables" in changed:

@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from apps.agents.models import Environment, Host
 from apps.core import clocks
+from apps.core.snapshots import Tracked
 from apps.environments.models.revisions import SHORT_ID, Revision
 from trimtab_agent.shared.text import quoted
 
@@ -46,6 +47,8 @@ class Setup(models.Model):
         validators=[MaxValueValidator(86400)],
         help_text="How long a rollout watches a batch for harm. Make it longer than your checks' intervals.",
     )
+
+    tracked = Tracked(secret=("variables",))
 
     class Meta:
         verbose_name = "environment setup"

@@ -107,6 +107,6 @@ def save_settings(document: bytes, *, actor: Actor, over: Settings | None = None
     except BadInput as error:
         raise ValidationError(str(error)) from None
     defaults = msgspec.to_builtins(Settings())
-    row = SchedulerSettings.objects.first() or SchedulerSettings()
+    row = SchedulerSettings.objects.first() or SchedulerSettings.objects.create()  # so that the entry has both values
     row.changed = {name: value for name, value in chosen.items() if value != defaults[name]}
     audit.save(row, actor)

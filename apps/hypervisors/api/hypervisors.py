@@ -14,7 +14,7 @@ from rest_framework.response import Response
 
 from apps.access.models import Tenant
 from apps.core.actor import Actor, Role
-from apps.core.changes import writing
+from apps.core.rest.versions import Versioned
 from apps.core.rest.views import Deletable, ReasonSerializer, RowSerializer
 from apps.hypervisors import dates, history, quotas, usage
 from apps.hypervisors.actions import hypervisors as actions
@@ -136,15 +136,19 @@ class HypervisorViewSet(Deletable):
 
 
 @extend_schema(request=OpenApiTypes.OBJECT, responses=OpenApiTypes.OBJECT)
-@api_view(["GET", "PATCH"])
-def scheduler_settings(request: Request) -> Response:
+class SchedulerSettingsView(Versioned):
     """Every weight and threshold, in the form that `trimtab simulate --settings` reads."""
-    assert isinstance(request.auth, Actor)
-    if request.method == "PATCH":
-        document = json.dumps(request.data).encode()
-        with writing():
-            actions.save_settings(document, actor=request.auth, over=SchedulerSettings.current())
-    return Response(msgspec.to_builtins(SchedulerSettings.current()))
+
+    def versioned_row(self) -> SchedulerSettings:
+        return SchedulerSettings.row()
+
+    def get(self, request: Request) -> Response:
+        return Response(msgspec.to_builtins(SchedulerSettings.current()))
+
+    def patch(self, request: Request) -> Response:
+        assert isinstance(request.auth, Actor)
+        actions.save_settings(json.dumps(request.data).encode(), actor=request.auth, over=SchedulerSettings.current())
+        return self.get(request)
 
 
 @extend_schema(request=None, responses={204: None})

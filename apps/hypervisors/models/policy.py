@@ -35,6 +35,14 @@ class SchedulerSettings(models.Model):
     def __str__(self) -> str:
         return "of the scheduler"
 
+    def tracked_values(self) -> dict[str, object]:
+        defaults = msgspec.to_builtins(Settings())
+        return {name: self.changed.get(name, default) for name, default in defaults.items()}
+
+    @classmethod
+    def row(cls) -> "SchedulerSettings":
+        return cls.objects.first() or cls()
+
     @classmethod
     def current(cls) -> Settings:
         changed = cls.objects.values_list("changed", flat=True).first() or {}

@@ -1,21 +1,16 @@
-import json
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
 from django.conf import settings
-from django.contrib import messages
-from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect
+from django.forms import ModelForm
+from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from django.utils import timezone
 
 from apps.core.actor import Role
-from apps.core.pages.base import Page
 from apps.core.pages.cells import Badge, Link, Prose, page_button
-from apps.core.pages.editing import show_on
+from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
@@ -106,29 +101,17 @@ class HypervisorPage(ShowsFindings):
         )
 
 
-class SettingsPage(Page):
-    template_name = "form.html"
+class SettingsPage(EditPage):
+    noun = "settings"
     title = "Scheduler settings"
     intro = (
         "Every weight and threshold of placement and of the evidence policy. A change counts from the next decision."
     )
     section = "hypervisors"
-    role = Role.ADMIN
+    form_class = SettingsForm
 
-    def back_url(self) -> str:
-        return reverse("hypervisors")
+    def find_row(self) -> SchedulerSettings:
+        return SchedulerSettings.row()
 
-    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
-        document = json.dumps(msgspec.to_builtins(SchedulerSettings.current()), indent=2)
-        return super().get_context_data(form=kwargs.get("form") or SettingsForm(initial={"document": document}))
-
-    def post(self, request: HttpRequest) -> HttpResponse:
-        form = SettingsForm(request.POST)
-        try:
-            if form.is_valid():
-                actions.save_settings((form.cleaned_data["document"] or "{}").encode(), actor=self.actor)
-                messages.success(request, "Saved the scheduler's settings.")
-                return redirect(self.back_url())
-        except ValidationError as error:
-            show_on(form, error)
-        return self.render_to_response(self.get_context_data(form=form), status=400)
+    def save(self, form: ModelForm) -> None:
+        actions.save_settings((form.cleaned_data["document"] or "{}").encode(), actor=self.actor)

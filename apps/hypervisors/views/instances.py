@@ -14,6 +14,7 @@ from apps.core.pages.base import Page
 from apps.core.pages.cells import Badge, Button, Cell, Link, Prose
 from apps.core.pages.editing import show_on
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
+from apps.core.pages.tickets import submission_key
 from apps.findings.models import Finding
 from apps.findings.pages import ShowsFindings
 from apps.hypervisors import buttons, charts, explaining, history, quotas, scheduling
@@ -144,15 +145,15 @@ class LaunchPage(Page):
             if form.is_valid() and "dry_run" in request.POST:
                 shown = self._dry_run(form)
             elif form.is_valid():
-                return redirect(
-                    actions.create_instance(form.launch(), actor=self.actor, key=form.cleaned_data["key"])[0]
-                )
+                key = submission_key(form.cleaned_data["key"], request.POST)
+                return redirect(actions.create_instance(form.launch(), actor=self.actor, key=key)[0])
         except (ValidationError, Refusal) as error:
             show_on(form, error)
+        form.renew_key()
         return self.render_to_response(self.get_context_data(form=form, **shown), status=400 if form.errors else 200)
 
     def _dry_run(self, form: LaunchForm) -> dict[str, Any]:
-        draft = actions.draft_instance(form.launch(), actor=self.actor, key=form.cleaned_data["key"])
+        draft = actions.draft_instance(form.launch(), actor=self.actor)
         answer = scheduling.dry_run(draft, form.cleaned_data["host"])
         return {
             "answer": answer,

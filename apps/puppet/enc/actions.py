@@ -24,15 +24,13 @@ def save_class_set(row: ClassSet, *, actor: Actor) -> None:
         validate_classes(row.classes)
     row.full_clean()
     _require_usable_environment(row)
-    row.save()
-    _record(actor, "class-set.update" if stored else "class-set.create", row)
+    audit.save(row, actor, host=row.host)
 
 
 @writing()
 def delete_class_set(row: ClassSet, *, actor: Actor) -> None:
     _require_reach(row, actor)
-    _record(actor, "class-set.delete", row)
-    row.delete()
+    audit.delete(row, actor, host=row.host)
 
 
 @writing()
@@ -55,7 +53,3 @@ def _require_usable_environment(row: ClassSet) -> None:
         raise ValidationError({"environment": problem})
     if row.host and (problem := classification_of(row.host).problem):
         raise ValidationError({"host": f"{problem} Move this host to another first."})
-
-
-def _record(actor: Actor, action: str, row: ClassSet) -> None:
-    audit.record(actor, action, row, host=row.host, classes=sorted(row.classes), parameters=sorted(row.parameters))

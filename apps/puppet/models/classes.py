@@ -5,6 +5,7 @@ from django.db.models.functions import Lower
 
 from apps.agents.models import Environment
 from apps.core.actor import Actor, Role
+from apps.core.snapshots import Tracked
 from apps.core.validators import validate_name
 from apps.puppet.enc.syntax import validate_classes, validate_parameters
 
@@ -28,6 +29,7 @@ class ClassSet(models.Model):
     parameters = models.JSONField(default=dict, blank=True, validators=[validate_parameters])
 
     objects = ClassSetQuerySet.as_manager()
+    tracked = Tracked(secret=("classes", "parameters"))
 
     class Meta:
         ordering = ["host", "environment__name"]
