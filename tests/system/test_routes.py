@@ -3,50 +3,17 @@
 import json
 import logging
 import re
-from types import SimpleNamespace
 
 import pytest
 from django.test import Client
-from django.urls import URLResolver, get_resolver
-from django.utils.regex_helper import normalize
 
 from apps.access.actions import delete_token
 from apps.access.models import Tenant, User
 from apps.core.actor import SYSTEM
-from apps.core.pages.lists import ListPage
 from tests.support.route_rules import ANYONE, BODIES, NOT_TOKENS, RULES
 from tests.support.rows import join_request, make_agent, make_token
 from tests.support.specimens import ENVIRONMENT, SPARE_ENVIRONMENT, TENANT, keys_for, specimens_in, undone
-
-METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
-
-
-def routes(patterns, prefix="/"):
-    for route in patterns:
-        template, names = normalize(route.pattern.regex.pattern)[0]
-        path = prefix + template % {name: f"{{{name}}}" for name in names}
-        yield from routes(route.url_patterns, path) if isinstance(route, URLResolver) else [(path, route.callback)]
-
-
-def methods_of(view):
-    kind = getattr(view, "cls", None) or getattr(view, "view_class", None)
-    if kind is None:
-        return ["GET"]
-    handled = [name for name in kind.http_method_names if name in getattr(view, "actions", dir(kind))]
-    methods = [method for method in METHODS if method.lower() in handled]
-    if issubclass(kind, ListPage):
-        page = kind(request=SimpleNamespace(user=User(role="admin")))
-        return ["GET", *(action.label.replace(" ", "-") for action in page.bulk_actions)]
-    return methods
-
-
-def starred(template):
-    return re.sub(r"\{\w+\}", "*", template)
-
-
-EVERY_ROUTE = list(routes(get_resolver().url_patterns))
-ADMIN_SITE = [template for template, _ in EVERY_ROUTE if template.startswith("/admin/")]
-CALLS = [(method, path) for path, view in EVERY_ROUTE if path not in ADMIN_SITE for method in methods_of(view)]
+from tests.support.url_table import ADMIN_SITE, CALLS, METHODS, starred
 
 
 def covers(line, method, template):
