@@ -8,6 +8,7 @@ from pathlib import Path
 from trimtab_agent.cli.waiting import say_waiting
 from trimtab_agent.config import pauses
 from trimtab_agent.config.engine.backups import list_backups, restore
+from trimtab_agent.config.engine.secret_traces import note_restore
 from trimtab_agent.config.engine.setting import Failed
 from trimtab_agent.config.folder import RUN_LOCK, ConfigData
 from trimtab_agent.runtime.errors import CannotRun
@@ -26,8 +27,10 @@ def put_back(arguments: argparse.Namespace) -> None:
     folder = _folder(arguments.data)
     with folder.locked(RUN_LOCK, say_waiting):
         try:
+            for records in (folder.records, folder.local_records):
+                note_restore(records, _absolute(arguments.path))
             backup = restore(folder.backups, _absolute(arguments.path), arguments.backup)
-        except Failed as error:
+        except (Failed, OSError) as error:
             raise CannotRun(one_line(str(error))) from None
     print(f"Restored {one_line(backup.path)} as it was until {describe_moment(backup.kept_at)}.")
     if not pauses.current(folder):

@@ -33,7 +33,7 @@ def enforce(resources: Sequence[Resource], setting: Setting, result: Result) -> 
     result.apply_seconds = time.perf_counter() - began
     result.events += outcome.events
     result.warnings += outcome.warnings
-    result.traced, result.leftovers = outcome.traced, outcome.leftovers
+    result.traced, result.leftovers, result.gone = outcome.traced, outcome.leftovers, outcome.gone
 
 
 @contextlib.contextmanager

@@ -27,6 +27,7 @@ class ConfigData(DataFolder):
         self.outbox = self.path / "outbox"
         self.records = self.path / "records"
         self.local = self.path / "local"  # the records and services of `apply SITE.yaml`
+        self.local_records = self.local / "records"
 
     def create(self) -> None:
         parts = (self.backups, self.services, self.plugins, self.sources, self.outbox, self.records, self.local)

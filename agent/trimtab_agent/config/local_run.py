@@ -52,7 +52,7 @@ def _run(folder: ConfigData, manifest: Path, result: Result) -> None:
     if any(isinstance(each, CatalogService) and not each.absent for each in resources):
         result.warnings.append("A catalog_service is listed only when it comes from the server, which grants it.")
     sources = {hashlib.sha256(content).hexdigest(): content for content in files.values()}
-    records, services = folder.local / "records", folder.local / "services"
+    records, services = folder.local_records, folder.local / "services"
     for path in (records, services):
         path.mkdir(mode=0o700, exist_ok=True)
     setting = Setting(
@@ -62,6 +62,7 @@ def _run(folder: ConfigData, manifest: Path, result: Result) -> None:
         noop=result.noop,
         fetch=sources.__getitem__,
         call_plugin=Plugins(code, resources).call,
+        other_records=folder.records,
     )
     if not result.noop:
         obey_pause(folder)

@@ -36,6 +36,8 @@ def report_of(result: Result, run_id: UUID, most_bytes: int) -> RunReport:
             loop=tuple(map(_name, result.loop)),
             traced=tuple(result.traced),
             leftovers=_leftovers(result.leftovers),
+            left=result.left,
+            gone=tuple(map(clip_output, result.gone[: runs.MOST_EVENTS])),
         )
 
     events = [_within_limits(event) for event in result.events]
@@ -52,10 +54,11 @@ def _leftovers(found: list[Leftover]) -> tuple[Leftover, ...]:
     if (more := len(found) - runs.MOST_LEFTOVERS + 1) > 1:
         found = [
             *found[:-more],
-            Leftover(found[-1].rollout, "", "", f"And {more} more, which the runs of that revision show."),
+            replace(found[-1], type="", path="", why=f"And {more} more, which earlier runs show."),
         ]
     return tuple(
-        Leftover(each.rollout, _name(each.type), clip_output(each.path), clip_output(each.why)) for each in found
+        Leftover(each.rollout, _name(each.type), clip_output(each.path), clip_output(each.why), _name(each.environment))
+        for each in found
     )
 
 

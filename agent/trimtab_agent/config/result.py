@@ -35,6 +35,8 @@ class Result(msgspec.Struct, kw_only=True):
     loop: list[str] = []
     traced: list[int] = []
     leftovers: list[Leftover] = []
+    left: bool = False
+    gone: list[str] = []
 
     @property
     def counts(self) -> dict[str, int]:

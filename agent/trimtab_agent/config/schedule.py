@@ -25,7 +25,8 @@ class Schedule:
             self._retry_at, self._retry_seconds = 0.0, FIRST_RETRY
         if paused or (orders and orders.paused):
             self._owed = self._owed or ORDER
-            return ""
+            must_leave = orders and orders.leave and (orders.run != self._tried_order or now >= self._retry_at)
+            return ORDER if must_leave and connected and not paused else ""
         if self._owed:
             return self._owed
         # An order is tried once, or a run that dies before it hears of the order would be started without end.

@@ -7,6 +7,7 @@ from trimtab_agent.config import downloads, facts, journal, memory
 from trimtab_agent.config.client import Client, is_refusal
 from trimtab_agent.config.enforcing import STOPPED, Paused, concluding, enforce, obey_pause
 from trimtab_agent.config.engine.records import Records
+from trimtab_agent.config.engine.secret_traces import secrets_in
 from trimtab_agent.config.engine.setting import Failed, Setting, Trial
 from trimtab_agent.config.folder import ConfigData
 from trimtab_agent.config.memory import Catalog
@@ -29,6 +30,7 @@ class ServerRun:
         self._preview = preview  # --noop, which leaves the cache and the server's orders for a real run
         self._sources = downloads.Sources(folder.sources)
         self._unlisted: frozenset[str] = frozenset()  # not cached, since it is true only now
+        self._held: dict[str, str] = {}  # likewise
         self._was_assigned = self._began_applying = False
         standing = memory.standing(folder)
         self.result = Result(trigger=trigger, environment=standing.environment, order=standing.order, noop=preview)
@@ -36,7 +38,7 @@ class ServerRun:
     @property
     def is_worth_reporting(self) -> bool:
         result = self.result
-        if self._began_applying:
+        if self._began_applying or result.gone:
             return True
         if result.outage and not self._was_assigned:
             return memory.standing(self._folder).rollout > 0
@@ -82,13 +84,26 @@ class ServerRun:
 
     def _take_up(self, assignment: runs.Assignment, known: runs.ConfigOrders | None) -> None:
         result, orders = self.result, assignment.orders
-        self._was_assigned = True
+        self._was_assigned, self._held = True, assignment.held
+        has_moved = memory.standing(self._folder).environment != assignment.environment
         if not (self._preview or orders.paused):
             result.order = orders.run
         self._describe(assignment, orders.noop)
         memory.note_assignment(self._folder, assignment, result.order, known)
+        if has_moved:
+            downloads.keep_only(self._folder.sources, ())
+        if orders.paused and orders.leave and not result.noop:
+            self._leave_for_paused(assignment)
         _obey_orders(orders)
         journal.note_progress(self._folder, self._id, result)
+
+    def _leave_for_paused(self, assignment: runs.Assignment) -> None:
+        """A pause holds back the new environment's catalog. It does not let the host keep the last one's."""
+        if Records(self._folder.records, ()).environment != assignment.environment:
+            self._obey_pause()
+            self.result.rollout, self.result.revision = 0, ""  # this proves nothing of the new revision
+            downloads.keep_only(self._folder.plugins, ())
+            self._apply(Catalog(runs.Assignment(assignment.environment, assignment.orders), (), time.time()))
 
     def _describe(self, assignment: runs.Assignment, noop: bool) -> None:
         result = self.result
@@ -145,12 +160,18 @@ class ServerRun:
             abandoned=catalog.abandoned,
             kept=catalog.kept,
             unlisted=self._unlisted,
+            environment=given.environment,
+            held=self._held,
+            other_records=self._folder.local_records,
         )
-        if given.rollout:
-            self.result.resources, self._began_applying = len(catalog.resources), True
+        self.result.resources, self._began_applying = len(catalog.resources), bool(given.rollout) or given.orders.leave
+        # With no revision the catalog is empty, which removes the secrets and services of its last environment.
+        if self._began_applying or self._has_remains():
             enforce(catalog.resources, setting, self.result)
-        elif any(self._folder.services.iterdir()):
-            enforce((), setting, self.result)  # which removes the services of its last environment
+            self.result.left = not self.result.noop
+
+    def _has_remains(self) -> bool:
+        return bool(self._held or any(self._folder.services.iterdir()) or secrets_in(Records(self._folder.records, ())))
 
     def _drop_unused_sources(self, used: Catalog) -> None:
         cached = memory.cached_catalog(self._folder) if self._preview else used

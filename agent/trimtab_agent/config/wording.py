@@ -15,11 +15,12 @@ _BUILT_IN = ("file", "directory", "link", "acl", "ssh_authorized_key", "command"
 
 
 def describe(result: Result) -> str:
-    if result.paused:
+    if result.paused and not (result.events or result.leftovers):
         return f"Nothing was run. {one_line(result.paused)}"
     lines = [line for event in result.events for line in _event_lines(event)]
     lines += [
-        f"Left by a revision that never completed: {each.type} {each.path}: {each.why}" for each in result.leftovers
+        f"Left by {each.environment or 'a revision that never completed'}: {each.type} {each.path}: {each.why}"
+        for each in result.leftovers
     ]
     lines += [f"Warning: {each}" for each in result.warnings]
     lines += [f"Error: {line}" for line in result.error.splitlines()]
@@ -61,6 +62,8 @@ def _clipped(text: str) -> str:
 
 
 def _last_line(result: Result) -> str:
+    if result.paused:
+        return f"Nothing else was run. {result.paused}"
     if result.error:
         return "The run failed."
     if result.state == NO_REVISION:

@@ -6,7 +6,7 @@ from uuid import UUID
 
 import msgspec
 
-from trimtab_agent.shared.resources import Resource
+from trimtab_agent.shared.resources import Acl, File, Link, PluginResource, Resource
 from trimtab_agent.shared.services import Name, Text
 
 MOST_EVENTS = 5000
@@ -30,6 +30,7 @@ INTENTIONAL, CORRECTIVE, BOTH, ADOPTED, UNKNOWN, ACTION = (
     "action",
 )
 UNCHANGED = "unchanged"
+PATH, PATH_TYPES = "path", ("file", "directory", "link")
 
 STATES = (FAILED, CORRECTIVE, UNKNOWN, INTENTIONAL, PENDING)  # a run is the first of these that it has
 _COUNTED_AS = {
@@ -71,6 +72,16 @@ def unlisted_service(service: str, origin: str = "") -> Event:
     )
 
 
+def trace_key(kind: str, path: str) -> str:
+    """What agent and server know a thing on a host by. A path has one key, whatever its type becomes."""
+    return f"{PATH if kind in PATH_TYPES else kind}:{path}"
+
+
+def holds_secret(resource: Resource) -> bool:
+    """Whether it puts a secret on the host that a later run could read back."""
+    return resource.sensitive and not resource.absent and isinstance(resource, File | Link | Acl | PluginResource)
+
+
 def count(events: Iterable[Event]) -> dict[str, int]:
     counts = dict.fromkeys((*STATES, SKIPPED), 0)
     for event in events:
@@ -89,6 +100,7 @@ class ConfigOrders(_Part, frozen=True):
     seconds_between: float
     noop: bool = False
     paused: str = ""  # who paused its environment, and why
+    leave: bool = False  # it has moved, and is to give up its last environment's secrets and services even if paused
 
 
 class Pause(_Part, frozen=True):
@@ -114,6 +126,7 @@ class Assignment(_Part, frozen=True):
     revision: str = ""
     plugins: dict[str, str] = {}  # SHA-256 by file name
     on_trial: bool = False  # it has not completed, so the agent is to note what it changes
+    held: dict[str, str] = {}  # by `trace_key`, the former environment whose secret may still be there
 
 
 class CatalogAsk(_Part, frozen=True):
@@ -138,12 +151,13 @@ class CatalogAnswer(_Part, frozen=True):
 
 
 class Leftover(_Part, frozen=True):
-    """Something that an abandoned rollout did, and that the agent does not undo."""
+    """Something that the agent does not undo: an abandoned rollout's doing, or a former environment's secret."""
 
     rollout: Count
     type: Name
     path: Text
     why: Text
+    environment: Name = ""  # of a secret
 
 
 class RunReport(_Part, frozen=True):
@@ -166,3 +180,5 @@ class RunReport(_Part, frozen=True):
     # The latest rollouts whose changes the agent has noted. It cannot undo any other.
     traced: Annotated[tuple[Count, ...], msgspec.Meta(max_length=MOST_TRIALS)] = ()
     leftovers: Annotated[tuple[Leftover, ...], msgspec.Meta(max_length=MOST_LEFTOVERS)] = ()
+    left: bool = False  # it has removed all that it may of its former environments' secrets and services
+    gone: Annotated[tuple[Text, ...], msgspec.Meta(max_length=MOST_EVENTS)] = ()  # secrets, by `trace_key`

@@ -127,6 +127,16 @@ def test_a_damaged_pause_still_pauses(folder):
     assert pauses.current(folder) is None
 
 
+def test_a_host_that_moves_into_a_paused_environment_runs_to_leave_unless_it_is_paused_itself():
+    schedule, orders = Schedule(), ConfigOrders(5, 100, paused="ana", leave=True)
+    assert [schedule.due(0, orders, 4, paused, True) for paused in (True, False)] == ["", "order"]
+    schedule.began(orders)
+    schedule.ended(0, "order", must_repeat=True)
+
+    assert [schedule.due(now, orders, 4, False, True) for now in (0.5, 2)] == ["", "order"]
+    assert schedule.due(2, ConfigOrders(5, 100, paused="ana"), 4, False, True) == ""
+
+
 def test_when_runs_are_due():
     schedule, orders = Schedule(), ConfigOrders(5, 100)
 

@@ -201,3 +201,47 @@ def test_a_declared_service_that_is_not_listed_is_pending_and_sets_off_no_comman
     assert [(each.path, each.status) for each in run(desk).events] == [("web-1", "pending")]
     desk.unlisted = ()
     assert run(desk).state == "unchanged"
+
+
+@pytest.fixture
+def key(desk, tmp_path):
+    """A secret of staging, which has a service too."""
+    path = tmp_path / "key"
+    desk.resources.append(CatalogService(path="web", name="web", definition={"name": "web"}))
+    for content in ("hunter1", "hunter2"):
+        desk.resources[2:] = [File(path=str(path), source=desk.offer(content), sensitive=True)]
+        run(desk)
+    desk.environment, desk.resources = "lab", []
+    return path
+
+
+@pytest.mark.parametrize(("rollout", "paused"), [(2, ""), (0, ""), (2, "ana: freeze")])
+def test_a_moved_host_keeps_no_copy_of_a_secret_and_no_service(desk, motd, key, tmp_path, rollout, paused):
+    desk.rollout = rollout
+    desk.order(leave=True, paused=paused)
+    run(desk)
+
+    assert [path for path in tmp_path.rglob("*") if path.is_file() and b"hunter" in path.read_bytes()] == []
+    assert (kept(desk, "services"), motd.exists()) == ([], True)
+    report = desk.reports[-1]
+    assert (report.left, report.gone, report.rollout) == (True, (f"path:{key}",), 0 if paused else rollout)
+
+
+@pytest.mark.parametrize(
+    "orders", [{"noop": True}, {"noop": True, "paused": "ana"}, {"paused": "Restored.", "leave": False}]
+)
+def test_nothing_leaves_in_noop_or_on_the_word_of_a_restored_server(desk, key, orders):
+    desk.order(**{"leave": True} | orders)
+    run(desk)
+
+    assert (key.exists(), len(kept(desk, "services"))) == (True, 1)
+    assert not [each for each in desk.reports if each.environment == "lab" and (each.left or each.gone)]
+
+
+def test_a_pause_after_the_move_removes_nothing_of_the_new_environment(desk, key):
+    desk.resources = [CatalogService(path="lab", name="lab", definition={"name": "lab"})]
+    desk.order(leave=True)
+    run(desk)
+    desk.order(paused="ana")
+
+    assert (run(desk).state, len(kept(desk, "services"))) == ("paused", 1)

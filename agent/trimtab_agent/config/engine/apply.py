@@ -11,11 +11,13 @@ from trimtab_agent.config.engine.drafts import clear_draft
 from trimtab_agent.config.engine.node import DIRECTORY, FILE, LINK
 from trimtab_agent.config.engine.order import cause_to_skip, purge_key, turns
 from trimtab_agent.config.engine.run import Run
+from trimtab_agent.config.engine.secret_traces import note_secrets, recall_secrets, settle_secrets
 from trimtab_agent.config.engine.setting import Failed, Outcome, Setting
 from trimtab_agent.config.engine.step import Step
 from trimtab_agent.config.resources.acl import apply_acl
 from trimtab_agent.config.resources.authorized_keys import apply_keys
 from trimtab_agent.config.resources.catalog_service import apply_service, remove_strays
+from trimtab_agent.config.resources.departure import remove_former_secrets
 from trimtab_agent.config.resources.paths import apply_path
 from trimtab_agent.config.resources.plugin import apply_plugin
 from trimtab_agent.config.resources.undo import undo_abandoned
@@ -44,10 +46,14 @@ def apply(resources: Sequence[Resource], setting: Setting) -> Outcome:
         )
     if not setting.noop:
         _clear_drafts(run)
+        run.records.enter(setting.environment)
         if setting.trial:
             run.records.begin_trial(setting.trial)
     run.outcome.traced = list(run.records.trials)
+    recall_secrets(run)
     undo_abandoned(run)
+    remove_former_secrets(run, overwritten=False)
+    note_secrets(run)
     try:
         for turn in turns(resources):
             if isinstance(turn, list):
@@ -58,9 +64,12 @@ def apply(resources: Sequence[Resource], setting: Setting) -> Outcome:
     finally:
         run.drop_caches()
     _remember_unreplaced(run)
+    remove_former_secrets(run, overwritten=True)
     with _or_warn(run, f"Cannot tidy {setting.services}"):
         remove_strays(run)
     if not setting.noop:
+        with _or_warn(run, "Cannot note which secrets are gone"):
+            settle_secrets(run)
         with _or_warn(run, f"Cannot remove old backups from {setting.backups}"):
             backups.prune(setting.backups)
         with _or_warn(run, f"Cannot save the records in {setting.records}"):

@@ -44,7 +44,7 @@ class _Header(msgspec.Struct):
 
 def keep(folder: Path, path: str, chunks: Iterable[bytes], attributes: Attributes, is_link: bool = False) -> None:
     header = msgspec.json.encode(_Header(os.fsencode(path), attributes, is_link))
-    name = f"{time.time_ns():019}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}"
+    name = f"{time.time_ns():019}-{_hash_of(path)}"
     try:
         write_private(folder / name, itertools.chain([header, b"\n"], chunks))
     except OSError as error:
@@ -65,7 +65,9 @@ def keep_node(folder: Path, path: str, node: Node) -> bool:
 def list_backups(folder: Path, path: str | None = None) -> list[Backup]:
     """The newest first."""
     backups = []
-    for name, kept_at, _ in _stored(folder):
+    for name, kept_at, path_hash in _stored(folder):
+        if path is not None and path_hash != _hash_of(path):
+            continue
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError), (folder / name).open("rb") as file:
             original = os.fsdecode(msgspec.json.decode(file.readline(), type=_Header).path)
             if path is None or original == os.fspath(path):
@@ -97,6 +99,11 @@ def restore(folder: Path, path: str, which: str | None = None) -> Backup:
     return backup
 
 
+def discard(folder: Path, path: str) -> None:
+    for backup in list_backups(folder, path):
+        (folder / backup.id).unlink()
+
+
 def prune(folder: Path) -> None:
     per_path: Counter[str] = Counter()
     count = size = 0
@@ -108,6 +115,10 @@ def prune(folder: Path) -> None:
                 continue
         (folder / name).unlink()
     (folder / DRAFT).unlink(missing_ok=True)
+
+
+def _hash_of(path: str) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:8]
 
 
 def _stored(folder: Path) -> list[tuple[str, float, str]]:

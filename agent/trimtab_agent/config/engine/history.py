@@ -13,6 +13,7 @@ class History:
     def __init__(self, records: Records, key: str, sensitive: bool) -> None:
         self._records, self._sensitive = records, sensitive
         self.entry = records.entry(key)
+        self.written = self.entry.written
         if sensitive and not self.entry.sealed:
             self.entry = Entry(
                 {name: self._sealed(each) for name, each in self.entry.baselines.items()},
@@ -49,10 +50,12 @@ class History:
         for name, wish, seen in outcomes:
             new = self.as_kept(wish, seen)
             attempts[name] = [*(each for each in attempts.get(name, ()) if each != new), new][-MOST_ATTEMPTS:]
-        return Entry(self.entry.baselines, attempts, self.entry.sealed, self.entry.lost)
+        return Entry(self.entry.baselines, attempts, self.entry.sealed, self.entry.lost, self.written)
 
     def settled(self, wishes: Mapping[str, Any], seen: Mapping[str, Any]) -> Entry:
         baselines = {name: Baseline(wish, seen[name]) for name, wish in wishes.items()}
         if self._sensitive:
-            return Entry({name: self._sealed(each) for name, each in baselines.items()}, sealed=True)
-        return Entry(baselines)
+            return Entry(
+                {name: self._sealed(each) for name, each in baselines.items()}, sealed=True, written=self.written
+            )
+        return Entry(baselines, written=self.written)

@@ -22,6 +22,7 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     attempts: dict[str, list[Baseline]] = {}  # what writes that are not known to have ended may have left
     sealed: bool = False  # every value is a keyed hash
     lost: bool = False
+    written: int = 0  # the time of modification that a run last gave a file or link, in nanoseconds
 
 
 class Draft(msgspec.Struct, frozen=True):
@@ -33,15 +34,16 @@ class Draft(msgspec.Struct, frozen=True):
 
 
 class Trace(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What a rollout on trial has done to one thing."""
+    """What a rollout on trial has done to one thing, or that the thing holds a secret."""
 
-    rollout: int
+    rollout: int  # 0 for a secret
     type: str
     path: str
     properties: list[str] = []
     is_new: bool = False  # a path at which there was nothing before
     fingerprint: str = ""  # of a new file or link, as a run last left it
     listeners: list[str] = []  # the commands that its change called for
+    environment: str = ""  # whose secret it is
 
 
 class _Snapshot(msgspec.Struct):
@@ -51,6 +53,7 @@ class _Snapshot(msgspec.Struct):
     owed: set[str]  # commands that a change has called for
     trials: dict[int, str] = {}  # revisions by rollout
     traces: dict[str, Trace] = {}
+    environment: str = ""  # that of the last run
 
 
 class _Note(msgspec.Struct, omit_defaults=True):
@@ -129,7 +132,7 @@ class Records:
         if state.trials.get(trial.rollout) != trial.revision:
             state.trials.pop(trial.rollout, None)  # a server that was restored gives its numbers out again
             state.trials = dict(sorted(state.trials.items())[1 - MOST_TRIALS :])
-            state.traces = {key: trace for key, trace in state.traces.items() if trace.rollout in state.trials}
+            state.traces = {key: trace for key, trace in state.traces.items() if trace.rollout in (0, *state.trials)}
             state.trials[trial.rollout] = trial.revision
             self._is_stale = True
 
@@ -140,6 +143,23 @@ class Records:
         else:
             del self._state.traces[key]
         self._is_stale, self._can_append = True, False
+
+    def amend(self, key: str, trace: Trace) -> None:
+        """Outside these records' own runs. Stored at once."""
+        drafts = list(self.drafts)
+        self.retrace(key, trace)
+        self._store()
+        for draft in drafts:  # which only the journal held
+            self._append(_Note(draft=draft), sync=False)
+
+    @property
+    def environment(self) -> str:
+        return self._state.environment
+
+    def enter(self, environment: str) -> None:
+        """Stored as a trial is."""
+        if self._state.environment != environment:
+            self._state.environment, self._is_stale = environment, True
 
     def seal(self, value: Any) -> str:
         return hashlib.blake2b(canonical(value), key=self._state.secret, digest_size=32).hexdigest()

@@ -20,6 +20,7 @@ class Run:
         self.catalog = {resource.key: resource for resource in resources}
         self.remembered = {*self.catalog, *other_keys}  # the records of all else are dropped
         self.records = Records(setting.records, self.remembered)
+        self.all_records = [self.records, *([Records(setting.other_records, ())] if setting.other_records else [])]
         self.outcome = Outcome()
         self.forecast = Forecast()
         self.changed: set[str] = set()  # in noop, those that would be

@@ -1,6 +1,6 @@
 """What the engine is given, and what it gives back."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,6 +45,9 @@ class Setting:
     abandoned: Collection[int] = ()  # earlier trials that are to be undone
     kept: Collection[int] = ()  # and those that never will be
     unlisted: Collection[str] = ()  # services that the server does not list
+    environment: str = ""  # the catalog's. Another's secrets are removed.
+    held: Mapping[str, str] = field(default_factory=dict)  # as in an Assignment
+    other_records: Path | None = None  # runs from a file and from the server keep each other's secrets
 
 
 @dataclass
@@ -53,3 +56,4 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
     leftovers: list[Leftover] = field(default_factory=list)
     traced: list[int] = field(default_factory=list)
+    gone: list[str] = field(default_factory=list)

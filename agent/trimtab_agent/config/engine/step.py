@@ -9,6 +9,7 @@ from trimtab_agent.config.engine.history import History
 from trimtab_agent.config.engine.node import ABSENT
 from trimtab_agent.config.engine.records import Draft
 from trimtab_agent.config.engine.run import Run
+from trimtab_agent.config.engine.secret_traces import is_held
 from trimtab_agent.config.engine.setting import Failed, Missing
 from trimtab_agent.config.engine.traces import Tracer
 from trimtab_agent.shared.resources import Command, Owned, PluginResource, Resource
@@ -22,8 +23,8 @@ class Step:
     def __init__(self, run: Run, resource: Resource) -> None:
         self.run, self.resource, self.key = run, resource, resource.key
         self.history = History(run.records, self.key, resource.sensitive)
-        # What was sensitive in the last run is still on the host, whatever the catalog says now.
-        self.is_secret = self.history.entry.sealed
+        # What was sensitive in an earlier run is still on the host, whatever the catalog says now.
+        self.is_secret = self.history.entry.sealed or is_held(run, resource)
         self.path = resource.path
         self.subject = ""  # leads each message
         self.changes: list[Change] = []

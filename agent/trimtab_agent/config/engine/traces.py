@@ -14,18 +14,17 @@ from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.setting import Failed
 from trimtab_agent.config.engine.walk import split, walk
 from trimtab_agent.shared.resources import Acl, CatalogService, Command, Directory, File, Link, Resource
-from trimtab_agent.shared.runs import CORRECTIVE, INTENTIONAL
+from trimtab_agent.shared.runs import CORRECTIVE, INTENTIONAL, trace_key
 
 ENSURE = "ensure"
 
 
 def key_of(resource: Resource) -> str:
-    """A path has one trace, whatever its type becomes."""
-    return _path_key(resource.path) if isinstance(resource, File | Directory | Link) else resource.key
+    return trace_key(resource.type, resource.path)
 
 
 def _path_key(path: str) -> str:
-    return f"path:{path}"
+    return trace_key(FILE, path)
 
 
 def declared_properties(resource: File | Directory) -> list[str]:
@@ -50,11 +49,16 @@ def fingerprint(records: Records, node: Node) -> str:
     return records.seal([node.digest(), status.st_mtime_ns, attributes])
 
 
-def _fingerprint_at(records: Records, path: str) -> str:
+def is_as_left(records: Records, trace: Trace, node: Node) -> bool:
+    return not node.may_be_planted and fingerprint(records, node) == trace.fingerprint
+
+
+def fingerprint_at(records: Records, path: str, written: int | None = None) -> str:
+    """Empty if there is nothing, or if its content dates from another time than `written`."""
     with contextlib.suppress(Failed, OSError):
         parent, name = split(path)
         with walk(parent) as folder, Node(folder, name) as node:
-            if node.kind != ABSENT:
+            if node.kind != ABSENT and written in (None, node.status.st_mtime_ns):
                 return fingerprint(records, node)
     return ""
 
@@ -72,7 +76,7 @@ class Tracer:
         of_path = run.records.traces.get(_path_key(resource.path)) if is_path or isinstance(resource, Acl) else None
         if of_path and of_path.fingerprint and not resource.absent:
             is_rewritten = is_path and any(each.property in (ENSURE, "content", "target") for each in changes)
-            self._stays_ours = is_rewritten or of_path.fingerprint == _fingerprint_at(run.records, resource.path)
+            self._stays_ours = is_rewritten or of_path.fingerprint == fingerprint_at(run.records, resource.path)
         trial, earlier = run.setting.trial, run.records.traces.get(key)
         # A correction is what the revision before would have done too, and services leave with their catalog.
         properties = {each.property for each in changes if each.label != CORRECTIVE}
@@ -98,4 +102,4 @@ class Tracer:
         records, key = self._run.records, _path_key(self._resource.path)
         if not self._stays_ours:
             return {}
-        return {key: replace(records.traces[key], fingerprint=_fingerprint_at(records, self._resource.path))}
+        return {key: replace(records.traces[key], fingerprint=fingerprint_at(records, self._resource.path))}

@@ -63,6 +63,8 @@ def _hold(step: Step, resource: PathResource) -> None:
             cure = "Unmount it, or take it out of the manifest."
             raise Failed(f"{resource.path} is a mount point, so it cannot be removed or replaced. {cure}") from None
     with Node(folder, name) as node:
+        if node.kind == LINK or (node.kind == FILE and content is not None):
+            step.history.written = node.status.st_mtime_ns
         step.verify(wishes, _read(node, wishes))
 
 

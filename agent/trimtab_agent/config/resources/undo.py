@@ -11,7 +11,7 @@ from trimtab_agent.config.engine.node import ABSENT, DIRECTORY, FILE, LINK, Node
 from trimtab_agent.config.engine.records import Trace
 from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.setting import Failed, Missing
-from trimtab_agent.config.engine.traces import ENSURE, declared_properties, definition_of, fingerprint, key_of
+from trimtab_agent.config.engine.traces import ENSURE, declared_properties, definition_of, is_as_left, key_of
 from trimtab_agent.config.engine.walk import split, walk
 from trimtab_agent.shared.resources import Command, Directory, File, Link, PluginResource, Resource
 from trimtab_agent.shared.runs import CHANGED, FAILED, INTENTIONAL, PENDING, Leftover
@@ -35,7 +35,7 @@ def undo_abandoned(run: Run) -> None:
                 still_open = _undo(run, trace, declared.get(key), gone)
             except (Failed, OSError) as error:
                 cause = error.message if isinstance(error, Failed) else f"{error.strerror}."
-                _report(run, trace, FAILED, f"{_made_by(run, trace)} It cannot be removed: {cause}")
+                report_removal(run, trace, FAILED, f"{_made_by(run, trace)} It cannot be removed: {cause}")
                 continue
         elif trace.rollout in setting.kept:
             still_open = None
@@ -102,7 +102,7 @@ def _why_it_stays(run: Run, trace: Trace, node: Node) -> str:
         return "It was made, and stays: no directory is removed."
     if not trace.fingerprint:
         return "Its making was cut short, so what is there may be somebody else's. It stays."
-    if node.may_be_planted or fingerprint(run.records, node) != trace.fingerprint:
+    if not is_as_left(run.records, trace, node):
         return "It was made, but has been changed since, so it stays."
     if f"acl:{trace.path}" in run.catalog:
         return "It was made, and stays, since this revision gives it an ACL."
@@ -114,20 +114,20 @@ def _why_it_stays(run: Run, trace: Trace, node: Node) -> str:
 def _unlink(run: Run, trace: Trace, node: Node) -> None:
     if run.setting.noop:
         run.forecast.removed.add(trace.path)
-        _report(run, trace, PENDING, _made_by(run, trace))
+        report_removal(run, trace, PENDING, _made_by(run, trace))
         return
     # A service that was reloaded for its making has to be reloaded for its removal.
     run.records.announce({}, [key for key in trace.listeners if key in run.catalog], None)
     backups.keep_node(run.setting.backups, trace.path, node)
     os.unlink(node.name, dir_fd=node.folder.descriptor)
-    _report(run, trace, CHANGED, f"{_made_by(run, trace)} A backup is kept.")
+    report_removal(run, trace, CHANGED, f"{_made_by(run, trace)} A backup is kept.")
 
 
 def _made_by(run: Run, trace: Trace) -> str:
     return f"Revision {run.records.trials.get(trace.rollout, '')[:12]} made it, and never completed."
 
 
-def _report(run: Run, trace: Trace, status: str, message: str) -> None:
+def report_removal(run: Run, trace: Trace, status: str, message: str) -> None:
     change = Change(ENSURE, INTENTIONAL, trace.type, ABSENT, message=message)
     run.outcome.events.append(event(trace.type, trace.path, "", status, change))
 
