@@ -46,7 +46,9 @@ class TenantList(ListPage):
     def buttons(self, row: Tenant) -> list[Button]:
         edit = Button("Edit", reverse("tenant-edit", args=[row.pk]), Role.ADMIN, method="get")
         url = reverse("api:tenant-detail", args=[row.name])
-        delete = Button("Delete", url, Role.ADMIN, f"Delete {row}, and the record of its past instances?", "delete")
+        delete = Button(
+            "Delete", url, Role.ADMIN, f"Delete {row}, and the record of its past instances?", "delete"
+        ).about(row.pk)
         return [edit] if row.name == DEFAULT_TENANT else [edit, delete]
 
 
@@ -115,7 +117,7 @@ class PolicyList(ListPage):
     def buttons(self, row: Policy) -> list[Button]:
         warning = f"Delete {row}? The tokens that carry it lose its rights."
         url = reverse("api:policy-detail", args=[row.name])
-        return [] if row.is_built_in else [Button("Delete", url, Role.ADMIN, warning, "delete")]
+        return [] if row.is_built_in else [Button("Delete", url, Role.ADMIN, warning, "delete").about(row.pk)]
 
 
 class PolicyEdit(EditPage):

@@ -40,6 +40,7 @@ class HostViewSet(mixins.UpdateModelMixin, Readable):
     serializer_class = HostSerializer
     filterset_class = HostFilters
     ordering_fields = ["name", "status", "joined_at"]
+    performs = {"revoke": actions.revoke_host, "retire": actions.retire_host}
 
     def get_queryset(self) -> QuerySet[Host]:
         return self.queryset.with_status()
@@ -98,6 +99,7 @@ class ContenderViewSet(Readable):
     deployer_methods = ("GET", "POST")
     serializer_class = ContenderSerializer
     ordering_fields = ["first_asked"]
+    performs = {"approve": actions.approve_takeover}
 
     def filter_queryset(self, queryset: QuerySet) -> QuerySet:
         if not self.actor.has(Role.VIEWER):

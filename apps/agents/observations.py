@@ -14,8 +14,13 @@ from apps.findings.observations import Cause, Observation, comparison, facts
 
 
 def retire_button(host: Host) -> Button:
-    warning = f"Retire {host}? Its services leave the catalog, and its agent must join again to come back."
-    return Button("Retire host", reverse("api:host-retire", args=[host.name]), Role.OPERATOR, warning)
+    warning = f"Retire {host}? Its agent must join again to come back."
+    return Button("Retire host", reverse("api:host-retire", args=[host.name]), Role.OPERATOR, warning).about(host.pk)
+
+
+def revoke_button(agent: Agent, host: Host) -> Button:
+    url = reverse("api:host-revoke", args=[host.name])
+    return Button("Revoke agent", url, Role.OPERATOR, f"Lock out the agent of {host}?").about(agent.pk)
 
 
 def absence(host: Host, agent: Agent | None) -> Cause:
@@ -72,7 +77,8 @@ def revoked(agent: Agent) -> Observation:
 
 def conflict(contender: Contender) -> Observation:
     host, holder = contender.host, contender.host.own_agent()
-    warning = f"Let the machine at {contender.address} become {host}? Any Trimtab agent that it has will be locked out."
+    warning = f"Let the machine at {contender.address} become {host}?"
+    url = reverse("api:contender-approve", args=[contender.pk])
     no_holder = "only watched" if host.is_only_watched() else "revoked"
     return Observation(
         Kind.AGENT_CONFLICT,
@@ -87,9 +93,7 @@ def conflict(contender: Contender) -> Observation:
             "If not, stop it, empty its data folder and join it under a name of its own."
         ),
         shared_cause=Cause(f"conflict over {host.pk}"),
-        actions=[
-            Button("Approve takeover", reverse("api:contender-approve", args=[contender.pk]), Role.ADMIN, warning)
-        ],
+        actions=[Button("Approve takeover", url, Role.ADMIN, warning).about(contender.pk)],
         evidence=comparison(
             ("Holds the name", "Asks for it"),
             {"Agent": holder or no_holder, "Address": host.address, "Machine": holder.machine[:12] if holder else ""},

@@ -35,9 +35,7 @@ class HostList(ShowsFindings, ListPage):
     ]
     bulk_actions = [
         BulkAction("Revoke", actions.revoke_host, Role.OPERATOR, "Lock out the agents of these hosts?"),
-        BulkAction(
-            "Retire", actions.retire_host, Role.OPERATOR, "Retire these hosts? Their services leave the catalog."
-        ),
+        BulkAction("Retire", actions.retire_host, Role.OPERATOR, "Retire these hosts? Their agents must join again."),
     ]
     new = JOIN_HOST
     empty, empty_hint, empty_command = NO_HOSTS, JOIN_HINT, JOIN_COMMAND
@@ -92,7 +90,7 @@ class JoinTokenList(ListPage):
         Column("Expires", lambda token: token.expires_at, "expires_at"),
         Column("By", lambda token: token.created_by, "created_by"),
     ]
-    bulk_actions = [BulkAction("Revoke", actions.revoke_join_token, Role.ADMIN)]
+    bulk_actions = [BulkAction("Revoke", actions.revoke_join_token, Role.ADMIN, "Revoke these join tokens?")]
     new = JOIN_HOST
     empty = "No join tokens."
     empty_hint = "Press “Join a host” to make one."

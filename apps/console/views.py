@@ -12,7 +12,7 @@ from apps.access.actions import delete_token
 from apps.access.models import Token
 from apps.agents.filters import HostFilters
 from apps.agents.models import Agent, Host
-from apps.agents.observations import retire_button
+from apps.agents.observations import retire_button, revoke_button
 from apps.consul import host_summary as consul_summary
 from apps.core.actor import Role
 from apps.core.models import AuditEntry
@@ -59,7 +59,7 @@ class HostPage(ShowsFindings):
             instance_count=instances.count,
             agent=agent or host.agents.filter(kind=Agent.Kind.TRIMTAB).first(),
             watched_agents=host.agents.filter(revoked_at=None).exclude(kind=Agent.Kind.TRIMTAB).order_by("kind"),
-            offered=[*_run_buttons(host), *_host_buttons(host, has_agent=agent is not None)],
+            offered=[*_run_buttons(host), *_host_buttons(host, agent)],
             config=summarise(host),
             runs=Run.objects.own().in_brief().filter(host=host)[:RUNS_SHOWN],
             puppet=puppet,
@@ -73,7 +73,9 @@ class HostPage(ShowsFindings):
             services=services[:MOST_ROWS],
             service_count=services.count(),
             checks=CatalogCheck.objects.filter(node=host.pk, service=None).order_by("check_id"),
-            rulings=[(ruling, [lift_button(ruling)]) for ruling in Ruling.objects.filter(host=host)],
+            rulings=[
+                (ruling, [lift_button(ruling)]) for ruling in Ruling.objects.filter(host=host).select_related("host")
+            ],
             changes=CheckChange.objects.filter(host=host)[:HISTORY_LENGTH],
             audit=AuditEntry.objects.filter(host=host.name)[:HISTORY_LENGTH] if self.actor.has(Role.OPERATOR) else None,
         )
@@ -84,14 +86,12 @@ def _run_buttons(host: Host) -> list[Button]:
     return [run_buttons.run_now(host), run_buttons.noop(config)] if config.managed else []
 
 
-def _host_buttons(host: Host, *, has_agent: bool) -> list[Button]:
-    warning = f"Lock out the agent of {host}? Its services stop being served as passing."
-    revoke = Button("Revoke agent", reverse("api:host-revoke", args=[host.name]), Role.OPERATOR, warning)
+def _host_buttons(host: Host, agent: Agent | None) -> list[Button]:
     return [
-        *([sync_button(host)] if has_agent else []),
+        *([sync_button(host)] if agent else []),
         Button("Silence…", f"{reverse('silence-new')}?{urlencode({'host': host.name})}", Role.OPERATOR, method="get"),
         Button("Edit", reverse("host-edit", args=[host.name]), Role.ADMIN, method="get"),
-        *([revoke] if has_agent else []),
+        *([revoke_button(agent, host)] if agent else []),
         retire_button(host),
     ]
 

@@ -55,7 +55,9 @@ class ClusterList(ListPage):
         warning = f"Stop watching {row}? Its findings resolve, and hosts known only from it are retired."
         return [
             Button("Edit", reverse("consul-cluster-edit", args=[row.name]), Role.ADMIN, method="get"),
-            Button("Remove", reverse("api:consul-cluster-detail", args=[row.name]), Role.ADMIN, warning, "delete"),
+            Button(
+                "Remove", reverse("api:consul-cluster-detail", args=[row.name]), Role.ADMIN, warning, "delete"
+            ).about(row.pk),
         ]
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:

@@ -5,29 +5,40 @@ from django.urls import reverse
 from apps.agents.models import Environment, Host
 from apps.core.actor import Role
 from apps.core.pages.cells import Button
+from apps.core.questions import digest
 from apps.environments.models import HostConfig, Rollout, Setup
 
 
 def run_now(host: Host) -> Button:
-    return Button("Run now", reverse("api:host-run", args=[host.name]), Role.OPERATOR)
+    return Button("Run now", reverse("api:host-run", args=[host.name]), Role.OPERATOR).about(host.pk)
 
 
 def noop(config: HostConfig) -> Button:
     url = reverse("api:host-noop", args=[config.host.name])
     if config.noop:
-        return Button("End noop", url, Role.ADMIN, f"Let runs change {config.host} again?", "delete")
-    return Button("Noop", url, Role.OPERATOR, f"Have {config.host} only report what it would change?")
+        return Button("End noop", url, Role.ADMIN, f"Let runs change {config.host} again?", "delete").about(
+            config.host.pk
+        )
+    return Button("Noop", url, Role.OPERATOR, f"Have {config.host} only report what it would change?").about(
+        config.host.pk
+    )
+
+
+def pause_mark(setup: Setup) -> str:
+    return digest((setup.environment.pk, setup.paused))
 
 
 def pause(setup: Setup) -> Button:
     url = reverse("api:environment-pause", args=[setup.environment.name])
-    return (
-        Button("Unpause", url, Role.OPERATOR, method="delete") if setup.paused else Button("Pause", url, Role.OPERATOR)
-    )
+    if setup.paused:
+        return Button("Unpause", url, Role.OPERATOR, method="delete").about(pause_mark(setup))
+    return Button("Pause", url, Role.OPERATOR).about(setup.environment.pk)
 
 
 def run_all(environment: Environment) -> Button:
-    return Button("Run now", reverse("api:environment-run", args=[environment.name]), Role.OPERATOR)
+    return Button("Run now", reverse("api:environment-run", args=[environment.name]), Role.OPERATOR).about(
+        environment.pk
+    )
 
 
 def roll_back(environment: Environment) -> Button:

@@ -35,6 +35,19 @@ def explain_name(name: str) -> Verdict:
     return classify(Subject(name, host.labels if host else {}, allowed_name=name), _rules(), DEFAULT_ENVIRONMENT)
 
 
+def verdicts_under(rules: Iterable[Rule]) -> Iterable[tuple[Host, Verdict]]:
+    """Where every host would be with these rules, in this order. It changes nothing."""
+    return _classified(_for_classifying(Host.objects.in_service()), rules)
+
+
+def moves_under(rules: Iterable[Rule]) -> list[str]:
+    return [
+        f"{host} from {host.environment} to {verdict.environment}"
+        for host, verdict in verdicts_under(rules)
+        if verdict.environment != host.environment.name
+    ]
+
+
 @writing()
 def place(hosts: QuerySet[Host]) -> None:
     """Also orders a run on each whose environment or labels have changed, for whatever reason."""
@@ -85,7 +98,7 @@ def _stop_judging(host: Host) -> None:
     judging.report_on(HostConfig.of(host), Deliberate(f"It moved to {host.environment}, which has no revision."))
 
 
-def _rules() -> list[Selector]:
+def _rules(rules: Iterable[Rule] | None = None) -> list[Selector]:
     return [
         Selector(
             str(rule),
@@ -95,7 +108,7 @@ def _rules() -> list[Selector]:
             rule.labels,
             rule.facts,
         )
-        for rule in _all_rules()
+        for rule in (_all_rules() if rules is None else rules)
     ]
 
 
@@ -105,8 +118,8 @@ def _for_classifying(hosts: QuerySet[Host]) -> QuerySet[Host]:
     return hosts.select_related("environment", "config").annotate(allowed=allowed)
 
 
-def _classified(hosts: Iterable[Any]) -> Iterable[tuple[Host, Verdict]]:
-    rules = _rules()
+def _classified(hosts: Iterable[Any], under: Iterable[Rule] | None = None) -> Iterable[tuple[Host, Verdict]]:
+    rules = _rules(under)
     on_facts = any(rule.facts for rule in rules)
     for host in hosts:
         facts = leaves(host.config.facts) if on_facts and hasattr(host, "config") else ()

@@ -13,6 +13,7 @@ from apps.core.actor import Actor, Role
 from apps.core.changes import writing
 from apps.core.errors import Conflict
 from apps.core.prepared import Prepared, store
+from apps.findings.groups import group_of
 from apps.findings.models import Finding, FindingEvent, Silence
 from apps.findings.observations import Deliberate, Observation
 
@@ -118,10 +119,8 @@ def acknowledge(finding: Finding, *, actor: Actor) -> None:
 def acknowledge_group(finding: Finding, *, actor: Actor) -> None:
     """Acknowledges it, and the open findings with the same cause. Quiet ones and loud ones are separate groups."""
     acknowledge(finding, actor=actor)
-    silences = list(Silence.objects.in_force(timezone.now()))
-    is_quiet = finding.is_quiet(silences)
-    for each in Finding.objects.open().filter(group=finding.group, acknowledged_at=None):
-        if each.is_quiet(silences) == is_quiet:
+    for each in group_of(finding).findings:
+        if each.acknowledged_at is None:
             acknowledge(each, actor=actor)
 
 
@@ -136,6 +135,18 @@ def mute(finding: Finding, until: datetime | None, *, actor: Actor) -> None:
     text = f"Until {until:%Y-%m-%d %H:%M} UTC." if until else ""
     finding.events.create(kind=Event.MUTED if until else Event.UNMUTED, actor=actor.name, text=text)
     audit.record(actor, "finding.mute" if until else "finding.unmute", finding, host=finding.host, until=until)
+
+
+def unmute(finding: Finding, *, actor: Actor) -> None:
+    mute(finding, None, actor=actor)
+
+
+@writing()
+def mute_for_an_hour(finding: Finding, *, actor: Actor) -> None:
+    until = timezone.now() + timedelta(hours=1)
+    if finding.muted_until and finding.muted_until > until:
+        raise Conflict(f"{finding} is muted for longer already, until {finding.muted_until:%Y-%m-%d %H:%M} UTC.")
+    mute(finding, until, actor=actor)
 
 
 @writing()

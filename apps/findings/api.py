@@ -78,6 +78,11 @@ class FindingViewSet(Readable):
     filterset_class = FindingFilters
     pagination_class = FindingPages
     ordering_fields = ["opened_at", "resolved_at", "severity", "kind", "host"]
+    performs = {
+        "acknowledge": actions.acknowledge,
+        "acknowledge_group": actions.acknowledge_group,
+        "unmute": actions.unmute,
+    }
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])
@@ -104,7 +109,7 @@ class FindingViewSet(Readable):
     @action(detail=True, methods=["post"])
     def unmute(self, request: Request, pk: str) -> Response:
         """End a mute early."""
-        actions.mute(self.get_object(), None, actor=self.actor)
+        actions.unmute(self.get_object(), actor=self.actor)
         return self.retrieve(request)
 
     @extend_schema(responses=FindingEventSerializer(many=True), filters=False)

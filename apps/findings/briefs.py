@@ -25,6 +25,7 @@ class _Brief:
     subject: str
     environment: str
     opened_at: datetime
+    occurrences: int
     acknowledged_at: datetime | None
     muted_until: datetime | None
     labels_json: str

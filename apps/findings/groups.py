@@ -6,7 +6,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from django.urls import reverse
+from django.utils import timezone
 
+from apps.core.actor import Role
+from apps.core.pages.cells import Button
+from apps.core.questions import digest
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding, Silence
 
@@ -52,6 +56,16 @@ class Group:
         return all(finding.acknowledged_at for finding in self.findings)
 
     @property
+    def mark(self) -> str:
+        """Differs once a finding has joined it, left it, or cleared and come back."""
+        return digest(sorted((finding.pk, finding.occurrences) for finding in self.findings))
+
+    @property
+    def buttons(self) -> list[Button]:
+        url = reverse("api:finding-acknowledge-group", args=[self.lead.pk])
+        return [] if self.is_acknowledged else [Button("Acknowledge", url, Role.OPERATOR).about(self.mark)]
+
+    @property
     def url(self) -> str:
         if len(self.findings) == 1:
             return self.lead.get_absolute_url()
@@ -74,6 +88,14 @@ def loud_then_quiet(findings: Iterable[Finding], silences: Collection[Silence]) 
     for finding in findings:
         (quiet if finding.is_quiet(silences) else loud).append(finding)
     return [*grouped(loud), *(Group(group.findings, is_quiet=True) for group in grouped(quiet))]
+
+
+def group_of(finding: Finding) -> Group:
+    """The open findings that are shown together with this one, in no order."""
+    silences = list(Silence.objects.in_force(timezone.now()))
+    is_quiet = finding.is_quiet(silences)
+    same_cause = Finding.objects.open().filter(group=finding.group).defer("evidence")
+    return Group([each for each in same_cause if each.is_quiet(silences) == is_quiet], is_quiet)
 
 
 def _best_explanation_first(finding: Finding) -> tuple[object, ...]:

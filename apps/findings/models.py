@@ -4,6 +4,7 @@ from fnmatch import fnmatchcase
 
 from django.core.exceptions import ValidationError
 from django.db import models
+from django.db.models.functions import Lower
 from django.urls import reverse
 from django.utils import timezone
 
@@ -97,6 +98,10 @@ class Finding(models.Model):
         return self.muted_until is not None and self.muted_until > timezone.now()
 
     @property
+    def mute_mark(self) -> int:
+        return int(self.muted_until.timestamp()) if self.muted_until else 0
+
+    @property
     def buttons(self) -> list[Button]:
         return [Button(**action) for action in self.actions] if self.is_open else []
 
@@ -141,6 +146,11 @@ class FindingEvent(models.Model):
 class SilenceQuerySet(models.QuerySet["Silence"]):
     def in_force(self, now: datetime) -> "SilenceQuerySet":
         return self.filter(starts_at__lte=now, ends_at__gt=now)
+
+    def naming(self, hosts: Collection[str]) -> "SilenceQuerySet":
+        """Those that have not ended, and name one of these hosts outright."""
+        names = [host.lower() for host in hosts]
+        return self.alias(key=Lower("host")).filter(key__in=names, ends_at__gt=timezone.now())
 
 
 class Silence(models.Model):

@@ -1,4 +1,3 @@
-from datetime import timedelta
 from typing import Any
 
 from django.db.models import Model
@@ -8,7 +7,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.core import sight
-from apps.core.actor import Actor, Role
+from apps.core.actor import Role
 from apps.core.pages.cells import Badge, Button, Link, Prose, host_link
 from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
@@ -31,8 +30,16 @@ def _state(finding: Finding) -> Badge:
     return Badge("acknowledged" if finding.is_open and finding.acknowledged_at else finding.state)
 
 
-def _mute_for_an_hour(finding: Finding, *, actor: Actor) -> None:
-    actions.mute(finding, timezone.now() + timedelta(hours=1), actor=actor)
+def _buttons(finding: Finding) -> list[Button]:
+    def button(label: str, route: str, method: str = "post") -> Button:
+        return Button(label, reverse(route, args=[finding.pk]), Role.OPERATOR, method=method)
+
+    acknowledge = button("Acknowledge", "api:finding-acknowledge").about(finding.occurrences)
+    unmute = button("Unmute", "api:finding-unmute").about(finding.mute_mark)
+    return [
+        *([acknowledge] if finding.is_open and not finding.acknowledged_at else []),
+        unmute if finding.is_muted else button("Mute…", "finding-mute", "get"),
+    ]
 
 
 class FindingList(ShowsFindings, ListPage):
@@ -53,7 +60,7 @@ class FindingList(ShowsFindings, ListPage):
     ]
     bulk_actions = [
         BulkAction("Acknowledge", actions.acknowledge, Role.OPERATOR),
-        BulkAction("Mute for an hour", _mute_for_an_hour, Role.OPERATOR),
+        BulkAction("Mute for an hour", actions.mute_for_an_hour, Role.OPERATOR),
     ]
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
@@ -74,6 +81,7 @@ class FindingPage(ShowsFindings):
         return super().get_context_data(
             finding=finding,
             state=_state(finding),
+            offered=_buttons(finding),
             evidence_rows=rows,
             events=finding.events.all()[:TIMELINE_LENGTH],
             same_cause=Finding.objects.open().filter(group=finding.group).exclude(pk=finding.pk).count(),

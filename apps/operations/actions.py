@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Count, Exists, Max, OuterRef, QuerySet, Sum
 from django.utils import timezone
 
 from apps.agents.models import HOST_TOPIC
@@ -11,6 +11,7 @@ from apps.core.actor import SYSTEM, Actor, Role
 from apps.core.changes import EVERYTHING, for_each_under_lock, raise_index, touch, writing
 from apps.core.errors import Conflict
 from apps.core.models import Pulse, Restore
+from apps.core.questions import digest
 from apps.environments import orders, rolling
 from apps.environments.models import HostConfig
 from apps.hypervisors import building
@@ -42,7 +43,7 @@ def hold(backup_taken_at: datetime) -> Restore:
     return restore
 
 
-def _require_hold() -> Restore:
+def require_hold() -> Restore:
     if restore := Restore.holding():
         return restore
     raise Conflict("Nothing is held: this server has not been restored since it was last resumed.")
@@ -54,9 +55,16 @@ def new_zombies(restore: Restore) -> QuerySet[Service]:
     return Service.objects.in_fleet().filter(~Exists(evicted), sync=Sync.ZOMBIE, sync_since__gt=restore.restored_at)
 
 
-def approve_new_zombies(*, actor: Actor) -> int:
+def mark_zombies(restore: Restore) -> tuple[int, str]:
+    """How many new ones there are, and a mark that differs once they are others."""
+    found = new_zombies(restore).aggregate(count=Count("pk"), keys=Sum("pk"), newest=Max("sync_since"))
+    return found["count"], digest((restore.pk, found))
+
+
+def approve_new_zombies(*, actor: Actor, until: datetime | None = None) -> int:
+    """Those that become zombies after `until`, or while this works, are left: nobody has seen them."""
     actor.require(Role.OPERATOR)
-    zombies = new_zombies(_require_hold())
+    zombies = new_zombies(require_hold()).filter(sync_since__lte=until or timezone.now())
     count = zombies.count()
     for_each_under_lock(zombies, lambda service: approve(service, actor=actor))
     return count
@@ -65,7 +73,7 @@ def approve_new_zombies(*, actor: Actor) -> int:
 @writing()
 def resume(*, actor: Actor) -> Restore:
     actor.require(Role.ADMIN)
-    restore, now = _require_hold(), timezone.now()
+    restore, now = require_hold(), timezone.now()
     restore.resumed_at, restore.resumed_by = now, actor.name
     restore.save()
     # What was held has missed no deadline.

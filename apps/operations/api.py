@@ -1,3 +1,6 @@
+from datetime import datetime
+
+from django.utils import timezone
 from drf_spectacular.utils import extend_schema, inline_serializer
 from rest_framework import serializers
 from rest_framework.decorators import action
@@ -21,6 +24,13 @@ class RestoreViewSet(Listable):
     queryset = Restore.objects.all()
     serializer_class = RestoreSerializer
     ordering_fields = ["restored_at"]
+    performs = {"resume": actions.resume, "approve_zombies": actions.approve_new_zombies}
+    locks_itself = ("approve_zombies",)
+    checked_at: datetime | None = None
+
+    def subject(self) -> Restore:
+        self.checked_at = timezone.now()
+        return actions.require_hold()
 
     @extend_schema(request=None)
     @action(detail=False, methods=["post"])
@@ -32,4 +42,5 @@ class RestoreViewSet(Listable):
     @action(detail=False, methods=["post"], url_path="approve-zombies")
     def approve_zombies(self, request: Request) -> Response:
         """During the hold, approve every service that has become a zombie since the restore."""
-        return Response({"detail": f"Approved {actions.approve_new_zombies(actor=self.actor)}."})
+        count = actions.approve_new_zombies(actor=self.actor, until=self.checked_at)
+        return Response({"detail": f"Approved {count}."})

@@ -7,7 +7,7 @@ from django.urls import reverse
 from apps.core.actor import Role
 from apps.core.models import Restore
 from apps.core.pages.cells import Button
-from apps.operations.actions import new_zombies
+from apps.operations.actions import mark_zombies
 
 _WARNING = (
     "Resume? Every host then gets its environment's newest revision, which undoes any push that the backup lacks. "
@@ -18,11 +18,12 @@ _WARNING = (
 def restore_hold() -> dict[str, Any]:
     if not (restore := Restore.holding()):
         return {}
-    offered = [Button("Resume", reverse("api:restore-resume"), Role.ADMIN, _WARNING)]
-    if count := new_zombies(restore).count():
+    offered = [Button("Resume", reverse("api:restore-resume"), Role.ADMIN, _WARNING).about(restore.pk)]
+    count, mark = mark_zombies(restore)
+    if count:
         warning = "Approve every service that has become a zombie since the restore, whatever its token?"
         approve = Button(
             f"Approve new zombies ({count})", reverse("api:restore-approve-zombies"), Role.OPERATOR, warning
         )
-        offered.insert(0, approve)
+        offered.insert(0, approve.about(mark))
     return {"restore": restore, "offered": offered}

@@ -55,6 +55,7 @@ class ServiceViewSet(Readable):
     serializer_class = ServiceSerializer
     filterset_class = ServiceFilters
     ordering_fields = ["name", "status", "sync", "sync_since"]
+    performs = {"approve": actions.approve, "evict": actions.evict}
 
     @extend_schema(request=None, responses=RulingSerializer)
     @action(detail=True, methods=["post"])

@@ -11,6 +11,7 @@ from apps.agents.observations import absence, retire_button
 from apps.core.actor import Role
 from apps.core.models import Restore
 from apps.core.pages.cells import Button
+from apps.core.questions import digest
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.findings.observations import Cause, Deliberate, Observation, comparison, facts
@@ -24,15 +25,22 @@ _SIDES = ("On the agent", "In the catalog")
 _RELOAD = "and press Sync now, or send the agent SIGHUP"
 
 
+def mark_of(service: Service) -> str:
+    """A ruling is on a name, and the same row may since have been registered under another."""
+    return f"{service.pk}.{digest(service.name_key)}"
+
+
 def approve_button(service: Service) -> Button:
-    return Button("Approve", reverse("api:service-approve", args=[service.pk]), Role.OPERATOR)
+    return Button("Approve", reverse("api:service-approve", args=[service.pk]), Role.OPERATOR).about(mark_of(service))
 
 
 def evict_button(service: Service, host: Host) -> Button:
     warning = (
         f"Evict every instance of {quoted(service.name)} on {host}? The name is refused there until you lift that."
     )
-    return Button("Evict", reverse("api:service-evict", args=[service.pk]), Role.OPERATOR, warning)
+    return Button("Evict", reverse("api:service-evict", args=[service.pk]), Role.OPERATOR, warning).about(
+        mark_of(service)
+    )
 
 
 def sync_button(host: Host) -> Button:

@@ -24,7 +24,8 @@ def _endpoint(row: Service) -> Code:
 
 def lift_button(ruling: Ruling) -> Button:
     label = "Lift eviction" if ruling.decision == Ruling.Decision.EVICTED else "Lift approval"
-    return Button(label, reverse("api:ruling-detail", args=[ruling.pk]), Role.OPERATOR, method="delete")
+    url, question = reverse("api:ruling-detail", args=[ruling.pk]), f"{label} of {ruling}? Tokens then decide again."
+    return Button(label, url, Role.OPERATOR, question, "delete").about(ruling.decision)
 
 
 class ServiceList(ShowsFindings, ListPage):
@@ -64,7 +65,7 @@ class ServicePage(ShowsFindings):
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         row = get_object_or_404(Service.objects.in_fleet(), pk=kwargs["pk"])
         self.title = str(row)
-        ruling = Ruling.objects.filter(host=row.host, name_key=row.name_key).first()
+        ruling = Ruling.objects.filter(host=row.host, name_key=row.name_key).select_related("host").first()
         offered = [approve_button(row)] if row.sync in (Sync.ZOMBIE, Sync.UNAUTHORIZED) else []
         offered += [lift_button(ruling)] if ruling else []
         offered += [evict_button(row, row.host)] if row.sync != Sync.EVICTED else []
@@ -93,7 +94,7 @@ class RulingList(ListPage):
         Column("By", lambda ruling: ruling.decided_by, "decided_by"),
         Column("When", lambda ruling: ruling.decided_at, "decided_at"),
     ]
-    bulk_actions = [BulkAction("Lift", actions.lift, Role.OPERATOR)]
+    bulk_actions = [BulkAction("Lift", actions.lift, Role.OPERATOR, "Lift these rulings? Tokens then decide again.")]
     empty = "No rulings."
     empty_hint = "Press Approve or Evict on a service to make one."
     hint_role = Role.OPERATOR

@@ -2,6 +2,7 @@
 "use strict";
 
 const SEEN = "X-Trimtab-Seen";
+const PARTING = "trimtab-parting";
 const live = document.getElementById("live");
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 let urgent = false;
@@ -104,7 +105,8 @@ function afterSwap() {
 }
 
 function afterRefresh(xhr) {
-  if (xhr.status === 404 || xhr.status === 403) return location.reload();
+  if (xhr.status === 404) return leave();
+  if (xhr.status === 403) return location.reload();
   const answered = xhr.status === 200 || xhr.status === 204;
   if (xhr.status === 204) seen = xhr.getResponseHeader(SEEN);
   if (answered) {
@@ -116,6 +118,15 @@ function afterRefresh(xhr) {
   offline.querySelector("time").dateTime = answeredAt.toISOString();
   live.classList.toggle("outdated", !answered);
   showTimes();
+}
+
+// What the page showed is gone, perhaps by the button just pressed. Its list says so.
+function leave() {
+  const list = document.querySelector(".side [aria-current]");
+  if (!list || list.pathname === location.pathname) return location.reload();
+  const { hidden, textContent } = document.getElementById("toast");
+  sessionStorage.setItem(PARTING, `${hidden ? "" : textContent} What that page showed is gone.`);
+  location.replace(list.href);
 }
 
 const here = () => location.pathname + location.search;
@@ -156,6 +167,7 @@ function said(xhr) {
 }
 
 function afterPress(xhr, label) {
+  if (xhr.status === 409 && live) refresh();
   if (xhr.status < 200 || xhr.status >= 300) {
     return toast(said(xhr) || `${label}: no answer that says it was done (HTTP ${xhr.status}).`, "bad");
   }
@@ -165,9 +177,52 @@ function afterPress(xhr, label) {
   refresh();
 }
 
+// A question is fetched at the press, so that it is current. The request then says which one it answers.
+let asking = false;
+
+function fetchQuestion(button, verb, path, values) {
+  if (button.matches(".bulk")) {
+    const headers = JSON.parse(document.body.getAttribute("hx-headers"));
+    const body = new URLSearchParams([["ask", "1"], ["action", values.action], ...values.row.map((key) => ["row", key])]);
+    return fetch(path, { method: "POST", headers: { ...headers, "HX-Request": "true" }, body });
+  }
+  return fetch(withParameter(path, "ask", verb), { method: "OPTIONS" });
+}
+
+const withParameter = (path, name, value) => `${path}${path.includes("?") ? "&" : "?"}${name}=${value}`;
+
+async function ask({ elt: button, verb, path, question }) {
+  const label = button.textContent;
+  const isBulk = button.matches(".bulk");
+  const values = isBulk ? { action: button.value, row: ticked().map((box) => box.value) } : {};
+  const answer = await fetchQuestion(button, verb, path, values);
+  if (!answer.ok) {
+    const getResponseHeader = (name) => answer.headers.get(name);
+    return afterPress({ status: answer.status, responseText: await answer.text(), getResponseHeader }, label);
+  }
+  const { stakes, seen } = await answer.json();
+  if (!confirm([question, ...stakes].join("\n\n"))) return;
+  // Sent from an element that no refresh replaces.
+  const source = document.getElementById("toast");
+  source.dataset.label = label;
+  const request = { source, swap: "none", values: isBulk ? { ...values, seen } : {} };
+  await htmx.ajax(verb, isBulk ? path : withParameter(path, "seen", seen), request).catch(() => {}); // afterPress tells
+}
+
+document.addEventListener("htmx:confirm", (event) => {
+  if (!event.detail.question) return;
+  event.preventDefault();
+  if (asking) return;
+  asking = true;
+  ask(event.detail)
+    .catch(() => toast("Nothing was done: the server did not say what is at stake.", "bad"))
+    .finally(() => (asking = false));
+});
+
 // Listens on the request itself, because a refresh may replace the button before its answer comes.
 document.addEventListener("htmx:beforeRequest", ({ detail: { elt, xhr } }) => {
-  xhr.addEventListener("loadend", () => (elt === live ? afterRefresh(xhr) : afterPress(xhr, elt.textContent)));
+  const label = elt.dataset.label ?? elt.textContent;
+  xhr.addEventListener("loadend", () => (elt === live ? afterRefresh(xhr) : afterPress(xhr, label)));
 });
 
 // Filters live in the URL
@@ -217,6 +272,8 @@ document.addEventListener("keydown", (event) => {
   (filters?.elements.q ?? document.getElementById("search-all"))?.focus();
 });
 
+if (sessionStorage.getItem(PARTING)) toast(sessionStorage.getItem(PARTING), "good");
+sessionStorage.removeItem(PARTING);
 showTimes();
 fitTables();
 setInterval(showTimes, 1000);

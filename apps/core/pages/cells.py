@@ -1,11 +1,12 @@
 """The values that tables show. Each knows its HTML, and its plain text for CSV."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from django.urls import reverse
 from django.utils.html import format_html, format_html_join
+from django.utils.http import urlencode
 from django.utils.safestring import SafeString
 
 from apps.core.actor import Role
@@ -107,13 +108,20 @@ def cell(value: object) -> Cell:
 
 @dataclass(frozen=True)
 class Button:
-    """Calls a route of the REST API with the person's session, so it can do no more than the API lets them."""
+    """Calls a route of the REST API with the person's session, so it can do no more than the API lets them.
+
+    `confirm` opens its question. What is at stake follows, and is fetched at the press: see `apps.core.questions`.
+    """
 
     label: str
     url: str
     role: str
     confirm: str = ""
     method: str = "post"
+
+    def about(self, mark: object) -> "Button":
+        """Names what it was drawn for, as its action's terms mark that: by default, the row's key."""
+        return replace(self, url=f"{self.url}?{urlencode({'about': str(mark)})}")
 
 
 def page_button(label: str, url: str) -> Button:

@@ -14,9 +14,10 @@ from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils.text import slugify
 
+from apps.core import questions
 from apps.core.actor import Role
 from apps.core.changes import writing
-from apps.core.errors import Refusal
+from apps.core.errors import Conflict, Refusal
 from apps.core.filters import SearchableFilters
 from apps.core.pages.base import LivePage
 from apps.core.pages.cells import Button, cell
@@ -98,14 +99,23 @@ class ListPage(LivePage):
             raise Refusal("This list has no such action.")
         self.actor.require(action.role)
         try:
-            keys = list(self.rows().filter(pk__in=request.POST.getlist("row")).values_list("pk", flat=True))
+            ticked = list(self.rows().filter(pk__in=request.POST.getlist("row")))
         except (ValidationError, ValueError):
             raise Refusal("The ticked rows are not of this list.") from None
+        if "ask" in request.POST:
+            if not ticked:
+                raise questions.refusal("The ticked rows are gone.")
+            question = questions.ask(action.apply, ticked)
+            return JsonResponse(question | {"stakes": [str(questions.Stake("Ticked", ticked)), *question["stakes"]]})
+        if "seen" in request.POST:
+            questions.require_seen(action.apply, ticked, request.POST["seen"], self.actor)
         rows, outcomes, refusals = self.rows(), Counter[str](), []
-        for key in keys:
+        for key in (each.pk for each in ticked):
             try:
                 with writing():
                     if row := rows.filter(pk=key).first():
+                        if done := questions.terms_of(action.apply).done(row):
+                            raise Conflict(str(done))
                         action.apply(row, actor=self.actor)
                         outcomes[action.outcome(row)] += 1
             except ValidationError as error:

@@ -6,6 +6,7 @@ from rest_framework import mixins, serializers, viewsets
 
 from apps.core.actor import Actor, Role
 from apps.core.rest.parameters import check_parameters, list_parameters
+from apps.core.rest.questions import Questioned
 from apps.core.rest.versions import Versioned, etag_of
 from apps.core.validators import validate_one_line
 from trimtab_agent.shared.text import quoted
@@ -54,7 +55,7 @@ def labels_field() -> serializers.DictField:
     return serializers.DictField(child=serializers.CharField(allow_blank=True), required=False)
 
 
-class Listable(mixins.ListModelMixin, Versioned, viewsets.GenericViewSet):
+class Listable(Questioned, mixins.ListModelMixin, Versioned, viewsets.GenericViewSet):
     role: str = Role.VIEWER
     deployer_methods: tuple[str, ...] = ()  # open to a token that has no role but may deploy somewhere
     lookup_value_regex = "[^/]+"

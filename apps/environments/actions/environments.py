@@ -92,6 +92,10 @@ def set_noop(host: Host, noop: bool, *, actor: Actor) -> None:
     audit.record(actor, "host.noop" if noop else "host.end-noop", host, host=host.name)
 
 
+def end_noop(host: Host, *, actor: Actor) -> None:
+    set_noop(host, False, actor=actor)
+
+
 def _require_operator_or_deploy(environment: Environment, actor: Actor) -> None:
     if environment.name not in actor.deploys:
         actor.require(Role.OPERATOR)

@@ -138,6 +138,13 @@ class EnvironmentViewSet(Editable):
     save_action = actions.save_environment
     delete_action = delete_environment
     action_arguments = SETTINGS
+    performs = {
+        "promote": rollouts.promote,
+        "rollback": rollouts.roll_back,
+        "run": actions.run_environment,
+        "pause": actions.pause,
+        "unpause": actions.unpause,
+    }
 
     def filter_queryset(self, queryset: QuerySet) -> QuerySet:
         return super().filter_queryset(_own(queryset, "name", self.actor))
@@ -205,6 +212,7 @@ class RolloutViewSet(Readable):
     serializer_class = RolloutSerializer
     filterset_class = RolloutFilters
     ordering_fields = ["created_at"]
+    performs = {"resume": rollouts.resume}
 
     def filter_queryset(self, queryset: QuerySet) -> QuerySet:
         return super().filter_queryset(_own(queryset, "environment__name", self.actor))

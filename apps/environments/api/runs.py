@@ -5,13 +5,14 @@ from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
-from rest_framework import serializers, viewsets
+from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.agents.models import Host
-from apps.core.actor import Actor
+from apps.core.actor import Actor, Role
+from apps.core.rest.questions import Questioned
 from apps.core.rest.views import Listable, Readable, RowSerializer
 from apps.environments import summaries
 from apps.environments.actions import environments as actions
@@ -93,9 +94,17 @@ class DriftViewSet(Listable):
         return summaries.drift()
 
 
-class HostConfigViewSet(viewsets.ViewSet):
+class HostConfigViewSet(Questioned):
     lookup_field, lookup_value_regex = "name", "[^/]+"
     deployer_methods = ("POST", "DELETE")
+
+    performs = {"run": actions.run_host, "noop": actions.set_noop, "end_noop": actions.end_noop}
+
+    def subject(self) -> Host:
+        host, actor = self._subject()
+        if not actor.has(Role.VIEWER):
+            actor.require_deploy(host.environment.name)
+        return host
 
     def _subject(self) -> tuple[Host, Actor]:
         assert isinstance(self.request.auth, Actor)
@@ -116,9 +125,17 @@ class HostConfigViewSet(viewsets.ViewSet):
         return Response(status=202)
 
     @extend_schema(request=None, responses={204: None})
-    @action(detail=True, methods=["post", "delete"])
+    @action(detail=True, methods=["post"])
     def noop(self, request: Request, name: str) -> Response:
-        """POST has it report what it would change, and change nothing. DELETE ends that."""
+        """Have it report what it would change, and change nothing."""
         host, actor = self._subject()
-        actions.set_noop(host, request.method == "POST", actor=actor)
+        actions.set_noop(host, True, actor=actor)
+        return Response(status=204)
+
+    @extend_schema(request=None, responses={204: None})
+    @noop.mapping.delete
+    def end_noop(self, request: Request, name: str) -> Response:
+        """Let its runs change it again."""
+        host, actor = self._subject()
+        actions.end_noop(host, actor=actor)
         return Response(status=204)

@@ -74,6 +74,14 @@ class HypervisorViewSet(Deletable):
     filterset_class = HypervisorFilters
     ordering_fields = ["state", "penalty"]
     delete_action = actions.remove
+    performs = {
+        "probe": actions.probe,
+        "clear": actions.clear,
+        "admit": actions.admit,
+        "maintenance": actions.begin_maintenance,
+        "end_maintenance": actions.end_maintenance,
+        "stray": actions.delete_stray,
+    }
 
     def get_queryset(self) -> QuerySet[Hypervisor]:
         return Hypervisor.objects.known() if self.action == "admit" else Hypervisor.objects.in_fleet().for_showing()

@@ -77,6 +77,8 @@ class InstanceViewSet(Readable):
     queryset = Instance.objects.none()
     serializer_class = InstanceSerializer
     filterset_class = InstanceFilters
+    delete_action = actions.delete_instance
+    performs = {"start": actions.start_instance, "stop": actions.stop_instance, "reboot": actions.reboot_instance}
     ordering_fields = ["name", "state", "created_at"]
 
     def get_queryset(self) -> QuerySet[Instance]:

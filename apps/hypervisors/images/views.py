@@ -54,7 +54,7 @@ class ImageList(ListPage):
     def buttons(self, row: Image) -> list[Button]:
         url = f"{reverse('api:image-detail', args=[row.name])}?{urlencode({'tenant': row.owner or ''})}"
         role = Role.TENANT if row.owner == self.actor.tenant else Role.OPERATOR
-        return [Button("Delete", url, role, f"Delete the image {row}?", "delete")]
+        return [Button("Delete", url, role, f"Delete the image {row}?", "delete").about(row.pk)]
 
 
 class ImageUpload(Page):

@@ -1,0 +1,56 @@
+"""The terms of the actions on hypervisors and instances, and the guests that other actions put at stake."""
+
+from collections.abc import Iterator, Sequence
+
+from apps.agents.actions import retire_host
+from apps.agents.models import Host
+from apps.core.questions import Stake, at_stake, define
+from apps.hypervisors.actions import hypervisors, instances
+from apps.hypervisors.images.actions import delete_image
+from apps.hypervisors.models import Hypervisor, Image, Instance
+
+State, Goal = Instance.State, Instance.Goal
+
+define(hypervisors.admit, done=lambda row: row.admitted and f"{row} is allowed already.")
+define(
+    hypervisors.begin_maintenance,
+    done=lambda row: row.maintenance and f"{row} is in maintenance already ({row.maintenance.rstrip('.')}).",
+)
+define(hypervisors.end_maintenance, done=lambda row: not row.maintenance and f"{row} is not in maintenance.")
+define(instances.reboot_instance, done=lambda row: row.state == State.REBOOTING and f"{row} is rebooting already.")
+define(
+    instances.stop_instance,
+    done=lambda row: row.goal == Goal.STOPPED and row.state == State.STOPPING and f"{row} is stopping already.",
+)
+define(instances.delete_instance, done=lambda row: row.goal == Goal.DELETED and f"{row} is being deleted already.")
+
+
+@at_stake(retire_host)
+def _guests_on(hosts: Sequence[Host]) -> Iterator[Stake]:
+    held = Instance.objects.kept().filter(hypervisor__in=[host.pk for host in hosts]).select_related("tenant")
+    yield Stake(
+        "Guests that keep running, but are lost until their host joins again", held.exclude(state=State.BUILDING)
+    )
+
+
+@at_stake(hypervisors.remove)
+def _instances_on(rows: Sequence[Hypervisor]) -> Iterator[Stake]:
+    held = Instance.objects.kept().filter(hypervisor__in=rows).select_related("tenant")
+    yield Stake("Instances that must be deleted first", held)
+
+
+@at_stake(instances.delete_instance)
+def _disks(rows: Sequence[Instance]) -> Iterator[Stake]:
+    placed = Instance.objects.filter(pk__in=[row.pk for row in rows]).select_related("tenant")
+    yield Stake(
+        "Guests that are destroyed, with their disks",
+        placed.filter(hypervisor__isnull=False, hypervisor__host__retired_at=None),
+    )
+    yield Stake("Guests that remain on a retired host", placed.filter(hypervisor__host__retired_at__isnull=False))
+
+
+@at_stake(delete_image)
+def _users(images: Sequence[Image]) -> Iterator[Stake]:
+    """Not of a published image, which a tenant can ask about, and other tenants use."""
+    users = Instance.objects.kept().filter(image__in=[image for image in images if not image.is_published])
+    yield Stake("Instances that must be deleted first", users.select_related("tenant"))
