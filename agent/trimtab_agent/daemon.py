@@ -77,7 +77,9 @@ async def run(options: Options) -> None:
         poller = Poller(link)
         configuration = _configuration(options, link)
         service_files = replace(options.config, managed=configuration.folder.services if configuration else None)
-        services = Services(folder, link, poller, service_files, probe_http)
+        services = Services(
+            folder, link, poller, service_files, probe_http, configuration.mask if configuration else None
+        )
         hypervisor = _hypervisor(options, folder, link)
         consul = _consul(options, link)
         dns = _dns(dns_port, options.dns_token, services)

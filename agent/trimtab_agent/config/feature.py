@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from uuid import uuid4
 
 from trimtab_agent.config import journal, memory, pauses, service_files
+from trimtab_agent.config.check_output import CheckOutputMask
 from trimtab_agent.config.child import lost_run, run_in_child
 from trimtab_agent.config.folder import OUTBOX_LOCK, RUN_LOCK, ConfigData
 from trimtab_agent.config.outbox import SECONDS_TO_SEND, Outbox, is_unreadable
@@ -34,6 +35,7 @@ class Configuration:
     def __init__(self, data: Path, link: Link) -> None:
         self.folder = ConfigData(data)
         self.folder.create()
+        self.mask = CheckOutputMask(self.folder)
         self._link = link
         self._outbox = Outbox(self.folder)
         self._orders_version = -1

@@ -26,6 +26,11 @@ class Catalog(msgspec.Struct, frozen=True):
     received: float
     abandoned: tuple[int, ...] = ()
     kept: tuple[int, ...] = ()
+    secrets: tuple[str, ...] = ()
+
+
+class _Secrets(msgspec.Struct, frozen=True):
+    secrets: tuple[str, ...] = ()
 
 
 def standing(folder: ConfigData) -> Standing:
@@ -65,6 +70,10 @@ def note_environment(folder: ConfigData, environment: str) -> None:
 def cached_catalog(folder: ConfigData) -> Catalog | None:
     catalog = folder.recall(CATALOG, Catalog)
     return catalog if catalog and is_same_rollout(standing(folder), catalog.assignment) else None
+
+
+def cached_secrets(folder: ConfigData) -> tuple[str, ...]:
+    return (folder.recall(CATALOG, _Secrets) or _Secrets()).secrets
 
 
 def cache_catalog(folder: ConfigData, catalog: Catalog) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from trimtab_agent.shared import runs
+from trimtab_agent.shared.masking import Mask
 from trimtab_agent.shared.runs import Event, Leftover
 from trimtab_agent.shared.text import storable
 
@@ -49,6 +50,10 @@ class Result(msgspec.Struct, kw_only=True):
         state = runs.state_of(self.counts, self.error)
         has_catalog = self.rollout or self.outage or self.trigger == FROM_FILE
         return state if has_catalog or state == runs.FAILED else NO_REVISION
+
+    def conceal(self, mask: Mask) -> None:
+        self.events = [mask.event(event) for event in self.events]
+        self.error, self.warnings = mask.message(self.error), [mask(warning) for warning in self.warnings]
 
     def as_json(self) -> dict[str, Any]:
         return {"state": self.state, "counts": self.counts} | storable_json(msgspec.to_builtins(self))

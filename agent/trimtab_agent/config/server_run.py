@@ -16,6 +16,7 @@ from trimtab_agent.config.result import Result
 from trimtab_agent.runtime.errors import Unreachable
 from trimtab_agent.runtime.status import describe_moment
 from trimtab_agent.shared import runs, wire
+from trimtab_agent.shared.masking import Mask
 
 SECONDS_TO_COMPILE = 60.0
 
@@ -31,6 +32,7 @@ class ServerRun:
         self._sources = downloads.Sources(folder.sources)
         self._unlisted: frozenset[str] = frozenset()  # not cached, since it is true only now
         self._held: dict[str, str] = {}  # likewise
+        self._secrets: tuple[str, ...] = ()
         self._was_assigned = self._began_applying = False
         standing = memory.standing(folder)
         self.result = Result(trigger=trigger, environment=standing.environment, order=standing.order, noop=preview)
@@ -45,6 +47,12 @@ class ServerRun:
         return result.state == runs.FAILED and result.error != STOPPED
 
     def carry_out(self, hint: str) -> None:
+        # The host holds the last catalog's secrets until this run has replaced them.
+        earlier = memory.cached_secrets(self._folder)
+        self._carry_out(hint)
+        self.result.conceal(Mask([*earlier, *self._secrets]))
+
+    def _carry_out(self, hint: str) -> None:
         with concluding(self.result):
             self._obey_pause()
             journal.note_progress(self._folder, self._id, self.result)
@@ -113,8 +121,10 @@ class ServerRun:
     def _accept(self, answer: runs.CatalogAnswer) -> Catalog:
         if answer.error:
             raise Failed(answer.error)
-        self._unlisted = frozenset(answer.unlisted)
-        catalog = Catalog(answer.assignment, answer.resources, time.time(), answer.abandoned, answer.kept)
+        self._unlisted, self._secrets = frozenset(answer.unlisted), answer.secrets
+        catalog = Catalog(
+            answer.assignment, answer.resources, time.time(), answer.abandoned, answer.kept, answer.secrets
+        )
         self._sources.download_missing(downloads.sources_of(catalog.resources), self._client)
         if self._sources.outage:  # the files that fail for it are no fault of the rollout
             self.result.outage, self.result.rollout, self.result.revision = self._sources.outage, 0, ""

@@ -20,6 +20,7 @@ SOONEST_DEREGISTRATION = 60.0
 TICK_SECONDS = 1.0
 IMPAIRED_TICKS, UNPROVEN_TICKS, RECOVERED_TICKS = 5, 30, 10
 UNPROVEN = "No recent result: the agent cannot run this check. See its finding agent.impaired."
+OutputMask = Callable[[CheckDefinition, str], str]
 
 
 @dataclass(eq=False)
@@ -35,11 +36,14 @@ class _Running:
 
 
 class CheckRunner:
-    def __init__(self, store: Store, prober: Prober, is_sent: Callable[[str], bool]) -> None:
+    def __init__(
+        self, store: Store, prober: Prober, is_sent: Callable[[str], bool], mask: OutputMask | None = None
+    ) -> None:
         self._store = store
         self._registry = store.registry
         self._prober = prober
         self._is_sent = is_sent
+        self._mask = mask
         self._slots = Slots(impairments.file_limit())
         self._changed = self._registry.follow(everything=True)
         self._running: dict[str, dict[str, _Running]] = {}  # by service ID, then check ID
@@ -193,6 +197,8 @@ class CheckRunner:
             return
         check_id = running.definition.id
         before = self._registry.checks[check_id]
+        if self._mask:
+            output = self._mask(running.definition, output)
         self._registry.set_result(check_id, status, output, expires_at)
         after = self._registry.checks[check_id]
         if (after.status, after.output, after.awaited) != (before.status, before.output, before.awaited):

@@ -14,7 +14,7 @@ from trimtab_agent.runtime.link import Link
 from trimtab_agent.runtime.poller import Poller
 from trimtab_agent.runtime.status import ServiceStatus
 from trimtab_agent.services.actions import Actions
-from trimtab_agent.services.checks import CheckRunner
+from trimtab_agent.services.checks import CheckRunner, OutputMask
 from trimtab_agent.services.copy import CatalogCopy
 from trimtab_agent.services.files import ConfigFolder
 from trimtab_agent.services.http.fleet import FleetApi
@@ -35,13 +35,21 @@ STATUS_SECONDS_PER_SERVICE = 0.001
 
 class Services:
     def __init__(
-        self, folder: DataFolder, link: Link, poller: Poller, config: ConfigFolder, probe_http: aiohttp.ClientSession
+        self,
+        folder: DataFolder,
+        link: Link,
+        poller: Poller,
+        config: ConfigFolder,
+        probe_http: aiohttp.ClientSession,
+        mask: OutputMask | None,
     ) -> None:
         self._link = link
         self._store = Store(folder)
         self.syncer = Syncer(self._store, link, config)
         self.copy = CatalogCopy(folder, poller)
-        self._runner = CheckRunner(self._store, Prober(probe_http, config.allow_scripts), self.syncer.ledger.is_sent)
+        self._runner = CheckRunner(
+            self._store, Prober(probe_http, config.allow_scripts), self.syncer.ledger.is_sent, mask
+        )
         if pulse.is_overdue(folder):
             self._runner.doubt_stored_results()
         actions = Actions(self._store, link, self.syncer, self._runner, self.copy)

@@ -148,6 +148,7 @@ class CatalogAnswer(_Part, frozen=True):
     abandoned: tuple[int, ...] = ()  # of the trials: replaced without completing, and to be undone
     kept: tuple[int, ...] = ()  # of the trials: never to be undone. The rest are still open.
     unlisted: tuple[str, ...] = ()  # the IDs of its services that discovery does not list now
+    secrets: tuple[str, ...] = ()  # the values that `resources` hold, for the agent to mask in output
 
 
 class Leftover(_Part, frozen=True):

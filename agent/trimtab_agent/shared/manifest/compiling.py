@@ -9,7 +9,9 @@ import msgspec
 from trimtab_agent.shared.manifest.budget import Budget
 from trimtab_agent.shared.manifest.conflicts import check_conflicts
 from trimtab_agent.shared.manifest.problems import Problem, Problems
+from trimtab_agent.shared.manifest.secrets import Secrets, values_read
 from trimtab_agent.shared.manifest.site import Site
+from trimtab_agent.shared.masking import holds
 from trimtab_agent.shared.resources import File, Resource
 
 
@@ -21,7 +23,7 @@ class Subject(msgspec.Struct, frozen=True):
     variables: Mapping[str, Any] = {}  # the environment's, which override the manifest's
 
 
-def compile_catalog(site: Site, subject: Subject) -> tuple[Resource, ...]:
+def compile_catalog(site: Site, subject: Subject, secrets: Secrets | None = None) -> tuple[Resource, ...]:
     """Raises BadRevision."""
     problems = Problems()
     matches = {id(declared.match): declared.match for declared in site.declarations}
@@ -30,7 +32,7 @@ def compile_catalog(site: Site, subject: Subject) -> tuple[Resource, ...]:
     if len(selected) > 1:
         check_conflicts(declarations, problems, lambda _one, _other: True)
     used = [declared.template for declared in declarations if declared.template and not declared.resource.absent]
-    contents = _render(site, subject, used, problems)
+    contents = _render(site, subject, secrets or Secrets({}), used, problems)
     problems.raise_any()
     return tuple(
         msgspec.structs.replace(declared.resource, content=contents[declared.template])
@@ -40,7 +42,13 @@ def compile_catalog(site: Site, subject: Subject) -> tuple[Resource, ...]:
     )
 
 
-def _render(site: Site, subject: Subject, paths: list[str], problems: Problems) -> dict[str, str]:
+def secrets_in(catalog: tuple[Resource, ...], secrets: Secrets) -> tuple[str, ...]:
+    """The values that compiling put in it. One that a template only tested, or cut up, is not the host's to know."""
+    contents = [each.content for each in catalog if isinstance(each, File) and each.sensitive and each.content]
+    return tuple(sorted(value for value in values_read(secrets) if any(holds(text, value) for text in contents)))
+
+
+def _render(site: Site, subject: Subject, secrets: Secrets, paths: list[str], problems: Problems) -> dict[str, str]:
     context = {
         "facts": dict(subject.facts),
         "labels": dict(subject.labels),
@@ -51,7 +59,7 @@ def _render(site: Site, subject: Subject, paths: list[str], problems: Problems) 
     contents, budget = {}, Budget()
     for path, uses in Counter(paths).items():
         try:
-            contents[path] = site.templates[path].render(context, budget, uses)
+            contents[path] = site.templates[path].render(context, secrets, budget, uses)
         except Problem as problem:
             problems.add(problem.line, problem.message, path)
             if budget.is_spent:

@@ -30,7 +30,7 @@ class Problems:
     """Gathers faults, so that one push shows them all."""
 
     def __init__(self, *, is_stored: bool = False) -> None:
-        self._is_stored = is_stored
+        self.is_stored = is_stored
         self._found: dict[tuple[str, int, str], None] = {}  # an alias would repeat its anchor's faults
 
     def add(self, line: int, message: str, file: str = MANIFEST) -> None:
@@ -40,7 +40,7 @@ class Problems:
 
     def add_unless_stored(self, line: int, message: str, file: str = MANIFEST) -> None:
         """For what can be compiled, but is hardly meant. A revision that was once accepted stays readable."""
-        if not self._is_stored:
+        if not self.is_stored:
             self.add(line, message, file)
 
     def refusal(self) -> BadRevision:

@@ -154,6 +154,8 @@ class _Reader:
                 self._secret_files.update(filter(None, (source, template)))
             if template:
                 self._read_template(template)
+            if template in self._templates and self._templates[template].secret_keys:
+                resource = replace(resource, sensitive=True)
             if source and not resource.absent:
                 resource = replace(resource, source=self._digest(source))
         return Declaration(resource, form.pairs.line, match, template)
@@ -189,7 +191,7 @@ class _Reader:
         try:
             if sum(self._template_sizes.values()) > MOST_TEMPLATE_BYTES:
                 raise Problem(1, f"the templates are over {MOST_TEMPLATE_BYTES // MIB} MiB in all; use source for some")
-            self._templates[path] = Template(decode(self._files[path]))
+            self._templates[path] = Template(decode(self._files[path]), is_stored=self._problems.is_stored)
         except Problem as problem:
             self._problems.add(problem.line, problem.message, path)
 

@@ -44,8 +44,8 @@ _MAPPING_METHODS = {"get", "items", "keys", "values"}
 
 
 class MissingValue(Exception):
-    def __init__(self, name: object) -> None:
-        self.name = name
+    def __init__(self, name: object, holder: object) -> None:
+        self.name, self.holder = name, holder
 
 
 class _Missing(StrictUndefined):
@@ -54,7 +54,7 @@ class _Missing(StrictUndefined):
     __slots__ = ()
 
     def __init__(self, hint: Any = None, obj: Any = None, name: Any = None, exc: Any = None) -> None:
-        super().__init__("missing", obj, name, lambda _hint: MissingValue(name))  # type: ignore[arg-type]
+        super().__init__("missing", obj, name, lambda _hint: MissingValue(name, obj))  # type: ignore[arg-type]
 
     def __repr__(self) -> NoReturn:
         self._fail_with_undefined_error()

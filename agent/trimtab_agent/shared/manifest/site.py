@@ -51,3 +51,9 @@ class Site(msgspec.Struct, frozen=True, kw_only=True):
     plugins: dict[str, str]  # SHA-256 by file name, such as "sysctl.py"
     manifest: ManifestText
     secret_files: frozenset[str]  # paths in the revision, such as "files/app.key"
+
+    @property
+    def secret_keys(self) -> frozenset[str]:
+        """Of the environment's secrets, those that some host's catalog may read."""
+        used = {each.template for each in self.declarations if each.template and not each.resource.absent}
+        return frozenset(key for path in used for key in self.templates[path].secret_keys)

@@ -10,6 +10,7 @@ from trimtab_agent.shared.manifest import sandbox
 from trimtab_agent.shared.manifest.budget import Budget, Refused
 from trimtab_agent.shared.manifest.limits import LARGEST_RENDERING, MIB
 from trimtab_agent.shared.manifest.problems import Problem
+from trimtab_agent.shared.manifest.secrets import KEY, KEY_RULE, Secrets
 from trimtab_agent.shared.text import is_storable, lookalike, quoted
 
 _SANDBOX = sandbox.Sandbox()
@@ -21,6 +22,7 @@ _SYNTAX_FAULTS = {
     "No test named": "this test is unknown; check its spelling",
 }
 _BAD_SYNTAX = "this is not valid Jinja; mend the tag, or put literal braces between {% raw %} and {% endraw %}"
+_BAD_SECRET = f"read one secret at a time, as secrets.KEY, where KEY is {KEY_RULE}"
 _RUN_FAULTS: dict[type, str] = {
     ZeroDivisionError: "this divides by zero; check the divisor first",
     RecursionError: "this calls itself too deeply; give it an end",
@@ -29,13 +31,14 @@ _RUN_FAULTS: dict[type, str] = {
 
 
 class Template:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, *, is_stored: bool = False) -> None:
         """Raises Problem."""
         try:
             tree = _SANDBOX.parse(text)
             _refuse_what_is_not_offered(tree)
             self._names = _names_in(tree)
             self._variables = _variables_read(tree)
+            self.secret_keys = _secrets_read(tree, is_stored)
             self._compiled = _SANDBOX.from_string(sandbox.Meter().visit(tree).set_environment(_SANDBOX))
         except TemplateSyntaxError as error:
             known = (fault for start, fault in _SYNTAX_FAULTS.items() if str(error.message).startswith(start))
@@ -48,11 +51,11 @@ class Template:
     def may_read_variable(self, name: str) -> bool:
         return self._variables is None or name in self._variables
 
-    def render(self, context: Mapping[str, Any], budget: Budget, copies: int) -> str:
+    def render(self, context: Mapping[str, Any], secrets: Secrets, budget: Budget, copies: int) -> str:
         """Pays for each copy that the catalog will hold. Raises Problem."""
         token = sandbox.budget.set(budget)
         try:
-            text = self._compiled.render(context)
+            text = self._compiled.render({**context, "secrets": secrets} if self.secret_keys else context)
             budget.spend(len(text) * (copies - 1))
         except Exception as error:
             frames = traceback.walk_tb(error.__traceback__)
@@ -70,6 +73,8 @@ class Template:
         if isinstance(error, Refused):
             return str(error)
         if isinstance(error, sandbox.MissingValue):
+            if isinstance(error.holder, Secrets):
+                return f'the secret {error.name} is not set in this environment; set it with "trimtab secret set"'
             is_written = isinstance(error.name, str) and error.name in self._names
             name = quoted(str(error.name)) if is_written else "a value used here"
             return f"{name} is not defined for this host, or not offered; set it, or use the default filter"
@@ -99,6 +104,21 @@ def _written_key(node: nodes.Node) -> str | None:
 
 def _names_in(tree: nodes.Template) -> set[str | None]:
     return {node.name if isinstance(node, nodes.Name) else _written_key(node) for node in tree.find_all(nodes.Expr)}
+
+
+def _secrets_read(tree: nodes.Template, is_stored: bool) -> frozenset[str]:
+    """Each key is written out, so that it is known beforehand which resources and secrets belong together."""
+    uses = [node for node in tree.find_all(nodes.Name) if node.name == "secrets"]
+    if any(use.ctx != "load" for use in uses):  # the template has its own variable of that name
+        return frozenset()
+    called = {id(call.node) for call in tree.find_all(nodes.Call)}
+    reads = (read for read in tree.find_all((nodes.Getattr, nodes.Getitem)) if id(read) not in called)
+    key_at = {id(next(read.iter_child_nodes())): _written_key(read) or "" for read in reads}
+    if bad := next((use for use in uses if not KEY.fullmatch(key_at.get(id(use), ""))), None):
+        if is_stored:
+            return frozenset()
+        raise Problem(bad.lineno, _BAD_SECRET)
+    return frozenset(key_at[id(use)] for use in uses)
 
 
 def _variables_read(tree: nodes.Template) -> set[str] | None:
