@@ -20,6 +20,8 @@ def main() -> int:
     parser = _parser()
     arguments, rest = parser.parse_known_args()
     if rest and arguments.command != "manage":
+        if arguments.command == "secret":  # they may be the value
+            parser.error("too many arguments; a secret's value comes from standard input")
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
         if arguments.command == "simulate":
@@ -28,6 +30,10 @@ def main() -> int:
             from project.commands import env
 
             return env.run(arguments)
+        elif arguments.command == "secret":
+            from project.commands import secret
+
+            return secret.run(arguments)
         elif arguments.command == "place":
             return place.place(arguments)
         else:
@@ -87,10 +93,11 @@ def _parser() -> argparse.ArgumentParser:
     simulate.add_argument("--json", action="store_true", help="print every run as JSON")
     _add_place(commands.add_parser("place", help="ask the server at TRIMTAB_URL where an instance would go, and why"))
     _add_env(commands.add_parser("env", help="change an environment on the server at TRIMTAB_URL"))
+    _add_secret(commands.add_parser("secret", help="change an environment's secrets on the server at TRIMTAB_URL"))
     return parser
 
 
-def _add_env(parser: argparse.ArgumentParser) -> None:
+def _rollout_arguments() -> argparse.ArgumentParser:
     common = argparse.ArgumentParser(add_help=False)
     common.add_argument("name", metavar="NAME", help="the environment")
     common.add_argument(
@@ -99,6 +106,22 @@ def _add_env(parser: argparse.ArgumentParser) -> None:
         help="follow the rollout; exit 0 once hosts prove it, 3 if it halts or is replaced, 4 if no host can prove it",
     )
     common.add_argument("--timeout", type=_count, metavar="SECONDS", help="wait, but exit 5 after this long")
+    return common
+
+
+def _add_secret(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True, metavar="COMMAND")
+    setting = actions.add_parser("set", parents=[_rollout_arguments()], help="set one from standard input")
+    listing = actions.add_parser("list", help="show their keys and dates")
+    deleting = actions.add_parser("delete", help="delete one that no revision in use reads")
+    for each in (listing, deleting):
+        each.add_argument("name", metavar="NAME", help="the environment")
+    for each in (setting, deleting):
+        each.add_argument("key", metavar="KEY", help="templates read it as secrets.KEY")
+
+
+def _add_env(parser: argparse.ArgumentParser) -> None:
+    common = _rollout_arguments()
     actions = parser.add_subparsers(dest="action", required=True, metavar="COMMAND")
     push = actions.add_parser("push", parents=[common], help="check a folder and roll it out; makes a new environment")
     push.add_argument("folder", type=Path, metavar="FOLDER", help="holds site.yaml, files/ and plugins/")

@@ -6,7 +6,7 @@ from apps.agents.models import Environment, Host
 from apps.core.actor import Role
 from apps.core.pages.cells import Button
 from apps.core.questions import digest
-from apps.environments.models import HostConfig, Rollout, Setup
+from apps.environments.models import HostConfig, Rollout, Secret, Setup
 
 
 def run_now(host: Host) -> Button:
@@ -44,6 +44,15 @@ def run_all(environment: Environment) -> Button:
 def roll_back(environment: Environment) -> Button:
     warning = f"Take {environment} back to the last other revision that completed, with its variables?"
     return Button("Roll back", reverse("api:environment-rollback", args=[environment.name]), Role.ADMIN, warning)
+
+
+def of_secret(secret: Secret) -> list[Button]:
+    name, key = secret.environment.name, secret.key
+    warning = f"Delete {key} in {name} for good? A rollback to a revision that reads it needs it set again."
+    return [
+        Button("Replace", f"{reverse('environment-secret', args=[name])}?key={key}", Role.ADMIN, method="get"),
+        Button("Delete", reverse("api:environment-secret-detail", args=[name, key]), Role.ADMIN, warning, "delete"),
+    ]
 
 
 def resume_rollout(rollout: Rollout) -> Button:

@@ -6,6 +6,7 @@ from apps.agents.models import Environment
 from apps.core.pages.fields import LabelsField, ObjectField
 from apps.environments.models import Rule, Setup
 from apps.environments.plain import plain
+from trimtab_agent.shared.manifest.secrets import as_typed
 
 SETTINGS = ("noop", "run_seconds", "soak_seconds", "open_to_claims")
 
@@ -28,6 +29,24 @@ class EnvironmentForm(forms.ModelForm):
         if plain(variables) != variables:
             raise forms.ValidationError("This holds a NUL or a broken Unicode character, or is nested too deep.")
         return variables
+
+
+class _WriteOnlyText(forms.Textarea):
+    def format_value(self, value: Any) -> None:
+        return None
+
+
+class SecretForm(forms.Form):
+    key = forms.CharField(help_text="A template reads it as secrets.KEY.")
+    value = forms.CharField(
+        strip=False,
+        widget=_WriteOnlyText({"rows": 4, "class": "code", "autocomplete": "off", "spellcheck": "false"}),
+        help_text="One line or several. It is not shown again, even after an error in this form.",
+    )
+    replaces = forms.CharField(required=False, widget=forms.HiddenInput)
+
+    def clean_value(self) -> str:
+        return as_typed(self.cleaned_data["value"])
 
 
 class RuleForm(forms.ModelForm):

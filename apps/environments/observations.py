@@ -99,7 +99,8 @@ def halted(rollout: Rollout) -> Observation:
     environment = rollout.environment
     harmed = list(rollout.admissions.exclude(harm="").exclude(outcome="excused").select_related("host")[:HOSTS_SHOWN])
     sound = environment.rollouts.filter(SOUND)
-    back = [buttons.roll_back(environment)] if not rollout.returns_to_id and sound.exists() else []
+    secrets = ", ".join(rollout.only_secrets_changed())
+    back = [buttons.roll_back(environment)] if not (rollout.returns_to_id or secrets) and sound.exists() else []
     what = "has gone to every host of {}, but not well" if rollout.for_all else "goes to no more hosts of {}"
     return Observation(
         Kind.ROLLOUT_HALTED,
@@ -108,6 +109,8 @@ def halted(rollout: Rollout) -> Observation:
         cause=f"Revision {rollout.short_revision} {what.format(environment)}. {rollout.reason}",
         remedy="Mend what the replaced revision left, which the rollout's page lists, and resume. Or push a fix."
         if rollout.returns_to_id
+        else f"Only secrets changed: {secrets}. Set the right value. If that is not at fault, resume the rollout."
+        if secrets
         else "Push a fix, or roll back. If the revision is not at fault, resume the rollout.",
         shared_cause=Cause(f"runs of {rollout.pk} in {environment}"),
         actions=[page_button("Open rollout", rollout.get_absolute_url()), *back, buttons.resume_rollout(rollout)],

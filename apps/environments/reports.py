@@ -11,7 +11,7 @@ from apps.core import audit, clocks
 from apps.core.actor import Actor
 from apps.core.changes import writing
 from apps.core.prepared import Prepared, store
-from apps.environments import declared_services, judging, rolling, trials
+from apps.environments import declared_services, judging, masking, rolling, trials
 from apps.environments.models import Admission, Correction, HostConfig, Rollout, Run
 from apps.environments.plain import plain
 from apps.services.grants import grant
@@ -43,8 +43,12 @@ def take_state(agent: Agent, state: runs.ConfigState) -> None:
         )
 
 
-@writing()
 def take_run(agent: Agent, report: runs.RunReport) -> None:
+    _take_run(agent, masking.masked_run(agent.host_id, report))  # before the lock, since a report can be large
+
+
+@writing()
+def _take_run(agent: Agent, report: runs.RunReport) -> None:
     if _delivered(agent.host_id, report.id):
         return
     config = _config_of(agent)

@@ -1,6 +1,8 @@
 """Answers an agent's requests in a run. Each derives the environment from who is asking, and from nothing it says."""
 
 from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
 
 import msgspec
 
@@ -8,21 +10,23 @@ from apps.agents.enrolment import TurnedAway
 from apps.agents.models import Agent
 from apps.core.changes import snapshot, writing
 from apps.core.prepared import Prepared, store
-from apps.environments import declared_services, orders, placing, rolling, trials
+from apps.environments import declared_services, masking, orders, placing, rolling, trials
 from apps.environments.facts import leaves
-from apps.environments.models import Admission, Blob, Fact, HostConfig, Rollout
+from apps.environments.models import Admission, Blob, Fact, HostConfig, Rollout, Secret
 from apps.environments.plain import plain
 from apps.environments.sites import site_of
 from apps.services.claims import granted_names
 from apps.services.grants import grant
 from trimtab_agent.shared import resources, runs
-from trimtab_agent.shared.manifest.compiling import Subject, compile_catalog
+from trimtab_agent.shared.manifest.compiling import Subject, compile_catalog, secrets_in
 from trimtab_agent.shared.manifest.problems import BadRevision
+from trimtab_agent.shared.manifest.secrets import Secrets, values_read
 
 PLUGINS = "plugins/"
 PROBLEMS_SHOWN = 5
 
 _config = Prepared(lambda host: HostConfig.objects.filter(pk=host).select_related("host__environment__setup"))
+_secrets = Prepared(lambda keys: Secret.objects.filter(pk__in=keys).order_by())
 _unfetched = Prepared(lambda rollout, host: Admission.objects.filter(rollout=rollout, host=host, fetched=False))
 
 
@@ -60,20 +64,26 @@ def assign(agent: Agent, ask: runs.AssignmentAsk) -> runs.Assignment:
 def catalog(agent: Agent, ask: runs.CatalogAsk) -> runs.CatalogAnswer:
     if len(msgspec.json.encode(ask.facts)) > runs.MOST_FACT_BYTES:
         raise TurnedAway("too-large", f"The facts are larger than {runs.MOST_FACT_BYTES // 1024} KiB.", 413)
-    given = _give(agent, {"facts": plain(ask.facts)})
+    facts = plain(ask.facts)
+    given = _give(agent, {"facts": masking.masked_facts(agent.host_id, facts)})
     assignment = given.assignment
     if (assignment.environment, assignment.rollout) != (ask.environment, ask.rollout):
         return runs.CatalogAnswer(assignment)
+    stored = _secrets(list(map(UUID, given.rollout.secrets.values()))) if given.rollout else []
+    secrets = Secrets({each.key: each.value for each in stored})
     try:  # outside the lock, since templates take time
-        compiled = _compile(given.config, given.rollout) if given.rollout else ()
+        compiled = _compile(given.config, given.rollout, facts, secrets) if given.rollout else ()
     except BadRevision as error:
         more = len(error.problems) - PROBLEMS_SHOWN
         shown = [*error.problems[:PROBLEMS_SHOWN], *([f"And {more} more."] if more > 0 else [])]
         return runs.CatalogAnswer(assignment, error="\n".join(shown))
     _grant(given, compiled)
+    masking.note_given(given.config, [each for each in stored if each.value in values_read(secrets)], compiled)
     abandoned, kept = trials.endings(ask.trials, given.rollout)
     unlisted = declared_services.unlisted(agent.host_id, compiled)
-    return runs.CatalogAnswer(assignment, compiled, abandoned=abandoned, kept=kept, unlisted=unlisted)
+    return runs.CatalogAnswer(
+        assignment, compiled, abandoned=abandoned, kept=kept, unlisted=unlisted, secrets=secrets_in(compiled, secrets)
+    )
 
 
 def _give(agent: Agent, said: dict[str, object]) -> _Given:
@@ -118,10 +128,12 @@ def _amend(config: HostConfig, values: dict[str, object]) -> list[str]:
     return changed
 
 
-def _compile(config: HostConfig, rollout: Rollout) -> tuple[resources.Resource, ...]:
+def _compile(
+    config: HostConfig, rollout: Rollout, facts: dict[str, Any], secrets: Secrets
+) -> tuple[resources.Resource, ...]:
     host = config.host
-    subject = Subject(host.name, host.environment.name, host.labels, config.facts, rollout.variables)
-    return compile_catalog(site_of(rollout.revision_id), subject)
+    subject = Subject(host.name, host.environment.name, host.labels, facts, rollout.variables)
+    return compile_catalog(site_of(rollout.revision_id), subject, secrets)
 
 
 def _grant(given: _Given, compiled: tuple[resources.Resource, ...]) -> None:

@@ -3,10 +3,12 @@ from rest_framework.routers import SimpleRouter
 
 from apps.environments.api import environments as environment_api
 from apps.environments.api import runs as run_api
-from apps.environments.views import environments, runs
+from apps.environments.api.secrets import SecretViewSet
+from apps.environments.views import environments, runs, secrets
 
 router = SimpleRouter()
 router.register("environments", environment_api.EnvironmentViewSet, "environment")
+router.register("environments/(?P<name>[^/]+)/secrets", SecretViewSet, "environment-secret")
 router.register("rollouts", environment_api.RolloutViewSet, "rollout")
 router.register("rules", environment_api.RuleViewSet, "rule")
 router.register("runs", run_api.RunViewSet, "run")
@@ -20,6 +22,7 @@ urlpatterns = [
     path("new-environment/", environments.EnvironmentEdit.as_view(), name="environment-new"),  # one may be named "new"
     path("environments/<name>/", environments.EnvironmentPage.as_view(), name="environment"),
     path("environments/<name>/edit/", environments.EnvironmentEdit.as_view(), name="environment-edit"),
+    path("environments/<name>/secret/", secrets.SetSecretPage.as_view(), name="environment-secret"),
     path("rollouts/", environments.RolloutList.as_view(), name="rollouts"),
     path("rollouts/<int:pk>/", environments.RolloutPage.as_view(), name="rollout"),
     path("rollouts/<int:pk>/promote/", environments.PromotePage.as_view(), name="rollout-promote"),

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
     status, rollout = rest_client.call(f"environments/{quote(name, safe='')}/{route}/", json.dumps(body).encode())
     _say(f"{name} {'now' if status == 201 else 'already'} has revision {rollout['revision'][:12]}.")
     if arguments.wait or arguments.timeout:
-        return _follow(rollout["id"], arguments.timeout or math.inf)
+        return follow(rollout["id"], arguments.timeout)
     if rollout["state"] == "halted":
         _say(f"Its rollout is halted. {rollout['reason']}")
         return NOT_COMPLETED
@@ -53,9 +53,9 @@ def _files_in(folder: Path) -> dict[str, str]:
     return {path: base64.b64encode(content).decode() for path, content in files.items()}
 
 
-def _follow(rollout: int, timeout: float) -> int:
+def follow(rollout: int, timeout: float | None) -> int:
     answered = time.monotonic()
-    deadline, said = answered + timeout, ""
+    deadline, said = answered + (timeout or math.inf), ""
     while True:
         patience = min(max(deadline - time.monotonic(), POLL_SECONDS), SECONDS_TO_ANSWER)
         try:

@@ -17,8 +17,8 @@ from apps.core.asgi import RETRY_SOON, FileReply, Reply, Request, TooLarge
 from apps.core.limits import Busy, OverLimit
 from apps.core.live import ChangeFeed, DatabaseThreads, read_database, write_database
 from apps.core.write_queue import WriteQueue
+from apps.environments import masking, serving
 from apps.environments import reports as run_reports
-from apps.environments import serving
 from apps.environments.live import LiveConfig
 from apps.hypervisors import reports
 from apps.hypervisors.live import LiveGuests
@@ -132,7 +132,7 @@ class AgentApi:
         is_large = self._heartbeats.is_fleet_large()
         patience = self._limits.large_fleet_sync_patience if is_large else self._limits.write_patience
         try:
-            reply = await self.syncs(lambda: sync.take_in(agent, message), patience)
+            reply = await self.syncs(lambda: sync.take_in(agent, masking.masked_sync(agent.host_id, message)), patience)
         except Busy:
             self._heartbeats.note(agent.pk, Heard.KEPT_WAITING)
             raise

@@ -17,6 +17,7 @@ from apps.consul import actions as consul_actions
 from apps.consul.models import Cluster
 from apps.core.actor import SYSTEM
 from apps.core.models import AuditEntry
+from apps.environments.actions.secrets import set_secret
 from apps.environments.models import Rollout, Rule, Run
 from apps.findings.models import Finding, Silence
 from apps.hypervisors.models import Image
@@ -102,6 +103,7 @@ def _make(clock):
         "rules": Rule.objects.create(position=1, environment=environment, name="web-*"),
         "rulings": approve(Service.objects.get(name="approved"), actor=SYSTEM),
         "runs": Run.objects.filter(host=host).first(),
+        "secrets": set_secret(environment, "DB_PASSWORD", "correct horse", actor=SYSTEM)[0],
         "services": SimpleNamespace(**dict.fromkeys(("pk", "key"), Service.objects.get(name="zombie").pk)),
         "silences": Silence.objects.create(host="other", ends_at=timezone.now() + timedelta(days=1)),
         "strays": SimpleNamespace(guest=stray),

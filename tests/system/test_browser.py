@@ -124,7 +124,7 @@ def test_every_page_is_accessible_fits_a_phone_and_shows_markup_as_text(page, se
     paths = [path for path in page_views().values() if path and path != "/api/docs/"]
     paths += [f"/consul/clusters/{name}/", "/manual/runbook.md", "/login/"]
     paths += [f"/findings/{finding['id']}/", f"/findings/{finding['id']}/mute/", f"/services/{key}/"]
-    paths += [f"/hosts/{agent.name}/", f"/hosts/{agent.name}/edit/", "/search/?q=img"]
+    paths += [f"/hosts/{agent.name}/", f"/hosts/{agent.name}/edit/", "/search/?q=img", "/environments/default/secret/"]
     paths += [f"/deliveries/{delivery['id']}/", f"/tokens/{token.id}/delete/"]
 
     small, large = (add_hypervisor(server, f"simulated://?memory_mb={size}") for size in (520, 8192))

@@ -29,8 +29,8 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         """The token would go along."""
 
 
-def call(route: str, body: bytes | None = None, timeout: float = 120) -> tuple[int, Any]:
-    """A POST if there is a body. Returns the status, which is one of success, and the answer."""
+def call(route: str, body: bytes | None = None, timeout: float = 120, method: str | None = None) -> tuple[int, Any]:
+    """By default a POST if there is a body. Returns the status, which is one of success, and the answer."""
     url, token = (bare_secret(os.environ.get(name, "")) for name in ("TRIMTAB_URL", "TRIMTAB_TOKEN"))
     if "@" in url:  # urllib would take them for part of the host's name, and errors would show them
         raise CallFailed("TRIMTAB_URL must not hold a user or password. The token goes in TRIMTAB_TOKEN.")
@@ -44,9 +44,9 @@ def call(route: str, body: bytes | None = None, timeout: float = 120) -> tuple[i
     try:
         tls = ssl.create_default_context(cafile=os.environ.get("TRIMTAB_TLS_CA") or None)
         opener = urllib.request.build_opener(_NoRedirects, urllib.request.HTTPSHandler(context=tls))
-        request = urllib.request.Request(f"{url.rstrip('/')}/api/v1/{route}", body, headers)
+        request = urllib.request.Request(f"{url.rstrip('/')}/api/v1/{route}", body, headers, method=method)
         with opener.open(request, timeout=timeout) as response:
-            return response.status, json.load(response)
+            return response.status, None if response.status == 204 else json.load(response)
     except urllib.error.HTTPError as error:
         raise _failure(error) from None
     except (OSError, http.client.HTTPException) as error:

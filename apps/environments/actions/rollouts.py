@@ -14,7 +14,7 @@ from apps.core.changes import current_index, writing
 from apps.core.errors import Conflict
 from apps.core.models import Restore
 from apps.environments import orders, rolling, sites
-from apps.environments.models import Admission, Revision, Rollout, Setup
+from apps.environments.models import Admission, Revision, Rollout, Secret, Setup
 from apps.environments.models.rollouts import GIVEN_TO_ALL, SOUND
 from trimtab_agent.shared.manifest.problems import BadRevision
 from trimtab_agent.shared.manifest.reading import read_site
@@ -60,11 +60,19 @@ def roll_back(environment: Environment, *, actor: Actor) -> Rollout:
             f"{environment} is already going back to {latest.short_revision}, and that rollout is {latest.state}. "
             "To go further back, promote an older revision."
         )
+    if latest and latest.state in rolling.UNDER_WAY and (keys := latest.only_secrets_changed()):
+        raise Conflict(
+            f"This rollout changes only {', '.join(keys)}, and a rollback never brings back a secret's earlier value. "
+            "Set the right value instead."
+        )
     sound = environment.rollouts.filter(SOUND)
-    target = next((each for each in sound if latest and each.content != latest.content), None)
+    target = next((each for each in sound if latest and each.configuration != latest.configuration), None)
     if latest is None or target is None:
         raise Conflict(f"{environment} has no earlier revision to go back to that has run well. Push a fix instead.")
-    same = [each.pk for each in environment.rollouts.filter(pk__gt=target.pk) if each.content == latest.content]
+    if missing := sorted(target.secrets.keys() - {each.key for each in Secret.current_in(environment)}):
+        raise Conflict(f"Revision {target.short_revision} reads deleted secrets. Set {', '.join(missing)} first.")
+    later = environment.rollouts.filter(pk__gt=target.pk)
+    same = [each.pk for each in later if each.configuration == latest.configuration]
     Rollout.objects.filter(pk__in=same, state=State.ROLLING).update(reason="")  # why one halted is still true
     Rollout.objects.filter(pk__in=same).update(state=State.ROLLED_BACK)
     Setup.objects.update_or_create(environment=environment, defaults={"variables": target.variables})
@@ -80,6 +88,21 @@ def roll_out_variables(environment: Environment, *, actor: Actor) -> None:
         )
 
 
+def roll_out_secret(environment: Environment, key: str, *, actor: Actor) -> Rollout | None:
+    latest = environment.rollouts.first()
+    if latest is None or key not in sites.site_of(latest.revision_id).secret_keys:
+        return None
+    said = f"Changed the secret {key}"
+    return _begin(environment, latest.revision, "environment.secret", said, actor, is_deliberate=False)[0]
+
+
+def _secrets_for(environment: Environment, revision: Revision) -> dict[str, str]:
+    """Always this environment's present values, wherever the revision comes from."""
+    current = list(Secret.current_in(environment))
+    read = sites.site_of(revision.pk).secret_keys if current else ()
+    return {each.key: str(each.pk) for each in current if each.key in read}
+
+
 def _begin(
     environment: Environment,
     revision: Revision,
@@ -91,6 +114,7 @@ def _begin(
 ) -> tuple[Rollout, bool]:
     environment.setup, _ = Setup.objects.get_or_create(environment=environment)
     rollout = Rollout(environment=environment, revision=revision, variables=environment.setup.variables)
+    rollout.secrets = _secrets_for(environment, revision)
     latest, stable = environment.rollouts.first(), environment.rollouts.filter(GIVEN_TO_ALL).first()
     if latest and latest.content == rollout.content and not (is_deliberate and _is_left_from_backup(latest)):
         rolling.advance(latest)  # or what it waits for could be out of date

@@ -24,6 +24,7 @@ from apps.environments.models import Fact, Run
 class RunSerializer(RowSerializer):
     host = serializers.CharField(source="host.name")
     counts = serializers.DictField(child=serializers.IntegerField())
+    error = serializers.SerializerMethodField()
 
     class Meta:
         model = Run
@@ -31,6 +32,9 @@ class RunSerializer(RowSerializer):
             *("id", "host", "source", "environment", "revision", "rollout", "state", "counts", "summary", "error"),
             *("warnings", "noop", "cached_since", "trigger", "resources", "finished_at", "seconds"),
         ]
+
+    def get_error(self, run: Run) -> str:
+        return run.error_for(self.context["request"].auth)
 
 
 class WholeRunSerializer(RunSerializer):

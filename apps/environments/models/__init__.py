@@ -2,6 +2,7 @@ from apps.environments.models.hosts import RULES_TOPIC, Fact, HostConfig, Rule
 from apps.environments.models.revisions import Blob, Revision
 from apps.environments.models.rollouts import Admission, Rollout, Setup
 from apps.environments.models.runs import Correction, Leftover, Run, RunTally
+from apps.environments.models.secrets import Secret
 
 __all__ = [
     "RULES_TOPIC",
@@ -16,5 +17,6 @@ __all__ = [
     "Rule",
     "Run",
     "RunTally",
+    "Secret",
     "Setup",
 ]

@@ -70,6 +70,10 @@ class HostConfig(models.Model):
     sources = models.JSONField(default=list, blank=True)
     services = models.JSONField(default=list, blank=True, help_text="The names that its last catalog grants.")
 
+    # What its output may quote, also after it has moved.
+    secrets = models.JSONField(default=list, blank=True, help_text="The IDs of the values that it has been given.")
+    sensitive_services = models.JSONField(default=list, blank=True, help_text="Their IDs.")
+
     def __str__(self) -> str:
         return str(self.host)
 

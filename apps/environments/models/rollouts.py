@@ -62,7 +62,7 @@ class Setup(models.Model):
 
 
 class Rollout(models.Model):
-    """A revision, with the environment's variables as they were, on its way to the environment's hosts."""
+    """A revision, with the environment's variables and secrets as they were, on its way to the environment's hosts."""
 
     class State(models.TextChoices):
         ROLLING = "rolling"
@@ -74,6 +74,7 @@ class Rollout(models.Model):
     environment = models.ForeignKey(Environment, models.CASCADE, related_name="rollouts")
     revision = models.ForeignKey(Revision, models.PROTECT, related_name="rollouts")
     variables = models.JSONField(default=dict, blank=True)
+    secrets = models.JSONField(default=dict, blank=True, help_text="The ID of each value that it reads, by key.")
     message = models.TextField(blank=True)
     created_by = models.TextField()
     created_at = models.DateTimeField(default=timezone.now)
@@ -102,7 +103,12 @@ class Rollout(models.Model):
         return self.revision_id[:SHORT_ID]
 
     @property
-    def content(self) -> tuple[str, str]:
+    def content(self) -> tuple[object, ...]:
+        return *self.configuration, self.secrets
+
+    @property
+    def configuration(self) -> tuple[str, str]:
+        """What a rollback brings back. It never brings back a secret's earlier value."""
         return self.revision_id, json.dumps(self.variables, sort_keys=True)
 
     @property
@@ -115,6 +121,15 @@ class Rollout(models.Model):
         if self.completed_at and not self.untried:
             return False
         return self.returns_to is None or self.returns_to.untried
+
+    def secrets_changed_since(self, other: "Rollout | None") -> list[str]:
+        before = other.secrets if other else {}
+        return sorted(key for key, value in self.secrets.items() if before.get(key) != value)
+
+    def only_secrets_changed(self) -> list[str]:
+        """Their keys, if it differs in nothing else from the last rollout that ran well."""
+        sound = self.environment.rollouts.filter(SOUND, pk__lt=self.pk).first() if self.secrets else None
+        return self.secrets_changed_since(sound) if sound and sound.configuration == self.configuration else []
 
     def previous(self) -> "Rollout | None":
         return self.environment.rollouts.filter(pk__lt=self.pk).first()

@@ -11,6 +11,7 @@ from apps.core.models import History
 from apps.environments.models.revisions import SHORT_ID
 from apps.environments.models.rollouts import Rollout
 from trimtab_agent.shared import runs
+from trimtab_agent.shared.masking import PLUGIN_ERROR
 
 MAY_HAVE_CORRECTIONS = (runs.FAILED, runs.CORRECTIVE)
 
@@ -110,6 +111,10 @@ class Run(History):
         if not self.is_own:  # Puppet quotes the values in its message
             return [event | hidden | {"message": ""} for event in self.events]
         return [event | hidden | {"message": event["message"].partition("\n")[0]} for event in self.events]
+
+    def error_for(self, actor: Actor) -> str:
+        is_plugins = self.is_own and PLUGIN_ERROR.match(self.error)
+        return self.error.partition("\n")[0] if is_plugins and not actor.has(Role.OPERATOR) else self.error
 
     def logs_for(self, actor: Actor) -> list[dict[str, Any]] | None:
         return self.logs if actor.has(Role.OPERATOR) else None

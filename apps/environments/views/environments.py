@@ -20,7 +20,7 @@ from apps.environments.actions import environments as actions
 from apps.environments.actions.rollouts import promote
 from apps.environments.filters import EnvironmentFilters, RolloutFilters, RuleFilters
 from apps.environments.forms import SETTINGS, EnvironmentForm, PromoteForm, RuleForm
-from apps.environments.models import Admission, Rollout, Rule, Setup
+from apps.environments.models import Admission, Rollout, Rule, Secret, Setup
 from apps.environments.models.revisions import SHORT_ID
 from apps.environments.models.rollouts import UNTRIED
 from apps.environments.views.runs import run_chart
@@ -111,6 +111,7 @@ class EnvironmentPage(ShowsFindings):
             revisions=_by_revision(environment),
             chart=run_chart(environment=[environment.name]),
             drift=summaries.drift(run__environment=environment.name)[:ROWS_SHOWN],
+            secrets=[(each, buttons.of_secret(each)) for each in Secret.current_in(environment)],
             rules=environment.rules.all()[:ROWS_SHOWN],
         )
 
@@ -152,7 +153,9 @@ class RolloutPage(LivePage):
         other = get_object_or_404(Rollout, pk=against) if against.isdecimal() else rollout.previous()
         promoting = Button("Promote…", reverse("rollout-promote", args=[rollout.pk]), Role.ADMIN, method="get")
         is_halted = rollout.state == Rollout.State.HALTED
-        back = [] if rollout.returns_to_id else [buttons.roll_back(rollout.environment)]
+        back = (
+            [] if rollout.returns_to_id or rollout.only_secrets_changed() else [buttons.roll_back(rollout.environment)]
+        )
         mending = [*back, buttons.resume_rollout(rollout)] if is_halted else []
         before = other.variables if other else {}
         admissions = checks.with_shown_outcome(rollout).select_related("host")
@@ -173,6 +176,7 @@ class RolloutPage(LivePage):
             variables=sorted(
                 name for name in {**before, **rollout.variables} if before.get(name) != rollout.variables.get(name)
             ),
+            secrets=rollout.secrets_changed_since(other),
             diffs=diffs.between(other.revision if other else None, rollout.revision)
             if self.actor.has(Role.OPERATOR)
             else None,

@@ -73,6 +73,7 @@ class RunPage(Page):
         events = sorted(run.events_for(self.actor), key=lambda event: event["status"] != runs.FAILED)
         return super().get_context_data(
             run=run,
+            error=run.error_for(self.actor),
             events=events[:EVENTS_SHOWN],
             unlisted=max(sum(run.counts.values()) - len(events[:EVENTS_SHOWN]), 0),
             leftovers=list(run.leftovers.order_by("id")) if run.is_own else [],

@@ -5,6 +5,14 @@ from collections.abc import Mapping
 
 KEY = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,127}")
 KEY_RULE = "up to 128 letters, digits and underscores, starting with a letter"
+LARGEST_SECRET = 64 * 1024
+
+
+def as_typed(text: str) -> str:
+    """A password does not end in the newline that `echo` or an editor adds. A key of several lines needs its last."""
+    text = text.replace("\r\n", "\n")
+    line = text.rstrip("\n")
+    return text if "\n" in line else line
 
 
 class Secrets:

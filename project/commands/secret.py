@@ -1,0 +1,49 @@
+"""`trimtab secret`: sets, lists and deletes an environment's secrets."""
+
+import argparse
+import getpass
+import json
+import sys
+from urllib.parse import quote
+
+from project.commands import env
+from project.commands.errors import CommandFailed
+from trimtab_agent.shared.manifest.secrets import KEY, KEY_RULE, LARGEST_SECRET, as_typed
+from trimtab_agent.system import rest_client
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Returns the exit status."""
+    route = f"environments/{quote(arguments.name, safe='')}/secrets/"
+    if arguments.action == "list":
+        for each in rest_client.call(f"{route}?page_size=1000")[1]["results"]:
+            print(each["key"], each["updated_at"], each["updated_by"], sep="\t")
+        return 0
+    key = arguments.key
+    if not KEY.fullmatch(key):  # KEY=value would be in the address, and so in a log
+        raise CommandFailed(f"A key is {KEY_RULE}. The value comes from standard input.")
+    if arguments.action == "delete":
+        rest_client.call(f"{route}{key}/", method="DELETE")
+        print(f"Deleted {key} in {arguments.name}.")
+        return 0
+    rollout = rest_client.call(f"{route}{key}/", json.dumps({"value": _value(key)}).encode(), method="PUT")[1][
+        "rollout"
+    ]
+    outcome = f"Rollout {rollout} carries it." if rollout else "The latest revision does not read it."
+    print(f"Set {key} in {arguments.name}. {outcome}", flush=True)
+    return env.follow(rollout, arguments.timeout) if rollout and (arguments.wait or arguments.timeout) else 0
+
+
+def _value(key: str) -> str:
+    if sys.stdin.isatty():
+        try:
+            return getpass.getpass(f"Value of {key} (one line): ")
+        except EOFError:
+            raise CommandFailed("No value was given.") from None
+    raw = sys.stdin.buffer.read(2 * LARGEST_SECRET + 1)  # line ends may take two bytes each
+    if len(raw) > 2 * LARGEST_SECRET:
+        raise CommandFailed(f"The value is larger than {LARGEST_SECRET // 1024} KiB.")
+    try:
+        return as_typed(raw.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise CommandFailed("The value is not UTF-8 text. Save it as UTF-8, or encode binary data in base64.") from None
