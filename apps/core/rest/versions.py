@@ -60,9 +60,10 @@ class Versioned(APIView):
                 _require_match(request.headers["If-Match"], row)
             response = handler(request, *args, **kwargs)
             if request.method != "DELETE" and response.status_code < 300:
-                is_stored = row and row.pk is not None  # then its key finds it, even if it was renamed
-                after = type(row)._base_manager.get(pk=row.pk) if row and is_stored else self.versioned_row()
-                response["ETag"] = etag_of(after)
+                after = self._row_or_none()
+                if after is None and row:  # it was renamed
+                    after = type(row)._base_manager.get(pk=row.pk)
+                response["ETag"] = etag_of(after or self.versioned_row())
         return response
 
     def _row_or_none(self) -> Model | None:

@@ -156,7 +156,16 @@ def test_old_values_go_unless_hosts_are_still_given_them(prod):
     for number in range(6):
         prod.clock.advance(1)
         put(f"value-{number}")
-    assert {each.value for each in Secret.objects.all()} == {"first-value", *(f"value-{n}" for n in range(2, 6))}
+    assert prod.hosts[2].ask().secrets == ("first-value",)
+    prod.settle()
+    put("value-6")
+    assert {each.value for each in Secret.objects.all()} == {f"value-{number}" for number in range(3, 7)}
+
+
+def test_a_stale_if_match_replaces_nothing(prod, api):
+    seen = api.get(f"{URL}DB/")["ETag"]
+    first, second = (api.put(f"{URL}DB/", {"value": each}, headers={"If-Match": seen}) for each in ("mine", "yours"))
+    assert (first.status_code, second.status_code, first["ETag"]) == (200, 412, api.get(f"{URL}DB/")["ETag"])
 
 
 def test_the_server_masks_what_an_agent_did_not(prod):
