@@ -51,7 +51,9 @@ def of_secret(secret: Secret) -> list[Button]:
     warning = f"Delete {key} in {name} for good? A rollback to a revision that reads it needs it set again."
     return [
         Button("Replace", f"{reverse('environment-secret', args=[name])}?key={key}", Role.ADMIN, method="get"),
-        Button("Delete", reverse("api:environment-secret-detail", args=[name, key]), Role.ADMIN, warning, "delete"),
+        Button(
+            "Delete", reverse("api:environment-secret-detail", args=[name, key]), Role.ADMIN, warning, "delete"
+        ).about(secret.pk),
     ]
 
 

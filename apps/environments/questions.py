@@ -7,7 +7,8 @@ from apps.agents.models import Environment
 from apps.core.questions import Stake, at_stake, define
 from apps.environments import buttons, placing
 from apps.environments.actions import environments as actions
-from apps.environments.models import HostConfig, Rollout, Rule, Setup
+from apps.environments.actions.secrets import delete_secret
+from apps.environments.models import HostConfig, Rollout, Rule, Secret, Setup
 
 
 def _paused(environment: Environment) -> str:
@@ -26,6 +27,7 @@ define(
     changed=lambda environment: _unpaused(environment) or f"This is not the pause that you saw: {_paused(environment)}",
     done=_unpaused,
 )
+define(delete_secret, changed=lambda secret: f"{secret.updated_by} has set {secret.key} since.")
 define(actions.set_noop, done=lambda host: HostConfig.of(host).noop and f"{host} is in noop already.")
 define(actions.end_noop, done=lambda host: not HostConfig.of(host).noop and f"{host} is not in noop.")
 
@@ -37,6 +39,8 @@ def _history(environments: Sequence[Environment]) -> Iterator[Stake | str]:
     setups = Setup.objects.filter(environment__in=environments)
     if count := sum(len(setup.variables) for setup in setups):
         yield f"Variables that are deleted: {count:,}."
+    secrets = Secret.objects.filter(environment__in=environments, is_current=True)
+    yield Stake("Secrets that are deleted", secrets.values_list("key", flat=True))
 
 
 @at_stake(actions.delete_rule)

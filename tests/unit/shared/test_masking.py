@@ -41,7 +41,7 @@ def test_a_very_short_value_is_masked_only_as_a_word():
     assert Mask(["42"])("pin=42, port 8042") == "pin=***, port 8042"
 
 
-@pytest.mark.parametrize("kept", [4, 7, 8, len(VALUE) - 1])
+@pytest.mark.parametrize("kept", [4, 7, 10, len(VALUE) - 1])
 def test_what_a_cut_leaves_of_a_value_is_masked(kept):
     mask, filler = Mask([VALUE]), "." * 2000
     assert mask(filler + VALUE[:kept]) == f"{filler}***"
