@@ -138,7 +138,7 @@ def _hypervisor(options: Options, folder: DataFolder, link: Link) -> "Hypervisor
 
     driver, pool = choose(options.libvirt, options.pool, folder)
     pool.own()
-    return Hypervisor(link, driver, pool, options.reserved_memory_mb)
+    return Hypervisor(link, folder, driver, pool, options.reserved_memory_mb)
 
 
 def _consul(options: Options, link: Link) -> "ConsulPush | None":

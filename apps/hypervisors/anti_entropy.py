@@ -11,7 +11,7 @@ from apps.core.changes import following, writing
 from apps.findings.actions import report
 from apps.findings.models import Finding
 from apps.findings.observations import Deliberate, Observation
-from apps.hypervisors import building, orders
+from apps.hypervisors import building, orders, ownership
 from apps.hypervisors.models import Attempt, Console, Hypervisor, Instance, Order
 from apps.hypervisors.observations import instances as observations
 from apps.hypervisors.standing import Sighting, Standing, Trouble, judge
@@ -30,6 +30,15 @@ def follow_hosts() -> None:
 
 @writing()
 def reconcile(hypervisor: Hypervisor) -> None:
+    retired = ownership.retired_holders(hypervisor)
+    for each in retired:
+        _reconcile_own(each)  # its retirement may not have been followed yet
+        ownership.take_back(hypervisor, each)
+    for each in (hypervisor, *retired):
+        _reconcile_own(each)
+
+
+def _reconcile_own(hypervisor: Hypervisor) -> None:
     ordered = {order.guest: order for order in hypervisor.orders.all()}
     for claim in _claims(hypervisor):
         _mend(hypervisor, claim, ordered.get(claim.pk))
@@ -117,7 +126,9 @@ def _how_it_ended(hypervisor: Hypervisor, finding: Finding) -> str:
     if not hypervisor.admitted:
         return "Its host is no longer a hypervisor, so Trimtab cannot see the guest."
     tenant, _, name = finding.subject.partition("/")
-    instance = hypervisor.instances.filter(tenant__name=tenant, name=name).first()
+    # A retired host's instance may have gone to the host that it rejoined as.
+    instances = Instance.objects.all() if hypervisor.host.retired_at else hypervisor.instances.all()
+    instance = instances.filter(tenant__name=tenant, name=name).first()
     if instance is None:
         return Deliberate("The guest is gone.")
     if instance.state == State.RUNNING:

@@ -8,9 +8,9 @@ from django.utils import timezone
 from apps.agents.models import Agent
 from apps.core import clocks
 from apps.core.changes import touch, writing
-from apps.hypervisors import building, evidence_store, orders, probing, trials
+from apps.hypervisors import building, evidence_store, orders, ownership, probing, trials
 from apps.hypervisors.anti_entropy import reconcile
-from apps.hypervisors.models import Attempt, Console, Hypervisor, Order
+from apps.hypervisors.models import Attempt, Console, Hypervisor, Install, Order
 from apps.hypervisors.scheduler.evidence import operator
 from trimtab_agent.shared import guests
 from trimtab_agent.shared.text import storable
@@ -21,13 +21,14 @@ _PLAIN_REASONS = (guests.SHUT_DOWN, guests.CRASHED, guests.DESTROYED)
 
 @writing()
 def take_in(agent: Agent, report: guests.HypervisorReport) -> guests.HypervisorReply:
-    hypervisor = _speaking_for(agent)
+    hypervisor, install = _speaking_for(agent), str(Install.current())
+    counted, recognised = ownership.recognise(hypervisor, report, install)
     if (agent.run, report.seq) > (hypervisor.run, hypervisor.seq):
         before = _as_scheduled(hypervisor)
         hypervisor.run, hypervisor.seq = agent.run, report.seq
         hypervisor.reported_at, hypervisor.reported = timezone.now(), clocks.listened()
         hypervisor.driver, hypervisor.problem, hypervisor.overdue = report.driver, report.problem, False
-        listed = None if report.problem else {guest.id: guest for guest in report.guests}
+        listed = None if report.problem else counted
         for result in report.results if hypervisor.admitted else ():
             _take_result(hypervisor, result, listed)
         if listed is not None:
@@ -36,7 +37,7 @@ def take_in(agent: Agent, report: guests.HypervisorReport) -> guests.HypervisorR
         if _as_scheduled(hypervisor) != before:
             touch(hypervisor.topic)
         reconcile(hypervisor)
-    return guests.HypervisorReply("" if hypervisor.admitted else NOT_ADMITTED)
+    return guests.HypervisorReply("" if hypervisor.admitted else NOT_ADMITTED, install, recognised)
 
 
 def _speaking_for(agent: Agent) -> Hypervisor:
@@ -125,7 +126,7 @@ def _take_inventory(hypervisor: Hypervisor, report: guests.HypervisorReport, lis
         if power != attempt.power or (why_off in _PLAIN_REASONS and why_off != attempt.why_off):
             attempt.power, attempt.why_off = power, why_off
             attempt.save(update_fields=["power", "why_off"])
-    hypervisor.unclaimed = msgspec.to_builtins(sorted(unclaimed.values(), key=lambda guest: guest.name))
+    hypervisor.set_unclaimed(unclaimed.values())
 
 
 def take_console(agent: Agent, log: guests.ConsoleLog) -> None:

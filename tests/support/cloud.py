@@ -10,7 +10,7 @@ from apps.hypervisors import orders, reports, scheduling, tasks
 from apps.hypervisors.actions.instances import Launch, create_instance
 from apps.hypervisors.fleet import FleetView
 from apps.hypervisors.images import store
-from apps.hypervisors.models import Hypervisor, Image
+from apps.hypervisors.models import Hypervisor, Image, Install
 from tests.support.rows import make_agent
 from trimtab_agent.shared import guests
 from trimtab_agent.shared.credentials import sha256
@@ -23,6 +23,7 @@ class StandIn:
         self.guests, self.networks, self.problem = {}, (), ""
         self.fails = lambda order: ""
         self.hangs = False
+        self.install = str(Install.current())
         self.ran = set()
         self._seq = itertools.count(1)
         self.reply = self.report()
@@ -37,7 +38,8 @@ class StandIn:
     def report(self, results=(), **fields):
         described = {"capacity": self.capacity, "networks": self.networks, "guests": tuple(self.guests.values())}
         whole = {"seq": next(self._seq), "driver": guests.KVM, "problem": self.problem, "pool": "/pool", **described}
-        return reports.take_in(self.agent, guests.HypervisorReport(**whole | fields, results=tuple(results)))
+        report = guests.HypervisorReport(**whole | fields, results=tuple(results), install=self.install)
+        return reports.take_in(self.agent, report)
 
     def carry_out(self):
         return [guests.Result(order.guest, order.step, self.fails(order) or self._do(order)) for order in self.orders()]

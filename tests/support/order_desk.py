@@ -52,6 +52,8 @@ class OrderDesk:
         self.orders, self.images, self.reports = {}, {}, []
         self.consoles, self.calls = defaultdict(str), Counter()
         self.refusal, self.failures, self.stall_downloads = "", {}, False
+        self.install, self.adopt = "first", ()
+        self.identity = Identity(host=WELCOME["host"], install=self.install)
         self.agent = self.link = self.hypervisor = None
         self._steps, self._version = Counter(), 0
         listening = threading.Event()
@@ -129,9 +131,10 @@ class OrderDesk:
 
     async def _run_agent(self, uri):
         async with aiohttp.ClientSession() as http:
-            self.link = Link(self.url, Identity(host=WELCOME["host"]), http)
+            folder = DataFolder(self.data)
+            self.link = Link(self.url, self.identity, http)
             self.link.welcome = wire.Welcome(**WELCOME)
-            self.hypervisor = Hypervisor(self.link, *choose(uri, None, DataFolder(self.data)), 512)
+            self.hypervisor = Hypervisor(self.link, folder, *choose(uri, None, folder), 512)
             await asyncio.gather(Poller(self.link).run([self.hypervisor.orders]), self.hypervisor.run())
 
     async def _serve(self, listening):
@@ -155,7 +158,7 @@ class OrderDesk:
             return _answer(await self._poll(msgspec.json.decode(body, type=wire.Poll)))
         if call == "hypervisor":
             self.reports.append(msgspec.json.decode(body, type=guests.HypervisorReport))
-            return _answer(guests.HypervisorReply(self.refusal))
+            return _answer(guests.HypervisorReply(self.refusal, self.install, self.adopt))
         if call == "console":
             log = msgspec.json.decode(body, type=guests.ConsoleLog)
             self.consoles[log.guest] = log.text

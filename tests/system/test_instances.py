@@ -141,3 +141,31 @@ def test_a_hypervisor_that_is_cut_off_in_mid_build_comes_back_and_exactly_one_gu
     assert (list(domains(libvirtd).values()), loser in domains(libvirtd)) == ([1], False)
     assert state_of(server, instance) == "running"
     assert [each["outcome"] for each in server.api("GET", f"{instance}decisions/")["results"]] == ["failed", "built"]
+
+
+def test_a_second_install_leaves_the_firsts_guest_alone_and_a_retired_host_gets_it_back(libvirtd, own_server, tmp_path):
+    first, second = own_server().start(), own_server().start()
+    on_this_machine = libvirtd.uri, "--pool", tmp_path / "pool"
+    agent = add_hypervisor(first, *on_this_machine, name="hv")
+    instance = launch(first, upload(first))
+    reach(first, instance, "running")
+    qemu, (guest,) = libvirtd.qemu_pids(), domains(libvirtd)
+    first.api("POST", "hosts/hv/retire/")
+    agent.process.wait()
+    reach(first, instance, "lost")
+
+    namesake = add_hypervisor(second, *on_this_machine, name="hv")
+    its_own = launch(second, upload(second))
+    reach(second, its_own, "running")
+    assert second.http.delete(f"/api/v1/hypervisors/hv/strays/{guest}/", headers=second.as_admin).status_code == 409
+    assert second.rows("findings") == []
+    namesake.process.stop()
+
+    add_hypervisor(first, *on_this_machine, name="renamed")
+    assert reach(first, instance, "running")["host"] == "renamed"
+    assert libvirtd.qemu_pids(guest) == qemu
+    first.api("DELETE", instance)
+    until(lambda: not first.rows("instances"), "the deletion")
+    first.wait_until_clear()
+    assert list(domains(libvirtd)) == [folder.name for folder in tmp_path.glob("pool/guests/*")] != [guest]
+    assert len(libvirtd.qemu_pids()) == 1

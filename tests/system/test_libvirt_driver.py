@@ -11,7 +11,7 @@ from xml.etree.ElementTree import fromstring
 import pytest
 
 from tests.support.libvirt import Libvirtd
-from tests.support.order_desk import WELCOME, OrderDesk
+from tests.support.order_desk import OrderDesk
 from tests.support.waiting import until
 from trimtab_agent.hypervisor import builds, reports, wishes
 from trimtab_agent.hypervisor.choice import choose
@@ -149,7 +149,7 @@ def test_a_guest_that_was_made_in_another_pool_is_removed_with_its_disk(desk, li
     guest = desk.running_guest()
     desk.stop_agent()
 
-    Host(WELCOME["host"], *choose(libvirtd.uri, tmp_path / "new-pool", None), 0).remove(guest)
+    Host(desk.identity, *choose(libvirtd.uri, tmp_path / "new-pool", None), 0).remove(guest)
 
     assert (domains(libvirtd), desk.files(guest).exists()) == ({}, False)
 

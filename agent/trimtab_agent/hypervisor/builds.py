@@ -73,7 +73,14 @@ class Builder:
             await in_thread(files.remove)
             raise
         mark = Mark(
-            self._host.name, spec.name, spec.disk_gb, order.step, False, is_canary, str(order.guest), spec.instance_id
+            host=self._host.identity.host,
+            install=self._host.identity.install,
+            name=spec.name,
+            disk_gb=spec.disk_gb,
+            step=order.step,
+            canary=is_canary,
+            guest=str(order.guest),
+            instance=spec.instance_id,
         )
         try:
             await in_thread(self._host.driver.create_paused, order.guest, spec, files, mark)

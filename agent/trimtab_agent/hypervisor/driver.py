@@ -35,6 +35,10 @@ class Mark(msgspec.Struct, frozen=True):
     canary: bool = False
     guest: str = ""  # the domain's own ID, which tells it from a clone
     instance: str = ""
+    install: str = ""  # release 1 wrote none
+
+    def names_host(self, host: str) -> bool:
+        return self.host.lower() == host.lower()
 
 
 class Domain(msgspec.Struct, frozen=True):
@@ -48,10 +52,10 @@ class Domain(msgspec.Struct, frozen=True):
     mark: Mark | None = None
     disk_files: tuple[str, ...] = ()
 
-    def mark_of(self, host: str) -> Mark | None:
-        """None unless that host's agent made it."""
-        mark = self.mark
-        return mark if mark and mark.host.lower() == host.lower() and mark.guest == str(self.id) else None
+    @property
+    def own_mark(self) -> Mark | None:
+        """None for a clone, which bears the original's."""
+        return self.mark if self.mark and self.mark.guest == str(self.id) else None
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 
+from trimtab_agent.hypervisor.adoption import Adoption
 from trimtab_agent.hypervisor.blocking import in_thread
 from trimtab_agent.hypervisor.builds import RETRY_SECONDS, Builder
 from trimtab_agent.hypervisor.consoles import Consoles
@@ -13,6 +14,7 @@ from trimtab_agent.hypervisor.orders import Orders
 from trimtab_agent.hypervisor.pool import Pool
 from trimtab_agent.hypervisor.reports import Reporter
 from trimtab_agent.hypervisor.wishes import Wishes
+from trimtab_agent.runtime.folder import DataFolder
 from trimtab_agent.runtime.link import Link
 from trimtab_agent.runtime.status import GuestStatus, HypervisorStatus
 from trimtab_agent.shared.guests import HypervisorReport
@@ -21,23 +23,24 @@ log = logging.getLogger(__name__)
 
 
 class Hypervisor:
-    def __init__(self, link: Link, driver: Driver, pool: Pool, reserved_memory_mb: int) -> None:
+    def __init__(self, link: Link, folder: DataFolder, driver: Driver, pool: Pool, reserved_memory_mb: int) -> None:
         self._link = link
-        self._driver = driver
         self._pool = pool
-        self._reserved_memory_mb = reserved_memory_mb
+        self._host = Host(link.identity, driver, pool, reserved_memory_mb)
+        self._adoption = Adoption(self._host, folder)
         self._images = ImageCache(pool, link)
         self.orders = Orders()
-        self._reporter = Reporter(link, self.orders, str(pool.path))
+        self._reporter = Reporter(link, self.orders, self._adoption, str(pool.path))
 
     async def run(self) -> None:
         if not self._link.identity.host:  # the name decides which guests are ours
             await self._link.up.wait()
-        host = Host(self._link.identity.host, self._driver, self._pool, self._reserved_memory_mb)
+        host = self._host
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._reporter.watch(host))
+            tasks.create_task(self._reporter.watch())
             tasks.create_task(self._reporter.send_changes())
             tasks.create_task(Consoles(self._link, self._pool, self._reporter).run())
+            await self._adoption.done.wait()
             await self._remove_leftovers(host)
             tasks.create_task(self._images.keep_tidy())
             await self.orders.run(Wishes(host, Builder(host, self._images)).carry_out)

@@ -100,6 +100,11 @@ class Pool:
     def files(self, guest: UUID) -> GuestFiles:
         return GuestFiles(self._guests / str(guest))
 
+    def holds(self, guest: UUID) -> bool:
+        with contextlib.suppress(OSError):
+            return self.files(guest).folder.is_dir()
+        return False
+
     def guests(self) -> list[UUID]:
         found = []
         for entry in entries(self._guests):

@@ -6,9 +6,8 @@ import time
 
 from msgspec.structs import replace
 
-from trimtab_agent.hypervisor.blocking import in_thread
+from trimtab_agent.hypervisor.adoption import Adoption
 from trimtab_agent.hypervisor.driver import Failed, explain
-from trimtab_agent.hypervisor.host import Host
 from trimtab_agent.hypervisor.orders import Orders
 from trimtab_agent.runtime.errors import Unreachable
 from trimtab_agent.runtime.link import NO_SUCH_CALL, Link
@@ -23,19 +22,20 @@ REPEAT_SECONDS = 50.0
 
 
 class Reporter:
-    def __init__(self, link: Link, orders: Orders, pool: str) -> None:
+    def __init__(self, link: Link, orders: Orders, adoption: Adoption, pool: str) -> None:
         self._link = link
+        self._adoption = adoption
         self._orders = orders
         self._pool = clip_output(pool)
         self._looked = asyncio.Event()
         self.latest: guests.HypervisorReport | None = None
         self.refusal = ""
 
-    async def watch(self, host: Host) -> None:
+    async def watch(self) -> None:
         while True:
             self._orders.finished.clear()
             results = self._orders.results()  # before the look, so that the guests reflect them
-            survey = in_thread(host.survey)
+            survey = asyncio.create_task(self._adoption.adopt_and_survey())
             await asyncio.wait([survey], timeout=HUNG_SECONDS)
             while not survey.done():
                 self._note_problem(f"libvirt has not answered for over {HUNG_SECONDS:.0f} s.")
@@ -82,6 +82,7 @@ class Reporter:
                 self._note_refusal(f"The server did not take the report: {error}")
             raise
         self._note_refusal(reply.refusal)
+        self._adoption.receive(reply)
 
     def _note(self, report: guests.HypervisorReport) -> None:
         if report.problem != (self.latest.problem if self.latest else ""):

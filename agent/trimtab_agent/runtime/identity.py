@@ -20,11 +20,12 @@ class Identity(msgspec.Struct):
     joined_with: str = ""  # a hash of the join key
     ca: str = ""  # the pinned certificate, as PEM
     run: int = 0
+    install: str = ""  # the server's ID, once it has answered a hypervisor's report
 
     def renew(self) -> None:
         """Starts over as an agent that the server has never seen."""
         fresh = Identity()
-        self.agent_id, self.secret, self.host = fresh.agent_id, fresh.secret, ""
+        self.agent_id, self.secret, self.host, self.install = fresh.agent_id, fresh.secret, "", ""
 
 
 def start_run(folder: DataFolder, name: str | None, can_join: bool) -> Identity:

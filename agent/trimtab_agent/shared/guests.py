@@ -84,6 +84,7 @@ class Guest(_Part, frozen=True):
     has_run: bool = False
     why_off: Name = ""
     boot_failure: Name = ""
+    adoptable: bool = False  # not ours by its mark, but Trimtab made it under this host's name or in its pool
 
 
 class Capacity(_Part, frozen=True):
@@ -106,10 +107,13 @@ class HypervisorReport(_Part, frozen=True):
     bridges: Annotated[tuple[Name, ...], msgspec.Meta(max_length=256)] = ()
     guests: Annotated[tuple[Guest, ...], msgspec.Meta(max_length=MOST_GUESTS)] = ()  # no canary in flight
     results: Annotated[tuple[Result, ...], msgspec.Meta(max_length=MOST_GUESTS)] = ()
+    install: Name = ""  # the one by which `ours` was judged
 
 
 class HypervisorReply(_Part, frozen=True):
     refusal: str = ""  # why this host is given no guests
+    install: Name = ""  # for guests' marks
+    adopt: tuple[UUID, ...] = ()  # listed guests that the server knows as this host's, whatever their marks say
 
 
 class ConsoleLog(_Part, frozen=True):

@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from typing import Any
 from uuid import UUID
 
@@ -132,6 +133,9 @@ class Hypervisor(Observed, models.Model):
 
     def unclaimed_guests(self) -> list[guests.Guest]:
         return msgspec.convert(self.unclaimed, list[guests.Guest])
+
+    def set_unclaimed(self, unclaimed: Iterable[guests.Guest]) -> None:
+        self.unclaimed = msgspec.to_builtins(sorted(unclaimed, key=lambda guest: guest.name))
 
     def stray(self, guest_id: UUID) -> guests.Guest | None:
         return next((each for each in self.unclaimed_guests() if each.ours and each.id == guest_id), None)

@@ -17,7 +17,8 @@ def troubled(hypervisor: Hypervisor, instance: Instance, standing: Standing, win
     trouble = standing.trouble or Trouble.MISSING
     remedy, offered = {
         Trouble.HOST_RETIRED: (
-            "Remove the guest by hand, if the machine still exists. Then delete the instance, which frees its quota.",
+            "Join the machine again as a hypervisor, and the instance returns. If it is gone for good, delete the "
+            "instance, which frees its quota.",
             [delete],
         ),
         Trouble.UNBOOTABLE: (

@@ -11,6 +11,8 @@ from tests.support.order_desk import OrderDesk
 from tests.support.waiting import until
 from trimtab_agent.hypervisor import images
 from trimtab_agent.hypervisor.simulated import FILE, SimulatedDriver
+from trimtab_agent.runtime.folder import DataFolder
+from trimtab_agent.runtime.identity import Identity
 from trimtab_agent.shared.canary import boot_sector
 from trimtab_agent.shared.guests import BUILD, CANARY, DELETE, DISCARD, REBOOT, START, STOP
 
@@ -246,3 +248,72 @@ def test_a_guest_is_ours_only_if_it_names_this_host(desk, maker, ours):
 
     assert desk.guest(guest).ours == ours
     assert bool(desk.result(desk.order(DELETE, guest)).error) == desk.files(guest).exists() == (not ours)
+
+
+def rejoin(desk, install, host="Hv1"):
+    """As an agent that has not yet heard which install it has joined."""
+    desk.stop_agent()
+    desk.orders, desk.install, desk.identity = {}, install, Identity(host=host)
+    restart(desk)
+    until(lambda: desk.latest().install == install)
+
+
+def drop_install_from_marks(desk):
+    desk.stop_agent()
+    (desk.data / FILE).write_text((desk.data / FILE).read_text().replace(',"install":"first"', ""))
+
+
+def test_another_install_with_the_same_name_and_pool_touches_neither_guests_nor_files(desk, monkeypatch):
+    ran, paused = desk.running_guest(), desk.succeed(BUILD, spec=desk.spec())
+    before = pool_content(desk)
+    monkeypatch.setattr(images, "KEEP_UNUSED_SECONDS", 0.05)
+
+    rejoin(desk, "second")
+
+    for guest in (ran, paused):
+        for wish in (BUILD, STOP, DISCARD, DELETE):
+            assert "left alone" in desk.result(desk.order(wish, guest, spec=desk.spec())).error
+    assert not any(guest.ours for report in desk.reports for guest in report.guests)
+    assert pool_content(desk) == before
+
+    rejoin(desk, "first")
+    assert [desk.guest(guest).ours for guest in (ran, paused)] == [True, True]
+    assert DataFolder(desk.data).read("identity.json", Identity).install == "first"
+
+
+def test_a_release_1_guest_gains_its_mark_if_the_server_knows_it_and_before_any_order(desk):
+    known, unknown = desk.running_guest(), desk.running_guest()
+    drop_install_from_marks(desk)
+    desk.identity, desk.adopt = Identity(host="Hv1"), (known,)
+    desk.order(STOP, known)
+
+    restart(desk)
+
+    assert desk.result(known).error == ""
+    assert (desk.guest(known).ours, desk.guest(unknown).ours, desk.guest(unknown).adoptable) == (True, False, True)
+    assert (desk.data / FILE).read_text().count('"install":"first"') == 1
+
+
+def test_under_another_name_only_guests_in_the_pool_are_adopted(desk):
+    here, elsewhere = desk.running_guest(), desk.running_guest()
+    desk.stop_agent()
+    shutil.rmtree(desk.files(elsewhere))
+    desk.adopt = (here, elsewhere)
+
+    rejoin(desk, "first", "hv2")
+
+    desk.succeed(REBOOT, here)
+    assert (desk.guest(here).ours, desk.guest(elsewhere).ours, desk.guest(elsewhere).adoptable) == (True, False, False)
+
+
+@pytest.mark.parametrize("is_from_release_1", [True, False])
+def test_a_canary_left_in_the_pool_is_removed_unless_another_install_made_it(desk, is_from_release_1):
+    canary = desk.order(CANARY, spec=desk.spec(b"blank"))
+    until(lambda: (desk.files(canary) / "disk.qcow2").exists() and boots(desk, canary))
+    if is_from_release_1:
+        drop_install_from_marks(desk)
+
+    rejoin(desk, "second")
+
+    desk.succeed(DELETE)  # orders follow the sweep
+    assert desk.files(canary).exists() == (str(canary) in (desk.data / FILE).read_text()) == (not is_from_release_1)
