@@ -104,6 +104,15 @@ def note_stall(attempt: Attempt) -> None:
     evidence_store.store(builds.build_stalled(evidence, job, attempt.hypervisor.name, *times, settings))
 
 
+def note_failed_boot(attempt: Attempt) -> None:
+    """Unless another guest runs well from the image there: then the fault is this one's own."""
+    instance = _instance_of(attempt)
+    alike = attempt.hypervisor.attempts.claiming().filter(instance__image=instance.image_id)
+    if instance.image_id and not alike.filter(power=guests.RUNNING, boot_failure="").exclude(pk=attempt.pk).exists():
+        job = job_of(instance)
+        evidence_store.store(builds.boot_failed(evidence_store.load(job), job, attempt.hypervisor.name))
+
+
 def _instance_of(attempt: Attempt) -> Instance:
     assert attempt.instance is not None
     return attempt.instance

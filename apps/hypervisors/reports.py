@@ -122,6 +122,8 @@ def _take_inventory(hypervisor: Hypervisor, report: guests.HypervisorReport, lis
         if boot_failure != attempt.boot_failure:
             attempt.boot_failure = boot_failure
             attempt.save(update_fields=["boot_failure"])
+            if boot_failure:
+                building.note_failed_boot(attempt)
         # libvirtd forgets why a guest is off when it starts again.
         if power != attempt.power or (why_off in _PLAIN_REASONS and why_off != attempt.why_off):
             attempt.power, attempt.why_off = power, why_off

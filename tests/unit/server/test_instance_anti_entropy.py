@@ -10,6 +10,7 @@ from apps.core.actor import SYSTEM
 from apps.core.models import AuditEntry, Pulse
 from apps.core.pulses import WEB
 from apps.findings.models import Finding
+from apps.hypervisors import evidence_store
 from apps.hypervisors.actions.instances import delete_instance, start_instance, stop_instance
 from apps.hypervisors.anti_entropy import reconcile
 from apps.hypervisors.models import Attempt, Instance, Order
@@ -258,3 +259,14 @@ def test_more_guests_cost_a_reconciliation_no_more_queries(cloud, host, instance
     with_one = queries()
     assert {cloud.launch().state for _ in range(3)} == {"running"}
     assert queries() == with_one
+
+
+def test_an_image_counts_as_having_booted_on_a_host_only_until_all_its_guests_there_fail_to(cloud, host, instance):
+    cloud.launch()
+    key, booted_on = instance.image.evidence_key, []
+    for guest in host.guests:
+        host.change(guest, boot_failure=guests.NO_BOOT_DEVICE)
+        host.report()
+        booted_on.append(evidence_store.load_images([key], {}).booted_on(key))
+
+    assert booted_on == [("a",), ()]

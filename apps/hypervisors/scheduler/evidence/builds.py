@@ -68,6 +68,14 @@ def build_succeeded(evidence: Evidence, job: Job, host: str, started: float, now
     return finish(draft, now, settings)
 
 
+def boot_failed(evidence: Evidence, job: Job, host: str) -> Changes:
+    """Takes back what its build was taken to prove. The host did its part, so nothing counts against it."""
+    draft = Draft(evidence)
+    record = draft.image(job.image)
+    record.booted_on = tuple(each for each in record.booted_on if each != host)
+    return draft.changes()
+
+
 def _end_stall(draft: Draft, job: Job, host: str, started: float) -> None:
     record = draft.host(host)
     record.stalls = tuple(stall for stall in record.stalls if (stall.image, stall.started) != (job.image, started))
