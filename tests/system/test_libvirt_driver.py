@@ -13,7 +13,7 @@ import pytest
 from tests.support.libvirt import Libvirtd
 from tests.support.order_desk import OrderDesk
 from tests.support.waiting import until
-from trimtab_agent.hypervisor import builds, reports, wishes
+from trimtab_agent.hypervisor import builds, firmware, reports, wishes
 from trimtab_agent.hypervisor.choice import choose
 from trimtab_agent.hypervisor.driver import Mark
 from trimtab_agent.hypervisor.host import Host
@@ -106,6 +106,20 @@ def test_a_guest_with_nothing_to_boot_is_reported_and_its_start_ends_only_once_t
         desk.succeed(wish, guest, force=True)
         assert (desk.files(guest) / "serial.log").read_text().count("Booting from Hard Disk") == count
         until(lambda: desk.guest(guest).boot_failure)
+
+
+def test_a_guest_whose_bios_is_silent_starts_without_waiting_for_it(desk, libvirtd, monkeypatch):
+    """Release 1 made them so."""
+    monkeypatch.setattr(firmware, "PATIENCE_SECONDS", 3600)
+    guest = desk.succeed(STOP, desk.succeed(BUILD, spec=desk.spec(bytes(512))), force=True)
+    with libvirtd.connect() as connection:
+        described = connection.lookupByUUIDString(str(guest)).XMLDesc()
+        connection.defineXML(described.replace("<bios useserial='yes'/>", ""))
+
+    desk.succeed(START, guest)
+    desk.succeed(REBOOT, guest, force=True)
+
+    assert (desk.guest(guest).power, (desk.files(guest) / "serial.log").read_text()) == ("running", "")
 
 
 def test_with_selinux_the_serial_log_lies_outside_the_pool_and_goes_with_its_guest(libvirtd, tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from trimtab_agent.hypervisor.pool import GuestFiles, Pool
 from trimtab_agent.hypervisor.qemu import domain_xml
 from trimtab_agent.hypervisor.qemu.connection import Connection, ignoring
 from trimtab_agent.hypervisor.qemu.overlay import make_overlay
-from trimtab_agent.hypervisor.qemu.reading import best_kind, read_domain, uses_selinux
+from trimtab_agent.hypervisor.qemu.reading import best_kind, has_serial_bios, read_domain, uses_selinux
 from trimtab_agent.hypervisor.qemu.seed import write_seed
 from trimtab_agent.shared.guests import GuestSpec
 
@@ -82,8 +82,8 @@ class LibvirtDriver:
             domain.setAutostart(int(on))
 
     def run(self, guest: UUID) -> None:
-        booting = firmware.booting(self._pool.files(guest))
         with self._changing(guest, "start the guest") as domain:
+            booting = self._booting(guest, domain)
             state, reason = domain.state()
             if state == libvirt.VIR_DOMAIN_SHUTOFF:
                 with booting:
@@ -105,7 +105,7 @@ class LibvirtDriver:
     def reboot(self, guest: UUID, force: bool) -> None:
         with self._changing(guest, "reboot the guest") as domain:
             if force:
-                with firmware.booting(self._pool.files(guest)):
+                with self._booting(guest, domain):
                     domain.reset()
             else:
                 domain.reboot(libvirt.VIR_DOMAIN_REBOOT_ACPI_POWER_BTN)
@@ -125,6 +125,10 @@ class LibvirtDriver:
                 yield connection.lookupByUUIDString(str(guest))
         finally:
             self._changed_at = time.monotonic_ns()
+
+    def _booting(self, guest: UUID, domain: libvirt.virDomain) -> contextlib.AbstractContextManager[None]:
+        """A BIOS that does not write to the serial log would be waited for in vain."""
+        return firmware.booting(self._pool.files(guest)) if has_serial_bios(domain) else contextlib.nullcontext()
 
     def _best_kind(self, connection: libvirt.virConnect) -> str:
         if self._kind is None or self._kind[0] is not connection:

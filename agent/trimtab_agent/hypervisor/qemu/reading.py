@@ -29,6 +29,10 @@ def uses_selinux(capabilities: str) -> bool:
     return fromstring(capabilities).find("host/secmodel[model='selinux']") is not None
 
 
+def has_serial_bios(domain: libvirt.virDomain) -> bool:
+    return fromstring(domain.XMLDesc()).find("os/bios[@useserial='yes']") is not None
+
+
 def read_domain(domain: libvirt.virDomain, state: int, reason: int) -> Domain:
     power, why_off = _power(state, reason)
     description = fromstring(domain.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE))
