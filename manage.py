@@ -6,6 +6,13 @@ import sys
 
 from django.core.management import execute_from_command_line
 
+from project.commands.errors import CommandFailed
+from project.commands.processes import set_up
+
 if __name__ == "__main__":
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "project.settings")
+    try:
+        set_up()
+    except CommandFailed as error:
+        sys.exit(str(error))
     execute_from_command_line(sys.argv)

@@ -15,9 +15,8 @@ import sys
 import time
 from uuid import uuid4
 
-import django
-
 from benchmarks.servers import running_server
+from project.commands.processes import set_up
 from tests.support.fleet import Server
 from trimtab_agent.shared.canary import boot_sector
 
@@ -85,7 +84,7 @@ def main() -> int:
     arguments = parser.parse_args()
     with running_server() as server:
         os.environ |= server.env | {"TRIMTAB_DATA": str(server.data), "DJANGO_SETTINGS_MODULE": "project.settings"}
-        django.setup()
+        set_up()
         server.worker.stop()
         fill(arguments.hosts)
         server.worker.start()

@@ -210,6 +210,7 @@ def main() -> int:
             url = stack.enter_context(contextlib.contextmanager(Postgres.running)()).fresh_url()
         data = stack.enter_context(tempfile.TemporaryDirectory())
         os.environ |= {"TRIMTAB_DATA": data, "TRIMTAB_DATABASE_URL": url, "DJANGO_SETTINGS_MODULE": "project.settings"}
+        os.environ["TRIMTAB_SECRET_KEY"] = "the same each time, so that a filled database opens again"
         django.setup()
         stack.callback(connection.close)
         prepare(arguments.hosts)

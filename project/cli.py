@@ -38,7 +38,7 @@ def main() -> int:
             return place.place(arguments)
         else:
             given = arguments.data or ("data-demo" if getattr(arguments, "demo", False) else None)
-            _enter_data_folder(given, must_exist=arguments.command == "backup")
+            _enter_data_folder(given, must_exist=arguments.command in ("backup", "change-key"))
             _run(arguments, rest)
     except (CallFailed, CommandFailed, ImproperlyConfigured) as error:
         print(f"trimtab: {error}", file=sys.stderr)
@@ -79,6 +79,7 @@ def _parser() -> argparse.ArgumentParser:
         "restore", parents=[data], help="fill an empty data folder and database from a backup"
     )
     restore.add_argument("file", type=Path, metavar="FILE")
+    commands.add_parser("change-key", parents=[data], help="encrypt the database under a new secret key")
     commands.add_parser("manage", parents=[data], add_help=False, allow_abbrev=False, help="run a Django command")
 
     simulate = commands.add_parser("simulate", help="try the VM scheduler against faults, on a virtual clock")
@@ -224,5 +225,10 @@ def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
             from project.backups.restoring import restore
 
             print(*restore(arguments.file), sep="\n")
+        case "change-key":
+            from project.commands.keys import change_key
+
+            print(*change_key(), sep="\n")
         case "manage":
+            processes.set_up()
             execute_from_command_line(["trimtab manage", *rest])

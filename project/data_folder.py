@@ -1,10 +1,13 @@
 """The server's data folder, and the secrets in it."""
 
 import os
-import secrets
 import tempfile
 from pathlib import Path
 
+from django.core.exceptions import ImproperlyConfigured
+
+KEY_FILE = "secret.key"
+NEXT_KEY_FILE = "secret.key.new"  # while the key is being changed
 SQLITE_FILE = "trimtab.sqlite3"
 MOVED_MARK = "moved-to-postgresql"  # beside a SQLite file that is out of date
 
@@ -27,14 +30,23 @@ def write_private(path: Path, text: str, *, replace: bool = True) -> None:
             draft.replace(path)
         else:
             path.hardlink_to(draft)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)  # or a power cut could lose the name of a key that the database depends on
+        finally:
+            os.close(folder)
     except FileExistsError:
         pass
     finally:
         draft.unlink(missing_ok=True)
 
 
-def secret_key(folder: Path) -> str:
-    path = folder / "secret.key"
-    if not path.exists():
-        write_private(path, secrets.token_urlsafe(50) + "\n", replace=False)
-    return path.read_text().strip()
+def read_key(path: Path) -> str:
+    """Empty if there is none."""
+    try:
+        return path.read_text().strip()
+    except FileNotFoundError:
+        return ""
+    except (OSError, UnicodeDecodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not text"
+        raise ImproperlyConfigured(f"Cannot read the secret key in {path}: {cause}.") from None

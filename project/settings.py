@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from django.core.exceptions import ImproperlyConfigured
 
 from project import environment, logs
-from project.data_folder import data_folder, secret_key
+from project.data_folder import KEY_FILE, data_folder, read_key
 
 DATA_DIR = data_folder()
 # A wheel carries templates, static files and docs inside this package; a checkout has them beside it.
@@ -44,7 +44,8 @@ EMAIL_TIMEOUT = 15
 DEFAULT_FROM_EMAIL = environment.text("TRIMTAB_EMAIL_FROM", f"Trimtab <trimtab@{socket.gethostname()}>")
 
 DEBUG = False
-SECRET_KEY = environment.text("TRIMTAB_SECRET_KEY") or secret_key(DATA_DIR)
+# Only the database can say whether one may be made, so project.commands.keys does that.
+SECRET_KEY = environment.text("TRIMTAB_SECRET_KEY") or read_key(DATA_DIR / KEY_FILE)
 DATABASES = {"default": environment.database(DATA_DIR)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"

@@ -16,6 +16,7 @@ if PRODUCTION:
 
 from project.settings import *  # noqa: E402, F403
 
+SECRET_KEY = "for the tests in this process, since only a command makes a key"
 if not PRODUCTION:
     DATABASES["default"]["OPTIONS"]["cached_statements"] = 4096  # noqa: F405 (or savepoints push the queries out)
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

@@ -1,4 +1,3 @@
-import contextlib
 from urllib.parse import urlsplit
 
 from django.conf import settings
@@ -13,7 +12,6 @@ from apps.core import audit
 from apps.core.actor import Actor, Role
 from apps.core.changes import writing
 from apps.core.errors import Conflict
-from apps.core.sealing import BrokenSeal
 
 DEFAULT_ROUTE = "default"
 LONGEST_URL = 2048
@@ -39,9 +37,7 @@ def _change_webhook(route: Route, url: str | None, secret: str | None) -> dict[s
     """Returns what the audit log may know of it."""
     if url is None and secret is None:
         return {}
-    old_url = old_secret = ""
-    with contextlib.suppress(BrokenSeal):  # then there is nothing to keep
-        old_url, old_secret = route.webhook() if route.has_webhook else ("", "")
+    old_url, old_secret = route.webhook()
     if url == "" and not secret:
         changed: dict[str, object] = {"webhook_url": "removed"} if route.has_webhook else {}
         route.set_webhook("", "")

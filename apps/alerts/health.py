@@ -6,7 +6,6 @@ from django.db.models import OuterRef, Q, QuerySet, Subquery
 from apps.alerts.actions import NO_SMTP
 from apps.alerts.models import Bounce, Channel, Delivery, Notice, Planner, Reason, Route
 from apps.core import clocks, sight
-from apps.core.sealing import BrokenSeal
 
 State = Delivery.State
 UNPLANNED = 60
@@ -59,10 +58,7 @@ def _trouble_with_routes() -> str:
     if unheard := _unheard():
         return unheard
     for route in routes:
-        try:
-            if route.has_webhook:
-                route.webhook()
-        except BrokenSeal:
+        if route.webhook_is_lost:
             return f"The webhook of the route {route} was stored under another secret key. Enter its URL again."
         for channel in route.channels():
             if getattr(route, f"{channel}_state") == State.FAILED:

@@ -7,14 +7,11 @@ from django.core.validators import MaxValueValidator, MinValueValidator, validat
 from django.db import models
 from django.utils import timezone
 
-from apps.core import sealing
-from apps.core.snapshots import Tracked
+from apps.core.sealed_fields import SealedTextField
 from apps.core.validators import validate_names, validate_one_line
 from apps.findings.kinds import Kind, Severity
 from apps.findings.models import Finding, FindingQuerySet
 from trimtab_agent.shared.text import quoted
-
-_WEBHOOK_PURPOSE = "alert-webhook"
 
 
 def validate_recipients(addresses: object) -> None:
@@ -46,8 +43,11 @@ class Route(models.Model):
 
     name = models.CharField(max_length=100, unique=True, validators=[validate_one_line])
     recipients = models.JSONField(default=list, blank=True, validators=[validate_recipients])
-    sealed_webhook_url = models.TextField(blank=True, editable=False)
-    sealed_webhook_secret = models.TextField(blank=True, editable=False)
+    sealed_webhook_url = SealedTextField(blank=True, editable=False)
+    sealed_webhook_secret = SealedTextField(blank=True, editable=False)
+    webhook_is_lost = models.BooleanField(
+        default=False, editable=False, help_text="It was stored under an earlier key."
+    )
     environments = models.JSONField(default=list, blank=True, validators=[validate_names])
     kinds = models.JSONField(default=list, blank=True, validators=[validate_kinds])
     severity = models.CharField(
@@ -70,7 +70,6 @@ class Route(models.Model):
     )
 
     webhook_secret: str | None = None  # known only in the request that made it
-    tracked = Tracked(secret=("sealed_webhook_url", "sealed_webhook_secret"))
 
     class Meta:
         ordering = ["name"]
@@ -83,13 +82,11 @@ class Route(models.Model):
         return bool(self.sealed_webhook_url)
 
     def webhook(self) -> tuple[str, str]:
-        """Its URL and its secret."""
-        url, secret = self.sealed_webhook_url, self.sealed_webhook_secret
-        return sealing.unseal(url, _WEBHOOK_PURPOSE), sealing.unseal(secret, _WEBHOOK_PURPOSE)
+        """Its URL and its secret, unless they are lost."""
+        return ("", "") if self.webhook_is_lost else (self.sealed_webhook_url, self.sealed_webhook_secret)
 
     def set_webhook(self, url: str, secret: str) -> None:
-        self.sealed_webhook_url = url and sealing.seal(url, _WEBHOOK_PURPOSE)
-        self.sealed_webhook_secret = url and sealing.seal(secret, _WEBHOOK_PURPOSE)
+        self.sealed_webhook_url, self.sealed_webhook_secret, self.webhook_is_lost = url, url and secret, False
 
     def channels(self, among: Iterable[Channel] = Channel) -> list[Channel]:
         has = {Channel.EMAIL: bool(self.recipients), Channel.WEBHOOK: self.has_webhook}

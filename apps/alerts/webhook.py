@@ -7,7 +7,6 @@ from apps.alerts.calling import NoAnswer, call
 from apps.alerts.models import Delivery
 from apps.alerts.outcome import Outcome
 from apps.alerts.signing import signed_headers
-from apps.core.sealing import BrokenSeal
 
 State = Delivery.State
 _FINAL = {400, 410, 413, 422}  # a wrong address or secret can be put right, so other answers are not
@@ -18,10 +17,9 @@ def post(delivery: Delivery) -> Outcome:
     assert delivery.route is not None
     if not audience.includes_webhook(delivery):
         return Outcome(None)
-    try:
-        url, secret = delivery.route.webhook()
-    except BrokenSeal:
+    if delivery.route.webhook_is_lost:
         return Outcome(State.PENDING, "The webhook was stored under another secret key. Enter its URL again.")
+    url, secret = delivery.route.webhook()
     body = delivery.text.encode()
     headers = signed_headers(secret, f"msg_{delivery.message_id.hex}", int(timezone.now().timestamp()), body)
     try:

@@ -9,21 +9,20 @@ from django.db import models
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from apps.core.sealed_fields import SealedField
+
 _SECRET = {
     "password",
     "digest",
     "token_digest",
     "session",
-    "content",
-    "variables",
-    "user_data",
-    "request_digest",
-    "serial_log",
-    "sealed_webhook_url",
-    "sealed_webhook_secret",
-    "sealed_token",
+    "key_fingerprint",
 }
 _MOST_COLUMNS = 7
+
+
+def _is_secret(field: models.Field) -> bool:
+    return field.name in _SECRET or isinstance(field, SealedField)
 
 
 class ReadOnlySite(admin.AdminSite):
@@ -41,11 +40,11 @@ class ReadOnlySite(admin.AdminSite):
 class ReadOnly(admin.ModelAdmin):
     def get_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
         fields = (*self.opts.concrete_fields, *self.opts.many_to_many)
-        return [field.name for field in fields if field.name not in _SECRET]
+        return [field.name for field in fields if not _is_secret(field)]
 
     def get_list_display(self, request: HttpRequest) -> list[Any]:
         short = [field for field in self.opts.concrete_fields if not isinstance(field, models.JSONField)]
-        return [field.attname for field in short if field.name not in _SECRET][:_MOST_COLUMNS]
+        return [field.attname for field in short if not _is_secret(field)][:_MOST_COLUMNS]
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         return False

@@ -11,8 +11,8 @@ from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Host
 from apps.consul.ledger import Suspicion, excuse
 from apps.consul.validators import validate_certificates
-from apps.core import clocks, sealing, sight
-from apps.core.snapshots import Tracked
+from apps.core import clocks, sight
+from apps.core.sealed_fields import SealedTextField
 from apps.core.validators import validate_name
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Trouble
@@ -21,7 +21,6 @@ from trimtab_agent.watch.endpoint import Endpoint
 from trimtab_agent.watch.text import shown
 
 UNKNOWN_STATE = "unknown"  # of a member that was alive when its cluster could last be read
-_TOKEN_PURPOSE = "Consul token"
 
 
 class Coverage(models.TextChoices):
@@ -71,7 +70,8 @@ class Cluster(Watched):
 
     name = models.CharField(max_length=253, unique=True, validators=[validate_name])
     url = models.CharField("URL", max_length=500, help_text="The HTTP API of one agent, best a server.")
-    sealed_token = models.TextField(blank=True, editable=False)
+    sealed_token = SealedTextField(blank=True, editable=False)
+    token_is_lost = models.BooleanField(default=False, editable=False, help_text="It was stored under an earlier key.")
     agent_urls = models.JSONField("agent URLs", default=list, blank=True)
     agent_port = models.PositiveIntegerField(
         null=True,
@@ -99,8 +99,6 @@ class Cluster(Watched):
     problem = models.TextField(blank=True, editable=False, help_text="Why the last poll read nothing.")
     gap = models.TextField(blank=True, editable=False, help_text="Why it read only a part.")
 
-    tracked = Tracked(secret=("sealed_token",))
-
     class Meta:
         ordering = ["name"]
         verbose_name = "consul cluster"
@@ -126,20 +124,16 @@ class Cluster(Watched):
         return any(not trouble.address for trouble in self.lasting)
 
     def set_token(self, token: str) -> None:
-        self.sealed_token = token and sealing.seal(token, _TOKEN_PURPOSE)
+        self.sealed_token, self.token_is_lost = token, False
 
     def endpoint(self) -> Endpoint:
-        try:
-            token = self.sealed_token and sealing.unseal(self.sealed_token, _TOKEN_PURPOSE)
-        except sealing.BrokenSeal:
-            raise Unreadable(
-                "The stored token cannot be decrypted. Likely the server's secret key has changed; enter it again."
-            ) from None
+        if self.token_is_lost:
+            raise Unreadable("The token was stored under another secret key. Enter it again.")
         uses_tls = any(url.startswith("https") for url in self.addresses)
         tls = ssl.create_default_context(cadata=self.ca_certificate or None) if uses_tls else None
         if tls:
             tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13 turns it on, and Consul's own CA fails it
-        return Endpoint(self.url, token, tls, self.tls_server_name)
+        return Endpoint(self.url, self.sealed_token, tls, self.tls_server_name)
 
 
 class Sight(Watched):

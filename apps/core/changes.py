@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TypeVar
 
+from django.conf import settings
 from django.db import connection, transaction
 from django.db.models import Model, QuerySet
 
+from apps.core import sealing
 from apps.core.models import ChangeIndex, Cursor, Topic
 from apps.core.prepared import Prepared
 
@@ -65,10 +67,19 @@ def for_each_under_lock(rows: QuerySet[Row], change: Callable[[Row], object]) ->
 
 
 def _lock_index() -> int:
-    with connection.cursor() as cursor:  # on SQLite, beginning the transaction took the lock
-        cursor.execute(f"SELECT value FROM {_INDEX}" + (" FOR UPDATE" if connection.vendor == "postgresql" else ""))
+    """Also keeps out a process whose key has been replaced: nobody could read what it wrote."""
+    lock = " FOR UPDATE" if connection.vendor == "postgresql" else ""  # on SQLite, beginning the transaction took it
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT value, key_fingerprint FROM {_INDEX}{lock}")
         row = cursor.fetchone()
-    return row[0] if row else ChangeIndex.objects.select_for_update().get_or_create(pk=1)[0].value
+    if row is None:
+        ChangeIndex.objects.get_or_create(pk=1)
+        return _lock_index()
+    index, fingerprint = row
+    sealing.require_key(fingerprint)
+    if not fingerprint:
+        ChangeIndex.objects.update(key_fingerprint=sealing.fingerprint(settings.SECRET_KEY))
+    return index
 
 
 def _announce(topics: set[str], index: int) -> None:

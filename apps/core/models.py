@@ -4,18 +4,31 @@ from django.db import models
 from django.utils import timezone
 
 from apps.core.prepared import Prepared
+from apps.core.sealed_fields import SealedJSONField
 
 
 class ChangeIndex(models.Model):
     """One row. Every writer locks it first, so its value rises in commit order."""
 
     value = models.BigIntegerField(default=1)
+    key_fingerprint = models.CharField(
+        max_length=64, blank=True, editable=False, help_text="Of the secret key. A writer with another is refused."
+    )
 
     class Meta:
         verbose_name_plural = "change index"
 
     def __str__(self) -> str:
         return str(self.value)
+
+
+class Residue(models.Model):
+    """A table whose earlier values, in clear or under an old key, may linger in the database's files."""
+
+    table = models.TextField(primary_key=True)
+
+    def __str__(self) -> str:
+        return self.table
 
 
 class Topic(models.Model):
@@ -116,7 +129,7 @@ class AuditEntry(History):
     action = models.CharField(max_length=64)
     target = models.TextField(blank=True)
     host = models.CharField(max_length=253, blank=True, db_index=True)
-    detail = models.JSONField(default=dict, blank=True)
+    detail = SealedJSONField(default=dict, blank=True)
 
     class Meta:
         ordering = ["-id"]

@@ -13,9 +13,9 @@ from django.db import connection
 from django.db.models import F
 from django.utils import timezone
 
-from apps.core import clocks, queues
+from apps.core import clocks, queues, sealing
 from apps.core.connections import drop_if_spent
-from apps.core.models import Pulse
+from apps.core.models import ChangeIndex, Pulse
 
 log = logging.getLogger(__name__)
 WEB, WORKER, BEAT = "web", "worker", "beat"
@@ -56,6 +56,7 @@ class Pulser:
             self._known |= taken
         try:
             drop_if_spent()
+            sealing.require_key(ChangeIndex.objects.values_list("key_fingerprint", flat=True).first() or "")
             self._uptime.lap()
             note(*taken)
         except DatabaseError as error:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from django.conf import settings
 from django.db import InterfaceError, InternalError, OperationalError, connection
 
+from apps.core.sealing import BrokenSeal
+
 # The database's fault and not the request's. To Django, PostgreSQL's refusal to write on a standby is internal.
 UNUSABLE = (InterfaceError, InternalError, OperationalError)
 LOST_DATABASE = "The server cannot reach its database."
@@ -30,7 +32,7 @@ class UnwritableFolder(OperationalError):
 
 def explain(error: BaseException) -> str:
     """In words that anyone may see. The driver's own can name hosts and users."""
-    if isinstance(error, UnwritableFolder):
+    if isinstance(error, UnwritableFolder | BrokenSeal):
         return str(error)
     code = getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "sqlite_errorname", "")
     defect = f"This web process keeps failing with {type(error).__name__}. Its log has the details; restart it."

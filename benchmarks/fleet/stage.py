@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import django
 import httpx
 import psycopg
 
 from apps.core.limits import share_of_files
 from benchmarks.fleet.plan import ENVIRONMENT, Plan, host_name
 from benchmarks.fleet.shard import NICENESS
+from project.commands.processes import set_up
 from tests.support.fleet import Server, client
 from tests.support.nginx import nginx, self_signed, shipped_example
 from tests.support.programs import Process, free_port
@@ -79,7 +79,7 @@ class Stage:
         os.environ.update(
             self.server.env, TRIMTAB_DATA=str(self.server.data), DJANGO_SETTINGS_MODULE="project.settings"
         )
-        django.setup()
+        set_up()
         from benchmarks.fleet.filling import fill
 
         fill(fleet)

@@ -13,9 +13,11 @@ from django.db import connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 from django.db.migrations.loader import MigrationLoader
 
+from apps.core.sealing import BrokenSeal
 from project import environment
 from project.backups import layout, tables
 from project.commands.errors import CommandFailed
+from project.commands.keys import clear_old_copies
 from project.data_folder import MOVED_MARK, SQLITE_FILE, data_folder
 
 
@@ -37,8 +39,11 @@ def restore(file: Path) -> list[str]:
             held = _fill_database(archive, manifest)
             if connection.vendor == "postgresql" and (data / SQLITE_FILE).exists():
                 (data / MOVED_MARK).touch()
+            clear_old_copies()
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, msgspec.DecodeError) as error:
         raise CommandFailed(f"{file} is damaged, or is not a Trimtab backup: {error}") from None
+    except BrokenSeal:
+        raise CommandFailed(f"The key in {file} is not the one that its rows are encrypted under.") from None
     except DatabaseError as error:
         raise CommandFailed(f"Cannot restore into the database: {str(error).strip()}") from None
     except OSError as error:
@@ -73,9 +78,11 @@ def _files_to_write(archive: zipfile.ZipFile, data: Path) -> list[str]:
 
 def _use_its_key(archive: zipfile.ZipFile) -> None:
     key = archive.read(layout.FILES + layout.SECRET_KEY).decode().strip()
+    if not key:
+        raise zipfile.BadZipFile("its secret key is empty")
     if environment.text("TRIMTAB_SECRET_KEY", key) != key:
         raise CommandFailed("TRIMTAB_SECRET_KEY is not the backup's key, which its stored secrets need. Unset it.")
-    os.environ["TRIMTAB_SECRET_KEY"] = key  # or loading the settings would make a new one
+    os.environ["TRIMTAB_SECRET_KEY"] = key  # the folder does not have it yet
 
 
 def _require_fit(manifest: layout.Manifest) -> None:

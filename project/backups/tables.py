@@ -4,6 +4,7 @@ Models are taken as the migrations describe them, so a backup loads into the sch
 migrated like any database.
 """
 
+import base64
 from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import IO, Any
@@ -12,7 +13,9 @@ import msgspec
 from django.core.management.color import no_style
 from django.db import connection, models
 from django.db.migrations.loader import MigrationLoader
+from django.db.models import ExpressionWrapper, F
 
+from apps.core.sealed_fields import SealedField, Stored, sealed_fields
 from project.backups.layout import Table
 
 Migration = tuple[str, str]
@@ -39,7 +42,9 @@ def models_at(migrations: list[Migration], loader: MigrationLoader) -> dict[str,
 
 def dump(model: Model, lines: IO[bytes]) -> Table:
     columns, count = [field.attname for field in model._meta.concrete_fields], 0
-    for row in model._base_manager.order_by().values_list(*columns).iterator(_BATCH):
+    sealed = {field.attname for field in sealed_fields(model)}  # these stay encrypted
+    stored = [ExpressionWrapper(F(name), models.BinaryField()) if name in sealed else name for name in columns]
+    for row in model._base_manager.order_by().values_list(*stored).iterator(_BATCH):
         lines.write(msgspec.json.encode(row) + b"\n")
         count += 1
     return Table(columns, count)
@@ -70,4 +75,6 @@ def load(model: Model, columns: list[str], lines: Iterable[bytes]) -> int:
 
 
 def _reader(field: models.Field) -> Callable[[Any], Any]:
+    if isinstance(field, SealedField):
+        return lambda value: None if value is None else Stored(base64.b64decode(value))
     return (lambda value: value) if isinstance(field, models.JSONField) else field.to_python

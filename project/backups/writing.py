@@ -15,8 +15,10 @@ from django.db import connection
 from django.db.migrations.loader import MigrationLoader
 from django.utils import timezone
 
+from apps.core import sealing
 from project.backups import layout, tables
 from project.commands.errors import CommandFailed
+from project.commands.keys import require_key, stored_fingerprint
 from project.data_folder import SQLITE_FILE, data_folder
 from trimtab_agent import __version__
 
@@ -27,9 +29,8 @@ def back_up(file: Path) -> list[str]:
     data = data_folder()
     if not (os.environ.get("TRIMTAB_DATABASE_URL") or (data / SQLITE_FILE).exists()):
         raise CommandFailed(f"{data} has no database. Name the server's folder with --data.")
-    if not (os.environ.get("TRIMTAB_SECRET_KEY") or (data / layout.SECRET_KEY).exists()):
-        raise CommandFailed(f"{data} has no {layout.SECRET_KEY}. Name the server's folder, or set TRIMTAB_SECRET_KEY.")
     django.setup()
+    require_key()
     try:
         with _new_archive(file) as archive:
             manifest, images = _write_tables(archive)
@@ -71,6 +72,7 @@ def _write_tables(archive: zipfile.ZipFile) -> tuple[layout.Manifest, dict[str, 
             raise CommandFailed(f"A newer Trimtab has migrated this database ({unknown[0]}). Back it up with that one.")
         if not (migrations := tables.last_applied(loader)):
             raise CommandFailed("The database is empty: no server has run on it.")
+        sealing.require_key(stored_fingerprint())  # it may have been changed since the start
         models, written = tables.models_at(migrations, loader), {}
         for name, model in models.items():
             with archive.open(layout.member_of(name), "w", force_zip64=True) as lines:

@@ -11,6 +11,7 @@ from django.db import connection
 
 from project import environment
 from project.commands.errors import CommandFailed
+from project.commands.keys import clear_old_copies, require_key
 from project.data_folder import data_folder, write_private
 
 FIRST_USER = "admin"
@@ -23,11 +24,13 @@ def prepare() -> str | None:
     django.setup()
     for warning in environment.misspellings():
         print(warning, file=sys.stderr)
+    require_key()
     try:
         if connection.vendor == "postgresql":
             with connection.cursor() as cursor:  # held until the connection closes
                 cursor.execute("SELECT pg_advisory_lock(%s)", [_MIGRATION_LOCK])
         call_command("migrate", verbosity=0, skip_checks=True)
+        clear_old_copies()
         return _make_first_rows()
     except DatabaseError as error:
         raise CommandFailed(f"Cannot use the database: {str(error).strip()}") from None

@@ -5,13 +5,15 @@ import gc
 import logging
 import os
 import resource
+import signal
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from importlib import import_module
 
 import django
 
-from apps.core import queues
+from apps.core import queues, sealing
 
 SUPERVISED = "TRIMTAB_SUPERVISED"
 
@@ -27,6 +29,24 @@ def loading() -> Iterator[None]:
         gc.enable()
 
 
+def set_up() -> None:
+    from project.commands.keys import require_key
+
+    django.setup()
+    require_key()
+
+
+def _stop_once_key_is_replaced() -> None:
+    """Its supervisor then starts the process again, which reads the new key or says what is missing."""
+
+    def wait() -> None:
+        sealing.key_refused.wait()
+        logging.getLogger(__name__).error("The database has another secret key now, so this process stops.")
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=wait, name="key-watch", daemon=True).start()
+
+
 def run_web(host: str, port: int) -> None:
     with loading():
         from project.commands.endpoint import endpoint_for, listen
@@ -39,6 +59,8 @@ def run_web(host: str, port: int) -> None:
         if not os.environ.get(SUPERVISED):
             password = prepare()
             print(f"Console  {os.environ['TRIMTAB_PUBLIC_URL']}", *describe_login(password), sep="\n", flush=True)
+        else:
+            set_up()
 
         from project.asgi import application
         from project.commands.renewal import Renewal
@@ -51,6 +73,7 @@ def run_web(host: str, port: int) -> None:
 
     tls = endpoint.certificate.server_context() if endpoint.certificate else None
     application.chores.append(Renewal(endpoint, tls).chore)
+    _stop_once_key_is_replaced()
     Server(application, listen(host, endpoint.port), tls).run()
 
 
@@ -84,5 +107,6 @@ def run_beat() -> None:
 def _set_up_celery() -> None:
     os.environ["CELERY_SKIP_CHECKS"] = "1"
     with loading():
-        django.setup()
+        set_up()
         import_module("project.celery")
+    _stop_once_key_is_replaced()

@@ -117,3 +117,10 @@ def _all_rows():
             table: cursor.execute(f'SELECT * FROM "{table}"').fetchall()
             for table in connection.introspection.table_names(cursor)
         }
+
+
+def as_stored(model):
+    """Its table as text, with nothing decrypted."""
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT * FROM {model._meta.db_table}")
+        return str(cursor.fetchall())

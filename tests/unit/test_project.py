@@ -8,7 +8,6 @@ from kombu import Connection
 
 from project import environment
 from project.commands.endpoint import endpoint_for
-from project.data_folder import secret_key
 from project.folder_broker import Transport, folder_options
 from tests.support.waiting import until
 
@@ -53,10 +52,6 @@ def test_a_message_wakes_a_waiting_worker(tmp_path, monkeypatch):
         web.SimpleQueue("urgent").put("now")
 
         assert taken.result(timeout=45).payload == "now"
-
-
-def test_each_install_makes_its_own_secret_key_once(tmp_path):
-    assert secret_key(tmp_path / "a") == secret_key(tmp_path / "a") != secret_key(tmp_path / "b")
 
 
 def test_beyond_loopback_the_server_speaks_tls_unless_told_not_to(tmp_path, monkeypatch):

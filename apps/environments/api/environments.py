@@ -36,7 +36,7 @@ class EnvironmentSerializer(RowSerializer):
     paused = serializers.CharField(read_only=True, help_text="Who paused it, and why; empty if nobody has.")
     open_to_claims = serializers.BooleanField(required=False)
     noop = serializers.BooleanField(required=False)
-    variables = serializers.DictField(required=False, help_text="Shown only to those who may deploy to it.")
+    variables = serializers.DictField(required=False, help_text="Shown only to admins.")
     run_seconds = serializers.IntegerField(required=False)
     soak_seconds = serializers.IntegerField(required=False)
 
@@ -57,7 +57,7 @@ class EnvironmentSerializer(RowSerializer):
     def to_representation(self, instance: Environment) -> dict[str, Any]:
         setup, actor = Setup.of(instance), self.context["request"].auth
         shown = super().to_representation(instance) | {name: getattr(setup, name) for name in ("paused", *SETTINGS)}
-        return {name: value for name, value in shown.items() if name != "variables" or actor.may_deploy(instance.name)}
+        return {name: value for name, value in shown.items() if name != "variables" or actor.has(Role.ADMIN)}
 
 
 class RolloutSerializer(RowSerializer):

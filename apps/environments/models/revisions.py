@@ -1,5 +1,7 @@
 from django.db import models
 
+from apps.core.sealed_fields import SealedBinaryField
+
 SHORT_ID = 12
 
 
@@ -7,7 +9,7 @@ class Blob(models.Model):
     """One file's bytes. They are in the database so that every server process, and a backup, has them."""
 
     sha256 = models.CharField(max_length=64, primary_key=True)
-    content = models.BinaryField()
+    content = SealedBinaryField()
     sensitive = models.BooleanField(default=False, help_text="Whether any revision has ever used it as a secret.")
 
     def __str__(self) -> str:
@@ -25,4 +27,4 @@ class Revision(models.Model):
 
     def read(self) -> dict[str, bytes]:
         blobs = dict(Blob.objects.filter(pk__in=set(self.files.values())).values_list("sha256", "content"))
-        return {path: bytes(blobs[digest]) for path, digest in self.files.items()}
+        return {path: blobs[digest] for path, digest in self.files.items()}

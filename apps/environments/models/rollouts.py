@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from apps.agents.models import Environment, Host
 from apps.core import clocks
-from apps.core.snapshots import Tracked
+from apps.core.sealed_fields import SealedJSONField
 from apps.environments.models.revisions import SHORT_ID, Revision
 from trimtab_agent.shared.text import quoted
 
@@ -37,7 +37,7 @@ class Setup(models.Model):
     )
     noop = models.BooleanField(default=False, help_text="Its hosts report what they would change, and change nothing.")
     paused = models.TextField(blank=True, editable=False, help_text="Who paused it, and why.")
-    variables = models.JSONField(default=dict, blank=True, editable=False)
+    variables = SealedJSONField(default=dict, blank=True, editable=False)
     run_seconds = models.PositiveIntegerField(
         "seconds between runs", default=1800, validators=[MinValueValidator(5), MaxValueValidator(7 * 86400)]
     )
@@ -47,8 +47,6 @@ class Setup(models.Model):
         validators=[MaxValueValidator(86400)],
         help_text="How long a rollout watches a batch for harm. Make it longer than your checks' intervals.",
     )
-
-    tracked = Tracked(secret=("variables",))
 
     class Meta:
         verbose_name = "environment setup"
@@ -73,7 +71,7 @@ class Rollout(models.Model):
 
     environment = models.ForeignKey(Environment, models.CASCADE, related_name="rollouts")
     revision = models.ForeignKey(Revision, models.PROTECT, related_name="rollouts")
-    variables = models.JSONField(default=dict, blank=True)
+    variables = SealedJSONField(default=dict, blank=True)
     secrets = models.JSONField(default=dict, blank=True, help_text="The ID of each value that it reads, by key.")
     message = models.TextField(blank=True)
     created_by = models.TextField()

@@ -8,6 +8,7 @@ from apps.agents.models import Agent, Host
 from apps.core.actor import Actor, Role
 from apps.core.hours import hour_of
 from apps.core.models import History
+from apps.core.sealed_fields import SealedJSONField, SealedTextField
 from apps.environments.models.revisions import SHORT_ID
 from apps.environments.models.rollouts import Rollout
 from trimtab_agent.shared import runs
@@ -67,11 +68,11 @@ class Run(History):
     counts = models.JSONField(default=dict)
     pending_corrective = models.BigIntegerField(default=0, help_text="Pending events that would put something back.")
     summary = models.TextField(blank=True, help_text="Of a failed run: the first thing that went wrong.")
-    error = models.TextField(blank=True, help_text="What kept it from going through its resources.")
-    warnings = models.JSONField(default=list, blank=True)
+    error = SealedTextField(blank=True, help_text="What kept it from going through its resources.")
+    warnings = SealedJSONField(default=list, blank=True)
     loop = models.JSONField(default=list, blank=True, help_text="The environments that it was sent round.")
-    events = models.JSONField(default=list, blank=True)
-    logs = models.JSONField(default=list, blank=True)
+    events = SealedJSONField(default=list, blank=True)
+    logs = SealedJSONField(default=list, blank=True)
 
     objects = RunQuerySet.as_manager()
 

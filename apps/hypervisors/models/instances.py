@@ -10,6 +10,7 @@ from django.utils import timezone
 from apps.access.models import Tenant
 from apps.core import clocks
 from apps.core.actor import Actor, Role
+from apps.core.sealed_fields import SealedTextField
 from apps.core.validators import validate_labels, validate_name
 from apps.hypervisors.models.hypervisors import Hypervisor
 from apps.hypervisors.models.images import Image
@@ -77,7 +78,7 @@ class Instance(Observed, models.Model):
     network = _optional_name("A libvirt network. With neither this nor a bridge, the guest has no interface.")
     bridge = _optional_name("A bridge on the hypervisor.")
     ssh_keys = models.JSONField("SSH keys", default=list, blank=True, validators=[validate_ssh_keys])
-    user_data = models.TextField(blank=True, editable=False, help_text="For cloud-init. Erased once it is built.")
+    user_data = SealedTextField(blank=True, editable=False, help_text="For cloud-init. Erased once it is built.")
     environment = _optional_name("Only on hypervisors in this environment.")
     labels = models.JSONField(
         default=dict, blank=True, validators=[validate_labels], help_text="Only on hypervisors with these labels."
@@ -86,7 +87,7 @@ class Instance(Observed, models.Model):
     anti_affinity = _optional_name("The tenant's instances that share this word go on different hypervisors.")
 
     idempotency_key = models.CharField(max_length=255, blank=True, editable=False)
-    request_digest = models.CharField(max_length=64, blank=True, editable=False)
+    request_digest = SealedTextField(blank=True, editable=False)  # in clear, it would confirm a guess at user data
     created_at = models.DateTimeField(default=timezone.now, editable=False)
     created = models.FloatField(default=clocks.listened, editable=False)
     created_by = models.TextField(blank=True, editable=False)
@@ -225,7 +226,7 @@ class Console(models.Model):
     """The end of an instance's serial log."""
 
     instance = models.OneToOneField(Instance, models.CASCADE, primary_key=True, related_name="+")
-    serial_log = models.TextField(blank=True)
+    serial_log = SealedTextField(blank=True)
 
     def __str__(self) -> str:
         return str(self.pk)

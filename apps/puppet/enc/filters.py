@@ -5,6 +5,6 @@ from apps.core.filters import SearchableFilters
 
 
 class ClassSetFilters(SearchableFilters):
-    search_fields = ("host", "environment__name", "classes")
+    search_fields = ("host", "environment__name", "class_names")
     environment = environment_filter("environment")
     host = django_filters.CharFilter(lookup_expr="iexact")

@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.core.exceptions import ValidationError
 from django.db import models
 from django.db.models import Q
@@ -5,7 +7,7 @@ from django.db.models.functions import Lower
 
 from apps.agents.models import Environment
 from apps.core.actor import Actor, Role
-from apps.core.snapshots import Tracked
+from apps.core.sealed_fields import SealedJSONField
 from apps.core.validators import validate_name
 from apps.puppet.enc.syntax import validate_classes, validate_parameters
 
@@ -25,11 +27,11 @@ class ClassSet(models.Model):
     host = models.CharField(
         max_length=253, blank=True, validators=[validate_name], help_text="Its name or certname. It need not exist yet."
     )
-    classes = models.JSONField(default=dict, blank=True, validators=[validate_classes])
-    parameters = models.JSONField(default=dict, blank=True, validators=[validate_parameters])
+    classes = SealedJSONField(default=dict, blank=True, validators=[validate_classes])
+    parameters = SealedJSONField(default=dict, blank=True, validators=[validate_parameters])
+    class_names = models.TextField(blank=True, editable=False, help_text="In clear, for searching.")
 
     objects = ClassSetQuerySet.as_manager()
-    tracked = Tracked(secret=("classes", "parameters"))
 
     class Meta:
         ordering = ["host", "environment__name"]
@@ -44,6 +46,10 @@ class ClassSet(models.Model):
 
     def __str__(self) -> str:
         return f"host {self.host}" if self.host else f"environment {self.environment}"
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        self.class_names = " ".join(sorted(self.classes))
+        super().save(*args, **kwargs)
 
     def clean(self) -> None:
         if bool(self.host) == bool(self.environment_id):

@@ -7,6 +7,7 @@ from django.utils import timezone
 from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Host
 from apps.core import clocks
+from apps.core.sealed_fields import SealedBinaryField
 from apps.environments.models import Run
 from apps.environments.models.runs import RunQuerySet
 from apps.puppet.parsing.failures import FACTER_ERROR
@@ -31,7 +32,7 @@ class WaitingReport(models.Model):
     attempts = models.PositiveIntegerField(default=0)
     heard = models.FloatField(default=clocks.listened, editable=False, help_text="Its arrival, by the listening clock.")
     claim_ends = models.FloatField(default=0, editable=False, help_text="Until this uptime, a worker is reading it.")
-    content = models.BinaryField(help_text="Compressed with zlib.")
+    content = SealedBinaryField(help_text="Compressed with zlib.")
 
     objects = WithoutContent["WaitingReport"]()
 
@@ -52,7 +53,7 @@ class UnreadableReport(models.Model):
     reason = models.TextField()
     kept_since = models.FloatField(default=clocks.uptime, editable=False)
     has_body = models.BooleanField(default=False, help_text="That of a refused post is not kept.")
-    content = models.BinaryField(default=b"", help_text="Compressed with zlib.")
+    content = SealedBinaryField(default=b"", help_text="Compressed with zlib.")
 
     objects = WithoutContent["UnreadableReport"]()
 

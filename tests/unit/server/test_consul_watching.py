@@ -22,7 +22,7 @@ from apps.core.models import AuditEntry
 from apps.findings.groups import grouped
 from apps.findings.models import Finding
 from tests.support.programs import free_port, program
-from tests.support.rows import make_agent, make_agents, say_hello
+from tests.support.rows import as_stored, make_agent, make_agents, say_hello
 from tests.support.stand_in_consul import TOKEN, StandIn, StandInCluster, check, service
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Look, Trouble
@@ -193,7 +193,7 @@ def test_a_hung_agent_holds_back_no_other(poll, consul, node, monkeypatch):
 
 
 @pytest.mark.parametrize("blindness", ["agent", "server", "node read", "service read", "secret key"])
-def test_being_unable_to_look_is_one_finding_and_resolves_nothing(poll, consul, node, settings, blindness):
+def test_being_unable_to_look_is_one_finding_and_resolves_nothing(poll, consul, node, blindness):
     node.held, node.listed = [service("web"), service("db")], [service("db")]
     node.held_checks = node.listed_checks = [check("db", "critical")]
     before = poll()
@@ -202,7 +202,7 @@ def test_being_unable_to_look_is_one_finding_and_resolves_nothing(poll, consul, 
     consul.has_leader = blindness != "server"
     consul.may_read = lambda resource, _: blindness != f"{resource} read"
     if blindness == "secret key":
-        settings.SECRET_KEY = "another"
+        Cluster.objects.update(token_is_lost=True)
 
     assert poll(1) == before
     assert poll(2) == [*before, UNOBSERVED]
@@ -399,7 +399,7 @@ def test_the_token_is_stored_encrypted_and_shown_nowhere(api, console, consul):
     made = api.post(CLUSTERS, {"name": "dc.1", "url": consul.url + "/", "token": TOKEN}, format="json")
     cluster = Cluster.objects.get()
     assert (made.status_code, made.json()["has_token"], cluster.endpoint().token) == (201, True, TOKEN)
-    assert TOKEN not in str(Cluster.objects.values().get())
+    assert TOKEN not in as_stored(Cluster)
 
     pages = ["/consul/clusters/", "/consul/clusters/dc.1/", "/consul/clusters/dc.1/edit/", "/admin/consul/cluster/"]
     answers = [console.get(page) for page in [*pages, f"/admin/consul/cluster/{cluster.pk}/change/"]]

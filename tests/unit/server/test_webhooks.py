@@ -15,7 +15,7 @@ from apps.findings.actions import report
 from apps.findings.models import Finding
 from tests.support.programs import free_port
 from tests.support.receiver import Receiver
-from tests.support.rows import observation
+from tests.support.rows import as_stored, observation
 from tests.support.waiting import until
 
 ROUTES = "/api/v1/alert-routes/"
@@ -113,7 +113,7 @@ def test_only_a_refusal_of_the_post_itself_is_final_and_no_redirect_is_followed(
     assert f"The receiver answered {status}." in why_alerts_are_stuck()
 
 
-def test_errors_name_the_cause_and_no_part_of_the_url(receiver, monkeypatch, settings):
+def test_errors_name_the_cause_and_no_part_of_the_url(receiver, monkeypatch):
     def error_of(url, then=lambda: None):
         route = hooked(url)
         then()
@@ -127,7 +127,7 @@ def test_errors_name_the_cause_and_no_part_of_the_url(receiver, monkeypatch, set
     receiver.answering.clear()
     monkeypatch.setattr(calling, "TIME_LIMIT", 0.05)
     assert error_of(receiver.url) == "The receiver gave no answer within 0.05 s."
-    assert "another secret key" in error_of(receiver.url, lambda: setattr(settings, "SECRET_KEY", "another"))
+    assert "another secret key" in error_of(receiver.url, lambda: Route.objects.update(webhook_is_lost=True))
 
 
 def test_what_waits_for_a_webhook_fails_once_that_is_removed(receiver):
@@ -150,9 +150,10 @@ def test_a_route_that_is_off_leaves_nothing_waiting_for_a_dead_webhook(clock):
     assert tried(route) == ("failed", "The receiver cannot be reached: Connection refused.")
 
 
-def test_a_changed_secret_key_shows_before_any_alert_is_due(settings):
+def test_a_lost_webhook_shows_before_any_alert_is_due():
     route = hooked(URL)
-    settings.SECRET_KEY = "another"
+    route.webhook_is_lost = True
+    route.save()
     assert "route ops was stored under another secret key" in why_alerts_are_stuck()
     save_route(route, actor=SYSTEM, webhook_url=URL)
     assert why_alerts_are_stuck() == ""
@@ -208,7 +209,7 @@ def test_the_secret_is_shown_once_and_the_url_never(api, console):
     pages = ["/alert-routes/", f"/alert-routes/{made['id']}/", f"/deliveries/{delivery['id']}/"]
     shown = [moved, *map(api.get, (one, "/api/v1/audit/", "/api/v1/deliveries/")), *map(console.get, pages)]
     assert {each.status_code for each in shown} == {200}
-    for text in (str(Route.objects.values().get()), *(each.text for each in shown)):
+    for text in (as_stored(Route), *(each.text for each in shown)):
         assert "private" not in text
         assert secret not in text
     assert api.patch(one, api.get(one).json()).status_code == 200
