@@ -1,15 +1,18 @@
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
 from django.template.defaultfilters import pluralize
 from django.utils import timezone
 
+from apps.access import ownership
 from apps.access.login import throttle
-from apps.access.models import DEFAULT_TENANT, ONE_JOB, Policy, Tenant, Token, User
+from apps.access.models import ACL_TOPIC, DEFAULT_TENANT, ONE_JOB, Policy, Tenant, Token, User
 from apps.core import audit
-from apps.core.actor import Actor, Role
+from apps.core.actor import NOBODY, Actor, Role
 from apps.core.changes import touch, writing
 from apps.core.errors import Conflict, Forbidden
 from apps.core.validators import blaming
@@ -17,7 +20,6 @@ from trimtab_agent.shared.credentials import digest_of
 
 SECRET_PREFIX = "ttk_"
 SHORTEST_SECRET = 32
-ACL_TOPIC = "acl"  # moves the index even for a policy that no token carries
 
 
 @writing()
@@ -25,6 +27,10 @@ def save_tenant(tenant: Tenant, *, actor: Actor) -> None:
     actor.require(Role.ADMIN)
     if Tenant.objects.filter(pk=tenant.pk).exclude(name=tenant.name).exists():
         raise ValidationError({"name": "A tenant cannot be renamed."})
+    if tenant._state.adding and tenant.name != DEFAULT_TENANT == tenant.name.lower():
+        raise ValidationError(
+            {"name": f"The tenant {DEFAULT_TENANT} is built in, and names cannot differ only in case."}
+        )
     audit.save(tenant, actor)
 
 
@@ -56,9 +62,22 @@ def save_user(user: User, *, actor: Actor, password: str = "") -> None:
     with writing():
         if not (user.is_active and user.role == Role.ADMIN and user.source == User.Source.LOCAL):
             _keep_an_admin(user)
+        follow_user(user, actor=actor)
         audit.save(user, actor)
         if password:
             throttle.clear(user.username)
+
+
+def follow_user(user: User, *, actor: Actor) -> None:
+    """Within the write that is about to save it: ends what the user's new standing no longer bears."""
+    stored = User.objects.filter(pk=user.pk).first()
+    if stored is None:
+        return
+    is_being_locked = stored.is_active and not user.is_active
+    user.times_locked = stored.times_locked + is_being_locked
+    if not user.authority.has_rights_of(stored.authority):
+        why = f"{user} was locked." if is_being_locked else f"{user} was given the {user.role} role."
+        ownership.cut_back(user, user.authority, why, actor=actor)
 
 
 def give_password(user: User, password: str) -> None:
@@ -80,6 +99,7 @@ def unblock_user(user: User, *, actor: Actor) -> int:
 def delete_user(user: User, *, actor: Actor) -> None:
     actor.require(Role.ADMIN)
     _keep_an_admin(user)
+    ownership.cut_back(user, NOBODY, f"{user} was deleted.", actor=actor)
     audit.delete(user, actor)
 
 
@@ -95,13 +115,27 @@ def save_policy(policy: Policy, *, actor: Actor) -> None:
     policy.modify_index = touch(ACL_TOPIC, *(token.topic for token in holders))
     if policy._state.adding:
         policy.create_index = policy.modify_index
-    audit.save(policy, actor)
+    with _narrowing(Token.objects.filter(policies=policy.pk), actor):
+        audit.save(policy, actor)
 
 
 @writing()
 def delete_policy(policy: Policy, *, actor: Actor) -> None:
     touch(ACL_TOPIC, *(token.topic for token in _holders_within_reach(policy, actor)))
-    audit.delete(policy, actor)
+    with _narrowing(Token.objects.filter(policies=policy.pk), actor):
+        audit.delete(policy, actor)
+
+
+@contextmanager
+def _narrowing(tokens: QuerySet[Token], actor: Actor) -> Iterator[None]:
+    """Whatever these tokens lose meanwhile, the credentials that they made lose too."""
+    before = {token: token.authority for token in ownership.makers_among(tokens)}
+    yield
+    for token, held in before.items():
+        token.refresh_from_db()
+        if not token.authority.has_rights_of(held):
+            why = f"The token {token} {'was deleted' if token.deleted_at else 'lost rights'}."
+            ownership.cut_back(token, token.authority, why, actor=actor)
 
 
 def _holders_within_reach(policy: Policy, actor: Actor) -> list[Token]:
@@ -125,15 +159,21 @@ def save_token(token: Token, *, actor: Actor, policies: Iterable[Policy] | None 
         raise ValidationError({"expires_at": "This time has passed."})
     if stored is None:
         _give_secret(token, secret)
-        token.created_by, token.create_index = actor.name, touch()
+        ownership.note_maker(token, actor)
+        token.create_index = touch()
+    else:  # the caller's copy may be older than a lapse or a handover
+        token.owner, token.parent, token.lapse = stored.owner, stored.parent, stored.lapse
     token.modify_index = touch(ACL_TOPIC, token.topic)
     before = set(stored.policies.all()) if stored else set()
     after = before if policies is None else set(policies)
     if token.puppet and after:
         raise ValidationError({"puppet": ONE_JOB})
     change = {"from": sorted(map(str, before)), "to": sorted(map(str, after))}
-    audit.save(token, actor, also={"policies": change} if before != after else None)
-    token.policies.set(after)
+    with _narrowing(Token.objects.filter(pk=token.pk), actor):
+        audit.save(token, actor, also={"policies": change} if before != after else None)
+        token.policies.set(after)
+    if stored and not stored.actor.has_rights_of(token.actor) and ownership.outgrows_makers(token):
+        ownership.hand_over(token, actor=actor)  # whoever gives it more than its makers have answers for it
 
 
 def _give_secret(token: Token, secret: str) -> None:
@@ -154,8 +194,9 @@ def delete_token(token: Token, *, actor: Actor) -> None:
     if token.deleted_at is None:
         token.deleted_at, token.deleted_by = timezone.now(), actor.name
         token.service_identities = []
-        token.save(update_fields=["deleted_at", "deleted_by", "service_identities"])
-        token.policies.clear()
+        with _narrowing(Token.objects.filter(pk=token.pk), actor):
+            token.save(update_fields=["deleted_at", "deleted_by", "service_identities"])
+            token.policies.clear()
         touch(ACL_TOPIC, token.topic)
         audit.record(actor, "token.delete", token)
 

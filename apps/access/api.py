@@ -6,11 +6,11 @@ from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.access import actions
+from apps.access import actions, ownership
 from apps.access.filters import PolicyFilters, TenantFilters, TokenFilters, UserFilters
 from apps.access.models import LONGEST_PASSWORD, Policy, Tenant, Token, User
 from apps.core.actor import Role
-from apps.core.rest.views import Editable, RowSerializer
+from apps.core.rest.views import Editable, KnownFieldsOnly, RowSerializer
 
 
 class TenantSerializer(RowSerializer):
@@ -109,7 +109,33 @@ class PolicyViewSet(Editable):
     delete_action = actions.delete_policy
 
 
-class TokenSerializer(RowSerializer):
+class IssuedSerializer(RowSerializer):
+    owner = serializers.CharField(
+        source="owner_name", read_only=True, allow_null=True, help_text="The user whose rights it ends with."
+    )
+
+
+class HandOverSerializer(KnownFieldsOnly):
+    to = serializers.SlugRelatedField(
+        slug_field="username",
+        required=False,
+        queryset=User.objects.all(),
+        error_messages={"does_not_exist": "There is no user named {value}."},
+        help_text="An admin. By default the caller, or the owner of the caller's token.",
+    )
+
+
+class IssuedViewSet(Editable):
+    @extend_schema(request=HandOverSerializer, responses={204: None})
+    @action(detail=True, methods=["post"], url_path="hand-over")
+    def hand_over(self, request: Request, pk: str) -> Response:
+        """Give it a new owner, so that it no longer ends with its maker's rights."""
+        self.actor.require(Role.ADMIN)  # before validation, which would tell a deploy token who the users are
+        ownership.hand_over(self.get_object(), actor=self.actor, **self.validated(HandOverSerializer))
+        return Response(status=204)
+
+
+class TokenSerializer(IssuedSerializer):
     tenant = _tenant_field()
     policies = serializers.SlugRelatedField(slug_field="name", many=True, required=False, queryset=Policy.objects.all())
     deploys = serializers.ListField(child=serializers.CharField(), required=False)
@@ -122,11 +148,11 @@ class TokenSerializer(RowSerializer):
         fields = [
             *("id", "description", "role", "tenant", "policies", "service_identities", "deploys", "puppet"),
             *("state", "secret"),
-            *("expires_at", "last_used_at", "created_at", "created_by"),
+            *("expires_at", "last_used_at", "created_at", "created_by", "owner", "lapse"),
         ]
 
 
-class TokenViewSet(Editable):
+class TokenViewSet(IssuedViewSet):
     """Tokens for both APIs. Before deleting one, `services/?token=ID` lists what depends on it."""
 
     role = Role.ADMIN

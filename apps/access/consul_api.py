@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import uuid
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -82,7 +81,7 @@ class AclView(View):
             raise Forbidden(refusal_of(caller))
         usage.note(caller.digest)
         rights = Rights(caller.rules())
-        self.caller, self.actor = caller, replace(caller.actor, manages_acl=rights.may_write("acl"))
+        self.caller, self.actor = caller, caller.authority
         if self.needs_acl_right and not (self.actor.has(Role.ADMIN) or rights.may_read("acl")):
             raise Forbidden("Permission denied: the token lacks the acl right")
 

@@ -14,6 +14,7 @@ class UserFilters(SearchableFilters):
 
 
 class TokenFilters(SearchableFilters):
-    search_fields = ("description", "id", "created_by", "tenant__name")
+    search_fields = ("description", "id", "created_by", "owner__username", "tenant__name")
+    owner = django_filters.CharFilter("owner__username")
     tenant = django_filters.CharFilter("tenant__name")
     role = AnyOf(Role.choices, label="Role")

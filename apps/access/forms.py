@@ -3,7 +3,9 @@ from typing import Any
 from django import forms
 from django.conf import settings
 
+from apps.access import ownership
 from apps.access.models import LONGEST_PASSWORD, Policy, Tenant, Token, User
+from apps.core import questions
 from apps.core.actor import PuppetJob, Role
 from apps.core.pages.fields import MomentField, WordsField
 
@@ -65,6 +67,21 @@ class UserForm(_MemberForm):
             self.fields["source"].help_text = "The proxy's users have no password, and their role follows their groups."
         else:
             del self.fields["source"]
+
+    def clean(self) -> None:
+        """Asks before it takes rights from the user's tokens. The answer names them, so it holds for no others."""
+        super().clean()
+        if self.errors or not self.instance.pk:
+            return
+        left = User(**{name: self.cleaned_data[name] for name in ("role", "tenant", "is_active")}).authority
+        if left.has_rights_of(self.instance.authority):
+            return
+        stakes = list(map(str, ownership.stakes([self.instance], left)))
+        if stakes and self.data.get("agreed") != (seen := questions.digest(stakes)):
+            self.fields["agreed"] = forms.MultipleChoiceField(
+                label="Tokens", choices=[(seen, "End these rights for good")], widget=forms.CheckboxSelectMultiple
+            )
+            raise forms.ValidationError(" ".join([*stakes, "Otherwise agree below, and save again."]))
 
 
 class PolicyForm(forms.ModelForm):

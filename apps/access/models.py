@@ -1,5 +1,8 @@
 import re
 import uuid
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.contrib.auth.validators import UnicodeUsernameValidator
@@ -9,10 +12,12 @@ from django.db import models
 from django.utils import timezone
 
 from apps.core import clocks
-from apps.core.actor import Actor, PuppetJob, Role
+from apps.core.actor import NOBODY, Actor, PuppetJob, Role
+from apps.core.changes import touch
+from apps.core.names import CaselessName
 from apps.core.snapshots import Tracked
 from apps.core.validators import validate_name, validate_names, validate_one_line
-from trimtab_agent.shared.acl import Rule, parse_policy, service_identity
+from trimtab_agent.shared.acl import Rights, Rule, parse_policy, service_identity
 from trimtab_agent.shared.text import quoted
 from trimtab_agent.shared.tree import BadInput
 
@@ -20,6 +25,7 @@ from trimtab_agent.shared.tree import BadInput
 MANAGEMENT_POLICY_ID = uuid.UUID(int=1)
 ANONYMOUS_TOKEN_ID = uuid.UUID(int=2)
 TOKEN_TOPIC = "token/"
+ACL_TOPIC = "acl"  # moves the index even for a policy that no token carries
 DEFAULT_TENANT = "default"
 MOST_SERVICE_IDENTITIES = 64
 LONGEST_PASSWORD = 1024
@@ -36,7 +42,7 @@ class TenantQuerySet(models.QuerySet["Tenant"]):
         return self.all() if actor.has(Role.VIEWER) else self.filter(name=actor.tenant)
 
 
-class Tenant(models.Model):
+class Tenant(CaselessName):
     """Owns instances and private images, within its quotas."""
 
     name = models.CharField(max_length=63, unique=True, validators=[validate_name])
@@ -80,7 +86,7 @@ def _require_role_to_fit(role: str, tenant: Tenant | None) -> None:
         raise ValidationError({"role": "Only the tenant role is held to a tenant. Choose it, or leave the tenant out."})
 
 
-class User(AbstractBaseUser):
+class User(CaselessName, AbstractBaseUser):
     class Source(models.TextChoices):
         LOCAL = "local", "A password"
         PROXY = "proxy", "The login proxy"
@@ -92,10 +98,11 @@ class User(AbstractBaseUser):
     source = models.CharField("logs in by", max_length=16, choices=Source, default=Source.LOCAL)
     is_active = models.BooleanField("may log in", default=True)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
+    times_locked = models.PositiveIntegerField(default=0, editable=False)
 
     objects = BaseUserManager()
     tracked = Tracked(secret=("password",), ignored=("last_login",))
-    USERNAME_FIELD = "username"
+    USERNAME_FIELD = name_field = "username"
     EMAIL_FIELD = "email"
 
     class Meta:
@@ -107,7 +114,23 @@ class User(AbstractBaseUser):
 
     @property
     def actor(self) -> Actor:
-        return Actor("user", self.username, self.role, tenant=str(self.tenant or ""))
+        return Actor("user", self.username, self.role, tenant=str(self.tenant or ""), key=str(self.pk))
+
+    @property
+    def authority(self) -> Actor:
+        """The most that this user's credentials may hold."""
+        return self.actor if self.is_active else NOBODY
+
+    @property
+    def lock_mark(self) -> str:
+        """Sessions, known browsers and password links are bound to it, so none outlasts a lock."""
+        return "" if self.times_locked == 0 else f":{self.times_locked}"
+
+    def get_session_auth_hash(self) -> str:
+        return super().get_session_auth_hash() + self.lock_mark
+
+    def get_session_auth_fallback_hash(self) -> Iterator[str]:
+        return (each + self.lock_mark for each in super().get_session_auth_fallback_hash())
 
     @property
     def is_staff(self) -> bool:
@@ -139,7 +162,7 @@ def validate_rules(text: str) -> None:
         raise ValidationError(str(error)) from None
 
 
-class Policy(models.Model):
+class Policy(CaselessName):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     name = models.CharField(
         max_length=128,
@@ -172,12 +195,37 @@ def validate_service_identities(names: object) -> None:
             raise ValidationError(f"{quoted(str(name))} must be up to 256 {rule}.")
 
 
+class Issued(models.Model):
+    """A credential that someone made. `apps.access.ownership` keeps it within their rights."""
+
+    created_by = models.TextField(blank=True, editable=False)
+    owner = models.ForeignKey(User, models.SET_NULL, null=True, editable=False, related_name="+")
+    parent = models.ForeignKey("access.Token", models.SET_NULL, null=True, editable=False, related_name="+")
+    lapse = models.TextField(blank=True, editable=False, help_text="Why it lost rights along with its maker.")
+
+    class Meta:
+        abstract = True
+
+    @property
+    def owner_name(self) -> str | None:
+        return self.owner.username if self.owner else None
+
+    def excess(self, maker: Actor) -> dict[str, Any]:
+        """New values for the fields that give more than `maker` could."""
+        raise NotImplementedError
+
+    def amend(self, **values: Any) -> None:
+        for name, value in values.items():
+            setattr(self, name, value)
+        self.save(update_fields=values)
+
+
 class TokenQuerySet(models.QuerySet["Token"]):
     def kept(self) -> "TokenQuerySet":
-        return self.filter(deleted_at=None).select_related("tenant").prefetch_related("policies")
+        return self.filter(deleted_at=None).select_related("tenant", "owner").prefetch_related("policies")
 
 
-class Token(models.Model):
+class Token(Issued):
     """A deleted token's row stays, so that a finding can say whose it was and what became of it."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
@@ -206,7 +254,6 @@ class Token(models.Model):
     expires_at = models.DateTimeField(null=True, blank=True, db_index=True)
     last_used_at = models.DateTimeField(null=True, blank=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
-    created_by = models.TextField(blank=True, editable=False)
     deleted_at = models.DateTimeField(null=True, blank=True, editable=False)
     deleted_by = models.TextField(blank=True, editable=False)
     create_index = models.BigIntegerField(default=1, editable=False)
@@ -255,9 +302,37 @@ class Token(models.Model):
 
     @property
     def actor(self) -> Actor:
-        tenant = str(self.tenant or "")
-        return Actor("token", f"token {self}", self.role, frozenset(self.deploys), tenant=tenant, puppet=self.puppet)
+        tenant, deploys = str(self.tenant or ""), frozenset(self.deploys)
+        return Actor("token", f"token {self}", self.role, deploys, tenant=tenant, puppet=self.puppet, key=str(self.pk))
+
+    @property
+    def authority(self) -> Actor:
+        """The most that the credentials which it made may hold."""
+        return NOBODY if self.deleted_at else replace(self.actor, manages_acl=Rights(self.rules()).may_write("acl"))
+
+    def excess(self, maker: Actor) -> dict[str, Any]:
+        """Its rights over services stay, so that discovery does not end with a person's account."""
+        if self.deleted_at or maker.has(Role.ADMIN):
+            return {}
+        kept: dict[str, Any] = {}
+        if self.tenant:
+            if not (maker.has(Role.OPERATOR) or maker.tenant == self.tenant.name):
+                kept |= {"role": "", "tenant": None}
+        elif not maker.has(self.role):
+            kept["role"] = maker.role if maker.has(Role.VIEWER) else ""
+        if not maker.deploys.issuperset(self.deploys):
+            kept["deploys"] = [name for name in self.deploys if name in maker.deploys]
+        if self.puppet not in ("", maker.puppet):
+            kept["puppet"] = ""
+        if not maker.manages_acl and any(rule.resource == "acl" for rule in self.rules()):
+            kept["lapse"] = "Its maker cannot manage tokens."
+        return kept
+
+    def amend(self, **values: Any) -> None:
+        super().amend(**values, modify_index=touch(ACL_TOPIC, self.topic))
 
     def rules(self) -> tuple[Rule, ...]:
         written = (rule for policy in self.policies.all() for rule in parse_policy(policy.rules))
+        if self.lapse:  # with the acl right, it could make itself a successor
+            written = (rule for rule in written if rule.resource != "acl")
         return (*written, *(rule for name in self.service_identities for rule in service_identity(name)))

@@ -6,15 +6,19 @@ from django.http import HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
 
-from apps.access import actions
+from apps.access import actions, ownership
 from apps.access.filters import PolicyFilters, TenantFilters, TokenFilters, UserFilters
 from apps.access.forms import PolicyForm, TenantForm, TokenForm, UserForm
 from apps.access.login import throttle
 from apps.access.models import DEFAULT_TENANT, Policy, Tenant, Token, User
 from apps.core.actor import Role
-from apps.core.pages.cells import Badge, Button, Code, Link, Prose
+from apps.core.pages.cells import Badge, Button, Code, Link, Phrase, Prose
 from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
+
+TAKE_OVER = BulkAction(
+    "Take over", ownership.hand_over, Role.ADMIN, "Take these over? Whoever knows their secrets can go on using them."
+)
 
 
 def _quota_column(title: str, field: str) -> Column:
@@ -137,6 +141,11 @@ def _rights(token: Token) -> list[str]:
     ]
 
 
+def _maker(token: Token) -> Phrase:
+    owned = f", owned by {token.owner}" if token.owner_name not in (None, token.created_by) else ""
+    return Phrase(token.created_by + owned + (f". Lost rights: {token.lapse}" if token.lapse else ""))
+
+
 class TokenList(ListPage):
     title = "Tokens"
     section = "tokens"
@@ -150,10 +159,12 @@ class TokenList(ListPage):
         Column("Role", lambda token: token.get_puppet_display() or token.role, "role"),
         Column("Tenant", lambda token: token.tenant, "tenant__name"),
         Column("Policies and rights", _rights),
+        Column("Made by", _maker, "created_by"),
         Column("State", lambda token: Badge(token.state)),
         Column("Expires", lambda token: token.expires_at or "never", "expires_at"),
         Column("Last used", lambda token: token.last_used_at or "never", "last_used_at"),
     ]
+    bulk_actions = [TAKE_OVER]
     new = NewLink("New token", "token-new", Role.ADMIN)
 
     def buttons(self, row: Token) -> list[Button]:

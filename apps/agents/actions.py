@@ -4,6 +4,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import ProtectedError
 from django.utils import timezone
 
+from apps.access.ownership import note_maker
 from apps.agents import pinning, watched
 from apps.agents.leaving import retire, withdraw
 from apps.agents.models import DEFAULT_ENVIRONMENT, Contender, Environment, Host, JoinToken
@@ -43,14 +44,14 @@ def delete_environment(environment: Environment, *, actor: Actor) -> None:
 def create_join_token(token: JoinToken, *, actor: Actor, environment: str | None = None) -> None:
     """Sets the token's `secret`. An environment that does not exist yet is made."""
     actor.require_deploy(environment or DEFAULT_ENVIRONMENT)
-    # A hypervisor is sent tenants' data, and rules put an unpinned host anywhere that its name and labels say.
-    if token.hypervisor or (not environment and (token.name or token.labels)):
+    token.environment = found_or_made(environment, actor) if environment else None
+    if token.needs_admin:
         actor.require(Role.ADMIN)
     if token.state == "expired":
         raise ValidationError({"expires_at": "This time has passed."})
-    token.environment = found_or_made(environment, actor) if environment else None
+    note_maker(token, actor)
     key = JOIN_PREFIX + secrets.token_urlsafe(24)
-    token.digest, token.secret, token.created_by = sha256(key), join_secret(key, pinning.fingerprint()), actor.name
+    token.digest, token.secret = sha256(key), join_secret(key, pinning.fingerprint())
     audit.save(token, actor)
 
 

@@ -5,11 +5,12 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.access.api import IssuedSerializer, IssuedViewSet
 from apps.agents import actions
 from apps.agents.filters import AgentFilters, HostFilters, JoinTokenFilters
 from apps.agents.models import Agent, Contender, Environment, Host, HostStatus, JoinToken
 from apps.core.actor import Role
-from apps.core.rest.views import Editable, Readable, RowSerializer, labels_field
+from apps.core.rest.views import Readable, RowSerializer, labels_field
 
 
 class HostSerializer(RowSerializer):
@@ -114,7 +115,7 @@ class ContenderViewSet(Readable):
         return Response(status=204)
 
 
-class JoinTokenSerializer(RowSerializer):
+class JoinTokenSerializer(IssuedSerializer):
     environment = serializers.CharField(
         required=False, allow_null=True, help_text="Pins hosts that join with it. It is made if it does not exist."
     )
@@ -126,17 +127,17 @@ class JoinTokenSerializer(RowSerializer):
         model = JoinToken
         fields = [
             *("id", "secret", "description", "environment", "name", "labels", "hypervisor", "state"),
-            *("max_uses", "uses", "expires_at", "created_at", "created_by"),
+            *("max_uses", "uses", "expires_at", "created_at", "created_by", "owner", "lapse"),
         ]
 
 
-class JoinTokenViewSet(Editable):
+class JoinTokenViewSet(IssuedViewSet):
     """Secrets that let agents join. By default one lets in one host, within a day. DELETE revokes it."""
 
     role = Role.ADMIN
     http_method_names = ["get", "post", "delete", "head", "options"]
     deployer_methods = ("POST", "DELETE")
-    queryset = JoinToken.objects.select_related("environment")
+    queryset = JoinToken.objects.select_related("environment", "owner")
     serializer_class = JoinTokenSerializer
     filterset_class = JoinTokenFilters
     ordering_fields = ["created_at", "expires_at"]

@@ -5,7 +5,7 @@ from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Environment, HostStatus
 from apps.core.filters import AnyOf, SearchableFilters, TextAtKey, searching
 
-JoinTokenFilters = searching("description", "name", "environment__name", "created_by")
+JoinTokenFilters = searching("description", "name", "environment__name", "created_by", "owner__username")
 
 
 def environment_filter(field: str) -> django_filters.Filter:

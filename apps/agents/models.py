@@ -1,4 +1,5 @@
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
@@ -7,8 +8,10 @@ from django.db.models.functions import Lower
 from django.urls import reverse
 from django.utils import timezone
 
+from apps.access.models import Issued
 from apps.agents.liveness import Liveness
 from apps.core import clocks, sight
+from apps.core.actor import Actor, Role
 from apps.core.snapshots import Tracked
 from apps.core.validators import validate_labels, validate_name, validate_one_line
 from apps.findings.models import Finding
@@ -146,7 +149,7 @@ def _in_a_day() -> datetime:
     return timezone.now() + timedelta(days=1)
 
 
-class JoinToken(models.Model):
+class JoinToken(Issued):
     digest = models.CharField(max_length=64, unique=True, editable=False)
     description = models.CharField(max_length=256, blank=True, validators=[validate_one_line])
     environment = models.ForeignKey(
@@ -165,7 +168,6 @@ class JoinToken(models.Model):
     expires_at = models.DateTimeField(default=_in_a_day)
     revoked_at = models.DateTimeField(null=True, blank=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
-    created_by = models.TextField(blank=True, editable=False)
 
     secret: str | None = None  # known only in the request that made the token
 
@@ -186,6 +188,15 @@ class JoinToken(models.Model):
     @property
     def environment_name(self) -> str:
         return self.environment.name if self.environment else DEFAULT_ENVIRONMENT
+
+    @property
+    def needs_admin(self) -> bool:
+        """A hypervisor is sent tenants' data, and rules put an unpinned host anywhere that its name and labels say."""
+        return self.hypervisor or (self.environment is None and bool(self.name or self.labels))
+
+    def excess(self, maker: Actor) -> dict[str, Any]:
+        is_allowed = maker.has(Role.ADMIN) if self.needs_admin else maker.may_deploy(self.environment_name)
+        return {} if is_allowed or self.state != "usable" else {"revoked_at": timezone.now()}
 
 
 class AgentQuerySet(models.QuerySet["Agent"]):

@@ -3,6 +3,7 @@ from django.db.models import Model, QuerySet
 from django.http import HttpResponse
 from django.shortcuts import render
 
+from apps.access.views import TAKE_OVER
 from apps.agents import actions
 from apps.agents.filters import AgentFilters, HostFilters, JoinTokenFilters
 from apps.agents.forms import HostForm, JoinTokenForm
@@ -79,7 +80,7 @@ class JoinTokenList(ListPage):
     section = "join-tokens"
     role = Role.ADMIN
     intro = "Secrets that let agents join. Revoking one leaves the hosts that have joined."
-    queryset = JoinToken.objects.select_related("environment")
+    queryset = JoinToken.objects.select_related("environment", "owner")
     filters = JoinTokenFilters
     columns = [
         Column("Token", lambda token: token.description or f"No. {token.pk}", "description"),
@@ -89,8 +90,9 @@ class JoinTokenList(ListPage):
         Column("Used", lambda token: f"{token.uses:,} of {token.max_uses:,}", "uses"),
         Column("Expires", lambda token: token.expires_at, "expires_at"),
         Column("By", lambda token: token.created_by, "created_by"),
+        Column("Owner", lambda token: token.owner, "owner__username"),
     ]
-    bulk_actions = [BulkAction("Revoke", actions.revoke_join_token, Role.ADMIN, "Revoke these join tokens?")]
+    bulk_actions = [BulkAction("Revoke", actions.revoke_join_token, Role.ADMIN, "Revoke these join tokens?"), TAKE_OVER]
     new = JOIN_HOST
     empty = "No join tokens."
     empty_hint = "Press “Join a host” to make one."

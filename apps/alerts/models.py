@@ -7,6 +7,7 @@ from django.core.validators import MaxValueValidator, MinValueValidator, validat
 from django.db import models
 from django.utils import timezone
 
+from apps.core.names import CaselessName
 from apps.core.sealed_fields import SealedTextField
 from apps.core.validators import validate_names, validate_one_line
 from apps.findings.kinds import Kind, Severity
@@ -38,7 +39,7 @@ class Channel(models.TextChoices):
         return list(cls) if settings.EMAIL_HOST else [cls.WEBHOOK]
 
 
-class Route(models.Model):
+class Route(CaselessName):
     """Who is told of which findings. An empty list of environments or kinds means all."""
 
     name = models.CharField(max_length=100, unique=True, validators=[validate_one_line])

@@ -8,6 +8,7 @@ from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 from django.utils.http import urlencode
 
+from apps.access import ownership
 from apps.access.actions import delete_token
 from apps.access.models import Token
 from apps.agents.filters import HostFilters
@@ -125,7 +126,10 @@ class TokenDeletion(Page):
         token = get_object_or_404(Token.objects.kept(), pk=kwargs["pk"])
         services = Service.objects.in_fleet().filter(token_digest=token.digest)
         return super().get_context_data(
-            token=token, services=services[:DEPENDANTS_SHOWN], service_count=services.count()
+            token=token,
+            services=services[:DEPENDANTS_SHOWN],
+            service_count=services.count(),
+            stakes=ownership.stakes([token]),
         )
 
     def post(self, request: HttpRequest, pk: str) -> HttpResponse:

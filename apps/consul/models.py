@@ -12,6 +12,7 @@ from apps.agents.models import Agent, Host
 from apps.consul.ledger import Suspicion, excuse
 from apps.consul.validators import validate_certificates
 from apps.core import clocks, sight
+from apps.core.names import CaselessName
 from apps.core.sealed_fields import SealedTextField
 from apps.core.validators import validate_name
 from trimtab_agent.shared import looks
@@ -65,7 +66,7 @@ class Watched(models.Model):
             self.save(update_fields=[*changed, "changed"])
 
 
-class Cluster(Watched):
+class Cluster(CaselessName, Watched):
     """One Consul datacenter that the worker polls."""
 
     name = models.CharField(max_length=253, unique=True, validators=[validate_name])

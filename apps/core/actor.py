@@ -34,9 +34,19 @@ class Actor:
     manages_acl: bool = False
     tenant: str = ""  # with the tenant role
     puppet: str = ""
+    key: str = ""  # of the user's or token's row, since a name can change hands
 
     def has(self, role: str) -> bool:
         return _RANK.index(self.role) >= _RANK.index(role)
+
+    def has_rights_of(self, other: "Actor") -> bool:
+        return self.has(Role.ADMIN) or (
+            self.has(other.role)
+            and (other.tenant in ("", self.tenant) or self.has(Role.OPERATOR))
+            and self.deploys >= other.deploys
+            and self.manages_acl >= other.manages_acl
+            and other.puppet in ("", self.puppet)
+        )
 
     def require(self, role: str) -> None:
         if not self.has(role):

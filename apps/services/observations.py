@@ -30,8 +30,14 @@ def mark_of(service: Service) -> str:
     return f"{service.pk}.{digest(service.name_key)}"
 
 
+def approval_mark(service: Service) -> str:
+    """An approval lists a definition, so it must be the one that the operator saw."""
+    return f"{mark_of(service)}.{digest(service.definition_digest)}"
+
+
 def approve_button(service: Service) -> Button:
-    return Button("Approve", reverse("api:service-approve", args=[service.pk]), Role.OPERATOR).about(mark_of(service))
+    url = reverse("api:service-approve", args=[service.pk])
+    return Button("Approve", url, Role.OPERATOR).about(approval_mark(service))
 
 
 def evict_button(service: Service, host: Host) -> Button:

@@ -7,22 +7,28 @@ from apps.agents.models import Host
 from apps.core.questions import Stake, at_stake, define
 from apps.services import actions
 from apps.services.models import Ruling, Service
-from apps.services.observations import mark_of
+from apps.services.observations import approval_mark, mark_of
 
 
 def _renamed(service: Service) -> str:
     return f"{service} has another name now: {service.name}."
 
 
+def _redefined(service: Service) -> str:
+    return f"{service} has another name or definition than the one that you saw. Its name is now {service.name}."
+
+
 def _ruled(decision: Ruling.Decision) -> Callable[[Service], object]:
     def done(service: Service) -> object:
         ruling = Ruling.objects.filter(host=service.host_id, name_key=service.name_key, decision=decision).first()
+        if ruling and decision == Ruling.Decision.APPROVED and not ruling.approves(service):
+            return ""
         return ruling and f"{ruling.decided_by} has {decision} {ruling} already."
 
     return done
 
 
-define(actions.approve, mark=mark_of, changed=_renamed, done=_ruled(Ruling.Decision.APPROVED))
+define(actions.approve, mark=approval_mark, changed=_redefined, done=_ruled(Ruling.Decision.APPROVED))
 define(actions.evict, mark=mark_of, changed=_renamed, done=_ruled(Ruling.Decision.EVICTED))
 define(
     actions.lift, mark=lambda row: row.decision, changed=lambda row: f"{row.decided_by} has since {row.decision} {row}."

@@ -71,6 +71,8 @@ RULES = [
     (ADMIN | {"deployer"}, "GET,PATCH,DELETE /api/v1/puppet/classes/*/"),
     (ADMIN | {"deployer"}, "DELETE /api/v1/join-tokens/*/ /api/v1/hosts/*/noop/"),
     (ADMIN, "GET,POST,PATCH,DELETE /api/v1/(users|policies|tokens)/(*/)? /api/v1/users/*/unblock/"),
+    (ADMIN, "POST /api/v1/(tokens|join-tokens)/*/hand-over/"),
+    (ADMIN, "Take-over /(tokens|join-tokens)/"),
     (ADMIN, "POST,PATCH,DELETE /api/v1/(tenants|alert-routes|rules|consul/clusters)/(*/)? /api/v1/scheduler-settings/"),
     (ADMIN, "GET,PATCH /api/v1/join-tokens/(*/)?"),
     (ADMIN, "POST /api/v1/(environments|hypervisors/*/admit|consul/(clusters/*/)?test|restores/resume)/"),

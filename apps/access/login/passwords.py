@@ -29,10 +29,10 @@ _mailer = ThreadPoolExecutor(1, "reset-mail")
 
 def set_own_password(user: User, password: str, *, action: str, address: str) -> None:
     """The caller has seen proof: the present password, or a link. Every session and link of the user ends."""
-    proven = user.password
+    unchanged = {"pk": user.pk, "password": user.password, "times_locked": user.times_locked}
     give_password(user, password)
     with writing():
-        if not _with_password().filter(pk=user.pk, password=proven).update(password=user.password):
+        if not _with_password().filter(**unchanged).update(password=user.password):
             raise Conflict("The account has just been changed by someone else. Start again.")
         throttle.clear(user.username)
         audit.record(user.actor, action, user, address=address)
@@ -58,8 +58,10 @@ def make_link(user: User, *, actor: Actor) -> str:
 
 def user_of_link(key: str, token: str) -> User | None:
     user = _with_password().filter(pk=key).first() if key.isascii() and key.isdigit() and len(key) < 19 else None
+    if user is None:
+        return None
     try:
-        made, proof = _signer().unsign(token).split(".")
+        made, proof = _signer(user).unsign(token).split(".")
     except signing.BadSignature:
         return None
     # Django's own limit is on the wall clock, so a step back would lengthen it.
@@ -67,8 +69,8 @@ def user_of_link(key: str, token: str) -> User | None:
     return user if is_recent and default_token_generator.check_token(user, proof) else None
 
 
-def _signer() -> signing.Signer:
-    return signing.Signer(salt="trimtab.password-link", sep=".")
+def _signer(user: User) -> signing.Signer:
+    return signing.Signer(salt=f"trimtab.password-link{user.lock_mark}", sep=".")
 
 
 def _with_password() -> QuerySet[User]:
@@ -76,7 +78,7 @@ def _with_password() -> QuerySet[User]:
 
 
 def _link(user: User) -> str:
-    token = _signer().sign(f"{int(clocks.uptime())}.{default_token_generator.make_token(user)}")
+    token = _signer(user).sign(f"{int(clocks.uptime())}.{default_token_generator.make_token(user)}")
     # The token is in the query, which is never logged, as a path may be.
     query = urlencode({"user": user.pk, "token": token})
     return f"{settings.PUBLIC_URL}{reverse('password-set')}?{query}"

@@ -11,9 +11,11 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.utils.functional import SimpleLazyObject
 
+from apps.access import ownership
+from apps.access.actions import follow_user
 from apps.access.models import Tenant, User
 from apps.core import audit
-from apps.core.actor import Actor, Role
+from apps.core.actor import NOBODY, Actor, Role
 from apps.core.changes import writing
 from apps.core.errors import Forbidden
 from trimtab_agent.shared.text import quoted
@@ -78,12 +80,20 @@ def _grant(name: str, groups: str) -> tuple[str, str]:
     held = {group.strip() for group in groups.split(",")}
     grants = {grant for group, grant in settings.PROXY_LOGIN_ROLES if group in held}
     if not grants:
+        _disown(name)
         raise Forbidden(f"The proxy knows you as {quoted(name)}, but none of your groups has a role here.")
     role = max((role for role, _ in grants), key=Role.values.index)
     tenants = sorted(tenant for each, tenant in grants if each == role)
     if len(tenants) > 1:
         raise Forbidden(f"Your groups name the tenants {' and '.join(tenants)}, but a user belongs to one.")
     return role, tenants[0]
+
+
+def _disown(name: str) -> None:
+    user = User.objects.filter(username=name, source=User.Source.PROXY).first()
+    if user and ownership.losses(user, NOBODY):
+        with writing():
+            ownership.cut_back(user, NOBODY, f"None of the groups of {user} has a role.", actor=_PROXY)
 
 
 def _account(name: str) -> User | None:
@@ -106,6 +116,7 @@ def _follow(name: str, role: str, tenant: str) -> User:
     user.role, user.tenant = role, Tenant.objects.filter(name=tenant).first()
     if tenant and user.tenant is None:
         raise Forbidden(f"Your group belongs to the tenant {tenant}, which does not exist.")
+    follow_user(user, actor=_PROXY)
     try:
         audit.save(user, _PROXY)
     except ValidationError as error:

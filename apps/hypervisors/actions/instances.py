@@ -82,8 +82,8 @@ def _admit(launch: Launch, actor: Actor, key: str, skip: list[str] | None = None
     instance.idempotency_key, instance.request_digest, instance.created_by = key, digest, actor.name
     if not actor.has(Role.VIEWER):
         _require_link(instance)
-    if tenant.instances.kept().filter(name=instance.name).exists():
-        raise ValidationError({"name": f"{tenant} already has an instance named {instance.name}."})
+    if namesake := tenant.instances.kept().filter(name__iexact=instance.name).first():
+        raise ValidationError({"name": f"{tenant} already has an instance named {namesake.name}."})
     quotas.require_room(instance)
     return instance, True
 

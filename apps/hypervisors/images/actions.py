@@ -73,14 +73,14 @@ def admit(image: Image, size: int, *, actor: Actor) -> None:
     """Raises whatever would keep this image out now. Only under the write lock is the answer final."""
     actor.require_owner(image.owner)
     image.clean_fields(exclude=["size", "sha256"])
-    if _namesakes(image).exclude(state=Image.State.REJECTED).exists():
-        problem = f"The image {image} exists, and its content never changes. Use another name, or delete it first."
+    if namesake := _namesakes(image).exclude(state=Image.State.REJECTED).first():
+        problem = f"The image {namesake} exists, and its content never changes. Use another name, or delete it first."
         raise ValidationError({"name": problem})
     require_room(image.tenant, size)
 
 
 def _namesakes(image: Image) -> QuerySet[Image]:
-    return Image.objects.filter(name=image.name, tenant=image.tenant)
+    return Image.objects.filter(name__iexact=image.name, tenant=image.tenant)
 
 
 def require_room(tenant: Tenant | None, size: int) -> None:

@@ -14,6 +14,7 @@ from apps.findings.models import Finding
 from apps.services.actions import approve
 from apps.services.grants import grant
 from apps.services.models import Ruling, Service
+from apps.services.observations import approve_button
 from apps.services.reconcile import reconcile_host
 from apps.services.slices import load_slice
 from apps.services.sync import take_in
@@ -145,6 +146,17 @@ def test_a_change_that_waits_is_listed_once_something_allows_it(send, agent, tok
 
     assert listed() == [(HOME if cure == "undo" else ELSEWHERE, "passing")]
     assert "has changed" not in Service.objects.get().reason
+
+
+def test_the_approve_button_lists_only_the_change_that_it_was_drawn_for(send, token, lapse, api):
+    send(full=True, services=(web(token, file=FILE),))
+    lapse()
+    drawn_before = approve_button(Service.objects.get()).url
+    send(services=(web(token, file=FILE, address=ELSEWHERE),))
+
+    assert (api.post(drawn_before).status_code, listed()) == (409, [(HOME, "passing")])
+    api.post(approve_button(Service.objects.get()).url)
+    assert listed() == [(ELSEWHERE, "passing")]
 
 
 def test_a_file_that_was_approved_with_no_token_may_change(send):
