@@ -6,6 +6,7 @@ SECONDS_BETWEEN = {
     "apps.services.tasks.make_rounds": 10,
     "apps.environments.tasks.watch_environments": 1,
     "apps.environments.tasks.watch_runs": 10,
+    "apps.environments.tasks.erase_secrets": 120,
     "apps.environments.tasks.expire_runs": 600,
     "apps.hypervisors.tasks.schedule": 2,
     "apps.hypervisors.tasks.watch_hypervisors": 1,

@@ -4,10 +4,13 @@ import difflib
 import json
 from dataclasses import dataclass, replace
 
+from apps.environments import erasures
 from apps.environments.models import Blob, Revision
+from apps.environments.secret_paths import key_of
 from apps.environments.sites import digest_of, site_of
 from trimtab_agent.shared.manifest.problems import MANIFEST
-from trimtab_agent.shared.manifest.site import Site
+from trimtab_agent.shared.manifest.site import Declaration, Site
+from trimtab_agent.shared.resources import File
 
 LARGEST_COMPARED = 256 * 1024
 MOST_LINES = 1000
@@ -26,6 +29,9 @@ class FileDiff:
 def between(old: Revision | None, new: Revision) -> list[FileDiff]:
     # By content: a secret's file may have been renamed, or have outlived the resource that used it.
     secret = set(Blob.objects.filter(sensitive=True).values_list("pk", flat=True))
+    marked = {revision: _marked_later(revision) for revision in (old, new) if revision}
+    secret.update(digest for revision, declared in marked.items() for digest in _files_of(revision, declared))
+    keys = {each.resource.key for declared in marked.values() for each in declared}
     before = old.files if old else {}
     paths = [path for path in {**before, **new.files} if before.get(path) != new.files.get(path)]
     diffs = []
@@ -34,7 +40,7 @@ def between(old: Revision | None, new: Revision) -> list[FileDiff]:
         if secret & {before.get(path), new.files.get(path)}:
             diffs.append(FileDiff(path, change, note="It is sensitive."))
         elif path == MANIFEST:
-            diffs.append(_compare_manifests(old, new, change, secret))
+            diffs.append(_compare_manifests(old, new, change, secret, keys))
         elif number >= MOST_COMPARED:
             diffs.append(FileDiff(path, change, note="Too many files have changed to show them all."))
         else:
@@ -42,11 +48,25 @@ def between(old: Revision | None, new: Revision) -> list[FileDiff]:
     return diffs
 
 
-def _compare_manifests(old: Revision | None, new: Revision, change: str, secret: set[str]) -> FileDiff:
+def _marked_later(revision: Revision) -> list[Declaration]:
+    keys = erasures.marked_since(revision)
+    declarations = site_of(revision.pk).declarations if keys else ()
+    return [each for each in declarations if key_of(each.resource.type, each.resource.path) in keys]
+
+
+def _files_of(revision: Revision, declarations: list[Declaration]) -> list[str]:
+    """Their digests."""
+    sources = [each.resource.source for each in declarations if isinstance(each.resource, File)]
+    return [*filter(None, sources), *(revision.files[each.template] for each in declarations if each.template)]
+
+
+def _compare_manifests(
+    old: Revision | None, new: Revision, change: str, secret: set[str], marked: set[str]
+) -> FileDiff:
     """What either side hides is hidden on both."""
     before, after = site_of(old.pk) if old else None, site_of(new.pk)
     sites = [site for site in (before, after) if site]
-    keys = {each.resource.key for site in sites for each in site.declarations if each.resource.sensitive}
+    keys = marked | {each.resource.key for site in sites for each in site.declarations if each.resource.sensitive}
 
     def shown(site: Site | None) -> str | None:
         text = site.manifest.redacted(keys, lambda value: digest_of(value) in secret) if site else ""

@@ -6,7 +6,7 @@ from typing import Any
 
 from apps.agents.models import Host
 from apps.core.changes import snapshot
-from apps.environments import orders, placing, summaries
+from apps.environments import departures, orders, placing, summaries
 from apps.environments.models import HostConfig
 
 
@@ -25,6 +25,8 @@ class HostSummary:
     paused_until: datetime | None
     pause_reason: str
     facts: dict[str, Any]
+    leaving: str  # why a former environment's secrets may all be there still
+    unmanaged: list[departures.Unmanaged]
 
 
 @snapshot()
@@ -45,4 +47,6 @@ def summarise(host: Host) -> HostSummary:
         paused_until=config.paused_until,
         pause_reason=config.pause_reason if config.is_paused else given.paused,
         facts=config.facts,
+        leaving=departures.why_not_left(config),
+        unmanaged=departures.unmanaged(config, rollout),
     )

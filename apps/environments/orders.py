@@ -56,7 +56,9 @@ def orders_of(config: HostConfig) -> ConfigOrders:
 
 def _orders(config: HostConfig, why_held: str) -> ConfigOrders:
     setup = Setup.of(config.host.environment)
-    return ConfigOrders(config.run_order, setup.run_seconds, setup.noop or config.noop, setup.paused or why_held)
+    noop = setup.noop or config.noop
+    leave = config.leaving and not (noop or why_held)  # a restored server may have the host in the wrong environment
+    return ConfigOrders(config.run_order, setup.run_seconds, noop, setup.paused or why_held, leave)
 
 
 def as_sent(host_id: int) -> ConfigOrders:

@@ -11,7 +11,7 @@ from apps.core import audit
 from apps.core.actor import SYSTEM
 from apps.core.changes import touch, writing
 from apps.core.prepared import Prepared
-from apps.environments import judging, orders
+from apps.environments import departures, judging, orders
 from apps.environments.classification import Selector, Subject, Verdict, classify
 from apps.environments.facts import leaves
 from apps.environments.models import HostConfig, Rule, Setup
@@ -87,6 +87,8 @@ def _place(hosts: Iterable[Host]) -> None:
         if _is_stirred(host):
             HostConfig.objects.filter(pk=host.pk).update(basis=_basis(host))
             stirred.append(host.pk)
+            if host.config.basis and host.config.basis[0] != host.environment_id:
+                departures.note_move(host.config, host.config.basis[1])
             if host.config.last_run_id and not host.environment.rollouts.exists():
                 _stop_judging(host)
     orders.order_runs(stirred)

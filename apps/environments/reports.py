@@ -11,9 +11,10 @@ from apps.core import audit, clocks
 from apps.core.actor import Actor
 from apps.core.changes import writing
 from apps.core.prepared import Prepared, store
-from apps.environments import declared_services, judging, masking, rolling, trials
+from apps.environments import declared_services, departures, judging, masking, rolling, secret_paths, trials
 from apps.environments.models import Admission, Correction, HostConfig, Rollout, Run
 from apps.environments.plain import plain
+from apps.findings.observations import Deliberate
 from apps.services.grants import grant
 from trimtab_agent.shared import runs
 
@@ -52,7 +53,13 @@ def _take_run(agent: Agent, report: runs.RunReport) -> None:
     if _delivered(agent.host_id, report.id):
         return
     config = _config_of(agent)
-    run = _stored(config, declared_services.amended(config, report))
+    # A host can speak only of its own environment's rollouts, or it could halt another's.
+    rollout = _rollout.first(report.rollout, config.host.environment_id)
+    revision = rollout.revision_id if rollout else ""
+    report = secret_paths.cleaned(config, report, revision)
+    secret_paths.note_run(config, report, revision)
+    departures.note_run(config, report)
+    run = _stored(config, declared_services.amended(config, report), rollout)
     trials.note_leftovers(config, run, report)
     config.last_run, config.awaited_from, config.overdue = run, clocks.listened(), False
     config.order_done = max(config.order_done, report.order)
@@ -63,7 +70,8 @@ def _take_run(agent: Agent, report: runs.RunReport) -> None:
         rolling.note_run(run.rollout, run)
     elif waiting := _rollout_that_lost_its_run(config, report):
         rolling.note_run(waiting, run)
-    judging.report_on(config)
+    has_only_left = report.left and not (report.rollout or report.outage)
+    judging.report_on(config, Deliberate(f"It moved to {run.environment}.") if has_only_left else "")
 
 
 def _rollout_that_lost_its_run(config: HostConfig, report: runs.RunReport) -> Rollout | None:
@@ -77,12 +85,10 @@ def _rollout_that_lost_its_run(config: HostConfig, report: runs.RunReport) -> Ro
     return None
 
 
-def _stored(config: HostConfig, report: runs.RunReport) -> Run:
+def _stored(config: HostConfig, report: runs.RunReport, rollout: Rollout | None) -> Run:
     host, now = config.host, timezone.now()
     # A report can be from before a move, but no host may write in the history of an environment it was never in.
     was_there = report.environment == host.environment.name or report.environment in _former_environments(config)
-    # A host can speak only of its own environment's rollouts, or it could halt another's.
-    rollout = _rollout.first(report.rollout, host.environment_id)
     counts = {name: report.counts.get(name, 0) for name in (*runs.STATES, runs.SKIPPED)}
     run = Run.objects.create(
         report_id=report.id,

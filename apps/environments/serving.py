@@ -10,7 +10,7 @@ from apps.agents.enrolment import TurnedAway
 from apps.agents.models import Agent
 from apps.core.changes import snapshot, writing
 from apps.core.prepared import Prepared, store
-from apps.environments import declared_services, masking, orders, placing, rolling, trials
+from apps.environments import declared_services, masking, orders, placing, rolling, secret_paths, trials
 from apps.environments.facts import leaves
 from apps.environments.models import Admission, Blob, Fact, HostConfig, Rollout, Secret
 from apps.environments.plain import plain
@@ -42,8 +42,9 @@ class _Given:
         number, revision, files = (rollout.pk, rollout.revision_id, rollout.revision.files) if rollout else (0, "", {})
         plugins = {path.removeprefix(PLUGINS): digest for path, digest in files.items() if path.startswith(PLUGINS)}
         name, on_trial = config.host.environment.name, bool(rollout and rollout.is_on_trial)
+        held = secret_paths.of_former_environments(config)
         return cls(
-            config, rollout, runs.Assignment(name, orders.orders_of(config), number, revision, plugins, on_trial)
+            config, rollout, runs.Assignment(name, orders.orders_of(config), number, revision, plugins, on_trial, held)
         )
 
     def downloads(self) -> dict[str, object]:
@@ -79,6 +80,8 @@ def catalog(agent: Agent, ask: runs.CatalogAsk) -> runs.CatalogAnswer:
         return runs.CatalogAnswer(assignment, error="\n".join(shown))
     _grant(given, compiled)
     masking.note_given(given.config, [each for each in stored if each.value in values_read(secrets)], compiled)
+    if not assignment.orders.noop:
+        secret_paths.note_catalog(given.config, compiled)
     abandoned, kept = trials.endings(ask.trials, given.rollout)
     unlisted = declared_services.unlisted(agent.host_id, compiled)
     return runs.CatalogAnswer(

@@ -9,8 +9,8 @@ from apps.core import clocks
 from apps.core.changes import following, writing
 from apps.core.hours import last_hours
 from apps.core.jobs import job
-from apps.environments import deadlines, judging, placing, rolling
-from apps.environments.models import HostConfig, Run, RunTally
+from apps.environments import deadlines, erasures, judging, placing, rolling
+from apps.environments.models import Erasure, HostConfig, Run, RunTally
 from apps.findings.models import Finding
 
 _BATCH = 200
@@ -27,6 +27,12 @@ def watch_runs() -> None:
     deadlines.chase_runs()
     if Finding.objects.open().filter(scope="rollouts").exists():
         rolling.report_halts()
+
+
+@job
+def erase_secrets() -> None:
+    for erasure in list(Erasure.objects.exclude(next_run=None).order_by("-id")):
+        erasures.carry_out(erasure)
 
 
 @job

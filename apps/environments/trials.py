@@ -20,7 +20,7 @@ def note_leftovers(config: HostConfig, run: Run, report: runs.RunReport) -> None
     """Before the run becomes the host's last."""
     if run.rollout is None or not _has_applied(run):
         return
-    left = [(each.type, each.path, each.why) for each in report.leftovers]
+    left = [(each.type, each.path, each.why) for each in report.leftovers if not each.environment]
     last = config.last_run
     if last and not (last.rollout_id == run.rollout_id and _has_applied(last)):
         left += _untraced(run, run.rollout, report)

@@ -81,6 +81,29 @@ def test_a_host_is_held_to_its_environment_and_drift_is_told_from_intent(server,
     assert "hunter" not in json.dumps(drift) + server.logs()
 
 
+def test_secrets_and_services_leave_with_a_host_that_moves_into_a_paused_environment(server, push, tmp_path, name):
+    prod, staging, secret, motd = unique("prod"), unique("staging"), tmp_path / "secret", tmp_path / "motd"
+    plain = {"type": "file", "path": secret, "content": "hunter2"}
+    others = [{"type": "file", "path": motd}, {"type": "catalog_service", "name": name, "port": 80}]
+    push(prod, [plain | {"mode": "0600"}, *others])
+    push(staging, [plain | {"content": "plain"}])
+    server.api("POST", f"environments/{staging}/pause/")
+    agent = configured(server, environment=prod)
+    assert "hunter2" in json.dumps(run_number(server, agent, 1))
+
+    push(prod, [plain | {"content": "hunter3", "sensitive": True, "mode": "0600"}, *others])
+    run_number(server, agent, 2)
+    until(lambda: "hunter" not in json.dumps(run_number(server, agent, 1)), "the first run's diff to be erased")
+    server.api("PATCH", f"hosts/{agent.name}/", {"environment": staging})
+    run_number(server, agent, 3)
+
+    assert (secret.exists(), server.listed(name)) == (False, [])
+    assert not [path for path in agent.data.rglob("*.json") if b"hunter" in path.read_bytes()]
+    assert not list((agent.data / "config/backups").iterdir())
+    after = configuration(server, agent)
+    assert ([each["path"] for each in after["unmanaged"]], after["leaving"]) == ([str(motd)], "")
+
+
 def test_a_revision_that_fails_on_the_first_of_five_hosts_reaches_no_other(server, push, tmp_path):
     environment = unique("prod")
     agents = [configured(server, environment=environment) for _ in range(5)]

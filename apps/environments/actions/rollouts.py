@@ -13,7 +13,7 @@ from apps.core.actor import Actor, Role
 from apps.core.changes import current_index, writing
 from apps.core.errors import Conflict
 from apps.core.models import Restore
-from apps.environments import orders, rolling, sites
+from apps.environments import erasures, orders, rolling, sites
 from apps.environments.models import Admission, Revision, Rollout, Secret, Setup
 from apps.environments.models.rollouts import GIVEN_TO_ALL, SOUND
 from trimtab_agent.shared.manifest.problems import BadRevision
@@ -128,6 +128,7 @@ def _begin(
     rollout.message, rollout.created_by, rollout.created_at = message, actor.name, timezone.now()
     rollout.index, rollout.returns_to = current_index(), returns_to
     rollout.save()
+    erasures.begin(rollout)
     audit.record(actor, action, environment, revision=rollout.short_revision, message=message)
     rolling.report_halts(f"{actor.name} replaced it with revision {rollout.short_revision}.")
     if is_revert:  # most hosts have it still

@@ -117,7 +117,7 @@ class HostConfigViewSet(Questioned):
     @extend_schema(responses=OpenApiTypes.OBJECT)
     @action(detail=True)
     def configuration(self, request: Request, name: str) -> Response:
-        """Why it is in its environment, what it claims, its revision, its pause and its facts."""
+        """Why it is in its environment, what it claims, its revision, its pause, its facts, and what a move left."""
         return Response(msgspec.to_builtins(summarise(self._subject()[0])))
 
     @extend_schema(request=None, responses={202: None})

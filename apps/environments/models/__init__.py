@@ -2,6 +2,7 @@ from apps.environments.models.hosts import RULES_TOPIC, Fact, HostConfig, Rule
 from apps.environments.models.revisions import Blob, Revision
 from apps.environments.models.rollouts import Admission, Rollout, Setup
 from apps.environments.models.runs import Correction, Leftover, Run, RunTally
+from apps.environments.models.secret_paths import Departure, Erasure
 from apps.environments.models.secrets import Secret
 
 __all__ = [
@@ -9,6 +10,8 @@ __all__ = [
     "Admission",
     "Blob",
     "Correction",
+    "Departure",
+    "Erasure",
     "Fact",
     "HostConfig",
     "Leftover",

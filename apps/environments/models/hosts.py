@@ -64,6 +64,11 @@ class HostConfig(models.Model):
     awaited_from = models.FloatField(default=clocks.listened, editable=False, help_text="The next run is timed so.")
     overdue = models.BooleanField(default=False)
 
+    secret_paths = models.JSONField(
+        default=dict, blank=True, help_text="Where it may hold a secret: of which environment, and why that stays."
+    )
+    leaving = models.BooleanField(default=False, help_text="Its agent has yet to clear up after a move.")
+
     # What it may fetch, for as long as it stays in that environment.
     granted_in = models.ForeignKey(Environment, models.SET_NULL, null=True, blank=True, related_name="+")
     plugins = models.JSONField(default=list, blank=True)

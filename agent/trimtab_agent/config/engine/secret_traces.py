@@ -43,7 +43,10 @@ def overwrites(resource: Resource, trace: Trace) -> bool:
 def recall_secrets(run: Run) -> None:
     """The server remembers what lost records do not, or those of an older agent."""
     for key, environment in run.setting.held.items():
-        if PREFIX + key not in run.records.traces:
+        if trace := run.records.traces.get(PREFIX + key):
+            if trace.environment == run.setting.environment and not run.setting.noop:
+                run.outcome.gone.append(key)  # the report that said so was lost
+        else:
             kind, _, path = key.partition(":")
             kind = FILE if kind == PATH else kind
             _store(run, key, Trace(0, kind, path, [_PROPERTY.get(kind, ENSURE)], environment=environment))

@@ -1,0 +1,92 @@
+"""Erases what runs showed of a resource before it was marked as sensitive."""
+
+from collections.abc import Collection
+
+import msgspec
+from django.db.models import Max
+
+from apps.core.changes import writing
+from apps.core.jobs import nudge
+from apps.environments import quotes, secret_paths
+from apps.environments.models import Erasure, Revision, Rollout, Run
+from apps.environments.secret_paths import key_of
+from trimtab_agent.shared import runs
+
+RUNS_AT_ONCE = 500
+
+
+def begin(rollout: Rollout) -> None:
+    """Within `writing`. From now on reports are cleaned as they arrive."""
+    if (keys := _newly_marked(rollout)) and rollout.previous():
+        last_run = Run.objects.aggregate(last=Max("pk", default=0))["last"]
+        Erasure.objects.create(environment=rollout.environment.name, rollout=rollout, keys=keys, next_run=last_run)
+        nudge("apps.environments.tasks.erase_secrets")
+
+
+def _newly_marked(rollout: Rollout | None) -> list[str]:
+    if rollout is None:
+        return []
+    previous = rollout.previous()
+    before = set(map(msgspec.json.encode, secret_paths.marks_in(previous.revision_id if previous else "")))
+    return sorted(
+        {each[0] for each in secret_paths.marks_in(rollout.revision_id) if msgspec.json.encode(each) not in before}
+    )
+
+
+def marked_since(revision: Revision) -> set[str]:
+    """What a later rollout has marked, in any environment that had this revision."""
+    keys: set[str] = set()
+    for environment, rollout in revision.rollouts.values_list("environment", "pk"):
+        for marked in Erasure.objects.filter(rollout__environment=environment, rollout__gt=rollout):
+            keys.update(_keys_of(marked))
+    return keys
+
+
+def _keys_of(erasure: Erasure) -> list[str]:
+    return _newly_marked(erasure.rollout) if erasure.keys is None else erasure.keys
+
+
+def carry_out(erasure: Erasure) -> None:
+    """It can be cut short or done twice. The write lock is held for one run at a time."""
+    stored = Erasure.objects.filter(pk=erasure.pk)
+    if not (keys := _keys_of(erasure)):
+        with writing():
+            stored.delete()
+        return
+    quotes.erase(erasure.environment, keys)  # first, since an alert may be about to go out
+    # A host that has moved on shows the old content once more, in the diff that replaces it.
+    hosts = set(Run.objects.own().filter(environment=erasure.environment).order_by().values_list("host").distinct())
+    eventful = Run.objects.own().exclude(state=runs.UNCHANGED).values_list("pk", "host")
+    next_run = erasure.next_run
+    while batch := list(eventful.filter(pk__lte=next_run)[:RUNS_AT_ONCE]):
+        for run, host in batch:
+            if (host,) in hosts:
+                _erase_run(run, erasure.environment, frozenset(keys))
+        next_run = batch[-1][0] - 1
+        with writing():
+            stored.update(next_run=next_run)
+    quotes.erase(erasure.environment, keys)  # and what was copied from a run meanwhile
+    with writing():
+        stored.update(keys=keys, next_run=None)
+
+
+def _erase_run(run_id: int, environment: str, keys: Collection[str]) -> None:
+    if (run := Run.objects.filter(pk=run_id).select_related("host").first()) is None:
+        return
+    keys = set(keys) - secret_paths.sensitive_in(run.revision, run.host)  # which its agent hid
+    stored = msgspec.convert(run.events, list[runs.Event])
+    if not (events := [each for each in stored if key_of(each.type, each.path) in keys]):
+        return
+    run.events = msgspec.to_builtins([secret_paths.hidden(each, keys) for each in stored])
+    for each in events:
+        if each.type not in runs.PATH_TYPES:
+            run.summary = quotes.in_text(run.summary, quotes.lead_of(each.type, each.path))
+    written = {key_of(each.type, each.path) for each in events if each.status == runs.CHANGED and _is_lasting(each)}
+    with writing():
+        Run.objects.filter(pk=run_id).update(events=run.events, summary=run.summary)
+        if written and run.environment == environment:
+            secret_paths.note_held(run.host_id, written, environment)
+
+
+def _is_lasting(event: runs.Event) -> bool:
+    return event.type not in ("directory", "command", "catalog_service", "ssh_authorized_key")
