@@ -64,7 +64,7 @@ RULES = [
     (ADMIN | DEPLOYERS, "GET /api/v1/puppet/classes/"),
     (ADMIN | {"deployer"}, "POST /api/v1/(join-tokens|puppet/classes|contenders/*/approve|rollouts/*/resume)/"),
     (ADMIN | {"deployer"}, "POST /api/v1/environments/*/(promote|revisions|rollback)/"),
-    (VIEWER | {"deployer"}, "GET /api/v1/environments/*/secrets/(*/)?"),
+    (VIEWER | {"deployer"}, "GET /api/v1/environments/*/secrets/(*/)? /api/v1/rollouts/*/verdict/"),
     (ADMIN | {"deployer"}, "PUT,DELETE /api/v1/environments/*/secrets/*/"),
     (ADMIN, "GET,POST /environments/*/secret/"),
     (ADMIN | {"deployer"}, "PATCH /api/v1/(hosts|environments)/*/"),
