@@ -25,8 +25,8 @@ def note_maker(credential: Issued, actor: Actor) -> None:
     if not actor.key:
         return
     maker = _maker_behind(actor)
-    if maker is None or credential.excess(maker.authority):
-        raise Forbidden(f"{actor.name} no longer has the rights that this would give.")
+    if maker is None or not maker.authority.has_rights_of(actor):
+        raise Forbidden(f"{actor.name} has just lost rights, so nothing was made.")
     credential.owner, credential.parent = (maker, None) if isinstance(maker, User) else (maker.owner, maker)
 
 

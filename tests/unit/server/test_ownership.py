@@ -199,7 +199,7 @@ def test_a_request_that_began_before_a_demotion_makes_no_token(ada, bob):
     ENDINGS["demoted"](bob)
 
     with pytest.raises(Forbidden):
-        save_token(Token(role="admin"), actor=actor)
+        save_token(Token(), actor=actor, policies=Policy.objects.all())
 
 
 @pytest.mark.parametrize(("groups", "left"), [("dev", "viewer"), ("sales", "")])
