@@ -52,7 +52,7 @@ RULES = [
     (VIEWER, "GET /api/v1/(facts|drift|scheduler-settings|consul/nodes|puppet/nodes|restores)/"),
     (VIEWER, "GET /api/v1/(findings/*/events|hosts/*/configuration|hypervisors/*/evidence)/"),
     (VIEWER | DEPLOYERS, "GET /api/v1/(environments|rollouts|contenders)/"),
-    (VIEWER | {"deployer"}, "GET /api/v1/(environments|rollouts|contenders)/*/"),
+    (VIEWER | {"deployer"}, "GET /api/v1/(environments|rollouts|contenders)/*/ /api/v1/rollouts/*/verdict/"),
     (OPERATOR, "GET /api/v1/audit/(*/)? /api/v1/rollouts/*/diff/ /api/v1/puppet/unreadable-reports/*/body/"),
     (OPERATOR, "POST /api/v1/findings/*/(acknowledge|acknowledge-group|mute|unmute)/ /api/v1/alert-routes/*/test/"),
     (OPERATOR, "POST /api/v1/hosts/*/(retire|revoke|sync)/ /api/v1/services/*/(approve|evict)/"),

@@ -94,7 +94,7 @@ def test_a_revision_that_fails_on_the_first_of_five_hosts_reaches_no_other(serve
     first = server.finding("run.failed", environment=environment)["host"]
     assert first in server.finding("rollout.halted", subject=environment)["cause"]
     other = next(each for each in agents if each.name != first)
-    subprocess.run([AGENT, "apply", "--data", other.data], check=True, capture_output=True)
+    assert subprocess.run([AGENT, "apply", "--data", other.data], check=False, capture_output=True).returncode == 75
     assert [each.name for each in agents if (tmp_path / each.name).exists()] == [first]
     server.api("POST", f"hosts/{first}/retire/")
     push(environment, [])

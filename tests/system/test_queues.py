@@ -52,7 +52,8 @@ def test_a_flood_in_one_queue_starves_no_other_and_workers_can_be_split(own_serv
     server.beat.start()
     add_hypervisor(server)
     address, image = ask_for_mail(server), upload(server)
-    reach(server, launch(server, image), "running")
+    instance = launch(server, image)
+    reach(server, instance, "unknown")  # built, but no good news counts while a queue is unserved
 
     expected = dict.fromkeys(queues.ALL, "ok") | {"alerts": "no pulse"}
     until(lambda: server.http.get("/healthz/full").json()["queues"] == expected, "the other queues' pulses")
@@ -61,6 +62,7 @@ def test_a_flood_in_one_queue_starves_no_other_and_workers_can_be_split(own_serv
     server.worker.stop()
     server.worker = whole.start()
     until(lambda: smtp.mail_for(address) and server.is_healthy("/healthz/full"), "the mail that waited")
+    reach(server, instance, "running")
     with flooded(server, queues.ANTI_ENTROPY):
         address = ask_for_mail(server)
         reach(server, launch(server, upload(server)), "running")
