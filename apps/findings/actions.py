@@ -130,11 +130,12 @@ def mute(finding: Finding, until: datetime | None, *, actor: Actor) -> None:
     actor.require(Role.OPERATOR)
     if until is not None and until <= timezone.now():
         raise ValidationError({"until": "This time has passed."})
+    change = {"from": finding.muted_until, "to": until}
     finding.muted_until = until
     finding.save(update_fields=["muted_until"])
     text = f"Until {until:%Y-%m-%d %H:%M} UTC." if until else ""
     finding.events.create(kind=Event.MUTED if until else Event.UNMUTED, actor=actor.name, text=text)
-    audit.record(actor, "finding.mute" if until else "finding.unmute", finding, host=finding.host, until=until)
+    audit.record(actor, "finding.mute" if until else "finding.unmute", finding, host=finding.host, until=change)
 
 
 def unmute(finding: Finding, *, actor: Actor) -> None:

@@ -13,6 +13,7 @@ from rest_framework.response import Response
 from apps.agents.models import Host
 from apps.core.actor import Actor, Role
 from apps.core.rest.questions import Questioned
+from apps.core.rest.versions import Versioned
 from apps.core.rest.views import Listable, Readable, RowSerializer
 from apps.environments import summaries
 from apps.environments.actions import environments as actions
@@ -98,7 +99,7 @@ class DriftViewSet(Listable):
         return summaries.drift()
 
 
-class HostConfigViewSet(Questioned):
+class HostConfigViewSet(Versioned, Questioned):
     lookup_field, lookup_value_regex = "name", "[^/]+"
     deployer_methods = ("POST", "DELETE")
 
@@ -109,6 +110,9 @@ class HostConfigViewSet(Questioned):
         if not actor.has(Role.VIEWER):
             actor.require_deploy(host.environment.name)
         return host
+
+    def has_version(self) -> bool:
+        return False
 
     def _subject(self) -> tuple[Host, Actor]:
         assert isinstance(self.request.auth, Actor)
