@@ -172,19 +172,43 @@ def configuration_pages(server):
     return [*pages, f"/runs/{run['id']}/", f"/hosts/{host}/"]
 
 
+def test_a_double_click_shows_one_token_and_a_stale_form_its_conflict(page, server, name):
+    page.goto("/tokens/new/")
+    page.get_by_label("Description").fill(name)
+    page.get_by_label("Role").select_option("admin")
+    page.get_by_role("button", name="Save").dblclick()
+    expect(page.locator(".secret")).to_contain_text("ttk_")
+    (token,) = server.rows("tokens", q=name)
+
+    page.goto(f"/tokens/{token['id']}/")
+    other = page.context.new_page()
+    other.goto(page.url)
+    other.get_by_label("Role").select_option("viewer")
+    other.get_by_role("button", name="Save").click()
+    expect(other.get_by_text("Saved the token")).to_be_visible()
+    page.get_by_label("Description").fill(f"{name} again")
+    page.get_by_role("button", name="Save").click()
+
+    expect(page.get_by_role("row", name="Role admin viewer")).to_be_visible()
+    expect(page.get_by_label("Description")).to_have_value(f"{name} again")
+    expect(page.get_by_label("Role")).to_have_value("viewer")
+    keep_picture(page, "desk/conflict")
+    assert serious_violations(page) == []
+
+
 def test_an_instance_is_tried_launched_and_deleted_from_the_console(page, server, name):
     small, large = (add_hypervisor(server, f"simulated://?memory_mb={size}") for size in (1024, 8192))
     image = upload(server)
     page.goto(f"/hypervisors/{small.name}/")
     page.get_by_role("link", name="Why not here?").click()
     page.get_by_label("Image").select_option(image)
-    page.get_by_role("button", name="Dry run").click()
+    page.get_by_label("Name").fill(name)
+    page.get_by_label("Why not on").press("Enter")
     expect(page.get_by_role("status").first).to_contain_text(f"{small.name} is short of memory")
     expect(page.get_by_text("a simulated driver")).to_be_visible()
     keep_picture(page, "desk/dry-run")
     assert serious_violations(page) == []
 
-    page.get_by_label("Name").fill(name)
     page.get_by_role("button", name="Launch").click()
     expect(page.get_by_role("heading", name=f"Placed on {large.name}")).to_be_visible()
     expect(page.get_by_role("heading", name="Serial log")).to_be_visible()
