@@ -10,6 +10,7 @@ import msgspec
 from django import forms
 
 from apps.core.pages.editing import EditPage
+from apps.environments.api.secrets import SecretValueSerializer
 from apps.hypervisors.models import SchedulerSettings
 from tests.support.specimens import SPARE_ENVIRONMENT, TENANT
 from tests.support.url_table import CALLS, EVERY_ROUTE
@@ -74,6 +75,7 @@ def edits():
             "soak_seconds": 77,
             "variables": To({"key": MARKER}, logged={"added": ["key"]}),
         },
+        "secrets": {"value": To(MARKER, logged="set")},
         "rules": {
             "position": 77,
             "environment": SPARE_ENVIRONMENT,
@@ -156,7 +158,8 @@ OTHER_FORMS = [path for path in _POSTED if path not in _FORMS]
 def writable_fields(template):
     if kind_of(template) == "scheduler-settings":
         return list(msgspec.to_builtins(SchedulerSettings.current()))
-    return [name for name, each in VIEWS[template].serializer_class().fields.items() if not each.read_only]
+    reader = SecretValueSerializer if kind_of(template) == "secrets" else VIEWS[template].serializer_class
+    return [name for name, each in reader().fields.items() if not each.read_only]
 
 
 class Tab(HTMLParser):

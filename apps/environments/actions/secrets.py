@@ -40,7 +40,7 @@ def set_secret(environment: Environment, key: str, value: str, *, actor: Actor) 
     secret.is_current, secret.updated_at, secret.updated_by = True, timezone.now(), actor.name
     secret.created_at = values[0].created_at if values else secret.updated_at
     secret.save()
-    audit.record(actor, "secret.update" if values else "secret.create", secret)
+    audit.record(actor, "secret.update" if values else "secret.create", secret, value="set")
     rollout = roll_out_secret(environment, key, actor=actor)
     in_use = {held.get(key) for held in _still_given(environment).values_list("secrets", flat=True)}
     earlier = [each.pk for each in values if each != secret][EARLIER_VALUES_MASKED:]

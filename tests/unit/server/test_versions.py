@@ -17,7 +17,7 @@ from apps.core.actor import SYSTEM
 from apps.core.models import AuditEntry
 from apps.core.pages.tickets import RETYPE
 from apps.core.rest import versions
-from apps.environments.models import Setup
+from apps.environments.models import Secret, Setup
 from apps.findings.models import Finding
 from apps.hypervisors.models import Instance
 from apps.puppet.models import ClassSet
@@ -88,11 +88,25 @@ def test_every_form_that_posts_is_an_edit_page_or_edits_no_row():
     assert {starred(path) for path in edits.OTHER_FORMS} == {
         *("/login/", "/logout/", "/password/", "/password/reset/", "/password/set/"),
         *("/instances/new/", "/rollouts/*/promote/", "/tokens/*/delete/", "/consul/clusters/*/test/"),
+        "/environments/*/secret/",  # its row depends on what is typed: see the next test
     }
 
 
+def test_the_form_for_a_secret_does_not_replace_a_value_that_was_set_meanwhile(api, console, specimens, clock):
+    tab = Tab(console, "/environments/prod/secret/?key=DB_PASSWORD")
+    clock.advance(1)
+    api.put("/api/v1/environments/prod/secrets/DB_PASSWORD/", {"value": "theirs"})
+
+    returned = tab.send(value=MARKER)
+
+    assert Secret.objects.get(is_current=True).value == "theirs"
+    assert "enter yours again" in returned.response.text
+    assert returned.send(value=MARKER).status == 302
+    assert Secret.objects.get(is_current=True).value == MARKER
+
+
 def test_each_kind_in_the_table_of_edits_has_a_form_and_a_route(table):
-    assert {kind_of(path) for path in EDIT_FORMS} == table.keys()
+    assert {kind_of(path) for path in EDIT_FORMS} == table.keys() - {"secrets"}
     assert {kind_of(path) for _, path in API_EDITS} == table.keys() - {"findings"}
 
 
