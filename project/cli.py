@@ -129,7 +129,12 @@ def _add_env(parser: argparse.ArgumentParser) -> None:
     push.add_argument("-m", "--message", default="", help="a line for the history")
     promote = actions.add_parser("promote", parents=[common], help="roll out a revision from any environment's history")
     promote.add_argument("revision", metavar="REVISION", help="its ID, or at least the first 7 characters")
-    actions.add_parser("rollback", parents=[common], help="go back to the last other revision that completed")
+    rollback = actions.add_parser(
+        "rollback", parents=[common], help="go back to the last other revision that completed"
+    )
+    rollback.add_argument(
+        "--from", dest="leaving", metavar="REVISION", help="do nothing unless the environment has this one"
+    )
 
 
 def _add_place(parser: argparse.ArgumentParser) -> None:

@@ -16,6 +16,7 @@ from apps.core import audit, clocks
 from apps.core.actor import Actor
 from apps.core.changes import touch, writing
 from apps.core.prepared import Prepared, store
+from apps.findings.actions import end_mutes
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.credentials import sha256
 from trimtab_agent.shared.text import HOST_NAME, HOST_NAME_RULE, quoted
@@ -43,6 +44,7 @@ def enrol(request: wire.Enrol, address: str) -> wire.Welcome:
         token = _usable_token(request)
         host = Host.objects.known_as(request.name)
         if host is None:
+            end_mutes(request.name, "A new host has its name.")
             return _admit(request, token, Host(name=request.name, environment=Environment.default()), address)
         if host.is_only_watched() and _moves_no_right(token, host):
             return _admit(request, token, host, address)

@@ -6,6 +6,7 @@ from apps.agents.models import Agent, Host
 from apps.core import audit
 from apps.core.actor import Actor
 from apps.core.changes import touch
+from apps.findings.actions import end_quiet
 
 
 def withdraw(agent: Agent, why: str) -> None:
@@ -20,5 +21,6 @@ def retire(host: Host, actor: Actor, **detail: object) -> None:
             withdraw(agent, f"{actor.name} retired its host")
         host.contenders.all().delete()
         host.aliases.all().delete()
+        end_quiet(host.name, actor=actor)
         touch(host.topic)
         audit.record(actor, "host.retire", host, host=host.name, **detail)

@@ -13,7 +13,7 @@ from apps.agents.liveness import Liveness
 from apps.core import clocks, sight
 from apps.core.actor import Actor, Role
 from apps.core.snapshots import Tracked
-from apps.core.validators import validate_labels, validate_name, validate_one_line
+from apps.core.validators import blaming, validate_host_pattern, validate_labels, validate_name, validate_one_line
 from apps.findings.models import Finding
 from apps.findings.observations import Place
 
@@ -176,6 +176,10 @@ class JoinToken(Issued):
 
     def __str__(self) -> str:
         return f"join token {self.pk}" + (f" ({self.description})" if self.description else "")
+
+    def clean(self) -> None:
+        with blaming("name"):
+            validate_host_pattern(self.name)
 
     @property
     def state(self) -> str:

@@ -13,6 +13,7 @@ from apps.core import audit
 from apps.core.actor import SYSTEM, Actor
 from apps.core.changes import touch, writing
 from apps.core.validators import validate_name
+from apps.findings.actions import end_mutes
 
 MOST_ALIASES = 16
 
@@ -93,6 +94,7 @@ def _move(agent: Agent, host: Host) -> None:
 
 def _new_host(name: str, kind: str) -> Host:
     validate_name(name)
+    end_mutes(name, "A new host has its name.")
     host = Host.objects.create(name=name, environment=Environment.default())
     audit.record(SYSTEM, "host.join", host, host=name, kind=kind)
     return host

@@ -10,8 +10,6 @@ api_urlpatterns = router.urls
 
 urlpatterns = [
     path("alert-routes/", views.RouteList.as_view(), name="routes"),
-    path("alert-routes/new/", views.RouteEdit.as_view(), name="route-new"),
-    path("alert-routes/<int:pk>/", views.RouteEdit.as_view(), name="route-edit"),
     path("deliveries/", views.DeliveryList.as_view(), name="deliveries"),
     path("deliveries/<int:pk>/", views.DeliveryPage.as_view(), name="delivery"),
 ]

@@ -1,18 +1,15 @@
 from typing import Any
 
 from django.db.models import Exists, OuterRef, Subquery
-from django.http import HttpResponse
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
 from apps.alerts import actions
 from apps.alerts.filters import DeliveryFilters, RouteFilters
-from apps.alerts.forms import RouteForm
 from apps.alerts.models import Channel, Delivery, Notice, Route
 from apps.core.actor import Role
 from apps.core.pages.base import LivePage
 from apps.core.pages.cells import Badge, Button, Link, Prose
-from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from trimtab_agent.shared.durations import describe_seconds
 
@@ -67,20 +64,6 @@ class RouteList(ListPage):
             Button("Send test", reverse("api:route-test", args=[row.pk]), Role.OPERATOR),
             Button("Edit", reverse("route-edit", args=[row.pk]), Role.ADMIN, method="get"),
         ]
-
-
-class RouteEdit(EditPage):
-    noun = "route"
-    section = "routes"
-    queryset = Route.objects.all()
-    form_class = RouteForm
-    save_action = actions.save_route
-    action_arguments = ("webhook_url", "webhook_secret")
-
-    def saved(self, row: Any) -> HttpResponse:
-        if row.webhook_secret:
-            return render(self.request, "alerts/new_secret.html", {"view": self, "route": row})
-        return super().saved(row)
 
 
 class DeliveryList(ListPage):

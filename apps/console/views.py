@@ -3,10 +3,11 @@
 from typing import Any
 
 from django.contrib import messages
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.utils.http import urlencode
+from django_htmx.http import HttpResponseClientRefresh
 
 from apps.access import ownership
 from apps.access.actions import delete_token
@@ -17,7 +18,7 @@ from apps.agents.observations import retire_button, revoke_button
 from apps.consul import host_summary as consul_summary
 from apps.core.actor import Role
 from apps.core.models import AuditEntry
-from apps.core.pages.base import Page
+from apps.core.pages.base import Page, is_htmx
 from apps.core.pages.cells import Button
 from apps.environments import buttons as run_buttons
 from apps.environments.host_summary import summarise
@@ -44,6 +45,26 @@ DEPENDANTS_SHOWN = 10  # so that the buttons below them stay in view
 class HostPage(ShowsFindings):
     template_name = "console/host.html"
     section = "hosts"
+
+    def get(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        try:
+            return super().get(request, *args, **kwargs)
+        except Http404:
+            return self._former(kwargs["name"])
+
+    def _former(self, name: str) -> HttpResponse:
+        """Alerts, findings and history go on linking to a host that was retired, or became another's alias."""
+        if host := Host.objects.known_as(name):
+            if host.name == name:
+                raise Http404
+            return HttpResponseClientRefresh() if is_htmx(self.request) else redirect(host)
+        if (host := Host.objects.filter(name=name).order_by("-retired_at").first()) is None:
+            raise Http404
+        if is_htmx(self.request):
+            return HttpResponseClientRefresh()
+        self.title = name
+        audit = AuditEntry.objects.filter(host=name)[:HISTORY_LENGTH] if self.actor.has(Role.OPERATOR) else ()
+        return render(self.request, "console/retired_host.html", {"view": self, "host": host, "audit": audit})
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         host = get_object_or_404(Host.objects.in_service().with_status(), name=kwargs["name"])

@@ -27,6 +27,14 @@ def validate_one_line(text: str) -> None:
         raise ValidationError("This must be one line, with no control characters.")
 
 
+def validate_host_pattern(pattern: str) -> None:
+    """Refuses one that no host's name could match, since nothing else would say so."""
+    if re.search(r"[,;|{}\s]", pattern):
+        raise ValidationError(f"{quoted(pattern)} is a list, and this takes one name or pattern. Save one for each.")
+    if odd := re.search(r"[^A-Za-z0-9._*?!\[\]-]", pattern):
+        raise ValidationError(f"No host's name has {odd[0]!a} in it. A pattern may use *, ? and [0-9].")
+
+
 def validate_names(names: object) -> None:
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise ValidationError("This must be a list of names.")

@@ -36,14 +36,18 @@ def pause(setup: Setup) -> Button:
 
 
 def run_all(environment: Environment) -> Button:
-    return Button("Run now", reverse("api:environment-run", args=[environment.name]), Role.OPERATOR).about(
-        environment.pk
-    )
+    url = reverse("api:environment-run", args=[environment.name])
+    return Button("Run now", url, Role.OPERATOR).about(environment.pk)
 
 
-def roll_back(environment: Environment) -> Button:
-    warning = f"Take {environment} back to the last other revision that completed, with its variables?"
-    return Button("Roll back", reverse("api:environment-rollback", args=[environment.name]), Role.ADMIN, warning)
+def roll_back(rollout: Rollout) -> Button:
+    url = reverse("api:environment-rollback", args=[rollout.environment.name])
+    return Button("Roll back", url, Role.ADMIN, f"Roll back {rollout}?").about(rollout.pk)
+
+
+def halt_mark(rollout: Rollout) -> str:
+    """One that was resumed can halt again, for another reason."""
+    return digest(rollout.reason)
 
 
 def of_secret(secret: Secret) -> list[Button]:
@@ -59,4 +63,6 @@ def of_secret(secret: Secret) -> list[Button]:
 
 def resume_rollout(rollout: Rollout) -> Button:
     warning = f"Overlook the harm so far, and take {rollout.short_revision} to more hosts?"
-    return Button("Resume", reverse("api:rollout-resume", args=[rollout.pk]), Role.ADMIN, warning)
+    return Button("Resume", reverse("api:rollout-resume", args=[rollout.pk]), Role.ADMIN, warning).about(
+        halt_mark(rollout)
+    )

@@ -45,6 +45,17 @@ def classify(host: Subject, rules: Sequence[Selector], default: str) -> Verdict:
     return Verdict(default, "Nothing pins it, and no rule selects it.", tuple(passed_over), is_assigned=False)
 
 
+def why_not_taken(host: Subject, rule: Selector, earlier: Sequence[Selector]) -> str | None:
+    """None if the host does not match the rule at all, and empty if the rule takes it."""
+    if _mismatch(host, rule):
+        return None
+    if host.pin is not None:
+        return "are pinned"
+    if any(not (_mismatch(host, each) or _distrust(host, each)) for each in earlier):
+        return "an earlier rule selects"
+    return _distrust(host, rule) and f"only on their own word, and {rule.environment} is not open to claims"
+
+
 def _matches(text: str, pattern: str) -> bool:
     return fnmatchcase(text.lower(), pattern.lower())
 

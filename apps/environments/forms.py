@@ -69,3 +69,5 @@ class PromoteForm(forms.Form):
         empty_label="Choose an environment",
         help_text="That environment's variables apply.",
     )
+    newest = forms.IntegerField(widget=forms.HiddenInput, required=False)  # of all rollouts, when the form was shown
+    warned = forms.CharField(widget=forms.HiddenInput, required=False)

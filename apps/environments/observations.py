@@ -100,7 +100,7 @@ def halted(rollout: Rollout) -> Observation:
     harmed = list(rollout.admissions.exclude(harm="").exclude(outcome="excused").select_related("host")[:HOSTS_SHOWN])
     sound = environment.rollouts.filter(SOUND)
     secrets = ", ".join(rollout.only_secrets_changed())
-    back = [buttons.roll_back(environment)] if not (rollout.returns_to_id or secrets) and sound.exists() else []
+    back = [buttons.roll_back(rollout)] if not (rollout.returns_to_id or secrets) and sound.exists() else []
     what = "has gone to every host of {}, but not well" if rollout.for_all else "goes to no more hosts of {}"
     return Observation(
         Kind.ROLLOUT_HALTED,

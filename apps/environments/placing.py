@@ -1,6 +1,7 @@
 """Keeps each host in the environment that classification gives it."""
 
 from collections.abc import Iterable
+from math import inf
 from typing import Any
 
 from django.db.models import F, OuterRef, QuerySet, Subquery, Value
@@ -12,7 +13,7 @@ from apps.core.actor import SYSTEM
 from apps.core.changes import touch, writing
 from apps.core.prepared import Prepared
 from apps.environments import departures, judging, orders
-from apps.environments.classification import Selector, Subject, Verdict, classify
+from apps.environments.classification import Selector, Subject, Verdict, classify, why_not_taken
 from apps.environments.facts import leaves
 from apps.environments.models import HostConfig, Rule, Setup
 from apps.findings.observations import Deliberate
@@ -35,15 +36,23 @@ def explain_name(name: str) -> Verdict:
     return classify(Subject(name, host.labels if host else {}, allowed_name=name), _rules(), DEFAULT_ENVIRONMENT)
 
 
-def verdicts_under(rules: Iterable[Rule]) -> Iterable[tuple[Host, Verdict]]:
-    """Where every host would be with these rules, in this order. It changes nothing."""
-    return _classified(_for_classifying(Host.objects.in_service()), rules)
+def try_rule(rule: Rule) -> tuple[list[Host], list[str], dict[str, list[Host]]]:
+    """Were it saved: the hosts that it selects, the moves, and by reason those that match and are not selected."""
+    others = Rule.objects.exclude(pk=rule.pk).select_related("environment__setup")
+    rules = sorted([*others, rule], key=lambda each: (inf if each.position is None else each.position, each.pk or inf))
+    *earlier, selector = _rules(rules[: rules.index(rule) + 1])
+    by_reason: dict[str, list[Host]] = {}
+    for host, subject in _subjects(_for_classifying(Host.objects.in_service()), [*earlier, selector]):
+        if (why := why_not_taken(subject, selector, earlier)) is not None:
+            by_reason.setdefault(why, []).append(host)
+    return by_reason.pop("", []), moves_under(rules), by_reason
 
 
 def moves_under(rules: Iterable[Rule]) -> list[str]:
+    """What would change with these rules, in this order."""
     return [
         f"{host} from {host.environment} to {verdict.environment}"
-        for host, verdict in verdicts_under(rules)
+        for host, verdict in _classified(_for_classifying(Host.objects.in_service()), rules)
         if verdict.environment != host.environment.name
     ]
 
@@ -122,9 +131,13 @@ def _for_classifying(hosts: QuerySet[Host]) -> QuerySet[Host]:
 
 def _classified(hosts: Iterable[Any], under: Iterable[Rule] | None = None) -> Iterable[tuple[Host, Verdict]]:
     rules = _rules(under)
+    return ((host, classify(subject, rules, DEFAULT_ENVIRONMENT)) for host, subject in _subjects(hosts, rules))
+
+
+def _subjects(hosts: Iterable[Any], rules: list[Selector]) -> Iterable[tuple[Host, Subject]]:
     on_facts = any(rule.facts for rule in rules)
     for host in hosts:
         facts = leaves(host.config.facts) if on_facts and hasattr(host, "config") else ()
         pin = host.environment.name if host.pinned else None
         allowed = host.name if host.allowed is None else host.allowed  # with no join token, a watched tool named it
-        yield host, classify(Subject(host.name, host.labels, facts, allowed, pin), rules, DEFAULT_ENVIRONMENT)
+        yield host, Subject(host.name, host.labels, facts, allowed, pin)

@@ -1,14 +1,18 @@
 """The terms of the actions on environments, rules and rollouts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+
+from django.db.models import QuerySet
 
 from apps.agents.actions import delete_environment
-from apps.agents.models import Environment
+from apps.agents.models import Environment, Host
 from apps.core.questions import Stake, at_stake, define
 from apps.environments import buttons, placing
 from apps.environments.actions import environments as actions
+from apps.environments.actions import rollouts
 from apps.environments.actions.secrets import delete_secret
-from apps.environments.models import HostConfig, Rollout, Rule, Secret, Setup
+from apps.environments.models import Admission, HostConfig, Rollout, Rule, Secret, Setup
+from apps.environments.models.rollouts import SOUND
 
 
 def _paused(environment: Environment) -> str:
@@ -20,6 +24,41 @@ def _unpaused(environment: Environment) -> str:
     return "" if _paused(environment) else f"{environment} is not paused."
 
 
+def _present(environment: Environment) -> int:
+    return environment.rollouts.values_list("pk", flat=True).first() or 0
+
+
+def replaced(environment: Environment) -> str:
+    if (now := environment.rollouts.first()) is None:
+        return f"{environment} has no rollout."
+    said = f" ({now.message})" if now.message else ""
+    return f"Since you saw it, {now.created_by} has given {environment} revision {now.short_revision}{said}."
+
+
+def _halt_changed(rollout: Rollout) -> str:
+    if rollout.state == Rollout.State.HALTED:
+        return f"The rollout of {rollout} is halted for another reason now. {rollout.reason}"
+    return f"The rollout of {rollout} is {rollout.get_state_display().lower()} now, not halted."
+
+
+def against_promoting(history: QuerySet[Rollout]) -> list[str]:
+    """Takes the rollouts of one revision. Of each environment, the last tells how it fared there."""
+    last = {each.environment_id: each for each in history.select_related("environment").order_by("pk")}
+    warnings = []
+    for each in last.values():
+        if each.state == Rollout.State.ROLLED_BACK:
+            halt = f", after it halted. {each.reason}" if each.reason else "."
+            warnings.append(f"This revision was rolled back in {each.environment}{halt}")
+        elif each.state == Rollout.State.HALTED or (each.state == Rollout.State.SUPERSEDED and each.reason):
+            warnings.append(f"This revision halted in {each.environment}. {each.reason}")
+    if not (warnings or history.filter(SOUND).exists()):
+        warnings.append("This revision has not completed on any environment's hosts yet.")
+    return warnings
+
+
+define(rollouts.roll_back, mark=_present, changed=replaced)
+define(rollouts.promote, mark=_present, changed=replaced)
+define(rollouts.resume, mark=buttons.halt_mark, changed=_halt_changed)
 define(actions.pause, done=_paused)
 define(
     actions.unpause,
@@ -30,6 +69,30 @@ define(
 define(delete_secret, changed=lambda secret: f"{secret.updated_by} has set {secret.key} since.")
 define(actions.set_noop, done=lambda host: HostConfig.of(host).noop and f"{host} is in noop already.")
 define(actions.end_noop, done=lambda host: not HostConfig.of(host).noop and f"{host} is not in noop.")
+
+
+@at_stake(rollouts.roll_back)
+def _going_back(environments: Sequence[Environment]) -> Iterator[Stake | str]:
+    for environment in environments:
+        latest, target = rollouts.plan_rollback(environment)
+        said = f" ({target.message})" if target.message else ""
+        yield (
+            f"{environment} goes from {latest.short_revision} back to {target.short_revision}{said}, "
+            f"which {target.created_by} gave it at {target.created_at:%Y-%m-%d %H:%M} UTC."
+        )
+        yield Stake("Hosts", Host.objects.in_service().filter(environment=environment))
+        yield Stake("Files of the revision that change", _differing(latest.revision.files, target.revision.files))
+        yield Stake("Variables that change", _differing(latest.variables, target.variables))
+
+
+def _differing(one: Mapping[str, object], other: Mapping[str, object]) -> list[str]:
+    return [key for key in {*one, *other} if key not in one or key not in other or one[key] != other[key]]
+
+
+@at_stake(rollouts.resume)
+def _overlooked(halted: Sequence[Rollout]) -> Iterator[Stake]:
+    harmed = Admission.objects.filter(rollout__in=halted).exclude(harm="").exclude(outcome=Admission.Outcome.EXCUSED)
+    yield Stake("Hosts that came to harm, and are no longer watched", harmed.values_list("host__name", flat=True))
 
 
 @at_stake(delete_environment)

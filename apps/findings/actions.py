@@ -19,6 +19,7 @@ from apps.findings.observations import Deliberate, Observation
 
 OWN_SOURCE = "trimtab"
 Event = FindingEvent.Kind
+_TIME_TO_END = timedelta(minutes=1)  # jobs end a retired host's findings, and the quiet ones must not alert meanwhile
 
 _open_in = Prepared(lambda scope: Finding.objects.open().filter(scope=scope))
 _known_as = Prepared(
@@ -148,6 +149,29 @@ def mute_for_an_hour(finding: Finding, *, actor: Actor) -> None:
     if finding.muted_until and finding.muted_until > until:
         raise Conflict(f"{finding} is muted for longer already, until {finding.muted_until:%Y-%m-%d %H:%M} UTC.")
     mute(finding, until, actor=actor)
+
+
+@writing()
+def end_quiet(host: str, *, actor: Actor) -> None:
+    """For a host that is retired: its silences and mutes must not pass to the next of its name."""
+    now = timezone.now()
+    silences = list(Silence.objects.in_force(now))
+    held = [each.pk for each in Finding.objects.open().filter(host=host) if each.is_quiet(silences)]
+    for silence in Silence.objects.naming([host]):
+        change = {"from": silence.ends_at, "to": now}
+        Silence.objects.filter(pk=silence.pk).update(starts_at=min(silence.starts_at, now), ends_at=now)
+        audit.record(actor, "silence.update", silence, host=host, ends_at=change, why="Its host was retired.")
+    end_mutes(host, "Its host was retired.")
+    Finding.objects.filter(pk__in=held).update(muted_until=now + _TIME_TO_END)
+
+
+@writing()
+def end_mutes(host: str, why: str) -> None:
+    muted = Finding.objects.filter(host=host, muted_until__gt=timezone.now())
+    FindingEvent.objects.bulk_create(
+        FindingEvent(finding_id=key, kind=Event.UNMUTED, text=why) for key in muted.values_list("pk", flat=True)
+    )
+    muted.update(muted_until=None)
 
 
 @writing()

@@ -1,4 +1,5 @@
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from fnmatch import fnmatchcase
 
@@ -9,8 +10,9 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.core.pages.cells import Button
-from apps.core.validators import validate_labels, validate_one_line
+from apps.core.validators import blaming, validate_host_pattern, validate_labels, validate_one_line
 from apps.findings.kinds import Severity, kind_choices
+from trimtab_agent.shared.text import HOST_NAME
 
 
 class FindingQuerySet(models.QuerySet["Finding"]):
@@ -180,6 +182,10 @@ class Silence(models.Model):
     def clean(self) -> None:
         if not (self.host or self.labels or self.environment):
             raise ValidationError("Name a host, a label or an environment.")
+        with blaming("host"):
+            validate_host_pattern(self.host)
+        if self.environment and not re.fullmatch(HOST_NAME, self.environment):
+            raise ValidationError({"environment": "This takes one environment's name, and no list or pattern."})
         if self.starts_at and self.ends_at and self.ends_at <= max(self.starts_at, timezone.now()):
             raise ValidationError({"ends_at": "The end must be in the future, and after the start."})
 
@@ -189,9 +195,11 @@ class Silence(models.Model):
         return "planned" if now < self.starts_at else "active" if now < self.ends_at else "ended"
 
     def covers(self, finding: Finding, host: str) -> bool:
+        return self.kind in ("", finding.kind) and self.covers_place(host, finding.environment, finding.labels)
+
+    def covers_place(self, host: str, environment: str, labels: Mapping[str, str]) -> bool:
         return (
             (not self.host or (bool(host) and fnmatchcase(host.lower(), self.host.lower())))
-            and self.labels.items() <= finding.labels.items()
-            and self.environment in ("", finding.environment)
-            and self.kind in ("", finding.kind)
+            and self.labels.items() <= labels.items()
+            and self.environment in ("", environment)
         )

@@ -13,6 +13,4 @@ urlpatterns = [
     path("findings/<int:pk>/", views.FindingPage.as_view(), name="finding"),
     path("findings/<int:pk>/mute/", views.FindingMute.as_view(), name="finding-mute"),
     path("silences/", views.SilenceList.as_view(), name="silences"),
-    path("silences/new/", views.SilenceEdit.as_view(), name="silence-new"),
-    path("silences/<int:pk>/", views.SilenceEdit.as_view(), name="silence-edit"),
 ]

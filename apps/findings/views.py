@@ -13,7 +13,7 @@ from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from apps.findings import actions
 from apps.findings.filters import FindingFilters, SilenceFilters
-from apps.findings.forms import MuteForm, SilenceForm
+from apps.findings.forms import MuteForm
 from apps.findings.models import Finding, Silence
 from apps.findings.pages import ShowsFindings
 
@@ -31,14 +31,14 @@ def _state(finding: Finding) -> Badge:
 
 
 def _buttons(finding: Finding) -> list[Button]:
-    def button(label: str, route: str, method: str = "post") -> Button:
-        return Button(label, reverse(route, args=[finding.pk]), Role.OPERATOR, method=method)
+    def url(route: str) -> str:
+        return reverse(route, args=[finding.pk])
 
-    acknowledge = button("Acknowledge", "api:finding-acknowledge").about(finding.occurrences)
-    unmute = button("Unmute", "api:finding-unmute").about(finding.mute_mark)
+    acknowledge = Button("Acknowledge", url("api:finding-acknowledge"), Role.OPERATOR).about(finding.occurrences)
+    unmute = Button("Unmute", url("api:finding-unmute"), Role.OPERATOR).about(finding.mute_mark)
     return [
         *([acknowledge] if finding.is_open and not finding.acknowledged_at else []),
-        unmute if finding.is_muted else button("Mute…", "finding-mute", "get"),
+        unmute if finding.is_muted else Button("Mute…", url("finding-mute"), Role.OPERATOR, method="get"),
     ]
 
 
@@ -128,13 +128,3 @@ class SilenceList(ListPage):
 
     def buttons(self, row: Silence) -> list[Button]:
         return [Button("Edit", reverse("silence-edit", args=[row.pk]), Role.OPERATOR, method="get")]
-
-
-class SilenceEdit(EditPage):
-    noun = "silence"
-    section = "silences"
-    role = Role.OPERATOR
-    intro = "It covers the findings that match everything you fill in."
-    queryset = Silence.objects.all()
-    form_class = SilenceForm
-    save_action = actions.save_silence

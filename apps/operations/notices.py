@@ -22,8 +22,6 @@ def restore_hold() -> dict[str, Any]:
     count, mark = mark_zombies(restore)
     if count:
         warning = "Approve every service that has become a zombie since the restore, whatever its token?"
-        approve = Button(
-            f"Approve new zombies ({count})", reverse("api:restore-approve-zombies"), Role.OPERATOR, warning
-        )
-        offered.insert(0, approve.about(mark))
+        url = reverse("api:restore-approve-zombies")
+        offered.insert(0, Button(f"Approve new zombies ({count})", url, Role.OPERATOR, warning).about(mark))
     return {"restore": restore, "offered": offered}

@@ -4,10 +4,11 @@ import argparse
 import base64
 import json
 import math
+import sys
 import time
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from project.commands.errors import CommandFailed
 from trimtab_agent.shared.manifest.problems import BadRevision
@@ -19,20 +20,30 @@ from trimtab_agent.system.site_folder import as_on_disk, read_folder
 NOT_COMPLETED, UNPROVABLE, TIMED_OUT = 3, 4, 5
 _STATUS_OF = {"proven": 0, "failed": NOT_COMPLETED, "unprovable": UNPROVABLE}
 POLL_SECONDS, SECONDS_TO_ANSWER = 1.0, 30.0
+SHORTEST_ID = 7
 LONGEST_OUTAGE = 120.0  # a restart of the server is no reason to fail a deployment
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Returns the exit status."""
+    name = arguments.name
+    environment = f"environments/{quote(name, safe='')}/"
     match arguments.action:
         case "push":
-            route, body = "revisions", {"files": _files_in(arguments.folder), "message": arguments.message}
+            route, body = (
+                f"{environment}revisions/",
+                {"files": _files_in(arguments.folder), "message": arguments.message},
+            )
         case "promote":
-            route, body = "promote", {"revision": arguments.revision}
+            body = {"revision": arguments.revision}
+            route = _agreed(f"{environment}promote/", body, f"Roll it out to {name}?")
         case _:
-            route, body = "rollback", {}
-    name = arguments.name
-    status, rollout = rest_client.call(f"environments/{quote(name, safe='')}/{route}/", json.dumps(body).encode())
+            body, route = {}, f"{environment}rollback/"
+            if arguments.leaving is None:
+                route = _agreed(route, {}, f"Roll {name} back?")
+            else:
+                route += f"?about={_rollout_of(environment, arguments.leaving)}"
+    status, rollout = rest_client.call(route, json.dumps(body).encode())
     _say(f"{name} {'now' if status == 201 else 'already'} has revision {rollout['revision'][:12]}.")
     if arguments.wait or arguments.timeout:
         return follow(rollout["id"], arguments.timeout)
@@ -41,6 +52,27 @@ def run(arguments: argparse.Namespace) -> int:
         return NOT_COMPLETED
     _say(rollout["reason"])
     return 0
+
+
+def _agreed(route: str, arguments: dict[str, Any], question: str) -> str:
+    """Says what is at stake and, at a terminal, waits for a yes. Returns the route that acts on just that."""
+    asked = rest_client.call(f"{route}?{urlencode({'ask': 'post', **arguments})}", method="OPTIONS")[1]
+    for stake in asked["stakes"]:
+        _say(stake)
+    if asked["stakes"] and sys.stdin and sys.stdin.isatty():
+        print(f"{question} [y/N] ", end="", flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise CommandFailed("Nothing was done.")
+    return f"{route}?seen={asked['seen']}"
+
+
+def _rollout_of(environment: str, revision: str) -> int:
+    now = rest_client.call(environment)[1]
+    if len(revision) < SHORTEST_ID:
+        raise CommandFailed(f"--from takes at least the first {SHORTEST_ID} characters of a revision's ID.")
+    if not (present := now["revision"] or "none").startswith(revision):
+        raise CommandFailed(f"The revision of {now['name']} is {present[:12]}, not {revision}. Nothing was done.")
+    return now["rollout"]
 
 
 def _files_in(folder: Path) -> dict[str, str]:

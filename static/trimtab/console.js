@@ -260,6 +260,26 @@ addEventListener("pageshow", () => (sentAt = -Infinity));
 // Reloading the page that shows a new secret would post its form again, and make another.
 if (document.querySelector(".secret")) history.replaceState(null, "", location.href);
 
+// What a form matches, as it is typed
+
+const matches = document.getElementById("matches");
+let matchesTimer;
+let matchesAsked = 0;
+
+async function showMatches() {
+  const asked = ++matchesAsked;
+  const body = new URLSearchParams(new FormData(matches.closest("form")));
+  const answer = await fetch(`${location.pathname}?matches`, { method: "POST", body, redirect: "error" }).catch(() => {});
+  const { tone, text } = answer?.ok ? await answer.json() : { tone: "warn", text: "Cannot tell what it matches." };
+  if (asked === matchesAsked) Object.assign(matches, { className: `banner ${tone}`, textContent: text, hidden: false });
+}
+
+if (matches) showMatches();
+matches?.closest("form").addEventListener("input", () => {
+  clearTimeout(matchesTimer);
+  matchesTimer = setTimeout(showMatches, 300);
+});
+
 // The frame
 
 document.querySelector(".side [aria-current]")?.scrollIntoView({ block: "center" });

@@ -75,6 +75,37 @@ def test_a_list_keeps_ticks_focus_and_scroll_as_it_refreshes_and_its_filters_in_
     assert server.listed(name) == []
 
 
+def test_evict_and_retire_ask_with_names_and_end_on_a_page_that_exists(page, server, agent, name):
+    agent.add(name)
+    asked = []
+    page.goto(f"/hosts/{agent.name}/")
+    with page.expect_event("dialog"):
+        page.once("dialog", lambda dialog: (asked.append(dialog.message), dialog.dismiss()))
+        page.get_by_role("button", name="Retire host").click()
+    assert f"Services that leave the catalog (1): {name} on {agent.name}." in asked[0]
+
+    agent.process.stop()
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("link", name=name, exact=True).first.click()
+    page.get_by_role("button", name="Evict").first.click()
+    expect(page.get_by_text("Evict: done.")).to_be_visible()
+    expect(page.get_by_role("navigation", name="Sections")).to_be_visible()
+
+    page.goto(f"/hosts/{agent.name}/")
+    page.get_by_role("button", name="Retire host").first.click()
+    expect(page.get_by_text("Its name is free for a new host.")).to_be_visible()
+    page.screenshot(path="/tmp/q_retired.png")
+
+
+def test_a_silence_shows_what_it_matches_as_it_is_typed(page, agent):
+    page.goto("/silences/new/")
+    page.get_by_label("Host", exact=True).fill(f"{agent.name}, vm")
+    expect(page.get_by_text("is a list, and this takes one name or pattern")).to_be_visible()
+    page.get_by_label("Host", exact=True).fill(agent.name)
+    expect(page.get_by_text(f"Hosts that it matches (1): {agent.name}.")).to_be_visible()
+    page.screenshot(path="/tmp/q_silence.png")
+
+
 def test_a_page_says_so_while_the_server_is_not_answering(page, server):
     notice = page.get_by_text("The server is not answering")
     server.web.send(signal.SIGSTOP)

@@ -26,6 +26,10 @@ class Questioned(viewsets.ViewSet):
     def subject(self) -> Any:
         return self.get_object()  # type: ignore[attr-defined]
 
+    def warnings(self) -> list[str]:
+        """What a question adds about the request's other arguments."""
+        return []
+
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
         method, given = str(request.method).lower(), request.query_params
@@ -38,7 +42,8 @@ class Questioned(viewsets.ViewSet):
         if (method := request.query_params["ask"]) not in {"post", "delete"} & self.action_map.keys():
             raise exceptions.ValidationError({"ask": ["Name the method that this route acts on: post or delete."]})
         self.action = self.action_map[method]
-        return Response(questions.ask(self._performed(), [self._check()]))
+        question = questions.ask(self._performed(), [self._check()])
+        return Response(question | {"stakes": [*question["stakes"], *self.warnings()]})
 
     def _act(self, handler: Callable[..., Response], request: Request, *args: Any, **kwargs: Any) -> Response:
         with writing():

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from django.core.exceptions import ValidationError
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from apps.agents.actions import found_or_made
@@ -40,20 +40,22 @@ def push(name: str, files: Mapping[str, bytes], *, actor: Actor, message: str = 
 def promote(environment: Environment, revision_id: str, *, actor: Actor) -> tuple[Rollout, bool]:
     """A revision can hold secrets, so a deploy token may take one only from an environment of its own."""
     actor.require_deploy(environment.name)
+    source = rollouts_of(revision_id, actor)[0]
+    said = f"From {source.environment}" + (f": {source.message}" if source.message else "")
+    return _begin(environment, source.revision, "environment.promote", said, actor)
+
+
+def rollouts_of(revision_id: str, actor: Actor) -> QuerySet[Rollout]:
     reachable = Q() if actor.has(Role.ADMIN) else Q(environment__name__in=actor.deploys)
     sources = Rollout.objects.filter(reachable, revision__pk__startswith=revision_id)
     if len(revision_id) < SHORTEST_ID or len(set(sources.values_list("revision", flat=True))) != 1:
         problem = f"{quoted(revision_id)} does not name one revision of an environment that you may deploy to."
         raise ValidationError({"revision": problem})
-    source = sources[0]
-    said = f"From {source.environment}" + (f": {source.message}" if source.message else "")
-    return _begin(environment, source.revision, "environment.promote", said, actor)
+    return sources
 
 
-@writing()
-def roll_back(environment: Environment, *, actor: Actor) -> Rollout:
-    """To the last revision and variables that differ from the present ones, ran well, and were not rolled back."""
-    actor.require_deploy(environment.name)
+def plan_rollback(environment: Environment) -> tuple[Rollout, Rollout]:
+    """The present rollout, and the last that differs from it, ran well, and was not rolled back."""
     latest = environment.rollouts.first()
     if latest and latest.returns_to_id and latest.state in rolling.UNDER_WAY:
         raise Conflict(
@@ -71,6 +73,13 @@ def roll_back(environment: Environment, *, actor: Actor) -> Rollout:
         raise Conflict(f"{environment} has no earlier revision to go back to that has run well. Push a fix instead.")
     if missing := sorted(target.secrets.keys() - {each.key for each in Secret.current_in(environment)}):
         raise Conflict(f"Revision {target.short_revision} reads deleted secrets. Set {', '.join(missing)} first.")
+    return latest, target
+
+
+@writing()
+def roll_back(environment: Environment, *, actor: Actor) -> Rollout:
+    actor.require_deploy(environment.name)
+    latest, target = plan_rollback(environment)
     later = environment.rollouts.filter(pk__gt=target.pk)
     same = [each.pk for each in later if each.configuration == latest.configuration]
     Rollout.objects.filter(pk__in=same, state=State.ROLLING).update(reason="")  # why one halted is still true

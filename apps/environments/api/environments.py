@@ -19,6 +19,7 @@ from apps.environments.actions import environments as actions
 from apps.environments.actions import rollouts
 from apps.environments.filters import EnvironmentFilters, RolloutFilters, RuleFilters
 from apps.environments.models import Revision, Rollout, Rule, Setup
+from apps.environments.questions import against_promoting
 from trimtab_agent.shared.manifest.limits import LARGEST_REVISION
 
 LARGEST_PUSH = LARGEST_REVISION * 3 // 2  # base64 adds a third, and the paths some more
@@ -131,7 +132,7 @@ class EnvironmentViewSet(Editable):
 
     queryset = summaries.environments()
     lookup_field = "name"
-    deployer_methods = ("GET", "POST", "PATCH", "DELETE")
+    deployer_methods = ("GET", "POST", "PATCH", "DELETE", "OPTIONS")
     serializer_class = EnvironmentSerializer
     filterset_class = EnvironmentFilters
     ordering_fields = ["name"]
@@ -148,6 +149,11 @@ class EnvironmentViewSet(Editable):
 
     def filter_queryset(self, queryset: QuerySet) -> QuerySet:
         return super().filter_queryset(_own(queryset, "name", self.actor))
+
+    def warnings(self) -> list[str]:
+        if self.action != "promote":
+            return []
+        return against_promoting(rollouts.rollouts_of(self.request.query_params.get("revision", ""), self.actor))
 
     def perform_update(self, serializer: serializers.BaseSerializer) -> None:
         super().perform_update(serializer)

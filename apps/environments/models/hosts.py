@@ -3,7 +3,7 @@ from django.db import models
 
 from apps.agents.models import Environment, Host
 from apps.core import clocks
-from apps.core.validators import validate_labels, validate_one_line
+from apps.core.validators import blaming, validate_host_pattern, validate_labels, validate_one_line
 from apps.environments.models.rollouts import Setup
 from apps.environments.models.runs import Run
 
@@ -36,6 +36,8 @@ class Rule(models.Model):
     def clean(self) -> None:
         if not (self.name or self.labels or self.facts):
             raise ValidationError("Name a host, a label or a fact.")
+        with blaming("name"):
+            validate_host_pattern(self.name)
         if self.facts and self.environment_id and not Setup.of(self.environment).open_to_claims:
             problem = f"A host can say anything in its facts, and {self.environment} is not open to claims."
             raise ValidationError({"facts": f"{problem} Match on a label, or open that environment."})

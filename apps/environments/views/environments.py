@@ -2,7 +2,7 @@ from collections import Counter
 from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.db.models import Case, Count, F, When
+from django.db.models import Case, Count, F, Max, When
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
@@ -10,12 +10,15 @@ from django.urls import reverse
 from apps.agents.actions import delete_environment
 from apps.agents.models import Environment
 from apps.core.actor import Role
+from apps.core.changes import writing
 from apps.core.errors import Refusal
 from apps.core.pages.base import LivePage, Page
 from apps.core.pages.cells import Badge, Button, Cell, Code, Link, Prose
 from apps.core.pages.editing import EditPage, show_on
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
-from apps.environments import buttons, checks, diffs, summaries, verdicts
+from apps.core.pages.matches import ShowsMatches, matched
+from apps.core.questions import Stake, digest
+from apps.environments import buttons, checks, diffs, placing, summaries, verdicts
 from apps.environments.actions import environments as actions
 from apps.environments.actions.rollouts import promote
 from apps.environments.filters import EnvironmentFilters, RolloutFilters, RuleFilters
@@ -23,6 +26,7 @@ from apps.environments.forms import SETTINGS, EnvironmentForm, PromoteForm, Rule
 from apps.environments.models import Admission, Rollout, Rule, Secret, Setup
 from apps.environments.models.revisions import SHORT_ID
 from apps.environments.models.rollouts import UNTRIED
+from apps.environments.questions import against_promoting, replaced
 from apps.environments.views.runs import run_chart
 from apps.findings.models import Finding
 from apps.findings.pages import ShowsFindings
@@ -94,7 +98,7 @@ class EnvironmentPage(ShowsFindings):
         environment = get_object_or_404(summaries.environments(), name=kwargs["name"])
         self.title, setup = environment.name, Setup.of(environment)
         rollouts = list(environment.rollouts.all()[:ROWS_SHOWN])
-        back = [buttons.roll_back(environment)] if len(rollouts) > 1 else []
+        back = [buttons.roll_back(rollouts[0])] if len(rollouts) > 1 else []
         findings = Finding.objects.open().filter(
             environment=environment.name, kind__regex=r"^(rollout|environment|run)\."
         )
@@ -153,9 +157,7 @@ class RolloutPage(LivePage):
         other = get_object_or_404(Rollout, pk=against) if against.isdecimal() else rollout.previous()
         promoting = Button("Promote…", reverse("rollout-promote", args=[rollout.pk]), Role.ADMIN, method="get")
         is_halted = rollout.state == Rollout.State.HALTED
-        back = (
-            [] if rollout.returns_to_id or rollout.only_secrets_changed() else [buttons.roll_back(rollout.environment)]
-        )
+        back = [] if rollout.returns_to_id or rollout.only_secrets_changed() else [buttons.roll_back(rollout)]
         mending = [*back, buttons.resume_rollout(rollout)] if is_halted else []
         before = other.variables if other else {}
         admissions = checks.with_shown_outcome(rollout).select_related("host")
@@ -184,7 +186,7 @@ class RolloutPage(LivePage):
 
 
 class PromotePage(Page):
-    template_name = "form.html"
+    template_name = "environments/promote.html"
     title = "Promote"
     section = "environments"
     role = Role.ADMIN
@@ -198,13 +200,36 @@ class PromotePage(Page):
         return self.row.get_absolute_url()
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
-        return super().get_context_data(form=kwargs.get("form") or PromoteForm(), submit="Roll out")
+        newest = Rollout.objects.aggregate(Max("pk"))["pk__max"]  # read first, like all that the warnings rest on
+        warnings = self._warnings()
+        chosen = {"environment": self.request.POST.get("environment")}
+        form = PromoteForm(initial={"newest": newest, "warned": digest(warnings), **chosen})
+        return super().get_context_data(
+            form=kwargs.get("form") or form, submit="Roll out", warnings=warnings, changed=kwargs.get("changed")
+        )
+
+    def _warnings(self) -> list[str]:
+        return against_promoting(self.row.revision.rollouts.all())
+
+    def _what_changed(self, environment: Environment, newest: int | None, warned: str) -> str:
+        if newest and environment.rollouts.filter(pk__gt=newest).exists():
+            return replaced(environment)
+        return (
+            "This revision has fared otherwise since you opened this page."
+            if warned and warned != digest(self._warnings())
+            else ""
+        )
 
     def post(self, request: HttpRequest, pk: int) -> HttpResponse:
         form = PromoteForm(request.POST)
         try:
             if form.is_valid():
-                return redirect(promote(form.cleaned_data["environment"], self.row.revision_id, actor=self.actor)[0])
+                with writing():
+                    if changed := self._what_changed(**form.cleaned_data):
+                        return self.render_to_response(self.get_context_data(changed=changed), status=409)
+                    return redirect(
+                        promote(form.cleaned_data["environment"], self.row.revision_id, actor=self.actor)[0]
+                    )
         except (ValidationError, Refusal) as error:
             show_on(form, error)
         return self.render_to_response(self.get_context_data(form=form), status=400)
@@ -234,10 +259,21 @@ class RuleList(ListPage):
         return [Button("Edit", reverse("rule-edit", args=[row.pk]), Role.ADMIN, method="get")]
 
 
-class RuleEdit(EditPage):
+class RuleEdit(ShowsMatches):
     noun = "rule"
     section = "rules"
     intro = "It selects the unpinned hosts that match everything you fill in. They move, and run, at once."
     queryset = Rule.objects.all()
     form_class = RuleForm
     save_action = actions.save_rule
+    matching_fields = ("environment", "name", "labels", "facts", "position")
+
+    def matches(self, row: Rule) -> tuple[bool, list[object]]:
+        if not (row.name or row.labels or row.facts):
+            return False, ["Name a host, a label or a fact to see what it selects."]
+        selected, moving, missed = placing.try_rule(row)
+        return bool(selected), [
+            matched("Hosts that it selects", selected, "It selects no host now."),
+            Stake("Hosts that move", moving),
+            *(Stake(f"Hosts that match, but {why}", hosts) for why, hosts in missed.items()),
+        ]

@@ -4,11 +4,13 @@ from typing import Any
 from django.conf import settings
 from django.db.models import Q, QuerySet
 from django.forms import ModelForm
-from django.shortcuts import get_object_or_404
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 from django.utils import timezone
 
 from apps.core.actor import Role
+from apps.core.pages.base import is_htmx
 from apps.core.pages.cells import Badge, Link, Prose, page_button
 from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
@@ -71,6 +73,14 @@ class HypervisorList(ListPage):
 class HypervisorPage(ShowsFindings):
     template_name = "hypervisors/hypervisor.html"
     section = "hypervisors"
+
+    def get(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        try:
+            return super().get(request, *args, **kwargs)
+        except Http404:
+            if is_htmx(request) or not Hypervisor.objects.filter(host__name=kwargs["name"]).exists():
+                raise
+            return redirect("host", kwargs["name"])  # it was retired, or is a hypervisor no more
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         hypervisor = get_object_or_404(Hypervisor.objects.in_fleet(), host__name=kwargs["name"])

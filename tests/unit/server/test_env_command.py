@@ -19,9 +19,11 @@ def command(api, site, tmp_path, monkeypatch, capsys):
     """Against the real API. While the command sleeps, the site's hosts and jobs take a step."""
     slept = []
 
-    def call(route, body=None, timeout=None):
+    def call(route, body=None, timeout=None, method=None):
         url = f"/api/v1/{route}"
-        response = api.get(url) if body is None else api.post(url, json.loads(body))
+        response = api.generic(method or "GET", url) if body is None else api.post(url, json.loads(body))
+        if response.status_code == 409:
+            raise rest_client.CallFailed(response.json()["detail"], 409)
         assert response.status_code < 300, response.text
         return response.status_code, response.json()
 
@@ -56,6 +58,51 @@ def test_push_promote_and_rollback_wait_for_the_hosts(command, site):
     for words, text in zip(steps, ("new", "staged", "new"), strict=True):
         status, said = command(*words, "--wait")
         assert (status, site.holding(), "ran well on 2 hosts" in said) == (0, [text] * 2, True)
+
+
+@pytest.fixture
+def third(site):
+    site.add()
+    for text in ("first", "second", "third"):
+        rollout = site.push(text)
+        site.settle()
+    return rollout
+
+
+def test_a_rollback_from_a_named_revision_happens_once(command, site, third):
+    statuses = [command("rollback", "prod", "--from", third.short_revision, "--wait")[0] for _ in range(2)]
+    site.settle()
+
+    assert (statuses, site.holding()) == ([0, 1], ["second"])
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_raced", "status", "holding"),
+    [("y\n", False, 0, "second"), ("\n", False, 1, "third"), ("", False, 1, "third"), ("y\n", True, 1, "second")],
+)
+def test_at_a_terminal_a_rollback_asks_first(command, site, api, third, monkeypatch, answer, is_raced, status, holding):
+    def readline():
+        if is_raced:
+            api.post("/api/v1/environments/prod/rollback/")
+            site.settle()
+        return answer
+
+    monkeypatch.setattr(sys, "stdin", SimpleNamespace(isatty=lambda: True, readline=readline))
+    exited, said = command("rollback", "prod")
+    site.settle()
+
+    assert f"prod goes from {third.short_revision} back to" in said
+    assert (exited, site.holding()) == (status, [holding])
+
+
+def test_promote_says_that_the_revision_halted(command, site):
+    site.push("good")
+    (staged,) = site.add(environment="staging")
+    staged.events = lambda _: [event("failed")]
+    halted = site.push("bad", "staging")
+    site.settle()
+
+    assert command("promote", "prod", halted.short_revision)[1].startswith("This revision halted in staging.")
 
 
 def test_pushing_a_complete_revision_again_fails_while_a_host_fails_it(command, site):
@@ -107,7 +154,7 @@ def test_a_fault_is_placed_in_the_manifest_under_its_own_name(given, manifest, t
     (tmp_path / manifest).write_text("resources: []\ncolour: red")
 
     with pytest.raises(CommandFailed, match=f"Nothing was pushed.\n{manifest}:2: "):
-        env.run(Namespace(action="push", folder=tmp_path / given))
+        env.run(Namespace(action="push", name="prod", folder=tmp_path / given))
 
 
 @pytest.mark.parametrize(
