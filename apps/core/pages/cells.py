@@ -121,7 +121,7 @@ class Button:
 
     def about(self, mark: object) -> "Button":
         """Names what it was drawn for, as its action's terms mark that: by default, the row's key."""
-        return replace(self, url=f"{self.url}?{urlencode({'about': str(mark)})}")
+        return replace(self, url=self.url + ("&" if "?" in self.url else "?") + urlencode({"about": str(mark)}))
 
 
 def page_button(label: str, url: str) -> Button:

@@ -100,7 +100,7 @@ def test_every_button_on_every_page_acts_on_what_was_seen_and_only_once(specimen
 
     for label, method, url, asks in sorted(each for each in offered if each[0] not in NAMELESS):
         press, entries = getattr(console, method), AuditEntry.objects.count()
-        assert (press(f"{url}0").status_code, AuditEntry.objects.count()) == (409, entries), label
+        assert (press(f"{url}0").status_code, AuditEntry.objects.count()) == (409, entries), url
         if not asks or (question := ask(console, method, url)).status_code == 409:
             continue
         with undone():
@@ -108,7 +108,7 @@ def test_every_button_on_every_page_acts_on_what_was_seen_and_only_once(specimen
             entries = AuditEntry.objects.count()
             second = press(f"{url}&seen={question.json()['seen']}")
             assert first.status_code < 300 or "Nothing was done" not in first.text, (label, first.text)
-            assert (second.status_code, AuditEntry.objects.count()) == (409, entries), label
+            assert (second.status_code, AuditEntry.objects.count()) == (409, entries), url
 
 
 def test_every_route_that_deletes_has_a_question_and_refuses_another_object(specimens, api):
