@@ -15,6 +15,7 @@ from trimtab_agent.shared.manifest.site import Match
 from trimtab_agent.shared.resources import Resource
 
 WITHHELD = "Its message is withheld, as the resource is sensitive."
+IN_BACKUPS = "It was overwritten, but the agent's backups may still hold it."
 _NEVER_SECRET = ("ensure", "mode", "owner", "group")  # of a path
 
 _newest_revision = Prepared(lambda key: Rollout.objects.filter(environment=key).values_list("revision")[:1])
@@ -46,7 +47,11 @@ def _marked_for(host: Host) -> set[str]:
 
 def hold(config: HostConfig, keys: Iterable[str], environment: str) -> None:
     """Does not save. A former environment's secret stays that one's until it is known to be gone."""
-    config.secret_paths = {key: [environment, ""] for key in keys} | config.secret_paths
+    config.secret_paths |= {key: [environment, ""] for key in set(keys) - _in_place(config)}
+
+
+def _in_place(config: HostConfig) -> set[str]:
+    return {key for key, (_, why) in config.secret_paths.items() if why != IN_BACKUPS}
 
 
 def of_former_environments(config: HostConfig) -> dict[str, str]:
@@ -55,10 +60,8 @@ def of_former_environments(config: HostConfig) -> dict[str, str]:
 
 def note_catalog(config: HostConfig, catalog: Iterable[Resource]) -> None:
     """Before it is sent."""
-    if (
-        keys := {key_of(each.type, each.path) for each in catalog if runs.holds_secret(each)}
-        - config.secret_paths.keys()
-    ):
+    keys = {key_of(each.type, each.path) for each in catalog if runs.holds_secret(each)}
+    if keys - _in_place(config):
         note_held(config.pk, keys, config.host.environment.name)
 
 
@@ -84,7 +87,7 @@ def cleaned(config: HostConfig, report: runs.RunReport, revision_id: str) -> run
     """Every agent hides what the revision of its run marks."""
     if not report.events:
         return report
-    keys = (config.secret_paths.keys() | _marked_for(config.host)) - sensitive_in(revision_id, config.host)
+    keys = (_in_place(config) | _marked_for(config.host)) - sensitive_in(revision_id, config.host)
     return replace(report, events=tuple(hidden(event, keys) for event in report.events))
 
 
@@ -100,7 +103,9 @@ def note_run(config: HostConfig, report: runs.RunReport, revision_id: str) -> No
     if rewritten or report.gone:
         marked = sensitive_in(revision_id, config.host) | _marked_for(config.host)
         gone = rewritten.union(config.secret_paths.keys() & report.gone)
+        backed_up = {} if report.left else of_former_environments(config)  # an agent of release 1 removes no backup
         config.secret_paths = {key: held for key, held in config.secret_paths.items() if key not in gone}
+        config.secret_paths |= {key: [backed_up[key], IN_BACKUPS] for key in gone & backed_up.keys()}
         hold(config, gone & marked, environment.name)
 
 

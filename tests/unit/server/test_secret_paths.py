@@ -158,8 +158,18 @@ def test_a_secret_is_listed_until_the_agent_says_that_it_is_gone(site, host, con
 def test_what_the_new_environment_manages_is_not_listed(site, host, configuration):
     site.push(manifest(MOTD, PLAIN), "staging")
     move(host, "staging")
-    shown(host)
+    shown(host, left=True)
 
+    assert listed(configuration) == {}
+
+
+def test_what_an_old_agent_overwrote_is_listed_until_a_new_one_has_removed_its_backups(site, host, configuration):
+    site.push(manifest(MOTD, PLAIN), "staging")
+    move(host, "staging")
+    shown(host)
+    assert ("backups" in listed(configuration)[CONF], host.ask().assignment.held) == (True, {KEY: "prod"})
+
+    host.run(left=True, gone=(KEY,))
     assert listed(configuration) == {}
 
 
