@@ -94,7 +94,6 @@ def test_evict_and_retire_ask_with_names_and_end_on_a_page_that_exists(page, ser
     page.goto(f"/hosts/{agent.name}/")
     page.get_by_role("button", name="Retire host").first.click()
     expect(page.get_by_text("Its name is free for a new host.")).to_be_visible()
-    page.screenshot(path="/tmp/q_retired.png")
 
 
 def test_a_silence_shows_what_it_matches_as_it_is_typed(page, agent):
@@ -103,7 +102,6 @@ def test_a_silence_shows_what_it_matches_as_it_is_typed(page, agent):
     expect(page.get_by_text("is a list, and this takes one name or pattern")).to_be_visible()
     page.get_by_label("Host", exact=True).fill(agent.name)
     expect(page.get_by_text(f"Hosts that it matches (1): {agent.name}.")).to_be_visible()
-    page.screenshot(path="/tmp/q_silence.png")
 
 
 def test_a_page_says_so_while_the_server_is_not_answering(page, server):
