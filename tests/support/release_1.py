@@ -1,6 +1,7 @@
 """Run as a program, it leaves a data folder and database as release 1 did: its stored demo, and some passwords."""
 
 import base64
+import os
 import zipfile
 from pathlib import Path
 
@@ -34,8 +35,9 @@ def _plant(rows, key):
         rows["consul.cluster"].create(name=name, url="http://127.0.0.1:1", sealed_token=token)
         hook = _fernet(PLANTED["webhook"], "alert-webhook", under)
         rows["alerts.route"].create(name=name, enabled=False, sealed_webhook_url=hook, sealed_webhook_secret=hook)
-    # More free pages than the upgrade uses again.
-    rows["environments.blob"].create(sha256="0" * 64, content=PLANTED["deleted"].encode() * 100_000).delete()
+    # More free pages than the upgrade uses again, and too random for PostgreSQL to compress.
+    deleted = b"".join(PLANTED["deleted"].encode() + os.urandom(300) for _ in range(10_000))
+    rows["environments.blob"].create(sha256="0" * 64, content=deleted).delete()
 
 
 def main():

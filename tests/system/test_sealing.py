@@ -103,6 +103,7 @@ def test_release_1s_database_is_encrypted_whole_though_the_upgrade_is_killed_twi
     web = ("web", "--bind", f"127.0.0.1:{server.port}")
     kill_at(server, "apps.core.sealing", "encrypt", "in-diff-hunter2", *web)
     kill_at(server, "apps.core.resealing", "scrub", "", *web)
+    assert "deleted" in in_clear(server)
     server.start_web()
 
     assert in_clear(server) == set()
