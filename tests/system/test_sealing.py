@@ -29,10 +29,12 @@ main()
 """
 READ_BACK = """
 import json
-from apps.environments.serving import _compile
+from apps.environments.serving import catalog
+from trimtab_agent.shared.runs import CatalogAsk
 route, cluster = Route.objects.get(name="kept"), Cluster.objects.get(name="kept")
 config, classes = HostConfig.objects.get(host__name="web-1"), ClassSet.objects.get(class_names="postgresql")
 rollout = config.host.environment.rollouts.get()
+ask = CatalogAsk(environment="production", rollout=rollout.pk, facts=config.facts)
 print(json.dumps({
     "variable": rollout.variables["password"],
     "class": classes.classes["postgresql"]["password"],
@@ -44,7 +46,7 @@ print(json.dumps({
     "webhook": route.webhook()[1],
     "serial": Console.objects.first().serial_log,
     "lost": [str(each) for each in (Route.objects.get(webhook_is_lost=True), Cluster.objects.get(token_is_lost=True))],
-    "file": _compile(config, rollout)[-1].content,
+    "file": catalog(config.host.agents.get(), ask).resources[-1].content,
 }))
 """
 
