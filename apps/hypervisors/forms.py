@@ -102,7 +102,7 @@ class LaunchForm(forms.Form):
     def renew_key(self) -> None:
         """For the page that answers a post. Going back to it posts again, and must not bring a used key back."""
         self.data = self.data.copy()  # type: ignore[attr-defined]
-        self.data["key"] = new_nonce()  # type: ignore[index]
+        self.data["key"] = new_nonce()
 
     def launch(self) -> Launch:
         values = {name: value for name, value in self.cleaned_data.items() if name not in ("link", "host", "key")}
