@@ -122,6 +122,7 @@ class FindingViewSet(Readable):
 
 class SilenceSerializer(RowSerializer):
     labels = labels_field()
+    selectors = ("labels",)
     state = serializers.CharField(read_only=True)
 
     class Meta:

@@ -15,6 +15,8 @@ from trimtab_agent.shared.text import quoted
 class KnownFieldsOnly(serializers.Serializer):
     """A misspelt field is an error. Ignoring it would answer OK to something that was not done."""
 
+    selectors: tuple[str, ...] = ()  # objects that are one condition, which a PATCH replaces whole
+
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, Mapping) and (unknown := data.keys() - self.fields.keys()):
             known = ", ".join(name for name, field in self.fields.items() if not field.read_only)
@@ -27,7 +29,9 @@ class KnownFieldsOnly(serializers.Serializer):
 
     def _merged_with(self, present: Mapping[str, Any], data: Any) -> Any:
         """A PATCH that names one variable or label must not delete the others."""
-        return {key: merge_patch(present.get(key), value) for key, value in data.items()}
+        return {
+            key: value if key in self.selectors else merge_patch(present.get(key), value) for key, value in data.items()
+        }
 
 
 def merge_patch(target: Any, patch: Any) -> Any:

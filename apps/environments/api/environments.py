@@ -253,6 +253,7 @@ class RuleSerializer(RowSerializer):
     environment = serializers.SlugRelatedField(slug_field="name", queryset=Environment.objects.all())
     labels = labels_field()
     facts = labels_field()
+    selectors = ("labels", "facts")
 
     class Meta:
         model = Rule

@@ -248,10 +248,16 @@ def test_patch_merges_objects_and_null_removes_a_key(api, specimens):
 
     assert answer.json()["variables"] == {"b": [3], "db": {"host": "x", "port": 2}}
     assert AuditEntry.objects.first().detail == {"variables": {"changed": ["b", "db"], "removed": ["a"]}}
-    for kind, name in (("hosts", "labels"), ("rules", "labels"), ("silences", "labels"), ("classes", "parameters")):
+    for kind, name in (("hosts", "labels"), ("classes", "parameters")):
         path = api_path_of(kind, specimens)
         api.patch(path, {name: {"a": "1", "b": "2"}})
         assert api.patch(path, {name: {"a": None, "c": "3"}}).json()[name] == {"b": "2", "c": "3"}
+
+
+def test_patch_replaces_the_selector_of_a_rule_or_silence(api, specimens):
+    for path in (api_path_of(kind, specimens) for kind in ("rules", "silences")):
+        selectors = [{"a": "1"}, {"b": "2"}, {}]
+        assert [api.patch(path, {"labels": each}).json()["labels"] for each in selectors] == selectors
 
 
 NEW_ROWS = {
