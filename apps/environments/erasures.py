@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 import msgspec
-from django.db.models import Max
+from django.db.models import Exists, Max, OuterRef
 
 from apps.core.changes import writing
 from apps.core.jobs import nudge
@@ -35,11 +35,8 @@ def _newly_marked(rollout: Rollout | None) -> list[str]:
 
 def marked_since(revision: Revision) -> set[str]:
     """What a later rollout has marked, in any environment that had this revision."""
-    keys: set[str] = set()
-    for environment, rollout in revision.rollouts.values_list("environment", "pk"):
-        for marked in Erasure.objects.filter(rollout__environment=environment, rollout__gt=rollout):
-            keys.update(_keys_of(marked))
-    return keys
+    earlier = revision.rollouts.filter(environment=OuterRef("rollout__environment"), pk__lt=OuterRef("rollout"))
+    return {key for erasure in Erasure.objects.filter(Exists(earlier)) for key in _keys_of(erasure)}
 
 
 def _keys_of(erasure: Erasure) -> list[str]:
