@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from django.db.models import QuerySet
+
 from apps.core.models import Restore
 from apps.core.questions import Stake, at_stake, define
 from apps.environments import summaries
@@ -28,7 +30,8 @@ def _approved(restores: Sequence[Restore]) -> Iterator[Stake]:
 
 @at_stake(actions.resume)
 def _revisions(_restores: Sequence[Restore]) -> Iterator[Stake]:
-    newest = summaries.environments().values_list("name", "revision")
+    environments: QuerySet = summaries.environments()
+    newest = environments.values_list("name", "revision")
     yield Stake(
         "Revisions that hosts get", (f"{revision[:SHORT_ID]} in {name}" for name, revision in newest if revision)
     )

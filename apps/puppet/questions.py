@@ -1,6 +1,6 @@
 """The Puppet classes that an action takes from nodes. Parameters are counted and not named."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from django.db.models.functions import Lower
 
@@ -12,8 +12,7 @@ from apps.puppet.models import ClassSet
 
 
 @at_stake(delete_class_set)
-def _lost(sets: Iterable[ClassSet]) -> Iterator[Stake | str]:
-    sets = list(sets)
+def _lost(sets: Sequence[ClassSet]) -> Iterator[Stake | str]:
     yield Stake("Puppet classes that are deleted", (f"{name} of {each}" for each in sets for name in each.classes))
     if count := sum(len(each.parameters) for each in sets):
         yield f"Puppet parameters that are deleted: {count:,}."
@@ -21,7 +20,7 @@ def _lost(sets: Iterable[ClassSet]) -> Iterator[Stake | str]:
 
 @at_stake(delete_environment)
 def _of_environments(environments: Sequence[Environment]) -> Iterator[Stake | str]:
-    return _lost(ClassSet.objects.filter(environment__in=environments).select_related("environment"))
+    yield from _lost(list(ClassSet.objects.filter(environment__in=environments).select_related("environment")))
 
 
 @at_stake(retire_host)

@@ -84,12 +84,11 @@ def test_evict_and_retire_ask_with_names_and_end_on_a_page_that_exists(page, ser
         page.get_by_role("button", name="Retire host").click()
     assert f"Services that leave the catalog (1): {name} on {agent.name}." in asked[0]
 
-    agent.process.stop()
     page.on("dialog", lambda dialog: dialog.accept())
     page.get_by_role("link", name=name, exact=True).first.click()
     page.get_by_role("button", name="Evict").first.click()
-    expect(page.get_by_text("Evict: done.")).to_be_visible()
-    expect(page.get_by_role("navigation", name="Sections")).to_be_visible()
+    expect(page.get_by_text("What that page showed is gone.")).to_be_visible()
+    expect(page).to_have_url("/services/")
 
     page.goto(f"/hosts/{agent.name}/")
     page.get_by_role("button", name="Retire host").first.click()

@@ -65,7 +65,7 @@ class Questioned(viewsets.ViewSet):
             raise exceptions.ValidationError({"detail": "This route has no question, and takes no about or seen."})
         try:
             row = self.subject()
-        except Http404:
+        except (Http404, exceptions.NotFound):
             if not given.keys() & {"about", "seen"}:
                 raise
             raise questions.refusal("That is gone: it has been removed or retired since you saw it.") from None

@@ -14,13 +14,15 @@ from rest_framework.response import Response
 
 from apps.access.models import Tenant
 from apps.core.actor import Actor, Role
+from apps.core.questions import refusal
 from apps.core.rest.versions import Versioned
 from apps.core.rest.views import Deletable, ReasonSerializer, RowSerializer
 from apps.hypervisors import dates, history, quotas, usage
 from apps.hypervisors.actions import hypervisors as actions
 from apps.hypervisors.filters import HypervisorFilters
-from apps.hypervisors.models import Hypervisor, SchedulerSettings
+from apps.hypervisors.models import Hypervisor, Order, SchedulerSettings
 from apps.hypervisors.models.observed import UNKNOWN
+from trimtab_agent.shared.guests import DELETE
 
 SAMPLES_SHOWN = 500
 _UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -85,6 +87,13 @@ class HypervisorViewSet(Deletable):
 
     def get_queryset(self) -> QuerySet[Hypervisor]:
         return Hypervisor.objects.known() if self.action == "admit" else Hypervisor.objects.in_fleet().for_showing()
+
+    def subject(self) -> Hypervisor:
+        hypervisor = self.get_object()
+        deletions = Order.objects.filter(hypervisor=hypervisor, wish=DELETE)
+        if self.action == "stray" and deletions.filter(guest=self.kwargs["guest"]).exists():
+            raise refusal("That guest is being deleted already.")
+        return hypervisor
 
     def get_serializer(self, *args: Any, **kwargs: Any) -> serializers.BaseSerializer:
         if args:

@@ -4,6 +4,7 @@ import ast
 import html
 import re
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -98,8 +99,9 @@ def test_every_button_on_every_page_acts_on_what_was_seen_and_only_once(specimen
     offered = {(label, *button) for path in paths for label, button in buttons_on(console, path).items()}
     assert {"Retire host", "Roll back", "Evict", "Delete guest", "Resume"} <= {each[0] for each in offered}
 
+    repeated = []
     for label, method, url, asks in sorted(each for each in offered if each[0] not in NAMELESS):
-        press, entries = getattr(console, method), AuditEntry.objects.count()
+        press, entries = partial(console.generic, method.upper()), AuditEntry.objects.count()
         assert (press(f"{url}0").status_code, AuditEntry.objects.count()) == (409, entries), url
         if not asks or (question := ask(console, method, url)).status_code == 409:
             continue
@@ -107,8 +109,10 @@ def test_every_button_on_every_page_acts_on_what_was_seen_and_only_once(specimen
             first = press(f"{url}&seen={question.json()['seen']}")
             entries = AuditEntry.objects.count()
             second = press(f"{url}&seen={question.json()['seen']}")
-            assert first.status_code < 300 or "Nothing was done" not in first.text, (label, first.text)
-            assert (second.status_code, AuditEntry.objects.count()) == (409, entries), url
+            is_own_refusal = first.status_code == 409 and "Nothing was done" not in first.text  # an image in use, say
+            assert first.status_code < 300 or is_own_refusal, (label, first.text)
+            repeated += [] if (second.status_code, AuditEntry.objects.count()) == (409, entries) else [url]
+    assert repeated == []
 
 
 def test_every_route_that_deletes_has_a_question_and_refuses_another_object(specimens, api):
