@@ -125,7 +125,7 @@ class PromiseRun:
             if case.unreported > fault.bound + BLINDNESS_BOUND:
                 case.miss = f"went unreported for {case.unreported:.0f} s of good health"
         if case.is_reported and not case.is_mailed:
-            case.is_mailed = any(_tells_of(mail, fault) for mail in self._mails()[case.earlier_mails :])
+            case.is_mailed = any(not _is_an_ending(mail) for mail in self._mails_of(case))
             case.unmailed += 0 if self.install.smtp.refusal else seconds
             if case.unmailed > MAIL_BOUND:
                 case.miss = f"was not mailed in {MAIL_BOUND} s"
@@ -140,6 +140,14 @@ class PromiseRun:
     def _mails(self):
         return self.install.smtp.mail_for(ON_CALL)
 
+    def _mails_of(self, case):
+        fault, texts = case.fault, ((mail, body(mail, "plain")) for mail in self._mails()[case.earlier_mails :])
+        return [mail for mail, text in texts if fault.host.name in text and any(kind in text for kind in fault.kinds)]
+
+    def _unended(self):
+        """Until its end has been mailed, a fault that returns is rightly no news."""
+        return [case for case in self._cases if case.is_mailed and not _is_an_ending(self._mails_of(case)[-1])]
+
     def _score_cases(self, name):
         for case in self._cases:
             self.score.faults += 1
@@ -151,7 +159,10 @@ class PromiseRun:
         for fault in faults:
             fault.tidy_up()
         deadline = time.monotonic() + PATIENCE
-        until(lambda: not self.server.findings() or time.monotonic() > deadline, seconds=2 * PATIENCE)
+        until(
+            lambda: not (self.server.findings() or self._unended()) or time.monotonic() > deadline, seconds=2 * PATIENCE
+        )
+        self.score.false += [f"{name}: the end of {case.fault} was not mailed" for case in self._unended()]
         self.score.false += [f"{name}: still open: {_told(each)}" for each in self.server.findings()]
         self._score_findings(name, faults)
 
@@ -164,9 +175,8 @@ class PromiseRun:
                     self.score.false.append(f"{name}: {_told(finding)}")
 
 
-def _tells_of(mail, fault):
-    text = body(mail, "plain")
-    return "CLEARED" not in mail["Subject"] and fault.host.name in text and any(kind in text for kind in fault.kinds)
+def _is_an_ending(mail):
+    return "CLEARED" in mail["Subject"] or "ENDED" in mail["Subject"]
 
 
 def _told(finding):
