@@ -81,13 +81,13 @@ class UnwritableFile(Fault):
     bound = 15
 
     def inflict(self):
-        shutil.rmtree(self.host.managed_folder)
+        self._aside = self.host.managed_folder.rename(self.host.managed_folder.with_name("aside"))
         self.host.managed_folder.write_text("in the way")
         assert not self.host.apply()
 
     def mend(self):
         self.host.managed_folder.unlink()
-        self.host.managed_folder.mkdir()
+        self._aside.rename(self.host.managed_folder)  # a file that had to be made again would be drift
 
     def tidy_up(self):
         until(self.host.apply, "a good run", PATIENCE)
