@@ -158,7 +158,8 @@ class OrderDesk:
             return _answer(await self._poll(msgspec.json.decode(body, type=wire.Poll)))
         if call == "hypervisor":
             self.reports.append(msgspec.json.decode(body, type=guests.HypervisorReport))
-            return _answer(guests.HypervisorReply(self.refusal, self.install, self.adopt))
+            adopt = () if self.reports[-1].problem else self.adopt  # the server names only guests that are listed
+            return _answer(guests.HypervisorReply(self.refusal, self.install, adopt))
         if call == "console":
             log = msgspec.json.decode(body, type=guests.ConsoleLog)
             self.consoles[log.guest] = log.text

@@ -20,8 +20,10 @@ class Adoption:
         self._due: tuple[UUID, ...] = ()
         self.done = asyncio.Event()  # until then, an order could find its own guest marked as another's
 
-    def receive(self, reply: guests.HypervisorReply) -> None:
+    def receive(self, report: guests.HypervisorReport, reply: guests.HypervisorReply) -> None:
         if reply.install and reply.install != self._host.identity.install:
+            if report.problem:  # it listed no guests, so the reply cannot say which of them need a new mark
+                return
             self._host.identity.install = reply.install
             try:
                 self._folder.write(identity.FILE, self._host.identity)

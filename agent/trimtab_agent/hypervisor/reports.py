@@ -82,7 +82,7 @@ class Reporter:
                 self._note_refusal(f"The server did not take the report: {error}")
             raise
         self._note_refusal(reply.refusal)
-        self._adoption.receive(reply)
+        self._adoption.receive(report, reply)
 
     def _note(self, report: guests.HypervisorReport) -> None:
         if report.problem != (self.latest.problem if self.latest else ""):

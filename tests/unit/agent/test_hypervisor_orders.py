@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from tests.support.order_desk import OrderDesk
 from tests.support.waiting import until
 from trimtab_agent.hypervisor import images
+from trimtab_agent.hypervisor.driver import Unavailable
+from trimtab_agent.hypervisor.host import Host
 from trimtab_agent.hypervisor.simulated import FILE, SimulatedDriver
 from trimtab_agent.runtime.folder import DataFolder
 from trimtab_agent.runtime.identity import Identity
@@ -292,6 +294,24 @@ def test_a_release_1_guest_gains_its_mark_if_the_server_knows_it_and_before_any_
     assert desk.result(known).error == ""
     assert (desk.guest(known).ours, desk.guest(unknown).ours, desk.guest(unknown).adoptable) == (True, False, True)
     assert (desk.data / FILE).read_text().count('"install":"first"') == 1
+
+
+def test_an_order_for_a_release_1_guest_waits_while_libvirt_is_slower_to_start_than_the_agent(desk, monkeypatch):
+    guest = desk.running_guest()
+    drop_install_from_marks(desk)
+    desk.identity, desk.adopt = Identity(host="Hv1"), (guest,)
+    desk.order(STOP, guest)
+    survey = Host.survey
+
+    def away_until_reported(host):
+        if not desk.reports:
+            raise Unavailable("libvirt is starting.")
+        return survey(host)
+
+    monkeypatch.setattr(Host, "survey", away_until_reported)
+    restart(desk)
+
+    assert desk.result(guest).error == ""
 
 
 def test_under_another_name_only_guests_in_the_pool_are_adopted(desk):
