@@ -1,8 +1,11 @@
 """A retired host that joins again, and guests that only look like this install's."""
 
+import io
 from uuid import uuid4
 
 import pytest
+from django.db import connection
+from django.db.migrations.loader import MigrationLoader
 
 from apps.access.models import Tenant
 from apps.agents.actions import retire_host
@@ -14,7 +17,8 @@ from apps.hypervisors import quotas
 from apps.hypervisors.actions.hypervisors import admit
 from apps.hypervisors.actions.instances import delete_instance, stop_instance
 from apps.hypervisors.fleet import as_hosts
-from apps.hypervisors.models import Attempt, Instance
+from apps.hypervisors.models import Attempt, Install, Instance
+from project.backups import tables
 from trimtab_agent.shared import guests
 
 BY_ITS_FILES = {"ours": False, "adoptable": True}
@@ -193,3 +197,14 @@ def test_only_guests_with_an_instance_here_gain_this_installs_mark(cloud, old, i
 
     assert (reply.install, reply.adopt) == (old.install, (own,))
     assert (whereabouts(instance)[0], open_kinds(), Instance.objects.count()) == ("running", [], 1)
+
+
+def test_a_restored_server_is_the_same_install():
+    install, loader, lines = str(Install.current()), MigrationLoader(connection), io.BytesIO()
+    model = tables.models_at(loader.graph.leaf_nodes(), loader)["hypervisors.install"]
+    columns = tables.dump(model, lines).columns
+
+    tables.empty([model])
+    tables.load(model, columns, lines.getvalue().splitlines())
+
+    assert str(Install.current()) == install
