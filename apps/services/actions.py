@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+
 from django.utils import timezone
 
 from apps.agents.models import Host
@@ -14,6 +16,17 @@ def approve(service: Service, *, actor: Actor) -> Ruling:
     return _rule(service, Ruling.Decision.APPROVED, "service.approve", actor)
 
 
+def approved_with(services: Sequence[Service]) -> list[Service]:
+    """These and their namesakes, but for one whose change waits: that needs an approval of its own."""
+    keys, names = {each.pk for each in services}, {(each.host_id, each.name_key) for each in services}
+    nearby = Service.objects.filter(host__in={host for host, _ in names}, name_key__in={name for _, name in names})
+    return [
+        each
+        for each in nearby.select_related("host")
+        if (each.host_id, each.name_key) in names and (each.pk in keys or each.last_allowed is None)
+    ]
+
+
 def evict(service: Service, *, actor: Actor) -> Ruling:
     """Takes this name off its host's part of the catalog at once. An absent agent learns of it when it returns."""
     return _rule(service, Ruling.Decision.EVICTED, "service.evict", actor)
@@ -24,8 +37,7 @@ def _rule(service: Service, decision: Ruling.Decision, action: str, actor: Actor
     actor.require(Role.OPERATOR)
     decided = {"name": service.name, "decision": decision, "decided_by": actor.name, "decided_at": timezone.now()}
     decided["index"] = touch(orders_topic(service.host_id))
-    namesakes = Service.objects.filter(host=service.host, name_key=service.name_key)
-    approved = list(namesakes) if decision == Ruling.Decision.APPROVED else []
+    approved = approved_with([service]) if decision == Ruling.Decision.APPROVED else []
     decided["definitions"] = sorted(row.definition_digest for row in approved)
     decided["tokenless_files"] = any(row.is_tokenless_file for row in approved)
     ruling, _ = Ruling.objects.update_or_create(host=service.host, name_key=service.name_key, defaults=decided)

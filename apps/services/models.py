@@ -109,6 +109,11 @@ class Service(models.Model):
         return msgspec.convert(self.reported | allowed, shared.ServiceReport)
 
     @property
+    def endpoint(self) -> str:
+        service = self.report().service
+        return (service.address or self.host.address) + (f":{service.port}" if service.port else "")
+
+    @property
     def definition_digest(self) -> str:
         return sha256(json.dumps(self.reported["service"], sort_keys=True))
 

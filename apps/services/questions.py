@@ -35,6 +35,16 @@ define(
 )
 
 
+@at_stake(actions.approve)
+def _definitions(services: Sequence[Service]) -> Iterator[Stake]:
+    """The digest holds the answer to the rest of each definition too."""
+    approved = actions.approved_with(services)
+    yield Stake(
+        "Definitions that are approved",
+        (f"{each} at {each.endpoint} [{each.definition_digest[:16]}]" for each in approved),
+    )
+
+
 @at_stake(actions.evict)
 def _namesakes(services: Sequence[Service]) -> Iterator[Stake]:
     names = {(each.host_id, each.name_key) for each in services}

@@ -17,11 +17,6 @@ from apps.services.observations import approve_button, evict_button, sync_button
 HISTORY_LENGTH = 20
 
 
-def _endpoint(row: Service) -> Code:
-    service = row.report().service
-    return Code((service.address or row.host.address) + (f":{service.port}" if service.port else ""))
-
-
 def lift_button(ruling: Ruling) -> Button:
     label = "Lift eviction" if ruling.decision == Ruling.Decision.EVICTED else "Lift approval"
     url, question = reverse("api:ruling-detail", args=[ruling.pk]), f"{label} of {ruling}? Tokens then decide again."
@@ -40,11 +35,11 @@ class ServiceList(ShowsFindings, ListPage):
         Column("Host", lambda row: host_link(row.host.name), "host__name"),
         Column("Health", lambda row: Badge(row.status), "status"),
         Column("Sync", lambda row: Badge(row.sync), "sync"),
-        Column("Address", _endpoint),
+        Column("Address", lambda row: Code(row.endpoint)),
         Column("Reason", lambda row: Prose(row.reason)),
     ]
     bulk_actions = [
-        BulkAction("Approve", actions.approve, Role.OPERATOR),
+        BulkAction("Approve", actions.approve, Role.OPERATOR, "Approve these? They are listed whatever their tokens."),
         BulkAction(
             "Evict", actions.evict, Role.OPERATOR, "Evict these? Each name is refused on its host until lifted."
         ),
@@ -72,7 +67,7 @@ class ServicePage(ShowsFindings):
         return super().get_context_data(
             row=row,
             report=row.report(),
-            endpoint=_endpoint(row),
+            endpoint=Code(row.endpoint),
             token=find_token(row.token_digest),
             ruling=ruling,
             offered=[*offered, sync_button(row.host)],

@@ -1,5 +1,6 @@
 """A token that has lost its right may report health, repeat a registration and remove it. The server decides."""
 
+import re
 from datetime import timedelta
 from importlib import import_module
 from itertools import count
@@ -157,6 +158,32 @@ def test_the_approve_button_lists_only_the_change_that_it_was_drawn_for(send, to
     assert (api.post(drawn_before).status_code, listed()) == (409, [(HOME, "passing")])
     api.post(approve_button(Service.objects.get()).url)
     assert listed() == [(ELSEWHERE, "passing")]
+
+
+@pytest.mark.parametrize("changed", ["web", "web-3"])
+def test_bulk_approve_lists_only_the_definitions_that_its_question_gave(send, token, console, changed):
+    send(full=True, services=(web(token, file=FILE), web(token, file=FILE, id="web-2")))
+    delete_token(token, actor=SYSTEM)
+    ticked = {"action": "Approve", "row": Service.objects.get(service_id="web").pk}
+    question = console.post("/services/", ticked | {"ask": "1"}).json()
+    send(services=(web(token, file=FILE, address=ELSEWHERE, id=changed),))
+
+    refused = console.post("/services/", ticked | {"seen": question["seen"]})
+
+    assert (refused.status_code, listed()) == (409, [(HOME, "passing")] * 2)
+    assert (HOME in str(question["stakes"]), ELSEWHERE in refused.text) == (True, True)
+    assert re.search('value="Approve"[^>]*hx-confirm', console.get("/services/").text), "or the console never asks"
+
+
+def test_approving_one_instance_does_not_list_the_change_of_another(send, token):
+    send(full=True, services=(web(token, file=FILE), web(token, file=FILE, id="web-2")))
+    delete_token(token, actor=SYSTEM)
+    send(services=(web(token, file=FILE, address=ELSEWHERE, id="web-2"),))
+
+    approve(Service.objects.get(service_id="web"), actor=SYSTEM)
+    assert listed() == [(HOME, "passing")] * 2
+    approve(Service.objects.get(service_id="web-2"), actor=SYSTEM)
+    assert (sorted(listed()), Finding.objects.open().count()) == ([(HOME, "passing"), (ELSEWHERE, "passing")], 0)
 
 
 def test_a_file_that_was_approved_with_no_token_may_change(send):
