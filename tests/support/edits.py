@@ -213,6 +213,11 @@ class Tab(HTMLParser):
         return self.response.status_code
 
 
+def post_form(client, path, data):
+    """Just these fields, from a form that was opened this moment."""
+    return client.post(path, {"version": Tab(client, path).data["version"], **data}, format="multipart")
+
+
 def _typed(field, value):
     if isinstance(value, bool):
         return ["on"] if value else []

@@ -57,28 +57,27 @@ class EditPage(Page):
 
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         shown = Ticket.read(request.POST)
-        key = shown and tickets.submission_key(shown.nonce, request.POST)
+        key = tickets.submission_key(shown.nonce, request.POST)
         form, changes = None, {}
         try:
             with writing():
-                if key and Submission.objects.filter(key=key).exists():
+                if Submission.objects.filter(key=key).exists():
                     return self._repeated()
                 present = self.form_class(instance=self.row)
                 ticket = Ticket.of(self.row, present)
                 form = self.form_class(request.POST, instance=self.find_row())  # a copy, since validation changes it
-                if shown and (changes := ticket.changes_since(shown)):
+                if changes := ticket.changes_since(shown):
                     form = self.form_class(shown.rebased(form, present), instance=form.instance)
-                tickets.require_again(form, shown.retype if shown else [])
+                tickets.require_again(form, shown.retype)
                 if form.is_valid() and not changes:
                     self.save(form)
-                    if key:
-                        Submission.objects.create(key=key)
+                    Submission.objects.create(key=key)
         except (ValidationError, Refusal) as error:
             if form is None:
                 raise
             show_on(form, error)
         if form.errors or changes:
-            return self._returned(form, replace(ticket, retype=shown.retype if shown else []), changes)
+            return self._returned(form, replace(ticket, retype=shown.retype), changes)
         return self.saved(form.instance)
 
     def save(self, form: forms.ModelForm) -> None:

@@ -34,10 +34,10 @@ class Ticket:
         return cls(**asdict(snapshot(row)), inputs=_inputs(form)) if row else cls()
 
     @classmethod
-    def read(cls, data: QueryDict) -> "Ticket | None":
-        """One that cannot be read, as after a change of the secret key, matches no row."""
+    def read(cls, data: QueryDict) -> "Ticket":
+        """One that is missing, or cannot be read, as after a change of the secret key, matches no row."""
         if FIELD not in data:
-            return None
+            return cls()
         try:
             return cls(**signing.loads(str(data[FIELD]), salt=__name__))
         except signing.BadSignature:

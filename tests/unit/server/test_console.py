@@ -14,6 +14,7 @@ from apps.core import pulses, queues
 from apps.core.pages.cells import page_button
 from apps.findings.actions import report
 from apps.findings.models import Finding, Silence
+from tests.support.edits import post_form
 from tests.support.rows import make_agent, make_token, observation, report_in_full, service_report, writing_to
 
 HTMX = {"HX-Request": "true"}
@@ -83,13 +84,13 @@ def test_the_forms_save_what_was_typed(console):
     times = {"starts_at": "2100-01-01T00:00", "ends_at": "2100-01-02T00:00"}
     route = {"name": "ops", "recipients": "a@example.org, b@example.org", "severity": "critical", "enabled": "on"}
 
-    console.post("/hosts/web-0/edit/", {"labels": "tier = front\r\n\r\nrack=7"})
+    post_form(console, "/hosts/web-0/edit/", {"labels": "tier = front\r\n\r\nrack=7"})
     console.post("/silences/new/", {"labels": "tier=front", **times})
     console.post("/alert-routes/new/", {**route, "kinds": ["service.zombie"]})
     console.post(
         "/users/new/", {"username": "new", "role": "viewer", "is_active": "on", "password": "a long passphrase"}
     )
-    console.post(f"/findings/{finding.pk}/mute/", {"until": times["ends_at"]})
+    post_form(console, f"/findings/{finding.pk}/mute/", {"until": times["ends_at"]})
     joining = console.post(
         "/join-tokens/new/", {"max_uses": 2, "expires_at": times["ends_at"], "environment": "default"}
     )

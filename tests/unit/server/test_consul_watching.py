@@ -21,6 +21,7 @@ from apps.core.actor import SYSTEM
 from apps.core.models import AuditEntry
 from apps.findings.groups import grouped
 from apps.findings.models import Finding
+from tests.support.edits import post_form
 from tests.support.programs import free_port, program
 from tests.support.rows import as_stored, make_agent, make_agents, say_hello
 from tests.support.stand_in_consul import TOKEN, StandIn, StandInCluster, check, service
@@ -423,7 +424,7 @@ def test_the_stored_token_goes_to_no_new_address(api, console, cluster, consul, 
     refused = api.patch(f"{CLUSTERS}dc1/", change, format="json")
     assert (refused.status_code, list(refused.json())) == (400, ["token"])
     form = {"name": "dc1", "url": cluster.url, **change}
-    assert "Enter it again" in console.post("/consul/clusters/dc1/edit/", form).text
+    assert "Enter it again" in post_form(console, "/consul/clusters/dc1/edit/", form).text
     assert "Enter it again" in console.post("/consul/clusters/dc1/edit/", {**form, "test": 1}).text
     assert consul.requests == []
     assert api.patch(f"{CLUSTERS}dc1/", {**change, "token": "retyped"}, format="json").status_code == 200
@@ -431,7 +432,7 @@ def test_the_stored_token_goes_to_no_new_address(api, console, cluster, consul, 
 
 def test_an_edit_that_adds_no_address_keeps_the_token(console, cluster):
     form = {"name": "main", "url": cluster.url, "token": "", "agent_urls": ""}
-    assert console.post("/consul/clusters/dc1/edit/", form).status_code == 302
+    assert post_form(console, "/consul/clusters/dc1/edit/", form).status_code == 302
     assert Cluster.objects.get(name="main", agent_urls=[]).endpoint().token == TOKEN
 
 

@@ -10,6 +10,7 @@ from apps.core.actor import SYSTEM
 from apps.findings.models import Finding
 from apps.hypervisors.fleet import FleetView
 from apps.hypervisors.models import Hypervisor, Instance
+from tests.support.edits import post_form
 from tests.support.rows import say_hello
 from trimtab_agent.shared import guests
 
@@ -201,6 +202,6 @@ def test_settings_take_effect_at_once_and_a_bad_one_changes_nothing(cloud, api, 
     assert {str(cloud.launch().hypervisor) for _ in range(3)} == {"a"}
     assert api.get("/api/v1/hypervisors/a/").json()["vcpus"] == {"used": 3, "limit": 16, "physical": 8}
 
-    assert console.post("/scheduler-settings/", {"document": '{"half_lif": 1}'}).status_code == 400
-    assert console.post("/scheduler-settings/", {"document": ""}).status_code == 302
+    assert post_form(console, "/scheduler-settings/", {"document": '{"half_lif": 1}'}).status_code == 400
+    assert post_form(console, "/scheduler-settings/", {"document": ""}).status_code == 302
     assert api.get(url).json()["strategy"] == "spread"

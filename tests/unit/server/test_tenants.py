@@ -10,6 +10,7 @@ from apps.access.models import Tenant, Token, User
 from apps.core.actor import SYSTEM
 from apps.core.models import Pulse
 from apps.hypervisors.models import Image, Instance
+from tests.support.edits import post_form
 from tests.support.rows import make_agent, make_token
 
 
@@ -90,7 +91,7 @@ def test_the_forms_take_a_tenant_by_name_and_keep_it(console):
     tenant = Tenant.objects.get()
     assert (tenant.max_image_gb, tenant.max_vcpus, tenant.networks) == (5, None, ["lan", "dmz"])
 
-    console.post(f"/tenants/{tenant.pk}/", {"name": "renamed", "max_vcpus": 4})
+    post_form(console, f"/tenants/{tenant.pk}/", {"name": "renamed", "max_vcpus": 4})
     console.post("/tokens/new/", {"tenant": "acme"})
 
     token = Token.objects.get(tenant__name="acme", tenant__max_vcpus=4)

@@ -13,6 +13,7 @@ from apps.core import clocks
 from apps.core.actor import SYSTEM
 from apps.findings.actions import report
 from apps.findings.models import Finding
+from tests.support.edits import post_form
 from tests.support.programs import free_port
 from tests.support.receiver import Receiver
 from tests.support.rows import as_stored, observation
@@ -227,11 +228,11 @@ def test_the_form_makes_keeps_renews_and_removes_a_webhook(console):
     _, secret = Route.objects.get().webhook()
     assert secret in page.text
     edit = f"/alert-routes/{Route.objects.get().pk}/"
-    assert console.post(edit, form).status_code == 302
+    assert post_form(console, edit, form).status_code == 302
     assert Route.objects.get().webhook() == (URL, secret)
-    page = console.post(edit, {**form, "renew_secret": "on"})
+    page = post_form(console, edit, {**form, "renew_secret": "on"})
     assert secret != Route.objects.get().webhook()[1] in page.text
-    console.post(edit, {**form, "remove_webhook": "on"})
+    post_form(console, edit, {**form, "remove_webhook": "on"})
     assert Route.objects.values_list("sealed_webhook_url", "sealed_webhook_secret").get() == ("", "")
 
 
