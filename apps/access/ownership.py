@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from django.apps import apps
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from apps.access.models import Issued, Token, User
 from apps.core import audit
@@ -74,7 +74,7 @@ def stakes(makers: Iterable[Maker], left: Actor = NOBODY) -> list[Stake | str]:
 
 
 def cut_back(maker: Maker, left: Actor, why: str, *, actor: Actor) -> None:
-    if isinstance(maker, Token) and actor.key in {str(each.pk) for each in (maker, *_descendants(maker))}:
+    if isinstance(maker, Token) and actor.key in {str(each.pk) for each in _with_descendants([maker])}:
         return  # a token is being replaced by its own successor
     for credential, kept in losses(maker, left):
         changes = {name: {"from": _plain(getattr(credential, name)), "to": value} for name, value in kept.items()}
@@ -86,9 +86,12 @@ def cut_back(maker: Maker, left: Actor, why: str, *, actor: Actor) -> None:
 def _dependants(maker: Maker) -> Iterator[Issued]:
     if _is_sites_own(maker):
         return
-    whose = {"owner": maker} if isinstance(maker, User) else {"parent__in": [maker, *_descendants(maker)]}
+    if isinstance(maker, User):  # what a token made before it was handed over has another owner
+        whose = Q(owner=maker) | Q(parent__in=_with_descendants(Token.objects.filter(owner=maker)))
+    else:
+        whose = Q(parent__in=_with_descendants([maker]))
     for model in _kinds():
-        yield from model._default_manager.filter(**whose)
+        yield from model._default_manager.filter(whose)
 
 
 def makers_among(tokens: QuerySet[Token]) -> set[Token]:
@@ -104,10 +107,11 @@ def _is_sites_own(maker: Maker) -> bool:
     return isinstance(maker, Token) and maker.owner_id is None and maker.parent_id is None
 
 
-def _descendants(token: Token) -> Iterator[Token]:
-    generation = [token]
-    while generation := list(Token.objects.filter(parent__in=generation)):
-        yield from generation
+def _with_descendants(tokens: Iterable[Token]) -> set[Token]:
+    found = generation = set(tokens)
+    while generation := set(Token.objects.filter(parent__in=generation)) - found:
+        found |= generation
+    return found
 
 
 def _noun(credential: Issued) -> str:

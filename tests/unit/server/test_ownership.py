@@ -18,6 +18,7 @@ from apps.core.errors import Forbidden
 from apps.core.models import AuditEntry
 from apps.hypervisors.images.actions import admit
 from apps.hypervisors.models import Image
+from tests.support.edits import post_form
 from trimtab_agent.shared.acl import Rights
 
 PASSWORD, PROXY_SECRET = "a long passphrase", "s" * 32
@@ -136,6 +137,17 @@ def test_what_is_handed_over_outlasts_its_maker_and_ends_with_its_new_owner(ada,
     assert not is_admin(kept)
 
 
+@every_ending
+def test_what_a_token_made_before_it_was_handed_over_ends_with_its_new_owner_too(ada, bob, api, end):
+    parent = issue(api, role="admin")
+    child = issue(parent, role="admin")
+    assert ada.post(f"{parent.url}hand-over/", {}).status_code == 204
+
+    end(bob)
+
+    assert (is_admin(parent), is_admin(child)) == (False, False)
+
+
 def test_only_an_admin_can_be_given_a_token(ada):
     make_user("viewer", "viewer")
 
@@ -223,7 +235,7 @@ def test_the_form_names_the_tokens_before_it_demotes_or_locks(ada, bob, change):
     url = f"/users/{token.token.owner_id}/"
 
     def save(**more):
-        return bob.post(url, {"username": "ada", **change, **more}, format="multipart")
+        return post_form(bob, url, {"username": "ada", **change, **more})
 
     asked = save()
     assert "(1): &quot;nightly&quot;" in asked.text
