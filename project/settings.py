@@ -162,7 +162,7 @@ REST_FRAMEWORK = {
         "apps.core.rest.policy.StableOrdering",
     ],
     "DEFAULT_PAGINATION_CLASS": "apps.core.rest.policy.Pages",
-    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "DEFAULT_SCHEMA_CLASS": "apps.core.rest.schema.Schema",
     "EXCEPTION_HANDLER": "apps.core.rest.policy.handle_exception",
     "TEST_REQUEST_DEFAULT_FORMAT": "json",
 }

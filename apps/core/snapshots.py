@@ -34,7 +34,7 @@ class Snapshot:
         changes: dict[str, Any] = {
             name: {"from": before.values.get(name), "to": value}
             for name, value in self.values.items()
-            if _json(value) != _json(before.values.get(name))
+            if differ(value, before.values.get(name))
         }
         for name, now in self.secrets.items():
             if now != (was := before.secrets.get(name)):
@@ -79,14 +79,19 @@ def version_of(row: models.Model) -> str:
     return _digest(row._meta.label, row.pk, whole.values, whole.secrets)
 
 
+def differ(one: object, other: object) -> bool:
+    """As JSON, in which 1, 1.0 and true are three values. Python takes them for one."""
+    return _json(one) != _json(other)
+
+
 def _tracked(row: models.Model) -> Tracked:
     return getattr(row, "tracked", Tracked())
 
 
 def _fingerprint(row: models.Model, field: models.Field) -> str | dict[str, str] | None:
-    """Whoever may write an object, such as variables, may read it. Any other secret may be write-only.
+    """An object, such as variables, has one for each key, so that a change can name its keys.
 
-    So that one's fingerprint is of its ciphertext or salted hash: writing a guess never brings a version back.
+    Any other secret's is of its ciphertext or salted hash: writing a guess never brings a version back.
     """
     value = getattr(row, field.name)
     if not value or (field.name == "password" and not is_password_usable(value)):

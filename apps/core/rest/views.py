@@ -22,10 +22,14 @@ class KnownFieldsOnly(serializers.Serializer):
             known = ", ".join(name for name, field in self.fields.items() if not field.read_only)
             raise serializers.ValidationError({key: [f"Unknown field {quoted(key)}. Use: {known}."] for key in unknown})
         present = self.to_representation(self.instance) if self.instance else {}
-        values = super().to_internal_value(self._merged_with(present, data) if self.partial else data)
+        values = super().to_internal_value(self._merged_with(present | self.withheld(), data) if self.partial else data)
         if fixed := [key for key in data if self.fields[key].read_only and data[key] != present.get(key)]:
             raise serializers.ValidationError({key: ["This field cannot be set."] for key in fixed})
         return values
+
+    def withheld(self) -> dict[str, Any]:
+        """The instance's objects that a caller may be able to change without being shown them."""
+        return {}
 
     def _merged_with(self, present: Mapping[str, Any], data: Any) -> Any:
         """A PATCH that names one variable or label must not delete the others."""

@@ -8,6 +8,7 @@ from apps.core import audit
 from apps.core.actor import Actor, Role
 from apps.core.changes import touch, writing
 from apps.core.errors import Conflict
+from apps.core.snapshots import differ
 from apps.core.validators import blaming
 from apps.environments import orders, placing
 from apps.environments.actions.rollouts import roll_out_variables
@@ -22,7 +23,7 @@ def save_environment(environment: Environment, *, actor: Actor, **settings: obje
     """`settings` are fields of `Setup`."""
     agents.save_environment(environment, actor=actor)
     setup = environment.setup = Setup.objects.get_or_create(environment=environment)[0]
-    changed = {name: value for name, value in settings.items() if value != getattr(setup, name)}
+    changed = {name: value for name, value in settings.items() if differ(value, getattr(setup, name))}
     if "open_to_claims" in changed:  # it decides which hosts rules can take from other environments
         actor.require(Role.ADMIN)
     if "variables" in changed:

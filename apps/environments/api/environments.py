@@ -1,4 +1,4 @@
-from typing import IO, Annotated, Any
+from typing import IO, Annotated, Any, cast
 
 import msgspec
 from django.db.models import QuerySet
@@ -59,6 +59,9 @@ class EnvironmentSerializer(RowSerializer):
         setup, actor = Setup.of(instance), self.context["request"].auth
         shown = super().to_representation(instance) | {name: getattr(setup, name) for name in ("paused", *SETTINGS)}
         return {name: value for name, value in shown.items() if name != "variables" or actor.has(Role.ADMIN)}
+
+    def withheld(self) -> dict[str, Any]:
+        return {"variables": Setup.of(cast(Environment, self.instance)).variables}
 
 
 class RolloutSerializer(RowSerializer):

@@ -18,6 +18,7 @@ from apps.core.pages.editing import EditPage, show_on
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from apps.core.pages.matches import ShowsMatches, matched
 from apps.core.questions import Stake, digest
+from apps.core.snapshots import differ
 from apps.environments import buttons, checks, diffs, placing, summaries, verdicts
 from apps.environments.actions import environments as actions
 from apps.environments.actions.rollouts import promote
@@ -176,7 +177,9 @@ class RolloutPage(LivePage):
             admitted=admitted,
             unlisted=max(admitted - HOSTS_SHOWN, 0),
             variables=sorted(
-                name for name in {**before, **rollout.variables} if before.get(name) != rollout.variables.get(name)
+                name
+                for name in {**before, **rollout.variables}
+                if differ(before.get(name), rollout.variables.get(name))
             ),
             secrets=rollout.secrets_changed_since(other),
             diffs=diffs.between(other.revision if other else None, rollout.revision)

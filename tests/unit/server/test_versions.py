@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pytest
 from django.forms import PasswordInput
 from django.utils import timezone
+from rest_framework.test import APIClient
 
 from apps.access.models import Token, User
 from apps.agents.models import Environment, Host
@@ -17,12 +18,13 @@ from apps.core.actor import SYSTEM
 from apps.core.models import AuditEntry
 from apps.core.pages.tickets import RETYPE
 from apps.core.rest import versions
-from apps.environments.models import Secret, Setup
+from apps.environments.models import Rollout, Secret, Setup
 from apps.findings.models import Finding
 from apps.hypervisors.models import Instance
 from apps.puppet.models import ClassSet
 from tests.support import edits
 from tests.support.edits import API_EDITS, CREATE_FORMS, EDIT_FORMS, FIXED, LATER, MARKER, VIEWS, Tab, kind_of
+from tests.support.rows import make_token
 from tests.support.specimens import SPARE_ENVIRONMENT, keys_for, specimens_in, undone
 from tests.support.url_table import CALLS, starred
 
@@ -186,6 +188,17 @@ def test_a_form_from_before_a_change_of_the_secret_key_is_stale(console):
     assert Tab(console, f"/users/{user.pk}/").send(version="unreadable", role="admin").status == 409
 
 
+def test_a_form_with_no_version_changes_no_row(console):
+    """Release 1's forms have none, and a tab can outlast the upgrade."""
+    user = User.objects.create(username="bob", role="viewer", password="!")
+    path = f"/users/{user.pk}/"
+
+    refused = Tab(console, path, console.post(path, {"username": "bob", "role": "admin", "is_active": "on"}))
+
+    assert (refused.status, User.objects.get(pk=user.pk).role) == (409, "viewer")
+    assert (refused.send().status, User.objects.get(pk=user.pk).role) == (302, "admin")
+
+
 def test_a_version_ignores_what_no_person_edits(api, console, specimens):
     paths = [path_of(template, specimens) for _, template in API_EDITS]
     before = [api.get(path)["ETag"] for path in paths]
@@ -331,3 +344,45 @@ def test_the_launch_form_launches_once_and_works_again_after_going_back(console,
     assert reloaded.data["key"] != tab.data["key"]
     assert reloaded.send(name="three").status == 302
     assert sorted(Instance.objects.values_list("name", flat=True)) == ["one", "three", "two"]
+
+
+def test_a_deploy_token_that_cannot_read_variables_still_patches_only_one(api):
+    path = "/api/v1/environments/prod/"
+    api.post("/api/v1/environments/", {"name": "prod", "variables": {"password": MARKER, "old": 1, "port": 1}})
+    deployer = APIClient(headers={"Authorization": f"Bearer {make_token(deploys=['prod']).secret}"})
+
+    answer = deployer.patch(path, {"variables": {"port": 2, "old": None}})
+
+    assert (answer.status_code, MARKER in answer.text) == (200, False)
+    assert api.get(path).json()["variables"] == {"password": MARKER, "port": 2}
+
+
+def test_a_variable_that_changes_only_its_type_is_saved_and_rolled_out(api, console, site):
+    path = f"/api/v1/environments/{site.push('a').environment}/"
+    api.patch(path, {"variables": {"debug": 1}})
+
+    answer = api.patch(path, {"variables": {"debug": True}})
+
+    assert answer.json()["variables"]["debug"] is True
+    assert Rollout.objects.first().variables["debug"] is True
+    assert console.get(Rollout.objects.first().get_absolute_url()).context["variables"] == ["debug"]
+
+
+def test_the_schema_has_if_match_and_412_on_each_route_that_edits(client):
+    paths = client.get("/api/v1/schema/").json()["paths"]
+    edits_and_deletions = {
+        (method.upper(), starred(path)): operation
+        for path, operations in paths.items()
+        for method, operation in operations.items()
+        if method in ("put", "patch", "delete")
+    }
+    conditional = {
+        call
+        for call, operation in edits_and_deletions.items()
+        if "412" in operation["responses"] and "If-Match" in [each["name"] for each in operation["parameters"]]
+    }
+
+    editable = {starred(path) for _, path in API_EDITS}
+    assert conditional >= {(method, path) for method, path in edits_and_deletions if path in editable}
+    assert ("DELETE", "/api/v1/rulings/*/") in edits_and_deletions.keys() - conditional
+    assert "ETag" in paths["/api/v1/users/{username}/"]["get"]["responses"]["200"]["headers"]
