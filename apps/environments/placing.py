@@ -12,7 +12,7 @@ from apps.core import audit
 from apps.core.actor import SYSTEM
 from apps.core.changes import touch, writing
 from apps.core.prepared import Prepared
-from apps.environments import departures, judging, orders
+from apps.environments import departures, judging, orders, secret_paths
 from apps.environments.classification import Selector, Subject, Verdict, classify, why_not_taken
 from apps.environments.facts import leaves
 from apps.environments.models import HostConfig, Rule, Setup
@@ -96,7 +96,9 @@ def _place(hosts: Iterable[Host]) -> None:
         if _is_stirred(host):
             HostConfig.objects.filter(pk=host.pk).update(basis=_basis(host))
             stirred.append(host.pk)
-            if host.config.basis and host.config.basis[0] != host.environment_id:
+            if not host.config.basis:
+                secret_paths.inherit(host.config)
+            elif host.config.basis[0] != host.environment_id:
                 departures.note_move(host.config, host.config.basis[1])
             if host.config.last_run_id and not host.environment.rollouts.exists():
                 _stop_judging(host)

@@ -50,6 +50,14 @@ def hold(config: HostConfig, keys: Iterable[str], environment: str) -> None:
     config.secret_paths |= {key: [environment, ""] for key in set(keys) - _in_place(config)}
 
 
+def inherit(config: HostConfig) -> None:
+    """Within `writing`. A new host may be the retired one of its name, with its files and without its records."""
+    retired = HostConfig.objects.filter(host__name=config.host.name, host__retired_at__isnull=False)
+    if held := retired.order_by("-host__retired_at").values_list("secret_paths", flat=True).first():
+        config.secret_paths = held | config.secret_paths
+        config.save(update_fields=["secret_paths"])
+
+
 def _in_place(config: HostConfig) -> set[str]:
     return {key for key, (_, why) in config.secret_paths.items() if why != IN_BACKUPS}
 
