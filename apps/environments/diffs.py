@@ -2,10 +2,12 @@
 
 import difflib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from apps.environments import erasures
 from apps.environments.models import Blob, Revision
+from apps.environments.models.revisions import blob_keys
 from apps.environments.secret_paths import key_of
 from apps.environments.sites import digest_of, site_of
 from trimtab_agent.shared.manifest.problems import MANIFEST
@@ -30,17 +32,22 @@ def between(old: Revision | None, new: Revision) -> list[FileDiff]:
     # By content: a secret's file may have been renamed, or have outlived the resource that used it.
     secret = set(Blob.objects.filter(sensitive=True).values_list("pk", flat=True))
     marked = {revision: _marked_later(revision) for revision in (old, new) if revision}
-    secret.update(digest for revision, declared in marked.items() for digest in _files_of(revision, declared))
+    key_for = blob_keys()
+    secret.update(key_for(digest) for revision, declared in marked.items() for digest in _files_of(revision, declared))
+
+    def is_secret(digest: str) -> bool:
+        return key_for(digest) in secret
+
     keys = {each.resource.key for declared in marked.values() for each in declared}
     before = old.files if old else {}
     paths = [path for path in {**before, **new.files} if before.get(path) != new.files.get(path)]
     diffs = []
     for number, path in enumerate(sorted(paths, key=lambda path: (path != MANIFEST, path))):
         change = "added" if path not in before else "removed" if path not in new.files else "changed"
-        if secret & {before.get(path), new.files.get(path)}:
+        if any(is_secret(files[path]) for files in (before, new.files) if path in files):
             diffs.append(FileDiff(path, change, note="It is sensitive."))
         elif path == MANIFEST:
-            diffs.append(_compare_manifests(old, new, change, secret, keys))
+            diffs.append(_compare_manifests(old, new, change, is_secret, keys))
         elif number >= MOST_COMPARED:
             diffs.append(FileDiff(path, change, note="Too many files have changed to show them all."))
         else:
@@ -61,7 +68,7 @@ def _files_of(revision: Revision, declarations: list[Declaration]) -> list[str]:
 
 
 def _compare_manifests(
-    old: Revision | None, new: Revision, change: str, secret: set[str], marked: set[str]
+    old: Revision | None, new: Revision, change: str, is_secret: Callable[[str], bool], marked: set[str]
 ) -> FileDiff:
     """What either side hides is hidden on both."""
     before, after = site_of(old.pk) if old else None, site_of(new.pk)
@@ -69,7 +76,7 @@ def _compare_manifests(
     keys = marked | {each.resource.key for site in sites for each in site.declarations if each.resource.sensitive}
 
     def shown(site: Site | None) -> str | None:
-        text = site.manifest.redacted(keys, lambda value: digest_of(value) in secret) if site else ""
+        text = site.manifest.redacted(keys, lambda value: is_secret(digest_of(value))) if site else ""
         return text if len(text) <= LARGEST_COMPARED else None
 
     diff = _compare(MANIFEST, change, shown(before), shown(after))
@@ -89,7 +96,7 @@ def _text(revision: Revision | None, path: str) -> str | None:
     """None for one that is too large, or not text."""
     if revision is None or path not in revision.files:
         return ""
-    content = bytes(Blob.objects.get(pk=revision.files[path]).content)
+    content = Blob.read(revision.files[path])
     try:
         return content.decode() if len(content) <= LARGEST_COMPARED and b"\0" not in content else None
     except UnicodeDecodeError:

@@ -168,4 +168,4 @@ def file(agent: Agent, sha256: str) -> bytes:
         raise TurnedAway(
             "forbidden", "This is neither a file of this host's catalog nor a plugin of its environment.", 403
         )
-    return bytes(Blob.objects.get(pk=sha256).content)
+    return Blob.read(sha256)

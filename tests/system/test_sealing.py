@@ -10,12 +10,15 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from project.backups import layout
 from tests.support.fleet import TRIMTAB
 from tests.support.release_1 import PLANTED, STORED
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
 OLD, NEW = "old-key-" * 7, "new-key-" * 7
+with zipfile.ZipFile(STORED / "backup.zip") as _backup:
+    A_FILES_DIGEST = json.loads(_backup.open(layout.member_of("environments.blob")).readline())[0]
 KILLED_AT = """
 import os, pkgutil, sys, django
 from project.cli import main
@@ -29,6 +32,8 @@ main()
 """
 READ_BACK = """
 import json
+from apps.core.actor import SYSTEM
+from apps.environments.actions.rollouts import push
 from apps.environments.serving import catalog
 from trimtab_agent.shared.runs import CatalogAsk
 route, cluster = Route.objects.get(name="kept"), Cluster.objects.get(name="kept")
@@ -46,6 +51,7 @@ print(json.dumps({
     "webhook": route.webhook()[1],
     "serial": Console.objects.first().serial_log,
     "lost": [str(each) for each in (Route.objects.get(webhook_is_lost=True), Cluster.objects.get(token_is_lost=True))],
+    "same push": push("production", rollout.revision.read(), actor=SYSTEM)[0] == rollout,
     "file": catalog(config.host.agents.get(), ask).resources[-1].content,
 }))
 """
@@ -82,6 +88,7 @@ def in_clear(server):
     stored = stored_bytes(server)
     needles = {place: f"in-{place}-hunter2" for place in PLANTED}
     needles |= {"template": "{{ vars.log_level }}", "manifest": "variables: {log_level"}
+    needles["digest"] = A_FILES_DIGEST
     return {place for place, needle in needles.items() if needle.encode() in stored}
 
 
@@ -97,7 +104,7 @@ def password(server):
 def test_release_1s_database_is_encrypted_whole_though_the_upgrade_is_killed_twice(own_server):
     server = own_server()
     assert python(server, "-m", "tests.support.release_1") == 0
-    assert in_clear(server) >= {*PLANTED, "template", "manifest"} - {"token", "webhook"}
+    assert in_clear(server) >= {*PLANTED, "template", "manifest", "digest"} - {"token", "webhook"}
 
     key = (server.data / "secret.key").rename(server.folder / "key")
     assert "The secret key is missing" in trimtab(server, "web", "--bind", "127.0.0.1:0", fails=True)
@@ -112,6 +119,7 @@ def test_release_1s_database_is_encrypted_whole_though_the_upgrade_is_killed_twi
     with zipfile.ZipFile(STORED / "agents.zip") as archive:
         expected = PLANTED | {"lost": ["lost", "lost"], "file": archive.read("web-1/etc/web.conf").decode()}
     del expected["deleted"]
+    expected["same push"] = True
     assert json.loads(trimtab(server, "manage", "shell", "-c", READ_BACK).splitlines()[-1]) == expected
 
 

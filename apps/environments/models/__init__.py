@@ -1,5 +1,5 @@
 from apps.environments.models.hosts import RULES_TOPIC, Fact, HostConfig, Rule
-from apps.environments.models.revisions import Blob, Revision
+from apps.environments.models.revisions import Blob, BlobSalt, Revision
 from apps.environments.models.rollouts import Admission, Rollout, Setup
 from apps.environments.models.runs import Correction, Leftover, Run, RunTally
 from apps.environments.models.secret_paths import Departure, Erasure
@@ -9,6 +9,7 @@ __all__ = [
     "RULES_TOPIC",
     "Admission",
     "Blob",
+    "BlobSalt",
     "Correction",
     "Departure",
     "Erasure",

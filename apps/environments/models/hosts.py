@@ -3,6 +3,7 @@ from django.db import models
 
 from apps.agents.models import Environment, Host
 from apps.core import clocks
+from apps.core.sealed_fields import SealedJSONField
 from apps.core.validators import blaming, validate_host_pattern, validate_labels, validate_one_line
 from apps.environments.models.rollouts import Setup
 from apps.environments.models.runs import Run
@@ -74,7 +75,7 @@ class HostConfig(models.Model):
     # What it may fetch, for as long as it stays in that environment.
     granted_in = models.ForeignKey(Environment, models.SET_NULL, null=True, blank=True, related_name="+")
     plugins = models.JSONField(default=list, blank=True)
-    sources = models.JSONField(default=list, blank=True)
+    sources = SealedJSONField(default=list, blank=True)
     services = models.JSONField(default=list, blank=True, help_text="The names that its last catalog grants.")
 
     # What its output may quote, also after it has moved.

@@ -47,7 +47,7 @@ def test_a_push_may_be_larger_than_djangos_limit_on_bodies(api, settings):
     response = api.post(f"{URL}new/revisions/", pushing(motd("a") | {"files/large": large}))
 
     assert response.status_code == 201, response.text
-    assert bytes(Blob.objects.get(pk=Revision.objects.get().files["files/large"]).content) == large
+    assert Blob.read(Revision.objects.get().files["files/large"]) == large
 
 
 @pytest.mark.parametrize(

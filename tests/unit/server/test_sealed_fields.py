@@ -61,7 +61,7 @@ def test_after_a_change_of_key_the_old_one_neither_reads_nor_writes(setup, setti
 
 
 def test_a_damaged_value_stops_a_change_of_key_and_nothing_changes(setup):
-    Blob.objects.create(sha256="0", content=b"text")
+    Blob.objects.create(key="0", content=b"text")
     with connection.cursor() as cursor:
         cursor.execute("UPDATE environments_setup SET variables = %s", [b"damaged"])
     with pytest.raises(BrokenSeal, match="environments_setup is damaged"):

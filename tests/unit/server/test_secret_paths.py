@@ -1,19 +1,25 @@
 """The server's part in a secret's life on a host. The stand-ins hide nothing, like an agent of release 1."""
 
-import pytest
+import json
 
+import pytest
+from django.db import connection
+
+from apps.agents.leaving import retire
 from apps.agents.models import Environment, Host
 from apps.alerts import compose
 from apps.alerts.message import Message
 from apps.alerts.models import Channel, Delivery, Reason, Route
 from apps.core.actor import SYSTEM
+from apps.core.changes import writing
 from apps.environments import diffs, erasures, orders, placing, tasks
 from apps.environments.actions import environments as actions
 from apps.environments.models import Admission, Erasure, Rollout, Run
+from apps.environments.sites import digest_of
 from apps.findings.groups import Group
 from apps.findings.models import Finding, FindingEvent
 from apps.services.claims import granted_names
-from tests.support.sites import event
+from tests.support.sites import StandIn, event
 from trimtab_agent.shared import runs
 
 CONF, KEY = "/etc/db.conf", "path:/etc/db.conf"
@@ -205,3 +211,25 @@ def test_a_host_that_changes_group_keeps_the_secret_of_its_last_one(site):
         host.run()
 
     assert [shown(host), shown(host, diff="-plain\n")] == ["", "-plain\nsha256:1"]
+
+
+def test_a_retired_host_that_joins_again_keeps_its_paths_secret(site, host):
+    site.push(manifest(PLAIN), "staging")
+    with writing():
+        retire(host.host, SYSTEM)
+    again = StandIn(host.host.name, "staging")
+
+    assert again.ask().assignment.held == {KEY: "prod"}
+    assert [shown(again), shown(again, diff="-plain\n")] == ["", "-plain\nsha256:1"]
+
+
+def test_no_table_has_a_digest_that_would_confirm_a_guess_at_a_password(site):
+    sourced = "{type: file, path: /etc/key, source: key, sensitive: true}"
+    revision = site.push(manifest(SECRET, sourced) | {"files/key": b"hunter3"}).revision
+    site.add()
+
+    with connection.cursor() as cursor:
+        tables = connection.introspection.table_names(cursor)
+        stored = {table: str(cursor.execute(f'SELECT * FROM "{table}"').fetchall()) for table in tables}
+    digests = [digest_of("hunter2"), digest_of("hunter3"), digest_of(json.dumps(revision.files))]
+    assert [table for table, rows in stored.items() if any(each in rows for each in digests)] == []
