@@ -13,7 +13,6 @@ from celery.schedules import schedule
 from django.conf import settings
 
 from apps.core import jobs, queues
-from apps.core.queues import SECONDS_BETWEEN
 from project.folder_broker import folder_options
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "project.settings")
@@ -22,7 +21,7 @@ _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)  # so that every job has its first 
 
 def threads_for(served: Collection[str]) -> int:
     """One for each job, so that none waits for another, and one to take the messages for jobs that are running."""
-    return sum(queues.queue_of(task) in served for task in SECONDS_BETWEEN) + 1
+    return sum(job.queue in served for job in queues.schedule().values()) + 1
 
 
 class PulsingTask(Task):
@@ -39,6 +38,10 @@ class PulsingScheduler(Scheduler):
 
     producer: Any = None  # Celery's own would hold beat up for as long as the broker is away
 
+    def setup_schedule(self) -> None:
+        for task, job in queues.schedule().items():
+            self.add(name=task, task=task, schedule=schedule(job.every, nowfun=_steady_now), last_run_at=_LONG_AGO)
+
     def tick(self, *args: Any, **kwargs: Any) -> float:
         from apps.core.pulses import BEAT, pulser
 
@@ -47,7 +50,7 @@ class PulsingScheduler(Scheduler):
 
     def apply_entry(self, entry: ScheduleEntry, producer: Any = None) -> None:
         task = str(entry.task)
-        jobs.call(task, SECONDS_BETWEEN[task])
+        jobs.call(task, queues.schedule()[task].every)
 
 
 def _steady_now() -> datetime:
@@ -58,14 +61,8 @@ def _steady_now() -> datetime:
 app = Celery("trimtab", task_cls=PulsingTask)
 app.conf.update(
     beat_scheduler=PulsingScheduler,
-    beat_schedule={
-        task: {"task": task, "schedule": schedule(seconds, nowfun=_steady_now), "last_run_at": _LONG_AGO}
-        for task, seconds in SECONDS_BETWEEN.items()
-    },
     broker_connection_max_retries=None,
     broker_connection_retry_on_startup=True,
-    imports=["apps.hypervisors.images.tasks"],  # discovery finds only an app's own `tasks`
-    result_expires=None,  # or beat would add a job of Celery's own
     task_default_queue=queues.DEFAULT,
     task_ignore_result=True,
     task_routes=[lambda name, *_, **__: {"queue": queues.queue_of(name)}],

@@ -2,15 +2,16 @@ from django.utils import timezone
 
 from apps.alerts import deadman, planning, sending
 from apps.alerts.models import Channel
+from apps.core import queues
 from apps.core.jobs import job
 
 
-@job
+@job(every=1, queue=queues.ALERTS)
 def plan_alerts() -> None:
     planning.plan_alerts(timezone.now(), Channel.usable())
 
 
-@job
+@job(every=2, queue=queues.ALERTS)
 def send_alerts() -> None:
     sending.start_sending()
     deadman.start_ping_if_due()  # last, so that a ping vouches for this job too

@@ -2,12 +2,12 @@ from apps.consul import polling, reporting
 from apps.core.jobs import job
 
 
-@job
+@job(every=1)
 def poll_clusters() -> None:
     polling.poll_due_clusters()
 
 
-@job
+@job(every=2)
 def report_findings() -> None:
     if not reporting.is_idle():
         reporting.report_findings()

@@ -12,6 +12,7 @@ from django.db import connection, transaction
 from django.utils.module_loading import import_string
 from kombu.exceptions import KombuError
 
+from apps.core import queues
 from apps.core.connections import drop_if_spent
 from apps.core.storage import UNUSABLE
 
@@ -22,7 +23,17 @@ _broker_rests_until = 0.0
 _finished: set[str] = set()
 
 
-def job(function: Callable[[], None]) -> Callable[[], None]:
+def job(*, every: float, queue: str = queues.DEFAULT) -> Callable[[Callable[[], None]], Callable[[], None]]:
+    """Has beat call the function every so many seconds."""
+
+    def declare(function: Callable[[], None]) -> Callable[[], None]:
+        queues.declared[f"{function.__module__}.{function.__name__}"] = queues.Job(every, queue)
+        return serial_task(function)
+
+    return declare
+
+
+def serial_task(function: Callable[[], None]) -> Callable[[], None]:
     """A Celery task that runs once at a time in a worker, so a slow one fills only one thread.
 
     Calls that come while it runs have it run once more, since it may have looked before their work was there.

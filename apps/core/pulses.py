@@ -23,7 +23,11 @@ PERIOD = 5.0
 OVERDUE = 4 * PERIOD
 _PROMPT_QUEUES = (queues.ANTI_ENTROPY, queues.ALERTS)  # the others' jobs wait for disks and other servers
 LONGEST_PROMPT_TURN, LONGEST_TURN = 30, 120
-WATCHED_JOBS = [task for task, seconds in queues.SECONDS_BETWEEN.items() if seconds < OVERDUE]  # the rest only tidy up
+
+
+def watched_jobs() -> list[str]:
+    """The rest only tidy up."""
+    return [task for task, job in queues.schedule().items() if job.every < OVERDUE]
 
 
 def note(*names: str) -> None:
@@ -105,7 +109,7 @@ class Pulses:
         unserved = self.unserved_queues
         return sorted(
             task.rpartition(".")[2]
-            for task in WATCHED_JOBS
+            for task in watched_jobs()
             if (queue := queues.queue_of(task)) not in unserved
             and self.age(task) > (LONGEST_PROMPT_TURN if queue in _PROMPT_QUEUES else LONGEST_TURN)
         )

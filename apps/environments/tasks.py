@@ -16,26 +16,26 @@ from apps.findings.models import Finding
 _BATCH = 200
 
 
-@job
+@job(every=1)
 def watch_environments() -> None:
     follow_hosts()
     rolling.advance_all()
 
 
-@job
+@job(every=10)
 def watch_runs() -> None:
     deadlines.chase_runs()
     if Finding.objects.open().filter(scope="rollouts").exists():
         rolling.report_halts()
 
 
-@job
+@job(every=120)
 def erase_secrets() -> None:
     for erasure in list(Erasure.objects.exclude(next_run=None).order_by("-id")):
         erasures.carry_out(erasure)
 
 
-@job
+@job(every=600)
 def expire_runs() -> None:
     """A host's last run stays, however old: it is the host's state."""
     if not clocks.is_date_credible():

@@ -1,18 +1,20 @@
+from apps.core import queues
 from apps.core.jobs import job
 from apps.core.models import Restore
 from apps.hypervisors import anti_entropy, deadlines, health, orders, probing, scheduling, trials
 from apps.hypervisors.fleet import FleetView
+from apps.hypervisors.images import tasks  # noqa: F401 (discovery finds only an app's own `tasks`)
 from apps.hypervisors.models import Hypervisor
 
 _fleet = FleetView()
 
 
-@job
+@job(every=2, queue=queues.BUILDS)
 def schedule() -> None:
     scheduling.schedule_pending(_fleet)
 
 
-@job
+@job(every=1, queue=queues.BUILDS)
 def watch_hypervisors() -> None:
     tend(_fleet)
 

@@ -2,6 +2,6 @@ from apps.core.jobs import job
 from apps.operations import retention
 
 
-@job
+@job(every=3600)
 def expire_history() -> None:
     retention.expire_history()

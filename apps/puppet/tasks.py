@@ -2,12 +2,12 @@ from apps.core.jobs import job
 from apps.puppet.reports import judging, reading, silence, unreadable
 
 
-@job
+@job(every=5)
 def read_reports() -> None:
     reading.read_waiting()
 
 
-@job
+@job(every=5)
 def watch_nodes() -> None:
     silence.watch()
     judging.follow_hosts_and_rules()

@@ -1,3 +1,4 @@
+from apps.core import queues
 from apps.core.changes import writing
 from apps.core.jobs import job
 from apps.services.anti_entropy import Rounds, follow_changes
@@ -6,7 +7,7 @@ from apps.services.health import is_health_reported, report_health
 _rounds = Rounds()
 
 
-@job
+@job(every=1, queue=queues.ANTI_ENTROPY)
 def anti_entropy() -> None:
     follow_changes()
     if is_health_reported():
@@ -17,6 +18,6 @@ def anti_entropy() -> None:
         report_health()
 
 
-@job
+@job(every=10, queue=queues.ANTI_ENTROPY)
 def make_rounds() -> None:
     _rounds.take_turn()

@@ -3,7 +3,7 @@
 from apps.core import pulses, queues
 from apps.core.models import Pulse
 
-EVERY_PULSE = (pulses.WEB, pulses.BEAT, *queues.ALL, *pulses.WATCHED_JOBS)
+EVERY_PULSE = (pulses.WEB, pulses.BEAT, *queues.ALL, *pulses.watched_jobs())
 
 
 def pulse(*, but=()):

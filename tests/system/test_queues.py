@@ -5,7 +5,6 @@ import contextlib
 import pytest
 
 from apps.core import queues
-from project.celery import SECONDS_BETWEEN
 from tests.support.compute import add_hypervisor, launch, reach, upload
 from tests.support.fleet import unique
 from tests.support.waiting import until
@@ -23,7 +22,7 @@ for count, task in enumerate(itertools.cycle({tasks})):
 
 @contextlib.contextmanager
 def flooded(server, queue):
-    tasks = [task for task in SECONDS_BETWEEN if queues.queue_of(task) == queue]
+    tasks = [task for task in queues.schedule() if queues.queue_of(task) == queue]
     flood = server.process("manage", "shell", "-c", FLOOD.format(tasks=tasks))
     flood.log.unlink(missing_ok=True)
     try:

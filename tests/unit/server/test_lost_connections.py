@@ -29,7 +29,7 @@ def own_backend():
 def test_a_jobs_first_run_after_postgresql_is_back_succeeds(transactional_db):
     backends = []
 
-    @jobs.job
+    @jobs.serial_task
     def note_backend():
         backends.append(own_backend())
 

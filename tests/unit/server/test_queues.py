@@ -12,9 +12,10 @@ from apps.core.jobs import TURN_HEADER
 from apps.core.models import Pulse
 from apps.monitoring import log_context
 from project import folder_broker, redis_broker
-from project.celery import SECONDS_BETWEEN, app
+from project.celery import app
 
 pytestmark = pytest.mark.both_stacks
+JOBS = queues.schedule()
 
 
 @pytest.fixture
@@ -29,28 +30,28 @@ def call(connection, task, turn_seconds=0):
 
 
 def test_however_often_jobs_are_called_one_message_waits_for_each(connection):
-    for task in 3 * list(SECONDS_BETWEEN):
+    for task in 3 * list(JOBS):
         call(connection, task)
 
     waiting = {queue: connection.default_channel._size(queue) for queue in queues.ALL}
 
-    assert waiting == {queue: list(map(queues.queue_of, SECONDS_BETWEEN)).count(queue) for queue in queues.ALL}
+    assert waiting == {queue: list(map(queues.queue_of, JOBS)).count(queue) for queue in queues.ALL}
 
 
 @pytest.mark.parametrize("flooded", queues.ALL)
 def test_a_queue_that_is_never_empty_holds_up_no_job(connection, flooded):
-    flood = next(task for task in SECONDS_BETWEEN if queues.queue_of(task) == flooded)
+    flood = next(task for task in JOBS if queues.queue_of(task) == flooded)
     taken = []
-    for task in (flood, *SECONDS_BETWEEN):
+    for task in (flood, *JOBS):
         call(connection, task)
 
     served = [app.amqp.queues[queue] for queue in queues.ALL]
     with connection.Consumer(served, on_message=lambda message: taken.append(message.headers["task"]), no_ack=True):
-        for _ in range(4 * len(SECONDS_BETWEEN)):
+        for _ in range(4 * len(JOBS)):
             call(connection, flood)
             connection.drain_events(timeout=45)
 
-    assert set(taken) == set(SECONDS_BETWEEN)
+    assert set(taken) == set(JOBS)
 
 
 @pytest.mark.production_only
@@ -67,9 +68,9 @@ def test_a_second_beat_adds_no_run_and_a_nudge_does(connection):
 def test_every_job_is_on_the_schedule_and_every_queue_has_one_that_keeps_its_pulse(pytestconfig):
     for path in pytestconfig.rootpath.glob("apps/**/tasks.py"):
         import_module(".".join(path.relative_to(pytestconfig.rootpath).with_suffix("").parts))
-    frequent = {queues.queue_of(task) for task, seconds in SECONDS_BETWEEN.items() if seconds <= pulses.PERIOD / 2}
+    frequent = {job.queue for job in JOBS.values() if job.every <= pulses.PERIOD / 2}
 
-    assert {name for name in app.tasks if name.startswith("apps.")} == set(SECONDS_BETWEEN)
+    assert {name for name in app.tasks if name.startswith("apps.")} == set(JOBS)
     assert frequent == set(queues.ALL)
 
 
