@@ -5,6 +5,7 @@ import html
 import json
 import re
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -16,6 +17,9 @@ MASK = "***"
 SHORTEST_PART = 4  # anything shorter is inside too many words
 _MAY_BE_CUT = 400  # output is cut at 2000 bytes or more, which is about 500 characters or more
 _BROKEN_EDGE = "\ufffd \t\r"
+_PIECE = 2 * SHORTEST_PART  # of base64
+_LONG_BASE64 = re.compile(r"[A-Za-z0-9+/]{32}")
+_BREAKS = (re.compile(r"\s|\\[rn]"), re.compile(r"(?:^|\n)[-+]|\s"))  # in output, and in a diff
 PLUGIN_ERROR = re.compile(r"(plugins/[^\s:]+\.py(?::\d+)?: (?!SyntaxError)\w+):\s")
 _CREDENTIAL = re.compile(
     r"""
@@ -38,6 +42,7 @@ class Mask:
         parts = {part for value in values for part in (value, *_lines(value)) if len(part) >= SHORTEST_PART}
         self._forms = {form for part in parts for form in _spellings(part)}
         self._forms |= {form for value in values & parts for form in _in_base64(value)}
+        self._parts = parts
         self._words = [re.compile(rf"(?<!\w){re.escape(value)}(?!\w)") for value in values - parts]
 
     def __bool__(self) -> bool:
@@ -45,7 +50,8 @@ class Mask:
 
     def __call__(self, text: str) -> str:
         """Finds every place first: to mask one secret could break up another that overlaps it."""
-        pieces, position = [], 0
+        pieces: list[str] = []
+        position = 0
         for start, end in sorted(self._spans(text)) if text else ():
             if start > position or not pieces:
                 pieces += [text[position:start], MASK]
@@ -83,6 +89,23 @@ class Mask:
             yield from (found.span() for found in word.finditer(text))
         if len(text) >= _MAY_BE_CUT:
             yield from self._cut_spans(text)
+        if self._parts and _LONG_BASE64.search(text):
+            yield from self._wrapped_spans(text)
+
+    @cached_property
+    def _pieces(self) -> set[str]:
+        forms = (form for part in self._parts for form in _in_base64(part))
+        return {form[at : at + _PIECE] for form in forms for at in (*range(0, len(form), _PIECE), len(form) - _PIECE)}
+
+    def _wrapped_spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """Base64 comes in lines of any width, and may be cut anywhere, so it is found piece by piece."""
+        pieces = self._pieces
+        for breaks in _BREAKS:
+            skipped = {at for found in breaks.finditer(text) for at in range(*found.span())}
+            places, joined = [at for at in range(len(text)) if at not in skipped], breaks.sub("", text)
+            for at in range(len(joined) - _PIECE + 1):
+                if joined[at : at + _PIECE] in pieces:
+                    yield places[at], places[at + _PIECE - 1] + 1
 
     def _cut_spans(self, text: str) -> Iterator[tuple[int, int]]:
         """What is left of a secret at a cut. One line of Trimtab's own may stand before or after the output."""
@@ -116,14 +139,14 @@ def _lines(value: str) -> list[str]:
 
 def _spellings(part: str) -> set[str]:
     """As it stands in JSON, Jinja's JSON, a Python error, a shell line, HTML and a URL."""
-    as_json = json.dumps(part)[1:-1]
+    as_json, in_python = json.dumps(part)[1:-1], _in_python(part)
     return {
         part,
         as_json,
         json.dumps(part, ensure_ascii=False)[1:-1],
         re.sub("[<>&']", lambda found: f"\\u{ord(found[0]):04x}", as_json),
-        repr(part)[1:-1],
-        repr(part.encode())[2:-1],
+        *in_python,
+        *(again for once in in_python for again in (*_in_python(once), json.dumps(once)[1:-1])),
         part.replace("'", "'\"'\"'"),
         html.escape(part),
         html.escape(part).replace("&quot;", "&#34;").replace("&#x27;", "&#39;"),
@@ -133,11 +156,18 @@ def _spellings(part: str) -> set[str]:
     }
 
 
+def _in_python(part: str) -> set[str]:
+    """Whether a ' is escaped depends on the rest of the string."""
+    escaped = {repr(part + '"')[1:-2], ascii(part + '"')[1:-2], repr(part.encode() + b'"')[2:-2]}
+    alone = {repr(part)[1:-1], ascii(part)[1:-1], repr(part.encode())[2:-1]}
+    return escaped | alone | {part.encode("ascii", "backslashreplace").decode()}
+
+
 def _in_base64(value: str) -> Iterator[str]:
     """At each offset in a longer text, as in a Basic header, without the characters that its neighbours affect."""
     for offset, skipped in enumerate((0, 2, 3)):
         data = bytes(offset) + value.encode()
-        if len(form := base64.b64encode(data).decode()[skipped : len(data) * 4 // 3]) >= 2 * SHORTEST_PART:
+        if len(form := base64.b64encode(data).decode()[skipped : len(data) * 4 // 3]) >= _PIECE:
             yield form
 
 

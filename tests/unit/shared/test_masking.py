@@ -2,6 +2,7 @@ import base64
 import json
 import shlex
 import subprocess
+import textwrap
 from urllib.parse import quote
 
 import pytest
@@ -124,3 +125,25 @@ def test_an_error_never_quotes_a_secret(fault):
     with pytest.raises(BadRevision) as refusal:
         compiled(f"{{{{ {fault} }}}}")
     assert "Zq7" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("value", [r"""p@ss "q" \x/ü&<b>$HOME'Zq9""", "it's-ü-Zq9"])
+@pytest.mark.parametrize("spell", [ascii, repr, lambda text: repr(repr(text)), lambda text: json.dumps(ascii(text))])
+def test_a_value_is_masked_within_a_longer_python_string(value, spell):
+    assert "<***>" in Mask([value])(spell(f'"a" <{value}>'))
+
+
+@pytest.mark.parametrize("value", [bytes(range(32)).hex(), PEM, "short-one"])
+@pytest.mark.parametrize("gap", ["\n", "\r\n", "\n    ", "\n+", "\n-", "\\n", " "])
+@pytest.mark.parametrize("lead", [51, 52, 53])
+def test_a_value_is_masked_in_wrapped_base64(value, gap, lead):
+    lines = textwrap.wrap(base64.b64encode(b"." * lead + value.encode()).decode(), 76)
+    start, *_, end = pieces = Mask([value])(gap.join(lines) + " failed").split("***")
+    assert (len(start) <= 72, end.endswith(" failed"), set(pieces[1:-1]) <= {gap}) == (True, True, True)
+    assert len(end.replace(gap, "")) <= len("Cg=== failed")
+
+
+def test_wrapped_base64_is_masked_when_both_its_ends_are_cut():
+    value = bytes(range(256)).hex()
+    kept = base64.encodebytes(value.encode()).decode()[70:500]
+    assert len(Mask([value])(kept).replace("***", "").replace("\n", "")) < 16
