@@ -67,7 +67,7 @@ class EditPage(Page):
                 ticket = Ticket.of(self.row, present)
                 form = self.form_class(request.POST, instance=self.find_row())  # a copy, since validation changes it
                 if changes := ticket.changes_since(shown):
-                    form = self.form_class(shown.rebased(form, present), instance=form.instance)
+                    form = self.form_class(shown.rebased(form, present, changes), instance=form.instance)
                 tickets.require_again(form, shown.retype)
                 if form.is_valid() and not changes:
                     self.save(form)

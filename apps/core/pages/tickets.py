@@ -2,17 +2,20 @@
 
 import json
 import secrets
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from django import forms
 from django.core import signing
+from django.core.exceptions import ValidationError
 from django.db.models import Model
 from django.http import QueryDict
 from django.utils.crypto import salted_hmac
 from django.utils.text import capfirst
 
-from apps.core.snapshots import Snapshot, snapshot
+from apps.core.pages.fields import ObjectField
+from apps.core.snapshots import Snapshot, differ, snapshot
 
 FIELD = "version"
 RETYPE = "Enter this again: a secret is never sent back to the browser. To go without it, open the form anew."
@@ -49,11 +52,17 @@ class Ticket:
     def changes_since(self, shown: "Ticket") -> dict[str, Any]:
         return Snapshot(self.values, self.secrets).changes_since(Snapshot(shown.values, shown.secrets))
 
-    def rebased(self, typed: forms.BaseForm, present: forms.BaseForm) -> QueryDict:
+    def rebased(self, typed: forms.BaseForm, present: forms.BaseForm, changes: dict[str, Any]) -> QueryDict:
         """What was typed, with today's value in each field that was left alone. Saving it undoes nothing unseen."""
         data = QueryDict(mutable=True)
         for name, digest in _inputs(typed).items():
             data.setlist(name, _as_sent((present if digest == self.inputs.get(name) else typed)[name]))
+        for name in changes.keys() & typed.fields.keys():
+            if isinstance(typed.fields[name], ObjectField) and (added := changes[name].get("added")):
+                with suppress(ValidationError):  # the form says what is wrong, and the conflict what would go
+                    mine = typed.fields[name].clean(data.get(name)) or {}
+                    theirs = {key: present[name].initial[key] for key in added}
+                    data[name] = json.dumps(theirs | mine, indent=2, ensure_ascii=False, sort_keys=True)
         return data
 
 
@@ -89,8 +98,22 @@ def difference(changes: dict[str, Any], form: forms.BaseForm) -> list[tuple[str,
             rows.append((label, _words(change["from"]), _words(change["to"])))
         else:
             keys = (f"{capfirst(how)}: {', '.join(names)}." for how, names in change.items())
-            rows.append((label, "Not shown", " ".join(keys)))
+            rows.append((label, "Not shown", " ".join(keys) + _undone(change, form, name)))
     return rows
+
+
+def _undone(change: dict[str, list[str]], form: forms.BaseForm, name: str) -> str:
+    """Of an object whose values the conflict does not show."""
+    if name not in form.fields:
+        return ""
+    mine, theirs = form.cleaned_data.get(name) or {}, form[name].initial or {}
+    keys = sorted(key for names in change.values() for key in names)
+    effects = {
+        "removes": [key for key in keys if key in theirs and key not in mine],
+        "overwrites": [key for key in keys if key in theirs and key in mine and differ(mine[key], theirs[key])],
+        "brings back": [key for key in keys if key in mine and key not in theirs],
+    }
+    return "".join(f" Saving {effect} {', '.join(names)}." for effect, names in effects.items() if names)
 
 
 def _words(value: object) -> str:
