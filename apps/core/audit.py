@@ -9,7 +9,7 @@ from django.db import models
 from apps.core.actor import Actor
 from apps.core.models import AuditEntry
 from apps.core.sealed_fields import sealed_fields
-from apps.core.snapshots import own_snapshot
+from apps.core.snapshots import deleted_with, own_snapshot
 
 _EMPTY: tuple[object, ...] = ("", None, [], {})
 
@@ -47,7 +47,7 @@ def save(row: models.Model, actor: Actor, *, host: str = "", also: dict[str, obj
 
 
 def delete(row: models.Model, actor: Actor, *, host: str = "") -> None:
-    entry(actor, f"{_noun(row)}.delete", row, host, own_snapshot(row).described()).save()
+    entry(actor, f"{_noun(row)}.delete", row, host, own_snapshot(row).described() | deleted_with(row)).save()
     row.delete()
 
 

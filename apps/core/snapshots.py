@@ -23,6 +23,7 @@ class Tracked:
     secret: tuple[str, ...] = ()  # fields that are kept out of sight, as sealed ones are
     ignored: tuple[str, ...] = ()  # fields that Django takes for editable, and no person sets
     parts: tuple[str, ...] = ()  # reverse relations that are edited along with the row
+    named_by: str = ""  # the field that names it, when it is deleted along with another row
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,15 @@ def snapshot(row: models.Model) -> Snapshot:
         else:
             whole.values[relation.name] = sorted(map(str, getattr(row, relation.name).all()))
     return whole
+
+
+def deleted_with(row: models.Model) -> dict[str, list[str]]:
+    """The names of the rows that go when it does, by relation."""
+    found = {}
+    for relation in row._meta.related_objects:
+        if name := getattr(relation.related_model, "tracked", Tracked()).named_by:
+            found[relation.name] = sorted(set(getattr(row, relation.name).values_list(name, flat=True)))
+    return {relation: names for relation, names in found.items() if names}
 
 
 def version_of(row: models.Model) -> str:

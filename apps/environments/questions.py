@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from django.db.models import QuerySet
 
-from apps.agents.actions import delete_environment
+from apps.agents.actions import delete_environment, retire_host, revoke_host
 from apps.agents.models import Environment, Host
 from apps.core.questions import Stake, at_stake, define
-from apps.environments import buttons, placing
+from apps.environments import buttons, placing, secret_paths
 from apps.environments.actions import environments as actions
 from apps.environments.actions import rollouts
 from apps.environments.actions.secrets import delete_secret
@@ -104,6 +104,30 @@ def _history(environments: Sequence[Environment]) -> Iterator[Stake | str]:
         yield f"Variables that are deleted: {count:,}."
     secrets = Secret.objects.filter(environment__in=environments, is_current=True)
     yield Stake("Secrets that are deleted", secrets.values_list("key", flat=True))
+
+
+@at_stake(delete_secret)
+def _kept_by_hosts(secrets: Sequence[Secret]) -> Iterator[Stake]:
+    """Which secret a path holds is not recorded. One that the stable revision still writes holds another."""
+    for secret in secrets:
+        environment = secret.environment
+        if not environment.rollouts.filter(secrets__has_key=secret.key).exists():
+            continue
+        stable = Rollout.stable_in(environment)
+        revision = stable.revision_id if stable and secret.key not in stable.secrets else ""
+        places = (
+            secret_paths.place_of(host, key)
+            for host, key, origin in secret_paths.held_on(HostConfig.objects.all())
+            if origin == environment.name
+            and (host.environment_id != environment.pk or key not in secret_paths.sensitive_in(revision, host))
+        )
+        yield Stake(f"Files that stay on hosts, and may hold {secret.key}", places)
+
+
+@at_stake(retire_host, revoke_host)
+def _secrets_kept(hosts: Sequence[Host]) -> Iterator[Stake]:
+    held = secret_paths.held_on(HostConfig.objects.filter(host__in=hosts))
+    yield Stake("Secrets that stay on the host", (secret_paths.place_of(host, key) for host, key, _ in held))
 
 
 @at_stake(actions.delete_rule)

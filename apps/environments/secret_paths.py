@@ -1,8 +1,9 @@
 """Where each host may hold a secret. An agent knows too, unless it is of release 1 or has lost its records."""
 
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
+from django.db.models import QuerySet
 from msgspec.structs import replace
 
 from apps.agents.models import Host
@@ -121,3 +122,14 @@ def _is_rewrite(event: runs.Event) -> bool:
     """A correction puts back what was there, and that may be the secret."""
     is_new = event.status == runs.CHANGED and event.change != runs.CORRECTIVE
     return is_new and event.type in runs.PATH_TYPES and event.property in ("ensure", "content", "target")
+
+
+def held_on(configs: QuerySet[HostConfig]) -> Iterator[tuple[Host, str, str]]:
+    """Each host, key and environment."""
+    for config in configs.exclude(secret_paths={}).select_related("host").only("host", "secret_paths"):
+        yield from ((config.host, key, environment) for key, (environment, _) in config.secret_paths.items())
+
+
+def place_of(host: Host, key: str) -> str:
+    kind, _, path = key.partition(":")
+    return f"{path if kind == runs.PATH else f'{kind} {path}'.strip()} on {host}"

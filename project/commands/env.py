@@ -36,15 +36,17 @@ def run(arguments: argparse.Namespace) -> int:
             )
         case "promote":
             body = {"revision": arguments.revision}
-            route = _agreed(f"{environment}promote/", body, f"Roll it out to {name}?")
+            route = agreed(f"{environment}promote/", body, f"Roll it out to {name}?")
         case _:
             body, route = {}, f"{environment}rollback/"
             if arguments.leaving is None:
-                route = _agreed(route, {}, f"Roll {name} back?")
+                route = agreed(route, {}, f"Roll {name} back?")
             else:
                 route += f"?about={_rollout_of(environment, arguments.leaving)}"
     status, rollout = rest_client.call(route, json.dumps(body).encode())
     _say(f"{name} {'now' if status == 201 else 'already'} has revision {rollout['revision'][:12]}.")
+    if unset := rollout["unset_secrets"]:
+        _say(f"It reads secrets that are not set in {name}, so runs will fail until you set {', '.join(unset)}.")
     if arguments.wait or arguments.timeout:
         return follow(rollout["id"], arguments.timeout)
     if rollout["state"] == "halted":
@@ -54,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _agreed(route: str, arguments: dict[str, Any], question: str) -> str:
+def agreed(route: str, arguments: dict[str, Any], question: str) -> str:
     """Says what is at stake and, at a terminal, waits for a yes. Returns the route that acts on just that."""
     asked = rest_client.call(f"{route}?{urlencode({'ask': 'post', **arguments})}", method="OPTIONS")[1]
     for stake in asked["stakes"]:

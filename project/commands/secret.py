@@ -23,15 +23,16 @@ def run(arguments: argparse.Namespace) -> int:
     if not KEY.fullmatch(key):  # KEY=value would be in the address, and so in a log
         raise CommandFailed(f"A key is {KEY_RULE}. The value comes from standard input.")
     if arguments.action == "delete":
-        rest_client.call(f"{route}{key}/", method="DELETE")
+        rest_client.call(env.agreed(f"{route}{key}/", {"ask": "delete"}, f"Delete {key}?"), method="DELETE")
         print(f"Deleted {key} in {arguments.name}.")
         return 0
-    rollout = rest_client.call(f"{route}{key}/", json.dumps({"value": _value(key)}).encode(), method="PUT")[1][
-        "rollout"
-    ]
-    outcome = f"Rollout {rollout} carries it." if rollout else "The latest revision does not read it."
-    print(f"Set {key} in {arguments.name}. {outcome}", flush=True)
-    return env.follow(rollout, arguments.timeout) if rollout and (arguments.wait or arguments.timeout) else 0
+    answer = rest_client.call(f"{route}{key}/", json.dumps({"value": _value(key)}).encode(), method="PUT")[1]
+    print(f"Set {key} in {arguments.name}. {answer['outcome']}", flush=True)
+    if not (arguments.wait or arguments.timeout):
+        return 0
+    if answer["held_back"]:
+        return env.NOT_COMPLETED
+    return env.follow(answer["rollout"], arguments.timeout) if answer["rollout"] else 0
 
 
 def _value(key: str) -> str:

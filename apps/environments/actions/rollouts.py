@@ -7,7 +7,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from apps.agents.actions import found_or_made
-from apps.agents.models import Environment
+from apps.agents.models import Environment, Host
 from apps.core import audit, clocks
 from apps.core.actor import Actor, Role
 from apps.core.changes import current_index, writing
@@ -41,8 +41,25 @@ def promote(environment: Environment, revision_id: str, *, actor: Actor) -> tupl
     """A revision can hold secrets, so a deploy token may take one only from an environment of its own."""
     actor.require_deploy(environment.name)
     source = rollouts_of(revision_id, actor)[0]
+    if unset := unset_secrets(environment, source.revision_id):
+        raise Conflict(
+            f"Revision {source.short_revision} reads secrets that {environment} lacks. Set {', '.join(unset)} first."
+        )
     said = f"From {source.environment}" + (f": {source.message}" if source.message else "")
     return _begin(environment, source.revision, "environment.promote", said, actor)
+
+
+def unset_secrets(environment: Environment, revision_id: str) -> list[str]:
+    """The keys for want of which a run there is sure to fail."""
+    site, keys = sites.site_of(revision_id), {each.key for each in Secret.current_in(environment)}
+    hosts = Host.objects.in_service().filter(environment=environment).values_list("name", "labels")
+    unset: set[str] = set()
+    for each in site.declarations:
+        if each.template and not each.resource.absent:
+            lacking = site.templates[each.template].needed_secret_keys - keys - unset
+            if lacking and (not hosts or any(each.match.selects(*host) for host in hosts)):
+                unset |= lacking
+    return sorted(unset)
 
 
 def rollouts_of(revision_id: str, actor: Actor) -> QuerySet[Rollout]:

@@ -26,6 +26,20 @@ class Outcome(NamedTuple):
     secret: Secret
     rollout: Rollout | None  # the one that carries the value, if the latest revision reads it
     is_new: bool
+    held_back_by: Rollout | None  # one that hosts are still given with an earlier value, if none carries this one
+
+    def __str__(self) -> str:
+        if self.held_back_by:
+            return (
+                f"No host gets this value: the latest revision does not read it, and hosts on revision "
+                f"{self.held_back_by.short_revision} keep the old one. Roll back, or push a revision that reads it."
+            )
+        if self.rollout is None:
+            return "The latest revision does not read it."
+        if self.rollout.state == Rollout.State.COMPLETE:
+            return "Its rollout is complete, so there is nothing to wait for."
+        halted = ", but is halted" if self.rollout.state == Rollout.State.HALTED else ""
+        return f"Rollout {self.rollout.pk} carries it{halted}."
 
 
 @writing()
@@ -45,7 +59,8 @@ def set_secret(environment: Environment, key: str, value: str, *, actor: Actor) 
     in_use = {held.get(key) for held in _still_given(environment).values_list("secrets", flat=True)}
     earlier = [each.pk for each in values if each != secret][EARLIER_VALUES_MASKED:]
     Secret.objects.filter(pk__in=[each for each in earlier if str(each) not in in_use]).delete()
-    return Outcome(secret, rollout, is_new=not values)
+    behind = (each for each in _still_given(environment) if each.secrets.get(key) not in (None, str(secret.pk)))
+    return Outcome(secret, rollout, is_new=not values, held_back_by=None if rollout else next(behind, None))
 
 
 @writing()

@@ -84,6 +84,16 @@ class RolloutSerializer(RowSerializer):
         ]
 
 
+class BegunRolloutSerializer(RolloutSerializer):
+    unset_secrets = serializers.SerializerMethodField(help_text="Runs fail until these keys are set.")
+
+    class Meta(RolloutSerializer.Meta):
+        fields = [*RolloutSerializer.Meta.fields, "unset_secrets"]
+
+    def get_unset_secrets(self, rollout: Rollout) -> list[str]:
+        return rollouts.unset_secrets(rollout.environment, rollout.revision_id)
+
+
 class LeftoverSerializer(serializers.Serializer):
     host = serializers.CharField()
     type = serializers.CharField()
@@ -162,7 +172,7 @@ class EnvironmentViewSet(Editable):
         super().perform_update(serializer)
         serializer.instance = self.get_object()  # new variables have begun a rollout
 
-    @extend_schema(request=PushSerializer, responses={201: RolloutSerializer, 200: RolloutSerializer})
+    @extend_schema(request=PushSerializer, responses={201: BegunRolloutSerializer, 200: BegunRolloutSerializer})
     @action(detail=True, methods=["post"], parser_classes=[PushParser])
     def revisions(self, request: Request, name: str) -> Response:
         """Check a folder and roll it out, making the environment if it is new. 200 means that it has it already."""
@@ -173,7 +183,7 @@ class EnvironmentViewSet(Editable):
         finally:
             push.files.clear()  # the request is part of a cycle, and would hold them until that is collected
 
-    @extend_schema(request=PromoteSerializer, responses={201: RolloutSerializer, 200: RolloutSerializer})
+    @extend_schema(request=PromoteSerializer, responses={201: BegunRolloutSerializer, 200: BegunRolloutSerializer})
     @action(detail=True, methods=["post"])
     def promote(self, request: Request, name: str) -> Response:
         """Roll out here a revision from any environment's history. This environment's variables apply."""
@@ -181,7 +191,7 @@ class EnvironmentViewSet(Editable):
             *rollouts.promote(self.get_object(), self.validated(PromoteSerializer)["revision"], actor=self.actor)
         )
 
-    @extend_schema(request=None, responses={201: RolloutSerializer})
+    @extend_schema(request=None, responses={201: BegunRolloutSerializer})
     @action(detail=True, methods=["post"])
     def rollback(self, request: Request, name: str) -> Response:
         """Go back to the last other revision that completed, with its variables."""
@@ -210,7 +220,7 @@ class EnvironmentViewSet(Editable):
 
 
 def _begun(rollout: Rollout, is_new: bool) -> Response:
-    return Response(RolloutSerializer(rollout).data, status=201 if is_new else 200)
+    return Response(BegunRolloutSerializer(rollout).data, status=201 if is_new else 200)
 
 
 class RolloutViewSet(Readable):

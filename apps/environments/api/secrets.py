@@ -1,6 +1,7 @@
 from typing import Any
 
 from django.db.models import QuerySet
+from django.http import Http404
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.generics import get_object_or_404
@@ -27,9 +28,13 @@ class SetSecretSerializer(SecretSerializer):
         read_only=True,
         help_text="The one that carries it. Null if the latest revision does not read it.",
     )
+    held_back = serializers.BooleanField(
+        read_only=True, help_text="Hosts keep an earlier value, and no rollout carries this one."
+    )
+    outcome = serializers.CharField(read_only=True, help_text="What follows for the hosts, in words.")
 
     class Meta(SecretSerializer.Meta):
-        fields = [*SecretSerializer.Meta.fields, "rollout"]
+        fields = [*SecretSerializer.Meta.fields, "rollout", "held_back", "outcome"]
 
 
 class SecretValueSerializer(KnownFieldsOnly):
@@ -42,7 +47,7 @@ class SecretViewSet(Deletable):
     queryset = Secret.objects.none()
     lookup_field = "key"
     http_method_names = ["get", "put", "delete", "head", "options"]
-    deployer_methods = ("GET", "PUT", "DELETE")
+    deployer_methods = ("GET", "PUT", "DELETE", "OPTIONS")
     serializer_class = SecretSerializer
     filterset_class = searching("key")
     ordering_fields = ["key", "updated_at"]
@@ -56,11 +61,20 @@ class SecretViewSet(Deletable):
     def get_queryset(self) -> QuerySet:
         return Secret.current_in(self.environment()) if "name" in self.kwargs else self.queryset
 
+    def get_object(self) -> Secret:
+        environment = self.environment()
+        try:
+            return super().get_object()
+        except Http404:
+            raise Http404(f"{environment} has no secret of that key. It may have been deleted.") from None
+
     @extend_schema(request=SecretValueSerializer, responses={201: SetSecretSerializer, 200: SetSecretSerializer})
     def update(self, request: Request, name: str, key: str) -> Response:
         """Set it, and roll it out if the latest revision reads it. 201 means that the key is new."""
         self.actor.require_deploy(name)
         environment, value = self.environment(), self.validated(SecretValueSerializer)["value"]
-        secret, rollout, is_new = set_secret(environment, key, value, actor=self.actor)
+        outcome = set_secret(environment, key, value, actor=self.actor)
+        secret, rollout, is_new, held_back_by = outcome
         shown: dict[str, Any] = {**SecretSerializer(secret).data, "rollout": rollout and rollout.pk}
+        shown |= {"held_back": held_back_by is not None, "outcome": str(outcome)}
         return Response(shown, status=201 if is_new else 200)

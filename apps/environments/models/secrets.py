@@ -5,6 +5,7 @@ from django.utils import timezone
 
 from apps.agents.models import Environment
 from apps.core.sealed_fields import SealedTextField
+from apps.core.snapshots import Tracked
 
 
 class Secret(models.Model):
@@ -18,6 +19,8 @@ class Secret(models.Model):
     created_at = models.DateTimeField(default=timezone.now, help_text="When the key was first set.")
     updated_at = models.DateTimeField(default=timezone.now)
     updated_by = models.TextField()
+
+    tracked = Tracked(named_by="key")
 
     class Meta:
         ordering = ["key", "-updated_at"]

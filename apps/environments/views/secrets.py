@@ -44,12 +44,13 @@ class SetSecretPage(Page):
             with writing():
                 if form.is_valid():
                     key, current = form.cleaned_data["key"], self._current(form.cleaned_data["key"])
-                    if current is None or form.cleaned_data["replaces"] == _version(current):
+                    is_another = current is None and key != request.GET.get("key", key)
+                    if is_another or form.cleaned_data["replaces"] == _version(current):
                         return self._set(key, form.cleaned_data["value"])
                     typed["replaces"] = _version(current)
-                    form.add_error(
-                        None, f"{current.updated_by} has set {key}. To replace that value, enter yours again."
-                    )
+                    since = f"{current.updated_by} has set {key}" if current else f"{key} has been deleted"
+                    form.add_error(None, f"{since}. Nothing was saved. To set it all the same, enter yours again.")
+                    return self.render_to_response(self.get_context_data(form=form), status=409)
         except (ValidationError, Refusal) as error:
             show_on(form, error)
         return self.render_to_response(self.get_context_data(form=form), status=400)
@@ -58,8 +59,8 @@ class SetSecretPage(Page):
         return next((each for each in Secret.current_in(self.row) if each.key == key), None)
 
     def _set(self, key: str, value: str) -> HttpResponse:
-        rollout = set_secret(self.row, key, value, actor=self.actor).rollout
-        messages.success(self.request, f"Set {key}." + ("" if rollout else " The latest revision does not read it."))
+        outcome = set_secret(self.row, key, value, actor=self.actor)
+        (messages.warning if outcome.held_back_by else messages.success)(self.request, f"Set {key}. {outcome}")
         return redirect(self.back_url())
 
 

@@ -1,9 +1,11 @@
+import base64
 import io
 import json
 import sys
 
 import pytest
 
+from apps.agents.actions import delete_environment
 from apps.agents.models import Environment, Host
 from apps.core.actor import SYSTEM
 from apps.core.errors import Conflict
@@ -135,10 +137,12 @@ def test_a_harmful_value_is_cured_by_setting_another_and_not_by_a_rollback(prod)
 
 def test_a_promotion_takes_no_secret_along(prod):
     (staged,) = prod.add(environment="staging")
-    promote(staged.host.environment, Rollout.objects.get().revision_id, actor=SYSTEM)
-    assert "DB is not set" in staged.ask().error
+    revision = Rollout.objects.get().revision_id
+    with pytest.raises(Conflict, match="Set DB first"):
+        promote(staged.host.environment, revision, actor=SYSTEM)
 
     put("staging-value", environment="staging")
+    promote(staged.host.environment, revision, actor=SYSTEM)
     assert staged.ask().secrets == ("staging-value",)
 
 
@@ -232,7 +236,7 @@ def test_check_output_is_masked_and_a_sensitive_services_url_withheld(prod):
 def test_the_form_neither_shows_a_value_nor_replaces_one_unseen(prod, console):
     page = "/environments/prod/secret/"
     refused = console.post(page, {"key": "DB", "value": "hunter2\r\n"})
-    assert (refused.status_code, "hunter2" in refused.text, "has set DB" in refused.text) == (400, False, True)
+    assert (refused.status_code, "hunter2" in refused.text, "has set DB" in refused.text) == (409, False, True)
 
     for form in refused.context["form"], console.get(f"{page}?key=DB").context["form"]:
         assert form["replaces"].value() == Secret.objects.get().updated_at.isoformat()
@@ -268,3 +272,66 @@ def test_the_command_does_not_repeat_a_value_that_was_given_wrongly(command, cap
     with pytest.raises(SystemExit):
         command(b"", "DB", "hunter2")
     assert "hunter2" not in str(capsys.readouterr())
+
+
+def test_a_rotation_that_reaches_no_host_says_so_and_fails_when_waited_for(command, prod, capsys):
+    for host in prod.hosts:
+        host.events = lambda resources: [event("failed")] if resources[0].content == "plain" else []
+    prod.push("plain")
+    prod.settle()
+    assert command(b"second-value", "DB", "--timeout", "10") == 3
+    assert "keep the old one" in capsys.readouterr().out
+    assert command(b"anything", "UNUSED", "--wait") == 0
+
+
+def test_an_unchanged_value_names_no_finished_rollout(command, capsys):
+    assert (command(b"first-value", "DB"), "carries" in capsys.readouterr().out) == (0, False)
+
+
+def test_a_stale_form_does_not_bring_back_a_deleted_secret(prod, console, api):
+    put("anything", "OLD")
+    page = "/environments/prod/secret/?key=OLD"
+    typed = {"key": "OLD", "value": "hunter2", "replaces": console.get(page).context["form"]["replaces"].value()}
+    api.delete(f"{URL}OLD/")
+    refused = console.post(page, typed)
+    assert (refused.status_code, "OLD has been deleted" in refused.text) == (409, True)
+    assert "prod has no secret of that key" in api.delete(f"{URL}OLD/").text
+    assert console.post(page, typed | {"key": "NEW"}).status_code == 302
+
+
+def test_deleting_retiring_and_revoking_name_the_files_that_stay(prod, api, api_as):
+    prod.push("plain")
+    prod.settle()
+    deployer = api_as(deploys=["prod"])
+    asked = deployer.options(f"{URL}DB/?ask=delete").json()
+    assert "may hold DB (3): /etc/db on host-00, /etc/db on host-01" in asked["stakes"][0]
+    assert deployer.delete(f"{URL}DB/?seen={asked['seen']}").status_code == 204
+    for action in "retire", "revoke":
+        assert "/etc/db on host-00" in api.options(f"/api/v1/hosts/host-00/{action}/?ask=post").text
+
+
+def test_a_push_names_every_unset_secret_but_the_optional(prod, api):
+    text = b"{{ secrets.B | trim }}{{ secrets.A }}{{ secrets.DB }}{{ secrets.C | default('') | trim }}"
+    files = reading() | {"files/db": text + b"{% if secrets.D is defined %}{{ secrets.D }}{% endif %}"}
+    body = {"files": {path: base64.b64encode(content).decode() for path, content in files.items()}}
+    assert api.post("/api/v1/environments/prod/revisions/", body).json()["unset_secrets"] == ["A", "B"]
+
+
+def test_deleting_an_environment_audits_the_keys_that_go_with_it(site):
+    put("first-value", environment="old")
+    delete_environment(Environment.objects.get(name="old"), actor=SYSTEM)
+    assert AuditEntry.objects.get(action="environment.delete").detail["secrets"] == ["DB"]
+
+
+def test_a_conflict_keeps_added_variables_and_names_those_it_would_overwrite(prod, api, console):
+    route, page = "/api/v1/environments/prod/", "/environments/prod/edit/"
+    api.patch(route, {"variables": {"both": 1}})
+    typed = {"name": "prod", "run_seconds": 60, "soak_seconds": 1, "variables": '{"mine": 2, "both": 3}'}
+    typed["version"] = str(console.get(page).context["ticket"])
+    api.patch(route, {"variables": {"theirs": 1, "both": 2}})
+    conflict = console.post(page, typed)
+    assert (conflict.status_code, "Saving overwrites both." in conflict.text) == (409, True)
+
+    again = {"version": str(conflict.context["ticket"]), "variables": conflict.context["form"]["variables"].value()}
+    console.post(page, typed | again)
+    assert api.get(route).json()["variables"] == {"mine": 2, "theirs": 1, "both": 3}

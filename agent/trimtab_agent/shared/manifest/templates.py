@@ -1,7 +1,7 @@
 """Parses and renders a template. Jinja's own messages quote the text and its values, so none is passed on."""
 
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jinja2 import TemplateSyntaxError, nodes
@@ -39,6 +39,7 @@ class Template:
             self._names = _names_in(tree)
             self._variables = _variables_read(tree)
             self.secret_keys = _secrets_read(tree, is_stored)
+            self.needed_secret_keys = self.secret_keys & set(_secrets_always_read(tree))
             self._compiled = _SANDBOX.from_string(sandbox.Meter().visit(tree).set_environment(_SANDBOX))
         except TemplateSyntaxError as error:
             known = (fault for start, fault in _SYNTAX_FAULTS.items() if str(error.message).startswith(start))
@@ -119,6 +120,17 @@ def _secrets_read(tree: nodes.Template, is_stored: bool) -> frozenset[str]:
             return frozenset()
         raise Problem(bad.lineno, _BAD_SECRET)
     return frozenset(key_at[id(use)] for use in uses)
+
+
+def _secrets_always_read(node: nodes.Node) -> Iterator[str | None]:
+    """Those without which it cannot render: in no branch, and with no default."""
+    if isinstance(node, nodes.Getattr | nodes.Getitem) and getattr(node.node, "name", "") == "secrets":
+        yield _written_key(node)
+    elif isinstance(node, nodes.Template | nodes.Output | nodes.Concat | nodes.Add) or (
+        isinstance(node, nodes.Filter) and node.name not in ("default", "d")
+    ):
+        for child in node.iter_child_nodes():
+            yield from _secrets_always_read(child)
 
 
 def _variables_read(tree: nodes.Template) -> set[str] | None:
