@@ -12,7 +12,7 @@ from apps.core.actor import Role
 from apps.core.pages.cells import Badge, Code, host_link
 from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
-from apps.findings.pages import ShowsFindings
+from apps.findings.views import ShowsFindings
 
 JOIN_HOST = NewLink("Join a host", "join-token-new", Role.ADMIN)
 NO_HOSTS = "No host has joined."

@@ -18,7 +18,7 @@ from apps.findings.briefs import load_leads, open_briefs
 from apps.findings.groups import loud_then_quiet
 from apps.findings.kinds import Kind, Severity
 from apps.findings.models import Finding, FindingEvent, Silence
-from apps.findings.pages import ShowsFindings
+from apps.findings.views import ShowsFindings
 from apps.services.models import Service
 
 MOST_GROUPS = 20

@@ -25,7 +25,7 @@ from apps.environments.host_summary import summarise
 from apps.environments.models import Fact, HostConfig, Run
 from apps.findings.filters import FindingFilters
 from apps.findings.models import Finding
-from apps.findings.pages import ShowsFindings
+from apps.findings.views import ShowsFindings
 from apps.hypervisors.filters import InstanceFilters
 from apps.hypervisors.models import Hypervisor, Instance
 from apps.puppet.enc.answering import classification_of

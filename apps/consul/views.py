@@ -21,7 +21,7 @@ from apps.core.pages.base import Page
 from apps.core.pages.cells import Badge, Button, Link, Prose, host_link
 from apps.core.pages.editing import EditPage, show_on
 from apps.core.pages.lists import Column, ListPage, NewLink
-from apps.findings.pages import ShowsFindings
+from apps.findings.views import ShowsFindings
 
 _MOST_SHOWN = 8
 

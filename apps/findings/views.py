@@ -1,6 +1,6 @@
 from typing import Any
 
-from django.db.models import Model
+from django.db.models import Max, Model
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
@@ -8,14 +8,14 @@ from django.utils import timezone
 
 from apps.core import sight
 from apps.core.actor import Role
+from apps.core.pages.base import LivePage
 from apps.core.pages.cells import Badge, Button, Link, Prose, host_link
 from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from apps.findings import actions
 from apps.findings.filters import FindingFilters, SilenceFilters
 from apps.findings.forms import MuteForm
-from apps.findings.models import Finding, Silence
-from apps.findings.pages import ShowsFindings
+from apps.findings.models import Finding, FindingEvent, Silence
 
 TIMELINE_LENGTH = 50
 _ALL_WELL = "Nothing is wrong. A finding opens here within seconds of a fault."
@@ -40,6 +40,18 @@ def _buttons(finding: Finding) -> list[Button]:
         *([acknowledge] if finding.is_open and not finding.acknowledged_at else []),
         unmute if finding.is_muted else Button("Mute…", url("finding-mute"), Role.OPERATOR, method="get"),
     ]
+
+
+class ShowsFindings(LivePage):
+    """A page that is drawn again at the first poll after any finding has changed, whatever that costs."""
+
+    def news(self) -> object:
+        # Each change in a finding's life is an event. New evidence or a new remedy only moves its time.
+        return (
+            sight.why_blind(),
+            FindingEvent.objects.aggregate(Max("pk")),
+            Finding.objects.aggregate(Max("described_at")),
+        )
 
 
 class FindingList(ShowsFindings, ListPage):

@@ -8,7 +8,7 @@ from apps.core.actor import Role
 from apps.core.pages.cells import Badge, Button, Code, Link, Prose, host_link
 from apps.core.pages.lists import BulkAction, Column, ListPage
 from apps.findings.models import Finding
-from apps.findings.pages import ShowsFindings
+from apps.findings.views import ShowsFindings
 from apps.services import actions
 from apps.services.filters import CheckChangeFilters, RulingFilters, ServiceFilters
 from apps.services.models import CheckChange, Ruling, Service, Sync

@@ -30,7 +30,7 @@ from apps.environments.models.rollouts import UNTRIED
 from apps.environments.questions import against_promoting, replaced
 from apps.environments.views.runs import run_chart
 from apps.findings.models import Finding
-from apps.findings.pages import ShowsFindings
+from apps.findings.views import ShowsFindings
 
 ROWS_SHOWN = 10
 HOSTS_SHOWN = 20

@@ -16,7 +16,7 @@ from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
-from apps.findings.pages import ShowsFindings
+from apps.findings.views import ShowsFindings
 from apps.hypervisors import buttons, charts, history, usage
 from apps.hypervisors.actions import hypervisors as actions
 from apps.hypervisors.dates import expected, moment

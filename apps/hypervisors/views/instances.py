@@ -16,7 +16,7 @@ from apps.core.pages.editing import show_on
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from apps.core.pages.tickets import submission_key
 from apps.findings.models import Finding
-from apps.findings.pages import ShowsFindings
+from apps.findings.views import ShowsFindings
 from apps.hypervisors import buttons, charts, explaining, history, quotas, scheduling
 from apps.hypervisors.actions import instances as actions
 from apps.hypervisors.filters import InstanceFilters
