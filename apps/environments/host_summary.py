@@ -6,8 +6,10 @@ from typing import Any
 
 from apps.agents.models import Host
 from apps.core.changes import snapshot
-from apps.environments import departures, orders, placing, summaries
+from apps.environments import summaries
+from apps.environments.classification import departures, membership
 from apps.environments.models import HostConfig
+from apps.environments.runs import orders
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class HostSummary:
 
 @snapshot()
 def summarise(host: Host) -> HostSummary:
-    config, verdict = HostConfig.of(host), placing.explain(host)
+    config, verdict = HostConfig.of(host), membership.explain(host)
     rollout, given = orders.rollout_for(config), orders.orders_of(config)
     return HostSummary(
         environment=verdict.environment,

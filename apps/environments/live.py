@@ -2,8 +2,8 @@
 
 from apps.agents.models import Agent
 from apps.core.live import ChangeFeed, KeyedCache
-from apps.environments import orders
 from apps.environments.models.hosts import CONFIG_TOPIC
+from apps.environments.runs import orders
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.runs import ConfigOrders
 

@@ -7,12 +7,14 @@ from django.db.models import QuerySet
 from apps.agents.actions import delete_environment, retire_host, revoke_host
 from apps.agents.models import Environment, Host
 from apps.core.questions import Stake, at_stake, define
-from apps.environments import buttons, placing, secret_paths
+from apps.environments import buttons
 from apps.environments.actions import environments as actions
 from apps.environments.actions import rollouts
 from apps.environments.actions.secrets import delete_secret
+from apps.environments.classification import membership
 from apps.environments.models import Admission, HostConfig, Rollout, Rule, Secret, Setup
 from apps.environments.models.rollouts import SOUND
+from apps.environments.secrets import secret_paths
 
 
 def _paused(environment: Environment) -> str:
@@ -133,4 +135,4 @@ def _secrets_kept(hosts: Sequence[Host]) -> Iterator[Stake]:
 @at_stake(actions.delete_rule)
 def _moves(rules: Sequence[Rule]) -> Iterator[Stake]:
     after = Rule.objects.exclude(pk__in=[rule.pk for rule in rules]).select_related("environment__setup")
-    yield Stake("Hosts that move", placing.moves_under(list(after)))
+    yield Stake("Hosts that move", membership.moves_under(list(after)))

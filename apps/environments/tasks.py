@@ -9,8 +9,11 @@ from apps.core import clocks
 from apps.core.changes import following, writing
 from apps.core.hours import last_hours
 from apps.core.jobs import job
-from apps.environments import deadlines, erasures, judging, placing, rolling
+from apps.environments.classification import membership
 from apps.environments.models import Erasure, HostConfig, Run, RunTally
+from apps.environments.rollouts import progress
+from apps.environments.runs import deadlines, health
+from apps.environments.secrets import erasures
 from apps.findings.models import Finding
 
 _BATCH = 200
@@ -19,14 +22,14 @@ _BATCH = 200
 @job(every=1)
 def watch_environments() -> None:
     follow_hosts()
-    rolling.advance_all()
+    progress.advance_all()
 
 
 @job(every=10)
 def watch_runs() -> None:
     deadlines.chase_runs()
     if Finding.objects.open().filter(scope="rollouts").exists():
-        rolling.report_halts()
+        progress.report_halts()
 
 
 @job(every=120)
@@ -62,8 +65,8 @@ def follow_hosts() -> None:
         for start in range(0, len(changed), _BATCH):
             keys = changed[start : start + _BATCH]
             with writing():
-                placing.place(Host.objects.filter(pk__in=keys))
+                membership.place(Host.objects.filter(pk__in=keys))
                 configs = HostConfig.objects.filter(pk__in=keys)
                 configs.update(awaited_from=clocks.listened())  # one that is back from silence has missed nothing
                 for config in configs.exclude(host__retired_at=None):
-                    judging.report_on(config)
+                    health.report_on(config)

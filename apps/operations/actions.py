@@ -12,8 +12,9 @@ from apps.core.changes import EVERYTHING, for_each_under_lock, raise_index, touc
 from apps.core.errors import Conflict
 from apps.core.models import Pulse, Restore
 from apps.core.questions import digest
-from apps.environments import orders, rolling
 from apps.environments.models import HostConfig
+from apps.environments.rollouts import progress
+from apps.environments.runs import orders
 from apps.hypervisors import building
 from apps.hypervisors.models import Attempt, Instance, Order
 from apps.services.actions import approve
@@ -79,7 +80,7 @@ def resume(*, actor: Actor) -> Restore:
     # What was held has missed no deadline.
     Order.objects.update(given=clocks.listened())
     clocks.note_break()  # for the canaries and test builds that the backup has in flight
-    rolling.resume_after(restore)
+    progress.resume_after(restore)
     orders.order_runs_on(HostConfig.objects.filter(managed=True, host__retired_at=None))
     evicted_on = Ruling.objects.filter(decision=Ruling.Decision.EVICTED).values_list("host", flat=True)
     touch(EVERYTHING, *(f"{HOST_TOPIC}{key}" for key in evicted_on))

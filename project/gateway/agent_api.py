@@ -17,9 +17,10 @@ from apps.core.asgi import RETRY_SOON, FileReply, Reply, Request, TooLarge
 from apps.core.limits import Busy, OverLimit
 from apps.core.live import ChangeFeed, DatabaseThreads, read_database, write_database
 from apps.core.write_queue import WriteQueue
-from apps.environments import masking, serving
-from apps.environments import reports as run_reports
 from apps.environments.live import LiveConfig
+from apps.environments.runs import catalogs
+from apps.environments.runs import reports as run_reports
+from apps.environments.secrets import masking
 from apps.hypervisors import reports
 from apps.hypervisors.live import LiveGuests
 from apps.services import sync
@@ -147,16 +148,16 @@ class AgentApi:
 
     async def _assignment(self, request: Request, agent: Agent) -> runs.Assignment:
         ask = await _read(request, runs.AssignmentAsk)
-        assignment = await self._assigner(lambda: serving.assign(agent, ask), self._limits.assignment_patience)
+        assignment = await self._assigner(lambda: catalogs.assign(agent, ask), self._limits.assignment_patience)
         await self._feed.catch_up()
         return assignment
 
     async def _compiled(self, request: Request, agent: Agent) -> runs.CatalogAnswer:
         ask = await _read(request, runs.CatalogAsk, 2 * runs.MOST_FACT_BYTES)
-        return await self._compilers(lambda: serving.catalog(agent, ask), self._limits.run_patience)
+        return await self._compilers(lambda: catalogs.catalog(agent, ask), self._limits.run_patience)
 
     async def _file(self, request: Request, agent: Agent) -> Reply:
-        content = await read_database(lambda: serving.file(agent, request.path.removeprefix(FILE_PREFIX)))
+        content = await read_database(lambda: catalogs.file(agent, request.path.removeprefix(FILE_PREFIX)))
         return Reply(200, content, {"Content-Type": "application/octet-stream"})
 
     async def _run(self, request: Request, agent: Agent) -> wire.Message:

@@ -17,7 +17,7 @@ from apps.alerts.models import Delivery, Route
 from apps.consul import models as consul
 from apps.core.models import AuditEntry, Restore
 from apps.environments.models import Admission, Correction, Fact, HostConfig, Rollout, Rule, Run, RunTally
-from apps.environments.sites import store
+from apps.environments.revisions.storage import store
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding, FindingEvent, Silence
 from apps.hypervisors.models import Attempt, Hypervisor, Image, Instance

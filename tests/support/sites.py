@@ -6,8 +6,10 @@ import uuid
 from apps.agents.models import Agent, Host
 from apps.core import clocks
 from apps.core.actor import SYSTEM
-from apps.environments import deadlines, orders, reports, rolling, serving, tasks
+from apps.environments import tasks
 from apps.environments.actions.rollouts import push
+from apps.environments.rollouts import progress
+from apps.environments.runs import catalogs, deadlines, orders, reports
 from tests.support.rows import make_agent
 from trimtab_agent.shared import runs
 
@@ -36,9 +38,9 @@ class StandIn:
         return given.run > self.seen and not given.paused
 
     def ask(self, hint=""):
-        assignment = serving.assign(self.agent, runs.AssignmentAsk(hint))
+        assignment = catalogs.assign(self.agent, runs.AssignmentAsk(hint))
         while True:
-            answer = serving.catalog(
+            answer = catalogs.catalog(
                 self.agent, runs.CatalogAsk(assignment.environment, assignment.rollout, self.facts, self.trials)
             )
             if (answer.assignment.environment, answer.assignment.rollout) == (
@@ -91,7 +93,7 @@ class Site:
 
     def tend(self):
         tasks.follow_hosts()
-        rolling.advance_all()
+        progress.advance_all()
         deadlines.chase_runs()
 
     def settle(self):

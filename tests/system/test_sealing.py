@@ -34,7 +34,7 @@ READ_BACK = """
 import json
 from apps.core.actor import SYSTEM
 from apps.environments.actions.rollouts import push
-from apps.environments.serving import catalog
+from apps.environments.runs.catalogs import catalog
 from trimtab_agent.shared.runs import CatalogAsk
 route, cluster = Route.objects.get(name="kept"), Cluster.objects.get(name="kept")
 config, classes = HostConfig.objects.get(host__name="web-1"), ClassSet.objects.get(class_names="postgresql")

@@ -10,10 +10,11 @@ from apps.core.changes import touch, writing
 from apps.core.errors import Conflict
 from apps.core.snapshots import differ
 from apps.core.validators import blaming
-from apps.environments import orders, placing
 from apps.environments.actions.rollouts import roll_out_variables
+from apps.environments.classification import membership
 from apps.environments.models import RULES_TOPIC, HostConfig, Rule, Setup
 from apps.environments.models.rollouts import validate_variables
+from apps.environments.runs import orders
 
 POSITION_STEP = 10
 
@@ -126,4 +127,4 @@ def delete_rule(rule: Rule, *, actor: Actor) -> None:
 
 def _apply_rules(environment_id: int) -> None:
     touch(f"{RULES_TOPIC}{environment_id}")
-    placing.place(Host.objects.filter(pinned=False))
+    membership.place(Host.objects.filter(pinned=False))

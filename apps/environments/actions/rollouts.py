@@ -13,9 +13,12 @@ from apps.core.actor import Actor, Role
 from apps.core.changes import current_index, writing
 from apps.core.errors import Conflict
 from apps.core.models import Restore
-from apps.environments import erasures, orders, rolling, sites
 from apps.environments.models import Admission, Revision, Rollout, Secret, Setup
 from apps.environments.models.rollouts import GIVEN_TO_ALL, SOUND
+from apps.environments.revisions import storage
+from apps.environments.rollouts import progress
+from apps.environments.runs import orders
+from apps.environments.secrets import erasures
 from trimtab_agent.shared.manifest.problems import BadRevision
 from trimtab_agent.shared.manifest.reading import read_site
 from trimtab_agent.shared.text import quoted
@@ -32,7 +35,7 @@ def push(name: str, files: Mapping[str, bytes], *, actor: Actor, message: str = 
     except BadRevision as error:
         raise ValidationError({"files": error.problems}) from None
     with writing():
-        revision = sites.store(files, site)
+        revision = storage.store(files, site)
         return _begin(found_or_made(name, actor), revision, "environment.push", message, actor)
 
 
@@ -51,7 +54,7 @@ def promote(environment: Environment, revision_id: str, *, actor: Actor) -> tupl
 
 def unset_secrets(environment: Environment, revision_id: str) -> list[str]:
     """The keys for want of which a run there is sure to fail."""
-    site, keys = sites.site_of(revision_id), {each.key for each in Secret.current_in(environment)}
+    site, keys = storage.site_of(revision_id), {each.key for each in Secret.current_in(environment)}
     hosts = Host.objects.in_service().filter(environment=environment).values_list("name", "labels")
     unset: set[str] = set()
     for each in site.declarations:
@@ -74,12 +77,12 @@ def rollouts_of(revision_id: str, actor: Actor) -> QuerySet[Rollout]:
 def plan_rollback(environment: Environment) -> tuple[Rollout, Rollout]:
     """The present rollout, and the last that differs from it, ran well, and was not rolled back."""
     latest = environment.rollouts.first()
-    if latest and latest.returns_to_id and latest.state in rolling.UNDER_WAY:
+    if latest and latest.returns_to_id and latest.state in progress.UNDER_WAY:
         raise Conflict(
             f"{environment} is already going back to {latest.short_revision}, and that rollout is {latest.state}. "
             "To go further back, promote an older revision."
         )
-    if latest and latest.state in rolling.UNDER_WAY and (keys := latest.only_secrets_changed()):
+    if latest and latest.state in progress.UNDER_WAY and (keys := latest.only_secrets_changed()):
         raise Conflict(
             f"This rollout changes only {', '.join(keys)}, and a rollback never brings back a secret's earlier value. "
             "Set the right value instead."
@@ -116,7 +119,7 @@ def roll_out_variables(environment: Environment, *, actor: Actor) -> None:
 
 def roll_out_secret(environment: Environment, key: str, *, actor: Actor) -> Rollout | None:
     latest = environment.rollouts.first()
-    if latest is None or key not in sites.site_of(latest.revision_id).secret_keys:
+    if latest is None or key not in storage.site_of(latest.revision_id).secret_keys:
         return None
     said = f"Changed the secret {key}"
     return _begin(environment, latest.revision, "environment.secret", said, actor, is_deliberate=False)[0]
@@ -125,7 +128,7 @@ def roll_out_secret(environment: Environment, key: str, *, actor: Actor) -> Roll
 def _secrets_for(environment: Environment, revision: Revision) -> dict[str, str]:
     """Always this environment's present values, wherever the revision comes from."""
     current = list(Secret.current_in(environment))
-    read = sites.site_of(revision.pk).secret_keys if current else ()
+    read = storage.site_of(revision.pk).secret_keys if current else ()
     return {each.key: str(each.pk) for each in current if each.key in read}
 
 
@@ -143,26 +146,26 @@ def _begin(
     rollout.secrets = _secrets_for(environment, revision)
     latest, stable = environment.rollouts.first(), environment.rollouts.filter(GIVEN_TO_ALL).first()
     if latest and latest.content == rollout.content and not (is_deliberate and _is_left_from_backup(latest)):
-        rolling.advance(latest)  # or what it waits for could be out of date
+        progress.advance(latest)  # or what it waits for could be out of date
         return latest, False
     is_revert = stable is not None and stable.state != State.ROLLED_BACK and stable.content == rollout.content
     if stable and is_revert:
         returns_to = stable if stable.completed_at else stable.returns_to
     environment.rollouts.filter(state=State.ROLLING).update(state=State.SUPERSEDED, reason="")
     environment.rollouts.filter(state=State.HALTED).update(state=State.SUPERSEDED)
-    Admission.objects.filter(rolling.UNFETCHED, rollout__environment=environment).delete()
+    Admission.objects.filter(progress.UNFETCHED, rollout__environment=environment).delete()
     rollout.message, rollout.created_by, rollout.created_at = message, actor.name, timezone.now()
     rollout.index, rollout.returns_to = current_index(), returns_to
     rollout.save()
     erasures.begin(rollout)
     audit.record(actor, action, environment, revision=rollout.short_revision, message=message)
-    rolling.report_halts(f"{actor.name} replaced it with revision {rollout.short_revision}.")
+    progress.report_halts(f"{actor.name} replaced it with revision {rollout.short_revision}.")
     if is_revert:  # most hosts have it still
-        rolling.give_to_all(rollout)
+        progress.give_to_all(rollout)
     else:
         configs = orders.configs_in(environment)
         orders.order_runs_on(configs if environment.setup.noop else configs.filter(noop=True))
-    rolling.advance(rollout)
+    progress.advance(rollout)
     return rollout, True
 
 
@@ -179,11 +182,11 @@ def resume(rollout: Rollout, *, actor: Actor) -> None:
     rollout.refresh_from_db()
     if rollout.state != State.HALTED:
         raise Conflict(f"The rollout of {rollout} is {rollout.get_state_display().lower()}, not halted.")
-    harmed = rolling.find_harm(rollout, clocks.listened())
+    harmed = progress.find_harm(rollout, clocks.listened())
     Admission.objects.filter(pk__in=[each.pk for each in harmed]).update(outcome=Admission.Outcome.EXCUSED)
     rollout.admissions.exclude(outcome=Admission.Outcome.EXCUSED).update(harm="")
     rollout.state, rollout.reason = State.ROLLING, ""
     rollout.save()
     audit.record(actor, "rollout.resume", rollout, excused=[each.host.name for each in harmed][:100])
-    rolling.report_halts(f"{actor.name} resumed it.")
-    rolling.advance(rollout)
+    progress.report_halts(f"{actor.name} resumed it.")
+    progress.advance(rollout)

@@ -14,12 +14,14 @@ from apps.agents.actions import delete_environment
 from apps.agents.models import Environment
 from apps.core.actor import Actor, Role
 from apps.core.rest.views import Editable, KnownFieldsOnly, Readable, ReasonSerializer, RowSerializer, labels_field
-from apps.environments import diffs, summaries, verdicts
+from apps.environments import summaries
 from apps.environments.actions import environments as actions
 from apps.environments.actions import rollouts
 from apps.environments.filters import EnvironmentFilters, RolloutFilters, RuleFilters
 from apps.environments.models import Revision, Rollout, Rule, Setup
 from apps.environments.questions import against_promoting
+from apps.environments.revisions import diffs
+from apps.environments.rollouts import verdicts
 from trimtab_agent.shared.manifest.limits import LARGEST_REVISION
 
 LARGEST_PUSH = LARGEST_REVISION * 3 // 2  # base64 adds a third, and the paths some more

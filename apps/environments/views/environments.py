@@ -19,15 +19,18 @@ from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from apps.core.pages.matches import ShowsMatches, matched
 from apps.core.questions import Stake, digest
 from apps.core.snapshots import differ
-from apps.environments import buttons, checks, diffs, placing, summaries, verdicts
+from apps.environments import buttons, summaries
 from apps.environments.actions import environments as actions
 from apps.environments.actions.rollouts import promote
+from apps.environments.classification import membership
 from apps.environments.filters import EnvironmentFilters, RolloutFilters, RuleFilters
 from apps.environments.forms import SETTINGS, EnvironmentForm, PromoteForm, RuleForm
 from apps.environments.models import Admission, Rollout, Rule, Secret, Setup
 from apps.environments.models.revisions import SHORT_ID
 from apps.environments.models.rollouts import UNTRIED
 from apps.environments.questions import against_promoting, replaced
+from apps.environments.revisions import diffs
+from apps.environments.rollouts import checks, verdicts
 from apps.environments.views.runs import run_chart
 from apps.findings.models import Finding
 from apps.findings.views import ShowsFindings
@@ -274,7 +277,7 @@ class RuleEdit(ShowsMatches):
     def matches(self, row: Rule) -> tuple[bool, list[object]]:
         if not (row.name or row.labels or row.facts):
             return False, ["Name a host, a label or a fact to see what it selects."]
-        selected, moving, missed = placing.try_rule(row)
+        selected, moving, missed = membership.try_rule(row)
         return bool(selected), [
             matched("Hosts that it selects", selected, "It selects no host now."),
             Stake("Hosts that move", moving),

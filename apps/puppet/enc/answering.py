@@ -9,7 +9,7 @@ from apps.agents.models import Host
 from apps.core.changes import snapshot
 from apps.core.errors import Conflict, Refusal
 from apps.core.models import Restore
-from apps.environments.placing import explain_name
+from apps.environments.classification.membership import explain_name
 from apps.puppet.enc.syntax import environment_problem
 from apps.puppet.models import ClassSet
 

@@ -8,9 +8,9 @@ from django.db.models import F
 from apps.agents.liveness import Liveness
 from apps.agents.models import HOST_TOPIC, Agent
 from apps.core.changes import following, writing
-from apps.environments import placing
-from apps.environments.judging import drift
+from apps.environments.classification import membership
 from apps.environments.models import RULES_TOPIC, Run
+from apps.environments.runs.health import drift
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
@@ -43,7 +43,7 @@ def _observe(node: Node) -> Iterator[Observation]:
     # With no catalog, a node has not learnt its environment, and reports whichever it asked for.
     applied = node.last_run if node.last_run.resources else node.runs().filter(resources__gt=0).first()
     if applied and applied.environment:
-        verdict = placing.explain_name(node.agent.name)
+        verdict = membership.explain_name(node.agent.name)
         if verdict.is_assigned and verdict.environment != applied.environment:
             yield observations.mismatched(node, applied.environment, verdict)
 

@@ -7,7 +7,7 @@ from django.urls import reverse
 
 from apps.agents.observations import retire_button
 from apps.core.pages.cells import page_button
-from apps.environments.classification import Verdict
+from apps.environments.classification.rules import Verdict
 from apps.findings.kinds import Kind
 from apps.findings.observations import Cause, Observation, Place, comparison, facts
 from apps.puppet.models import Node, UnreadableReport

@@ -11,7 +11,7 @@ from apps.agents.liveness import Liveness
 from apps.agents.models import Agent
 from apps.core.changes import writing
 from apps.environments.models import Run
-from apps.environments.reports import note_corrections
+from apps.environments.runs.reports import note_corrections
 from apps.puppet.models import Node
 from apps.puppet.parsing.report import Report
 from apps.puppet.reports import judging, ordering

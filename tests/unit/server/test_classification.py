@@ -4,9 +4,9 @@ import pytest
 
 from apps.agents.enrolment import TurnedAway
 from apps.core import changes
-from apps.environments import serving
-from apps.environments.classification import Selector, Subject, classify
+from apps.environments.classification.rules import Selector, Subject, classify
 from apps.environments.models import Rule
+from apps.environments.runs import catalogs
 from tests.support.sites import StandIn
 from trimtab_agent.shared import runs
 
@@ -78,7 +78,7 @@ def test_a_host_fetches_only_what_its_catalog_names_and_only_while_it_stays(site
         for word in ("lab", "prod"):
             for path, content in revision(word).items():
                 try:
-                    assert serving.file(host.agent, hashlib.sha256(content).hexdigest()) == content
+                    assert catalogs.file(host.agent, hashlib.sha256(content).hexdigest()) == content
                     found.add(f"{word}/{path}")
                 except TurnedAway as refusal:
                     assert refusal.status == 403  # noqa: PT017
@@ -89,7 +89,7 @@ def test_a_host_fetches_only_what_its_catalog_names_and_only_while_it_stays(site
     host = StandIn("a", "lab")
     assert fetched() == set()
     host.ask("prod")
-    claimed = serving.catalog(host.agent, runs.CatalogAsk("prod", theirs.pk, {}))
+    claimed = catalogs.catalog(host.agent, runs.CatalogAsk("prod", theirs.pk, {}))
     assert (claimed.assignment.environment, claimed.resources) == ("lab", ())
     assert fetched() == {"lab/files/a", "lab/plugins/p.py"}
 

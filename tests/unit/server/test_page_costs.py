@@ -11,7 +11,7 @@ from apps.core import filters, paging
 from apps.core.models import AuditEntry
 from apps.core.pages import base
 from apps.environments.models import Admission, Rollout, Run
-from apps.environments.sites import site_of
+from apps.environments.revisions.storage import site_of
 from apps.environments.views import environments
 from apps.findings.actions import report
 from apps.findings.models import Silence

@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from apps.core.actor import SYSTEM
 from apps.core.changes import current_index, writing
-from apps.environments import orders
+from apps.environments.runs import orders
 from apps.findings.models import Finding
 from apps.hypervisors.actions.instances import delete_instance, stop_instance
 from apps.hypervisors.models import Order

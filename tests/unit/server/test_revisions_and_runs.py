@@ -7,8 +7,8 @@ from django.test.utils import CaptureQueriesContext
 
 from apps.agents.actions import retire_host
 from apps.core.actor import SYSTEM
-from apps.environments import reports
 from apps.environments.models import Blob, Revision, Rollout, Run
+from apps.environments.runs import reports
 from apps.findings.models import Finding
 from apps.services.models import Service
 from tests.support.rows import report_in_full, say_hello, service_report

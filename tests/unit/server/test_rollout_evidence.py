@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from apps.agents.models import Agent, Host
 from apps.core.actor import SYSTEM
 from apps.core.models import Pulse
-from apps.environments import reports
 from apps.environments.models import HostConfig, Rollout, Run
+from apps.environments.runs import reports
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding

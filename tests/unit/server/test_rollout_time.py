@@ -2,8 +2,8 @@
 
 import pytest
 
-from apps.environments import reports
 from apps.environments.models import Rollout
+from apps.environments.runs import reports
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding

@@ -1,8 +1,9 @@
 import pytest
 
 from apps.agents.models import Agent, Host
-from apps.environments import buttons, orders, reports
+from apps.environments import buttons
 from apps.environments.models import Rollout
+from apps.environments.runs import orders, reports
 from apps.findings.actions import report
 from apps.findings.groups import grouped
 from apps.findings.kinds import Kind

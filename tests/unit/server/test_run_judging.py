@@ -3,7 +3,8 @@ import pytest
 from apps.agents.actions import save_host
 from apps.agents.models import Environment
 from apps.core.actor import SYSTEM
-from apps.environments import diffs, tasks
+from apps.environments import tasks
+from apps.environments.revisions import diffs
 from apps.findings.models import Finding
 from tests.support.sites import event
 

@@ -12,10 +12,14 @@ from apps.alerts.message import Message
 from apps.alerts.models import Channel, Delivery, Reason, Route
 from apps.core.actor import SYSTEM
 from apps.core.changes import writing
-from apps.environments import diffs, erasures, orders, placing, tasks
+from apps.environments import tasks
 from apps.environments.actions import environments as actions
+from apps.environments.classification import membership
 from apps.environments.models import Admission, Erasure, Rollout, Run
-from apps.environments.sites import digest_of
+from apps.environments.revisions import diffs
+from apps.environments.revisions.storage import digest_of
+from apps.environments.runs import orders
+from apps.environments.secrets import erasures
 from apps.findings.groups import Group
 from apps.findings.models import Finding, FindingEvent
 from apps.services.claims import granted_names
@@ -35,7 +39,7 @@ def manifest(*resources):
 def move(host, name):
     environment = Environment.objects.get_or_create(name=name)[0]
     Host.objects.filter(pk=host.host.pk).update(environment=environment, pinned=True)
-    placing.place_one(host.host.pk)
+    membership.place_one(host.host.pk)
 
 
 def shown(host, change="intentional", diff="-hunter2\n", **fields):

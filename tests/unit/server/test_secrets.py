@@ -10,11 +10,11 @@ from apps.agents.models import Environment, Host
 from apps.core.actor import SYSTEM
 from apps.core.errors import Conflict
 from apps.core.models import AuditEntry
-from apps.environments import masking
 from apps.environments.actions.environments import save_rule
 from apps.environments.actions.rollouts import promote, roll_back
 from apps.environments.actions.secrets import set_secret
 from apps.environments.models import Fact, Rollout, Rule, Run, Secret, Setup
+from apps.environments.secrets import masking
 from apps.findings.models import Finding
 from project import cli
 from tests.support.sites import event

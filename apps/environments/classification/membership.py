@@ -12,10 +12,12 @@ from apps.core import audit
 from apps.core.actor import SYSTEM
 from apps.core.changes import touch, writing
 from apps.core.prepared import Prepared
-from apps.environments import departures, judging, orders, secret_paths
-from apps.environments.classification import Selector, Subject, Verdict, classify, why_not_taken
-from apps.environments.facts import leaves
+from apps.environments.classification import departures
+from apps.environments.classification.facts import leaves
+from apps.environments.classification.rules import Selector, Subject, Verdict, classify, why_not_taken
 from apps.environments.models import HostConfig, Rule, Setup
+from apps.environments.runs import health, orders
+from apps.environments.secrets import secret_paths
 from apps.findings.observations import Deliberate
 
 _all_rules = Prepared(lambda: Rule.objects.select_related("environment__setup"))
@@ -108,7 +110,7 @@ def _place(hosts: Iterable[Host]) -> None:
 def _stop_judging(host: Host) -> None:
     """No run will come to clear what its last one opened."""
     HostConfig.objects.filter(pk=host.pk).update(judged_from=F("last_run"), overdue=False)
-    judging.report_on(HostConfig.of(host), Deliberate(f"It moved to {host.environment}, which has no revision."))
+    health.report_on(HostConfig.of(host), Deliberate(f"It moved to {host.environment}, which has no revision."))
 
 
 def _rules(rules: Iterable[Rule] | None = None) -> list[Selector]:

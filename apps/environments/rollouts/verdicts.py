@@ -7,9 +7,10 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet, Subquery
 
 from apps.core import sight
 from apps.core.changes import snapshot
-from apps.environments import checks, orders, rolling
 from apps.environments.liveness import live_agent
 from apps.environments.models import Leftover, Rollout, Run
+from apps.environments.rollouts import checks, progress
+from apps.environments.runs import orders
 from trimtab_agent.shared import runs
 
 LEFTOVERS_SHOWN = 100
@@ -60,17 +61,17 @@ def _by_last_runs(rollout: Rollout) -> tuple[Word, str]:
     hosts = hosts.alias(ran=Subquery(real.values("rollout")[:1]), ended=Subquery(real.values("state")[:1]))
     hosts = hosts.alias(ran_in=Subquery(real.values("environment")[:1]))
     on_it = hosts.filter(ran__in=[each.pk for each in twins if each.content == rollout.content])
-    if failing := rolling.named(on_it.filter(ended=runs.FAILED)):
+    if failing := progress.named(on_it.filter(ended=runs.FAILED)):
         return Word.FAILED, f"It has gone to every host, but its last run failed on {failing}."
-    if lost := rolling.named(hosts.filter(ran__isnull=True, ended=runs.FAILED, ran_in=rollout.environment.name)):
+    if lost := progress.named(hosts.filter(ran__isnull=True, ended=runs.FAILED, ran_in=rollout.environment.name)):
         return Word.FAILED, f"Its rollout is complete, but the last run on {lost} failed before it got the revision."
     well = on_it.filter(Exists(live_agent("host")))
     if proofs := well.count():
-        others = rolling.named(hosts.exclude(pk__in=well.values("pk")))
+        others = progress.named(hosts.exclude(pk__in=well.values("pk")))
         rest = f" There is no such word from {others}." if others else ""
         return Word.PROVEN, f"Its rollout is complete: it ran well on {proofs} host{'s' * (proofs > 1)}.{rest}"
-    about_to_run = rolling.ready_hosts(rollout.environment).filter(Q(last_run=None) | Q(run_order__gt=F("order_done")))
-    if awaited := rolling.named(about_to_run):
+    about_to_run = progress.ready_hosts(rollout.environment).filter(Q(last_run=None) | Q(run_order__gt=F("order_done")))
+    if awaited := progress.named(about_to_run):
         return Word.WAITING, f"Waiting for the runs of {awaited}."
     if hosts.exists():
         return Word.UNPROVABLE, "No host can prove it: each is silent, paused, in noop or unable to run."

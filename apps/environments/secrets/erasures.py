@@ -7,9 +7,9 @@ from django.db.models import Exists, Max, OuterRef
 
 from apps.core.changes import writing
 from apps.core.jobs import nudge
-from apps.environments import quotes, secret_paths
 from apps.environments.models import Erasure, Revision, Rollout, Run
-from apps.environments.secret_paths import key_of
+from apps.environments.secrets import quotes, secret_paths
+from apps.environments.secrets.secret_paths import key_of
 from trimtab_agent.shared import runs
 
 RUNS_AT_ONCE = 500

@@ -10,7 +10,7 @@ from apps.agents.models import Host
 from apps.core.changes import writing
 from apps.core.prepared import Prepared
 from apps.environments.models import HostConfig, Rollout
-from apps.environments.sites import site_of
+from apps.environments.revisions.storage import site_of
 from trimtab_agent.shared import runs
 from trimtab_agent.shared.manifest.site import Match
 from trimtab_agent.shared.resources import Resource

@@ -5,10 +5,10 @@ from django.db.models import Exists, OuterRef
 from apps.core import clocks
 from apps.core.changes import writing
 from apps.core.models import Restore
-from apps.environments import orders
-from apps.environments.judging import report_on
 from apps.environments.liveness import live_agent
 from apps.environments.models import HostConfig, Setup
+from apps.environments.runs import orders
+from apps.environments.runs.health import report_on
 
 LONGEST_RUN = 15 * 60
 FIRST_WORD = 30  # for an agent that has just started to say that it has --configure

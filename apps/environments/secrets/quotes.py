@@ -12,7 +12,7 @@ from django.utils.html import escape
 from apps.alerts.models import Channel, Delivery
 from apps.core.changes import writing
 from apps.environments.models import Admission, Rollout, Run
-from apps.environments.secret_paths import WITHHELD
+from apps.environments.secrets.secret_paths import WITHHELD
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding, FindingEvent
 from trimtab_agent.shared import runs

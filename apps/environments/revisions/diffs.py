@@ -5,11 +5,11 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from apps.environments import erasures
 from apps.environments.models import Blob, Revision
 from apps.environments.models.revisions import blob_keys
-from apps.environments.secret_paths import key_of
-from apps.environments.sites import digest_of, site_of
+from apps.environments.revisions.storage import digest_of, site_of
+from apps.environments.secrets import erasures
+from apps.environments.secrets.secret_paths import key_of
 from trimtab_agent.shared.manifest.problems import MANIFEST
 from trimtab_agent.shared.manifest.site import Declaration, Site
 from trimtab_agent.shared.resources import File

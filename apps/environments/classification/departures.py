@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from apps.agents.models import Host
-from apps.environments import secret_paths
 from apps.environments.models import HostConfig, Rollout, Run, Setup
-from apps.environments.sites import site_of
+from apps.environments.revisions.storage import site_of
+from apps.environments.secrets import secret_paths
 from apps.services.grants import grant
 from trimtab_agent.shared import runs
 from trimtab_agent.shared.resources import CatalogService, Command, Directory, Resource

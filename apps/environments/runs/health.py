@@ -6,8 +6,9 @@ from django.db.models import Count, QuerySet
 
 from apps.agents.models import Host
 from apps.core.prepared import Prepared
-from apps.environments import observations, orders
+from apps.environments import observations
 from apps.environments.models import Correction, HostConfig, Run
+from apps.environments.runs import orders
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding

@@ -10,11 +10,14 @@ from apps.agents.enrolment import TurnedAway
 from apps.agents.models import Agent
 from apps.core.changes import snapshot, writing
 from apps.core.prepared import Prepared, store
-from apps.environments import declared_services, masking, orders, placing, rolling, secret_paths, trials
-from apps.environments.facts import leaves
+from apps.environments.classification import membership
+from apps.environments.classification.facts import leaves
 from apps.environments.models import Admission, Blob, Fact, HostConfig, Rollout, Secret
 from apps.environments.plain import plain
-from apps.environments.sites import site_of
+from apps.environments.revisions.storage import site_of
+from apps.environments.rollouts import leftovers, progress
+from apps.environments.runs import declared_services, orders
+from apps.environments.secrets import masking, secret_paths
 from apps.services.claims import granted_names
 from apps.services.grants import grant
 from trimtab_agent.shared import resources, runs
@@ -82,7 +85,7 @@ def catalog(agent: Agent, ask: runs.CatalogAsk) -> runs.CatalogAnswer:
     masking.note_given(given.config, [each for each in stored if each.value in values_read(secrets)], compiled)
     if not assignment.orders.noop:
         secret_paths.note_catalog(given.config, compiled)
-    abandoned, kept = trials.endings(ask.trials, given.rollout)
+    abandoned, kept = leftovers.endings(ask.trials, given.rollout)
     unlisted = declared_services.unlisted(agent.host_id, compiled)
     return runs.CatalogAnswer(
         assignment, compiled, abandoned=abandoned, kept=kept, unlisted=unlisted, secrets=secrets_in(compiled, secrets)
@@ -97,7 +100,7 @@ def _give(agent: Agent, said: dict[str, object]) -> _Given:
 @snapshot()
 def _as_before(agent: Agent, said: dict[str, object]) -> _Given | None:
     config = _config.first(agent.host_id)
-    if config is None or _differing(config, said) or not placing.is_placed(agent.host_id):
+    if config is None or _differing(config, said) or not membership.is_placed(agent.host_id):
         return None
     given = _Given.to(config)
     return None if _differing(config, given.downloads()) or given.is_first_fetch() else given
@@ -109,12 +112,12 @@ def _afresh(agent: Agent, said: dict[str, object]) -> _Given:
     if "facts" in _amend(config, said):
         Fact.objects.filter(host=config.pk).delete()
         Fact.objects.bulk_create(Fact(host_id=config.pk, name=key, value=value) for key, value in leaves(config.facts))
-    placing.place_one(agent.host_id)
+    membership.place_one(agent.host_id)
     (config,) = _config(agent.host_id)
     given = _Given.to(config)
     _amend(config, given.downloads())
     if given.rollout and given.is_first_fetch():
-        rolling.note_fetch(given.rollout, config.pk)
+        progress.note_fetch(given.rollout, config.pk)
     return given
 
 

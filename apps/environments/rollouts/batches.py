@@ -5,7 +5,7 @@ from collections import Counter
 from django.db.models import Exists, OuterRef, QuerySet
 
 from apps.environments.models import Admission, HostConfig, Rollout, Run
-from apps.environments.sites import site_of
+from apps.environments.revisions.storage import site_of
 from trimtab_agent.shared import runs
 
 GROWTH = 4  # batches of 1, 4, 16, ...

@@ -8,8 +8,8 @@ from django.utils import timezone
 
 from apps.agents.models import Agent
 from apps.core.models import Restore
-from apps.environments import orders
 from apps.environments.models import Admission, HostConfig, Rollout, Run
+from apps.environments.runs import orders
 
 
 def strayed(rollout: Rollout) -> QuerySet[HostConfig]:

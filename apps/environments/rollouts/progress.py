@@ -7,9 +7,11 @@ from apps.agents.models import Environment
 from apps.core import clocks
 from apps.core.changes import writing
 from apps.core.models import Restore
-from apps.environments import batches, checks, observations, orders, returns
+from apps.environments import observations
 from apps.environments.liveness import live_agent, running_agent
 from apps.environments.models import Admission, HostConfig, Rollout, Run, Setup
+from apps.environments.rollouts import batches, checks, rollbacks
+from apps.environments.runs import orders
 from apps.findings.actions import report
 from apps.findings.models import FindingEvent
 from apps.findings.observations import Deliberate
@@ -100,7 +102,7 @@ def _next_batch(rollout: Rollout, ready: QuerySet[HostConfig]) -> list[int]:
     if not rollout.for_all:
         return batches.next_batch(rollout, ready)
     if rollout.returns_to_id:  # the others never left it
-        ready = ready.filter(pk__in=returns.strayed(rollout))
+        ready = ready.filter(pk__in=rollbacks.strayed(rollout))
     return list(batches.untried(rollout, ready).values_list("pk", flat=True))
 
 
@@ -111,7 +113,7 @@ def _conclude(rollout: Rollout) -> None:
     earlier = rollout.returns_to if rollout.for_all else None
     if not (has_passed or earlier) and others.exists():
         _set(rollout, State.ROLLING, "No host can try it: each is silent, paused or in noop.", stalled=True)
-    elif away := named(batches.untried(rollout, returns.strayed(rollout))):
+    elif away := named(batches.untried(rollout, rollbacks.strayed(rollout))):
         give_to_all(rollout)
         why = "A host that is silent, paused, in noop or without --configure keeps what the replaced revision did."
         _set(rollout, State.ROLLING, f"Not yet back on it: {away}. {why}", stalled=True)

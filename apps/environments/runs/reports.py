@@ -11,9 +11,12 @@ from apps.core import audit, clocks
 from apps.core.actor import Actor
 from apps.core.changes import writing
 from apps.core.prepared import Prepared, store
-from apps.environments import declared_services, departures, judging, masking, rolling, secret_paths, trials
+from apps.environments.classification import departures
 from apps.environments.models import Admission, Correction, HostConfig, Rollout, Run
 from apps.environments.plain import plain
+from apps.environments.rollouts import leftovers, progress
+from apps.environments.runs import declared_services, health
+from apps.environments.secrets import masking, secret_paths
 from apps.findings.observations import Deliberate
 from apps.services.grants import grant
 from trimtab_agent.shared import runs
@@ -60,18 +63,18 @@ def _take_run(agent: Agent, report: runs.RunReport) -> None:
     secret_paths.note_run(config, report, revision)
     departures.note_run(config, report)
     run = _stored(config, declared_services.amended(config, report), rollout)
-    trials.note_leftovers(config, run, report)
+    leftovers.note_leftovers(config, run, report)
     config.last_run, config.awaited_from, config.overdue = run, clocks.listened(), False
     config.order_done = max(config.order_done, report.order)
     store(config)
     if not (run.noop or run.error or run.cached_since):
         grant(agent.host_id, config.services)
     if run.rollout and not run.noop:
-        rolling.note_run(run.rollout, run)
+        progress.note_run(run.rollout, run)
     elif waiting := _rollout_that_lost_its_run(config, report):
-        rolling.note_run(waiting, run)
+        progress.note_run(waiting, run)
     has_only_left = report.left and not (report.rollout or report.outage)
-    judging.report_on(config, Deliberate(f"It moved to {run.environment}.") if has_only_left else "")
+    health.report_on(config, Deliberate(f"It moved to {run.environment}.") if has_only_left else "")
 
 
 def _rollout_that_lost_its_run(config: HostConfig, report: runs.RunReport) -> Rollout | None:
