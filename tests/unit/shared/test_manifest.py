@@ -6,7 +6,7 @@ import sys
 import pytest
 import yaml
 
-from trimtab_agent.shared.manifest import limits, nodes
+from trimtab_agent.shared.manifest import composer, limits
 from trimtab_agent.shared.manifest.compiling import Subject, compile_catalog
 from trimtab_agent.shared.manifest.problems import BadRevision
 from trimtab_agent.shared.manifest.reading import read_site
@@ -179,7 +179,7 @@ def test_all_faults_are_listed_and_a_broken_resource_can_still_be_named():
     assert "comes later, on line 3" in found[1]
 
 
-@pytest.mark.parametrize("loader", [nodes._LOADER, yaml.SafeLoader])
+@pytest.mark.parametrize("loader", [composer._LOADER, yaml.SafeLoader])
 @pytest.mark.parametrize(
     "resource",
     [
@@ -196,7 +196,7 @@ def test_all_faults_are_listed_and_a_broken_resource_can_still_be_named():
     ],
 )
 def test_no_message_quotes_content(resource, loader, monkeypatch):
-    monkeypatch.setattr(nodes, "_LOADER", loader)
+    monkeypatch.setattr(composer, "_LOADER", loader)
     found = problems(listed(resource))
     assert found[0].startswith("site.yaml:2: ")
     assert "hunter2" not in str(found)
@@ -270,9 +270,9 @@ def test_an_absent_file_carries_no_content():
     assert [(file.content, file.source) for file in catalog(manifest, {"files/f": b"{{ x }}"})] == [(None, None)] * 2
 
 
-@pytest.mark.parametrize("loader", [nodes._LOADER, yaml.SafeLoader])
+@pytest.mark.parametrize("loader", [composer._LOADER, yaml.SafeLoader])
 def test_secrets_are_blanked_line_for_line(loader, monkeypatch):
-    monkeypatch.setattr(nodes, "_LOADER", loader)
+    monkeypatch.setattr(composer, "_LOADER", loader)
     manifest = """\
 variables:
   city: Zürich 😀

@@ -1,24 +1,24 @@
 """Reads a revision, and refuses it with every fault that can be found without knowing a host."""
 
+import codecs
 import hashlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from trimtab_agent.shared.manifest.composer import compose
 from trimtab_agent.shared.manifest.conflicts import check_conflicts
-from trimtab_agent.shared.manifest.decoding import decode
 from trimtab_agent.shared.manifest.form import Form
 from trimtab_agent.shared.manifest.layout import LONGEST_NAME, check_layout, file_named
 from trimtab_agent.shared.manifest.limits import MIB, MOST_TEMPLATE_BYTES, check_sizes
-from trimtab_agent.shared.manifest.nodes import Node, Pairs, Scalar, compose
+from trimtab_agent.shared.manifest.nodes import Node, Pairs, Scalar, plain_json
 from trimtab_agent.shared.manifest.plugins import is_resource_type
 from trimtab_agent.shared.manifest.problems import MANIFEST, BadRevision, Problem, Problems
 from trimtab_agent.shared.manifest.redaction import ManifestText
 from trimtab_agent.shared.manifest.references import resolve_references
 from trimtab_agent.shared.manifest.resource_types import read_resource, secret_values
 from trimtab_agent.shared.manifest.site import Declaration, Match, Site
-from trimtab_agent.shared.manifest.values import plain_json
 from trimtab_agent.shared.resources import File
 from trimtab_agent.shared.text import did_you_mean, quoted
 
@@ -39,7 +39,7 @@ def lines_by_file(manifest: bytes) -> dict[str, int]:
     """Where the manifest first uses each file of the revision, as far as it can be read."""
     lines: dict[str, int] = {}
     try:
-        top = _top_level(decode(manifest), Problems(is_stored=True))
+        top = _top_level(_decode(manifest), Problems(is_stored=True))
         for form in (form for holder in (top, *top.forms("groups")) for form in holder.forms("resources")):
             for key in ("source", "template"):
                 if isinstance(node := form.values.get(key), Scalar) and (path := file_named(node.text)):
@@ -47,6 +47,19 @@ def lines_by_file(manifest: bytes) -> dict[str, int]:
     except (Problem, BadRevision):
         return {}
     return lines
+
+
+def _decode(raw: bytes) -> str:
+    """A manifest's or a template's text, with plain line feeds."""
+    encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Problem(line, "this is not UTF-8 text; save the file as UTF-8") from None
+    if "\0" in text:
+        raise Problem(text.count("\n", 0, text.index("\0")) + 1, "this is not UTF-8 text; save the file as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _top_level(text: str, problems: Problems) -> Form:
@@ -88,7 +101,7 @@ class _Reader:
     def read(self) -> Site:
         plugins = self._read_plugins()
         try:
-            text = decode(self._files[MANIFEST])
+            text = _decode(self._files[MANIFEST])
             top = _top_level(text, self._problems)
         except Problem as problem:
             self._problems.add(problem.line, problem.message)
@@ -191,7 +204,7 @@ class _Reader:
         try:
             if sum(self._template_sizes.values()) > MOST_TEMPLATE_BYTES:
                 raise Problem(1, f"the templates are over {MOST_TEMPLATE_BYTES // MIB} MiB in all; use source for some")
-            self._templates[path] = Template(decode(self._files[path]), is_stored=self._problems.is_stored)
+            self._templates[path] = Template(_decode(self._files[path]), is_stored=self._problems.is_stored)
         except Problem as problem:
             self._problems.add(problem.line, problem.message, path)
 

@@ -9,10 +9,9 @@ from trimtab_agent.shared.durations import parse_duration
 from trimtab_agent.shared.manifest.acl_entries import read_entries
 from trimtab_agent.shared.manifest.form import Form
 from trimtab_agent.shared.manifest.limits import LONGEST_PATH
-from trimtab_agent.shared.manifest.nodes import Node, Pairs, Scalar
+from trimtab_agent.shared.manifest.nodes import Node, Pairs, Scalar, plain_json
 from trimtab_agent.shared.manifest.permissions import read_mode
 from trimtab_agent.shared.manifest.problems import MANIFEST, Problem
-from trimtab_agent.shared.manifest.values import plain_json
 from trimtab_agent.shared.resources import (
     Acl,
     AuthorizedKey,

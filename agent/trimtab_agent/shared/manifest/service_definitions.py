@@ -5,9 +5,8 @@ from typing import Any
 
 from trimtab_agent.shared.definitions import read_service
 from trimtab_agent.shared.fields import Fields
-from trimtab_agent.shared.manifest.nodes import Items, Node, Pairs, Scalar
+from trimtab_agent.shared.manifest.nodes import Items, Node, Pairs, Scalar, scalar_value
 from trimtab_agent.shared.manifest.problems import Problem, Problems
-from trimtab_agent.shared.manifest.values import scalar_value
 from trimtab_agent.shared.tree import BadInput, Entry, Table, Value
 
 _NOT_TEXT = {
