@@ -7,11 +7,11 @@ import msgspec
 
 from trimtab_agent.config.result import NO_REVISION, Result
 from trimtab_agent.runtime.status import describe_counts
+from trimtab_agent.shared.resources import BUILT_IN
 from trimtab_agent.shared.runs import Event
 from trimtab_agent.shared.text import one_line
 
 LONGEST_VALUE = 200
-_BUILT_IN = ("file", "directory", "link", "acl", "ssh_authorized_key", "command", "catalog_service")
 
 
 def describe(result: Result) -> str:
@@ -46,7 +46,7 @@ def _values(event: Event) -> str:
         return ""
     if event.type == "command":
         return _clipped(_command_line(event.after))
-    if event.type not in _BUILT_IN and event.property != "ensure":  # a plugin's 1 and "1" differ
+    if event.type not in BUILT_IN and event.property != "ensure":  # a plugin's 1 and "1" differ
         return " -> ".join(_clipped(msgspec.json.encode(each).decode()) for each in values)
     return " -> ".join(_clipped("none" if each is None else str(each)) for each in values)
 

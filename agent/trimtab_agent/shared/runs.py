@@ -6,7 +6,7 @@ from uuid import UUID
 
 import msgspec
 
-from trimtab_agent.shared.resources import Acl, File, Link, PluginResource, Resource
+from trimtab_agent.shared.resources import Resource
 from trimtab_agent.shared.services import Name, Text
 
 MOST_EVENTS = 5000
@@ -79,7 +79,7 @@ def trace_key(kind: str, path: str) -> str:
 
 def holds_secret(resource: Resource) -> bool:
     """Whether it puts a secret on the host that a later run could read back."""
-    return resource.sensitive and not resource.absent and isinstance(resource, File | Link | Acl | PluginResource)
+    return resource.sensitive and not resource.absent and bool(resource.secret_property)
 
 
 def count(events: Iterable[Event]) -> dict[str, int]:

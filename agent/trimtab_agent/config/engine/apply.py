@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from functools import partial
+from importlib import import_module
+from types import ModuleType
 
 from trimtab_agent.config.engine import backups
 from trimtab_agent.config.engine.accounts import find_user
@@ -14,28 +16,18 @@ from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.secret_traces import note_secrets, recall_secrets, settle_secrets
 from trimtab_agent.config.engine.setting import Failed, Outcome, Setting
 from trimtab_agent.config.engine.step import Step
-from trimtab_agent.config.resources.acl import apply_acl
-from trimtab_agent.config.resources.authorized_keys import apply_keys
-from trimtab_agent.config.resources.catalog_service import apply_service, remove_strays
+from trimtab_agent.config.resources.catalog_service import remove_strays
 from trimtab_agent.config.resources.departure import remove_former_secrets
-from trimtab_agent.config.resources.paths import apply_path
-from trimtab_agent.config.resources.plugin import apply_plugin
 from trimtab_agent.config.resources.undo import undo_abandoned
-from trimtab_agent.shared.resources import (
-    Acl,
-    AuthorizedKey,
-    CatalogService,
-    Command,
-    Directory,
-    File,
-    Link,
-    PluginResource,
-    Resource,
-)
+from trimtab_agent.shared.resources import AuthorizedKey, Directory, File, Link, Resource
+
+PROVIDERS = "trimtab_agent.config.resources"
 
 
 def apply(resources: Sequence[Resource], setting: Setting) -> Outcome:
     """Never raises for a resource's fault. The caller sees to it that no two run at once."""
+    # Only those in use, as some are slow to import. All before any change, as a run may upgrade the agent.
+    providers = {name: import_module(f"{PROVIDERS}.{name}") for name in {each.provider for each in resources}}
     run = Run(
         resources, setting, {purge_key(each) for each in resources if isinstance(each, AuthorizedKey) and each.purge}
     )
@@ -57,10 +49,10 @@ def apply(resources: Sequence[Resource], setting: Setting) -> Outcome:
     try:
         for turn in turns(resources):
             if isinstance(turn, list):
-                apply_keys(run, turn)
+                providers[turn[0].provider].apply(run, turn)
                 run.drop_caches()
             else:
-                _apply_one(run, turn)
+                _apply_one(run, turn, providers[turn.provider])
     finally:
         run.drop_caches()
     _remember_unreplaced(run)
@@ -77,28 +69,16 @@ def apply(resources: Sequence[Resource], setting: Setting) -> Outcome:
     return run.outcome
 
 
-def _apply_one(run: Run, resource: Resource) -> None:
+def _apply_one(run: Run, resource: Resource, provider: ModuleType) -> None:
     step = Step(run, resource)
     if cause := cause_to_skip(run, resource):
         step.skip(cause)
         return
     try:
-        match resource:
-            case File() | Directory() | Link():
-                apply_path(step, resource)
-            case Acl():
-                apply_acl(step, resource)
-            case Command():
-                from trimtab_agent.config.resources.command import apply_command  # subprocess is slow to import
-
-                apply_command(step, resource)
-            case CatalogService():
-                apply_service(step, resource)
-            case PluginResource():
-                apply_plugin(step, resource)
+        provider.apply(step, resource)
     except Exception as error:
         step.fail(error)
-    if step.has_begun or isinstance(resource, Command | PluginResource):
+    if step.has_begun or resource.runs_code:
         run.drop_caches()
 
 

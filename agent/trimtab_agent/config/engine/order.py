@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from trimtab_agent.config.engine.accounts import find_user
 from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.setting import Missing
-from trimtab_agent.shared.resources import AuthorizedKey, Command, Resource
+from trimtab_agent.shared.resources import AuthorizedKey, Resource
 
 
 def needs(resource: Resource) -> tuple[str, ...]:
-    return resource.requires + resource.on_change if isinstance(resource, Command) else resource.requires
+    return resource.requires + resource.triggers
 
 
 def cause_to_skip(run: Run, resource: Resource) -> str:

@@ -8,7 +8,7 @@ from trimtab_agent.config.engine.forecast import Forecast
 from trimtab_agent.config.engine.records import Records
 from trimtab_agent.config.engine.setting import Outcome, Setting
 from trimtab_agent.config.engine.walk import Folder, walk
-from trimtab_agent.shared.resources import Command, Resource
+from trimtab_agent.shared.resources import Resource
 from trimtab_agent.shared.text import clip_output
 
 MOST_WARNINGS = 50
@@ -28,8 +28,8 @@ class Run:
         self.created: dict[str, str] = {}  # the label of its making, by path
         self.listeners: dict[str, list[str]] = defaultdict(list)
         for resource in resources:
-            if isinstance(resource, Command) and not resource.absent:
-                for key in resource.on_change:
+            if not resource.absent:
+                for key in resource.triggers:
                     self.listeners[key].append(resource.key)
         self._folder: tuple[str, Folder] | None = None
         self._ids: dict[tuple[Callable[[str], int], str], int] = {}

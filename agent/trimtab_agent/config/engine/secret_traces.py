@@ -10,15 +10,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from trimtab_agent.config.engine import backups
-from trimtab_agent.config.engine.node import FILE, LINK
+from trimtab_agent.config.engine.node import FILE
 from trimtab_agent.config.engine.records import Records, Trace
 from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.traces import ENSURE, fingerprint_at, key_of
-from trimtab_agent.shared.resources import Acl, File, PluginResource, Resource
+from trimtab_agent.shared.resources import Acl, File, PluginResource, Resource, type_named
 from trimtab_agent.shared.runs import CHANGED, CORRECTIVE, PATH, holds_secret, trace_key
 
 PREFIX = "secret "
-_PROPERTY = {FILE: "content", LINK: "target", "acl": "entries"}
 
 
 def secrets_in(records: Records) -> dict[str, Trace]:
@@ -49,7 +48,8 @@ def recall_secrets(run: Run) -> None:
         else:
             kind, _, path = key.partition(":")
             kind = FILE if kind == PATH else kind
-            _store(run, key, Trace(0, kind, path, [_PROPERTY.get(kind, ENSURE)], environment=environment))
+            properties = [type_named(kind).secret_property or ENSURE]
+            _store(run, key, Trace(0, kind, path, properties, environment=environment))
 
 
 def note_secrets(run: Run) -> None:
@@ -86,7 +86,7 @@ def note_restore(folder: Path, path: str) -> None:
     """A backup may bring a secret back."""
     records, key = Records(folder, ()), PREFIX + trace_key(FILE, path)
     if (trace := records.traces.get(key)) and not trace.properties:
-        records.amend(key, replace(trace, properties=[_PROPERTY[trace.type]]))
+        records.amend(key, replace(trace, properties=[type_named(trace.type).secret_property]))
 
 
 def _after(run: Run, resource: Resource, trace: Trace, rewritten: Collection[str]) -> Trace:
@@ -114,7 +114,7 @@ def _still_secret(resource: Resource, trace: Trace, rewritten: Collection[str]) 
 
 
 def _properties(resource: Resource) -> Collection[str]:
-    return resource.properties.keys() if isinstance(resource, PluginResource) else [_PROPERTY[resource.type]]
+    return resource.properties.keys() if isinstance(resource, PluginResource) else [resource.secret_property]
 
 
 def _store(run: Run, key: str, trace: Trace | None) -> None:

@@ -12,7 +12,7 @@ from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.secret_traces import is_held
 from trimtab_agent.config.engine.setting import Failed, Missing
 from trimtab_agent.config.engine.traces import Tracer
-from trimtab_agent.shared.resources import Command, Owned, PluginResource, Resource
+from trimtab_agent.shared.resources import Owned, Resource
 from trimtab_agent.shared.runs import CHANGED, FAILED, PENDING, SKIPPED
 
 ENSURE, PRESENT = "ensure", "present"
@@ -70,13 +70,13 @@ class Step:
 
     def report(self, status: str) -> None:
         self.run.changed.add(self.key)
-        if status == PENDING and isinstance(self.resource, Command | PluginResource):
+        if status == PENDING and self.resource.runs_code:
             self.run.forecast.anything = True
         for change in self.changes:
             self._emit(status, change)
 
     def fail(self, error: Exception) -> None:
-        first = self.changes[0] if self.changes else Change(self._main_property())
+        first = self.changes[0] if self.changes else Change(self.resource.main_property)
         if self.run.setting.noop and isinstance(error, Missing) and self.run.forecast.may_supply(error):
             label = first.label or self._presumed_label()
             self.changes = [replace(first, label=label, message=f"{error} An earlier pending change may supply it.")]
@@ -87,15 +87,12 @@ class Step:
 
     def skip(self, cause: str) -> None:
         self.run.broken.add(self.key)
-        self._emit(SKIPPED, Change(self._main_property(), message=f"It requires {cause}, which was not applied."))
+        self._emit(SKIPPED, Change(self.resource.main_property, message=f"It requires {cause}, which was not applied."))
 
     def _presumed_label(self) -> str:
         """For what could not be compared. With no baseline it is new; otherwise there is no telling."""
         entry = self.history.entry
         return "" if entry.baselines else self.history.label(ENSURE, PRESENT, ABSENT, existed=False)
-
-    def _main_property(self) -> str:
-        return {"command": "run", "acl": "entries"}.get(self.resource.type, ENSURE)
 
     def _explain(self, error: Exception) -> str:
         if isinstance(error, Failed):

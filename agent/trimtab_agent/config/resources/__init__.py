@@ -1,1 +1,1 @@
-"""What each type of resource does on the host."""
+"""What each type of resource does on the host. A type names its module here as its `provider`."""

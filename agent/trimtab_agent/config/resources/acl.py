@@ -22,7 +22,7 @@ _IF_EXECUTABLE = 8  # the right X, until the path has been looked at
 _COPIED = "copied"  # the mode that stands in for the default entries that are not declared
 
 
-def apply_acl(step: Step, resource: Acl) -> None:
+def apply(step: Step, resource: Acl) -> None:
     parent, name = split(resource.path)
     try:
         declared, declared_default = _declared(step.run, resource)

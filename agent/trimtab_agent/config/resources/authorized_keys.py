@@ -35,7 +35,7 @@ class _Key:
         return {ENSURE: PRESENT, "key": [self.parsed.rest]} if self.line else {ENSURE: ABSENT}
 
 
-def apply_keys(run: Run, resources: Sequence[AuthorizedKey]) -> None:
+def apply(run: Run, resources: Sequence[AuthorizedKey]) -> None:
     path = key_file_path(resources[0])
     keys: list[_Key] = []
     first_of: dict[bytes, _Key] = {}

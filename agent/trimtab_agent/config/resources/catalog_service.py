@@ -25,7 +25,7 @@ def file_name(service_id: str) -> str:
     return f"{readable}-{hashlib.sha256(service_id.encode()).hexdigest()[:16]}.json"
 
 
-def apply_service(step: Step, resource: CatalogService) -> None:
+def apply(step: Step, resource: CatalogService) -> None:
     path = step.run.setting.services / file_name(resource.path)
     content = canonical({"service": resource.definition})
     # Only a hash is reported: a check's URL and headers may hold secrets, and never leave the host.

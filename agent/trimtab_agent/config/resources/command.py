@@ -17,7 +17,7 @@ from trimtab_agent.shared.runs import ACTION
 _CANNOT_RUN = {126: "could not be executed", 127: "was not found"}  # as a shell exits
 
 
-def apply_command(step: Step, command: Command) -> None:
+def apply(step: Step, command: Command) -> None:
     run = step.run
     is_owed = run.records.is_owed(step.key)
     if command.absent or (command.on_change and not is_owed and run.changed.isdisjoint(command.on_change)):

@@ -22,7 +22,7 @@ from trimtab_agent.shared.runs import ADOPTED, INTENTIONAL
 PathResource = File | Directory | Link
 
 
-def apply_path(step: Step, resource: PathResource) -> None:
+def apply(step: Step, resource: PathResource) -> None:
     try:
         _hold(step, resource)
     except Missing as missing:

@@ -11,7 +11,7 @@ from trimtab_agent.config.engine.step import ENSURE, PRESENT, Step, Values
 from trimtab_agent.shared.resources import PluginResource
 
 
-def apply_plugin(step: Step, resource: PluginResource) -> None:
+def apply(step: Step, resource: PluginResource) -> None:
     properties = _plain(resource.properties)
     wishes = {ENSURE: ABSENT} if resource.absent else {**properties, ENSURE: PRESENT}
     if not step.compare(wishes, _read(step, resource)) or not step.begin(wishes):

@@ -13,14 +13,8 @@ from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.setting import Failed, Missing
 from trimtab_agent.config.engine.traces import ENSURE, declared_properties, definition_of, is_as_left, key_of
 from trimtab_agent.config.engine.walk import split, walk
-from trimtab_agent.shared.resources import Command, Directory, File, Link, PluginResource, Resource
+from trimtab_agent.shared.resources import Command, Directory, File, Link, PluginResource, Resource, type_named
 from trimtab_agent.shared.runs import CHANGED, FAILED, INTENTIONAL, PENDING, Leftover
-
-_REMAINS = {
-    "command": "It was run, and what it did stays.",
-    "acl": "Its entries were changed, and stay so.",
-    "ssh_authorized_key": "It was added, changed or removed, and stays so.",
-}
 
 
 def undo_abandoned(run: Run) -> None:
@@ -73,8 +67,8 @@ def _managed(run: Run, trace: Trace, resource: Resource) -> Collection[str]:
 
 
 def _remains(trace: Trace, properties: Collection[str]) -> str:
-    if trace.type in _REMAINS:
-        return _REMAINS[trace.type]
+    if message := type_named(trace.type).leftover_message:
+        return message
     if trace.is_new:
         return f"It was made, and keeps what this revision does not declare: {', '.join(properties)}."
     what = "made, removed or replaced" if ENSURE in properties else f"changed ({', '.join(properties)})"

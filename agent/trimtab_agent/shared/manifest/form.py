@@ -1,8 +1,10 @@
 """Typed access to one YAML mapping. A bad field is noted and read as missing, so that reading goes on."""
 
+import re
 from collections.abc import Collection
 
-from trimtab_agent.shared.manifest.limits import LONGEST_PATH
+from trimtab_agent.shared.durations import parse_duration
+from trimtab_agent.shared.manifest.limits import LONGEST_PATH, LONGEST_TIMEOUT
 from trimtab_agent.shared.manifest.nodes import Items, Node, Pairs, Scalar
 from trimtab_agent.shared.manifest.problems import Problems
 from trimtab_agent.shared.text import MAX_NAME, did_you_mean, is_one_line
@@ -96,6 +98,24 @@ class Form:
             return []
         texts = [self._text_of(key, item) for item in (node.items if isinstance(node, Items) else [node])]
         return [text for text in texts if text is not None]
+
+    def arguments(self, key: str) -> tuple[str, ...]:
+        """A shell line, or a list of a program and its arguments."""
+        words = self.texts(key)
+        if self.is_empty_list(key) or (words and not words[0].strip()):
+            self.refuse(key, "is empty; give a shell line, or a list of a program and its arguments")
+        return ("/bin/sh", "-c", *words) if isinstance(self.values.get(key), Scalar) else tuple(words)
+
+    def timeout(self) -> float:
+        if (text := self.text("timeout")) is None:
+            return 60.0
+        try:
+            seconds = parse_duration(f"{text}s" if re.fullmatch(r"[0-9.]+", text) else text)
+        except ValueError:
+            seconds = 0
+        if not 0 < seconds <= LONGEST_TIMEOUT:
+            self.refuse("timeout", "must be seconds or a duration such as 2m, above 0 and up to 24h")
+        return seconds
 
     def is_empty_list(self, key: str) -> bool:
         node = self.values.get(key)

@@ -13,6 +13,7 @@ LARGEST_PLUGIN = MIB
 MOST_TEMPLATE_BYTES = 2 * MIB  # all of a revision's templates together
 LARGEST_RENDERING = 4 * MIB
 LONGEST_PATH = 4000  # an event's path has 4096 characters, and a key's has a fingerprint too
+LONGEST_TIMEOUT = 24 * 3600
 
 # Of site.yaml, with every alias written out.
 DEEPEST_NESTING = 32

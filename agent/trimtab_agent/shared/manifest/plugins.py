@@ -3,7 +3,7 @@
 import ast
 
 from trimtab_agent.shared.manifest.problems import Problem
-from trimtab_agent.shared.manifest.resource_types import BUILT_IN
+from trimtab_agent.shared.resources import BUILT_IN
 
 
 def is_resource_type(name: str, source: bytes) -> bool:

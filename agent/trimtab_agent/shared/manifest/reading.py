@@ -2,7 +2,7 @@
 
 import codecs
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -17,9 +17,8 @@ from trimtab_agent.shared.manifest.plugins import is_resource_type
 from trimtab_agent.shared.manifest.problems import MANIFEST, BadRevision, Problem, Problems
 from trimtab_agent.shared.manifest.redaction import ManifestText
 from trimtab_agent.shared.manifest.references import resolve_references
-from trimtab_agent.shared.manifest.resource_types import read_resource, secret_values
 from trimtab_agent.shared.manifest.site import Declaration, Match, Site
-from trimtab_agent.shared.resources import File
+from trimtab_agent.shared.resources import BUILT_IN, File, PluginResource, Resource
 from trimtab_agent.shared.text import did_you_mean, quoted
 
 if TYPE_CHECKING:
@@ -80,6 +79,25 @@ def _read_match(group: Form) -> Match:
         form.refuse("name", "is an empty list, which no host matches; add a name, or remove the group")
     names = tuple(name.lower() for name in form.texts("name"))
     return Match(names or ("*",), form.text_mapping("labels"))
+
+
+def _read_resource(form: Form, plugin_types: Collection[str]) -> Resource | None:
+    """What it returns is fit to use only if no problem was noted. Its path is empty if that was at fault."""
+    form.require("type")
+    if not (name := form.name("type")):
+        return None
+    kind = BUILT_IN.get(name) or (PluginResource if name in plugin_types else None)
+    if kind is None:
+        cure = f"use one of {', '.join(BUILT_IN)}, or add a plugin that defines read and write"
+        form.refuse("type", f"{quoted(name)} is unknown; {did_you_mean(name, [*BUILT_IN, *plugin_types], cure)}")
+        return None
+    if kind.secret_keys is not None:
+        form.allow_only(kind.shown_keys.union(kind.secret_keys))
+    ensure = form.text("ensure")
+    if ensure not in (None, "present", "absent"):
+        form.refuse("ensure", "must be present or absent")
+    origin = f"{MANIFEST}:{form.pairs.line}"
+    return kind.read(form, {"origin": origin, "absent": ensure == "absent", "sensitive": form.flag("sensitive")})
 
 
 def _surely_meet(one: Match, other: Match) -> bool:
@@ -154,9 +172,9 @@ class _Reader:
         return [declared for declared in resolve_references(read, everyone) if declared.resource.path]
 
     def _declare(self, form: Form, match: Match) -> Declaration | None:
-        if (resource := read_resource(form, self._plugin_types)) is None:
+        if (resource := _read_resource(form, self._plugin_types)) is None:
             return None
-        hideable = secret_values(form, resource)
+        hideable = [node for key, node in form.values.items() if key not in resource.shown_keys]
         self._hideable.append((resource.key, hideable))
         if resource.sensitive:
             self._secrets += hideable

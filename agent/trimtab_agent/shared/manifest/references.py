@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from trimtab_agent.shared.manifest.form import Form, normal_path
 from trimtab_agent.shared.manifest.site import Declaration, Match
-from trimtab_agent.shared.resources import AuthorizedKey, Command, Resource
+from trimtab_agent.shared.resources import AuthorizedKey, Resource
 from trimtab_agent.shared.text import did_you_mean, quoted
 
 
@@ -16,7 +16,7 @@ def resolve_references(read: Sequence[tuple[Declaration, Form]], top_level: Matc
     for position, (declared, form) in enumerate(read):
         resource = declared.resource
         requires = index.keys(form, "requires", position)
-        if isinstance(resource, Command) and (on_change := index.keys(form, "on_change", position)):
+        if hasattr(resource, "on_change") and (on_change := index.keys(form, "on_change", position)):
             resource = replace(resource, on_change=on_change)
             requires = tuple(dict.fromkeys(requires + on_change))
         resolved.append(replace(declared, resource=replace(resource, requires=requires)) if requires else declared)
