@@ -11,7 +11,7 @@ import sys
 
 from apps.hypervisors.simulator.engine import simulate
 from apps.hypervisors.simulator.policies import POLICIES
-from apps.hypervisors.simulator.scoring import Result
+from apps.hypervisors.simulator.scorecard import Result
 from benchmarks.scheduling_targets import Case, base_cases, fleet_cases, hang_cases, misses
 
 PARTS = {"base": base_cases, "fleets": fleet_cases, "hangs": hang_cases}

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from apps.hypervisors.simulator.engine import simulate
 from apps.hypervisors.simulator.policies import NovaPenalty
-from apps.hypervisors.simulator.reading import shipped, shipped_names
+from apps.hypervisors.simulator.reader import shipped, shipped_names
 from apps.hypervisors.simulator.scenario import Scenario
-from apps.hypervisors.simulator.scoring import Result
+from apps.hypervisors.simulator.scorecard import Result
 
 FLEETS = (1, 2, 3, 40, 200)
 BASE_FLEET = 12

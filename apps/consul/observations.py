@@ -11,8 +11,8 @@ from apps.findings.kinds import Kind
 from apps.findings.observations import Cause, Observation, Place, comparison, facts
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Trouble
+from trimtab_agent.watch.advice import advise
 from trimtab_agent.watch.text import shell_word, shown
-from trimtab_agent.watch.wording import advise
 
 _SIDES = ("On the Consul agent", "In Consul's catalog")
 _MOST_NAMED = 10

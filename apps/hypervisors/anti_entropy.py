@@ -11,10 +11,10 @@ from apps.core.changes import following, writing
 from apps.findings.actions import report
 from apps.findings.models import Finding
 from apps.findings.observations import Deliberate, Observation
-from apps.hypervisors import building, orders, ownership
+from apps.hypervisors import attempts, orders, ownership
+from apps.hypervisors.instance_status import Sighting, Standing, Trouble, judge
 from apps.hypervisors.models import Attempt, Console, Hypervisor, Instance, Order
 from apps.hypervisors.observations import instances as observations
-from apps.hypervisors.standing import Sighting, Standing, Trouble, judge
 from trimtab_agent.shared import guests
 
 Outcome, State = Attempt.Outcome, Instance.State
@@ -60,14 +60,14 @@ def _mend(hypervisor: Hypervisor, claim: Attempt, order: Order | None) -> None:
     """Every claim has an instance that wants it, or an order that will end it."""
     assert claim.instance is not None
     if claim.outcome == Outcome.BUILDING and not (hypervisor.agent_is_alive and hypervisor.admitted):
-        building.abandon(claim, "Its agent stopped reporting.", blameless=True)
+        attempts.abandon(claim, "Its agent stopped reporting.", blameless=True)
     elif claim.outcome == Outcome.BUILDING and order is None:
         orders.give(hypervisor.pk, claim.pk, guests.BUILD)
     elif order is None and (claim.outcome != Outcome.BUILT or claim.instance.goal == Instance.Goal.DELETED):
         orders.give(hypervisor.pk, claim.pk, guests.DELETE if claim.outcome == Outcome.BUILT else guests.DISCARD)
         audit.record(SYSTEM, "claim.free", claim.instance, host=hypervisor.name, why="nothing needed it")
     if hypervisor.host.retired_at:
-        building.release(claim)
+        attempts.release(claim)
         audit.record(SYSTEM, "claim.free", claim.instance, host=hypervisor.name, why="its host is retired")
 
 

@@ -8,7 +8,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from apps.core.pages.cells import Cell
-from apps.hypervisors import explaining
+from apps.hypervisors import explanations
 from apps.hypervisors.models import Hypervisor
 from apps.hypervisors.scheduler.decision import Candidate, Decision
 from apps.hypervisors.scheduler.weighers import WEIGHERS
@@ -50,10 +50,10 @@ def decision_chart(decision: Decision) -> dict[str, object]:
     scale = 100 / max(left + right, 0.01)
     rejected = [
         {
-            "rule": explaining.RULES[each.rule],
+            "rule": explanations.RULES[each.rule],
             "count": each.count,
-            "needed": explaining.amount(each.rule, each.needed),
-            "hosts": [(host, explaining.amount(each.rule, has)) for host, has in each.available.items()],
+            "needed": explanations.amount(each.rule, each.needed),
+            "hosts": [(host, explanations.amount(each.rule, has)) for host, has in each.available.items()],
             "more": each.count - len(each.available),
         }
         for each in decision.rejected
@@ -76,7 +76,7 @@ def _candidate(candidate: Candidate, weighers: list[str], zero: float, scale: fl
         x = right if score >= 0 else left - width
         left, right = min(left, x), max(right, x + width)
         parts.append({"weigher": name, "score": score, "x": round(x, 2), "width": round(width, 2)})
-    cautions = [explaining.CAUTIONS[each] for each in candidate.cautions]
+    cautions = [explanations.CAUTIONS[each] for each in candidate.cautions]
     return {"host": candidate.host, "total": candidate.total, "parts": parts, "cautions": cautions}
 
 

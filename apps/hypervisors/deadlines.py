@@ -7,7 +7,7 @@ from django.db.models import F, Q
 from apps.agents.liveness import Liveness
 from apps.core import clocks
 from apps.core.changes import for_each_under_lock, touch
-from apps.hypervisors import building, trials
+from apps.hypervisors import attempts, trials
 from apps.hypervisors.anti_entropy import reconcile
 from apps.hypervisors.models import Attempt, Hypervisor, Order, SchedulerSettings
 from trimtab_agent.shared import guests
@@ -26,9 +26,9 @@ def chase_builds() -> None:
         fetching = attempt.size / 2**20 / settings.least_image_rate
         age = now - attempt.started - fetching
         if age >= settings.build_timeout:
-            building.abandon(attempt, f"No result in {settings.build_timeout + fetching:.0f} s.")
+            attempts.abandon(attempt, f"No result in {settings.build_timeout + fetching:.0f} s.")
         elif age >= settings.build_stall and not attempt.stalled:
-            building.note_stall(attempt)
+            attempts.note_stall(attempt)
 
     slow = in_flight.filter(started__lte=now - first_deadline)
     for_each_under_lock(slow.annotate(size=F("instance__image__size")), chase)

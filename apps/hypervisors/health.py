@@ -18,10 +18,10 @@ from apps.hypervisors.images import states
 from apps.hypervisors.models import Attempt, Hypervisor, Image, PenaltySample, SchedulerSettings
 from apps.hypervisors.models.hypervisors import NEARLY_FULL
 from apps.hypervisors.observations import hypervisors as observations
+from apps.hypervisors.scheduler.evidence.assessment import Health, State, health
 from apps.hypervisors.scheduler.evidence.images import failures_against, quarantined_until
 from apps.hypervisors.scheduler.evidence.operator import CLEARED
 from apps.hypervisors.scheduler.evidence.records import Evidence, FleetRecord, Stage
-from apps.hypervisors.scheduler.evidence.standing import Health, State, health
 from apps.hypervisors.scheduler.jobs import Job
 from apps.hypervisors.scheduler.settings import Settings
 

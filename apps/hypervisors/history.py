@@ -12,7 +12,7 @@ from apps.hypervisors.dates import moment
 from apps.hypervisors.fleet import FleetView
 from apps.hypervisors.models import Hypervisor, Instance, SchedulerSettings
 from apps.hypervisors.scheduler.decision import Decision
-from apps.hypervisors.scheduler.evidence.standing import Health, health
+from apps.hypervisors.scheduler.evidence.assessment import Health, health
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from django.utils import timezone
 from apps.agents.models import Agent
 from apps.core import clocks
 from apps.core.changes import touch, writing
-from apps.hypervisors import building, evidence_store, orders, ownership, probing, trials
+from apps.hypervisors import attempts, canaries, evidence_store, orders, ownership, trials
 from apps.hypervisors.anti_entropy import reconcile
 from apps.hypervisors.models import Attempt, Console, Hypervisor, Install, Order
 from apps.hypervisors.scheduler.evidence import operator
@@ -77,16 +77,16 @@ def _take_result(hypervisor: Hypervisor, result: guests.Result, listed: dict[UUI
     if attempt.test_spec and order.wish in (guests.BUILD, guests.CANARY):
         trials.end_test_build(attempt, result.error, no_room=result.no_room)
     elif order.wish == guests.CANARY:
-        probing.canary_ended(attempt, result.error)
+        canaries.canary_ended(attempt, result.error)
     elif order.wish == guests.BUILD and not result.error:
-        building.win(attempt)
+        attempts.win(attempt)
     elif order.wish == guests.BUILD and listed is None:
-        building.abandon(attempt, result.error)  # with libvirt away, the agent cannot be sure that nothing is left
+        attempts.abandon(attempt, result.error)  # with libvirt away, the agent cannot be sure that nothing is left
     elif order.wish == guests.BUILD:
-        building.fail(attempt, result.error, blameless=_is_excused(attempt, result))
-        building.release(attempt)
+        attempts.fail(attempt, result.error, blameless=_is_excused(attempt, result))
+        attempts.release(attempt)
     elif order.wish in (guests.DISCARD, guests.DELETE):
-        building.release(attempt)
+        attempts.release(attempt)
 
 
 def _is_excused(attempt: Attempt, result: guests.Result) -> bool:
@@ -123,7 +123,7 @@ def _take_inventory(hypervisor: Hypervisor, report: guests.HypervisorReport, lis
             attempt.boot_failure = boot_failure
             attempt.save(update_fields=["boot_failure"])
             if boot_failure:
-                building.note_failed_boot(attempt)
+                attempts.note_failed_boot(attempt)
         # libvirtd forgets why a guest is off when it starts again.
         if power != attempt.power or (why_off in _PLAIN_REASONS and why_off != attempt.why_off):
             attempt.power, attempt.why_off = power, why_off

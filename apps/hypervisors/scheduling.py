@@ -10,14 +10,14 @@ from msgspec.structs import replace
 from apps.core import clocks, sight
 from apps.core.changes import for_each_under_lock, snapshot, writing
 from apps.core.models import Restore
-from apps.hypervisors import building, evidence_store, explaining
+from apps.hypervisors import attempts, evidence_store, explanations
 from apps.hypervisors.fleet import FleetView, link
 from apps.hypervisors.models import Attempt, Hypervisor, Instance, SchedulerSettings
 from apps.hypervisors.scheduler.decision import Decision, HostAnswer
 from apps.hypervisors.scheduler.dispatch import Build, Refuse, Step, Wait, next_step
 from apps.hypervisors.scheduler.evidence import builds
+from apps.hypervisors.scheduler.evidence.assessment import advise
 from apps.hypervisors.scheduler.evidence.records import Evidence
-from apps.hypervisors.scheduler.evidence.standing import advise
 from apps.hypervisors.scheduler.inputs import Group, GroupRule, Request
 from apps.hypervisors.scheduler.jobs import Job
 from apps.hypervisors.scheduler.placement import why_not
@@ -37,17 +37,17 @@ def schedule_pending(fleet: FleetView) -> None:
 
 
 def _place(instance: Instance, fleet: FleetView) -> None:
-    job, now = building.job_of(instance), clocks.listened()
+    job, now = attempts.job_of(instance), clocks.listened()
     evidence = fleet.evidence(job)
     step = _decide(instance, fleet, evidence, job, now)
     if isinstance(step, Build):
-        building.claim(instance, fleet.keys[step.host], step.decision)
+        attempts.claim(instance, fleet.keys[step.host], step.decision)
         evidence_store.store(builds.build_started(evidence, job, now))
     elif isinstance(step, Refuse):
-        reason = explaining.reason(step, job)
+        reason = explanations.reason(step, job)
         refusal = {"at": timezone.now().timestamp(), "reason": reason, "decision": msgspec.to_builtins(step.decision)}
         instance.become(Instance.State.FAILED, reason, refusal=refusal, user_data="")
-    elif (reason := explaining.reason(step, job)) != instance.reason:
+    elif (reason := explanations.reason(step, job)) != instance.reason:
         instance.become(Instance.State.PENDING, reason)
 
 
@@ -90,7 +90,7 @@ def dry_run(instance: Instance, host: str = "") -> DryRun:
     """Where a draft would go now, and how `host` fares."""
     if Instance.objects.filter(pk=instance.pk).exists():
         return DryRun("exists", None, f"This request has already made {instance}, so it makes nothing.", None, None)
-    fleet, job, request = FleetView().refresh(), building.job_of(instance), _request(instance)
+    fleet, job, request = FleetView().refresh(), attempts.job_of(instance), _request(instance)
     if host and host not in fleet.keys:
         raise ValidationError({"host": f"{quoted(host)} is not a hypervisor."})
     evidence, now, settings = fleet.evidence(job), clocks.listened(), SchedulerSettings.current()
@@ -102,7 +102,7 @@ def dry_run(instance: Instance, host: str = "") -> DryRun:
     answer = DryRun(
         outcome=type(step).__name__.lower(),
         host=step.host if isinstance(step, Build) else None,
-        reason=explaining.reason(step, job) + (_warning(fleet.keys[step.host]) if isinstance(step, Build) else ""),
+        reason=explanations.reason(step, job) + (_warning(fleet.keys[step.host]) if isinstance(step, Build) else ""),
         decision=None if isinstance(step, Wait) else step.decision,
         why_not=why_not(fleet.snapshot, request, settings, host) if host else None,
     )

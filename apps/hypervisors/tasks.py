@@ -1,7 +1,7 @@
 from apps.core import queues
 from apps.core.jobs import job
 from apps.core.models import Restore
-from apps.hypervisors import anti_entropy, deadlines, health, orders, probing, scheduling, trials
+from apps.hypervisors import anti_entropy, canaries, deadlines, health, orders, scheduling, trials
 from apps.hypervisors.fleet import FleetView
 from apps.hypervisors.images import tasks  # noqa: F401 (discovery finds only an app's own `tasks`)
 from apps.hypervisors.models import Hypervisor
@@ -29,6 +29,6 @@ def tend(fleet: FleetView) -> None:
         deadlines.chase_builds()
         deadlines.chase_test_builds()
         deadlines.chase_orders()
-        probing.send_canaries(fleet)
+        canaries.send_canaries(fleet)
         trials.send_test_builds(fleet)
     health.report_health(fleet)

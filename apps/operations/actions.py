@@ -15,7 +15,7 @@ from apps.core.questions import digest
 from apps.environments.models import HostConfig
 from apps.environments.rollouts import progress
 from apps.environments.runs import orders
-from apps.hypervisors import building
+from apps.hypervisors import attempts
 from apps.hypervisors.models import Attempt, Instance, Order
 from apps.services.actions import approve
 from apps.services.models import Ruling, Service, Sync
@@ -37,7 +37,7 @@ def hold(backup_taken_at: datetime) -> Restore:
     index = raise_index(int(now.timestamp() * INDEXES_A_SECOND))
     restore = Restore.objects.create(backup_taken_at=backup_taken_at, restored_at=now, index=index)
     for attempt in Attempt.objects.filter(outcome=Attempt.Outcome.BUILDING).exclude(instance=None):
-        building.cancel(attempt, "The server was restored.")
+        attempts.cancel(attempt, "The server was restored.")
     for instance in Instance.objects.filter(state__in=[Instance.State.PENDING, Instance.State.BUILDING]):
         instance.become(Instance.State.FAILED, MAYBE_BUILT, hypervisor=None, user_data="")
     audit.record(SYSTEM, "server.restore", restore)

@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode
 
 from project.commands.errors import CommandFailed
 from trimtab_agent.shared.manifest.problems import BadRevision
-from trimtab_agent.shared.manifest.reading import read_site
+from trimtab_agent.shared.manifest.reader import read_site
 from trimtab_agent.shared.text import one_line
 from trimtab_agent.system import rest_client
 from trimtab_agent.system.site_folder import as_on_disk, read_folder

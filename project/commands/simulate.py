@@ -10,7 +10,7 @@ import msgspec
 
 from apps.hypervisors.simulator.engine import simulate
 from apps.hypervisors.simulator.policies import POLICIES
-from apps.hypervisors.simulator.reading import read_scenario, read_settings, shipped, shipped_names
+from apps.hypervisors.simulator.reader import read_scenario, read_settings, shipped, shipped_names
 from apps.hypervisors.simulator.scenario import Scenario
 from project.commands.errors import CommandFailed
 from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES

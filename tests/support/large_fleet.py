@@ -25,7 +25,7 @@ from apps.puppet import models as puppet
 from apps.services.models import CatalogCheck, CatalogNode, CatalogService, CheckChange, Ruling, Service
 from tests.support.rows import make_token, service_report, writing_to
 from trimtab_agent.shared import runs
-from trimtab_agent.shared.manifest.reading import read_site
+from trimtab_agent.shared.manifest.reader import read_site
 
 SERVICES_A_HOST, SERVICE_NAMES, INSTANCES_A_HYPERVISOR = 5, 2500, 20
 RUN_INTERVAL = timedelta(minutes=30)

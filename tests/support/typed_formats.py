@@ -10,7 +10,7 @@ from django.core.exceptions import ValidationError
 
 from apps.core.pages.fields import LabelsField, ObjectField
 from apps.core.validators import validate_labels
-from apps.hypervisors.simulator.reading import read_scenario
+from apps.hypervisors.simulator.reader import read_scenario
 from apps.hypervisors.user_data import clean_user_data
 from trimtab_agent.cli.env_file import read_env_file
 from trimtab_agent.runtime.errors import CannotRun
@@ -18,9 +18,9 @@ from trimtab_agent.services.files import ConfigFolder
 from trimtab_agent.shared.acl import parse_policy
 from trimtab_agent.shared.credentials import split_join_secret
 from trimtab_agent.shared.documents import decode
-from trimtab_agent.shared.manifest.compiling import Subject, compile_catalog
+from trimtab_agent.shared.manifest.compiler import Subject, compile_catalog
 from trimtab_agent.shared.manifest.problems import BadRevision
-from trimtab_agent.shared.manifest.reading import read_site
+from trimtab_agent.shared.manifest.reader import read_site
 from trimtab_agent.shared.tree import BadInput
 from trimtab_agent.watch.endpoint import BadSetting, from_environment
 

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from tests.support.host import acl_of, setfacl
-from trimtab_agent.shared.manifest.compiling import Subject, compile_catalog
-from trimtab_agent.shared.manifest.reading import read_site
+from trimtab_agent.shared.manifest.compiler import Subject, compile_catalog
+from trimtab_agent.shared.manifest.reader import read_site
 from trimtab_agent.shared.resources import Acl, File, Resource
 
 

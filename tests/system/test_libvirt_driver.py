@@ -124,13 +124,13 @@ def test_a_guest_whose_bios_is_silent_starts_without_waiting_for_it(desk, libvir
 
 def test_with_selinux_the_serial_log_lies_outside_the_pool_and_goes_with_its_guest(libvirtd, tmp_path, monkeypatch):
     """No test host has SELinux, so libvirt's word on that is stood in for."""
-    from trimtab_agent.hypervisor.qemu import driver, reading
+    from trimtab_agent.hypervisor.qemu import driver, inspection
 
     with libvirtd.connect() as connection:
         capabilities = connection.getCapabilities()
-    assert not reading.uses_selinux(capabilities)
+    assert not inspection.uses_selinux(capabilities)
     enforcing = capabilities.replace("<model>none</model>", "<model>selinux</model>")
-    monkeypatch.setattr(driver, "uses_selinux", lambda _: reading.uses_selinux(enforcing))
+    monkeypatch.setattr(driver, "uses_selinux", lambda _: inspection.uses_selinux(enforcing))
     logs = tmp_path / "logs"
     with OrderDesk(tmp_path) as desk:
         pool = Pool(desk.pool)

@@ -7,15 +7,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from trimtab_agent.config import facts
-from trimtab_agent.config.enforcing import concluding, enforce, obey_pause
+from trimtab_agent.config.base_run import concluding, enforce, obey_pause
 from trimtab_agent.config.engine.setting import Failed, Setting
 from trimtab_agent.config.folder import RUN_LOCK, ConfigData
 from trimtab_agent.config.plugins import Plugins
 from trimtab_agent.config.result import FROM_FILE, Result
 from trimtab_agent.runtime.errors import CannotRun
-from trimtab_agent.shared.manifest.compiling import Subject, compile_catalog
+from trimtab_agent.shared.manifest.compiler import Subject, compile_catalog
 from trimtab_agent.shared.manifest.problems import MANIFEST, BadRevision
-from trimtab_agent.shared.manifest.reading import read_site
+from trimtab_agent.shared.manifest.reader import read_site
 from trimtab_agent.shared.resources import CatalogService
 from trimtab_agent.system.site_folder import as_on_disk, read_folder
 

@@ -4,8 +4,8 @@ import time
 from uuid import UUID
 
 from trimtab_agent.config import downloads, facts, journal, memory
+from trimtab_agent.config.base_run import STOPPED, Paused, concluding, enforce, obey_pause
 from trimtab_agent.config.client import Client, is_refusal
-from trimtab_agent.config.enforcing import STOPPED, Paused, concluding, enforce, obey_pause
 from trimtab_agent.config.engine.records import Records
 from trimtab_agent.config.engine.secret_traces import secrets_in
 from trimtab_agent.config.engine.setting import Failed, Setting, Trial

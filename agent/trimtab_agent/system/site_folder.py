@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trimtab_agent.shared.manifest.limits import MOST_FILES, check_sizes
 from trimtab_agent.shared.manifest.problems import MANIFEST, Problems
-from trimtab_agent.shared.manifest.reading import lines_by_file
+from trimtab_agent.shared.manifest.reader import lines_by_file
 from trimtab_agent.shared.text import is_storable, one_line
 
 _MOST_FOLDERS = 4 * MOST_FILES  # links can make a few folders into any number

@@ -20,7 +20,7 @@ from apps.environments.rollouts import progress
 from apps.environments.runs import orders
 from apps.environments.secrets import erasures
 from trimtab_agent.shared.manifest.problems import BadRevision
-from trimtab_agent.shared.manifest.reading import read_site
+from trimtab_agent.shared.manifest.reader import read_site
 from trimtab_agent.shared.text import quoted
 
 State = Rollout.State

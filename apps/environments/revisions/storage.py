@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from apps.environments.models import Blob, Revision
 from apps.environments.models.revisions import blob_keys
-from trimtab_agent.shared.manifest.reading import Site, read_site
+from trimtab_agent.shared.manifest.reader import Site, read_site
 
 
 def digest_of(value: str) -> str:

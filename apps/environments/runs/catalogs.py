@@ -21,7 +21,7 @@ from apps.environments.secrets import masking, secret_paths
 from apps.services.claims import granted_names
 from apps.services.grants import grant
 from trimtab_agent.shared import resources, runs
-from trimtab_agent.shared.manifest.compiling import Subject, compile_catalog, secrets_in
+from trimtab_agent.shared.manifest.compiler import Subject, compile_catalog, secrets_in
 from trimtab_agent.shared.manifest.problems import BadRevision
 from trimtab_agent.shared.manifest.secrets import Secrets, values_read
 

@@ -14,7 +14,7 @@ from apps.hypervisors.anti_entropy import reconcile
 from apps.hypervisors.models import Hypervisor, SchedulerSettings
 from apps.hypervisors.scheduler.evidence import operator
 from apps.hypervisors.scheduler.settings import Settings
-from apps.hypervisors.simulator.reading import read_settings
+from apps.hypervisors.simulator.reader import read_settings
 from trimtab_agent.shared import guests
 from trimtab_agent.shared.tree import BadInput
 

@@ -11,7 +11,7 @@ from apps.core.actor import Actor, Role
 from apps.core.changes import writing
 from apps.core.errors import Conflict, Forbidden
 from apps.core.jobs import nudge
-from apps.hypervisors import building, orders, quotas
+from apps.hypervisors import attempts, orders, quotas
 from apps.hypervisors.anti_entropy import bury, reconcile
 from apps.hypervisors.images import store
 from apps.hypervisors.models import Attempt, Image, Instance
@@ -58,7 +58,7 @@ def create_instance(launch: Launch, *, actor: Actor, key: str = "") -> tuple[Ins
         instance.save(force_insert=True)
         image, size = instance.image_name, instance.size_in_words
         audit.record(actor, "instance.create", instance, id=instance.pk, image=image, size=size)
-        nudge(building.SCHEDULE)
+        nudge(attempts.SCHEDULE)
     return instance, is_new
 
 
@@ -179,7 +179,7 @@ def delete_instance(instance: Instance, *, actor: Actor) -> None:
         orders.give(winner.hypervisor_id, winner.pk, guests.DELETE)
     else:
         for attempt in instance.attempts.filter(outcome=Attempt.Outcome.BUILDING):
-            building.cancel(attempt, f"{actor.name} deleted the instance.")
+            attempts.cancel(attempt, f"{actor.name} deleted the instance.")
         bury(instance)
     if instance.hypervisor:
         reconcile(instance.hypervisor)

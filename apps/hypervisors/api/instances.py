@@ -14,7 +14,7 @@ from rest_framework.response import Response
 from apps.core.actor import Role
 from apps.core.rest.views import KnownFieldsOnly, Readable, RowSerializer, labels_field
 from apps.core.validators import validate_one_line
-from apps.hypervisors import explaining, history, scheduling
+from apps.hypervisors import explanations, history, scheduling
 from apps.hypervisors.actions import instances as actions
 from apps.hypervisors.filters import InstanceFilters
 from apps.hypervisors.models import Console, Instance
@@ -166,5 +166,5 @@ class InstanceViewSet(Readable):
         answer = scheduling.dry_run(actions.draft_instance(actions.Launch(**values), actor=self.actor, key=key), host)
         body = msgspec.to_builtins(answer)
         if answer.why_not:
-            body["why_not"]["reason"] = explaining.answer(answer.why_not)
+            body["why_not"]["reason"] = explanations.answer(answer.why_not)
         return Response(body)

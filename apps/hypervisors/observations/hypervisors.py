@@ -9,9 +9,9 @@ from apps.core.pages.cells import Button, page_button
 from apps.findings.kinds import Kind
 from apps.findings.observations import Cause, Observation, Place, facts
 from apps.hypervisors import buttons
-from apps.hypervisors.explaining import utc
+from apps.hypervisors.explanations import utc
 from apps.hypervisors.models import Hypervisor, Image
-from apps.hypervisors.scheduler.evidence.standing import Health
+from apps.hypervisors.scheduler.evidence.assessment import Health
 
 _EVIDENCE_SHOWN = 8
 _INSTANCES_NAMED, _INSTANCES_SHOWN = 5, 50

@@ -4,8 +4,8 @@ from apps.core.pages.cells import page_button
 from apps.findings.kinds import Kind
 from apps.findings.observations import Cause, Observation, Place, comparison
 from apps.hypervisors import buttons
+from apps.hypervisors.instance_status import Standing, Trouble
 from apps.hypervisors.models import Attempt, Hypervisor, Instance
-from apps.hypervisors.standing import Standing, Trouble
 from trimtab_agent.shared.guests import Guest
 
 _SIDES = ("Trimtab", "libvirt")

@@ -17,7 +17,7 @@ from apps.hypervisors.scheduler.jobs import Failure
 from apps.hypervisors.scheduler.snapshot import Snapshot
 from apps.hypervisors.simulator.policies import EvidencePolicy, NoPenalty
 from apps.hypervisors.simulator.scenario import Scenario
-from apps.hypervisors.simulator.scoring import Result, Scorecard
+from apps.hypervisors.simulator.scorecard import Result, Scorecard
 from apps.hypervisors.simulator.workload import VM, Order, host_name, image_name, make_orders
 
 _ASK_AGAIN = 2.0

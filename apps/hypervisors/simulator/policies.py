@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from apps.hypervisors.scheduler.dispatch import Build, Refuse, Step, next_step
 from apps.hypervisors.scheduler.evidence import builds, canaries, operator, trials
+from apps.hypervisors.scheduler.evidence.assessment import health
 from apps.hypervisors.scheduler.evidence.points import penalty
 from apps.hypervisors.scheduler.evidence.records import Changes, Evidence, Stage, TestBuild
-from apps.hypervisors.scheduler.evidence.standing import health
 from apps.hypervisors.scheduler.inputs import Advice, Request
 from apps.hypervisors.scheduler.jobs import Failure, Job
 from apps.hypervisors.scheduler.placement import place

@@ -17,7 +17,7 @@ from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from apps.core.pages.tickets import submission_key
 from apps.findings.models import Finding
 from apps.findings.views import ShowsFindings
-from apps.hypervisors import buttons, charts, explaining, history, quotas, scheduling
+from apps.hypervisors import buttons, charts, explanations, history, quotas, scheduling
 from apps.hypervisors.actions import instances as actions
 from apps.hypervisors.filters import InstanceFilters
 from apps.hypervisors.forms import LaunchForm
@@ -157,6 +157,6 @@ class LaunchPage(Page):
         answer = scheduling.dry_run(draft, form.cleaned_data["host"])
         return {
             "answer": answer,
-            "why_not": answer.why_not and explaining.answer(answer.why_not),
+            "why_not": answer.why_not and explanations.answer(answer.why_not),
             "chart": answer.decision and charts.decision_chart(answer.decision),
         }

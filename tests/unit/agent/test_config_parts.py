@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.programs import command_line
 from tests.support.waiting import until
-from trimtab_agent.config import child, facts, memory, outbox, pauses, plugins, wording
+from trimtab_agent.config import child, facts, memory, outbox, pauses, plugins, run_output
 from trimtab_agent.config.engine.setting import Failed
 from trimtab_agent.config.folder import ConfigData
 from trimtab_agent.config.plugins import Plugins
@@ -182,4 +182,4 @@ def test_a_report_tells_of_an_outage():
 def test_an_event_shows_its_values_as_a_person_would_write_them(kind, name, before, after, diff, shown):
     event = Event(kind, "x", name, runs.CHANGED, "", before=before, after=after, diff=diff)
 
-    assert wording.describe(Result(events=[event])).splitlines()[0].endswith(f"x, {shown}")
+    assert run_output.describe(Result(events=[event])).splitlines()[0].endswith(f"x, {shown}")

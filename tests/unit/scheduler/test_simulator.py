@@ -6,7 +6,7 @@ from apps.hypervisors.scheduler.evidence.records import Evidence
 from apps.hypervisors.scheduler.settings import Settings
 from apps.hypervisors.simulator.engine import simulate
 from apps.hypervisors.simulator.policies import EvidencePolicy, NoPenalty, NovaPenalty
-from apps.hypervisors.simulator.reading import shipped
+from apps.hypervisors.simulator.reader import shipped
 from apps.hypervisors.simulator.scenario import Fault, Scenario
 from benchmarks.scheduling_targets import base_cases, fleet_cases, hang_cases, misses
 

@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from trimtab_agent.shared.manifest import composer, limits
-from trimtab_agent.shared.manifest.compiling import Subject, compile_catalog
+from trimtab_agent.shared.manifest.compiler import Subject, compile_catalog
 from trimtab_agent.shared.manifest.problems import BadRevision
-from trimtab_agent.shared.manifest.reading import read_site
+from trimtab_agent.shared.manifest.reader import read_site
 from trimtab_agent.shared.ssh_keys import parse_public_key
 
 WEB = Subject("web1", "production", {"tier": "front", "canary": "true"})
@@ -345,8 +345,8 @@ def test_a_key_line_may_have_options(key):
 
 def test_jinja_is_not_imported_without_a_template():
     script = (
-        "import sys; from trimtab_agent.shared.manifest import compiling, reading;"
-        "site = reading.read_site({'site.yaml': b'resources: [{type: file, path: /a}]'});"
-        "compiling.compile_catalog(site, compiling.Subject('h', 'e')); print('jinja2' in sys.modules)"
+        "import sys; from trimtab_agent.shared.manifest import compiler, reader;"
+        "site = reader.read_site({'site.yaml': b'resources: [{type: file, path: /a}]'});"
+        "compiler.compile_catalog(site, compiler.Subject('h', 'e')); print('jinja2' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

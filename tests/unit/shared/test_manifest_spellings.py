@@ -3,8 +3,8 @@
 import pytest
 
 from tests.unit.shared.test_manifest import KEY, WEB, catalog, listed, problems
-from trimtab_agent.shared.manifest.compiling import compile_catalog
-from trimtab_agent.shared.manifest.reading import read_site
+from trimtab_agent.shared.manifest.compiler import compile_catalog
+from trimtab_agent.shared.manifest.reader import read_site
 
 
 @pytest.mark.parametrize("space", ["\xa0", "\u202f", "\u3000", "\u200b"], ids=ascii)

@@ -1,9 +1,9 @@
 import pytest
 
 from trimtab_agent.shared.manifest import budget
-from trimtab_agent.shared.manifest.compiling import Subject, compile_catalog
+from trimtab_agent.shared.manifest.compiler import Subject, compile_catalog
 from trimtab_agent.shared.manifest.problems import BadRevision
-from trimtab_agent.shared.manifest.reading import read_site
+from trimtab_agent.shared.manifest.reader import read_site
 
 MANIFEST = b"variables: {port: 80, copy: 1, password: hunter2}\nresources: [{type: file, path: /a, template: t}]"
 FACTS = {"os": {"id": "debian"}, "disks": [{"name": "b", "gb": 2}, {"name": "a", "gb": 1}]}

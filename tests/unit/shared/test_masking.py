@@ -7,9 +7,9 @@ from urllib.parse import quote
 
 import pytest
 
-from trimtab_agent.shared.manifest.compiling import Subject, compile_catalog, secrets_in
+from trimtab_agent.shared.manifest.compiler import Subject, compile_catalog, secrets_in
 from trimtab_agent.shared.manifest.problems import BadRevision
-from trimtab_agent.shared.manifest.reading import read_site
+from trimtab_agent.shared.manifest.reader import read_site
 from trimtab_agent.shared.manifest.secrets import Secrets
 from trimtab_agent.shared.masking import Mask, outcome_only
 

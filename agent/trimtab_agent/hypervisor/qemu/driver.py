@@ -13,8 +13,8 @@ from trimtab_agent.hypervisor.driver import Domain, Machine, Mark
 from trimtab_agent.hypervisor.pool import GuestFiles, Pool
 from trimtab_agent.hypervisor.qemu import domain_xml
 from trimtab_agent.hypervisor.qemu.connection import Connection, ignoring
+from trimtab_agent.hypervisor.qemu.inspection import best_kind, has_serial_bios, read_domain, uses_selinux
 from trimtab_agent.hypervisor.qemu.overlay import make_overlay
-from trimtab_agent.hypervisor.qemu.reading import best_kind, has_serial_bios, read_domain, uses_selinux
 from trimtab_agent.hypervisor.qemu.seed import write_seed
 from trimtab_agent.shared.guests import GuestSpec
 
