@@ -12,7 +12,7 @@ from apps.findings.actions import report
 from apps.findings.models import Finding
 from apps.findings.observations import Deliberate, Observation
 from apps.hypervisors import attempts, orders, ownership
-from apps.hypervisors.instance_status import Sighting, Standing, Trouble, judge
+from apps.hypervisors.instance_status import Sighting, Status, Trouble, judge
 from apps.hypervisors.models import Attempt, Console, Hypervisor, Instance, Order
 from apps.hypervisors.observations import instances as observations
 from trimtab_agent.shared import guests
@@ -80,23 +80,23 @@ def _settle_instances(
         if winner is None and instance.goal == Instance.Goal.DELETED:
             bury(instance)
             continue
-        standing = _standing(hypervisor, instance, winner, ordered)
-        state, reason = standing.state, standing.reason
+        status = _status_of(hypervisor, instance, winner, ordered)
+        state, reason = status.state, status.reason
         if winner and not hypervisor.is_visible:  # its finding stays: not being able to look cures nothing
             state = state if state == State.DELETING else State.UNKNOWN
             blind = "cannot read libvirt" if hypervisor.problem and hypervisor.agent_is_alive else "is not reporting"
-            reason = f"Its hypervisor {hypervisor} {blind}. It was last known as {standing.state}."
+            reason = f"Its hypervisor {hypervisor} {blind}. It was last known as {status.state}."
         if (state, reason) != (instance.state, instance.reason):
             instance.become(state, reason)
-        if standing.trouble:
-            yield observations.troubled(hypervisor, instance, standing, winner)
+        if status.trouble:
+            yield observations.troubled(hypervisor, instance, status, winner)
 
 
-def _standing(
+def _status_of(
     hypervisor: Hypervisor, instance: Instance, winner: Attempt | None, ordered: dict[UUID, Order]
-) -> Standing:
+) -> Status:
     if winner is None:
-        return Standing(State.LOST, instance.remains, Trouble.HOST_RETIRED)
+        return Status(State.LOST, instance.remains, Trouble.HOST_RETIRED)
     wish, error = (order.wish, order.error) if (order := ordered.get(winner.pk)) else ("", "")
     return judge(Sighting(instance.goal, winner.power, winner.why_off, wish, error, winner.boot_failure))
 

@@ -34,33 +34,33 @@ class Sighting:
 
 
 @dataclass(frozen=True)
-class Standing:
+class Status:
     state: str
     reason: str = ""
     trouble: Trouble | None = None
 
 
-def judge(seen: Sighting) -> Standing:
+def judge(seen: Sighting) -> Status:
     if seen.error:
         state = _UNDER_WAY.get(seen.wish, "deleting")
-        return Standing(state, f"The order to {seen.wish} it keeps failing: {seen.error}", Trouble.ORDER_FAILS)
+        return Status(state, f"The order to {seen.wish} it keeps failing: {seen.error}", Trouble.ORDER_FAILS)
     if seen.goal == "deleted":
-        return Standing("deleting")
+        return Status("deleting")
     if seen.wish:
-        return Standing(_UNDER_WAY[seen.wish])
+        return Status(_UNDER_WAY[seen.wish])
     if not seen.power:
-        return Standing("lost", "libvirt no longer has its guest.", Trouble.MISSING)
+        return Status("lost", "libvirt no longer has its guest.", Trouble.MISSING)
     if seen.goal == "stopped":
         if seen.power == guests.OFF:
-            return Standing("stopped")
-        return Standing("running", "It was asked to stop, and has been started outside Trimtab.", Trouble.NOT_STOPPED)
+            return Status("stopped")
+        return Status("running", "It was asked to stop, and has been started outside Trimtab.", Trouble.NOT_STOPPED)
     if seen.power == guests.RUNNING and seen.boot_failure:
         why = _WHY_UNBOOTABLE.get(seen.boot_failure, f"Its boot has failed: {seen.boot_failure}.")
-        return Standing("unbootable", why, Trouble.UNBOOTABLE)
+        return Status("unbootable", why, Trouble.UNBOOTABLE)
     if seen.power == guests.RUNNING:
-        return Standing("running")
+        return Status("running")
     if seen.power == guests.PAUSED:
-        return Standing("lost", "It is paused, by hand or by a disk that is full or failing.", Trouble.NOT_RUNNING)
+        return Status("lost", "It is paused, by hand or by a disk that is full or failing.", Trouble.NOT_RUNNING)
     if seen.why_off == guests.SHUT_DOWN:
-        return Standing("stopped", "Its own system shut it down.")
-    return Standing("lost", _WHY_OFF.get(seen.why_off, "It is off, though nobody stopped it."), Trouble.NOT_RUNNING)
+        return Status("stopped", "Its own system shut it down.")
+    return Status("lost", _WHY_OFF.get(seen.why_off, "It is off, though nobody stopped it."), Trouble.NOT_RUNNING)

@@ -22,9 +22,9 @@ _TO_REPEAT = (os.EX_UNAVAILABLE, os.EX_TEMPFAIL)  # the server was away; it was 
 
 def lost_run(folder: ConfigData, trigger: str, orders: ConfigOrders | None, error: str) -> Result:
     """For a run that cannot speak for itself."""
-    standing = memory.standing(folder)
-    order = orders.run if orders else standing.order  # so that a rollout knows its run, whatever this host's clock says
-    return Result(trigger=trigger, environment=standing.environment, order=order, error=error)
+    assigned = memory.last_assignment(folder)
+    order = orders.run if orders else assigned.order  # so that a rollout knows its run, whatever this host's clock says
+    return Result(trigger=trigger, environment=assigned.environment, order=order, error=error)
 
 
 async def run_in_child(folder: ConfigData, trigger: str) -> bool:

@@ -119,7 +119,7 @@ class Configuration:
         return schedule.due(
             time.monotonic(),
             self._orders(),
-            memory.standing(self.folder).order,
+            memory.last_assignment(self.folder).order,
             paused=pauses.current(self.folder) is not None,
             connected=self._link.up.is_set(),
         )

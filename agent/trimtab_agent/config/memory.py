@@ -8,12 +8,12 @@ from trimtab_agent.config.folder import WRITE_LOCK, ConfigData
 from trimtab_agent.shared.resources import Resource
 from trimtab_agent.shared.runs import Assignment, ConfigOrders
 
-STANDING = "standing.json"
+LAST_ASSIGNMENT = "standing.json"
 ORDERS = "orders.json"
 CATALOG = "catalog.json"
 
 
-class Standing(msgspec.Struct, frozen=True):
+class LastAssignment(msgspec.Struct, frozen=True):
     environment: str = ""
     rollout: int = 0
     revision: str = ""
@@ -33,8 +33,8 @@ class _Secrets(msgspec.Struct, frozen=True):
     secrets: tuple[str, ...] = ()
 
 
-def standing(folder: ConfigData) -> Standing:
-    return folder.recall(STANDING, Standing) or Standing()
+def last_assignment(folder: ConfigData) -> LastAssignment:
+    return folder.recall(LAST_ASSIGNMENT, LastAssignment) or LastAssignment()
 
 
 def orders(folder: ConfigData) -> ConfigOrders | None:
@@ -48,7 +48,7 @@ def note_polled_orders(folder: ConfigData, polled: ConfigOrders) -> None:
 
 def note_assignment(folder: ConfigData, assignment: Assignment, order: int, known: ConfigOrders | None) -> None:
     """`known` is what `orders` gave before the server was asked. What a poll has brought since may be newer."""
-    if not is_same_rollout(standing(folder), assignment):
+    if not is_same_rollout(last_assignment(folder), assignment):
         forget_catalog(folder)
     try:
         with folder.locked(WRITE_LOCK):
@@ -57,19 +57,19 @@ def note_assignment(folder: ConfigData, assignment: Assignment, order: int, know
     except OSError:
         forget_catalog(folder)  # or it would be enforced offline, in spite of a pause that could not be noted
         raise
-    folder.keep(STANDING, Standing(assignment.environment, assignment.rollout, assignment.revision, order))
+    folder.keep(LAST_ASSIGNMENT, LastAssignment(assignment.environment, assignment.rollout, assignment.revision, order))
 
 
 def note_environment(folder: ConfigData, environment: str) -> None:
     """A new session names it too, which is all that a paused host hears of a move."""
-    if standing(folder).environment != environment:
+    if last_assignment(folder).environment != environment:
         with contextlib.suppress(OSError):
             forget_catalog(folder)
 
 
 def cached_catalog(folder: ConfigData) -> Catalog | None:
     catalog = folder.recall(CATALOG, Catalog)
-    return catalog if catalog and is_same_rollout(standing(folder), catalog.assignment) else None
+    return catalog if catalog and is_same_rollout(last_assignment(folder), catalog.assignment) else None
 
 
 def cached_secrets(folder: ConfigData) -> tuple[str, ...]:
@@ -84,5 +84,5 @@ def forget_catalog(folder: ConfigData) -> None:
     folder.forget(CATALOG)
 
 
-def is_same_rollout(one: Standing | Assignment, other: Assignment) -> bool:
+def is_same_rollout(one: LastAssignment | Assignment, other: Assignment) -> bool:
     return (one.environment, one.rollout) == (other.environment, other.rollout)

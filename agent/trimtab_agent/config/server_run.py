@@ -34,8 +34,8 @@ class ServerRun:
         self._held: dict[str, str] = {}  # likewise
         self._secrets: tuple[str, ...] = ()
         self._was_assigned = self._began_applying = False
-        standing = memory.standing(folder)
-        self.result = Result(trigger=trigger, environment=standing.environment, order=standing.order, noop=preview)
+        assigned = memory.last_assignment(folder)
+        self.result = Result(trigger=trigger, environment=assigned.environment, order=assigned.order, noop=preview)
 
     @property
     def is_worth_reporting(self) -> bool:
@@ -43,7 +43,7 @@ class ServerRun:
         if self._began_applying or result.gone:
             return True
         if result.outage and not self._was_assigned:
-            return memory.standing(self._folder).rollout > 0
+            return memory.last_assignment(self._folder).rollout > 0
         return result.state == runs.FAILED and result.error != STOPPED
 
     def carry_out(self, hint: str) -> None:
@@ -93,7 +93,7 @@ class ServerRun:
     def _take_up(self, assignment: runs.Assignment, known: runs.ConfigOrders | None) -> None:
         result, orders = self.result, assignment.orders
         self._was_assigned, self._held = True, assignment.held
-        has_moved = memory.standing(self._folder).environment != assignment.environment
+        has_moved = memory.last_assignment(self._folder).environment != assignment.environment
         if not (self._preview or orders.paused):
             result.order = orders.run
         self._describe(assignment, orders.noop)

@@ -7,11 +7,11 @@ from trimtab_agent.runtime.status import ConfigStatus
 
 
 def summarise(folder: ConfigData) -> ConfigStatus:
-    standing, orders = memory.standing(folder), memory.orders(folder)
+    assigned, orders = memory.last_assignment(folder), memory.orders(folder)
     return ConfigStatus(
-        environment=standing.environment,
-        rollout=standing.rollout,
-        revision=standing.revision,
+        environment=assigned.environment,
+        rollout=assigned.rollout,
+        revision=assigned.revision,
         noop=bool(orders and orders.noop),
         environment_pause=orders.paused if orders else "",
         pause=pauses.current(folder),

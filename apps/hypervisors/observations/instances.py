@@ -4,7 +4,7 @@ from apps.core.pages.cells import page_button
 from apps.findings.kinds import Kind
 from apps.findings.observations import Cause, Observation, Place, comparison
 from apps.hypervisors import buttons
-from apps.hypervisors.instance_status import Standing, Trouble
+from apps.hypervisors.instance_status import Status, Trouble
 from apps.hypervisors.models import Attempt, Hypervisor, Instance
 from trimtab_agent.shared.guests import Guest
 
@@ -12,9 +12,9 @@ _SIDES = ("Trimtab", "libvirt")
 _KINDS = {Trouble.NOT_STOPPED: Kind.INSTANCE_STRAY, Trouble.UNBOOTABLE: Kind.INSTANCE_UNBOOTABLE}
 
 
-def troubled(hypervisor: Hypervisor, instance: Instance, standing: Standing, winner: Attempt | None) -> Observation:
+def troubled(hypervisor: Hypervisor, instance: Instance, status: Status, winner: Attempt | None) -> Observation:
     start, stop, delete = buttons.start(instance), buttons.stop(instance), buttons.delete(instance)
-    trouble = standing.trouble or Trouble.MISSING
+    trouble = status.trouble or Trouble.MISSING
     remedy, offered = {
         Trouble.HOST_RETIRED: (
             "Join the machine again as a hypervisor, and the instance returns. If it is gone for good, delete the "
@@ -38,9 +38,9 @@ def troubled(hypervisor: Hypervisor, instance: Instance, standing: Standing, win
         _KINDS.get(trouble, Kind.INSTANCE_LOST),
         Place() if hypervisor.host.retired_at else hypervisor.host.place,
         subject=str(instance),
-        cause=f"The instance {instance} on {hypervisor.label} should be {instance.goal}. {standing.reason}",
+        cause=f"The instance {instance} on {hypervisor.label} should be {instance.goal}. {status.reason}",
         remedy=remedy,
-        shared_cause=Cause(_shared_cause(hypervisor, instance, standing)),
+        shared_cause=Cause(_shared_cause(hypervisor, instance, status)),
         actions=[*offered, page_button("Open instance", reverse("instance", args=[instance.pk]))],
         evidence=comparison(
             _SIDES,
@@ -50,10 +50,10 @@ def troubled(hypervisor: Hypervisor, instance: Instance, standing: Standing, win
     )
 
 
-def _shared_cause(hypervisor: Hypervisor, instance: Instance, standing: Standing) -> str:
-    if standing.trouble == Trouble.UNBOOTABLE:
-        return f"{standing.reason} with {instance.image_id}"
-    return f"{'retired' if standing.trouble == Trouble.HOST_RETIRED else standing.reason} on {hypervisor.pk}"
+def _shared_cause(hypervisor: Hypervisor, instance: Instance, status: Status) -> str:
+    if status.trouble == Trouble.UNBOOTABLE:
+        return f"{status.reason} with {instance.image_id}"
+    return f"{'retired' if status.trouble == Trouble.HOST_RETIRED else status.reason} on {hypervisor.pk}"
 
 
 def stray(hypervisor: Hypervisor, guest: Guest, error: str) -> Observation:

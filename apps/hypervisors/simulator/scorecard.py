@@ -39,7 +39,7 @@ class Scorecard:
         self._recovery: float | None = None
 
     def inspect(self, hosts: Iterable[int], now: float) -> None:
-        """After each event, with the hosts whose standing it could have lowered."""
+        """After each event, with the hosts whose health it could have lowered."""
         for host in hosts:
             if self._policy.is_penalised(host_name(host), now):
                 if not any(fault.start <= now for fault in self._scenario.faults_of(host)):
