@@ -35,7 +35,7 @@ def fill(hosts: int) -> None:
     from apps.core.changes import touch, writing
     from apps.hypervisors import evidence_store
     from apps.hypervisors.images.actions import add_image
-    from apps.hypervisors.images.judging import judge
+    from apps.hypervisors.images.states import check_image
     from apps.hypervisors.models import Attempt, Hypervisor, Image, Instance
     from apps.hypervisors.scheduler.evidence.operator import host_joined
 
@@ -43,7 +43,7 @@ def fill(hosts: int) -> None:
     capacity = {"vcpus": 64, "memory_mb": 262_144, "disk_gb": 4096, "disk_free_gb": 4096}
     image = Image(name="image", format="raw")
     add_image(image, boot_sector(), actor=SYSTEM)
-    judge(image)
+    check_image(image)
     size = {"tenant": tenant, "image": image, "vcpus": 1, "memory_mb": 2048, "disk_gb": 20, "state": "running"}
     for number in range(hosts):
         with writing():

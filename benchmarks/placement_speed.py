@@ -19,8 +19,7 @@ import msgspec
 from apps.hypervisors.scheduler.dispatch import Build, next_step
 from apps.hypervisors.scheduler.evidence.builds import build_failed, build_succeeded
 from apps.hypervisors.scheduler.evidence.records import Evidence
-from apps.hypervisors.scheduler.inputs import Group, GroupRule, Host, Request, Resources
-from apps.hypervisors.scheduler.jobs import Failure, Job
+from apps.hypervisors.scheduler.inputs import Failure, Group, GroupRule, Host, Job, Request, Resources
 from apps.hypervisors.scheduler.placement import place
 from apps.hypervisors.scheduler.settings import Settings
 from apps.hypervisors.scheduler.snapshot import Snapshot

@@ -12,7 +12,7 @@ from apps.hypervisors.models import Attempt, Instance, SchedulerSettings
 from apps.hypervisors.models.hypervisors import HYPERVISOR_TOPIC
 from apps.hypervisors.scheduler.decision import Decision
 from apps.hypervisors.scheduler.evidence import builds
-from apps.hypervisors.scheduler.jobs import Failure, Job
+from apps.hypervisors.scheduler.inputs import Failure, Job
 from trimtab_agent.shared import guests
 
 SCHEDULE = "apps.hypervisors.tasks.schedule"

@@ -17,7 +17,7 @@ from apps.hypervisors.scheduler.evidence.records import (
     ImageRecord,
     TenantRecord,
 )
-from apps.hypervisors.scheduler.jobs import Job
+from apps.hypervisors.scheduler.inputs import Job
 
 EVIDENCE_TOPIC = "evidence/"  # then a host's name
 Kind = EvidenceRecord.Kind

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from apps.hypervisors.dates import expected
 from apps.hypervisors.scheduler.decision import Caution, HostAnswer, Rejection, Rule
 from apps.hypervisors.scheduler.dispatch import Build, Refuse, Step
-from apps.hypervisors.scheduler.jobs import Job
+from apps.hypervisors.scheduler.inputs import Job
 
 NO_HYPERVISOR = "No host is a hypervisor. Join one whose agent runs with --libvirt."
 RULES = {

@@ -11,8 +11,7 @@ from apps.hypervisors.evidence_store import EVIDENCE_TOPIC
 from apps.hypervisors.models import Attempt, Hypervisor
 from apps.hypervisors.models.hypervisors import HYPERVISOR_TOPIC
 from apps.hypervisors.scheduler.evidence.records import Evidence, HostRecord
-from apps.hypervisors.scheduler.inputs import Host, Resources
-from apps.hypervisors.scheduler.jobs import Job
+from apps.hypervisors.scheduler.inputs import Host, Job, Resources
 from apps.hypervisors.scheduler.snapshot import Snapshot
 
 _MOST_PATCHED = 500  # with more changes, loading all is as quick

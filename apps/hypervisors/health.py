@@ -22,7 +22,7 @@ from apps.hypervisors.scheduler.evidence.assessment import Health, State, health
 from apps.hypervisors.scheduler.evidence.images import failures_against, quarantined_until
 from apps.hypervisors.scheduler.evidence.operator import CLEARED
 from apps.hypervisors.scheduler.evidence.records import Evidence, FleetRecord, Stage
-from apps.hypervisors.scheduler.jobs import Job
+from apps.hypervisors.scheduler.inputs import Job
 from apps.hypervisors.scheduler.settings import Settings
 
 SAMPLE_STEP = 0.1

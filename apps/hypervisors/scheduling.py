@@ -18,8 +18,7 @@ from apps.hypervisors.scheduler.dispatch import Build, Refuse, Step, Wait, next_
 from apps.hypervisors.scheduler.evidence import builds
 from apps.hypervisors.scheduler.evidence.assessment import advise
 from apps.hypervisors.scheduler.evidence.records import Evidence
-from apps.hypervisors.scheduler.inputs import Group, GroupRule, Request
-from apps.hypervisors.scheduler.jobs import Job
+from apps.hypervisors.scheduler.inputs import Group, GroupRule, Job, Request
 from apps.hypervisors.scheduler.placement import why_not
 from trimtab_agent.shared.text import quoted
 

@@ -23,3 +23,7 @@ def main() -> int:
         return os.EX_CONFIG
     except KeyboardInterrupt:
         return 130
+
+
+def say_waiting() -> None:
+    print("Waiting for the run that is under way.", file=sys.stderr)

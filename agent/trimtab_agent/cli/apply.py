@@ -7,7 +7,7 @@ import sys
 
 import msgspec
 
-from trimtab_agent.cli.waiting import say_waiting
+from trimtab_agent.cli import say_waiting
 from trimtab_agent.config.folder import ConfigData
 from trimtab_agent.config.result import NO_REVISION, PAUSED, Result
 from trimtab_agent.config.run_output import describe

@@ -5,7 +5,7 @@ import os
 import signal
 from pathlib import Path
 
-from trimtab_agent.cli.waiting import say_waiting
+from trimtab_agent.cli import say_waiting
 from trimtab_agent.config import pauses
 from trimtab_agent.config.engine.backups import list_backups, restore
 from trimtab_agent.config.engine.secret_traces import note_restore

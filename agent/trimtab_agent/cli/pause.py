@@ -6,7 +6,7 @@ import pwd
 import time
 from pathlib import Path
 
-from trimtab_agent.cli.waiting import say_waiting
+from trimtab_agent.cli import say_waiting
 from trimtab_agent.config import pauses
 from trimtab_agent.config.folder import RUN_LOCK, ConfigData
 from trimtab_agent.runtime import identity

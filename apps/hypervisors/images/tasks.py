@@ -1,10 +1,10 @@
 from apps.core.jobs import job
-from apps.hypervisors.images import judging, states, store
+from apps.hypervisors.images import states, store
 
 
 @job(every=10)
 def check_images() -> None:
-    judging.judge_waiting()
+    states.check_waiting()
     states.look_for_files()
-    judging.judge_older()
+    states.check_older()
     store.sweep()

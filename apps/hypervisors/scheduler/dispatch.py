@@ -7,8 +7,7 @@ from apps.hypervisors.scheduler.decision import Decision
 from apps.hypervisors.scheduler.evidence.assessment import advise
 from apps.hypervisors.scheduler.evidence.images import is_known_good, quarantined_until, throttled_until
 from apps.hypervisors.scheduler.evidence.records import Evidence, FleetRecord
-from apps.hypervisors.scheduler.inputs import Request
-from apps.hypervisors.scheduler.jobs import Failure, Job
+from apps.hypervisors.scheduler.inputs import Failure, Job, Request
 from apps.hypervisors.scheduler.placement import place
 from apps.hypervisors.scheduler.settings import Settings
 from apps.hypervisors.scheduler.snapshot import Snapshot

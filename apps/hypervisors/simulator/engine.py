@@ -12,8 +12,7 @@ from msgspec.structs import replace
 
 from apps.hypervisors.scheduler.dispatch import Build, Wait
 from apps.hypervisors.scheduler.evidence.records import TestBuild
-from apps.hypervisors.scheduler.inputs import Host, Resources
-from apps.hypervisors.scheduler.jobs import Failure
+from apps.hypervisors.scheduler.inputs import Failure, Host, Resources
 from apps.hypervisors.scheduler.snapshot import Snapshot
 from apps.hypervisors.simulator.policies import EvidencePolicy, NoPenalty
 from apps.hypervisors.simulator.scenario import Scenario

@@ -10,8 +10,7 @@ from apps.hypervisors.scheduler.evidence import builds, canaries, operator, tria
 from apps.hypervisors.scheduler.evidence.assessment import health
 from apps.hypervisors.scheduler.evidence.points import penalty
 from apps.hypervisors.scheduler.evidence.records import Changes, Evidence, Stage, TestBuild
-from apps.hypervisors.scheduler.inputs import Advice, Request
-from apps.hypervisors.scheduler.jobs import Failure, Job
+from apps.hypervisors.scheduler.inputs import Advice, Failure, Job, Request
 from apps.hypervisors.scheduler.placement import place
 from apps.hypervisors.scheduler.settings import Settings
 from apps.hypervisors.scheduler.snapshot import Snapshot

@@ -5,8 +5,7 @@ from random import Random
 
 from msgspec import Struct
 
-from apps.hypervisors.scheduler.inputs import Request, Resources
-from apps.hypervisors.scheduler.jobs import Job
+from apps.hypervisors.scheduler.inputs import Job, Request, Resources
 from apps.hypervisors.simulator.scenario import Abuse, Scenario
 
 VM = Resources(vcpus=1, memory_mb=2048, disk_gb=20)

@@ -5,8 +5,7 @@ from apps.hypervisors.scheduler.dispatch import next_step
 from apps.hypervisors.scheduler.evidence import builds, canaries
 from apps.hypervisors.scheduler.evidence.assessment import advise, health
 from apps.hypervisors.scheduler.evidence.records import Evidence
-from apps.hypervisors.scheduler.inputs import Host, Request, Resources
-from apps.hypervisors.scheduler.jobs import Failure, Job
+from apps.hypervisors.scheduler.inputs import Failure, Host, Job, Request, Resources
 from apps.hypervisors.scheduler.settings import Settings
 from apps.hypervisors.scheduler.snapshot import Snapshot
 

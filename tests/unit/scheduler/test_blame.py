@@ -3,8 +3,7 @@ import pytest
 
 from apps.hypervisors.scheduler.dispatch import Build, Refuse, Wait
 from apps.hypervisors.scheduler.evidence import builds, operator
-from apps.hypervisors.scheduler.inputs import Resources
-from apps.hypervisors.scheduler.jobs import Failure
+from apps.hypervisors.scheduler.inputs import Failure, Resources
 
 
 def test_a_mark_binds_one_tenant_then_all_and_leaves_other_images_alone(fleet):

@@ -7,7 +7,7 @@ import pytest
 from apps.access.models import Tenant
 from apps.core.models import Pulse, Restore
 from apps.core.pulses import BEAT
-from apps.hypervisors.images import judging, states, store
+from apps.hypervisors.images import states, store
 from apps.hypervisors.models import Hypervisor, Image, Instance
 from project import cli
 from trimtab_agent.shared.guests import Capacity
@@ -126,12 +126,12 @@ def test_an_image_whose_file_is_cut_short_is_missing_and_is_not_placed(host, pla
 
 
 def test_older_images_that_cannot_be_checked_do_not_starve_the_rest(cloud, monkeypatch):
-    monkeypatch.setattr(judging, "OLDER_AT_ONCE", 1)
+    monkeypatch.setattr(states, "OLDER_AT_ONCE", 1)
     store.path_of(cloud.image("a-unreadable")).unlink()
     blank = cloud.image("z-blank")
     Image.objects.update(boot_checked=False)
     for _ in range(60):
-        judging.judge_older()
+        states.check_older()
 
     blank.refresh_from_db()
     assert blank.state == "unbootable"

@@ -16,7 +16,7 @@ from django.test.client import BOUNDARY, MULTIPART_CONTENT, encode_multipart
 from apps.access.models import Tenant, User
 from apps.core.actor import SYSTEM
 from apps.core.models import AuditEntry
-from apps.hypervisors.images import actions, judging, multipart, store
+from apps.hypervisors.images import actions, multipart, states, store
 from apps.hypervisors.images.checks import qemu
 from apps.hypervisors.images.tasks import check_images
 from apps.hypervisors.models import Image, Instance
@@ -81,7 +81,7 @@ def files():
 def judged(content, declared):
     image = Image(name=f"disk-{Image.objects.count()}", format=declared)
     actions.add_image(image, content, actor=SYSTEM)
-    judging.judge(image)
+    states.check_image(image)
     assert store.path_of(image).exists() == (image.state != "rejected")
     return image
 

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from apps.hypervisors.scheduler.evidence.points import penalty, score, weight_now
 from apps.hypervisors.scheduler.evidence.records import Evidence, HostRecord, Mark, Note, Point, Stage
-from apps.hypervisors.scheduler.inputs import Advice
-from apps.hypervisors.scheduler.jobs import Job
+from apps.hypervisors.scheduler.inputs import Advice, Job
 from apps.hypervisors.scheduler.settings import Settings
 
 

@@ -16,7 +16,7 @@ from apps.hypervisors.scheduler.evidence.records import (
     Trial,
 )
 from apps.hypervisors.scheduler.evidence.upkeep import enter, finish, note, probe_by
-from apps.hypervisors.scheduler.jobs import Failure, Job
+from apps.hypervisors.scheduler.inputs import Failure, Job
 from apps.hypervisors.scheduler.settings import Settings
 
 

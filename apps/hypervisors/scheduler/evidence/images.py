@@ -2,7 +2,7 @@
 
 from apps.hypervisors.scheduler.evidence.points import penalty
 from apps.hypervisors.scheduler.evidence.records import Evidence, HostRecord, Stage
-from apps.hypervisors.scheduler.jobs import Failure, Job
+from apps.hypervisors.scheduler.inputs import Failure, Job
 from apps.hypervisors.scheduler.settings import Settings
 
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from msgspec import Struct, field
 
-from apps.hypervisors.scheduler.jobs import Failure
+from apps.hypervisors.scheduler.inputs import Failure
 
 REMEMBERED = 32  # the most items in any list of a record
 OWN_IMAGE = "Trimtab's own image"  # the canary's
