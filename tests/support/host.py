@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from trimtab_agent.config.engine.apply import apply
+from trimtab_agent.config.engine.apply import apply, load_providers
 from trimtab_agent.config.engine.setting import Failed, Setting
 from trimtab_agent.shared.runs import Event
 
@@ -60,6 +60,7 @@ class Host:
 
     def apply_in_child(self, *resources, prepare):
         """The child's exit code: 0 if no resource failed, negative if a signal ended it."""
+        load_providers(resources)  # the child may become a user who cannot read the source
         if (child := os.fork()) == 0:
             try:
                 prepare()

@@ -1,11 +1,10 @@
 import subprocess
 import sys
-from importlib import import_module
 from typing import get_args
 
 import pytest
 
-from trimtab_agent.config.engine.apply import PROVIDERS
+from trimtab_agent.config.engine.apply import load_providers
 from trimtab_agent.shared import resources
 
 
@@ -16,7 +15,7 @@ def test_every_declared_type_can_be_sent():
 
 @pytest.mark.parametrize("kind", get_args(resources.Resource))
 def test_every_type_has_a_provider(kind):
-    assert callable(import_module(f"{PROVIDERS}.{kind.provider}").apply)
+    assert callable(load_providers([kind])[kind.provider].apply)
 
 
 def test_the_wire_messages_load_no_manifest_parser():

@@ -21,13 +21,16 @@ from trimtab_agent.config.resources.departure import remove_former_secrets
 from trimtab_agent.config.resources.undo import undo_abandoned
 from trimtab_agent.shared.resources import AuthorizedKey, Directory, File, Link, Resource
 
-PROVIDERS = "trimtab_agent.config.resources"
+
+def load_providers(resources: Sequence[Resource]) -> dict[str, ModuleType]:
+    """Only those in use, as some are slow to import."""
+    names = {each.provider for each in resources}
+    return {name: import_module(f"trimtab_agent.config.resources.{name}") for name in names}
 
 
 def apply(resources: Sequence[Resource], setting: Setting) -> Outcome:
     """Never raises for a resource's fault. The caller sees to it that no two run at once."""
-    # Only those in use, as some are slow to import. All before any change, as a run may upgrade the agent.
-    providers = {name: import_module(f"{PROVIDERS}.{name}") for name in {each.provider for each in resources}}
+    providers = load_providers(resources)  # before any change, as a run may upgrade the agent
     run = Run(
         resources, setting, {purge_key(each) for each in resources if isinstance(each, AuthorizedKey) and each.purge}
     )
