@@ -9,7 +9,7 @@ from apps.environments.revisions.storage import site_of
 from apps.environments.secrets import secret_paths
 from apps.services.grants import grant
 from trimtab_agent.shared import runs
-from trimtab_agent.shared.resources import CatalogService, Command, Directory, Resource
+from trimtab_agent.shared.resources import Directory, Resource
 
 NO_WORD = "Its agent has not reported it gone."
 
@@ -103,6 +103,6 @@ def _lasting(revision_id: str, host: Host, labels: Mapping[str, str]) -> dict[st
 
 def _declared(revision_id: str, host: Host, labels: Mapping[str, str]) -> Iterator[Resource]:
     for each in site_of(revision_id).declarations:
-        is_lasting = not (each.resource.absent or isinstance(each.resource, Command | CatalogService))
+        is_lasting = each.resource.outlasts_catalog and not each.resource.absent
         if is_lasting and each.match.selects(host.name, labels):
             yield each.resource

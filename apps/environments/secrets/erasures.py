@@ -11,6 +11,7 @@ from apps.environments.models import Erasure, Revision, Rollout, Run
 from apps.environments.secrets import quotes, secret_paths
 from apps.environments.secrets.secret_paths import key_of
 from trimtab_agent.shared import runs
+from trimtab_agent.shared.resources import type_named
 
 RUNS_AT_ONCE = 500
 
@@ -86,4 +87,4 @@ def _erase_run(run_id: int, environment: str, keys: Collection[str]) -> None:
 
 
 def _is_lasting(event: runs.Event) -> bool:
-    return event.type not in ("directory", "command", "catalog_service", "ssh_authorized_key")
+    return bool(type_named(event.type).secret_property)
