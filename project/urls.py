@@ -11,37 +11,12 @@ from drf_spectacular.views import SpectacularJSONAPIView
 from rest_framework.renderers import JSONRenderer
 from rest_framework.request import Request
 
-from apps.access import urls as access
-from apps.agents import urls as agents
-from apps.alerts import urls as alerts
-from apps.console import urls as console
-from apps.consul import urls as consul
-from apps.core import urls as core
 from apps.core.error_log import unlogged
-from apps.environments import urls as environments
-from apps.findings import urls as findings
-from apps.hypervisors import urls as hypervisors
-from apps.monitoring import urls as monitoring
-from apps.operations import urls as operations
-from apps.puppet import urls as puppet
-from apps.services import urls as services
+from apps.core.extensions import app_modules
 from trimtab_agent.shared.unsupported import unserved
 
-_APPS = [
-    core,
-    access,
-    findings,
-    alerts,
-    agents,
-    services,
-    environments,
-    hypervisors,
-    consul,
-    puppet,
-    operations,
-    monitoring,
-]
-_api = [route for app in _APPS for route in app.api_urlpatterns]
+_APPS = app_modules("urls")
+_api = [route for app in _APPS for route in getattr(app, "api_urlpatterns", ())]
 _making_schema = threading.Lock()
 
 
@@ -63,7 +38,6 @@ urlpatterns = [
     path("api/v1/schema/", Schema.as_view(), name="api-schema"),
     path("api/v1/", include((_api, "api"))),
     *(route for app in _APPS for route in app.urlpatterns),
-    *console.urlpatterns,
 ]
 
 

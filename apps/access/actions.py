@@ -15,6 +15,7 @@ from apps.core import audit
 from apps.core.actor import NOBODY, Actor, Role
 from apps.core.changes import touch, writing
 from apps.core.errors import Conflict, Forbidden
+from apps.core.extensions import app_hooks
 from apps.core.validators import blaming
 from trimtab_agent.shared.credentials import digest_of
 
@@ -39,12 +40,9 @@ def delete_tenant(tenant: Tenant, *, actor: Actor) -> None:
     actor.require(Role.ADMIN)
     if tenant.name == DEFAULT_TENANT:
         raise Conflict(f"The tenant {tenant} owns what is launched for nobody in particular, and cannot be deleted.")
-    held = {
-        "user": tenant.users.count(),
-        "token": tenant.tokens.filter(deleted_at=None).count(),
-        "image": tenant.images.count(),
-        "instance": tenant.instances.exclude(state="deleted").count(),
-    }
+    held = {"user": tenant.users.count(), "token": tenant.tokens.filter(deleted_at=None).count()}
+    for hooks in app_hooks():
+        held |= hooks.tenant_holdings(tenant)
     if left := [f"{count} {noun}{pluralize(count)}" for noun, count in held.items() if count]:
         raise Conflict(f"The tenant {tenant} still has {', '.join(left)}. Delete those first.")
     tenant.tokens.update(tenant=None)  # deleted tokens' rows stay

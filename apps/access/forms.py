@@ -4,9 +4,9 @@ from django import forms
 from django.conf import settings
 
 from apps.access import ownership
-from apps.access.models import LONGEST_PASSWORD, Policy, Tenant, Token, User
+from apps.access.models import LONGEST_PASSWORD, Policy, PuppetJob, Tenant, Token, User
 from apps.core import questions
-from apps.core.actor import PuppetJob, Role
+from apps.core.actor import Role
 from apps.core.pages.fields import MomentField, WordsField
 
 _EXAMPLE_RULES = 'service "web" {\n  policy = "write"\n}\nnode_prefix "" {\n  policy = "read"\n}'

@@ -12,7 +12,7 @@ from django.db import models
 from django.utils import timezone
 
 from apps.core import clocks
-from apps.core.actor import NOBODY, Actor, PuppetJob, Role
+from apps.core.actor import NOBODY, Actor, Role
 from apps.core.changes import touch
 from apps.core.names import CaselessName
 from apps.core.snapshots import Tracked
@@ -31,6 +31,13 @@ MOST_SERVICE_IDENTITIES = 64
 LONGEST_PASSWORD = 1024
 ONE_JOB = "A token for Puppet has no other right. Make a second token for those."
 _IDENTITY = re.compile(r"[a-z0-9]([a-z0-9_-]{0,254}[a-z0-9])?")
+
+
+class PuppetJob(models.TextChoices):
+    """All that a token on a Puppet server may do. Puppet logs its report URL, token and all, so the two are apart."""
+
+    REPORTS = "reports", "Post reports"
+    ENC = "enc", "Ask the node classifier"
 
 
 def _quota(label: str) -> "models.PositiveIntegerField[int | None, int | None]":
@@ -303,7 +310,7 @@ class Token(Issued):
     @property
     def actor(self) -> Actor:
         tenant, deploys = str(self.tenant or ""), frozenset(self.deploys)
-        return Actor("token", f"token {self}", self.role, deploys, tenant=tenant, puppet=self.puppet, key=str(self.pk))
+        return Actor("token", f"token {self}", self.role, deploys, tenant=tenant, purpose=self.puppet, key=str(self.pk))
 
     @property
     def authority(self) -> Actor:
@@ -322,7 +329,7 @@ class Token(Issued):
             kept["role"] = maker.role if maker.has(Role.VIEWER) else ""
         if not maker.deploys.issuperset(self.deploys):
             kept["deploys"] = [name for name in self.deploys if name in maker.deploys]
-        if self.puppet not in ("", maker.puppet):
+        if self.puppet not in ("", maker.purpose):
             kept["puppet"] = ""
         if not maker.manages_acl and any(rule.resource == "acl" for rule in self.rules()):
             kept["lapse"] = "Its maker cannot manage tokens."

@@ -72,7 +72,7 @@ class HostQuerySet(models.QuerySet["Host"]):
     def with_status(self) -> models.QuerySet:
         """As of this call, so not for a class attribute."""
         agents = Agent.objects.filter(host=OuterRef("pk"), revoked_at=None)
-        unobserved = Q(kind=Agent.Kind.CONSUL, liveness=Liveness.UNVERIFIED)
+        unobserved = ~Q(kind=Agent.Kind.TRIMTAB) & Q(liveness=Liveness.UNVERIFIED)
         reporting = agents.filter(Q(liveness=Liveness.ALIVE) | unobserved)
         troubled = Finding.objects.open().filter(host=OuterRef("name"))
         return self.annotate(

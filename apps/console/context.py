@@ -12,6 +12,7 @@ from apps.alerts.health import why_alerts_are_stuck
 from apps.alerts.models import Route
 from apps.core import sight
 from apps.core.actor import Role, actor_of
+from apps.core.extensions import app_hooks
 from apps.findings.models import Silence
 from apps.hypervisors.models import Hypervisor
 from apps.operations.notices import restore_hold
@@ -40,11 +41,7 @@ _NAVIGATION = {
         ("images", "Images", Role.TENANT),
         ("tenants", "Tenants", Role.TENANT),
     ],
-    "Existing tools": [
-        ("consul-clusters", "Consul", Role.VIEWER),
-        ("puppet", "Puppet", Role.VIEWER),
-        ("class-sets", "Puppet classes", Role.ADMIN),
-    ],
+    "Existing tools": [entry for hooks in app_hooks() for entry in hooks.navigation],
     "Alerts": [
         ("routes", "Routes", Role.VIEWER),
         ("deliveries", "Deliveries", Role.VIEWER),

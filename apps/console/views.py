@@ -15,8 +15,8 @@ from apps.access.models import Token
 from apps.agents.filters import HostFilters
 from apps.agents.models import Agent, Host
 from apps.agents.observations import retire_button, revoke_button
-from apps.consul import host_summary as consul_summary
 from apps.core.actor import Role
+from apps.core.extensions import app_hooks
 from apps.core.models import AuditEntry
 from apps.core.pages.base import Page, is_htmx
 from apps.core.pages.cells import Button
@@ -28,8 +28,6 @@ from apps.findings.models import Finding
 from apps.findings.views import ShowsFindings
 from apps.hypervisors.filters import InstanceFilters
 from apps.hypervisors.models import Hypervisor, Instance
-from apps.puppet.enc.answering import classification_of
-from apps.puppet.models import ClassSet, Node
 from apps.services.filters import ServiceFilters
 from apps.services.models import CatalogCheck, CheckChange, HostReport, Ruling, Service
 from apps.services.observations import sync_button
@@ -70,7 +68,6 @@ class HostPage(ShowsFindings):
         host = get_object_or_404(Host.objects.in_service().with_status(), name=kwargs["name"])
         self.title = host.name
         agent = host.own_agent()
-        puppet = Node.objects.in_service().with_state().filter(agent__host=host).first()
         findings = Finding.objects.filter(host=host.name)
         services = Service.objects.filter(host=host)
         instances = Instance.objects.kept().filter(hypervisor=host.pk).select_related("tenant")
@@ -84,10 +81,7 @@ class HostPage(ShowsFindings):
             offered=[*_run_buttons(host), *_host_buttons(host, agent)],
             config=summarise(host),
             runs=Run.objects.own().in_brief().filter(host=host)[:RUNS_SHOWN],
-            puppet=puppet,
-            puppet_runs=puppet.runs()[:RUNS_SHOWN] if puppet else (),
-            classification=classification_of(host.name) if puppet and ClassSet.objects.exists() else None,
-            consul=consul_summary.summarise(host),
+            cards=[card for hooks in app_hooks() for card in hooks.host_cards(host)],
             facts=Fact.objects.filter(host=host)[:FACTS_SHOWN],
             sync_pending=HostReport.objects.filter(host=host, reload_order__gt=0).exists(),
             findings=findings.open()[:MOST_ROWS],

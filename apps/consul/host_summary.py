@@ -7,6 +7,7 @@ from apps.consul import coverage
 from apps.consul.cells import CoverageBadge
 from apps.consul.models import Cluster, Coverage, Node, Push
 from apps.core import sight
+from apps.core.extensions import HostCard
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,10 @@ class ConsulSummary:
     member_state: str
     coverage: CoverageBadge
     reason: str
+
+
+def cards(host: Host) -> list[HostCard]:
+    return [HostCard("about", "consul/host_card.html", summary)] if (summary := summarise(host)) else []
 
 
 def summarise(host: Host) -> ConsulSummary | None:

@@ -15,13 +15,6 @@ class Role(models.TextChoices):
     ADMIN = "admin"
 
 
-class PuppetJob(models.TextChoices):
-    """All that a token on a Puppet server may do. Puppet logs its report URL, token and all, so the two are apart."""
-
-    REPORTS = "reports", "Post reports"
-    ENC = "enc", "Ask the node classifier"
-
-
 _RANK = ["", *Role.values]
 
 
@@ -33,7 +26,7 @@ class Actor:
     deploys: frozenset[str] = frozenset()  # environments
     manages_acl: bool = False
     tenant: str = ""  # with the tenant role
-    puppet: str = ""
+    purpose: str = ""  # of a token that a watched system holds, and that may do nothing else
     key: str = ""  # of the user's or token's row, since a name can change hands
 
     def has(self, role: str) -> bool:
@@ -45,7 +38,7 @@ class Actor:
             and (other.tenant in ("", self.tenant) or self.has(Role.OPERATOR))
             and self.deploys >= other.deploys
             and self.manages_acl >= other.manages_acl
-            and other.puppet in ("", self.puppet)
+            and other.purpose in ("", self.purpose)
         )
 
     def require(self, role: str) -> None:
@@ -60,10 +53,6 @@ class Actor:
         """For whatever decides what runs on a host."""
         if not self.may_deploy(environment):
             raise Forbidden(f"This needs the admin role, or a token that may deploy to {environment}.")
-
-    def require_puppet(self, job: PuppetJob) -> None:
-        if self.puppet != job and not self.has(Role.ADMIN):
-            raise Forbidden(f'This needs the admin role, or a token made with "puppet": "{job}".')
 
     def require_owner(self, tenant: str | None) -> None:
         """For changing what belongs to a tenant or, with None, to the whole fleet."""

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+from apps.agents.enrolment import TurnedAway
 from apps.agents.models import Agent
+from apps.core.asgi import FileReply, Request
 from apps.core.live import ChangeFeed, TopicCache, read_database
 from apps.hypervisors import canary_image, orders
 from apps.hypervisors.images import store
@@ -10,6 +12,8 @@ from apps.hypervisors.models import Image
 from apps.hypervisors.models.hypervisors import ORDERS_TOPIC
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.guests import GuestOrder
+
+IMAGE_PREFIX = wire.PREFIX + "image/"
 
 
 class LiveGuests:
@@ -26,11 +30,18 @@ class LiveGuests:
         version, given = await self._orders_of(agent)
         return {"guest_orders": given, "guest_orders_version": version}
 
-    async def image_path(self, agent: Agent, sha256: str) -> Path | None:
-        """None unless the agent has an order to build from that image."""
+    async def image(self, request: Request, agent: Agent) -> FileReply:
+        await self._feed.catch_up()  # the order may have come from another web process
         _, given = await self._orders_of(agent)
+        sha256 = request.path.removeprefix(IMAGE_PREFIX)
         order = next((each for each in given if each.spec and each.spec.image.sha256 == sha256), None)
-        return await read_database(lambda: _image_path(order)) if order else None
+        if order is None:
+            raise TurnedAway("no-such-image", "This host has no order to build from that image.", 403)
+        try:
+            return FileReply((await read_database(lambda: _image_path(order))).open("rb"), request)
+        except OSError as error:
+            problem = f"The server cannot read the image's file: {error.strerror}."
+            raise TurnedAway("no-image-file", problem, 503) from None
 
     async def _orders_of(self, agent: Agent) -> tuple[int, tuple[GuestOrder, ...]]:
         version, (admitted, given) = await self._orders.get(f"{ORDERS_TOPIC}{agent.host_id}")

@@ -3,6 +3,7 @@
 import ipaddress
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,8 +13,8 @@ from apps.agents.enrolment import TurnedAway
 from apps.agents.heartbeats import Heard, Heartbeats
 from apps.agents.live import LiveAgents
 from apps.agents.models import Agent
-from apps.consul import pushes
 from apps.core.asgi import RETRY_SOON, FileReply, Reply, Request, TooLarge
+from apps.core.extensions import app_hooks
 from apps.core.limits import Busy, OverLimit
 from apps.core.live import ChangeFeed, DatabaseThreads, read_database, write_database
 from apps.core.write_queue import WriteQueue
@@ -22,17 +23,16 @@ from apps.environments.runs import catalogs
 from apps.environments.runs import reports as run_reports
 from apps.environments.secrets import masking
 from apps.hypervisors import reports
-from apps.hypervisors.live import LiveGuests
+from apps.hypervisors.live import IMAGE_PREFIX, LiveGuests
 from apps.services import sync
 from apps.services.live import LiveCatalog
 from apps.services.models import digest_topic
 from project.gateway.limits import Limits
 from project.gateway.repeats import Repeats
-from trimtab_agent.shared import guests, looks, runs, wire
+from trimtab_agent.shared import guests, runs, wire
 
 M = TypeVar("M", bound=msgspec.Struct)
 SMALL_MESSAGE_BYTES = 16 * 1024
-IMAGE_PREFIX = wire.PREFIX + "image/"
 FILE_PREFIX = wire.PREFIX + "file/"
 # A run is a process of its own, so its calls need no session.
 SESSIONLESS = tuple(wire.PREFIX + call for call in ("hello", "assignment", "catalog", "file/", "run"))
@@ -68,8 +68,10 @@ class AgentApi:
             wire.PREFIX + "run": self._run,
             wire.PREFIX + "hypervisor": self._hypervisor,
             wire.PREFIX + "console": self._console,
-            wire.PREFIX + "consul": self._consul,
         }
+        for hooks in app_hooks():
+            for name, (kind, answer) in hooks.agent_calls.items():
+                self._handlers[wire.PREFIX + name] = partial(self._app_call, kind, answer)
 
     async def answer(self, request: Request) -> Reply | FileReply:
         try:
@@ -93,7 +95,7 @@ class AgentApi:
         self._limits.agent_requests.count(agent.pk)
         with self._limits.agent_calls.held_by(agent.pk):
             if is_download:
-                return await (self._image if path.startswith(IMAGE_PREFIX) else self._file)(request, agent)
+                return await (self._guests.image if path.startswith(IMAGE_PREFIX) else self._file)(request, agent)
             return Reply.json(await self._handlers[path](request, agent))
 
     async def _ca(self, _request: Request) -> Reply:
@@ -175,21 +177,9 @@ class AgentApi:
         await self._recorder(lambda: reports.take_console(agent, log), self._limits.run_patience)
         return wire.Message()
 
-    async def _consul(self, request: Request, agent: Agent) -> looks.LookReply:
-        look = await _read(request, looks.Look, wire.MAX_MESSAGE_BYTES)
-        return await self._recorder(lambda: pushes.take_in(agent, look), self._limits.write_patience)
-
-    async def _image(self, request: Request, agent: Agent) -> FileReply:
-        await self._feed.catch_up()  # the order may have come from another web process
-        try:
-            path = await self._guests.image_path(agent, request.path.removeprefix(IMAGE_PREFIX))
-            if path is None:
-                raise TurnedAway("no-such-image", "This host has no order to build from that image.", 403)
-            return FileReply(path.open("rb"), request)
-        except OSError as error:
-            raise TurnedAway(
-                "no-image-file", f"The server cannot read the image's file: {error.strerror}.", 503
-            ) from None
+    async def _app_call(self, kind: type[M], answer: Callable[[Agent, M], Any], request: Request, agent: Agent) -> Any:
+        message = await _read(request, kind, wire.MAX_MESSAGE_BYTES)
+        return await self._recorder(lambda: answer(agent, message), self._limits.write_patience)
 
     async def _poll(self, request: Request, agent: Agent) -> wire.PollReply:
         poll = await _read(request, wire.Poll, wire.MAX_MESSAGE_BYTES)

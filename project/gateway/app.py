@@ -16,9 +16,9 @@ from apps.access.live import LiveTokens
 from apps.agents.heartbeats import Heartbeats
 from apps.core import storage
 from apps.core.asgi import RETRY_SOON, FileReply, Receive, Reply, Request, Scope, Send
+from apps.core.extensions import LargeBody, app_hooks
 from apps.core.limits import OverLimit
 from apps.core.live import FOLLOW_SECONDS, ChangeFeed, write_database
-from apps.environments.api.environments import LARGEST_PUSH
 from apps.services.live import LiveCatalog
 from project.gateway.agent_api import AgentApi
 from project.gateway.chores import Chore, running
@@ -34,11 +34,7 @@ from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES
 log = logging.getLogger(__name__)
 DJANGO_THREADS = 4
 STATIC_THREADS = 2  # anyone may ask for these files and read them slowly, so none is held whole in memory
-UPLOAD_THREADS = 4  # an upload holds its thread for as long as it lasts, so these are apart
-PUSH = re.compile("/api/v1/environments/[^/]+/revisions/")
-UPLOAD = ("POST", "/api/v1/images/")
-REPORT_THREADS = 4  # Puppet never posts twice, so its reports wait behind no upload
-REPORT = re.compile("/api/v1/puppet/reports/?")
+UPLOAD_THREADS = 4  # in each pool for large bodies
 TOKEN_USE_SECONDS = 2.0
 
 
@@ -48,8 +44,9 @@ class Gateway:
         self._following = Chore("read the change index", self.feed.catch_up, FOLLOW_SECONDS, is_duty=True)
         self._django = Wsgi(django, DJANGO_THREADS)
         self._static = Wsgi(django, STATIC_THREADS)
-        self._uploads: Any = WSGIMiddleware(django, workers=UPLOAD_THREADS)
-        self._reports: Any = WSGIMiddleware(django, workers=REPORT_THREADS)
+        self._large_bodies = [body for hooks in app_hooks() for body in hooks.large_bodies]
+        pools = {body.pool for body in self._large_bodies}
+        self._pools: dict[str, Any] = {pool: WSGIMiddleware(django, workers=UPLOAD_THREADS) for pool in pools}
         self._lookout = Lookout()
         self._heartbeats = Heartbeats(self._lookout.blind_seconds)
         self.limits = limits or Limits()
@@ -70,10 +67,8 @@ class Gateway:
             request.close()
         if reply:
             await reply.send(send)
-        elif (request.method, request.path) == UPLOAD or PUSH.fullmatch(request.path):
-            await self._uploads(scope, _until_stalled(receive), send)
-        elif REPORT.fullmatch(request.path):
-            await self._reports(scope, _until_stalled(receive), send)
+        elif large := self._large_body(request):
+            await self._pools[large.pool](scope, _until_stalled(receive), send)
         else:
             with contextlib.closing(request):
                 await self._pass_on_in_turn(request, scope, send)
@@ -124,14 +119,14 @@ class Gateway:
             return await self._consul_api.answer(request)
         if "transfer-encoding" in request.headers:  # WSGI would pass such a body on as empty
             return _refusal(request, 411, "Send the body with a Content-Length.")
-        if (request.method, request.path) == UPLOAD:  # its limit depends on the caller
-            return None
-        if REPORT.fullmatch(request.path):  # one that is too large is refused with a finding
-            return None
-        limit = LARGEST_PUSH if PUSH.fullmatch(request.path) else MAX_DOCUMENT_BYTES
-        if int(request.headers.get("content-length", 0)) > limit:
+        limit = large.limit if (large := self._large_body(request)) else MAX_DOCUMENT_BYTES
+        if limit and int(request.headers.get("content-length", 0)) > limit:
             return _refusal(request, 413, f"The body is larger than the limit of {limit // 1024} KiB.")
         return None
+
+    def _large_body(self, request: Request) -> LargeBody | None:
+        route = f"{request.method} {request.path}"
+        return next((body for body in self._large_bodies if re.fullmatch(body.route, route)), None)
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()

@@ -4,14 +4,16 @@ from datetime import datetime
 
 from django.core.exceptions import ValidationError
 
+from apps.access.models import PuppetJob
 from apps.agents.models import Host
 from apps.core import audit
-from apps.core.actor import Actor, PuppetJob, Role
+from apps.core.actor import Actor, Role
 from apps.core.changes import writing
 from apps.core.validators import blaming
 from apps.puppet.enc.answering import classification_of
 from apps.puppet.enc.syntax import as_mapping, environment_problem, validate_classes
 from apps.puppet.models import ClassSet
+from apps.puppet.permissions import require_job
 
 
 @writing()
@@ -35,7 +37,7 @@ def delete_class_set(row: ClassSet, *, actor: Actor) -> None:
 
 @writing()
 def note_cache_use(certname: str, answered_at: datetime, uses: int, was_current: bool, *, actor: Actor) -> None:
-    actor.require_puppet(PuppetJob.ENC)
+    require_job(actor, PuppetJob.ENC)
     host = Host.objects.known_as(certname)
     detail = {"answered_at": answered_at, "uses": uses, "was_current": was_current}
     audit.record(actor, "enc.cache-used", certname, host=host.name if host else "", **detail)

@@ -7,13 +7,15 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.access.models import PuppetJob
 from apps.agents.models import Environment
-from apps.core.actor import Actor, PuppetJob, Role
+from apps.core.actor import Actor, Role
 from apps.core.rest.views import Editable, KnownFieldsOnly, RowSerializer
 from apps.puppet.enc import actions
 from apps.puppet.enc.answering import answer_for
 from apps.puppet.enc.filters import ClassSetFilters
 from apps.puppet.models import ClassSet
+from apps.puppet.permissions import require_job
 from trimtab_agent.shared.text import HOST_NAME
 
 
@@ -64,7 +66,7 @@ class EncViewSet(viewsets.ViewSet):
 
     def check_permissions(self, request: Request) -> None:
         super().check_permissions(request)
-        cast(Actor, request.auth).require_puppet(PuppetJob.ENC)
+        require_job(cast(Actor, request.auth), PuppetJob.ENC)
 
     @extend_schema(responses=AnswerSerializer)
     def retrieve(self, request: Request, certname: str) -> Response:

@@ -7,13 +7,15 @@ from typing import NoReturn
 from django.db.models import Count, Sum
 from django.utils import timezone
 
+from apps.access.models import PuppetJob
 from apps.core import clocks
-from apps.core.actor import Actor, PuppetJob
+from apps.core.actor import Actor
 from apps.core.changes import writing
 from apps.core.errors import Refusal
 from apps.core.jobs import nudge
 from apps.puppet.models import UnreadableReport, WaitingReport
 from apps.puppet.parsing.report import node_named_in
+from apps.puppet.permissions import require_job
 from apps.puppet.reports import unreadable
 
 LARGEST_BODY = 32 * 2**20
@@ -32,7 +34,7 @@ class NoRoom(Refusal):
 
 
 def receive(read: Callable[[int], bytes], size: int, *, actor: Actor) -> None:
-    actor.require_puppet(PuppetJob.REPORTS)
+    require_job(actor, PuppetJob.REPORTS)
     post = WaitingReport(sender=actor.name, size=size)
     if size > LARGEST_BODY:
         _refuse(post, TooLarge(f"It is larger than the limit of {LARGEST_BODY // 2**20} MiB."))

@@ -317,7 +317,7 @@ def test_findings_follow_an_alias_and_outlive_a_retirement(poll, node):
     poll()
     save_host(host, actor=SYSTEM, pin=None, aliases=["node-1"])
     assert open_findings() == [("service.zombie", "big-iron", "web")]
-    assert "dc1" in render_to_string("consul/host_card.html", {"consul": host_summary.summarise(host)})
+    assert "dc1" in render_to_string("consul/host_card.html", {"summary": host_summary.summarise(host)})
     retire_host(host, actor=SYSTEM)
     assert poll(1) == [ZOMBIE]
 

@@ -1,0 +1,46 @@
+"""How an app adds to the gateway, the console's shared pages and the apps beneath it, none of which need name it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any, Literal, NamedTuple
+
+from django.conf import settings
+
+
+class LargeBody(NamedTuple):
+    """A route whose body the gateway streams to Django."""
+
+    route: str  # a regular expression for "METHOD /path"
+    pool: str = "uploads"  # of threads; a request holds one for as long as it lasts
+    limit: int | None = None  # None leaves it to the view
+
+
+class HostCard(NamedTuple):
+    after: Literal["runs", "about", "environment"]  # one of the host page's own cards
+    template: str
+    summary: object  # for the template, under this name
+
+
+@dataclass(frozen=True)
+class Hooks:
+    large_bodies: Sequence[LargeBody] = ()
+    # By name: the type of an agent's message, and the function of the agent and the message that answers it.
+    agent_calls: Mapping[str, tuple[type, Callable[[Any, Any], Any]]] = field(default_factory=dict)
+    navigation: Sequence[tuple[str, str, str]] = ()  # under "Existing tools": URL name, label and role
+    host_cards: Callable[[Any], Iterable[HostCard]] = lambda _host: ()
+    tenant_holdings: Callable[[Any], dict[str, int]] = lambda _tenant: {}  # by noun; any keeps it from deletion
+
+
+def app_modules(name: str) -> list[ModuleType]:
+    """From each of Trimtab's apps that has a module of this name, lowest app first."""
+    paths = [f"{app}.{name}" for app in settings.INSTALLED_APPS if app.startswith("apps.")]
+    return [import_module(path) for path in paths if find_spec(path)]
+
+
+@cache
+def app_hooks() -> list[Hooks]:
+    return [module.hooks for module in app_modules("hooks")]
