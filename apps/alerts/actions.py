@@ -5,9 +5,9 @@ from django.core.exceptions import ValidationError
 
 from apps.alerts import signing
 from apps.alerts.compose import queue
-from apps.alerts.dropping import drop_all, drop_unwanted
 from apps.alerts.message import Message
 from apps.alerts.models import Channel, Delivery, Reason, Route
+from apps.alerts.outbox import drop_all, drop_unwanted
 from apps.core import audit
 from apps.core.actor import Actor, Role
 from apps.core.changes import writing

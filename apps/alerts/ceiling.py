@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from apps.alerts.due import Due
+from apps.alerts.evaluation import Evaluation
 from apps.alerts.models import Channel, Delivery, Reason
 
 WINDOW = 600
@@ -11,17 +11,19 @@ BETWEEN_DIGESTS = 60
 _BY_GROUP = {Reason.CLEARED, Reason.ENDED, Reason.REMINDER}
 
 
-def is_exceeded(due: Due, reasons: Collection[Reason], count: int) -> bool:
+def is_exceeded(evaluation: Evaluation, reasons: Collection[Reason], count: int) -> bool:
     """Each sort of message has its own allowance, so that reminders and good news never delay an alert."""
-    if due.channel == Channel.WEBHOOK and _BY_GROUP.issuperset(reasons):
+    if evaluation.channel == Channel.WEBHOOK and _BY_GROUP.issuperset(reasons):
         return False
-    return count + _queued(due, reasons, WINDOW, is_digest=False) > due.route.ceiling
+    return count + _queued(evaluation, reasons, WINDOW, is_digest=False) > evaluation.route.ceiling
 
 
-def may_digest(due: Due, reasons: Collection[Reason]) -> bool:
-    return not _queued(due, reasons, BETWEEN_DIGESTS, is_digest=True)
+def may_digest(evaluation: Evaluation, reasons: Collection[Reason]) -> bool:
+    return not _queued(evaluation, reasons, BETWEEN_DIGESTS, is_digest=True)
 
 
-def _queued(due: Due, reasons: Collection[Reason], within: float, *, is_digest: bool) -> int:
-    recent = Delivery.objects.filter(route=due.route, channel=due.channel, queued_uptime__gt=due.now - within)
+def _queued(evaluation: Evaluation, reasons: Collection[Reason], within: float, *, is_digest: bool) -> int:
+    recent = Delivery.objects.filter(
+        route=evaluation.route, channel=evaluation.channel, queued_uptime__gt=evaluation.now - within
+    )
     return recent.filter(reason__in=reasons, only_for="", is_digest=is_digest).count()

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from django.conf import settings
 from django.template.loader import render_to_string
 
+from apps.alerts.formats.trimtab import payload
 from apps.alerts.message import MOST_LISTED, Message
 from apps.alerts.models import Channel, Delivery, Reason, Route
-from apps.alerts.payload import payload
 from apps.core import clocks
 from apps.core.jobs import nudge
 from trimtab_agent.shared.text import one_line

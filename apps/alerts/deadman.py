@@ -5,21 +5,21 @@ import logging
 from django.conf import settings
 from django.utils import timezone
 
-from apps.alerts.calling import NoAnswer, call
-from apps.alerts.errands import Errands
 from apps.alerts.health import why_alerting_is_down
+from apps.alerts.http_client import NoAnswer, call
 from apps.alerts.models import DeadmanPing
+from apps.alerts.threads import KeyedThreads
 from apps.core import clocks
 
 log = logging.getLogger(__name__)
 PERIOD = 60
 RETRY = 10
-_errands = Errands(most=1)
+_threads = KeyedThreads(most=1)
 
 
 def start_ping_if_due() -> None:
     if settings.DEADMAN_URL and claim_ping():
-        _errands.start("ping", ping)
+        _threads.start("ping", ping)
 
 
 def claim_ping() -> bool:

@@ -8,7 +8,7 @@ from django.db.models import Max, QuerySet
 
 from apps.alerts import ceiling, notices
 from apps.alerts.compose import queue
-from apps.alerts.due import Due, recent_flaps
+from apps.alerts.evaluation import Evaluation, recent_flaps
 from apps.alerts.message import Message, digest
 from apps.alerts.models import Channel, Delivery, Planner, Reason, Route
 from apps.core import clocks
@@ -30,7 +30,7 @@ def plan_alerts(date: datetime, usable: Collection[Channel] = tuple(Channel)) ->
         _follow_events(silences, usable)
     for route in Route.objects.filter(enabled=True):
         for channel in route.channels(usable):
-            _plan(Due(route, channel, now, date, silences, flaps))
+            _plan(Evaluation(route, channel, now, date, silences, flaps))
     if planner.finished_at is None or now - planner.finished_at >= _NOTED_EVERY:
         with writing():
             _follow_events(silences, usable)
@@ -55,32 +55,34 @@ def _follow_events(silences: list[Silence], usable: Collection[Channel]) -> None
     planner.save()
 
 
-def _plan(due: Due) -> None:
-    if (needless := due.needless()) is not None:
+def _plan(evaluation: Evaluation) -> None:
+    if (needless := evaluation.needless()) is not None:
         with writing():
             needless.delete()
-    _announce(due, Due.closings, Reason.CLEARED, Reason.ENDED)
-    _announce(due, Due.openings, Reason.OPENED)
-    _announce(due, Due.flapping, Reason.FLAPPING)
-    waiting = due.route.deliveries.filter(state=Delivery.State.PENDING, channel=due.channel, only_for="")
-    if due.route.repeat_seconds and not waiting.exists():  # reminders do not pile up behind a receiver that is down
-        _announce(due, Due.reminders, Reason.REMINDER)
+    _announce(evaluation, Evaluation.closings, Reason.CLEARED, Reason.ENDED)
+    _announce(evaluation, Evaluation.openings, Reason.OPENED)
+    _announce(evaluation, Evaluation.flapping, Reason.FLAPPING)
+    waiting = evaluation.route.deliveries.filter(state=Delivery.State.PENDING, channel=evaluation.channel, only_for="")
+    if (
+        evaluation.route.repeat_seconds and not waiting.exists()
+    ):  # reminders do not pile up behind a receiver that is down
+        _announce(evaluation, Evaluation.reminders, Reason.REMINDER)
 
 
-def _announce(due: Due, find: Callable[[Due], list[Message]], *reasons: Reason) -> None:
-    if not (keys := [message.key for message in find(due)]):
+def _announce(evaluation: Evaluation, find: Callable[[Evaluation], list[Message]], *reasons: Reason) -> None:
+    if not (keys := [message.key for message in find(evaluation)]):
         return
-    if not (is_digest := ceiling.is_exceeded(due, reasons, len(keys))):
+    if not (is_digest := ceiling.is_exceeded(evaluation, reasons, len(keys))):
         keys = keys[:MOST_PER_TURN]
-    elif not ceiling.may_digest(due, reasons):
+    elif not ceiling.may_digest(evaluation, reasons):
         return
     size = MOST_PER_DIGEST if is_digest else MOST_PER_WRITE
     for first in range(0, len(keys), size):
         with writing():
-            route = Route.objects.filter(pk=due.route.pk, enabled=True).first()
-            if route is None or due.channel not in route.channels():
+            route = Route.objects.filter(pk=evaluation.route.pk, enabled=True).first()
+            if route is None or evaluation.channel not in route.channels():
                 return
-            if messages := find(replace(due, route=route, keys=keys[first : first + size])):
+            if messages := find(replace(evaluation, route=route, keys=keys[first : first + size])):
                 messages = [digest(messages)] if is_digest else messages
-                queue(route, due.channel, messages, is_digest=is_digest)
-                notices.note_queued(route, due.channel, messages, due.now)
+                queue(route, evaluation.channel, messages, is_digest=is_digest)
+                notices.note_queued(route, evaluation.channel, messages, evaluation.now)

@@ -11,11 +11,12 @@ from typing import Any
 from django.db.models import Min, QuerySet
 from django.utils import timezone
 
-from apps.alerts import mail, notices, webhook
-from apps.alerts.dropping import why_unwanted
-from apps.alerts.errands import Errands, in_thread, is_stopping
+from apps.alerts import notices
+from apps.alerts.channels import mail, webhook
+from apps.alerts.channels.base import Outcome
 from apps.alerts.models import Channel, Delivery, Route
-from apps.alerts.outcome import Outcome
+from apps.alerts.outbox import why_unwanted
+from apps.alerts.threads import KeyedThreads, in_thread, is_stopping
 from apps.core import clocks
 from apps.core.changes import writing
 from trimtab_agent.shared.text import one_line
@@ -25,7 +26,7 @@ LONGEST_RETRY_SECONDS = 30
 LEASE = 20.0  # renewed while its sender lives; after that, any worker may take the delivery up
 State = Delivery.State
 _SENDERS = {Channel.EMAIL: mail.send, Channel.WEBHOOK: webhook.post}
-_errands = {Channel.EMAIL: Errands(most=4), Channel.WEBHOOK: Errands(most=16)}
+_threads = {Channel.EMAIL: KeyedThreads(most=4), Channel.WEBHOOK: KeyedThreads(most=16)}
 
 
 def start_sending() -> None:
@@ -38,7 +39,7 @@ def start_sending() -> None:
         heads = pending.order_by().values("route", "only_for").annotate(first=Min("id")).values("first")
         due = Delivery.objects.filter(pk__in=heads, next_attempt__lte=clocks.uptime()).order_by("next_attempt")
         for route_id, only_for in due.values_list("route", "only_for"):
-            _errands[channel].start((route_id, only_for), partial(send_in_order, route_id, channel, only_for))
+            _threads[channel].start((route_id, only_for), partial(send_in_order, route_id, channel, only_for))
 
 
 def send_in_order(route_id: int | None, channel: Channel, only_for: str = "") -> None:

@@ -217,7 +217,7 @@ def full(smtp):
 
 @pytest.fixture
 def send_all(clock, monkeypatch):
-    monkeypatch.setitem(sending._errands, Channel.EMAIL, SimpleNamespace(start=lambda _, work: work()))
+    monkeypatch.setitem(sending._threads, Channel.EMAIL, SimpleNamespace(start=lambda _, work: work()))
 
     def turn():
         clock.advance(30)
@@ -315,7 +315,7 @@ def test_any_failure_to_connect_is_retried_and_quotes_no_password(route, smtp, m
     def fail(_):
         raise error
 
-    monkeypatch.setattr("apps.alerts.mail.EmailBackend.open", fail)
+    monkeypatch.setattr("apps.alerts.channels.mail.EmailBackend.open", fail)
     send_test(route, actor=SYSTEM)
     send_due_mail()
     mail = Delivery.objects.get()

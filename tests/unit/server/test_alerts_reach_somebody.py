@@ -60,7 +60,7 @@ def receiver(route):
 @pytest.fixture
 def see(route, clock, monkeypatch):
     for channel in Channel:
-        monkeypatch.setitem(sending._errands, channel, SimpleNamespace(start=lambda _, work: work()))
+        monkeypatch.setitem(sending._threads, channel, SimpleNamespace(start=lambda _, work: work()))
 
     def hold(observations, seconds, ended="", turns=2):
         """These are wrong, for so long. The grace period is 60 s."""

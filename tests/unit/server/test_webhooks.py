@@ -3,11 +3,11 @@ import threading
 import pytest
 from django.db import connections
 
-from apps.alerts import calling, sending, signing
+from apps.alerts import http_client, sending, signing
 from apps.alerts.actions import save_route, send_test
+from apps.alerts.channels.base import Outcome
 from apps.alerts.health import why_alerts_are_stuck
 from apps.alerts.models import Channel, Delivery, Route
-from apps.alerts.outcome import Outcome
 from apps.alerts.planning import plan_alerts
 from apps.core import clocks
 from apps.core.actor import SYSTEM
@@ -126,7 +126,7 @@ def test_errors_name_the_cause_and_no_part_of_the_url(receiver, monkeypatch):
     assert error_of(f"http://127.0.0.1:{free_port()}/x") == "The receiver cannot be reached: Connection refused."
     assert error_of(receiver.url.replace("http:", "https:")) == "The receiver failed the TLS handshake."
     receiver.answering.clear()
-    monkeypatch.setattr(calling, "TIME_LIMIT", 0.05)
+    monkeypatch.setattr(http_client, "TIME_LIMIT", 0.05)
     assert error_of(receiver.url) == "The receiver gave no answer within 0.05 s."
     assert "another secret key" in error_of(receiver.url, lambda: Route.objects.update(webhook_is_lost=True))
 

@@ -38,7 +38,7 @@ def recent_flaps(now: float) -> dict[int, list[float]]:
 
 
 @dataclass(frozen=True)
-class Due:
+class Evaluation:
     """Without `keys` it covers all groups, and leaves out the fields that only a message's wording needs."""
 
     route: Route

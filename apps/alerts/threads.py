@@ -10,7 +10,7 @@ from django.db import InterfaceError, OperationalError, connection
 log = logging.getLogger(__name__)
 
 
-class Errands:
+class KeyedThreads:
     def __init__(self, most: int) -> None:
         self._most = most
         self._running: dict[Hashable, threading.Thread] = {}
@@ -29,7 +29,7 @@ def in_thread(work: Callable[[], None]) -> threading.Thread:
         except (InterfaceError, OperationalError) as error:
             log.error("Cannot use the database: %s", error)
         except Exception:
-            log.exception("An errand failed.")
+            log.exception("A background thread failed.")
         finally:
             connection.close()
 

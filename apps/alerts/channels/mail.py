@@ -12,8 +12,8 @@ from django.core.mail.backends.smtp import EmailBackend
 from django.core.mail.message import sanitize_address
 
 from apps.alerts import audience
+from apps.alerts.channels.base import Outcome
 from apps.alerts.models import Delivery, Reason
-from apps.alerts.outcome import Outcome
 
 State = Delivery.State
 Refused = dict[str, tuple[int, bytes]]

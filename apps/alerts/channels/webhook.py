@@ -3,9 +3,9 @@
 from django.utils import timezone
 
 from apps.alerts import audience
-from apps.alerts.calling import NoAnswer, call
+from apps.alerts.channels.base import Outcome
+from apps.alerts.http_client import NoAnswer, call
 from apps.alerts.models import Delivery
-from apps.alerts.outcome import Outcome
 from apps.alerts.signing import signed_headers
 
 State = Delivery.State
