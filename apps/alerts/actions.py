@@ -1,21 +1,17 @@
-from urllib.parse import urlsplit
-
 from django.conf import settings
 from django.core.exceptions import ValidationError
 
-from apps.alerts import signing
-from apps.alerts.compose import queue
+from apps.alerts import channels
+from apps.alerts.channels import NOTIFIERS, webhook
 from apps.alerts.message import Message
-from apps.alerts.models import Channel, Delivery, Reason, Route
-from apps.alerts.outbox import drop_all, drop_unwanted
+from apps.alerts.models import Delivery, Reason, Route
+from apps.alerts.outbox import drop_all, drop_unwanted, queue
 from apps.core import audit
 from apps.core.actor import Actor, Role
 from apps.core.changes import writing
 from apps.core.errors import Conflict
 
 DEFAULT_ROUTE = "default"
-LONGEST_URL = 2048
-NO_SMTP = "Mail is not going out: TRIMTAB_EMAIL_URL is not set."
 
 
 @writing()
@@ -26,42 +22,11 @@ def save_route(
     actor.require(Role.ADMIN)
     if route.from_settings and route.recipients != Route.objects.get(pk=route.pk).recipients:
         raise ValidationError({"recipients": "TRIMTAB_ALERT_TO sets this route's recipients."})
-    changed = _change_webhook(route, webhook_url, webhook_secret)
-    if not route.channels():
+    changed = webhook.configure(route, webhook_url, webhook_secret)
+    if not channels.of(route):
         raise ValidationError({"recipients": "A route needs recipients, a webhook, or both."})
     audit.save(route, actor, also=changed)
     drop_unwanted(route)
-
-
-def _change_webhook(route: Route, url: str | None, secret: str | None) -> dict[str, object]:
-    """Returns what the audit log may know of it."""
-    if url is None and secret is None:
-        return {}
-    old_url, old_secret = route.webhook()
-    if url == "" and not secret:
-        changed: dict[str, object] = {"webhook_url": "removed"} if route.has_webhook else {}
-        route.set_webhook("", "")
-        return changed
-    url, secret = old_url if url is None else url, old_secret if secret is None else secret
-    if not _is_web_address(url):
-        raise ValidationError({"webhook_url": f"A webhook needs an http or https URL, up to {LONGEST_URL} characters."})
-    if not secret:
-        secret = route.webhook_secret = signing.new_secret()
-    elif not signing.is_secret(secret):
-        raise ValidationError({"webhook_secret": f"A secret is {signing.SECRET_RULE}."})
-    route.set_webhook(url, secret)
-    differs = {"webhook_url": url != old_url, "webhook_secret": secret != old_secret}
-    return {name: "set" for name in differs if differs[name]}
-
-
-def _is_web_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        has_place = bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
-    is_plain = url.isprintable() and " " not in url and len(url) <= LONGEST_URL
-    return parts.scheme in ("http", "https") and has_place and is_plain
 
 
 @writing()
@@ -76,10 +41,10 @@ def delete_route(route: Route, *, actor: Actor) -> None:
 @writing()
 def send_test(route: Route, *, actor: Actor) -> list[Delivery]:
     actor.require(Role.OPERATOR)
-    if not (channels := route.channels(Channel.usable())):
-        raise Conflict(NO_SMTP)
+    if not (usable := channels.of(route, channels.usable())):
+        raise Conflict(" ".join(NOTIFIERS[channel].why_unusable() for channel in channels.of(route)))
     audit.record(actor, "route.test", route)
-    return [delivery for channel in channels for delivery in queue(route, channel, [Message(Reason.TEST)])]
+    return [delivery for channel in usable for delivery in queue(route, channel, [Message(Reason.TEST)])]
 
 
 @writing()

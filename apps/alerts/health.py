@@ -3,7 +3,8 @@
 from django.conf import settings
 from django.db.models import OuterRef, Q, QuerySet, Subquery
 
-from apps.alerts.actions import NO_SMTP
+from apps.alerts import channels
+from apps.alerts.channels import NOTIFIERS
 from apps.alerts.models import Bounce, Channel, Delivery, Notice, Planner, Reason, Route
 from apps.core import clocks, sight
 
@@ -39,7 +40,7 @@ def why_alerting_is_down() -> str:
 def _retried(deliveries: QuerySet[Delivery]) -> str:
     if not (found := deliveries.filter(state=State.PENDING).exclude(error="").values_list("channel", "error").first()):
         return ""
-    return f"{'Mail' if found[0] == Channel.EMAIL else 'A webhook'} is not going out, and is being retried. {found[1]}"
+    return f"{NOTIFIERS[found[0]].retrying} {found[1]}"
 
 
 def _trouble_with_routes() -> str:
@@ -53,16 +54,18 @@ def _trouble_with_routes() -> str:
     routes = list(Route.objects.filter(enabled=True).annotate(**last))
     if not routes:
         return NO_ROUTE if settings.EMAIL_HOST else f"{NO_ROUTE} Mail also needs TRIMTAB_EMAIL_URL."
-    if not settings.EMAIL_HOST and any(route.recipients for route in routes):
-        return NO_SMTP
+    for notifier in NOTIFIERS.values():
+        if (why := notifier.why_unusable()) and any(map(notifier.is_on, routes)):
+            return why
     if unheard := _unheard():
         return unheard
     for route in routes:
-        if route.webhook_is_lost:
-            return f"The webhook of the route {route} was stored under another secret key. Enter its URL again."
-        for channel in route.channels():
+        for channel in channels.of(route):
+            if why := NOTIFIERS[channel].why_broken(route):
+                return why
+        for channel in channels.of(route):
             if getattr(route, f"{channel}_state") == State.FAILED:
-                noun = "mail" if channel == Channel.EMAIL else "webhook post"
+                noun = NOTIFIERS[channel].delivery_name
                 return f"The last {noun} of the route {route} did not go out. {getattr(route, f'{channel}_error')}"
     return ""
 
@@ -74,7 +77,7 @@ def _unheard() -> str:
         return ""
     count = refused.filter(route=first.route, channel=first.channel).count()
     what = f"{count:,} findings have" if count > 1 else "A finding has"
-    how = "mail" if first.channel == Channel.EMAIL else "webhook"
+    how = NOTIFIERS[first.channel].name
     failed = first.route.deliveries.filter(channel=first.channel, state=State.FAILED)
     error = failed.values_list("error", flat=True).first() or ""
     return f"{what} reached nobody by the {how} of the route {first.route}, and will be sent again. {error}".strip()

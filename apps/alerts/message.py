@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from django.urls import reverse
 
-from apps.alerts.models import Reason
+from apps.alerts.models import Reason, Route
 from apps.findings.groups import Group
 from apps.findings.models import Finding
 
@@ -36,6 +36,20 @@ class Message:
         if len(self.causes) == 1:
             return self.causes[0].url
         return f"{reverse('findings')}?state=" if self.causes else reverse("routes")
+
+    @property
+    def state(self) -> str:
+        """The word that leads a subject."""
+        words = {Reason.OPENED: f"{self.severity}", Reason.REMINDER: f"still {self.severity}"}
+        return words.get(self.reason, self.reason.value).upper()
+
+    def title(self, route: Route) -> str:
+        if not self.causes:
+            return f"The route {route} works"
+        lead, count, left = self.causes[0].title, len(self.findings), self.still_open
+        title = lead if len(self.causes) == 1 else f"Digest of {len(self.causes)} causes, led by {lead}"
+        tallies = [f"{count} findings"] * (count > 1) + [f"{left} more still open"] * bool(left)
+        return title + (f" ({', '.join(tallies)})" if tallies else "")
 
 
 def digest(messages: Sequence[Message]) -> Message:

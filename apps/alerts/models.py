@@ -1,7 +1,5 @@
 import uuid
-from collections.abc import Iterable
 
-from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, validate_email
 from django.db import models
@@ -33,10 +31,6 @@ def validate_kinds(kinds: object) -> None:
 class Channel(models.TextChoices):
     EMAIL = "email"
     WEBHOOK = "webhook"
-
-    @classmethod
-    def usable(cls) -> list["Channel"]:
-        return list(cls) if settings.EMAIL_HOST else [cls.WEBHOOK]
 
 
 class Route(CaselessName):
@@ -88,10 +82,6 @@ class Route(CaselessName):
 
     def set_webhook(self, url: str, secret: str) -> None:
         self.sealed_webhook_url, self.sealed_webhook_secret, self.webhook_is_lost = url, url and secret, False
-
-    def channels(self, among: Iterable[Channel] = Channel) -> list[Channel]:
-        has = {Channel.EMAIL: bool(self.recipients), Channel.WEBHOOK: self.has_webhook}
-        return [channel for channel in among if has[channel]]
 
     def wanted(self) -> FindingQuerySet:
         findings = Finding.objects.order_by()

@@ -67,16 +67,6 @@ def note_failed(channel: str, message_id: UUID) -> None:
         unheard.update(refusals=refusals + 1, owed_from=clocks.uptime() + pause)
 
 
-def owe_to_new_recipients(route: Route) -> None:
-    """An alert is owed again once all who got it have left the route."""
-    told = route.notices.filter(channel=Channel.EMAIL, reason=Reason.OPENED, owed_from=None)
-    mails = route.deliveries.filter(channel=Channel.EMAIL, message_id__in=told.values("message_id"))
-    rows = mails.exclude(state=Delivery.State.FAILED).values_list("message_id", "state", "recipients")
-    present = set(route.recipients)
-    heard = {message for message, state, to in rows if state == Delivery.State.PENDING or present.intersection(to)}
-    told.filter(message_id__in={message for message, _, _ in rows} - heard).update(owed_from=0)
-
-
 def cut_pauses_short(notices: QuerySet[Notice]) -> None:
     """There is reason to think that the route works again."""
     notices.filter(owed_from__gt=0).update(owed_from=0)

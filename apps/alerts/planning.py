@@ -6,11 +6,11 @@ from datetime import datetime
 
 from django.db.models import Max, QuerySet
 
-from apps.alerts import ceiling, notices
-from apps.alerts.compose import queue
+from apps.alerts import channels, notices
 from apps.alerts.evaluation import Evaluation, recent_flaps
 from apps.alerts.message import Message, digest
 from apps.alerts.models import Channel, Delivery, Planner, Reason, Route
+from apps.alerts.outbox import queue
 from apps.core import clocks
 from apps.core.changes import writing
 from apps.findings.models import Finding, FindingEvent, Silence
@@ -18,6 +18,8 @@ from apps.findings.models import Finding, FindingEvent, Silence
 MOST_PER_WRITE = 20
 MOST_PER_TURN = 200  # of one route and reason, so that a flood holds up no other
 MOST_PER_DIGEST = 500  # causes; with more, a receiver might refuse it for its size
+CEILING_WINDOW = 600
+BETWEEN_DIGESTS = 60
 _NOTED_EVERY = 20
 
 
@@ -29,7 +31,7 @@ def plan_alerts(date: datetime, usable: Collection[Channel] = tuple(Channel)) ->
     if _vanished_since(planner.last_event).exists():
         _follow_events(silences, usable)
     for route in Route.objects.filter(enabled=True):
-        for channel in route.channels(usable):
+        for channel in channels.of(route, usable):
             _plan(Evaluation(route, channel, now, date, silences, flaps))
     if planner.finished_at is None or now - planner.finished_at >= _NOTED_EVERY:
         with writing():
@@ -49,7 +51,7 @@ def _follow_events(silences: list[Silence], usable: Collection[Channel]) -> None
     vanished = _vanished_since(planner.last_event)
     if loud := [each.pk for each in vanished.defer("evidence") if not each.is_quiet(silences)]:
         for route in Route.objects.filter(enabled=True):
-            for channel in route.channels(usable):
+            for channel in channels.of(route, usable):
                 notices.owe_vanished(route, channel, route.wanted().filter(pk__in=loud))
     planner.last_event = FindingEvent.objects.aggregate(last=Max("pk"))["last"] or 0
     planner.save()
@@ -72,17 +74,31 @@ def _plan(evaluation: Evaluation) -> None:
 def _announce(evaluation: Evaluation, find: Callable[[Evaluation], list[Message]], *reasons: Reason) -> None:
     if not (keys := [message.key for message in find(evaluation)]):
         return
-    if not (is_digest := ceiling.is_exceeded(evaluation, reasons, len(keys))):
+    if not (is_digest := _exceeds_ceiling(evaluation, reasons, len(keys))):
         keys = keys[:MOST_PER_TURN]
-    elif not ceiling.may_digest(evaluation, reasons):
+    elif _queued(evaluation, reasons, BETWEEN_DIGESTS, is_digest=True):
         return
     size = MOST_PER_DIGEST if is_digest else MOST_PER_WRITE
     for first in range(0, len(keys), size):
         with writing():
             route = Route.objects.filter(pk=evaluation.route.pk, enabled=True).first()
-            if route is None or evaluation.channel not in route.channels():
+            if route is None or evaluation.channel not in channels.of(route):
                 return
             if messages := find(replace(evaluation, route=route, keys=keys[first : first + size])):
                 messages = [digest(messages)] if is_digest else messages
                 queue(route, evaluation.channel, messages, is_digest=is_digest)
                 notices.note_queued(route, evaluation.channel, messages, evaluation.now)
+
+
+def _exceeds_ceiling(evaluation: Evaluation, reasons: Collection[Reason], count: int) -> bool:
+    """Each sort of message has its own allowance, so that reminders and good news never delay an alert."""
+    if channels.NOTIFIERS[evaluation.channel].never_digested.issuperset(reasons):
+        return False
+    return count + _queued(evaluation, reasons, CEILING_WINDOW, is_digest=False) > evaluation.route.ceiling
+
+
+def _queued(evaluation: Evaluation, reasons: Collection[Reason], within: float, *, is_digest: bool) -> int:
+    recent = Delivery.objects.filter(
+        route=evaluation.route, channel=evaluation.channel, queued_uptime__gt=evaluation.now - within
+    )
+    return recent.filter(reason__in=reasons, only_for="", is_digest=is_digest).count()

@@ -11,8 +11,8 @@ from typing import Any
 from django.db.models import Min, QuerySet
 from django.utils import timezone
 
-from apps.alerts import notices
-from apps.alerts.channels import mail, webhook
+from apps.alerts import channels, notices
+from apps.alerts.channels import NOTIFIERS
 from apps.alerts.channels.base import Outcome
 from apps.alerts.models import Channel, Delivery, Route
 from apps.alerts.outbox import why_unwanted
@@ -25,8 +25,7 @@ log = logging.getLogger(__name__)
 LONGEST_RETRY_SECONDS = 30
 LEASE = 20.0  # renewed while its sender lives; after that, any worker may take the delivery up
 State = Delivery.State
-_SENDERS = {Channel.EMAIL: mail.send, Channel.WEBHOOK: webhook.post}
-_threads = {Channel.EMAIL: KeyedThreads(most=4), Channel.WEBHOOK: KeyedThreads(most=16)}
+_threads = {channel: KeyedThreads(most=notifier.threads) for channel, notifier in NOTIFIERS.items()}
 
 
 def start_sending() -> None:
@@ -34,7 +33,7 @@ def start_sending() -> None:
 
     Each route's channel is a line of its own, and so is each recipient who was put off.
     """
-    for channel in Channel.usable():
+    for channel in channels.usable():
         pending = Delivery.objects.filter(state=State.PENDING, channel=channel)
         heads = pending.order_by().values("route", "only_for").annotate(first=Min("id")).values("first")
         due = Delivery.objects.filter(pk__in=heads, next_attempt__lte=clocks.uptime()).order_by("next_attempt")
@@ -94,7 +93,7 @@ def _finish(delivery: Delivery, outcome: Outcome, result: dict[str, Any]) -> Non
 
 
 def _note_bounces(delivery: Delivery, outcome: Outcome) -> None:
-    if delivery.channel != Channel.EMAIL or not (route := Route.objects.filter(pk=delivery.route_id or 0).first()):
+    if not delivery.recipients or not (route := Route.objects.filter(pk=delivery.route_id or 0).first()):
         return
     if outcome.state == State.SENT:
         route.bounces.filter(address__in=delivery.recipients).delete()
@@ -107,7 +106,7 @@ def _try(delivery: Delivery) -> Outcome:
     if (why := why_unwanted(route, delivery.channel, delivery.reason, delivery.only_for)) or route is None:
         return Outcome(State.FAILED, why)
     with _keeping_lease(delivery):
-        outcome = _SENDERS[Channel(delivery.channel)](delivery)
+        outcome = NOTIFIERS[delivery.channel].send(route, delivery)
     if route.enabled or outcome.state is None:
         return outcome
     # This is a test. Left waiting, it would withhold the dead-man ping for a route that nobody relies on.

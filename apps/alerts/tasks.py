@@ -1,14 +1,13 @@
 from django.utils import timezone
 
-from apps.alerts import deadman, planning, sending
-from apps.alerts.models import Channel
+from apps.alerts import channels, deadman, planning, sending
 from apps.core import queues
 from apps.core.jobs import job
 
 
 @job(every=1, queue=queues.ALERTS)
 def plan_alerts() -> None:
-    planning.plan_alerts(timezone.now(), Channel.usable())
+    planning.plan_alerts(timezone.now(), channels.usable())
 
 
 @job(every=2, queue=queues.ALERTS)

@@ -4,7 +4,7 @@ from django.db.models import Exists, OuterRef, Subquery
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 
-from apps.alerts import actions
+from apps.alerts import actions, channels
 from apps.alerts.filters import DeliveryFilters, RouteFilters
 from apps.alerts.models import Channel, Delivery, Notice, Route
 from apps.core.actor import Role
@@ -18,10 +18,10 @@ _LATEST = Delivery.objects.filter(route=OuterRef("pk"))
 
 
 def _last_delivery(route: Any) -> object:
-    """The worse of its two channels, since a good post says nothing about mail."""
+    """The worse of its channels, since a good post says nothing about mail."""
     if route.has_unheard:
         return Badge(State.FAILED.value)
-    states = {getattr(route, f"last_{channel}") for channel in route.channels()}
+    states = {getattr(route, f"last_{channel}") for channel in channels.of(route)}
     worst = next((state for state in (State.FAILED, State.PENDING, State.SENT) if state in states), None)
     if worst is None:
         return "none"
@@ -29,9 +29,7 @@ def _last_delivery(route: Any) -> object:
 
 
 def _addressees(route: Route) -> list[str]:
-    refused = {bounce.address for bounce in route.bounces.all()}
-    addresses = [f"{address} (refused)" if address in refused else address for address in route.recipients]
-    return [*addresses, *(["webhook"] if route.has_webhook else [])]
+    return [each for channel in channels.of(route) for each in channels.NOTIFIERS[channel].addressees(route)]
 
 
 class RouteList(ListPage):

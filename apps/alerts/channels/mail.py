@@ -1,4 +1,4 @@
-"""Hands one delivery to the SMTP server."""
+"""Alerts by mail, through the SMTP server."""
 
 import contextlib
 import smtplib
@@ -10,31 +10,85 @@ from django.conf import settings
 from django.core.mail import EmailMultiAlternatives
 from django.core.mail.backends.smtp import EmailBackend
 from django.core.mail.message import sanitize_address
+from django.db.models import Q
+from django.template.loader import render_to_string
 
-from apps.alerts import audience
-from apps.alerts.channels.base import Outcome
-from apps.alerts.models import Delivery, Reason
+from apps.alerts.channels.base import Notifier, Outcome, predecessors
+from apps.alerts.message import MOST_LISTED, Message
+from apps.alerts.models import Channel, Delivery, Reason, Route
 
 State = Delivery.State
 Refused = dict[str, tuple[int, bytes]]
 _BEHIND = "An earlier mail to the same address is still waiting."
 
 
-def send(delivery: Delivery) -> Outcome:
-    """Goes to the route's present recipients, so that correcting them frees what waits. Notes them on `delivery`."""
-    assert delivery.route is not None
-    everyone = audience.among(delivery.route.recipients, delivery)
-    if delivery.only_for:
-        return _hand_over(delivery, everyone) if delivery.only_for in everyone else Outcome(None)
-    copies = delivery.route.deliveries.filter(state=State.PENDING, only_for__in=everyone)
-    behind = set(copies.order_by().values_list("only_for", flat=True).distinct())
-    if behind.issuperset(delivery.route.recipients):
-        return Outcome(State.PENDING, _BEHIND)
-    delivery.recipients = [address for address in everyone if address not in behind]
-    outcome = _hand_over(delivery, everyone) if delivery.recipients else Outcome(None)
-    if outcome.state == State.PENDING or delivery.reason == Reason.REMINDER:  # reminders do not pile up
-        return outcome
-    return replace(outcome, put_off=outcome.put_off | dict.fromkeys(sorted(behind), _BEHIND))
+class Mail(Notifier):
+    threads = 4
+    name = delivery_name = "mail"
+    retrying = "Mail is not going out, and is being retried."
+    removed = "The recipients were removed before this could be sent."
+
+    def is_on(self, route: Route) -> bool:
+        return bool(route.recipients)
+
+    def addressees(self, route: Route) -> list[str]:
+        refused = {bounce.address for bounce in route.bounces.all()}
+        return [f"{address} (refused)" if address in refused else address for address in route.recipients]
+
+    def why_unusable(self) -> str:
+        return "" if settings.EMAIL_HOST else "Mail is not going out: TRIMTAB_EMAIL_URL is not set."
+
+    def render(self, route: Route, message: Message) -> Delivery:
+        group = message.causes[0] if len(message.causes) == 1 else None
+        members = group.findings if group and len(group.findings) > 1 else []
+        context = {
+            "base_url": settings.PUBLIC_URL,
+            "route": route,
+            "reason": message.reason.value,
+            "state": message.state,
+            "title": message.title(route),
+            "message": message,
+            "group": group,
+            "members": members[:MOST_LISTED],
+            "unlisted": max(0, len(members) - MOST_LISTED),
+            "most_listed": MOST_LISTED,
+        }
+        text, html = render_to_string("alerts/mail.txt", context), render_to_string("alerts/mail.html", context)
+        return Delivery(recipients=route.recipients, text=text, html=html)
+
+    def send(self, route: Route, delivery: Delivery) -> Outcome:
+        """Notes on `delivery` whom it went to."""
+        everyone = _audience(route.recipients, delivery)
+        if delivery.only_for:
+            return _hand_over(delivery, everyone) if delivery.only_for in everyone else Outcome(None)
+        copies = route.deliveries.filter(state=State.PENDING, only_for__in=everyone)
+        behind = set(copies.order_by().values_list("only_for", flat=True).distinct())
+        if behind.issuperset(route.recipients):
+            return Outcome(State.PENDING, _BEHIND)
+        delivery.recipients = [address for address in everyone if address not in behind]
+        outcome = _hand_over(delivery, everyone) if delivery.recipients else Outcome(None)
+        if outcome.state == State.PENDING or delivery.reason == Reason.REMINDER:  # reminders do not pile up
+            return outcome
+        return replace(outcome, put_off=outcome.put_off | dict.fromkeys(sorted(behind), _BEHIND))
+
+    def route_changed(self, route: Route) -> None:
+        """An alert is owed again once all who got it have left the route."""
+        route.bounces.exclude(address__in=route.recipients).delete()
+        told = route.notices.filter(channel=Channel.EMAIL, reason=Reason.OPENED, owed_from=None)
+        mails = route.deliveries.filter(channel=Channel.EMAIL, message_id__in=told.values("message_id"))
+        rows = mails.exclude(state=State.FAILED).values_list("message_id", "state", "recipients")
+        present = set(route.recipients)
+        heard = {message for message, state, to in rows if state == State.PENDING or present.intersection(to)}
+        told.filter(message_id__in={message for message, _, _ in rows} - heard).update(owed_from=0)
+
+
+def _audience(addresses: list[str], delivery: Delivery) -> list[str]:
+    """Those who have got the mail that this one follows, or will get it first."""
+    if (earlier := predecessors(delivery)) is None:
+        return addresses
+    earlier = earlier.filter(Q(state=State.SENT) | Q(state=State.PENDING) & ~Q(only_for=""))
+    told = {address for each in earlier.values_list("recipients", flat=True) for address in each}
+    return [address for address in addresses if address in told]
 
 
 def _hand_over(delivery: Delivery, everyone: list[str]) -> Outcome:

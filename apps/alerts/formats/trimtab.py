@@ -1,6 +1,12 @@
-"""The JSON body of a webhook post. Fields and types may be added; any other change needs a new version."""
+"""Trimtab's own webhook format: JSON, signed by version 1.0.0 of the Standard Webhooks specification.
 
+Fields and types may be added; any other change needs a new version.
+"""
+
+import base64
+import hmac
 import json
+import secrets
 from datetime import UTC, datetime
 from typing import Any
 
@@ -8,18 +14,22 @@ from django.conf import settings
 from django.utils import timezone
 
 from apps.alerts.message import MOST_LISTED, Message
-from apps.alerts.models import Route
+from apps.alerts.models import Delivery, Route
 from apps.findings.groups import Group
 from apps.findings.models import Finding
 
 VERSION = 1
+FINAL_STATUSES = {400, 410, 413, 422}  # a wrong address or secret can be put right, so other answers are retried
+_PREFIX = "whsec_"
+_KEY_BYTES = range(24, 65)
+SECRET_RULE = f"{_PREFIX} and then 24 to 64 random bytes in base64"
 
 
-def payload(route: Route, message: Message, title: str) -> str:
+def body(route: Route, message: Message) -> str:
     findings = message.findings
     data = {
         "route": route.name,
-        "title": title,
+        "title": message.title(route),
         "severity": message.severity,
         "group": message.key or None,
         "url": settings.PUBLIC_URL + message.url,
@@ -50,3 +60,32 @@ def _described(finding: Finding) -> dict[str, Any]:
 
 def _time(moment: datetime) -> str:
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def headers(secret: str, delivery: Delivery) -> dict[str, str]:
+    now = int(timezone.now().timestamp())
+    return signed_headers(secret, f"msg_{delivery.message_id.hex}", now, delivery.text.encode())
+
+
+def signed_headers(secret: str, message_id: str, timestamp: int, content: bytes) -> dict[str, str]:
+    signature = hmac.digest(_key(secret), f"{message_id}.{timestamp}.".encode() + content, "sha256")
+    return {
+        "webhook-id": message_id,
+        "webhook-timestamp": str(timestamp),
+        "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+    }
+
+
+def new_secret() -> str:
+    return _PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
+
+
+def is_secret(text: str) -> bool:
+    try:
+        return text.startswith(_PREFIX) and len(_key(text)) in _KEY_BYTES
+    except ValueError:
+        return False
+
+
+def _key(secret: str) -> bytes:
+    return base64.b64decode(secret.removeprefix(_PREFIX), validate=True)

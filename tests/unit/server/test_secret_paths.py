@@ -7,7 +7,7 @@ from django.db import connection
 
 from apps.agents.leaving import retire
 from apps.agents.models import Environment, Host
-from apps.alerts import compose
+from apps.alerts import outbox
 from apps.alerts.message import Message
 from apps.alerts.models import Channel, Delivery, Reason, Route
 from apps.core.actor import SYSTEM
@@ -114,7 +114,7 @@ def test_marking_a_command_erases_its_message_wherever_it_was_quoted(site):
     site.step()
     route = Route.objects.create(name="ops", recipients=["ops@example.com"])
     for channel in Channel:
-        compose.queue(route, channel, [Message(Reason.OPENED, [Group([each])]) for each in Finding.objects.all()])
+        outbox.queue(route, channel, [Message(Reason.OPENED, [Group([each])]) for each in Finding.objects.all()])
     models = (Run, Finding, FindingEvent, Rollout, Admission, Delivery)
     assert all("hunter2" in str(list(model.objects.values())) for model in models)
 

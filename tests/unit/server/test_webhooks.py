@@ -3,9 +3,10 @@ import threading
 import pytest
 from django.db import connections
 
-from apps.alerts import http_client, sending, signing
+from apps.alerts import channels, http_client, sending
 from apps.alerts.actions import save_route, send_test
 from apps.alerts.channels.base import Outcome
+from apps.alerts.formats import trimtab
 from apps.alerts.health import why_alerts_are_stuck
 from apps.alerts.models import Channel, Delivery, Route
 from apps.alerts.planning import plan_alerts
@@ -48,7 +49,7 @@ def tried(route):
 
 def test_the_signature_matches_the_vector_of_the_standard_webhooks_libraries():
     secret, body = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw", b'{"test": 2432232314}'
-    headers = signing.signed_headers(secret, "msg_p5jXN8AQM9LWM0D4loKWxJek", 1614265330, body)
+    headers = trimtab.signed_headers(secret, "msg_p5jXN8AQM9LWM0D4loKWxJek", 1614265330, body)
     assert headers["webhook-signature"] == "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE="
 
 
@@ -57,7 +58,7 @@ def test_posts_need_no_smtp_and_wait_in_order_under_one_id_while_the_receiver_fa
     for faults in ([observation("café")], []):
         report("test", faults)
         clock.advance(60)
-        plan_alerts(clock.now, Channel.usable())
+        plan_alerts(clock.now, channels.usable())
     receiver.status = 503
     post_due(route)
     post_due(route)  # too soon
@@ -180,7 +181,7 @@ def test_a_sender_that_outlasts_its_lease_keeps_the_delivery(clock, monkeypatch)
         thread.start()
         return thread
 
-    def slow(delivery):
+    def slow(_, delivery):
         tries.append(delivery.pk)
         clock.advance(60)
         until(Delivery.objects.filter(next_attempt__gt=clocks.uptime()).exists)
@@ -191,7 +192,7 @@ def test_a_sender_that_outlasts_its_lease_keeps_the_delivery(clock, monkeypatch)
     send_test(route, actor=SYSTEM)
     monkeypatch.setattr(sending, "LEASE", 0.04)
     monkeypatch.setattr(sending, "in_thread", on_this_connection)
-    monkeypatch.setitem(sending._SENDERS, Channel.WEBHOOK, slow)
+    monkeypatch.setattr(channels.NOTIFIERS[Channel.WEBHOOK], "send", slow)
     shared.inc_thread_sharing()
     try:
         post_due(route)
@@ -241,7 +242,7 @@ def test_a_bad_webhook_is_refused_by_field_and_only_an_admin_sets_one(api, api_a
     for field, body in [
         *(("webhook_url", {"webhook_url": url}) for url in bad_urls),
         *(("webhook_secret", {"webhook_url": URL, "webhook_secret": s}) for s in ("private", "whsec_AAAA", "whsec_é")),
-        ("webhook_url", {"webhook_secret": signing.new_secret()}),
+        ("webhook_url", {"webhook_secret": trimtab.new_secret()}),
         ("recipients", {}),
     ]:
         refusal = api.post(ROUTES, {"name": "ops", **body})
