@@ -14,7 +14,7 @@ from django.conf import settings
 from django.db.models import Count, Max, Q, QuerySet
 
 from apps.alerts.message import DIGEST, Message
-from apps.alerts.models import Channel, Notice, Reason, Route
+from apps.alerts.models import Channel, Delivery, Notice, Reason, Route
 from apps.findings.groups import Group, grouped
 from apps.findings.kinds import Severity
 from apps.findings.models import Finding, FindingEvent, FindingQuerySet, Silence
@@ -52,6 +52,11 @@ class Evaluation:
     @property
     def notices(self) -> QuerySet[Notice]:
         return Notice.objects.filter(route=self.route, channel=self.channel)
+
+    @property
+    def deliveries(self) -> QuerySet[Delivery]:
+        """Without the copies for single recipients."""
+        return self.route.deliveries.filter(channel=self.channel, only_for="")
 
     def needless(self) -> QuerySet[Notice] | None:
         """Notices of flapping that has stopped, and of what is owed but no longer calls for an alert."""

@@ -64,10 +64,8 @@ def _plan(evaluation: Evaluation) -> None:
     _announce(evaluation, Evaluation.closings, Reason.CLEARED, Reason.ENDED)
     _announce(evaluation, Evaluation.openings, Reason.OPENED)
     _announce(evaluation, Evaluation.flapping, Reason.FLAPPING)
-    waiting = evaluation.route.deliveries.filter(state=Delivery.State.PENDING, channel=evaluation.channel, only_for="")
-    if (
-        evaluation.route.repeat_seconds and not waiting.exists()
-    ):  # reminders do not pile up behind a receiver that is down
+    waiting = evaluation.deliveries.filter(state=Delivery.State.PENDING)
+    if evaluation.route.repeat_seconds and not waiting.exists():  # none pile up behind a receiver that is down
         _announce(evaluation, Evaluation.reminders, Reason.REMINDER)
 
 
@@ -98,7 +96,5 @@ def _exceeds_ceiling(evaluation: Evaluation, reasons: Collection[Reason], count:
 
 
 def _queued(evaluation: Evaluation, reasons: Collection[Reason], within: float, *, is_digest: bool) -> int:
-    recent = Delivery.objects.filter(
-        route=evaluation.route, channel=evaluation.channel, queued_uptime__gt=evaluation.now - within
-    )
-    return recent.filter(reason__in=reasons, only_for="", is_digest=is_digest).count()
+    recent = evaluation.deliveries.filter(queued_uptime__gt=evaluation.now - within)
+    return recent.filter(reason__in=reasons, is_digest=is_digest).count()
