@@ -5,8 +5,8 @@ from django import forms
 from apps.agents.models import Environment
 from apps.core.pages.fields import LabelsField, ObjectField
 from apps.environments.models import Rule, Setup
-from apps.environments.plain import plain
 from trimtab_agent.shared.manifest.secrets import as_typed
+from trimtab_agent.shared.text import storable_json
 
 SETTINGS = ("noop", "run_seconds", "soak_seconds", "open_to_claims")
 
@@ -26,7 +26,7 @@ class EnvironmentForm(forms.ModelForm):
 
     def clean_variables(self) -> object:
         variables = self.cleaned_data["variables"] or {}
-        if plain(variables) != variables:
+        if storable_json(variables) != variables:
             raise forms.ValidationError("This holds a NUL or a broken Unicode character, or is nested too deep.")
         return variables
 

@@ -7,8 +7,8 @@ from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from apps.agents.models import Environment
-from apps.environments.liveness import live_agent
 from apps.environments.models import Correction, HostConfig, Rollout, Run
+from apps.environments.models.hosts import live_agent
 from apps.environments.models.rollouts import GIVEN_TO_ALL
 from apps.environments.models.runs import MAY_HAVE_CORRECTIONS
 

@@ -3,6 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from typing import Any
+
+from trimtab_agent.shared.tree import MAX_DEPTH
 
 # PostgreSQL cannot store NUL, and a lone surrogate has no UTF-8 form.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
@@ -31,6 +34,17 @@ def one_line(text: str) -> str:
 
 def storable(text: str) -> str:
     return _UNSTORABLE.sub("\ufffd", text)
+
+
+def storable_json(value: Any, depth: int = 0) -> Any:
+    """Each key and string is made storable, and what is nested too deep is cut off."""
+    if isinstance(value, str):
+        return storable(value)
+    if isinstance(value, dict | list | tuple) and depth >= MAX_DEPTH:
+        return "(nested too deep)"
+    if isinstance(value, dict):
+        return {storable(key): storable_json(item, depth + 1) for key, item in value.items()}
+    return [storable_json(item, depth + 1) for item in value] if isinstance(value, list | tuple) else value
 
 
 def clip_output(text: str) -> str:

@@ -13,8 +13,7 @@ from apps.core.actor import SYSTEM
 from apps.core.changes import touch, writing
 from apps.core.prepared import Prepared
 from apps.environments.classification import departures
-from apps.environments.classification.facts import leaves
-from apps.environments.classification.rules import Selector, Subject, Verdict, classify, why_not_taken
+from apps.environments.classification.rules import Selector, Subject, Verdict, classify, flatten_facts, why_not_taken
 from apps.environments.models import HostConfig, Rule, Setup
 from apps.environments.runs import health, orders
 from apps.environments.secrets import secret_paths
@@ -141,7 +140,7 @@ def _classified(hosts: Iterable[Any], under: Iterable[Rule] | None = None) -> It
 def _subjects(hosts: Iterable[Any], rules: list[Selector]) -> Iterable[tuple[Host, Subject]]:
     on_facts = any(rule.facts for rule in rules)
     for host in hosts:
-        facts = leaves(host.config.facts) if on_facts and hasattr(host, "config") else ()
+        facts = flatten_facts(host.config.facts) if on_facts and hasattr(host, "config") else ()
         pin = host.environment.name if host.pinned else None
         allowed = host.name if host.allowed is None else host.allowed  # with no join token, a watched tool named it
         yield host, Subject(host.name, host.labels, facts, allowed, pin)

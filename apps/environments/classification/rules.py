@@ -1,8 +1,13 @@
 """Decides which environment a host is in, and says why."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from typing import Any
+
+LONGEST_FACT_NAME = 256
+LONGEST_FACT_VALUE = 1024
 
 
 @dataclass(frozen=True)
@@ -83,3 +88,20 @@ def _distrust(host: Subject, rule: Selector) -> str:
             f"the host matches, but its join token did not fix its name, and {rule.environment} is not open to claims"
         )
     return ""
+
+
+def flatten_facts(facts: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Facts as rules and the search see them: dotted names, and text. A list gives its name several values."""
+    leaves = _walk(facts, "")
+    return sorted({(name, value[:LONGEST_FACT_VALUE]) for name, value in leaves if len(name) <= LONGEST_FACT_NAME})
+
+
+def _walk(value: Any, name: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _walk(item, f"{name}.{key}" if name else key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _walk(item, name)
+    else:
+        yield name, value if isinstance(value, str) else json.dumps(value)

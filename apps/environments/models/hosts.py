@@ -1,7 +1,8 @@
 from django.core.exceptions import ValidationError
 from django.db import models
 
-from apps.agents.models import Environment, Host
+from apps.agents.liveness import Liveness
+from apps.agents.models import Agent, Environment, Host
 from apps.core import clocks
 from apps.core.sealed_fields import SealedJSONField
 from apps.core.validators import blaming, validate_host_pattern, validate_labels, validate_one_line
@@ -110,3 +111,13 @@ class Fact(models.Model):
 
     def __str__(self) -> str:
         return f"{self.name}={self.value}"
+
+
+def live_agent(host: str) -> models.QuerySet[Agent]:
+    """A subquery, given the outer field that holds the host. Only Trimtab's own agent makes runs."""
+    return Agent.objects.own().filter(host=models.OuterRef(host), liveness=Liveness.ALIVE)
+
+
+def running_agent(host: str) -> models.QuerySet[Agent]:
+    """One that has said goodbye counts as alive until it has missed its heartbeats, but will fetch nothing."""
+    return live_agent(host).exclude(run__gt=0, session="")

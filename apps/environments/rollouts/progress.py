@@ -8,8 +8,8 @@ from apps.core import clocks
 from apps.core.changes import writing
 from apps.core.models import Restore
 from apps.environments import observations
-from apps.environments.liveness import live_agent, running_agent
 from apps.environments.models import Admission, HostConfig, Rollout, Run, Setup
+from apps.environments.models.hosts import live_agent, running_agent
 from apps.environments.rollouts import batches, checks, rollbacks
 from apps.environments.runs import orders
 from apps.findings.actions import report

@@ -7,8 +7,8 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet, Subquery
 
 from apps.core import sight
 from apps.core.changes import snapshot
-from apps.environments.liveness import live_agent
 from apps.environments.models import Leftover, Rollout, Run
+from apps.environments.models.hosts import live_agent
 from apps.environments.rollouts import checks, progress
 from apps.environments.runs import orders
 from trimtab_agent.shared import runs

@@ -11,9 +11,8 @@ from apps.agents.models import Agent
 from apps.core.changes import snapshot, writing
 from apps.core.prepared import Prepared, store
 from apps.environments.classification import membership
-from apps.environments.classification.facts import leaves
+from apps.environments.classification.rules import flatten_facts
 from apps.environments.models import Admission, Blob, Fact, HostConfig, Rollout, Secret
-from apps.environments.plain import plain
 from apps.environments.revisions.storage import site_of
 from apps.environments.rollouts import leftovers, progress
 from apps.environments.runs import declared_services, orders
@@ -24,6 +23,7 @@ from trimtab_agent.shared import resources, runs
 from trimtab_agent.shared.manifest.compiler import Subject, compile_catalog, secrets_in
 from trimtab_agent.shared.manifest.problems import BadRevision
 from trimtab_agent.shared.manifest.secrets import Secrets, values_read
+from trimtab_agent.shared.text import storable_json
 
 PLUGINS = "plugins/"
 PROBLEMS_SHOWN = 5
@@ -68,7 +68,7 @@ def assign(agent: Agent, ask: runs.AssignmentAsk) -> runs.Assignment:
 def catalog(agent: Agent, ask: runs.CatalogAsk) -> runs.CatalogAnswer:
     if len(msgspec.json.encode(ask.facts)) > runs.MOST_FACT_BYTES:
         raise TurnedAway("too-large", f"The facts are larger than {runs.MOST_FACT_BYTES // 1024} KiB.", 413)
-    facts = plain(ask.facts)
+    facts = storable_json(ask.facts)
     given = _give(agent, {"facts": masking.masked_facts(agent.host_id, facts)})
     assignment = given.assignment
     if (assignment.environment, assignment.rollout) != (ask.environment, ask.rollout):
@@ -111,7 +111,9 @@ def _afresh(agent: Agent, said: dict[str, object]) -> _Given:
     config = _config.first(agent.host_id) or HostConfig.objects.create(host_id=agent.host_id)
     if "facts" in _amend(config, said):
         Fact.objects.filter(host=config.pk).delete()
-        Fact.objects.bulk_create(Fact(host_id=config.pk, name=key, value=value) for key, value in leaves(config.facts))
+        Fact.objects.bulk_create(
+            Fact(host_id=config.pk, name=key, value=value) for key, value in flatten_facts(config.facts)
+        )
     membership.place_one(agent.host_id)
     (config,) = _config(agent.host_id)
     given = _Given.to(config)

@@ -5,8 +5,8 @@ from django.db.models import Exists, OuterRef
 from apps.core import clocks
 from apps.core.changes import writing
 from apps.core.models import Restore
-from apps.environments.liveness import live_agent
 from apps.environments.models import HostConfig, Setup
+from apps.environments.models.hosts import live_agent
 from apps.environments.runs import orders
 from apps.environments.runs.health import report_on
 

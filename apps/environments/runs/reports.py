@@ -13,13 +13,13 @@ from apps.core.changes import writing
 from apps.core.prepared import Prepared, store
 from apps.environments.classification import departures
 from apps.environments.models import Admission, Correction, HostConfig, Rollout, Run
-from apps.environments.plain import plain
 from apps.environments.rollouts import leftovers, progress
 from apps.environments.runs import declared_services, health
 from apps.environments.secrets import masking, secret_paths
 from apps.findings.observations import Deliberate
 from apps.services.grants import grant
 from trimtab_agent.shared import runs
+from trimtab_agent.shared.text import storable_json
 
 _host = Prepared(lambda key: Host.objects.filter(pk=key).select_related("environment__setup", "config"))
 _delivered = Prepared(lambda host, key: Run.objects.filter(host=host, report_id=key).values_list("pk").order_by())
@@ -114,7 +114,7 @@ def _stored(config: HostConfig, report: runs.RunReport, rollout: Rollout | None)
         error=report.error,
         warnings=report.warnings,
         loop=report.loop,
-        events=plain(msgspec.to_builtins(report.events)),
+        events=storable_json(msgspec.to_builtins(report.events)),
     )
     note_corrections(run, report.events)
     return run
