@@ -33,12 +33,12 @@ class HostSummary:
 
 @snapshot()
 def summarise(host: Host) -> HostSummary:
-    config, verdict = HostConfig.of(host), membership.explain(host)
+    config, choice = HostConfig.of(host), membership.explain(host)
     rollout, given = orders.rollout_for(config), orders.orders_of(config)
     return HostSummary(
-        environment=verdict.environment,
-        why=verdict.why,
-        passed_over=verdict.passed_over,
+        environment=choice.environment,
+        why=choice.why,
+        passed_over=choice.passed_over,
         claimed_environment=config.claimed_environment,
         managed=config.managed,
         state=summaries.configured_hosts().filter(pk=host.pk).values_list("run_state", flat=True).first(),

@@ -27,7 +27,7 @@ def watch_environments() -> None:
 
 @job(every=10)
 def watch_runs() -> None:
-    deadlines.chase_runs()
+    deadlines.check_deadlines()
     if Finding.objects.open().filter(scope="rollouts").exists():
         progress.report_halts()
 
@@ -65,8 +65,8 @@ def follow_hosts() -> None:
         for start in range(0, len(changed), _BATCH):
             keys = changed[start : start + _BATCH]
             with writing():
-                membership.place(Host.objects.filter(pk__in=keys))
+                membership.reclassify(Host.objects.filter(pk__in=keys))
                 configs = HostConfig.objects.filter(pk__in=keys)
                 configs.update(awaited_from=clocks.listened())  # one that is back from silence has missed nothing
                 for config in configs.exclude(host__retired_at=None):
-                    health.report_on(config)
+                    health.report_findings(config)

@@ -94,7 +94,7 @@ class Site:
     def tend(self):
         tasks.follow_hosts()
         progress.advance_all()
-        deadlines.chase_runs()
+        deadlines.check_deadlines()
 
     def settle(self):
         while self.step() or self.step():

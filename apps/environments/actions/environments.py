@@ -127,4 +127,4 @@ def delete_rule(rule: Rule, *, actor: Actor) -> None:
 
 def _apply_rules(environment_id: int) -> None:
     touch(f"{RULES_TOPIC}{environment_id}")
-    membership.place(Host.objects.filter(pinned=False))
+    membership.reclassify(Host.objects.filter(pinned=False))

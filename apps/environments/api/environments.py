@@ -104,7 +104,7 @@ class LeftoverSerializer(serializers.Serializer):
 
 
 class RolloutVerdictSerializer(serializers.Serializer):
-    verdict = serializers.ChoiceField([each.value for each in verdicts.Word])
+    verdict = serializers.ChoiceField([each.value for each in verdicts.Result])
     reason = serializers.CharField()
     cannot_tell = serializers.CharField(help_text="Why Trimtab would not notice a fault now; empty while it would.")
     leftovers = LeftoverSerializer(many=True, help_text="The first 100 things that replaced revisions left on hosts.")

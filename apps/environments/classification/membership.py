@@ -13,7 +13,14 @@ from apps.core.actor import SYSTEM
 from apps.core.changes import touch, writing
 from apps.core.prepared import Prepared
 from apps.environments.classification import departures
-from apps.environments.classification.rules import Selector, Subject, Verdict, classify, flatten_facts, why_not_taken
+from apps.environments.classification.rules import (
+    EnvironmentChoice,
+    HostProfile,
+    Selector,
+    classify,
+    flatten_facts,
+    why_not_taken,
+)
 from apps.environments.models import HostConfig, Rule, Setup
 from apps.environments.runs import health, orders
 from apps.environments.secrets import secret_paths
@@ -23,18 +30,18 @@ _all_rules = Prepared(lambda: Rule.objects.select_related("environment__setup"))
 _one_host = Prepared(lambda key: _for_classifying(Host.objects.filter(pk=key)))
 
 
-def explain(host: Host) -> Verdict:
-    ((_, verdict),) = _classified(_one_host(host.pk))
-    return verdict
+def explain(host: Host) -> EnvironmentChoice:
+    ((_, choice),) = _classified(_one_host(host.pk))
+    return choice
 
 
-def explain_name(name: str) -> Verdict:
+def explain_name(name: str) -> EnvironmentChoice:
     """For a Puppet node that may not be a host yet. Puppet's CA vouches for its name."""
     host = Host.objects.known_as(name)
-    if host and (verdict := explain(host)).is_assigned:
-        return verdict
+    if host and (choice := explain(host)).is_assigned:
+        return choice
     # An alias, or an agent that joins under this name, must not take the node out of its certname's rule.
-    return classify(Subject(name, host.labels if host else {}, allowed_name=name), _rules(), DEFAULT_ENVIRONMENT)
+    return classify(HostProfile(name, host.labels if host else {}, allowed_name=name), _rules(), DEFAULT_ENVIRONMENT)
 
 
 def try_rule(rule: Rule) -> tuple[list[Host], list[str], dict[str, list[Host]]]:
@@ -43,8 +50,8 @@ def try_rule(rule: Rule) -> tuple[list[Host], list[str], dict[str, list[Host]]]:
     rules = sorted([*others, rule], key=lambda each: (inf if each.position is None else each.position, each.pk or inf))
     *earlier, selector = _rules(rules[: rules.index(rule) + 1])
     by_reason: dict[str, list[Host]] = {}
-    for host, subject in _subjects(_for_classifying(Host.objects.in_service()), [*earlier, selector]):
-        if (why := why_not_taken(subject, selector, earlier)) is not None:
+    for host, profile in _profiles(_for_classifying(Host.objects.in_service()), [*earlier, selector]):
+        if (why := why_not_taken(profile, selector, earlier)) is not None:
             by_reason.setdefault(why, []).append(host)
     return by_reason.pop("", []), moves_under(rules), by_reason
 
@@ -52,28 +59,28 @@ def try_rule(rule: Rule) -> tuple[list[Host], list[str], dict[str, list[Host]]]:
 def moves_under(rules: Iterable[Rule]) -> list[str]:
     """What would change with these rules, in this order."""
     return [
-        f"{host} from {host.environment} to {verdict.environment}"
-        for host, verdict in _classified(_for_classifying(Host.objects.in_service()), rules)
-        if verdict.environment != host.environment.name
+        f"{host} from {host.environment} to {choice.environment}"
+        for host, choice in _classified(_for_classifying(Host.objects.in_service()), rules)
+        if choice.environment != host.environment.name
     ]
 
 
 @writing()
-def place(hosts: QuerySet[Host]) -> None:
+def reclassify(hosts: QuerySet[Host]) -> None:
     """Also orders a run on each whose environment or labels have changed, for whatever reason."""
-    _place(_for_classifying(hosts.filter(retired_at=None)))
+    _reclassify(_for_classifying(hosts.filter(retired_at=None)))
 
 
 @writing()
-def place_one(host_id: int) -> None:
-    _place(host for host in _one_host(host_id) if not host.retired_at)
+def reclassify_host(host_id: int) -> None:
+    _reclassify(host for host in _one_host(host_id) if not host.retired_at)
 
 
-def is_placed(host_id: int) -> bool:
-    """Whether `place_one` would change nothing."""
+def is_up_to_date(host_id: int) -> bool:
+    """Whether `reclassify_host` would change nothing."""
     return not any(
-        verdict.environment != host.environment.name or _is_stirred(host)
-        for host, verdict in _classified(_one_host(host_id))
+        choice.environment != host.environment.name or _has_new_basis(host)
+        for host, choice in _classified(_one_host(host_id))
     )
 
 
@@ -81,35 +88,35 @@ def _basis(host: Host) -> list[object]:
     return [host.environment_id, host.labels]
 
 
-def _is_stirred(host: Host) -> bool:
+def _has_new_basis(host: Host) -> bool:
     return hasattr(host, "config") and host.config.basis != _basis(host)
 
 
-def _place(hosts: Iterable[Host]) -> None:
-    stirred = []
-    for host, verdict in _classified(hosts):
-        if verdict.environment != host.environment.name:
-            change = {"from": host.environment.name, "to": verdict.environment}
-            host.environment = Environment.objects.get_or_create(name=verdict.environment)[0]
+def _reclassify(hosts: Iterable[Host]) -> None:
+    to_run = []
+    for host, choice in _classified(hosts):
+        if choice.environment != host.environment.name:
+            change = {"from": host.environment.name, "to": choice.environment}
+            host.environment = Environment.objects.get_or_create(name=choice.environment)[0]
             host.save(update_fields=["environment"])
             touch(host.topic)
-            audit.record(SYSTEM, "host.classify", host, host=host.name, environment=change, why=verdict.why)
-        if _is_stirred(host):
+            audit.record(SYSTEM, "host.classify", host, host=host.name, environment=change, why=choice.why)
+        if _has_new_basis(host):
             HostConfig.objects.filter(pk=host.pk).update(basis=_basis(host))
-            stirred.append(host.pk)
+            to_run.append(host.pk)
             if not host.config.basis:
                 secret_paths.inherit(host.config)
             elif host.config.basis[0] != host.environment_id:
                 departures.note_move(host.config, host.config.basis[1])
             if host.config.last_run_id and not host.environment.rollouts.exists():
-                _stop_judging(host)
-    orders.order_runs(stirred)
+                _resolve_run_findings(host)
+    orders.order_runs(to_run)
 
 
-def _stop_judging(host: Host) -> None:
+def _resolve_run_findings(host: Host) -> None:
     """No run will come to clear what its last one opened."""
     HostConfig.objects.filter(pk=host.pk).update(judged_from=F("last_run"), overdue=False)
-    health.report_on(HostConfig.of(host), Deliberate(f"It moved to {host.environment}, which has no revision."))
+    health.report_findings(HostConfig.of(host), Deliberate(f"It moved to {host.environment}, which has no revision."))
 
 
 def _rules(rules: Iterable[Rule] | None = None) -> list[Selector]:
@@ -132,15 +139,15 @@ def _for_classifying(hosts: QuerySet[Host]) -> QuerySet[Host]:
     return hosts.select_related("environment", "config").annotate(allowed=allowed)
 
 
-def _classified(hosts: Iterable[Any], under: Iterable[Rule] | None = None) -> Iterable[tuple[Host, Verdict]]:
+def _classified(hosts: Iterable[Any], under: Iterable[Rule] | None = None) -> Iterable[tuple[Host, EnvironmentChoice]]:
     rules = _rules(under)
-    return ((host, classify(subject, rules, DEFAULT_ENVIRONMENT)) for host, subject in _subjects(hosts, rules))
+    return ((host, classify(profile, rules, DEFAULT_ENVIRONMENT)) for host, profile in _profiles(hosts, rules))
 
 
-def _subjects(hosts: Iterable[Any], rules: list[Selector]) -> Iterable[tuple[Host, Subject]]:
+def _profiles(hosts: Iterable[Any], rules: list[Selector]) -> Iterable[tuple[Host, HostProfile]]:
     on_facts = any(rule.facts for rule in rules)
     for host in hosts:
         facts = flatten_facts(host.config.facts) if on_facts and hasattr(host, "config") else ()
         pin = host.environment.name if host.pinned else None
         allowed = host.name if host.allowed is None else host.allowed  # with no join token, a watched tool named it
-        yield host, Subject(host.name, host.labels, facts, allowed, pin)
+        yield host, HostProfile(host.name, host.labels, facts, allowed, pin)

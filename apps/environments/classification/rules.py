@@ -11,7 +11,7 @@ LONGEST_FACT_VALUE = 1024
 
 
 @dataclass(frozen=True)
-class Subject:
+class HostProfile:
     name: str
     labels: Mapping[str, str] = field(default_factory=dict)
     facts: Sequence[tuple[str, str]] = ()
@@ -32,25 +32,27 @@ class Selector:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class EnvironmentChoice:
     environment: str
     why: str
     passed_over: tuple[str, ...] = ()
     is_assigned: bool = True  # by a pin or a rule, rather than left in the default
 
 
-def classify(host: Subject, rules: Sequence[Selector], default: str) -> Verdict:
+def classify(host: HostProfile, rules: Sequence[Selector], default: str) -> EnvironmentChoice:
     if host.pin is not None:
-        return Verdict(host.pin, "It is pinned there, by a person or by its join token.")
+        return EnvironmentChoice(host.pin, "It is pinned there, by a person or by its join token.")
     passed_over: list[str] = []
     for rule in rules:
         if not (objection := _mismatch(host, rule) or _distrust(host, rule)):
-            return Verdict(rule.environment, f"Rule {rule.title} is the first that selects it.", tuple(passed_over))
+            return EnvironmentChoice(
+                rule.environment, f"Rule {rule.title} is the first that selects it.", tuple(passed_over)
+            )
         passed_over.append(f"Rule {rule.title}: {objection}.")
-    return Verdict(default, "Nothing pins it, and no rule selects it.", tuple(passed_over), is_assigned=False)
+    return EnvironmentChoice(default, "Nothing pins it, and no rule selects it.", tuple(passed_over), is_assigned=False)
 
 
-def why_not_taken(host: Subject, rule: Selector, earlier: Sequence[Selector]) -> str | None:
+def why_not_taken(host: HostProfile, rule: Selector, earlier: Sequence[Selector]) -> str | None:
     """None if the host does not match the rule at all, and empty if the rule takes it."""
     if _mismatch(host, rule):
         return None
@@ -65,7 +67,7 @@ def _matches(text: str, pattern: str) -> bool:
     return fnmatchcase(text.lower(), pattern.lower())
 
 
-def _mismatch(host: Subject, rule: Selector) -> str:
+def _mismatch(host: HostProfile, rule: Selector) -> str:
     if rule.name and not _matches(host.name, rule.name):
         return f"its name does not match {rule.name}"
     for key, value in rule.labels.items():
@@ -77,7 +79,7 @@ def _mismatch(host: Subject, rule: Selector) -> str:
     return ""
 
 
-def _distrust(host: Subject, rule: Selector) -> str:
+def _distrust(host: HostProfile, rule: Selector) -> str:
     if rule.is_open:
         return ""
     if rule.facts:

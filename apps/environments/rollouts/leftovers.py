@@ -6,7 +6,7 @@ from apps.environments.models import HostConfig, Leftover, Rollout, Run
 from trimtab_agent.shared import runs
 
 
-def endings(trials: Mapping[int, str], given: Rollout | None) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def trial_outcomes(trials: Mapping[int, str], given: Rollout | None) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Of the revisions that changed a host, by rollout: those to undo, and those that never will be."""
     if not (trials and given):
         return (), ()

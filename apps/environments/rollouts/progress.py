@@ -102,7 +102,7 @@ def _next_batch(rollout: Rollout, ready: QuerySet[HostConfig]) -> list[int]:
     if not rollout.for_all:
         return batches.next_batch(rollout, ready)
     if rollout.returns_to_id:  # the others never left it
-        ready = ready.filter(pk__in=rollbacks.strayed(rollout))
+        ready = ready.filter(pk__in=rollbacks.hosts_to_roll_back(rollout))
     return list(batches.untried(rollout, ready).values_list("pk", flat=True))
 
 
@@ -113,7 +113,7 @@ def _conclude(rollout: Rollout) -> None:
     earlier = rollout.returns_to if rollout.for_all else None
     if not (has_passed or earlier) and others.exists():
         _set(rollout, State.ROLLING, "No host can try it: each is silent, paused or in noop.", stalled=True)
-    elif away := named(batches.untried(rollout, rollbacks.strayed(rollout))):
+    elif away := host_names(batches.untried(rollout, rollbacks.hosts_to_roll_back(rollout))):
         give_to_all(rollout)
         why = "A host that is silent, paused, in noop or without --configure keeps what the replaced revision did."
         _set(rollout, State.ROLLING, f"Not yet back on it: {away}. {why}", stalled=True)
@@ -169,11 +169,11 @@ def _unproven(rollout: Rollout, setup: Setup, now: float) -> str:
 
 
 def _awaited_runs(rollout: Rollout) -> str:
-    waiting = named(_watched(rollout).filter(outcome=Outcome.WAITING))
+    waiting = host_names(_watched(rollout).filter(outcome=Outcome.WAITING))
     return waiting and f"Waiting for the runs of batch {_last_batch(rollout)}: {waiting}."
 
 
-def named(rows: QuerySet[Admission] | QuerySet[HostConfig]) -> str:
+def host_names(rows: QuerySet[Admission] | QuerySet[HostConfig]) -> str:
     """Their first few hosts. Empty if there are none."""
     if not (count := rows.count()):
         return ""

@@ -12,7 +12,7 @@ from apps.environments.models import Admission, HostConfig, Rollout, Run
 from apps.environments.runs import orders
 
 
-def strayed(rollout: Rollout) -> QuerySet[HostConfig]:
+def hosts_to_roll_back(rollout: Rollout) -> QuerySet[HostConfig]:
     """The hosts that may have applied something else since. None, unless the rollout goes back."""
     configs = orders.configs_in(rollout.environment)
     if (earlier := rollout.returns_to) is None:

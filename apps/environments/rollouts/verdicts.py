@@ -17,7 +17,7 @@ LEFTOVERS_SHOWN = 100
 State = Rollout.State
 
 
-class Word(StrEnum):
+class Result(StrEnum):
     PROVEN = "proven"
     WAITING = "waiting"
     FAILED = "failed"
@@ -26,7 +26,7 @@ class Word(StrEnum):
 
 @dataclass(frozen=True)
 class Verdict:
-    verdict: Word
+    verdict: Result
     reason: str
     cannot_tell: str
     leftovers: list[Leftover]
@@ -35,25 +35,25 @@ class Verdict:
 
 @snapshot()
 def verdict_on(rollout: Rollout) -> Verdict:
-    (word, reason), blind, left = _judge(rollout), sight.why_blind(), _leftovers(rollout)
-    if word == Word.PROVEN and (gone := checks.never_recovered(rollout)):
+    (result, reason), blind, left = _judge(rollout), sight.why_blind(), _leftovers(rollout)
+    if result == Result.PROVEN and (gone := checks.never_recovered(rollout)):
         reason = f"{reason} But {gone}"
-    if blind and word in (Word.PROVEN, Word.UNPROVABLE):  # both rest on which hosts are alive now
-        word, reason = Word.WAITING, f"Waiting until Trimtab can see again. By what it last knew: {reason}"
-    return Verdict(word, reason, blind, list(left[:LEFTOVERS_SHOWN]), left.count())
+    if blind and result in (Result.PROVEN, Result.UNPROVABLE):  # both rest on which hosts are alive now
+        result, reason = Result.WAITING, f"Waiting until Trimtab can see again. By what it last knew: {reason}"
+    return Verdict(result, reason, blind, list(left[:LEFTOVERS_SHOWN]), left.count())
 
 
-def _judge(rollout: Rollout) -> tuple[Word, str]:
+def _judge(rollout: Rollout) -> tuple[Result, str]:
     if rollout.state == State.ROLLING:
-        return Word.UNPROVABLE if rollout.stalled else Word.WAITING, rollout.reason
+        return Result.UNPROVABLE if rollout.stalled else Result.WAITING, rollout.reason
     if rollout.state != State.COMPLETE:
-        return Word.FAILED, f"Its rollout is {rollout.get_state_display().lower()}. {rollout.reason}".strip()
+        return Result.FAILED, f"Its rollout is {rollout.get_state_display().lower()}. {rollout.reason}".strip()
     if not rollout.environment.rollouts.filter(pk__gt=rollout.pk).exists():
         return _by_last_runs(rollout)
-    return (Word.UNPROVABLE, rollout.reason) if rollout.untried else (Word.PROVEN, "Its rollout is complete.")
+    return (Result.UNPROVABLE, rollout.reason) if rollout.untried else (Result.PROVEN, "Its rollout is complete.")
 
 
-def _by_last_runs(rollout: Rollout) -> tuple[Word, str]:
+def _by_last_runs(rollout: Rollout) -> tuple[Result, str]:
     """It may have completed long ago, or past a host that was excused."""
     twins = rollout.environment.rollouts.filter(revision=rollout.revision_id)
     real = Run.objects.own().filter(host=OuterRef("pk"), noop=False)
@@ -61,21 +61,21 @@ def _by_last_runs(rollout: Rollout) -> tuple[Word, str]:
     hosts = hosts.alias(ran=Subquery(real.values("rollout")[:1]), ended=Subquery(real.values("state")[:1]))
     hosts = hosts.alias(ran_in=Subquery(real.values("environment")[:1]))
     on_it = hosts.filter(ran__in=[each.pk for each in twins if each.content == rollout.content])
-    if failing := progress.named(on_it.filter(ended=runs.FAILED)):
-        return Word.FAILED, f"It has gone to every host, but its last run failed on {failing}."
-    if lost := progress.named(hosts.filter(ran__isnull=True, ended=runs.FAILED, ran_in=rollout.environment.name)):
-        return Word.FAILED, f"Its rollout is complete, but the last run on {lost} failed before it got the revision."
+    if failing := progress.host_names(on_it.filter(ended=runs.FAILED)):
+        return Result.FAILED, f"It has gone to every host, but its last run failed on {failing}."
+    if lost := progress.host_names(hosts.filter(ran__isnull=True, ended=runs.FAILED, ran_in=rollout.environment.name)):
+        return Result.FAILED, f"Its rollout is complete, but the last run on {lost} failed before it got the revision."
     well = on_it.filter(Exists(live_agent("host")))
     if proofs := well.count():
-        others = progress.named(hosts.exclude(pk__in=well.values("pk")))
+        others = progress.host_names(hosts.exclude(pk__in=well.values("pk")))
         rest = f" There is no such word from {others}." if others else ""
-        return Word.PROVEN, f"Its rollout is complete: it ran well on {proofs} host{'s' * (proofs > 1)}.{rest}"
+        return Result.PROVEN, f"Its rollout is complete: it ran well on {proofs} host{'s' * (proofs > 1)}.{rest}"
     about_to_run = progress.ready_hosts(rollout.environment).filter(Q(last_run=None) | Q(run_order__gt=F("order_done")))
-    if awaited := progress.named(about_to_run):
-        return Word.WAITING, f"Waiting for the runs of {awaited}."
+    if awaited := progress.host_names(about_to_run):
+        return Result.WAITING, f"Waiting for the runs of {awaited}."
     if hosts.exists():
-        return Word.UNPROVABLE, "No host can prove it: each is silent, paused, in noop or unable to run."
-    return Word.UNPROVABLE, f"No host can prove it: no agent in {rollout.environment} runs with --configure."
+        return Result.UNPROVABLE, "No host can prove it: each is silent, paused, in noop or unable to run."
+    return Result.UNPROVABLE, f"No host can prove it: no agent in {rollout.environment} runs with --configure."
 
 
 def _leftovers(rollout: Rollout) -> QuerySet[Leftover]:

@@ -85,7 +85,7 @@ def catalog(agent: Agent, ask: runs.CatalogAsk) -> runs.CatalogAnswer:
     masking.note_given(given.config, [each for each in stored if each.value in values_read(secrets)], compiled)
     if not assignment.orders.noop:
         secret_paths.note_catalog(given.config, compiled)
-    abandoned, kept = leftovers.endings(ask.trials, given.rollout)
+    abandoned, kept = leftovers.trial_outcomes(ask.trials, given.rollout)
     unlisted = declared_services.unlisted(agent.host_id, compiled)
     return runs.CatalogAnswer(
         assignment, compiled, abandoned=abandoned, kept=kept, unlisted=unlisted, secrets=secrets_in(compiled, secrets)
@@ -100,7 +100,7 @@ def _give(agent: Agent, said: dict[str, object]) -> _Given:
 @snapshot()
 def _as_before(agent: Agent, said: dict[str, object]) -> _Given | None:
     config = _config.first(agent.host_id)
-    if config is None or _differing(config, said) or not membership.is_placed(agent.host_id):
+    if config is None or _differing(config, said) or not membership.is_up_to_date(agent.host_id):
         return None
     given = _Given.to(config)
     return None if _differing(config, given.downloads()) or given.is_first_fetch() else given
@@ -114,7 +114,7 @@ def _afresh(agent: Agent, said: dict[str, object]) -> _Given:
         Fact.objects.bulk_create(
             Fact(host_id=config.pk, name=key, value=value) for key, value in flatten_facts(config.facts)
         )
-    membership.place_one(agent.host_id)
+    membership.reclassify_host(agent.host_id)
     (config,) = _config(agent.host_id)
     given = _Given.to(config)
     _amend(config, given.downloads())

@@ -8,13 +8,13 @@ from apps.core.models import Restore
 from apps.environments.models import HostConfig, Setup
 from apps.environments.models.hosts import live_agent
 from apps.environments.runs import orders
-from apps.environments.runs.health import report_on
+from apps.environments.runs.health import report_findings
 
 LONGEST_RUN = 15 * 60
 FIRST_WORD = 30  # for an agent that has just started to say that it has --configure
 
 
-def chase_runs() -> None:
+def check_deadlines() -> None:
     """A live agent whose runs hang would otherwise keep the state of its last one for ever."""
     now, alive = clocks.listened(), live_agent("pk")
     managed = HostConfig.objects.filter(Exists(alive), managed=True).select_related("host__environment__setup")
@@ -25,7 +25,7 @@ def chase_runs() -> None:
                 config.judged_from, config.last_run = config.last_run_id or config.judged_from, None
                 config.managed, config.overdue, config.paused_until = False, False, None
                 config.save()
-                report_on(config)
+                report_findings(config)
     for setup in Setup.objects.filter(paused="") if managed.exists() and not Restore.holding() else ():
         due = now - LONGEST_RUN - 2 * setup.run_seconds
         late = managed.filter(host__environment=setup.pk, overdue=False, awaited_from__lt=due, pause_ends__lt=due)
@@ -34,4 +34,4 @@ def chase_runs() -> None:
                 if (config := late.filter(pk=key).first()) and orders.rollout_for(config):
                     config.overdue = True
                     config.save(update_fields=["overdue"])
-                    report_on(config)
+                    report_findings(config)

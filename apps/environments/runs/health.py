@@ -1,4 +1,4 @@
-"""Reports on hosts' runs."""
+"""Opens and resolves the findings on a host's runs: failures, missed runs, loops and drift."""
 
 from collections.abc import Iterator
 
@@ -32,7 +32,7 @@ _put_back_often = Prepared(
 )
 
 
-def report_on(config: HostConfig, how_it_ended: str = "") -> None:
+def report_findings(config: HostConfig, how_it_ended: str = "") -> None:
     host = config.host
     observed = (
         [] if host.retired_at else [*_about_last_run(config), *_drift(host, _applied(host.pk, config.judged_from))]

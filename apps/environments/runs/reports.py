@@ -74,7 +74,7 @@ def _take_run(agent: Agent, report: runs.RunReport) -> None:
     elif waiting := _rollout_that_lost_its_run(config, report):
         progress.note_run(waiting, run)
     has_only_left = report.left and not (report.rollout or report.outage)
-    health.report_on(config, Deliberate(f"It moved to {run.environment}.") if has_only_left else "")
+    health.report_findings(config, Deliberate(f"It moved to {run.environment}.") if has_only_left else "")
 
 
 def _rollout_that_lost_its_run(config: HostConfig, report: runs.RunReport) -> Rollout | None:

@@ -38,12 +38,12 @@ class Classification:
 
 @snapshot()
 def classification_of(certname: str) -> Classification:
-    verdict, host = explain_name(certname), Host.objects.known_as(certname)
+    choice, host = explain_name(certname), Host.objects.known_as(certname)
     names = [name.lower() for name in ([host.name, *host.alias_names] if host else [certname])]
     own = ClassSet.objects.annotate(key=Lower("host")).filter(key__in=names)
-    shared = ClassSet.objects.filter(environment__name=verdict.environment).select_related("environment")
+    shared = ClassSet.objects.filter(environment__name=choice.environment).select_related("environment")
     sets = [*shared, *sorted(own, key=lambda each: names.index(each.key))]
-    return Classification(verdict.environment if verdict.is_assigned else None, sets)
+    return Classification(choice.environment if choice.is_assigned else None, sets)
 
 
 def answer_for(certname: str) -> dict[str, Any]:

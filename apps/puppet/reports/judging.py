@@ -43,9 +43,9 @@ def _observe(node: Node) -> Iterator[Observation]:
     # With no catalog, a node has not learnt its environment, and reports whichever it asked for.
     applied = node.last_run if node.last_run.resources else node.runs().filter(resources__gt=0).first()
     if applied and applied.environment:
-        verdict = membership.explain_name(node.agent.name)
-        if verdict.is_assigned and verdict.environment != applied.environment:
-            yield observations.mismatched(node, applied.environment, verdict)
+        choice = membership.explain_name(node.agent.name)
+        if choice.is_assigned and choice.environment != applied.environment:
+            yield observations.mismatched(node, applied.environment, choice)
 
 
 def _last_failure(node: Node) -> Run | None:

@@ -7,7 +7,7 @@ from django.urls import reverse
 
 from apps.agents.observations import retire_button
 from apps.core.pages.cells import page_button
-from apps.environments.classification.rules import Verdict
+from apps.environments.classification.rules import EnvironmentChoice
 from apps.findings.kinds import Kind
 from apps.findings.observations import Cause, Observation, Place, comparison, facts
 from apps.puppet.models import Node, UnreadableReport
@@ -80,13 +80,13 @@ def silent(node: Node) -> Observation:
     return Observation(Kind.AGENT_SILENT, host.place, host.name, cause, remedy, shared, actions, facts(evidence))
 
 
-def mismatched(node: Node, ran_in: str, verdict: Verdict) -> Observation:
-    host, assigned = node.host, verdict.environment
+def mismatched(node: Node, ran_in: str, choice: EnvironmentChoice) -> Observation:
+    host, assigned = node.host, choice.environment
     return Observation(
         Kind.ENVIRONMENT_MISMATCH,
         host.place,
         subject=host.name,
-        cause=f"Puppet on {host} last ran in {ran_in}, but the host belongs in {assigned}. {verdict.why}",
+        cause=f"Puppet on {host} last ran in {ran_in}, but the host belongs in {assigned}. {choice.why}",
         remedy=(
             f'Set "environment = {assigned}" in its puppet.conf, or make "trimtab-agent enc" Puppet Server\'s node '
             f"classifier. If {ran_in} is right, change the pin or rule."

@@ -4,7 +4,7 @@ import pytest
 
 from apps.agents.enrolment import TurnedAway
 from apps.core import changes
-from apps.environments.classification.rules import Selector, Subject, classify
+from apps.environments.classification.rules import HostProfile, Selector, classify
 from apps.environments.models import Rule
 from apps.environments.runs import catalogs
 from tests.support.sites import StandIn
@@ -135,6 +135,6 @@ def test_a_deploy_token_cannot_steer_hosts_into_other_environments(api, api_as):
 
 
 def test_a_rule_that_distrusts_a_name_says_what_would_have_vouched_for_it():
-    verdict = classify(Subject("web-1"), [Selector("1", "prod", is_open=False, name="web-*")], "default")
+    choice = classify(HostProfile("web-1"), [Selector("1", "prod", is_open=False, name="web-*")], "default")
 
-    assert "the host matches, but its join token did not fix its name" in verdict.passed_over[0]
+    assert "the host matches, but its join token did not fix its name" in choice.passed_over[0]
