@@ -1,9 +1,8 @@
-from apps.environments.models.hosts import RULES_TOPIC, Fact, HostConfig, Rule
+from apps.environments.models.hosts import RULES_TOPIC, Departure, Fact, HostConfig, Rule
 from apps.environments.models.revisions import Blob, BlobSalt, Revision
 from apps.environments.models.rollouts import Admission, Rollout, Setup
 from apps.environments.models.runs import Correction, Leftover, Run, RunTally
-from apps.environments.models.secret_paths import Departure, Erasure
-from apps.environments.models.secrets import Secret
+from apps.environments.models.secrets import Erasure, Secret
 
 __all__ = [
     "RULES_TOPIC",

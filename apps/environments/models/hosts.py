@@ -6,6 +6,7 @@ from apps.agents.models import Agent, Environment, Host
 from apps.core import clocks
 from apps.core.sealed_fields import SealedJSONField
 from apps.core.validators import blaming, validate_host_pattern, validate_labels, validate_one_line
+from apps.environments.models.revisions import Revision
 from apps.environments.models.rollouts import Setup
 from apps.environments.models.runs import Run
 
@@ -111,6 +112,21 @@ class Fact(models.Model):
 
     def __str__(self) -> str:
         return f"{self.name}={self.value}"
+
+
+class Departure(models.Model):
+    """What a host last had from an environment that it has left."""
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="departures")
+    environment = models.CharField(max_length=253)
+    revision = models.ForeignKey(Revision, models.PROTECT, related_name="+")
+    labels = models.JSONField(default=dict, help_text="The host's, which chose its groups in that revision.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["host", "environment"], name="one_departure")]
+
+    def __str__(self) -> str:
+        return f"{self.host} from {self.environment}"
 
 
 def live_agent(host: str) -> models.QuerySet[Agent]:

@@ -6,6 +6,19 @@ from django.utils import timezone
 from apps.agents.models import Environment
 from apps.core.sealed_fields import SealedTextField
 from apps.core.snapshots import Tracked
+from apps.environments.models.rollouts import Rollout
+
+
+class Erasure(models.Model):
+    """A rollout has made resources sensitive, so what was stored of them before has to go."""
+
+    environment = models.CharField(max_length=253, help_text="By name, as in runs, which outlast it.")
+    rollout = models.ForeignKey(Rollout, models.SET_NULL, null=True, related_name="+")
+    keys = models.JSONField(null=True, help_text="Null until they have been read from the rollout's revision.")
+    next_run = models.BigIntegerField(null=True, help_text="It goes back from this one. Null once it is done.")
+
+    def __str__(self) -> str:
+        return f"Erasure in {self.environment}"
 
 
 class Secret(models.Model):
