@@ -1,8 +1,8 @@
-from apps.agents import watching
+from apps.agents import failure_detector
 from apps.core import queues
 from apps.core.jobs import job
 
 
 @job(every=1, queue=queues.ANTI_ENTROPY)
 def watch_agents() -> None:
-    watching.watch_agents()
+    failure_detector.watch_agents()

@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from apps.alerts.models import Delivery
-from apps.monitoring import readings
+from apps.monitoring import status
 from apps.monitoring.system import System, read_system
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -28,9 +28,9 @@ class _FromDatabase(Collector):
 
 
 def _of_fleet(system: System) -> Iterator[Metric]:
-    findings = {f"{kind} {kind.severity}": count for kind, count in readings.open_findings().items()}
+    findings = {f"{kind} {kind.severity}": count for kind, count in status.open_findings().items()}
     yield _labelled("findings_open", "Open findings, muted ones included.", "kind severity", findings)
-    yield _labelled("hosts", "Hosts in service.", "status", readings.hosts())
+    yield _labelled("hosts", "Hosts in service.", "status", status.hosts())
     yield _plain("sync_agents_behind", "Live agents whose state differs from the server's.", system.sync.agents_behind)
     yield _plain("sync_lag_seconds", "How long the worst of those agents has differed.", system.sync.lag_seconds)
 
@@ -43,7 +43,7 @@ def _of_server(system: System) -> Iterator[Metric]:
     up = {each.name: each.up for each in system.processes}
     yield _labelled("process_up", "1 while this kind of process is at work.", "process", up)
     ages = {
-        each.name: readings.seconds_since(each.last_pulse_at) if each.last_pulse_at else math.inf
+        each.name: status.seconds_since(each.last_pulse_at) if each.last_pulse_at else math.inf
         for each in system.processes
     }
     yield _labelled("process_pulse_age_seconds", "Time since its last pulse; +Inf if it has had none.", "process", ages)
@@ -54,7 +54,7 @@ def _of_queues(system: System) -> Iterator[Metric]:
     yield _labelled("queue_age_seconds", "Time since a worker last served the queue; +Inf if none has.", "queue", ages)
     waiting = {each.name: each.waiting for each in system.queues if each.waiting is not None}
     yield _labelled("queue_waiting", "Instances that wait for a host, or deliveries not yet sent.", "queue", waiting)
-    oldest = {q.name: readings.seconds_since(q.oldest_waiting_since) for q in system.queues if q.name in waiting}
+    oldest = {q.name: status.seconds_since(q.oldest_waiting_since) for q in system.queues if q.name in waiting}
     yield _labelled("queue_oldest_waiting_seconds", "How long the oldest of those has waited.", "queue", oldest)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from apps.alerts.health import why_alerting_is_down
 from apps.core import sight
 from apps.core.models import Restore
-from apps.monitoring import readings
+from apps.monitoring import status
 from trimtab_agent import __version__
 
 
@@ -13,14 +13,14 @@ from trimtab_agent import __version__
 class System:
     version: str
     cannot_tell: str
-    database: readings.Database
+    database: status.Database
     broker: str
-    processes: list[readings.Process]
-    queues: list[readings.Queue]
-    sync: readings.Sync
-    deliveries: list[readings.Deliveries]
+    processes: list[status.Process]
+    queues: list[status.Queue]
+    sync: status.Sync
+    deliveries: list[status.Deliveries]
     alerting_problem: str
-    deadman: readings.Deadman
+    deadman: status.Deadman
     restore_held: bool
 
 
@@ -29,13 +29,13 @@ def read_system() -> System:
     return System(
         version=__version__,
         cannot_tell=sight.why_blind(),
-        database=readings.database(),
-        broker=readings.broker(),
-        processes=readings.processes(),
-        queues=readings.job_queues(),
-        sync=readings.sync(),
-        deliveries=readings.deliveries(),
+        database=status.database(),
+        broker=status.broker(),
+        processes=status.processes(),
+        queues=status.job_queues(),
+        sync=status.sync(),
+        deliveries=status.deliveries(),
         alerting_problem=problem,
-        deadman=readings.deadman(bool(problem)),
+        deadman=status.deadman(bool(problem)),
         restore_held=Restore.holding() is not None,
     )

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from apps.agents.models import Host
 from apps.core.actor import Role
 from apps.core.extensions import Hooks, HostCard, LargeBody
-from apps.puppet.enc.answering import classification_of
+from apps.puppet.enc.classifier import classification_of
 from apps.puppet.models import ClassSet, Node
 
 

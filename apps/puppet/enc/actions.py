@@ -10,7 +10,7 @@ from apps.core import audit
 from apps.core.actor import Actor, Role
 from apps.core.changes import writing
 from apps.core.validators import blaming
-from apps.puppet.enc.answering import classification_of
+from apps.puppet.enc.classifier import classification_of
 from apps.puppet.enc.syntax import as_mapping, environment_problem, validate_classes
 from apps.puppet.models import ClassSet
 from apps.puppet.permissions import require_job

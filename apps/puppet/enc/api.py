@@ -12,7 +12,7 @@ from apps.agents.models import Environment
 from apps.core.actor import Actor, Role
 from apps.core.rest.views import Editable, KnownFieldsOnly, RowSerializer
 from apps.puppet.enc import actions
-from apps.puppet.enc.answering import answer_for
+from apps.puppet.enc.classifier import answer_for
 from apps.puppet.enc.filters import ClassSetFilters
 from apps.puppet.models import ClassSet
 from apps.puppet.permissions import require_job

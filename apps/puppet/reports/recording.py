@@ -14,7 +14,7 @@ from apps.environments.models import Run
 from apps.environments.runs.reports import note_corrections
 from apps.puppet.models import Node
 from apps.puppet.parsing.report import Report
-from apps.puppet.reports import judging, ordering
+from apps.puppet.reports import node_findings, ordering
 
 CLOCK_SLACK = 60  # seconds that a node's clock may be off before its run says so
 _BY_ARRIVAL = "so it is listed by its arrival. Check the clocks of the node and of this server."
@@ -25,7 +25,7 @@ _AN_INSTANT = timedelta(microseconds=1)
 def record(report: Report, received_at: datetime, heard: float) -> None:
     agent = watched.attach(Agent.Kind.PUPPET, report.node)
     report_id = uuid.uuid5(agent.pk, f"{report.node}/{report.transaction or report.started}")
-    judging.bring_runs_along(agent)
+    node_findings.bring_runs_along(agent)
     if agent.host.runs.filter(report_id=report_id).exists():
         return
     node = Node.objects.filter(agent=agent).first() or Node(heard=heard)
@@ -38,7 +38,7 @@ def record(report: Report, received_at: datetime, heard: float) -> None:
         node.last_run = run
         _note_life(node, report, received_at)
     node.save()
-    judging.report_on(node)
+    node_findings.report_on(node)
 
 
 def _place_in_lists(node: Node, report: Report, received_at: datetime, is_newest: bool) -> datetime:

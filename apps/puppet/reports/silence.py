@@ -10,7 +10,7 @@ from apps.core import clocks
 from apps.core.changes import writing
 from apps.puppet.models import Node, WaitingReport
 from apps.puppet.models.reports import NodeQuerySet
-from apps.puppet.reports import judging
+from apps.puppet.reports import node_findings
 
 SLACK = 1.1  # a report is posted when its run ends, and runs differ in length
 MISSED_RUNS = 2
@@ -43,10 +43,10 @@ def _points_to_the_site(missing: int, of: int) -> bool:
 
 def _declare(nodes: NodeQuerySet, *, with_site: bool) -> None:
     now = timezone.now()
-    for batch in judging.in_batches(nodes):
+    for batch in node_findings.in_batches(nodes):
         with writing():
             for node in batch:
                 node.silent_with_site = with_site
                 node.save(update_fields=["silent_with_site"])
                 watched.set_liveness(node.agent, Liveness.SILENT, now)
-                judging.report_on(node)
+                node_findings.report_on(node)

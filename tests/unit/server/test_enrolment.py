@@ -2,8 +2,8 @@ import pytest
 
 from apps.agents import actions, enrolment
 from apps.agents.enrolment import TurnedAway
+from apps.agents.failure_detector import watch_agents
 from apps.agents.models import Agent, Contender, Host, JoinToken
-from apps.agents.watching import watch_agents
 from apps.core.actor import SYSTEM
 from apps.findings.models import Finding
 from tests.support.rows import join_request, make_agent, say_hello

@@ -18,7 +18,7 @@ from apps.core import limits, live
 from apps.core.changes import touch, writing
 from apps.core.limits import Places, Rate
 from apps.core.storage import LOST_DATABASE
-from apps.monitoring.readings import sync
+from apps.monitoring.status import sync
 from apps.services.models import Service
 from apps.services.slices import load_slice
 from project.gateway.app import Gateway

@@ -3,8 +3,8 @@
 from datetime import datetime
 
 from apps.agents.actions import revoke_host
+from apps.agents.failure_detector import watch_agents
 from apps.agents.models import Agent
-from apps.agents.watching import watch_agents
 from apps.core import clocks
 from apps.core.actor import SYSTEM
 from apps.findings.models import Finding

@@ -8,8 +8,8 @@ from django.test.utils import CaptureQueriesContext
 
 from apps.agents.actions import retire_host, revoke_host
 from apps.agents.enrolment import close_session
+from apps.agents.failure_detector import watch_agents
 from apps.agents.models import Agent
-from apps.agents.watching import watch_agents
 from apps.alerts.models import Delivery, Route
 from apps.alerts.planning import plan_alerts
 from apps.core import clocks

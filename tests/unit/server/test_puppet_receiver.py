@@ -11,7 +11,7 @@ from apps.findings.models import Finding
 from apps.puppet import tasks
 from apps.puppet.models import UnreadableReport, WaitingReport
 from apps.puppet.parsing import apart
-from apps.puppet.reports import reading, receiving, recording, unreadable
+from apps.puppet.reports import backlog, receiving, recording, unreadable
 from tests.support.puppet_reports import ALIAS_BOMB, EXPECTED, NODE, SECRET, basic, fixture, report, with_diff
 from tests.support.puppet_site import ROUTE, PuppetSite
 from tests.support.rows import make_token
@@ -147,11 +147,11 @@ def test_a_refused_post_is_not_stored_but_is_shown(puppet, monkeypatch, limit, s
 
 def test_a_body_that_keeps_killing_the_worker_holds_up_no_other_and_is_set_aside(puppet, clock):
     puppet.post(report(host="fatal"))
-    for attempt in range(reading.MOST_ATTEMPTS):
-        assert reading.claim_next().node == "fatal"
+    for attempt in range(backlog.MOST_ATTEMPTS):
+        assert backlog.claim_next().node == "fatal"
         puppet.run()
         assert Run.objects.count() == attempt + 1
-        clock.advance(reading.CLAIM_SECONDS)
+        clock.advance(backlog.CLAIM_SECONDS)
 
     tasks.read_reports()
 
@@ -166,7 +166,7 @@ def test_a_report_that_is_being_read_when_the_server_stops_is_read_later(puppet,
         puppet.run()
     assert (WaitingReport.objects.count(), UnreadableReport.objects.count()) == (1, 0)
 
-    clock.advance(reading.CLAIM_SECONDS)
+    clock.advance(backlog.CLAIM_SECONDS)
     tasks.read_reports()
 
     assert puppet.state() == "unchanged"

@@ -97,7 +97,7 @@ def test_a_queue_that_no_worker_serves_is_named(console, clock):
 def test_a_job_that_finishes_no_turn_is_named_until_it_does(console, clock, monkeypatch, fault):
     began, free = threading.Event(), threading.Event()
     work = Mock(side_effect=ValueError if fault == "fails" else lambda: (began.set(), free.wait(60)))
-    monkeypatch.setattr(tasks.watching, "watch_agents", work)
+    monkeypatch.setattr(tasks.failure_detector, "watch_agents", work)
     jobs.take_finished()
     pulses.note(tasks.watch_agents.name)
 

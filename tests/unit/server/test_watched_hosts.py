@@ -4,8 +4,8 @@ import pytest
 
 from apps.agents import enrolment, watched
 from apps.agents.enrolment import TurnedAway
+from apps.agents.failure_detector import watch_agents
 from apps.agents.models import Agent, Environment, Host
-from apps.agents.watching import watch_agents
 from apps.findings.models import Finding
 from apps.services.anti_entropy import follow_changes
 from apps.services.models import CatalogNode
