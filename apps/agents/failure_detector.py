@@ -5,7 +5,7 @@ from django.db.models import Exists, Max, OuterRef, Q
 from django.utils import timezone
 
 from apps.agents import observations
-from apps.agents.liveness import Clock, Doubted, Liveness, Onset, Standing, judge
+from apps.agents.liveness import Clock, Doubted, Liveness, LivenessState, Onset, judge
 from apps.agents.models import Agent, Contender, Host
 from apps.core import clocks
 from apps.core.changes import snapshot, touch, writing
@@ -28,7 +28,7 @@ def watch_agents() -> None:
 def _is_settled() -> bool:
     clock = _clock()
     judged = _judged(clock)
-    unmoved = all(_standing_of(agent) == standing for agent, standing in judged)
+    unmoved = all(_state_of(agent) == state for agent, state in judged)
     return unmoved and is_reported("agents", _silences([agent for agent, _ in judged], clock))
 
 
@@ -36,8 +36,8 @@ def _is_settled() -> bool:
 def _judge_agents() -> None:
     clock = _clock()
     judged = _judged(clock)
-    for agent, standing in judged:
-        _set_standing(agent, standing, clock)
+    for agent, state in judged:
+        _set_state(agent, state, clock)
     report("agents", _silences([agent for agent, _ in judged], clock), _how_it_ended)
 
 
@@ -45,13 +45,13 @@ def _clock() -> Clock:
     return Clock(clocks.listened(), settings.HEARTBEAT_SECONDS)
 
 
-def _judged(clock: Clock) -> list[tuple[Agent, Standing]]:
-    """The agents in doubt, with their new standings."""
+def _judged(clock: Clock) -> list[tuple[Agent, LivenessState]]:
+    """The agents in doubt, with their new states."""
     agents = Agent.objects.own().select_related("host__environment").order_by()
     if not (in_doubt := list(agents.filter(~Q(liveness=Liveness.ALIVE) | Q(heard_in_step__lt=clock.late_before)))):
         return []
     last_return = agents.aggregate(last=Max("returned"))["last"]
-    doubted = [Doubted(_standing_of(agent), agent.heard_in_step, agent.said_goodbye) for agent in in_doubt]
+    doubted = [Doubted(_state_of(agent), agent.heard_in_step, agent.said_goodbye) for agent in in_doubt]
     return list(zip(in_doubt, judge(doubted, agents.count(), last_return, clock, timezone.now()), strict=True))
 
 
@@ -75,18 +75,18 @@ def _judge_contenders() -> None:
     report("contenders", map(observations.conflict, contenders), _how_it_ended)
 
 
-def _standing_of(agent: Agent) -> Standing:
+def _state_of(agent: Agent) -> LivenessState:
     onset = Onset(agent.silence_began, agent.silent_since) if agent.silent_since else None
-    return Standing(Liveness(agent.liveness), onset)
+    return LivenessState(Liveness(agent.liveness), onset)
 
 
-def _set_standing(agent: Agent, standing: Standing, clock: Clock) -> None:
-    if _standing_of(agent) == standing:
+def _set_state(agent: Agent, state: LivenessState, clock: Clock) -> None:
+    if _state_of(agent) == state:
         return
-    if (agent.liveness, standing.liveness) == (Liveness.UNVERIFIED, Liveness.ALIVE):
+    if (agent.liveness, state.liveness) == (Liveness.UNVERIFIED, Liveness.ALIVE):
         agent.returned = clock.now
-    agent.liveness, agent.silent_since = standing.liveness, standing.onset.at if standing.onset else None
-    agent.silence_began = standing.onset.listened if standing.onset else 0
+    agent.liveness, agent.silent_since = state.liveness, state.onset.at if state.onset else None
+    agent.silence_began = state.onset.listened if state.onset else 0
     agent.save(update_fields=["liveness", "silent_since", "silence_began", "returned"])
     touch(agent.host.topic)
 

@@ -26,7 +26,7 @@ class Onset:
 
 
 @dataclass(frozen=True)
-class Standing:
+class LivenessState:
     liveness: Liveness
     onset: Onset | None = None
 
@@ -50,48 +50,48 @@ class Clock:
 class Doubted:
     """An agent that is late, or not alive."""
 
-    standing: Standing
+    state: LivenessState
     heard: float
     said_goodbye: bool = False  # then its silence is no mystery, and no sign of a bad network
 
 
 def judge(
     agents: Sequence[Doubted], fleet_size: int, last_return: float | None, clock: Clock, today: datetime
-) -> list[Standing]:
-    """Returns their new standings. `today` only dates a new silence."""
-    back = [each.standing.liveness != Liveness.ALIVE and each.heard >= clock.late_before for each in agents]
-    standings = [
-        Standing(Liveness.ALIVE) if is_back else each.standing for each, is_back in zip(agents, back, strict=True)
+) -> list[LivenessState]:
+    """Returns their new states. `today` only dates a new silence."""
+    back = [each.state.liveness != Liveness.ALIVE and each.heard >= clock.late_before for each in agents]
+    states = [
+        LivenessState(Liveness.ALIVE) if is_back else each.state for each, is_back in zip(agents, back, strict=True)
     ]
-    _declare_overdue(agents, standings, fleet_size, clock, today)
+    _declare_overdue(agents, states, fleet_size, clock, today)
 
     # Once the network is back, those that stay away get the usual time to show up.
-    unverified = [i for i, standing in enumerate(standings) if standing.liveness == Liveness.UNVERIFIED]
-    just_returned = any(back[i] and each.standing.liveness == Liveness.UNVERIFIED for i, each in enumerate(agents))
+    unverified = [i for i, state in enumerate(states) if state.liveness == Liveness.UNVERIFIED]
+    just_returned = any(back[i] and each.state.liveness == Liveness.UNVERIFIED for i, each in enumerate(agents))
     waited = not just_returned and (last_return is None or clock.missed(last_return) > MISSED_HEARTBEATS)
     if waited and not _is_suspicious(len(unverified), fleet_size):
         for i in unverified:
-            standings[i] = Standing(Liveness.SILENT, standings[i].onset)
-    return standings
+            states[i] = LivenessState(Liveness.SILENT, states[i].onset)
+    return states
 
 
 def _declare_overdue(
-    agents: Sequence[Doubted], standings: list[Standing], fleet_size: int, clock: Clock, today: datetime
+    agents: Sequence[Doubted], states: list[LivenessState], fleet_size: int, clock: Clock, today: datetime
 ) -> None:
-    missed = {i: clock.missed(agents[i].heard) for i, each in enumerate(standings) if each.liveness == Liveness.ALIVE}
+    missed = {i: clock.missed(agents[i].heard) for i, each in enumerate(states) if each.liveness == Liveness.ALIVE}
     overdue = [i for i, count in missed.items() if count > MISSED_HEARTBEATS]
     if not overdue:
         return
-    recent = [each.onset for each in standings if each.onset and clock.missed(each.onset.listened) < 2]
+    recent = [each.onset for each in states if each.onset and clock.missed(each.onset.listened) < 2]
     since = min(recent, default=Onset(clock.now, today))
     # Hosts that are cut off together run out of heartbeats over one period, so the late ones count too.
-    together = [i for i, each in enumerate(standings) if each.onset == since or missed.get(i, 0) > LATE]
+    together = [i for i, each in enumerate(states) if each.onset == since or missed.get(i, 0) > LATE]
     suspects = [i for i in together if not agents[i].said_goodbye]
     for i in overdue:
-        standings[i] = Standing(Liveness.SILENT, since)
+        states[i] = LivenessState(Liveness.SILENT, since)
     if _is_suspicious(len(suspects), fleet_size):
         for i in suspects:
-            standings[i] = Standing(Liveness.UNVERIFIED, since)
+            states[i] = LivenessState(Liveness.UNVERIFIED, since)
 
 
 def _is_suspicious(count: int, fleet_size: int) -> bool:

@@ -5,11 +5,25 @@ from collections.abc import Iterable
 from typing import Any
 
 from django.db.models import Count
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
 
 from apps.consul.models import Cluster, Coverage, Node, Push
+from apps.core.pages.cells import Cell
 
 NOT_YET = "It has not been looked at yet."
 BLIND = "Trimtab itself cannot tell what is wrong now, so its last look proves nothing."
+_BADGES: dict[str, tuple[str, str]] = {
+    Coverage.OBSERVED: ("good", "observed"),
+    Coverage.PARTIAL: ("warn", "in part"),
+    Coverage.UNOBSERVED: ("warn", "not observed"),
+    Coverage.EXTERNAL: ("plain", "no agent"),
+}
+
+
+class CoverageBadge(Cell):
+    def html(self) -> SafeString:
+        return format_html('<span class="badge {}">{}</span>', *_BADGES[self.text])
 
 
 def count(clusters: Iterable[Any]) -> None:

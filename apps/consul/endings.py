@@ -1,7 +1,7 @@
 """Tells a finding that was cured from one that only went away."""
 
 from apps.consul.ledger import MAINTENANCE, REMOVED
-from apps.consul.models import Coverage, Node, Push, Sight
+from apps.consul.models import Coverage, Node, Push, WatchedNode
 from apps.core import clocks
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
@@ -52,13 +52,13 @@ def _of_a_cluster(finding: Finding) -> str:
     return ""
 
 
-def _excuse(finding: Finding, subject: str, sights: list[Sight]) -> str:
+def _excuse(finding: Finding, subject: str, nodes: list[WatchedNode]) -> str:
     if finding.kind != Kind.CHECK_FAILING:
         return ""
-    differences = (trouble for sight in sights for trouble in sight.lasting if trouble.kind in looks.DIFFERENCES)
+    differences = (trouble for node in nodes for trouble in node.lasting if trouble.kind in looks.DIFFERENCES)
     if any(shown(trouble.subject) == subject for trouble in differences):
         return Deliberate("Its agent and the catalog now differ on it, which is a finding of its own.")
-    excuse = next(filter(None, (sight.endings.get(subject) for sight in sights)), "")
+    excuse = next(filter(None, (node.endings.get(subject) for node in nodes)), "")
     if excuse == REMOVED and clocks.uptime() - finding.opened_uptime >= _SOONEST_REAPED:
         return _MAYBE_REAPED
     return _EXCUSES.get(excuse, "")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from apps.agents.models import Host
 from apps.consul import coverage
-from apps.consul.cells import CoverageBadge
+from apps.consul.coverage import CoverageBadge
 from apps.consul.models import Cluster, Coverage, Node, Push
 from apps.core import sight
 from apps.core.extensions import HostCard

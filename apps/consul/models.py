@@ -1,7 +1,8 @@
 import ssl
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
+from django.conf import settings
 from django.core.validators import MaxLengthValidator, MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models import Case, Exists, F, OuterRef, Q, Value, When
@@ -9,14 +10,14 @@ from django.urls import reverse
 
 from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Host
-from apps.consul.ledger import Suspicion, excuse
+from apps.consul.ledger import Suspicion, advance, excuse, without_ended
 from apps.consul.validators import validate_certificates
 from apps.core import clocks, sight
 from apps.core.names import CaselessName
 from apps.core.sealed_fields import SealedTextField
 from apps.core.validators import validate_name
 from trimtab_agent.shared import looks
-from trimtab_agent.shared.looks import Trouble
+from trimtab_agent.shared.looks import Look, Trouble
 from trimtab_agent.watch.client import Unreadable
 from trimtab_agent.watch.endpoint import Endpoint
 from trimtab_agent.watch.text import shown
@@ -137,7 +138,7 @@ class Cluster(CaselessName, Watched):
         return Endpoint(self.url, self.sealed_token, tls, self.tls_server_name)
 
 
-class Sight(Watched):
+class WatchedNode(Watched):
     """One Consul node, as polling or one host's pushes see it."""
 
     name = models.TextField()
@@ -159,6 +160,30 @@ class Sight(Watched):
         ended = [(shown(each.subject), excuse(each, check_ids)) for each in self.failing if each.key not in still]
         return {"endings": dict(sorted(ended))} if ended else {}  # of a service's checks, one with an excuse stands
 
+    def store_look(
+        self, look: Look, kinds: Collection[looks.Kind], at: float, others: Iterable["WatchedNode"], **values: object
+    ) -> None:
+        """The look adds suspicions only of these `kinds`. It also ends those of `others`, which watch the same node.
+
+        Without that, a finding would outlive its cure for as long as the one that first saw it is blind.
+        """
+        why = "" if look.coverage == looks.OBSERVED else shown(look.why or "No reason was given.", looks.LONGEST_ID)
+        seen = [trouble for trouble in look.troubles if trouble.kind in kinds]
+        seen += [Trouble(looks.UNSEEN)] if why else []
+        suspicions = advance(
+            without_ended(self.ledger, look),
+            seen,
+            lambda trouble: trouble.kind == looks.UNSEEN,
+            at,
+            settings.HEARTBEAT_SECONDS,
+        )
+        self.keep(
+            suspicions, at, coverage=look.coverage, why=why, **self.endings_with(suspicions, look.check_ids), **values
+        )
+        for other in others:
+            kept = without_ended(other.ledger, look, is_anothers=True)
+            other.keep(kept, at, **other.endings_with(kept, look.check_ids))
+
 
 class PushQuerySet(models.QuerySet["Push"]):
     def current(self) -> "PushQuerySet":
@@ -166,7 +191,7 @@ class PushQuerySet(models.QuerySet["Push"]):
         return self.filter(sender__revoked_at=None, sender__liveness=Liveness.ALIVE)
 
 
-class Push(Sight):
+class Push(WatchedNode):
     """What a Trimtab agent with --watch-consul says of the Consul agent on its own host."""
 
     sender = models.OneToOneField(Agent, models.CASCADE, related_name="+")
@@ -212,7 +237,7 @@ class NodeQuerySet(models.QuerySet["Node"]):
         return self.with_pushes().annotate(seen=seen, member=member, is_blind=Value(is_blind))
 
 
-class Node(Sight):
+class Node(WatchedNode):
     """A member of a watched cluster, or an external node in its catalog."""
 
     class State(models.TextChoices):

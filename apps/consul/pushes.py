@@ -8,7 +8,6 @@ from apps.agents.liveness import Liveness
 from apps.agents.models import Agent
 from apps.consul import ledger
 from apps.consul.models import Coverage, Node, Push
-from apps.consul.sightings import store_look
 from apps.core import clocks
 from apps.core.changes import writing
 from trimtab_agent.shared import looks, wire
@@ -35,8 +34,8 @@ def take_in(sender: Agent, look: Look) -> LookReply:
     is_full = look.coverage != looks.OBSERVED and len(push.ledger) > MOST_HELD
     kinds = () if is_full else (*looks.DIFFERENCES, looks.FAILING)
     values = {"session": sender.session, "no_catalog": look.no_catalog, "awaited_since": clocks.listened(), **identity}
-    store_look(push, look, kinds, clocks.uptime(), polled, **values)
-    suspicions = [each for sight in (push, *polled) for each in sight.ledger]
+    push.store_look(look, kinds, clocks.uptime(), polled, **values)
+    suspicions = [each for node in (push, *polled) for each in node.ledger]
     return LookReply(tuple(sorted(ledger.names_in(suspicions))))
 
 
@@ -48,7 +47,7 @@ def note_overdue() -> None:
         silent.update(awaited_since=now, coverage=Coverage.UNOBSERVED, why=STOPPED)
     patience = (looks.QUIET_LOOKS + 1) * (period + ONE_OF_MANY_LOOKS.limit)
     for push in Push.objects.current().filter(awaited_since__lt=now - patience).exclude(why=STOPPED, is_unseen=True):
-        store_look(push, Look(looks.UNOBSERVED, STOPPED), (), clocks.uptime(), (), no_catalog=False)
+        push.store_look(Look(looks.UNOBSERVED, STOPPED), (), clocks.uptime(), (), no_catalog=False)
 
 
 def drop_abandoned() -> None:

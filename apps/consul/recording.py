@@ -9,7 +9,6 @@ from apps.consul import ledger
 from apps.consul.membership import admit, follow_census, newcomers
 from apps.consul.models import Cluster, Node, Push
 from apps.consul.rounds import Finished, News, Visit
-from apps.consul.sightings import store_look
 from apps.core.changes import writing
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Look, Trouble
@@ -118,7 +117,7 @@ class Recorder:
         if node.agent and node.agent.host_id in self._troubled_pushers:
             pushes = Push.objects.filter(sender__host=node.agent.host_id, node_id=node.node_id)
         # Failing checks come from the census, which also covers the nodes that cannot be reached.
-        store_look(node, look, looks.DIFFERENCES, self._began, pushes, url=url)
+        node.store_look(look, looks.DIFFERENCES, self._began, pushes, url=url)
 
 
 def _node_behind(visit: Visit, nodes: dict[str, Node], by_url: dict[str, Node]) -> Node | None:

@@ -10,7 +10,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from apps.consul import actions, coverage
-from apps.consul.cells import CoverageBadge
+from apps.consul.coverage import CoverageBadge
 from apps.consul.filters import ClusterFilters, NodeFilters
 from apps.consul.forms import ClusterForm
 from apps.consul.models import Cluster, Coverage, Node, Push

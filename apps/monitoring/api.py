@@ -10,7 +10,7 @@ from rest_framework.views import APIView
 
 from apps.core.actor import Role
 from apps.monitoring import metrics
-from apps.monitoring.system import read_system
+from apps.monitoring.status import read_system
 
 
 class SystemDatabaseSerializer(serializers.Serializer):

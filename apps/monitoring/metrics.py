@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from apps.alerts.models import Delivery
 from apps.monitoring import status
-from apps.monitoring.system import System, read_system
+from apps.monitoring.status import System, read_system
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -17,12 +17,14 @@ from django.utils import timezone
 
 from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Host, HostStatus
+from apps.alerts.health import why_alerting_is_down
 from apps.alerts.models import Channel, DeadmanPing, Delivery
-from apps.core import changes, pulses, queues
-from apps.core.models import Pulse
+from apps.core import changes, pulses, queues, sight
+from apps.core.models import Pulse, Restore
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.hypervisors.models import Instance
+from trimtab_agent import __version__
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,38 @@ class Deadman:
 class Sync:
     agents_behind: int
     lag_seconds: float
+
+
+@dataclass(frozen=True)
+class System:
+    version: str
+    cannot_tell: str
+    database: Database
+    broker: str
+    processes: list[Process]
+    queues: list[Queue]
+    sync: Sync
+    deliveries: list[Deliveries]
+    alerting_problem: str
+    deadman: Deadman
+    restore_held: bool
+
+
+def read_system() -> System:
+    problem = why_alerting_is_down()
+    return System(
+        version=__version__,
+        cannot_tell=sight.why_blind(),
+        database=database(),
+        broker=broker(),
+        processes=processes(),
+        queues=job_queues(),
+        sync=sync(),
+        deliveries=deliveries(),
+        alerting_problem=problem,
+        deadman=deadman(bool(problem)),
+        restore_held=Restore.holding() is not None,
+    )
 
 
 def database() -> Database:

@@ -1,7 +1,7 @@
 from typing import Any
 
 from apps.core.pages.base import LivePage
-from apps.monitoring.system import read_system
+from apps.monitoring.status import read_system
 
 
 class SystemPage(LivePage):

@@ -17,7 +17,7 @@ from apps.core.actor import SYSTEM
 from apps.core.models import Pulse, Restore
 from apps.findings.actions import report
 from apps.monitoring.metrics import exposition
-from apps.monitoring.system import read_system
+from apps.monitoring.status import read_system
 from tests.support.receiver import Receiver
 from tests.support.rows import make_agents, observation
 from tests.support.sight import pulse
