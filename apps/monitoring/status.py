@@ -89,14 +89,15 @@ class System:
 
 
 def read_system() -> System:
-    problem = why_alerting_is_down()
+    problem, found = why_alerting_is_down(), pulses.Pulses.read()
+    noted = dict(Pulse.objects.values_list("process", "at"))
     return System(
         version=__version__,
-        cannot_tell=sight.why_blind(),
+        cannot_tell=sight.why_blind(found),
         database=database(),
         broker=broker(),
-        processes=processes(),
-        queues=job_queues(),
+        processes=processes(noted, found.stopped),
+        queues=job_queues(noted, found),
         sync=sync(),
         deliveries=deliveries(),
         alerting_problem=problem,
@@ -121,8 +122,7 @@ def broker() -> str:
     return "redis" if settings.BROKER_URL else "folder"
 
 
-def processes() -> list[Process]:
-    noted, stopped = _pulses(), pulses.Pulses.read().stopped
+def processes(noted: dict[str, datetime], stopped: list[str]) -> list[Process]:
     of_worker = max((noted[queue] for queue in queues.ALL if queue in noted), default=None)
     return [
         Process(pulses.WEB, True, noted.get(pulses.WEB)),  # it is answering
@@ -131,12 +131,11 @@ def processes() -> list[Process]:
     ]
 
 
-def job_queues() -> list[Queue]:
+def job_queues(noted: dict[str, datetime], found: pulses.Pulses) -> list[Queue]:
     rows = {
         queues.BUILDS: _backlog(Instance.objects.filter(state=Instance.State.PENDING), "state_since"),
         queues.ALERTS: _backlog(Delivery.objects.filter(state=Delivery.State.PENDING), "created_at"),
     }
-    noted, found = _pulses(), pulses.Pulses.read()
     return [
         Queue(
             name, age < pulses.OVERDUE, noted.get(name), age if age < math.inf else None, *rows.get(name, (None, None))
@@ -180,10 +179,6 @@ def sync() -> Sync:
 
 def seconds_since(moment: datetime | None) -> float:
     return max(timezone.now() - moment, timedelta()).total_seconds() if moment else 0.0
-
-
-def _pulses() -> dict[str, datetime]:
-    return dict(Pulse.objects.values_list("process", "at"))
 
 
 def _backlog(rows: QuerySet, since: Any) -> tuple[int, datetime | None]:
