@@ -1,7 +1,6 @@
 import pytest
 
 from apps.agents.models import Agent, Host
-from apps.environments import buttons
 from apps.environments.models import Rollout
 from apps.environments.runs import orders, reports
 from apps.findings.actions import report
@@ -313,7 +312,8 @@ def test_a_rollout_names_the_hosts_that_it_waits_for_until_it_is_rolled_back(sit
     site.step()
     assert latest().reason == "Waiting for the runs of batch 2: host-01, host-02, host-03 and 1 more."
 
-    assert "that completed" in str(buttons.roll_back(rollout.environment))
+    stakes = api.options(f"{URL}rollback/?ask=post").json()["stakes"]
+    assert f"back to {Rollout.stable_in(rollout.environment).short_revision}" in stakes[0]
     api.post(f"{URL}rollback/")
     rollout.refresh_from_db()
     assert (rollout.state, rollout.reason) == ("rolled_back", "")
