@@ -20,7 +20,7 @@ class BlobSalt(models.Model):
 
 def blob_keys() -> Callable[[str], str]:
     """Gives a blob's key for its SHA-256. The first call, which a push makes within `writing`, picks the salt."""
-    salt = BlobSalt.objects.get_or_create(pk=1, defaults={"value": secrets.token_hex})[0].value.encode()
+    salt = BlobSalt.objects.get_or_create(pk=1, defaults={"value": secrets.token_hex()})[0].value.encode()
     return lambda sha256: hmac.digest(salt, sha256.encode(), "sha256").hex()
 
 
@@ -36,7 +36,7 @@ class Blob(models.Model):
 
     @classmethod
     def read(cls, sha256: str) -> bytes:
-        return cls.objects.get(pk=blob_keys()(sha256)).content
+        return bytes(cls.objects.get(pk=blob_keys()(sha256)).content)
 
 
 class Revision(models.Model):
@@ -51,4 +51,4 @@ class Revision(models.Model):
     def read(self) -> dict[str, bytes]:
         keys = dict(zip(self.files, map(blob_keys(), self.files.values()), strict=True))
         blobs = dict(Blob.objects.filter(pk__in=set(keys.values())).values_list("key", "content"))
-        return {path: blobs[key] for path, key in keys.items()}
+        return {path: bytes(blobs[key]) for path, key in keys.items()}
