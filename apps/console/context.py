@@ -1,5 +1,6 @@
 """What every page's frame needs."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -17,7 +18,7 @@ from apps.findings.models import Silence
 from apps.hypervisors.models import Hypervisor
 from apps.operations.notices import restore_hold
 
-_NAVIGATION = {
+_NAVIGATION: dict[str, Sequence[tuple[str, str, str]]] = {
     "": [("overview", "Overview", Role.VIEWER), ("findings", "Findings", Role.VIEWER)],
     "Fleet": [
         ("hosts", "Hosts", Role.VIEWER),
