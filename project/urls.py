@@ -11,8 +11,8 @@ from drf_spectacular.views import SpectacularJSONAPIView
 from rest_framework.renderers import JSONRenderer
 from rest_framework.request import Request
 
-from apps.core.error_log import unlogged
 from apps.core.extensions import app_modules
+from apps.core.middleware import unlogged
 from trimtab_agent.shared.unsupported import unserved
 
 _APPS = app_modules("urls")

@@ -1,5 +1,6 @@
 import logging
 from collections.abc import Callable
+from typing import TypeVar
 
 from django.conf import settings
 from django.core.exceptions import BadRequest, RequestDataTooBig, TooManyFieldsSent, TooManyFilesSent
@@ -9,15 +10,21 @@ from django.utils.deprecation import MiddlewareMixin
 
 from apps.core import storage
 from apps.core.connections import drop_if_spent
-from apps.core.error_log import unlogged
 from trimtab_agent.shared.text import is_storable
 
 log = logging.getLogger(__name__)
+R = TypeVar("R", bound=HttpResponse)
 LONGEST_URL = 8192
 _POLICY = (
     "default-src 'self'; img-src 'self' data:; object-src 'none'; "
     "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 )
+
+
+def unlogged(response: R) -> R:
+    """Django logs each 5xx answer as an error, unless it is told not to."""
+    response._has_been_logged = True  # type: ignore[attr-defined]
+    return response
 
 
 def guard_pages(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:

@@ -5,8 +5,8 @@ from django.http import HttpRequest, JsonResponse
 
 from apps.core import pulses, queues, sight, storage
 from apps.core.actor import Role
-from apps.core.error_log import unlogged
 from apps.core.filters import AuditFilters
+from apps.core.middleware import unlogged
 from apps.core.models import AuditEntry
 from apps.core.pages.cells import Code, Phrase, Prose
 from apps.core.pages.lists import Column, ListPage
