@@ -165,6 +165,8 @@ class PromiseRun:
         self.score.false += [f"{name}: the end of {case.fault} was not mailed" for case in self._unended()]
         self.score.false += [f"{name}: still open: {_told(each)}" for each in self.server.findings()]
         self._score_findings(name, faults)
+        mails = (f"{mail['Date']} {mail['Subject']}\n{body(mail, 'plain')}" for mail in self._mails())
+        (self.server.folder / "mails.txt").write_text("\n".join(mails))
 
     def _score_findings(self, name, faults):
         """Resolved ones too, so that none can come and go between two looks."""
