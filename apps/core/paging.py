@@ -49,7 +49,11 @@ class KeysFirstPaginator(Paginator):
             # If the far end has moved, a reader of every page would miss a row.
             if not is_by_number or keys.count() == self.count:
                 return found
-        return list(keys[start:end])
+        found = list(keys[start : start + self.per_page + 1])
+        if start + len(found) > self.count:  # a row that came since the count must push no other out of the list
+            self.count = start + len(found)
+            del self.num_pages
+        return found[: self.per_page]
 
 
 def _pages_before(number: Any) -> int:

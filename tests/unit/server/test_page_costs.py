@@ -106,15 +106,19 @@ def test_pages_read_from_either_end_hold_each_row_once_and_in_order(order):
     assert [host for page in pages for host in page] == list(hosts.order_by(*order, "pk"))
 
 
-def test_a_row_that_comes_after_the_count_shifts_no_page():
+@pytest.mark.parametrize(("order", "size"), [("pk", 3), ("-pk", 3), ("-pk", 11), ("-pk", 100)])
+def test_a_row_that_comes_after_the_count_pushes_no_other_out(order, size):
     make_agents(11)
-    hosts = Host.objects.order_by("pk")
-    pages = paging.KeysFirstPaginator(hosts, 3)
+    hosts = Host.objects.order_by(order)
+    pages = paging.KeysFirstPaginator(hosts, size)
     assert pages.count == 11
 
     make_agent("newcomer")
 
-    assert [host for page in pages for host in page] == list(hosts[:11])
+    read = [pages.page(1)]
+    while read[-1].has_next():
+        read.append(pages.page(read[-1].next_page_number()))
+    assert [host for page in read for host in page] == list(hosts)
 
 
 def test_a_long_history_is_counted_only_so_far_and_can_still_be_read_to_its_end(api, console, monkeypatch):
