@@ -1,11 +1,13 @@
 """Plays rounds, and keeps the score."""
 
 import random
+import re
 import time
 from dataclasses import dataclass, field
 
 import httpx
 
+from apps.findings.kinds import Kind
 from tests.support.cluster import ON_CALL
 from tests.support.promise.disturbances import DISTURBANCES
 from tests.support.promise.faults import FAMILIES
@@ -142,7 +144,8 @@ class PromiseRun:
 
     def _mails_of(self, case):
         fault, texts = case.fault, ((mail, body(mail, "plain")) for mail in self._mails()[case.earlier_mails :])
-        return [mail for mail, text in texts if fault.host.name in text and any(kind in text for kind in fault.kinds)]
+        titles = [Kind(kind).label for kind in fault.kinds]
+        return [mail for mail, text in texts if any(re.search(f"{each}: .*{fault.host.name}", text) for each in titles)]
 
     def _unended(self):
         """Until its end has been mailed, a fault that returns is rightly no news."""
