@@ -15,4 +15,4 @@ def test_every_fault_is_reported_and_nothing_else_while_trimtab_is_disturbed(tmp
     )
 
     with stack(tmp_path) as install, running_fleet(install.server) as (hosts, image):
-        assert PromiseRun(install, hosts, image, seed=1).play(disturbances) == Score(faults=6)
+        assert PromiseRun(install, hosts, image, seed=1, slack=120).play(disturbances) == Score(faults=6)

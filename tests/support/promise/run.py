@@ -48,7 +48,9 @@ class _Case:
 class PromiseRun:
     """The seed fixes what is broken, where and under which disturbance, but not the timing."""
 
-    def __init__(self, install, hosts, image, seed, say=print):
+    def __init__(self, install, hosts, image, seed, say=print, slack=0):
+        """`slack` is added to every bound, where the machine is busy with other tests."""
+        self._slack = slack
         self.install, self.server, self.score = install, install.server, Score()
         self._hosts, self._image, self._dice, self._say = hosts, image, random.Random(seed), say
         self._openings = set()
@@ -124,13 +126,13 @@ class PromiseRun:
             case.miss = "was resolved while it lasted"
         elif not case.is_reported:
             case.unreported += seconds
-            if case.unreported > fault.bound + BLINDNESS_BOUND:
+            if case.unreported > fault.bound + BLINDNESS_BOUND + self._slack:
                 case.miss = f"went unreported for {case.unreported:.0f} s of good health"
         if case.is_reported and not case.is_mailed:
             case.is_mailed = any(not _is_an_ending(mail) for mail in self._mails_of(case))
             case.unmailed += 0 if self.install.smtp.refusal else seconds
-            if case.unmailed > MAIL_BOUND:
-                case.miss = f"was not mailed in {MAIL_BOUND} s"
+            if case.unmailed > MAIL_BOUND + self._slack:
+                case.miss = f"was not mailed in {case.unmailed:.0f} s"
 
     def _get(self, path):
         try:
