@@ -1,11 +1,13 @@
 """Plays rounds, and keeps the score."""
 
 import random
+import re
 import time
 from dataclasses import dataclass, field
 
 import httpx
 
+from apps.findings.kinds import Kind
 from tests.support.cluster import ON_CALL
 from tests.support.promise.disturbances import DISTURBANCES
 from tests.support.promise.faults import FAMILIES
@@ -46,7 +48,9 @@ class _Case:
 class PromiseRun:
     """The seed fixes what is broken, where and under which disturbance, but not the timing."""
 
-    def __init__(self, install, hosts, image, seed, say=print):
+    def __init__(self, install, hosts, image, seed, say=print, slack=0):
+        """`slack` is added to every bound, where the machine is busy with other tests."""
+        self._slack = slack
         self.install, self.server, self.score = install, install.server, Score()
         self._hosts, self._image, self._dice, self._say = hosts, image, random.Random(seed), say
         self._openings = set()
@@ -122,13 +126,13 @@ class PromiseRun:
             case.miss = "was resolved while it lasted"
         elif not case.is_reported:
             case.unreported += seconds
-            if case.unreported > fault.bound + BLINDNESS_BOUND:
+            if case.unreported > fault.bound + BLINDNESS_BOUND + self._slack:
                 case.miss = f"went unreported for {case.unreported:.0f} s of good health"
         if case.is_reported and not case.is_mailed:
             case.is_mailed = any(not _is_an_ending(mail) for mail in self._mails_of(case))
             case.unmailed += 0 if self.install.smtp.refusal else seconds
-            if case.unmailed > MAIL_BOUND:
-                case.miss = f"was not mailed in {MAIL_BOUND} s"
+            if case.unmailed > MAIL_BOUND + self._slack:
+                case.miss = f"was not mailed in {case.unmailed:.0f} s"
 
     def _get(self, path):
         try:
@@ -142,7 +146,8 @@ class PromiseRun:
 
     def _mails_of(self, case):
         fault, texts = case.fault, ((mail, body(mail, "plain")) for mail in self._mails()[case.earlier_mails :])
-        return [mail for mail, text in texts if fault.host.name in text and any(kind in text for kind in fault.kinds)]
+        titles = [Kind(kind).label for kind in fault.kinds]
+        return [mail for mail, text in texts if any(re.search(f"{each}: .*{fault.host.name}", text) for each in titles)]
 
     def _unended(self):
         """Until its end has been mailed, a fault that returns is rightly no news."""
@@ -165,6 +170,8 @@ class PromiseRun:
         self.score.false += [f"{name}: the end of {case.fault} was not mailed" for case in self._unended()]
         self.score.false += [f"{name}: still open: {_told(each)}" for each in self.server.findings()]
         self._score_findings(name, faults)
+        mails = (f"{mail['Date']} {mail['Subject']}\n{body(mail, 'plain')}" for mail in self._mails())
+        (self.server.folder / "mails.txt").write_text("\n".join(mails))
 
     def _score_findings(self, name, faults):
         """Resolved ones too, so that none can come and go between two looks."""
