@@ -32,10 +32,13 @@ def libvirtd(daemon):
             domain.undefine()
 
 
+STATE_ONLY = 1  # libvirt's VIR_DOMAIN_STATS_STATE
+
+
 def domains(libvirtd):
     """Each one's state: 1 is running, 3 paused and 5 off."""
-    with libvirtd.connect() as connection:
-        return {domain.UUIDString(): domain.state()[0] for domain in connection.listAllDomains()}
+    with libvirtd.connect() as connection:  # in one call, since a canary can go at any moment
+        return {domain.UUIDString(): stats["state.state"] for domain, stats in connection.getAllDomainStats(STATE_ONLY)}
 
 
 def disks(agent):

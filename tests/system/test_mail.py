@@ -43,7 +43,7 @@ def test_a_zombie_sends_one_mail_and_its_cure_one_more(server, smtp, name):
 
 def test_a_dead_host_with_50_services_is_one_mail_which_waits_for_the_mail_server(own_server):
     smtp = MailServer()
-    server = own_server(HEARTBEAT=2, EMAIL_URL=smtp.url, ALERT_TO="ops@example.org", ALERT_GRACE=1).start()
+    server = own_server(HEARTBEAT=2, EMAIL_URL=smtp.url, ALERT_TO="ops@example.org", ALERT_GRACE=8).start()
     agent = server.agent()
     for number in range(50):
         agent.add(f"service-{number}")

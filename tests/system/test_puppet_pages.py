@@ -40,4 +40,5 @@ def test_the_pages_fill_with_no_reload_and_show_markup_as_text(page, server):  #
     page.on("dialog", lambda dialog: dialog.accept())
     page.get_by_label("Tick every row on this page").check()
     page.get_by_role("button", name="Dismiss").click()
+    expect(page.get_by_text("Dismiss: done for 1.")).to_be_visible()
     until(lambda: not server.findings(kind="source.unobserved"))

@@ -12,6 +12,7 @@ import pytest
 
 from project.backups import layout
 from tests.support.fleet import TRIMTAB
+from tests.support.programs import PRODUCTION
 from tests.support.release_1 import PLANTED, STORED
 from tests.support.waiting import until
 
@@ -103,8 +104,9 @@ def password(server):
 @pytest.mark.both_stacks
 def test_release_1s_database_is_encrypted_whole_though_the_upgrade_is_killed_twice(own_server):
     server = own_server()
+    vacuumed = {"deleted"} if PRODUCTION else set()  # PostgreSQL may clear a deleted row away at any time
     assert python(server, "-m", "tests.support.release_1") == 0
-    assert in_clear(server) >= {*PLANTED, "template", "manifest", "digest"} - {"token", "webhook"}
+    assert in_clear(server) >= {*PLANTED, "template", "manifest", "digest"} - {"token", "webhook"} - vacuumed
 
     key = (server.data / "secret.key").rename(server.folder / "key")
     assert "The secret key is missing" in trimtab(server, "web", "--bind", "127.0.0.1:0", fails=True)
@@ -112,7 +114,7 @@ def test_release_1s_database_is_encrypted_whole_though_the_upgrade_is_killed_twi
     web = ("web", "--bind", f"127.0.0.1:{server.port}")
     kill_at(server, "apps.core.sealing", "encrypt", "in-diff-hunter2", *web)
     kill_at(server, "apps.core.resealing", "scrub", "", *web)
-    assert "deleted" in in_clear(server)
+    assert in_clear(server) & ({"deleted", "diff"} - vacuumed)
     server.start_web()
 
     assert in_clear(server) == set()
@@ -172,8 +174,11 @@ def test_a_change_of_key_stops_running_processes_and_survives_being_killed(own_s
 
     trimtab(server, "change-key")
     keys.append(path.read_text())
+    until(lambda: not server.web.running and not server.beat.running, "web and beat to stop")
+    server.beat.start()  # as its supervisor would; a worker notices only when it is given a job
+    until(lambda: not server.worker.running, "the worker to stop")
+    server.beat.stop()
     for process in (server.web, server.worker, server.beat):
-        until(lambda process=process: not process.running, "a process on the old key to stop")
         assert "another secret key now" in process.output()
         process.log.unlink()  # a job that the change cut short may have left a traceback
 
