@@ -96,6 +96,8 @@ class Cloud:
         return instance
 
     def schedule(self):
+        if self.clock:  # on one that stands still, PostgreSQL would give two attempts in either order
+            self.clock.step(0.001)
         scheduling.schedule_pending(self.view)
 
     def tend(self):

@@ -216,7 +216,8 @@ def test_puppet_and_trimtabs_own_agent_on_one_host_are_judged_apart(puppet, site
     assert failing() == [("trimtab", "run.failed")]
     assert HostConfig.objects.get().last_run.source == "trimtab"
     page = console.get(f"/hosts/{name}/").context
-    assert [{run.source for run in page[runs]} for runs in ("runs", "puppet_runs")] == [{"trimtab"}, {"puppet"}]
+    (card,) = page["cards"]
+    assert [{run.source for run in runs} for runs in (page["runs"], card.summary.runs())] == [{"trimtab"}, {"puppet"}]
 
 
 def test_old_runs_expire_and_the_last_keeps_its_state_but_not_its_log(puppet, clock):
