@@ -1,7 +1,7 @@
 """Whether Trimtab would notice a fault now. While it would not, no absence of findings is good news."""
 
 from apps.core import queues
-from apps.core.pulses import BEAT, Pulses
+from apps.core.pulses import BEAT, PERIOD, Pulses
 from apps.core.storage import duties
 
 NOT_LISTENING = (
@@ -21,7 +21,8 @@ def why_blind(pulses: Pulses | None = None) -> str:
     if trouble := duties.trouble():
         return trouble
     pulses = pulses or Pulses.read()
-    if BEAT in pulses.stopped:
+    # Beat fills the queues, whose pulses can lapse a moment before its own.
+    if BEAT in pulses.stopped or (pulses.unserved_queues and pulses.age(BEAT) > 2 * PERIOD):
         return (
             "No pulse from the beat: no job runs on time, so silent agents go unnoticed, and no alert goes out. "
             "Look at the server's log."

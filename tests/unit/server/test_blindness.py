@@ -13,6 +13,7 @@ from apps.core.models import Pulse
 from project.gateway import chores
 from project.gateway.chores import Chore
 from tests.support.rows import make_agents
+from tests.support.sight import pulse
 from tests.support.waiting import until
 
 
@@ -60,6 +61,15 @@ def test_every_summary_says_cannot_tell_and_why(console, api, blind, why, fails_
     assert why in api.get("/api/v1/system/").json()["cannot_tell"]
     assert api.get("/api/v1/hosts/host-0/").json()["status"] == "unknown"
     assert "trimtab_blind 1.0" in api.get("/metrics").text
+
+
+def test_a_beat_that_has_just_stopped_is_not_put_down_to_the_worker(client, clock):
+    pulse()
+    clock.advance(5)
+    pulses.note(pulses.BEAT)
+    clock.advance(16)
+
+    assert client.get("/healthz/full").json()["cannot_tell"].startswith("No pulse from the beat")
 
 
 def test_a_write_that_hangs_fails_the_health_check(client, monkeypatch):
