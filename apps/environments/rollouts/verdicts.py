@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from django.db.models import Exists, F, OuterRef, Q, QuerySet, Subquery
+from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, Subquery, When
+from django.db.models.functions import Coalesce
 
 from apps.core import sight
 from apps.core.changes import snapshot
@@ -56,18 +57,16 @@ def _judge(rollout: Rollout) -> tuple[Result, str]:
 def _by_last_runs(rollout: Rollout) -> tuple[Result, str]:
     """It may have completed long ago, or past a host that was excused."""
     twins = rollout.environment.rollouts.filter(revision=rollout.revision_id)
-    real = Run.objects.own().filter(host=OuterRef("pk"), noop=False)
     hosts = orders.configs_in(rollout.environment).filter(managed=True)
-    hosts = hosts.alias(ran=Subquery(real.values("rollout")[:1]), ended=Subquery(real.values("state")[:1]))
-    hosts = hosts.alias(ran_in=Subquery(real.values("environment")[:1]))
-    on_it = hosts.filter(ran__in=[each.pk for each in twins if each.content == rollout.content])
-    if failing := progress.host_names(on_it.filter(ended=runs.FAILED)):
+    hosts = hosts.alias(ran=_of_real_run("rollout"), ended=_of_real_run("state"), ran_in=_of_real_run("environment"))
+    on_it = Q(ran__in=[each.pk for each in twins if each.content == rollout.content])
+    if failing := progress.host_names(hosts.filter(on_it, ended=runs.FAILED)):
         return Result.FAILED, f"It has gone to every host, but its last run failed on {failing}."
     if lost := progress.host_names(hosts.filter(ran__isnull=True, ended=runs.FAILED, ran_in=rollout.environment.name)):
         return Result.FAILED, f"Its rollout is complete, but the last run on {lost} failed before it got the revision."
-    well = on_it.filter(Exists(live_agent("host")))
-    if proofs := well.count():
-        others = progress.host_names(hosts.exclude(pk__in=well.values("pk")))
+    hosts = hosts.alias(is_well=Case(When(on_it & Q(Exists(live_agent("host"))), then=True), default=False))
+    if proofs := hosts.filter(is_well=True).count():
+        others = progress.host_names(hosts.filter(is_well=False))
         rest = f" There is no such word from {others}." if others else ""
         return Result.PROVEN, f"Its rollout is complete: it ran well on {proofs} host{'s' * (proofs > 1)}.{rest}"
     about_to_run = progress.ready_hosts(rollout.environment).filter(Q(last_run=None) | Q(run_order__gt=F("order_done")))
@@ -76,6 +75,12 @@ def _by_last_runs(rollout: Rollout) -> tuple[Result, str]:
     if hosts.exists():
         return Result.UNPROVABLE, "No host can prove it: each is silent, paused, in noop or unable to run."
     return Result.UNPROVABLE, f"No host can prove it: no agent in {rollout.environment} runs with --configure."
+
+
+def _of_real_run(field: str) -> Coalesce:
+    """Of a host's last run that was no preview. Searching every host's history would be slow in a large fleet."""
+    real = Run.objects.own().filter(noop=False).values(field)
+    return Coalesce(Subquery(real.filter(pk=OuterRef("last_run"))), Subquery(real.filter(host=OuterRef("pk"))[:1]))
 
 
 def _leftovers(rollout: Rollout) -> QuerySet[Leftover]:
