@@ -5,7 +5,9 @@ import logging
 import threading
 from collections.abc import Callable, Hashable
 
-from django.db import InterfaceError, OperationalError, connection
+from django.db import connection
+
+from apps.core.storage import UNUSABLE
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +28,7 @@ def in_thread(work: Callable[[], None]) -> threading.Thread:
     def run() -> None:
         try:
             work()
-        except (InterfaceError, OperationalError) as error:
+        except UNUSABLE as error:
             log.error("Cannot use the database: %s", error)
         except Exception:
             log.exception("A background thread failed.")
