@@ -45,8 +45,7 @@ class Writer(threading.Thread):
         return response.is_success
 
     def post(self, route, body):
-        headers = {"Authorization": f"Bearer {self.cluster.admin_secret}"}
-        return self.cluster.http.post(f"/api/v1/{route}/", json=body, headers=headers)
+        return self.cluster.http.post(f"/api/v1/{route}/", json=body, headers=self.cluster.as_admin)
 
     def finish(self):
         """What a caller still does once the faults are over."""

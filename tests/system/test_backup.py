@@ -42,7 +42,7 @@ def test_a_running_embedded_server_moves_to_this_stack_and_its_old_backup_rolls_
     old, backup, site = own_server(**EMBEDDED).start(), tmp_path / "old.zip", tmp_path / "site"
     wire, motd = exits.enter_context(Wire(old.port)), tmp_path / "motd"
     agent = old.agent("--configure", "--allow-plain-http", url=wire.url, environment="prod")
-    auth, disk = {"Authorization": f"Bearer {old.admin_secret}"}, {"file": boot_sector()}
+    auth, disk = old.as_admin, {"file": boot_sector()}
     image = old.http.post("/api/v1/images/", data={"name": "boot", "format": "raw"}, files=disk, headers=auth).json()
     site.mkdir()
 

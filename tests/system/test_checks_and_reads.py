@@ -143,12 +143,7 @@ def test_the_server_refuses_what_it_cannot_take_before_django_sees_it(server):
     assert server.call("GET", "kv/key").status_code == 501
     response = server.http.post("/agent/v1/enrol", json={"name": 7})
     assert (response.status_code, "$.name" in response.json()["message"]) == (400, True)
-    assert (
-        server.http.post(
-            "/agent/v1/sync", json={"seq": 1}, headers={"Authorization": f"Bearer {server.admin_secret}"}
-        ).status_code
-        == 401
-    )
+    assert server.http.post("/agent/v1/sync", json={"seq": 1}, headers=server.as_admin).status_code == 401
 
 
 def test_more_checks_than_open_files_all_pass_and_a_lack_of_files_is_the_agents_own(server, name, target):

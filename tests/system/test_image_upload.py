@@ -30,7 +30,7 @@ def upload(server, name, path):
             "/api/v1/images/",
             data={"name": name, "format": "raw"},
             files={"file": file},
-            headers={"Authorization": f"Bearer {server.admin_secret}"},
+            headers=server.as_admin,
         )
 
 
