@@ -6,10 +6,12 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from trimtab_agent.config import pauses
+from trimtab_agent.config import downloads, pauses
 from trimtab_agent.config.engine.apply import apply
-from trimtab_agent.config.engine.setting import Failed, Setting
+from trimtab_agent.config.engine.setting import Failed, Outcome, Setting
 from trimtab_agent.config.folder import ConfigData
+from trimtab_agent.config.memory import Catalog
+from trimtab_agent.config.plugins import Plugins
 from trimtab_agent.config.result import Result
 from trimtab_agent.runtime.errors import CannotRun
 from trimtab_agent.runtime.status import describe_pause
@@ -27,13 +29,29 @@ def obey_pause(folder: ConfigData) -> None:
         raise Paused(f"This host is paused {describe_pause(pause)}")
 
 
-def enforce(resources: Sequence[Resource], setting: Setting, result: Result) -> None:
+def setting_for(folder: ConfigData, catalog: Catalog, noop: bool) -> Setting:
+    """For a catalog from the server, with the host's copies of its plugins and sources."""
+    code = downloads.read_plugins(folder.plugins, catalog.assignment.plugins)
+    return Setting(
+        records=folder.records,
+        backups=folder.backups,
+        services=folder.services,
+        noop=noop,
+        fetch=downloads.Sources(folder.sources).read,
+        call_plugin=Plugins(code, catalog.resources).call,
+        environment=catalog.assignment.environment,
+        other_records=folder.local_records,
+    )
+
+
+def enforce(resources: Sequence[Resource], setting: Setting, result: Result) -> Outcome:
     began = time.perf_counter()
     outcome = apply(resources, setting)
     result.apply_seconds = time.perf_counter() - began
     result.events += outcome.events
     result.warnings += outcome.warnings
     result.traced, result.leftovers, result.gone = outcome.traced, outcome.leftovers, outcome.gone
+    return outcome
 
 
 @contextlib.contextmanager

@@ -7,7 +7,10 @@ import os
 import signal
 import sys
 import time
+from enum import Enum
 from uuid import UUID, uuid4
+
+import msgspec
 
 from trimtab_agent.config import journal, memory
 from trimtab_agent.config.folder import RUN_LOCK, ConfigData
@@ -18,6 +21,15 @@ log = logging.getLogger(__name__)
 SECONDS_TO_STOP = 3.0
 _SECRET_VARIABLES = ("TRIMTAB_JOIN", "TRIMTAB_SERVICE_TOKEN", "TRIMTAB_DNS_TOKEN")
 _TO_REPEAT = (os.EX_UNAVAILABLE, os.EX_TEMPFAIL)  # the server was away; it was paused
+
+
+class PartEnding(Enum):
+    APPLIED = "applied"  # or, in noop, previewed
+    FAILED = "failed"
+    NOT_NOW = "not now"  # the host is paused, or has another catalog by now; a full run follows either
+
+
+_PART_ENDINGS = {os.EX_OK: PartEnding.APPLIED, os.EX_DATAERR: PartEnding.FAILED, os.EX_TEMPFAIL: PartEnding.NOT_NOW}
 
 
 def lost_run(folder: ConfigData, trigger: str, orders: ConfigOrders | None, error: str) -> Result:
@@ -31,7 +43,7 @@ async def run_in_child(folder: ConfigData, trigger: str) -> bool:
     """Returns whether the run is to be repeated. Raises CannotRun or OSError if its death cannot be noted."""
     run_id, lost = uuid4(), lost_run(folder, trigger, memory.orders(folder), journal.KILLED)
     try:
-        status = await _run_process(str(folder.data.path), str(run_id), trigger)
+        status, _ = await run_module("reported_run", str(folder.data.path), str(run_id), trigger)
     except OSError as error:
         status, lost.error = (
             os.EX_OSERR,
@@ -45,15 +57,30 @@ async def run_in_child(folder: ConfigData, trigger: str) -> bool:
     return status in _TO_REPEAT
 
 
-async def _run_process(*arguments: str) -> int:
+async def run_part_in_child(folder: ConfigData, part: memory.Part) -> PartEnding:
+    """It waits for a run that is under way. Raises CannotRun or OSError if it cannot start, or its death be noted."""
+    run_id = uuid4()
+    status, _ = await run_module("partial_run", str(folder.data.path), str(run_id), given=msgspec.json.encode(part))
+    if status not in _PART_ENDINGS:
+        log.error("The run's process ended with status %d.", status)
+        await _report_death(folder, run_id, lost_run(folder, part.trigger, None, journal.KILLED))
+    ending = _PART_ENDINGS.get(status, PartEnding.FAILED)
+    log.info("Partial run (%s): %s", part.trigger, ending.value)
+    return ending
+
+
+async def run_module(name: str, *arguments: str, given: bytes | None = None) -> tuple[int, bytes]:
+    """A module of this package. Returns its exit status and, if it was given input, its output."""
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "trimtab_agent.config.reported_run", *arguments),
-        stdin=asyncio.subprocess.DEVNULL,
+        *(sys.executable, "-P", "-m", f"trimtab_agent.config.{name}", *arguments),
+        stdin=asyncio.subprocess.DEVNULL if given is None else asyncio.subprocess.PIPE,
+        stdout=None if given is None else asyncio.subprocess.PIPE,
         env={name: value for name, value in os.environ.items() if name not in _SECRET_VARIABLES},
         start_new_session=True,
     )
     try:
-        return await process.wait()
+        output, _ = await process.communicate(given)
+        return await process.wait(), output or b""
     finally:
         if process.returncode is None:
             with contextlib.suppress(ProcessLookupError, TimeoutError):

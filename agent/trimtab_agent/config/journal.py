@@ -12,6 +12,7 @@ from trimtab_agent.config.report import report_of
 from trimtab_agent.config.result import Result
 from trimtab_agent.runtime.status import LastRun
 from trimtab_agent.shared import wire
+from trimtab_agent.shared.runs import PARTIAL_TRIGGERS
 from trimtab_agent.shared.text import clip_output
 
 RUNNING = "running.json"
@@ -38,7 +39,7 @@ def note_end(folder: ConfigData, run_id: UUID, result: Result) -> None:
 
 
 def note_unreported_end(folder: ConfigData, run_id: UUID, result: Result) -> None:
-    if not result.paused:
+    if not (result.paused or result.trigger in PARTIAL_TRIGGERS):
         last = LastRun(
             id=run_id,
             finished=result.finished,

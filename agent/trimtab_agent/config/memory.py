@@ -1,6 +1,7 @@
 """What the server last said of this host, which holds while it is away."""
 
 import contextlib
+from collections.abc import Iterable
 
 import msgspec
 
@@ -11,6 +12,7 @@ from trimtab_agent.shared.runs import Assignment, ConfigOrders
 LAST_ASSIGNMENT = "standing.json"
 ORDERS = "orders.json"
 CATALOG = "catalog.json"
+UNSETTLED = "unsettled.json"
 
 
 class LastAssignment(msgspec.Struct, frozen=True):
@@ -27,6 +29,16 @@ class Catalog(msgspec.Struct, frozen=True):
     abandoned: tuple[int, ...] = ()
     kept: tuple[int, ...] = ()
     secrets: tuple[str, ...] = ()
+
+
+class Part(msgspec.Struct, frozen=True):
+    """What a partial run is to apply."""
+
+    trigger: str  # one of PARTIAL_TRIGGERS
+    rollout: int  # nothing is run unless the cached catalog is of this one
+    keys: tuple[str, ...] = ()
+    updates: tuple[Resource, ...] = ()  # these first replace their namesakes in the cached catalog
+    secrets: tuple[str, ...] = ()  # the values that `updates` hold
 
 
 class _Secrets(msgspec.Struct, frozen=True):
@@ -82,6 +94,16 @@ def cache_catalog(folder: ConfigData, catalog: Catalog) -> None:
 
 def forget_catalog(folder: ConfigData) -> None:
     folder.forget(CATALOG)
+
+
+def unsettled(folder: ConfigData) -> frozenset[str]:
+    """The keys of the resources that runs have not brought about: failed, skipped, or in noop pending."""
+    return frozenset(folder.recall(UNSETTLED, list[str]) or ())
+
+
+def note_unsettled(folder: ConfigData, keys: Iterable[str]) -> None:
+    with contextlib.suppress(OSError):
+        folder.keep(UNSETTLED, sorted(keys))
 
 
 def is_same_rollout(one: LastAssignment | Assignment, other: Assignment) -> bool:

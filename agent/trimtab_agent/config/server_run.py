@@ -1,14 +1,15 @@
 """One run against the server: assignment, plugins, facts, catalog, resources. See docs/runs.md."""
 
 import time
+from dataclasses import replace
 from uuid import UUID
 
 from trimtab_agent.config import downloads, facts, journal, memory
-from trimtab_agent.config.base_run import STOPPED, Paused, concluding, enforce, obey_pause
+from trimtab_agent.config.base_run import STOPPED, Paused, concluding, enforce, obey_pause, setting_for
 from trimtab_agent.config.client import Client, is_refusal
 from trimtab_agent.config.engine.records import Records
 from trimtab_agent.config.engine.secret_traces import secrets_in
-from trimtab_agent.config.engine.setting import Failed, Setting, Trial
+from trimtab_agent.config.engine.setting import Failed, Trial
 from trimtab_agent.config.folder import ConfigData
 from trimtab_agent.config.memory import Catalog
 from trimtab_agent.config.plugins import Plugins
@@ -158,26 +159,21 @@ class ServerRun:
 
     def _apply(self, catalog: Catalog) -> None:
         given = catalog.assignment
-        code = downloads.read_plugins(self._folder.plugins, given.plugins)
-        setting = Setting(
-            records=self._folder.records,
-            backups=self._folder.backups,
-            services=self._folder.services,
-            noop=self.result.noop,
+        setting = replace(
+            setting_for(self._folder, catalog, self.result.noop),
             fetch=self._sources.read,
-            call_plugin=Plugins(code, catalog.resources).call,
             trial=Trial(given.rollout, given.revision) if given.on_trial else None,
             abandoned=catalog.abandoned,
             kept=catalog.kept,
             unlisted=self._unlisted,
-            environment=given.environment,
             held=self._held,
-            other_records=self._folder.local_records,
         )
         self.result.resources, self._began_applying = len(catalog.resources), bool(given.rollout) or given.orders.leave
         # With no revision the catalog is empty, which removes the secrets and services of its last environment.
         if self._began_applying or self._has_remains():
-            enforce(catalog.resources, setting, self.result)
+            outcome = enforce(catalog.resources, setting, self.result)
+            if not self._preview:
+                memory.note_unsettled(self._folder, outcome.unsettled)
             self.result.left = not self.result.noop
 
     def _has_remains(self) -> bool:

@@ -31,6 +31,8 @@ INTENTIONAL, CORRECTIVE, BOTH, ADOPTED, UNKNOWN, ACTION = (
 )
 UNCHANGED = "unchanged"
 PATH, PATH_TYPES = "path", ("file", "directory", "link")
+# The triggers of runs that apply only a part of the catalog. Those say nothing of the rest, nor of a revision.
+DRIFT_TRIGGER, SERVICES_TRIGGER = PARTIAL_TRIGGERS = ("drift", "services")
 
 STATES = (FAILED, CORRECTIVE, UNKNOWN, INTENTIONAL, PENDING)  # a run is the first of these that it has
 _COUNTED_AS = {
@@ -165,7 +167,7 @@ class RunReport(_Part, frozen=True):
     id: UUID  # a report that is sent twice is one run
     started: Moment
     finished: Moment
-    trigger: Name  # start, interval, order or apply
+    trigger: Name  # start, interval, order, apply, or one of PARTIAL_TRIGGERS
     counts: dict[Name, Count]
     environment: Name = ""
     rollout: Count = 0

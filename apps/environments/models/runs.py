@@ -22,6 +22,9 @@ class RunQuerySet(models.QuerySet["Run"]):
         """Those of Trimtab's own agent, which delivers them in order, whatever any clock says."""
         return self.filter(source=Run.Source.TRIMTAB).order_by("-id")
 
+    def whole(self) -> "RunQuerySet":
+        return self.exclude(trigger__in=runs.PARTIAL_TRIGGERS)
+
     def in_brief(self) -> "RunQuerySet":
         return self.defer("events", "logs")
 

@@ -35,6 +35,6 @@ def _may_have_run(rollouts: list[Rollout], admissions: QuerySet[Admission]) -> Q
     if began is None or since < timezone.now() - timedelta(days=settings.KEEP_RUN_DAYS):  # no record can clear it
         return Q(managed=True)
     of_them = Q(rollout__in=rollouts) | Q(rollout=None, received_at__gte=since)  # a run that was killed names none
-    ran = Exists(Run.objects.own().filter(of_them, host=OuterRef("pk"), noop=False))
+    ran = Exists(Run.objects.own().whole().filter(of_them, host=OuterRef("pk"), noop=False))
     was_heard = Exists(Agent.objects.own().filter(host=OuterRef("pk"), heard__gte=began))
     return Q(ran) | Q(was_heard, noop=False)

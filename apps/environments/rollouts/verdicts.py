@@ -79,7 +79,7 @@ def _by_last_runs(rollout: Rollout) -> tuple[Result, str]:
 
 def _of_real_run(field: str) -> Coalesce:
     """Of a host's last run that was no preview. Searching every host's history would be slow in a large fleet."""
-    real = Run.objects.own().filter(noop=False).values(field)
+    real = Run.objects.own().whole().filter(noop=False).values(field)
     return Coalesce(Subquery(real.filter(pk=OuterRef("last_run"))), Subquery(real.filter(host=OuterRef("pk"))[:1]))
 
 

@@ -41,7 +41,7 @@ def report_findings(config: HostConfig, how_it_ended: str = "") -> None:
 
 
 def _runs_of(host_id: int, above: int) -> QuerySet[Run]:
-    return Run.objects.own().in_brief().filter(host=host_id, pk__gt=above)
+    return Run.objects.own().whole().in_brief().filter(host=host_id, pk__gt=above)
 
 
 def _judged(config: HostConfig) -> QuerySet[Run]:

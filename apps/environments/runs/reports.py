@@ -61,6 +61,10 @@ def _take_run(agent: Agent, report: runs.RunReport) -> None:
     revision = rollout.revision_id if rollout else ""
     report = secret_paths.cleaned(config, report, revision)
     secret_paths.note_run(config, report, revision)
+    if report.trigger in runs.PARTIAL_TRIGGERS:  # history only: it is not the host's state, nor a rollout's evidence
+        store(config)
+        _stored(config, report, None)
+        return
     departures.note_run(config, report)
     run = _stored(config, declared_services.amended(config, report), rollout)
     leftovers.note_leftovers(config, run, report)

@@ -49,15 +49,8 @@ def apply(resources: Sequence[Resource], setting: Setting) -> Outcome:
     undo_abandoned(run)
     remove_former_secrets(run, overwritten=False)
     note_secrets(run)
-    try:
-        for turn in turns(resources):
-            if isinstance(turn, list):
-                providers[turn[0].provider].apply(run, turn)
-                run.drop_caches()
-            else:
-                _apply_one(run, turn, providers[turn.provider])
-    finally:
-        run.drop_caches()
+    take_turns(run, resources, providers)
+    run.outcome.unsettled = run.unsettled()
     _remember_unreplaced(run)
     remove_former_secrets(run, overwritten=True)
     with _or_warn(run, f"Cannot tidy {setting.services}"):
@@ -70,6 +63,18 @@ def apply(resources: Sequence[Resource], setting: Setting) -> Outcome:
         with _or_warn(run, f"Cannot save the records in {setting.records}"):
             run.records.save(run.remembered)
     return run.outcome
+
+
+def take_turns(run: Run, resources: Sequence[Resource], providers: dict[str, ModuleType]) -> None:
+    try:
+        for turn in turns(resources):
+            if isinstance(turn, list):
+                providers[turn[0].provider].apply(run, turn)
+                run.drop_caches()
+            else:
+                _apply_one(run, turn, providers[turn.provider])
+    finally:
+        run.drop_caches()
 
 
 def _apply_one(run: Run, resource: Resource, provider: ModuleType) -> None:

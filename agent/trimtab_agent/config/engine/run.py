@@ -39,6 +39,9 @@ class Run:
         if len(self.outcome.warnings) < MOST_WARNINGS and text not in self.outcome.warnings:
             self.outcome.warnings.append(text)
 
+    def unsettled(self) -> set[str]:
+        return self.broken | (self.changed if self.setting.noop else set())
+
     def folder(self, path: str) -> Folder:
         """Open until another is asked for. Neighbours in a catalog mostly share their directory."""
         if self._folder is None or self._folder[0] != path:

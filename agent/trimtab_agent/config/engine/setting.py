@@ -57,3 +57,4 @@ class Outcome:
     leftovers: list[Leftover] = field(default_factory=list)
     traced: list[int] = field(default_factory=list)
     gone: list[str] = field(default_factory=list)
+    unsettled: set[str] = field(default_factory=set)  # the keys of resources that failed, were skipped or are pending
