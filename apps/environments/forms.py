@@ -3,7 +3,7 @@ from typing import Any
 from django import forms
 
 from apps.agents.models import Environment
-from apps.core.pages.fields import LabelsField, ObjectField
+from apps.core.pages.fields import LabelsField, ObjectField, WordsField
 from apps.environments.models import Rule, Setup
 from trimtab_agent.shared.manifest.secrets import as_typed
 from trimtab_agent.shared.text import storable_json
@@ -13,6 +13,10 @@ SETTINGS = ("noop", "run_seconds", "soak_seconds", "open_to_claims")
 
 class EnvironmentForm(forms.ModelForm):
     variables = ObjectField('{"port": 8080}', "A JSON object, for templates. A change rolls out like a revision.", 5)
+    readable_services = WordsField(
+        required=False,
+        help_text="Other environments' services that its templates may read, such as shared/db or shared/*.",
+    )
 
     class Meta:
         model = Environment
@@ -22,7 +26,7 @@ class EnvironmentForm(forms.ModelForm):
         super().__init__(*args, **kwargs)
         self.fields |= forms.fields_for_model(Setup, SETTINGS)
         setup = Setup.of(self.instance)
-        self.initial.update({name: getattr(setup, name) for name in (*SETTINGS, "variables")})
+        self.initial.update({name: getattr(setup, name) for name in (*SETTINGS, "variables", "readable_services")})
 
     def clean_variables(self) -> object:
         variables = self.cleaned_data["variables"] or {}

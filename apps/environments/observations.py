@@ -39,6 +39,20 @@ def failed(host: Host, run: Run, is_in_noop: bool = False) -> Observation:
     )
 
 
+def render_failed(host: Host, run: Run, last_full_run: Run) -> Observation:
+    return Observation(
+        Kind.TEMPLATE_FAILED,
+        host.place,
+        subject=host.name,
+        cause=f"{host} could not follow a change in the catalog: {run.summary}",
+        remedy="A file that does not render or validate stays as it was. Mend the instance that it cannot take, or "
+        "push a template that can. If the fault is on the host, mend that and press Run now.",
+        shared_cause=_failure(last_full_run),
+        actions=[buttons.run_now(host), page_button("Open run", run.get_absolute_url())],
+        evidence=facts({"Revision": last_full_run.short_revision, "Environment": run.environment}),
+    )
+
+
 def overdue(host: Host, last: Run | None) -> Observation:
     return Observation(
         Kind.RUN_FAILED,
@@ -76,7 +90,7 @@ def looping(host: Host, run: Run) -> Observation:
     )
 
 
-def _short(subject: str) -> str:
+def short_subject(subject: str) -> str:
     """A subject is in an index, and PostgreSQL refuses a long entry there."""
     if len(subject) <= LONGEST_SUBJECT:
         return subject
@@ -87,7 +101,7 @@ def drifting(host: Host, kind: str, path: str, times: int, of: int) -> Observati
     return Observation(
         Kind.RUN_DRIFT,
         host.place,
-        subject=_short(f"{kind}:{path}"),
+        subject=short_subject(f"{kind}:{path}"),
         cause=f"Something keeps changing the {kind} {path} on {host}: {times} of the last {of} runs put it back.",
         remedy="The runs show each change. Stop whatever makes it, or make the manifest agree with it.",
         shared_cause=Cause(f"drift of {kind}:{path} in {host.environment_id}"),

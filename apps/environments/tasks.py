@@ -14,6 +14,8 @@ from apps.environments.models import Erasure, HostConfig, Run, RunTally
 from apps.environments.rollouts import progress
 from apps.environments.runs import deadlines, health
 from apps.environments.secrets import erasures
+from apps.environments.service_lists import observations as list_observations
+from apps.environments.service_lists import updates as list_updates
 from apps.findings.models import Finding
 
 _BATCH = 200
@@ -30,6 +32,12 @@ def watch_runs() -> None:
     deadlines.check_deadlines()
     if Finding.objects.open().filter(scope="rollouts").exists():
         progress.report_halts()
+
+
+@job(every=2)
+def tend_service_lists() -> None:
+    list_updates.drop_unread()
+    list_observations.report_findings()
 
 
 @job(every=120)

@@ -24,6 +24,9 @@ class Kind(models.TextChoices):
     ENVIRONMENT_LOOP = "environment.loop", "Environment loop"
     ENVIRONMENT_MISMATCH = "environment.mismatch", "Environment mismatch"
     ROLLOUT_HALTED = "rollout.halted", "Halted rollout"
+    TEMPLATE_FAILED = "template.failed", "Failed template"
+    TEMPLATE_HELD = "template.held", "Held template"
+    TEMPLATE_EMPTY = "template.empty", "Empty template list"
     HYPERVISOR_DEGRADED = "hypervisor.degraded", "Degraded hypervisor"
     HYPERVISOR_BROKEN = "hypervisor.broken", "Broken hypervisor"
     HYPERVISOR_OUTAGE = "hypervisor.outage", "Hypervisor outage"
@@ -47,6 +50,8 @@ _WARNINGS = {
     Kind.ENVIRONMENT_LOOP,
     Kind.ENVIRONMENT_MISMATCH,
     Kind.ROLLOUT_HALTED,
+    Kind.TEMPLATE_HELD,
+    Kind.TEMPLATE_EMPTY,
     Kind.HYPERVISOR_DEGRADED,
     Kind.IMAGE_QUARANTINED,
     Kind.INSTANCE_STRAY,

@@ -19,7 +19,7 @@ from apps.core.limits import Busy, OverLimit
 from apps.core.live import ChangeFeed, DatabaseThreads, read_database, write_database
 from apps.core.write_queue import WriteQueue
 from apps.environments.live import LiveConfig
-from apps.environments.runs import catalogs
+from apps.environments.runs import catalogs, renders
 from apps.environments.runs import reports as run_reports
 from apps.environments.secrets import masking
 from apps.hypervisors import reports
@@ -35,7 +35,7 @@ M = TypeVar("M", bound=msgspec.Struct)
 SMALL_MESSAGE_BYTES = 16 * 1024
 FILE_PREFIX = wire.PREFIX + "file/"
 # A run is a process of its own, so its calls need no session.
-SESSIONLESS = tuple(wire.PREFIX + call for call in ("hello", "assignment", "catalog", "file/", "run"))
+SESSIONLESS = tuple(wire.PREFIX + call for call in ("hello", "assignment", "catalog", "render", "file/", "run"))
 
 
 class AgentApi:
@@ -65,6 +65,7 @@ class AgentApi:
             wire.PREFIX + "config": self._config_state,
             wire.PREFIX + "assignment": self._assignment,
             wire.PREFIX + "catalog": self._compiled,
+            wire.PREFIX + "render": self._render,
             wire.PREFIX + "run": self._run,
             wire.PREFIX + "hypervisor": self._hypervisor,
             wire.PREFIX + "console": self._console,
@@ -157,6 +158,10 @@ class AgentApi:
     async def _compiled(self, request: Request, agent: Agent) -> runs.CatalogAnswer:
         ask = await _read(request, runs.CatalogAsk, 2 * runs.MOST_FACT_BYTES)
         return await self._compilers(lambda: catalogs.catalog(agent, ask), self._limits.run_patience)
+
+    async def _render(self, request: Request, agent: Agent) -> runs.RenderAnswer:
+        ask = await _read(request, runs.RenderAsk, 2 * runs.MOST_FACT_BYTES)
+        return await self._compilers(lambda: renders.render(agent, ask), self._limits.run_patience)
 
     async def _file(self, request: Request, agent: Agent) -> Reply:
         content = await read_database(lambda: catalogs.file(agent, request.path.removeprefix(FILE_PREFIX)))

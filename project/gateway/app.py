@@ -19,6 +19,7 @@ from apps.core.asgi import RETRY_SOON, FileReply, Receive, Reply, Request, Scope
 from apps.core.extensions import LargeBody, app_hooks
 from apps.core.limits import OverLimit
 from apps.core.live import FOLLOW_SECONDS, ChangeFeed, write_database
+from apps.environments.service_lists.live import LOOK_SECONDS, ListWatch
 from apps.services.live import LiveCatalog
 from project.gateway.agent_api import AgentApi
 from project.gateway.chores import Chore, running
@@ -141,6 +142,7 @@ class Gateway:
             *self.chores,
         ]
         endless = [
+            Chore("keep templates' lists", ListWatch(self.feed, self._lookout.blind_seconds).look, LOOK_SECONDS),
             Chore("give way to threads", lambda: give_way(heartbeats.is_fleet_large, syncs.has_backlog), 1),
             Chore("collect garbage", Collector().run, 1),
         ]

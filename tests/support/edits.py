@@ -73,6 +73,7 @@ def edits():
             "noop": True,
             "run_seconds": 77,
             "soak_seconds": 77,
+            "readable_services": ["shared/db"],
             "variables": To({"key": MARKER}, logged={"added": ["key"]}),
         },
         "secrets": {"value": To(MARKER, logged="set")},

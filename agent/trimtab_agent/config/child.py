@@ -39,11 +39,11 @@ def lost_run(folder: ConfigData, trigger: str, orders: ConfigOrders | None, erro
     return Result(trigger=trigger, environment=assigned.environment, order=order, error=error)
 
 
-async def run_in_child(folder: ConfigData, trigger: str) -> bool:
+async def run_in_child(folder: ConfigData, trigger: str, module: str = "reported_run") -> bool:
     """Returns whether the run is to be repeated. Raises CannotRun or OSError if its death cannot be noted."""
     run_id, lost = uuid4(), lost_run(folder, trigger, memory.orders(folder), journal.KILLED)
     try:
-        status, _ = await run_module("reported_run", str(folder.data.path), str(run_id), trigger)
+        status, _ = await run_module(module, str(folder.data.path), str(run_id), trigger)
     except OSError as error:
         status, lost.error = (
             os.EX_OSERR,

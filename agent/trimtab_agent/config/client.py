@@ -8,13 +8,17 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from trimtab_agent.config.folder import ConfigData
+from trimtab_agent.runtime import identity as identities
+from trimtab_agent.runtime import launch as launches
 from trimtab_agent.runtime import trust
-from trimtab_agent.runtime.errors import Unreachable
+from trimtab_agent.runtime.errors import CannotRun, Unreachable
 from trimtab_agent.runtime.identity import Identity
 from trimtab_agent.shared import wire
 
 R = TypeVar("R")
 TIMEOUT = 10.0
+SECONDS_TO_COMPILE = 60.0
 
 
 def is_refusal(error: Unreachable) -> bool:
@@ -77,6 +81,18 @@ class Client:
         except (msgspec.DecodeError, UnicodeDecodeError):
             pass
         raise Unreachable(f"{self._url} answered HTTP {status}, and not as a Trimtab server does", status=status)
+
+
+def client_for(folder: ConfigData) -> tuple[Client, launches.Launch]:
+    """With how the agent was started. Raises CannotRun."""
+    launch = folder.data.read(launches.FILE, launches.Launch)
+    identity = folder.data.read(identities.FILE, identities.Identity)
+    if launch is None or identity is None or not identity.host:
+        raise CannotRun(f"No agent has joined a fleet from {folder.data.path}. Run one first, or name a SITE.yaml.")
+    url = trust.checked_server_url(
+        launch.server, pinned=False, allow_plain_http=launch.allow_plain_http, obeyed_by="apply"
+    )
+    return Client(url, identity), launch
 
 
 def _describe(error: Exception) -> str:

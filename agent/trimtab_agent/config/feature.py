@@ -13,6 +13,7 @@ from trimtab_agent.config.check_output import CheckOutputMask
 from trimtab_agent.config.child import lost_run, run_in_child
 from trimtab_agent.config.folder import OUTBOX_LOCK, RUN_LOCK, ConfigData
 from trimtab_agent.config.outbox import SECONDS_TO_SEND, Outbox, is_unreadable
+from trimtab_agent.config.render_orders import RenderOrders
 from trimtab_agent.config.report import report_of
 from trimtab_agent.config.schedule import Schedule
 from trimtab_agent.runtime.errors import CannotRun, Unreachable
@@ -38,6 +39,7 @@ class Configuration:
         self.mask = CheckOutputMask(self.folder)
         self._link = link
         self._outbox = Outbox(self.folder)
+        self._renders = RenderOrders(self.folder)
         self._orders_version = -1
         self._polled = asyncio.Event()
         self._unsaved_orders: runs.ConfigOrders | None = None
@@ -59,6 +61,7 @@ class Configuration:
         except (CannotRun, OSError) as error:
             log.error("%s", self._folder_trouble(error))
             self._unsaved_orders = reply.config_orders
+        self._renders.receive(reply.config_orders)
         self._polled.set()
 
     async def run(self, services: ServiceLoader, link_tried: asyncio.Event) -> None:
@@ -68,6 +71,7 @@ class Configuration:
             tasks.create_task(self._keep_services_loaded(services))
             tasks.create_task(self._keep_delivering(services))
             await self._wait_for_start(link_tried)
+            tasks.create_task(self._renders.run(self._link.up))
             await self._keep_running()
 
     async def _wait_for_start(self, link_tried: asyncio.Event) -> None:

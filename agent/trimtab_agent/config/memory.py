@@ -7,7 +7,7 @@ import msgspec
 
 from trimtab_agent.config.folder import WRITE_LOCK, ConfigData
 from trimtab_agent.shared.resources import Resource
-from trimtab_agent.shared.runs import Assignment, ConfigOrders
+from trimtab_agent.shared.runs import Assignment, ConfigOrders, RenderAsk
 
 LAST_ASSIGNMENT = "standing.json"
 ORDERS = "orders.json"
@@ -29,6 +29,7 @@ class Catalog(msgspec.Struct, frozen=True):
     abandoned: tuple[int, ...] = ()
     kept: tuple[int, ...] = ()
     secrets: tuple[str, ...] = ()
+    render_ask: RenderAsk | None = None  # if a template calls services()
 
 
 class Part(msgspec.Struct, frozen=True):
@@ -39,6 +40,7 @@ class Part(msgspec.Struct, frozen=True):
     keys: tuple[str, ...] = ()
     updates: tuple[Resource, ...] = ()  # these first replace their namesakes in the cached catalog
     secrets: tuple[str, ...] = ()  # the values that `updates` hold
+    error: str = ""  # why there are no `updates`, for the run to report
 
 
 class _Secrets(msgspec.Struct, frozen=True):

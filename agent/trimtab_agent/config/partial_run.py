@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from trimtab_agent.config import journal, memory
 from trimtab_agent.config.base_run import Paused, concluding, obey_pause, setting_for
 from trimtab_agent.config.engine.partial import apply_part
+from trimtab_agent.config.engine.setting import Failed
 from trimtab_agent.config.folder import RUN_LOCK, ConfigData
 from trimtab_agent.config.memory import Catalog, Part
 from trimtab_agent.config.result import Result
@@ -19,17 +20,24 @@ from trimtab_agent.shared.masking import Mask
 
 
 def run(folder: ConfigData, run_id: UUID, part: Part) -> Result:
-    """Its report waits in the outbox. One that found nothing to do makes none."""
-    result = Result(trigger=part.trigger)
     with folder.locked(RUN_LOCK):
-        journal.close_killed_run(folder)
-        secrets = [*memory.cached_secrets(folder), *part.secrets]
-        with concluding(result):
-            catalog = _catalog_for(folder, part, result)
-            journal.note_progress(folder, run_id, result)
-            _apply(folder, catalog, part, result)
-        result.conceal(Mask(secrets))
-        (journal.note_end if result.events or result.error else journal.note_unreported_end)(folder, run_id, result)
+        return run_under_lock(folder, run_id, part)
+
+
+def run_under_lock(folder: ConfigData, run_id: UUID, part: Part) -> Result:
+    """Its report waits in the outbox. With nothing to do, only a run for services reports, which ends a failure."""
+    result = Result(trigger=part.trigger)
+    journal.close_killed_run(folder)
+    secrets = [*memory.cached_secrets(folder), *part.secrets]
+    with concluding(result):
+        catalog = _catalog_for(folder, part, result)
+        if part.error:
+            raise Failed(part.error)
+        journal.note_progress(folder, run_id, result)
+        _apply(folder, catalog, part, result)
+    result.conceal(Mask(secrets))
+    is_news = result.events or result.error or (part.trigger == runs.SERVICES_TRIGGER and not result.paused)
+    (journal.note_end if is_news else journal.note_unreported_end)(folder, run_id, result)
     return result
 
 

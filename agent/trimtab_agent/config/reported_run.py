@@ -7,26 +7,18 @@ from pathlib import Path
 from uuid import UUID
 
 from trimtab_agent.config import journal, service_files
-from trimtab_agent.config.client import Client
+from trimtab_agent.config.client import Client, client_for
 from trimtab_agent.config.folder import OUTBOX_LOCK, RUN_LOCK, ConfigData
 from trimtab_agent.config.outbox import SECONDS_TO_SEND, Outbox, is_unreadable
 from trimtab_agent.config.report import report_of
 from trimtab_agent.config.result import Result
 from trimtab_agent.config.server_run import ServerRun
-from trimtab_agent.runtime import identity as identities
-from trimtab_agent.runtime import launch as launches
-from trimtab_agent.runtime.errors import CannotRun, Unreachable
-from trimtab_agent.runtime.trust import checked_server_url
+from trimtab_agent.runtime.errors import Unreachable
 from trimtab_agent.shared import wire
 
 
 def run(folder: ConfigData, run_id: UUID, trigger: str, preview: bool, on_wait: Callable[[], None]) -> Result:
-    launch = folder.data.read(launches.FILE, launches.Launch)
-    identity = folder.data.read(identities.FILE, identities.Identity)
-    if launch is None or identity is None or not identity.host:
-        raise CannotRun(f"No agent has joined a fleet from {folder.data.path}. Run one first, or name a SITE.yaml.")
-    url = checked_server_url(launch.server, pinned=False, allow_plain_http=launch.allow_plain_http, obeyed_by="apply")
-    client = Client(url, identity)
+    client, launch = client_for(folder)
     folder.create()
     is_stored = True
     with folder.locked(RUN_LOCK, on_wait):

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from trimtab_agent.config import downloads, facts, journal, memory
 from trimtab_agent.config.base_run import STOPPED, Paused, concluding, enforce, obey_pause, setting_for
-from trimtab_agent.config.client import Client, is_refusal
+from trimtab_agent.config.client import SECONDS_TO_COMPILE, Client, is_refusal
 from trimtab_agent.config.engine.records import Records
 from trimtab_agent.config.engine.secret_traces import secrets_in
 from trimtab_agent.config.engine.setting import Failed, Trial
@@ -18,8 +18,6 @@ from trimtab_agent.runtime.errors import Unreachable
 from trimtab_agent.runtime.status import describe_moment
 from trimtab_agent.shared import runs, wire
 from trimtab_agent.shared.masking import Mask
-
-SECONDS_TO_COMPILE = 60.0
 
 
 class ServerRun:
@@ -80,12 +78,14 @@ class ServerRun:
         visited, trials = [assignment.environment], Records(self._folder.records, ()).open_trials()
         while len(visited) <= runs.MOST_MOVES:
             code = downloads.sync_plugins(self._folder.plugins, assignment.plugins, self._client)
-            ask = runs.CatalogAsk(assignment.environment, assignment.rollout, facts.gather(Plugins(code)), trials)
+            ask = runs.CatalogAsk(
+                assignment.environment, assignment.rollout, facts.gather(Plugins(code)), trials, follows_services=True
+            )
             known = memory.orders(self._folder)
             answer = self._client.post("catalog", ask, runs.CatalogAnswer, SECONDS_TO_COMPILE)
             self._take_up(answer.assignment, known)
             if memory.is_same_rollout(assignment, answer.assignment):
-                return self._accept(answer)
+                return self._accept(answer, ask)
             assignment = answer.assignment
             visited.append(assignment.environment)
         self.result.loop = visited
@@ -119,12 +119,13 @@ class ServerRun:
         result.environment, result.rollout = assignment.environment, assignment.rollout
         result.revision, result.noop = assignment.revision, self._preview or noop
 
-    def _accept(self, answer: runs.CatalogAnswer) -> Catalog:
+    def _accept(self, answer: runs.CatalogAnswer, ask: runs.CatalogAsk) -> Catalog:
         if answer.error:
             raise Failed(answer.error)
         self._unlisted, self._secrets = frozenset(answer.unlisted), answer.secrets
+        render_ask = runs.RenderAsk(answer.basis, ask.facts) if answer.basis else None
         catalog = Catalog(
-            answer.assignment, answer.resources, time.time(), answer.abandoned, answer.kept, answer.secrets
+            answer.assignment, answer.resources, time.time(), answer.abandoned, answer.kept, answer.secrets, render_ask
         )
         self._sources.download_missing(downloads.sources_of(catalog.resources), self._client)
         if self._sources.outage:  # the files that fail for it are no fault of the rollout

@@ -6,7 +6,7 @@ from uuid import UUID
 
 import msgspec
 
-from trimtab_agent.shared.resources import Resource
+from trimtab_agent.shared.resources import File, Resource
 from trimtab_agent.shared.services import Name, Text
 
 MOST_EVENTS = 5000
@@ -103,6 +103,7 @@ class ConfigOrders(_Part, frozen=True):
     noop: bool = False
     paused: str = ""  # who paused its environment, and why
     leave: bool = False  # it has moved, and is to give up its last environment's secrets and services even if paused
+    render: int = 0  # changes when a list of services that its templates read has
 
 
 class Pause(_Part, frozen=True):
@@ -139,6 +140,7 @@ class CatalogAsk(_Part, frozen=True):
     facts: dict[str, Any]
     # The revisions, by rollout, that changed this host while on trial, and whose end the agent has not heard.
     trials: Annotated[dict[Count, Name], msgspec.Meta(max_length=MOST_TRIALS)] = {}
+    follows_services: bool = False  # it obeys `ConfigOrders.render`
 
 
 class CatalogAnswer(_Part, frozen=True):
@@ -151,6 +153,22 @@ class CatalogAnswer(_Part, frozen=True):
     kept: tuple[int, ...] = ()  # of the trials: never to be undone. The rest are still open.
     unlisted: tuple[str, ...] = ()  # the IDs of its services that discovery does not list now
     secrets: tuple[str, ...] = ()  # the values that `resources` hold, for the agent to mask in output
+    basis: str = ""  # for a `RenderAsk`, if a template called services()
+
+
+class RenderAsk(_Part, frozen=True):
+    """What the agent's catalog was compiled from."""
+
+    basis: Name
+    facts: dict[str, Any]
+
+
+class RenderAnswer(_Part, frozen=True):
+    """Empty if the host is paused or in noop, or its catalog is out of date. A full run follows each of those."""
+
+    files: tuple[File, ...] = ()  # all whose templates call services()
+    secrets: tuple[str, ...] = ()
+    error: str = ""
 
 
 class Leftover(_Part, frozen=True):

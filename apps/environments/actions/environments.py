@@ -12,7 +12,7 @@ from apps.core.snapshots import differ
 from apps.core.validators import blaming
 from apps.environments.actions.rollouts import roll_out_variables
 from apps.environments.classification import membership
-from apps.environments.models import RULES_TOPIC, HostConfig, Rule, Setup
+from apps.environments.models import LISTS_TOPIC, RULES_TOPIC, HostConfig, Rule, Setup
 from apps.environments.models.rollouts import validate_variables
 from apps.environments.runs import orders
 
@@ -27,6 +27,9 @@ def save_environment(environment: Environment, *, actor: Actor, **settings: obje
     changed = {name: value for name, value in settings.items() if differ(value, getattr(setup, name))}
     if "open_to_claims" in changed:  # it decides which hosts rules can take from other environments
         actor.require(Role.ADMIN)
+    if "readable_services" in changed:  # it shows this environment's deployers what others run
+        actor.require(Role.ADMIN)
+        touch(LISTS_TOPIC)
     if "variables" in changed:
         with blaming("variables"):
             validate_variables(changed["variables"])
@@ -37,7 +40,7 @@ def save_environment(environment: Environment, *, actor: Actor, **settings: obje
         _apply_rules(environment.pk)
     if "variables" in changed:
         roll_out_variables(environment, actor=actor)
-    if changed.keys() & {"noop", "run_seconds"}:
+    if changed.keys() & {"noop", "readable_services", "run_seconds"}:
         orders.order_runs_on(orders.configs_in(environment))
 
 

@@ -25,7 +25,7 @@ from apps.environments.rollouts import verdicts
 from trimtab_agent.shared.manifest.limits import LARGEST_REVISION
 
 LARGEST_PUSH = LARGEST_REVISION * 3 // 2  # base64 adds a third, and the paths some more
-SETTINGS = ("open_to_claims", "noop", "variables", "run_seconds", "soak_seconds")
+SETTINGS = ("open_to_claims", "noop", "variables", "run_seconds", "soak_seconds", "readable_services")
 
 
 class EnvironmentSerializer(RowSerializer):
@@ -42,6 +42,11 @@ class EnvironmentSerializer(RowSerializer):
     variables = serializers.DictField(required=False, help_text="Shown only to admins.")
     run_seconds = serializers.IntegerField(required=False)
     soak_seconds = serializers.IntegerField(required=False)
+    readable_services = serializers.ListField(
+        child=serializers.CharField(),
+        required=False,
+        help_text="Other environments' services that its templates may read, each as ENVIRONMENT/SERVICE. For admins.",
+    )
 
     class Meta:
         model = Environment

@@ -3,8 +3,10 @@ from apps.environments.models.revisions import Blob, BlobSalt, Revision
 from apps.environments.models.rollouts import Admission, Rollout, Setup
 from apps.environments.models.runs import Correction, Leftover, Run, RunTally
 from apps.environments.models.secrets import Erasure, Secret
+from apps.environments.models.service_lists import LISTS_TOPIC, ServiceList
 
 __all__ = [
+    "LISTS_TOPIC",
     "RULES_TOPIC",
     "Admission",
     "Blob",
@@ -21,5 +23,6 @@ __all__ = [
     "Run",
     "RunTally",
     "Secret",
+    "ServiceList",
     "Setup",
 ]

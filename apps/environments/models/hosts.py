@@ -60,6 +60,7 @@ class HostConfig(models.Model):
     facts = models.JSONField(default=dict, blank=True)
 
     run_order = models.BigIntegerField(default=0, help_text="The change index at which a run was last asked for.")
+    render_order = models.BigIntegerField(default=0, help_text="The same, for a list that its templates read.")
     order_done = models.BigIntegerField(default=0)
     basis = models.JSONField(
         default=list, blank=True, help_text="Its environment and labels when one was last ordered."

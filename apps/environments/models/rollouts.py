@@ -14,6 +14,8 @@ from apps.environments.models.revisions import SHORT_ID, Revision
 from trimtab_agent.shared.text import quoted
 
 MOST_VARIABLE_BYTES = 256 * 1024
+MOST_READABLE = 200
+_READABLE = re.compile(r"[A-Za-z0-9._*?-]{1,253}/[^\s,;\"']{1,256}")
 UNTRIED = "untried"
 GIVEN_TO_ALL = models.Q(completed_at__isnull=False) | models.Q(for_all=True)
 SOUND = models.Q(state="complete", untried=False)  # what a rollback may go to
@@ -25,6 +27,14 @@ def validate_variables(variables: object) -> None:
     for name in variables:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise ValidationError(f"The name {quoted(name)} must be letters, digits and underscores, for templates.")
+
+
+def validate_readable_services(patterns: object) -> None:
+    if not isinstance(patterns, list) or len(patterns) > MOST_READABLE:
+        raise ValidationError(f"This must be a list of at most {MOST_READABLE} entries.")
+    for pattern in patterns:
+        if not (isinstance(pattern, str) and pattern.isprintable() and _READABLE.fullmatch(pattern)):
+            raise ValidationError(f"{quoted(str(pattern))} must be ENVIRONMENT/SERVICE, such as shared/db or shared/*.")
 
 
 class Setup(models.Model):
@@ -47,6 +57,7 @@ class Setup(models.Model):
         validators=[MaxValueValidator(86400)],
         help_text="How long a rollout watches a batch for harm. Make it longer than your checks' intervals.",
     )
+    readable_services = models.JSONField(default=list, blank=True, validators=[validate_readable_services])
 
     class Meta:
         verbose_name = "environment setup"

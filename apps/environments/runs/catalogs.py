@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from typing import Any
-from uuid import UUID
 
 import msgspec
 
@@ -12,24 +11,20 @@ from apps.core.changes import snapshot, writing
 from apps.core.prepared import Prepared, store
 from apps.environments.classification import membership
 from apps.environments.classification.rules import flatten_facts
-from apps.environments.models import Admission, Blob, Fact, HostConfig, Rollout, Secret
-from apps.environments.revisions.storage import site_of
+from apps.environments.models import Admission, Blob, Fact, HostConfig, Rollout
 from apps.environments.rollouts import leftovers, progress
 from apps.environments.runs import declared_services, orders
+from apps.environments.runs.compiling import Compiled, basis_of, compile_for
 from apps.environments.secrets import masking, secret_paths
+from apps.environments.service_lists import reading
 from apps.services.claims import granted_names
 from apps.services.grants import grant
 from trimtab_agent.shared import resources, runs
-from trimtab_agent.shared.manifest.compiler import Subject, compile_catalog, secrets_in
-from trimtab_agent.shared.manifest.problems import BadRevision
-from trimtab_agent.shared.manifest.secrets import Secrets, values_read
 from trimtab_agent.shared.text import storable_json
 
 PLUGINS = "plugins/"
-PROBLEMS_SHOWN = 5
 
 _config = Prepared(lambda host: HostConfig.objects.filter(pk=host).select_related("host__environment__setup"))
-_secrets = Prepared(lambda keys: Secret.objects.filter(pk__in=keys).order_by())
 _unfetched = Prepared(lambda rollout, host: Admission.objects.filter(rollout=rollout, host=host, fetched=False))
 
 
@@ -66,30 +61,46 @@ def assign(agent: Agent, ask: runs.AssignmentAsk) -> runs.Assignment:
 
 
 def catalog(agent: Agent, ask: runs.CatalogAsk) -> runs.CatalogAnswer:
-    if len(msgspec.json.encode(ask.facts)) > runs.MOST_FACT_BYTES:
-        raise TurnedAway("too-large", f"The facts are larger than {runs.MOST_FACT_BYTES // 1024} KiB.", 413)
-    facts = storable_json(ask.facts)
+    facts = checked_facts(ask.facts)
     given = _give(agent, {"facts": masking.masked_facts(agent.host_id, facts)})
-    assignment = given.assignment
+    config, rollout, assignment = given.config, given.rollout, given.assignment
     if (assignment.environment, assignment.rollout) != (ask.environment, ask.rollout):
         return runs.CatalogAnswer(assignment)
-    stored = _secrets(list(map(UUID, given.rollout.secrets.values()))) if given.rollout else []
-    secrets = Secrets({each.key: each.value for each in stored})
-    try:  # outside the lock, since templates take time
-        compiled = _compile(given.config, given.rollout, facts, secrets) if given.rollout else ()
-    except BadRevision as error:
-        more = len(error.problems) - PROBLEMS_SHOWN
-        shown = [*error.problems[:PROBLEMS_SHOWN], *([f"And {more} more."] if more > 0 else [])]
-        return runs.CatalogAnswer(assignment, error="\n".join(shown))
-    _grant(given, compiled)
-    masking.note_given(given.config, [each for each in stored if each.value in values_read(secrets)], compiled)
+    compiled = compile_for(config, rollout, facts) if rollout else Compiled()
+    if error := compiled.error or _why_too_old(compiled, ask):
+        return runs.CatalogAnswer(assignment, error=error)
+    _grant(given, compiled.resources)
+    masking.note_given(config, compiled.secrets_read, compiled.resources)
     if not assignment.orders.noop:
-        secret_paths.note_catalog(given.config, compiled)
-    abandoned, kept = leftovers.trial_outcomes(ask.trials, given.rollout)
-    unlisted = declared_services.unlisted(agent.host_id, compiled)
+        secret_paths.note_catalog(config, compiled.resources)
+        reading.note_reads(config, compiled.lists)
+    abandoned, kept = leftovers.trial_outcomes(ask.trials, rollout)
     return runs.CatalogAnswer(
-        assignment, compiled, abandoned=abandoned, kept=kept, unlisted=unlisted, secrets=secrets_in(compiled, secrets)
+        assignment,
+        compiled.resources,
+        abandoned=abandoned,
+        kept=kept,
+        unlisted=declared_services.unlisted(agent.host_id, compiled.resources),
+        secrets=compiled.secret_values,
+        basis=basis_of(config, rollout) if rollout and compiled.following else "",
     )
+
+
+def _why_too_old(compiled: Compiled, ask: runs.CatalogAsk) -> str:
+    """An older agent would write the list once in each run, and send requests to dead instances in between."""
+    if ask.follows_services or not compiled.following:
+        return ""
+    return f"{compiled.following[0].origin}: this host's agent is too old for services() in a template; upgrade it"
+
+
+def checked_facts(facts: dict[str, Any]) -> dict[str, Any]:
+    if len(msgspec.json.encode(facts)) > runs.MOST_FACT_BYTES:
+        raise TurnedAway("too-large", f"The facts are larger than {runs.MOST_FACT_BYTES // 1024} KiB.", 413)
+    return storable_json(facts)
+
+
+def config_of(agent: Agent) -> HostConfig | None:
+    return _config.first(agent.host_id)
 
 
 def _give(agent: Agent, said: dict[str, object]) -> _Given:
@@ -134,14 +145,6 @@ def _amend(config: HostConfig, values: dict[str, object]) -> list[str]:
     if changed:
         store(config, *changed)
     return changed
-
-
-def _compile(
-    config: HostConfig, rollout: Rollout, facts: dict[str, Any], secrets: Secrets
-) -> tuple[resources.Resource, ...]:
-    host = config.host
-    subject = Subject(host.name, host.environment.name, host.labels, facts, rollout.variables)
-    return compile_catalog(site_of(rollout.revision_id), subject, secrets)
 
 
 def _grant(given: _Given, compiled: tuple[resources.Resource, ...]) -> None:

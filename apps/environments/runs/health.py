@@ -21,6 +21,14 @@ CACHED_RUNS, BACKLOG = 3, 60
 
 _newest = Prepared(lambda host, above: _runs_of(host, above)[:CACHED_RUNS])
 _applied = Prepared(lambda host, above: _applied_keys(_runs_of(host, above)))
+_last_to_render = Prepared(
+    lambda host: (
+        Run.objects.own()
+        .in_brief()
+        .filter(host=host, noop=False, cached_since=None)
+        .exclude(trigger=runs.DRIFT_TRIGGER)[:1]
+    )
+)
 _put_back_often = Prepared(
     lambda keys: (
         Correction.objects.filter(run__in=keys)
@@ -34,9 +42,10 @@ _put_back_often = Prepared(
 
 def report_findings(config: HostConfig, how_it_ended: str = "") -> None:
     host = config.host
-    observed = (
-        [] if host.retired_at else [*_about_last_run(config), *_drift(host, _applied(host.pk, config.judged_from))]
-    )
+    observed: list[Observation] = []
+    if not host.retired_at:
+        observed += [*_about_last_run(config), *_about_last_render(config)]
+        observed += _drift(host, _applied(host.pk, config.judged_from))
     report(f"runs/{config.pk}", observed, lambda finding: how_it_ended or _how_it_ended(config, finding))
 
 
@@ -68,6 +77,15 @@ def _about_last_run(config: HostConfig) -> Iterator[Observation]:
         yield observations.looping(config.host, last)
 
 
+def _about_last_render(config: HostConfig) -> Iterator[Observation]:
+    if not (config.render_order and config.last_run_id):
+        return
+    last = _last_to_render.first(config.host_id)
+    is_render = last and last.trigger == runs.SERVICES_TRIGGER and last.environment == config.host.environment.name
+    if last and is_render and last.state == runs.FAILED and config.last_run:
+        yield observations.render_failed(config.host, last, config.last_run)
+
+
 def _gets_no_catalog(newest: list[Run]) -> bool:
     """After a plain outage, reports arrive together. Apart, they show a host that reports but gets no catalog."""
     all_cached = len(newest) == CACHED_RUNS and all(run.cached_since for run in newest)
@@ -92,6 +110,10 @@ def _how_it_ended(config: HostConfig, finding: Finding) -> str:
         return Deliberate("Its host was retired.")
     if config.last_run is None:
         return "Its agent no longer runs with --configure."
+    if finding.kind == Kind.TEMPLATE_FAILED and config.last_run.state == runs.FAILED:
+        last = _last_to_render.first(config.host_id)
+        if last and last.state == runs.FAILED:
+            return Deliberate("A full run has failed since, and that finding takes over.")
     if finding.kind == Kind.RUN_FAILED and config.last_run.noop:
         return Deliberate("The host is in noop, and its last preview did not fail.")
     return ""

@@ -1,6 +1,6 @@
 """What the server wants of a host's configuration: which rollout, and when to run."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 
 from django.db.models import Q, QuerySet
@@ -40,10 +40,20 @@ def configs_in(environment: Environment) -> QuerySet[HostConfig]:
 
 def order_runs(host_ids: Iterable[int]) -> None:
     """Within `writing`. A paused host is told too, and runs once its pause ends."""
+    for configs, order in _told(host_ids):
+        configs.update(run_order=order, awaited_from=clocks.listened())
+
+
+def order_renders(host_ids: Iterable[int]) -> None:
+    """Within `writing`. A list of services that their templates read has changed."""
+    for configs, order in _told(host_ids):
+        configs.update(render_order=order)
+
+
+def _told(host_ids: Iterable[int]) -> Iterator[tuple[QuerySet[HostConfig], int]]:
     remaining = iter(list(host_ids))
     while keys := list(islice(remaining, _BATCH)):
-        order = touch(*(f"{CONFIG_TOPIC}{key}" for key in keys))
-        HostConfig.objects.filter(pk__in=keys).update(run_order=order, awaited_from=clocks.listened())
+        yield HostConfig.objects.filter(pk__in=keys), touch(*(f"{CONFIG_TOPIC}{key}" for key in keys))
 
 
 def order_runs_on(configs: QuerySet[HostConfig]) -> None:
@@ -58,7 +68,9 @@ def _orders(config: HostConfig, why_held: str) -> ConfigOrders:
     setup = Setup.of(config.host.environment)
     noop = setup.noop or config.noop
     leave = config.leaving and not (noop or why_held)  # a restored server may have the host in the wrong environment
-    return ConfigOrders(config.run_order, setup.run_seconds, noop, setup.paused or why_held, leave)
+    return ConfigOrders(
+        config.run_order, setup.run_seconds, noop, setup.paused or why_held, leave, render=config.render_order
+    )
 
 
 def as_sent(host_id: int) -> ConfigOrders:

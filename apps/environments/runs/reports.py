@@ -64,6 +64,8 @@ def _take_run(agent: Agent, report: runs.RunReport) -> None:
     if report.trigger in runs.PARTIAL_TRIGGERS:  # history only: it is not the host's state, nor a rollout's evidence
         store(config)
         _stored(config, report, None)
+        if report.trigger == runs.SERVICES_TRIGGER:
+            health.report_findings(config)
         return
     departures.note_run(config, report)
     run = _stored(config, declared_services.amended(config, report), rollout)

@@ -88,7 +88,7 @@ class EnvironmentEdit(EditPage):
     queryset = Environment.objects.all()
     form_class = EnvironmentForm
     save_action = actions.save_environment
-    action_arguments = (*SETTINGS, "variables")
+    action_arguments = (*SETTINGS, "variables", "readable_services")
 
     def back_url(self) -> str:
         return reverse("environment", args=[self.kwargs["name"]]) if self.kwargs else super().back_url()
@@ -104,7 +104,7 @@ class EnvironmentPage(ShowsFindings):
         rollouts = list(environment.rollouts.all()[:ROWS_SHOWN])
         back = [buttons.roll_back(rollouts[0])] if len(rollouts) > 1 else []
         findings = Finding.objects.open().filter(
-            environment=environment.name, kind__regex=r"^(rollout|environment|run)\."
+            environment=environment.name, kind__regex=r"^(rollout|environment|template|run)\."
         )
         of_runs_last = Case(When(kind__startswith="run.", then=1), default=0)
         return super().get_context_data(
@@ -120,6 +120,7 @@ class EnvironmentPage(ShowsFindings):
             chart=run_chart(environment=[environment.name]),
             drift=summaries.drift(run__environment=environment.name)[:ROWS_SHOWN],
             secrets=[(each, buttons.of_secret(each)) for each in Secret.current_in(environment)],
+            service_lists=environment.service_lists.order_by("source", "service", "tag")[:ROWS_SHOWN],
             rules=environment.rules.all()[:ROWS_SHOWN],
         )
 

@@ -10,6 +10,7 @@ from trimtab_agent.shared.manifest.budget import Budget
 from trimtab_agent.shared.manifest.conflicts import check_conflicts
 from trimtab_agent.shared.manifest.problems import Problem, Problems
 from trimtab_agent.shared.manifest.secrets import Secrets, values_read
+from trimtab_agent.shared.manifest.service_lists import Services
 from trimtab_agent.shared.manifest.site import Site
 from trimtab_agent.shared.masking import holds
 from trimtab_agent.shared.resources import File, Resource
@@ -23,7 +24,9 @@ class Subject(msgspec.Struct, frozen=True):
     variables: Mapping[str, Any] = {}  # the environment's, which override the manifest's
 
 
-def compile_catalog(site: Site, subject: Subject, secrets: Secrets | None = None) -> tuple[Resource, ...]:
+def compile_catalog(
+    site: Site, subject: Subject, secrets: Secrets | None = None, services: Services | None = None
+) -> tuple[Resource, ...]:
     """Raises BadRevision."""
     problems = Problems()
     matches = {id(declared.match): declared.match for declared in site.declarations}
@@ -32,7 +35,7 @@ def compile_catalog(site: Site, subject: Subject, secrets: Secrets | None = None
     if len(selected) > 1:
         check_conflicts(declarations, problems, lambda _one, _other: True)
     used = [declared.template for declared in declarations if declared.template and not declared.resource.absent]
-    contents = _render(site, subject, secrets or Secrets({}), used, problems)
+    contents = _render(site, subject, secrets or Secrets({}), services or Services(), used, problems)
     problems.raise_any()
     return tuple(
         msgspec.structs.replace(declared.resource, content=contents[declared.template])
@@ -48,7 +51,15 @@ def secrets_in(catalog: tuple[Resource, ...], secrets: Secrets) -> tuple[str, ..
     return tuple(sorted(value for value in values_read(secrets) if any(holds(text, value) for text in contents)))
 
 
-def _render(site: Site, subject: Subject, secrets: Secrets, paths: list[str], problems: Problems) -> dict[str, str]:
+def files_that_follow(site: Site, catalog: tuple[Resource, ...], services: Services) -> tuple[File, ...]:
+    """Those whose templates called services() as the catalog was compiled."""
+    keys = {each.resource.key for each in site.declarations if each.template in services.readers}
+    return tuple(each for each in catalog if isinstance(each, File) and each.key in keys and not each.absent)
+
+
+def _render(
+    site: Site, subject: Subject, secrets: Secrets, services: Services, paths: list[str], problems: Problems
+) -> dict[str, str]:
     context = {
         "facts": dict(subject.facts),
         "labels": dict(subject.labels),
@@ -59,7 +70,8 @@ def _render(site: Site, subject: Subject, secrets: Secrets, paths: list[str], pr
     contents, budget = {}, Budget()
     for path, uses in Counter(paths).items():
         try:
-            contents[path] = site.templates[path].render(context, secrets, budget, uses)
+            function = services.function_for(path, subject.environment)
+            contents[path] = site.templates[path].render(context, secrets, function, budget, uses)
         except Problem as problem:
             problems.add(problem.line, problem.message, path)
             if budget.is_spent:

@@ -1,7 +1,7 @@
 """Parses and renders a template. Jinja's own messages quote the text and its values, so none is passed on."""
 
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from jinja2 import TemplateSyntaxError, nodes
@@ -39,6 +39,7 @@ class Template:
             self._names = _names_in(tree)
             self._variables = _variables_read(tree)
             self.secret_keys = _secrets_read(tree, is_stored)
+            self._calls_services = any(_is_services(call.node) for call in tree.find_all(nodes.Call))
             self.needed_secret_keys = self.secret_keys & set(_secrets_always_read(tree))
             self._compiled = _SANDBOX.from_string(sandbox.Meter().visit(tree).set_environment(_SANDBOX))
         except TemplateSyntaxError as error:
@@ -52,8 +53,12 @@ class Template:
     def may_read_variable(self, name: str) -> bool:
         return self._variables is None or name in self._variables
 
-    def render(self, context: Mapping[str, Any], secrets: Secrets, budget: Budget, copies: int) -> str:
+    def render(
+        self, context: Mapping[str, Any], secrets: Secrets, services: Callable[..., Any], budget: Budget, copies: int
+    ) -> str:
         """Pays for each copy that the catalog will hold. Raises Problem."""
+        if self._calls_services:  # in any other template, the name is free for its author's use
+            context = {**context, "services": services}
         token = sandbox.budget.set(budget)
         try:
             text = self._compiled.render({**context, "secrets": secrets} if self.secret_keys else context)
@@ -93,6 +98,10 @@ def _refuse_what_is_not_offered(tree: nodes.Template) -> None:
     for test in tree.find_all(nodes.Test):
         if test.name not in _SANDBOX.tests:
             raise Problem(test.lineno, _SYNTAX_FAULTS["No test named"])
+
+
+def _is_services(node: nodes.Node) -> bool:
+    return isinstance(node, nodes.Name) and node.name == "services"
 
 
 def _written_key(node: nodes.Node) -> str | None:
