@@ -139,6 +139,7 @@ class TokenSerializer(IssuedSerializer):
     tenant = _tenant_field()
     policies = serializers.SlugRelatedField(slug_field="name", many=True, required=False, queryset=Policy.objects.all())
     deploys = serializers.ListField(child=serializers.CharField(), required=False)
+    plans = serializers.ListField(child=serializers.CharField(), required=False)
     service_identities = serializers.ListField(child=serializers.CharField(), required=False)
     state = serializers.CharField(read_only=True)
     secret = serializers.CharField(read_only=True, allow_null=True, help_text="Given once, when the token is made.")
@@ -146,8 +147,8 @@ class TokenSerializer(IssuedSerializer):
     class Meta:
         model = Token
         fields = [
-            *("id", "description", "role", "tenant", "policies", "service_identities", "deploys", "puppet"),
-            *("state", "secret"),
+            *("id", "description", "role", "tenant", "policies", "service_identities", "deploys", "plans"),
+            *("puppet", "state", "secret"),
             *("expires_at", "last_used_at", "created_at", "created_by", "owner", "lapse"),
         ]
 

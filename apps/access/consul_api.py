@@ -90,7 +90,7 @@ class AclView(View):
 
     def tokens(self) -> QuerySet[Token]:
         tokens = Token.objects.kept()
-        return tokens if self.actor.has(Role.ADMIN) else tokens.filter(role="", deploys=[], puppet="")
+        return tokens if self.actor.has(Role.ADMIN) else tokens.filter(role="", deploys=[], plans=[], puppet="")
 
 
 class PolicyList(AclView):

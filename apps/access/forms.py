@@ -106,10 +106,14 @@ class TokenForm(_MemberForm):
         required=False, help_text="Services that it may register, with commas between. It may then read all the others."
     )
     deploys = WordsField(required=False, label="May deploy to", help_text="Environments, with commas between.")
+    plans = WordsField(required=False, label="May plan for", help_text="Environments. Planning changes nothing.")
     puppet = Token._meta.get_field("puppet").formfield(choices=[("", "None"), *PuppetJob.choices])
     expires_at = MomentField(required=False, label="Expires (UTC)", help_text="Leave it empty for never.")
 
     class Meta:
         model = Token
-        fields = ["description", "role", "tenant", "policies", "service_identities", "deploys", "puppet", "expires_at"]
+        fields = [
+            *("description", "role", "tenant", "policies", "service_identities", "deploys", "plans", "puppet"),
+            "expires_at",
+        ]
         widgets = {"policies": forms.CheckboxSelectMultiple}

@@ -243,6 +243,9 @@ class Token(Issued):
     deploys = models.JSONField(
         default=list, blank=True, validators=[validate_names], help_text="Environments that it may deploy to."
     )
+    plans = models.JSONField(
+        default=list, blank=True, validators=[validate_names], help_text="Environments that it may plan for."
+    )
     puppet = models.CharField(
         max_length=16,
         choices=PuppetJob,
@@ -281,7 +284,9 @@ class Token(Issued):
         _require_role_to_fit(self.role, self.tenant)
         if self.tenant and self.deploys:
             raise ValidationError({"deploys": "A tenant's token sees nothing of the fleet, so it cannot deploy."})
-        if self.puppet and (self.role or self.deploys or self.service_identities):
+        if self.tenant and self.plans:
+            raise ValidationError({"plans": "A tenant's token sees nothing of the fleet, so it cannot plan."})
+        if self.puppet and (self.role or self.deploys or self.plans or self.service_identities):
             raise ValidationError({"puppet": ONE_JOB})
 
     @property
@@ -295,7 +300,7 @@ class Token(Issued):
     @property
     def is_privileged(self) -> bool:
         """Whether it reaches beyond Consul's API."""
-        return bool(self.role or self.deploys or self.tenant_id or self.puppet)
+        return bool(self.role or self.deploys or self.plans or self.tenant_id or self.puppet)
 
     @property
     def state(self) -> str:
@@ -309,8 +314,16 @@ class Token(Issued):
 
     @property
     def actor(self) -> Actor:
-        tenant, deploys = str(self.tenant or ""), frozenset(self.deploys)
-        return Actor("token", f"token {self}", self.role, deploys, tenant=tenant, purpose=self.puppet, key=str(self.pk))
+        return Actor(
+            "token",
+            f"token {self}",
+            self.role,
+            deploys=frozenset(self.deploys),
+            plans=frozenset(self.plans),
+            tenant=str(self.tenant or ""),
+            purpose=self.puppet,
+            key=str(self.pk),
+        )
 
     @property
     def authority(self) -> Actor:
@@ -329,6 +342,8 @@ class Token(Issued):
             kept["role"] = maker.role if maker.has(Role.VIEWER) else ""
         if not maker.deploys.issuperset(self.deploys):
             kept["deploys"] = [name for name in self.deploys if name in maker.deploys]
+        if not all(map(maker.may_plan, self.plans)):
+            kept["plans"] = list(filter(maker.may_plan, self.plans))
         if self.puppet not in ("", maker.purpose):
             kept["puppet"] = ""
         if not maker.manages_acl and any(rule.resource == "acl" for rule in self.rules()):

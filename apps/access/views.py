@@ -138,6 +138,7 @@ def _rights(token: Token) -> list[str]:
         *(policy.name for policy in token.policies.all()),
         *(f"registers {name}" for name in token.service_identities),
         *(f"deploys to {name}" for name in token.deploys),
+        *(f"plans for {name}" for name in token.plans),
     ]
 
 

@@ -28,6 +28,7 @@ class Actor:
     tenant: str = ""  # with the tenant role
     purpose: str = ""  # of a token that a watched system holds, and that may do nothing else
     key: str = ""  # of the user's or token's row, since a name can change hands
+    plans: frozenset[str] = frozenset()  # environments
 
     def has(self, role: str) -> bool:
         return _RANK.index(self.role) >= _RANK.index(role)
@@ -37,6 +38,7 @@ class Actor:
             self.has(other.role)
             and (other.tenant in ("", self.tenant) or self.has(Role.OPERATOR))
             and self.deploys >= other.deploys
+            and all(map(self.may_plan, other.plans))
             and self.manages_acl >= other.manages_acl
             and other.purpose in ("", self.purpose)
         )
@@ -53,6 +55,14 @@ class Actor:
         """For whatever decides what runs on a host."""
         if not self.may_deploy(environment):
             raise Forbidden(f"This needs the admin role, or a token that may deploy to {environment}.")
+
+    def may_plan(self, environment: str) -> bool:
+        return self.has(Role.OPERATOR) or environment in self.deploys | self.plans
+
+    def require_plan(self, environment: str) -> None:
+        """A plan shows what hosts' files hold, as a run's diffs do."""
+        if not self.may_plan(environment):
+            raise Forbidden(f"This needs the operator role, or a token that may plan for or deploy to {environment}.")
 
     def require_owner(self, tenant: str | None) -> None:
         """For changing what belongs to a tenant or, with None, to the whole fleet."""

@@ -57,6 +57,7 @@ def edits():
             "policies": ["global-management"],
             "service_identities": ["db"],
             "deploys": [SPARE_ENVIRONMENT],
+            "plans": [SPARE_ENVIRONMENT],
             "expires_at": LATER,
             "puppet": To("enc", {"policies": []}),
         },
