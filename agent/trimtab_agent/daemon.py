@@ -1,7 +1,9 @@
 """`trimtab-agent run`: wires the runtime and the features, and runs them until told to stop."""
 
 import asyncio
+import importlib
 import logging
+import pkgutil
 import signal
 import socket
 import time
@@ -12,10 +14,10 @@ from typing import TYPE_CHECKING
 import aiohttp
 from aiohttp import web
 
-from trimtab_agent.runtime import launch, pulse, status
+from trimtab_agent.runtime import identity as identities
+from trimtab_agent.runtime import launch, pulse, restart, status
 from trimtab_agent.runtime.errors import CannotRun
 from trimtab_agent.runtime.folder import DataFolder
-from trimtab_agent.runtime.identity import start_run
 from trimtab_agent.runtime.link import Link
 from trimtab_agent.runtime.poller import Poller, Section
 from trimtab_agent.runtime.presence import Joining, Presence
@@ -56,22 +58,49 @@ class Options:
     libvirt: str | None
     pool: Path | None
     reserved_memory_mb: int
+    program: restart.Program
 
 
-async def run(options: Options) -> None:
-    pinned = bool(split_join_secret(options.join)[1])
-    url = checked_server_url(
+def check(options: Options) -> None:
+    """Raises unless this install could take over from a running agent. It takes no lock or port, and writes nothing."""
+    _server_url(options)
+    DataFolder(options.data).read(identities.FILE, identities.Identity)
+    modules = ["trimtab_agent.services.dns.feature"]
+    if options.configure:  # without all of these, no revision could mend the host
+        config = importlib.import_module("trimtab_agent.config")
+        modules += [each.name for each in pkgutil.walk_packages(config.__path__, f"{config.__name__}.")]
+    if options.watch_consul is not None:
+        modules.append("trimtab_agent.consul_push")
+    if options.libvirt is not None:
+        modules.append("trimtab_agent.hypervisor.feature")
+        if not options.libvirt.startswith("simulated:"):
+            modules.append("trimtab_agent.hypervisor.qemu.driver")
+    for name in modules:
+        importlib.import_module(name)
+
+
+def _server_url(options: Options) -> str:
+    return checked_server_url(
         options.server,
-        pinned=pinned,
+        pinned=bool(split_join_secret(options.join)[1]),
         allow_plain_http=options.allow_plain_http,
         obeyed_by="--configure" if options.configure else "" if options.libvirt is None else "--libvirt",
     )
+
+
+async def run(options: Options) -> bool:
+    """Returns whether it stopped to make way for a new install."""
+    url = _server_url(options)
     folder = DataFolder(options.data)
     folder.own()
     listener = _listen(*options.http) if options.http else None
     dns_port = take_port(options.dns, required=options.dns_required)
-    identity = start_run(folder, options.name, can_join=bool(options.join))
-    folder.write(launch.FILE, launch.Launch(url, options.allow_plain_http, options.configure, options.environment_hint))
+    identity = identities.start_run(folder, options.name, can_join=bool(options.join))
+    hint, program = options.environment_hint, options.program
+    folder.write(
+        launch.FILE, launch.Launch(url, options.allow_plain_http, options.configure, hint, identity.run, program)
+    )
+    restart.mark_as_daemon()
     async with _client() as http, _client(force_close=True) as probe_http:
         link = Link(url, identity, http)
         poller = Poller(link)
@@ -112,6 +141,8 @@ async def run(options: Options) -> None:
             stop.wait(),
         ]
         tasks = [asyncio.create_task(each) for each in loops]
+        upgraded = asyncio.create_task(_wait_for_upgrade(configuration, identity.run, program))
+        tasks.append(upgraded)
         ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in tasks:
             task.cancel()
@@ -120,6 +151,16 @@ async def run(options: Options) -> None:
             await presence.leave()
         for task in ended:
             task.result()
+        return upgraded in ended and not stop.is_set()
+
+
+async def _wait_for_upgrade(configuration: "Configuration | None", start: int, program: restart.Program) -> None:
+    if configuration is None:
+        await asyncio.Event().wait()
+    else:
+        from trimtab_agent.config.upgrade import wait_for_restart
+
+        await wait_for_restart(configuration.folder, start, program)
 
 
 def _configuration(options: Options, link: Link) -> "Configuration | None":

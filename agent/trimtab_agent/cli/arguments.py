@@ -97,6 +97,7 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="service files, read again on SIGHUP; TRIMTAB_SERVICE_TOKEN serves those that name no token",
     )
+    run.add_argument("--check", action="store_true", help="only test that this install can start with these options")
     run.add_argument("--enable-script-checks", action="store_true", help="let checks run commands on this host")
     run.add_argument(
         "--allow-plain-http",

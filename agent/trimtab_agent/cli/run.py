@@ -6,6 +6,7 @@ import os
 import signal
 
 from trimtab_agent.cli.arguments import USUAL_DNS
+from trimtab_agent.runtime import restart
 from trimtab_agent.runtime.errors import CannotRun
 from trimtab_agent.shared.credentials import bare_secret
 
@@ -13,6 +14,7 @@ from trimtab_agent.shared.credentials import bare_secret
 def run(arguments: argparse.Namespace) -> None:
     # Until the daemon takes it over, a reload must not end the process. The imports below take a while.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    program = restart.this_program(arguments.join or "")
     import asyncio
 
     from trimtab_agent import daemon
@@ -44,8 +46,12 @@ def run(arguments: argparse.Namespace) -> None:
         libvirt=arguments.libvirt,
         pool=arguments.pool,
         reserved_memory_mb=arguments.reserved_memory,
+        program=program,
     )
-    asyncio.run(daemon.run(options))
+    if arguments.check:
+        daemon.check(options)
+    elif asyncio.run(daemon.run(options)):
+        restart.start_again(program)
 
 
 def _raised_in(record: logging.LogRecord) -> str:

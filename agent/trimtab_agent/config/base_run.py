@@ -51,6 +51,7 @@ def enforce(resources: Sequence[Resource], setting: Setting, result: Result) -> 
     result.events += outcome.events
     result.warnings += outcome.warnings
     result.traced, result.leftovers, result.gone = outcome.traced, outcome.leftovers, outcome.gone
+    result.restart_unit = outcome.restart_unit
     return outcome
 
 

@@ -8,7 +8,7 @@ from uuid import UUID
 import msgspec
 from msgspec.structs import replace
 
-from trimtab_agent.config import journal, memory
+from trimtab_agent.config import journal, memory, upgrade
 from trimtab_agent.config.base_run import Paused, concluding, obey_pause, setting_for
 from trimtab_agent.config.engine.partial import apply_part
 from trimtab_agent.config.engine.setting import Failed
@@ -35,6 +35,8 @@ def run_under_lock(folder: ConfigData, run_id: UUID, part: Part) -> Result:
             raise Failed(part.error)
         journal.note_progress(folder, run_id, result)
         _apply(folder, catalog, part, result)
+    if result.restart_unit:
+        upgrade.after_run(folder, result)
     result.conceal(Mask(secrets))
     is_news = result.events or result.error or (part.trigger == runs.SERVICES_TRIGGER and not result.paused)
     (journal.note_end if is_news else journal.note_unreported_end)(folder, run_id, result)
@@ -64,6 +66,7 @@ def _apply(folder: ConfigData, catalog: Catalog, part: Part, result: Result) -> 
     setting = setting_for(folder, catalog, result.noop)
     outcome = apply_part(catalog.resources, keys, setting, () if result.noop else memory.unsettled(folder))
     result.events, result.warnings, result.gone = outcome.events, outcome.warnings, outcome.gone
+    result.restart_unit = outcome.restart_unit
     memory.note_unsettled(folder, {*(memory.unsettled(folder) - keys), *outcome.unsettled})
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from uuid import UUID
 
-from trimtab_agent.config import journal, service_files
+from trimtab_agent.config import journal, service_files, upgrade
 from trimtab_agent.config.client import Client, client_for
 from trimtab_agent.config.folder import OUTBOX_LOCK, RUN_LOCK, ConfigData
 from trimtab_agent.config.outbox import SECONDS_TO_SEND, Outbox, is_unreadable
@@ -26,6 +26,7 @@ def run(folder: ConfigData, run_id: UUID, trigger: str, preview: bool, on_wait: 
         attempt = ServerRun(folder, client, run_id, trigger, preview)
         attempt.carry_out(launch.hint)
         result = attempt.result
+        upgrade.after_run(folder, result)
         if not attempt.is_worth_reporting:
             journal.note_unreported_end(folder, run_id, result)
             return result

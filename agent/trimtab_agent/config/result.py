@@ -38,6 +38,7 @@ class Result(msgspec.Struct, kw_only=True):
     leftovers: list[Leftover] = []
     left: bool = False
     gone: list[str] = []
+    restart_unit: str = ""
 
     @property
     def counts(self) -> dict[str, int]:

@@ -2,6 +2,8 @@
 
 import msgspec
 
+from trimtab_agent.runtime.restart import Program
+
 FILE = "launch.json"
 
 
@@ -10,3 +12,5 @@ class Launch(msgspec.Struct, frozen=True):
     allow_plain_http: bool
     configure: bool
     hint: str
+    start: int = 0  # as `Identity.run` counts them
+    program: Program | None = None

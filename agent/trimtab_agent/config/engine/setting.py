@@ -58,3 +58,4 @@ class Outcome:
     traced: list[int] = field(default_factory=list)
     gone: list[str] = field(default_factory=list)
     unsettled: set[str] = field(default_factory=set)  # the keys of resources that failed, were skipped or are pending
+    restart_unit: str = ""  # the agent's own, which the daemon restarts once the run is reported
