@@ -12,6 +12,7 @@ from apps.environments.rollouts import progress
 from apps.environments.runs import catalogs, deadlines, orders, reports
 from tests.support.rows import make_agent
 from trimtab_agent.shared import runs
+from trimtab_agent.shared.abilities import ABILITIES
 
 
 def motd(text):
@@ -26,6 +27,7 @@ class StandIn:
     def __init__(self, host, environment=None, **join):
         self.agent = make_agent(host, environment, **join)
         self.facts, self.trials, self.seen, self.applied = {}, {}, -1, []
+        self.abilities = ABILITIES
         self.events = lambda resources: ()
         reports.take_state(self.agent, runs.ConfigState())
 
@@ -41,7 +43,8 @@ class StandIn:
         assignment = catalogs.assign(self.agent, runs.AssignmentAsk(hint))
         while True:
             answer = catalogs.catalog(
-                self.agent, runs.CatalogAsk(assignment.environment, assignment.rollout, self.facts, self.trials)
+                self.agent,
+                runs.CatalogAsk(assignment.environment, assignment.rollout, self.facts, self.trials, self.abilities),
             )
             if (answer.assignment.environment, answer.assignment.rollout) == (
                 assignment.environment,

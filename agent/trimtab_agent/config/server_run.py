@@ -17,6 +17,7 @@ from trimtab_agent.config.result import Result
 from trimtab_agent.runtime.errors import Unreachable
 from trimtab_agent.runtime.status import describe_moment
 from trimtab_agent.shared import runs, wire
+from trimtab_agent.shared.abilities import ABILITIES
 from trimtab_agent.shared.masking import Mask
 
 
@@ -79,7 +80,12 @@ class ServerRun:
         while len(visited) <= runs.MOST_MOVES:
             code = downloads.sync_plugins(self._folder.plugins, assignment.plugins, self._client)
             ask = runs.CatalogAsk(
-                assignment.environment, assignment.rollout, facts.gather(Plugins(code)), trials, follows_services=True
+                assignment.environment,
+                assignment.rollout,
+                facts.gather(Plugins(code)),
+                trials,
+                ABILITIES,
+                follows_services=True,
             )
             known = memory.orders(self._folder)
             answer = self._client.post("catalog", ask, runs.CatalogAnswer, SECONDS_TO_COMPILE)

@@ -11,11 +11,14 @@ import msgspec
 from trimtab_agent.shared.manifest.acl_entries import read_entries
 from trimtab_agent.shared.manifest.form import Form
 from trimtab_agent.shared.manifest.limits import LONGEST_PATH
+from trimtab_agent.shared.manifest.lines import read_line, read_match
 from trimtab_agent.shared.manifest.nodes import Pairs, plain_json
 from trimtab_agent.shared.manifest.permissions import read_mode
 from trimtab_agent.shared.manifest.problems import Problem
+from trimtab_agent.shared.manifest.system_folders import is_system_folder
+from trimtab_agent.shared.manifest.validators import read_validator
 from trimtab_agent.shared.ssh_keys import PublicKey, are_known_options, is_private_key, parse_public_key, why_not_a_key
-from trimtab_agent.shared.text import is_one_line
+from trimtab_agent.shared.text import is_one_line, quoted
 
 LONGEST_KEY_LINE = 16 * 1024
 COMMON_KEYS = frozenset({"type", "ensure", "requires", "sensitive"})
@@ -65,10 +68,11 @@ class Owned(Base, frozen=True, kw_only=True):
 class File(Owned, frozen=True, kw_only=True, tag="file"):
     content: str | None = None  # inline, or a template's result
     source: str | None = None  # the SHA-256 of a file of the revision; with neither, the content is left alone
+    validate: tuple[str, ...] = ()  # a command in which %s stands for a copy of the new content
 
     provider = "paths"
     shown_keys = COMMON_KEYS | {"path", "source", "template", "mode", "owner", "group"}
-    secret_keys = ("content",)
+    secret_keys = ("content", "validate")
     secret_property = "content"
 
     @classmethod
@@ -76,15 +80,23 @@ class File(Owned, frozen=True, kw_only=True, tag="file"):
         given = [key for key in ("content", "source", "template") if key in form.values]
         if len(given) > 1:
             form.refuse(given[1], f"cannot be used with {given[0]}; keep one")
-        content = form.text("content")
-        return cls(path=_path(form), content=None if common["absent"] else content, **_ownership(form), **common)
+        content, validate = form.text("content"), read_validator(form)
+        if common["absent"]:
+            content, validate = None, ()
+        elif validate and not given:
+            form.refuse("validate", "has no new content to test; add content, source or template, or drop it")
+        return cls(path=_path(form), content=content, validate=validate, **_ownership(form), **common)
 
 
 class Directory(Owned, frozen=True, kw_only=True, tag="directory"):
+    """What its `source` holds is in the catalog as resources of their own."""
+
     recursive: bool = False  # when absent: remove it with all that it holds
+    purge: bool = False  # what no resource declares leaves it
+    purged_with: str = ""  # the directory whose source it is a folder of, if that is purged
 
     provider = "paths"
-    shown_keys = COMMON_KEYS | {"path", "mode", "owner", "group", "recursive"}
+    shown_keys = COMMON_KEYS | {"path", "mode", "owner", "group", "recursive", "source", "file_mode", "purge"}
 
     @classmethod
     def read(cls, form: Form, common: Common) -> Self:
@@ -92,7 +104,41 @@ class Directory(Owned, frozen=True, kw_only=True, tag="directory"):
         if recursive and not common["absent"]:
             cure = 'drop it, or add "ensure: absent"'
             form.refuse("recursive", f"only removes a directory with all that it holds; {cure}")
-        return cls(path=_path(form), recursive=recursive, **_ownership(form), **common)
+        path, purge = _path(form), form.flag("purge")
+        if purge and common["absent"]:
+            form.refuse("purge", 'is for a directory that stays; to remove it whole, write "recursive: true" instead')
+        elif purge and path and is_system_folder(path):
+            form.refuse("purge", f"would empty the system directory {quoted(path)}; purge a directory of your own")
+        if "file_mode" in form.values and "source" not in form.values:
+            form.refuse("file_mode", "is for the files of a source; add source, or use mode")
+        return cls(path=path, recursive=recursive, purge=purge, **_ownership(form), **common)
+
+
+class Line(Base, frozen=True, kw_only=True, tag="line"):
+    """Its `path` is the file's. Within that it is known by its match, or else by its text."""
+
+    line: str = ""
+    match: str = ""  # a regular expression for the lines that it replaces or removes
+    validate: tuple[str, ...] = ()
+
+    provider = "line"
+    shown_keys = COMMON_KEYS | {"path", "match"}
+    secret_keys = ("line", "validate")
+    secret_property = "line"
+    leftover_message = 'A line of it was changed, and stays so. "trimtab-agent backups" lists what was kept of it.'
+
+    @property
+    def key(self) -> str:
+        return f"line:{self.path} " + (f"~{self.match}" if self.match else f"={self.line}")
+
+    @classmethod
+    def read(cls, form: Form, common: Common) -> Self:
+        if not (common["absent"] and "match" in form.values):
+            form.require("line")
+        if common["sensitive"] and "match" not in form.values:
+            form.refuse("sensitive", "needs match too, by which a line is known without its text; add one")
+        path, line, match = _path(form), read_line(form), read_match(form)
+        return cls(path=path if line or match else "", line=line, match=match, validate=read_validator(form), **common)
 
 
 class Link(Base, frozen=True, kw_only=True, tag="link"):
@@ -258,6 +304,9 @@ class CatalogService(Base, frozen=True, kw_only=True, tag="catalog_service"):
 class PluginResource(Base, frozen=True, kw_only=True, tag="plugin"):
     plugin: str
     properties: dict[str, Any] = {}
+    on_change: tuple[str, ...] = ()  # as a command's
+    has_refresh: bool = False  # or else `on_change` calls write
+    timeout: float | None = None  # for each call
 
     provider = "plugin"
     shown_keys = COMMON_KEYS | {"name"}
@@ -278,7 +327,7 @@ class PluginResource(Base, frozen=True, kw_only=True, tag="plugin"):
         return cls(path=form.name("name"), plugin=form.name("type"), properties=properties, **common)
 
 
-Resource = File | Directory | Link | Acl | FullAcl | AuthorizedKey | Command | CatalogService | PluginResource
+Resource = File | Directory | Line | Link | Acl | FullAcl | AuthorizedKey | Command | CatalogService | PluginResource
 BUILT_IN: dict[str, type[Resource]] = {
     each.__struct_config__.tag: each for each in get_args(Resource) if each not in (FullAcl, PluginResource)
 }

@@ -69,5 +69,6 @@ def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:
     import difflib
 
     near = {choice[:256].lower(): choice for choice in choices if abs(len(choice) - len(word)) <= 10}
-    guesses = difflib.get_close_matches(word[:256].lower(), list(near)[:_MOST_GUESSES], n=1, cutoff=0.7)
+    guesses = difflib.get_close_matches(word[:256].lower(), list(near)[:_MOST_GUESSES], cutoff=0.7)
+    guesses.sort(key=lambda guess: sorted(guess) != sorted(word.lower()))  # swapped letters are the likeliest slip
     return f"did you mean {quoted(near[guesses[0]])}?" if guesses else otherwise

@@ -1,13 +1,17 @@
 """Reads a revision's files from a folder."""
 
+import contextlib
 import errno
 import os
 import stat
 from pathlib import Path
 
-from trimtab_agent.shared.manifest.limits import MOST_FILES, check_sizes
-from trimtab_agent.shared.manifest.problems import MANIFEST, Problems
-from trimtab_agent.shared.manifest.reader import lines_by_file
+from trimtab_agent.shared.manifest.composer import Size
+from trimtab_agent.shared.manifest.globs import Glob
+from trimtab_agent.shared.manifest.includes import included_by, parse
+from trimtab_agent.shared.manifest.limits import MOST_FILES, MOST_INCLUDES, check_sizes
+from trimtab_agent.shared.manifest.problems import MANIFEST, BadRevision, Problem, Problems, is_manifest
+from trimtab_agent.shared.manifest.reader import files_used_by
 from trimtab_agent.shared.text import is_storable, one_line
 
 _MOST_FOLDERS = 4 * MOST_FILES  # links can make a few folders into any number
@@ -15,7 +19,7 @@ _LOOP = "is a link that leads round in a loop; remove it"
 
 
 def read_folder(path: Path) -> dict[str, bytes]:
-    """Takes a folder, or a manifest of any name with files/ and plugins/ beside it. Raises BadRevision."""
+    """Takes a folder, or a manifest of any name with the rest of a revision beside it. Raises BadRevision."""
     is_folder = os.path.isdir(path)  # noqa: PTH112 - Path.is_dir raises where a folder is closed
     survey = _Survey(_real(path if is_folder else path.parent))
     survey.add(MANIFEST, survey.root / MANIFEST if is_folder else _real(path))
@@ -24,17 +28,36 @@ def read_folder(path: Path) -> dict[str, bytes]:
             survey.walk(name)
 
     problems = Problems()
-    files = {}
-    if check_sizes({name: size for name, (_, size) in survey.found.items()}, problems):
-        for name, (real, size) in sorted(survey.found.items()):
+    files: dict[str, bytes] = {}
+    size, patterns = Size(), set[str]()
+    # Each round reads what the last one's manifests include.
+    while unread := sorted(survey.found.keys() - files.keys() - survey.faults.keys()):
+        if not check_sizes({name: length for name, (_, length) in survey.found.items()}, problems):
+            break
+        for name in unread:
             try:
-                files[name] = _read(real, size)
+                files[name] = _read(*survey.found[name])
             except OSError as error:
                 survey.faults[name] = _unreadable(error)
+        for name in filter(is_manifest, files.keys() & unread):
+            for pattern in _patterns_in(name, files[name], size):
+                if pattern not in patterns and len(patterns) <= MOST_INCLUDES:
+                    patterns.add(pattern)
+                    survey.include(pattern)
     if survey.faults:
-        _report(survey.faults, lines_by_file(files.get(MANIFEST, b"")), problems)
+        _report(survey.faults, files, problems)
     problems.raise_any()
     return files
+
+
+def _patterns_in(name: str, content: bytes, size: Size) -> list[str]:
+    """The reader names the faults of a manifest."""
+    if b"include" not in content.replace(b"\0", b""):  # in UTF-16 too; it saves parsing most manifests twice
+        return []
+    try:
+        return [pattern for _, pattern in included_by(parse(name, content, Problems(is_stored=True), size).top)]
+    except (Problem, BadRevision):
+        return []
 
 
 def as_on_disk(path: Path, placed: str) -> str:
@@ -65,12 +88,19 @@ def _unreadable(error: OSError) -> str:
     return f"cannot be read ({error.strerror}); mend that and try again"
 
 
-def _report(faults: dict[str, str], used: dict[str, int], problems: Problems) -> None:
+def _report(faults: dict[str, str], files: dict[str, bytes], problems: Problems) -> None:
+    used: list[tuple[str, int, str]] = []
+    size = Size()
+    for manifest in filter(is_manifest, files):
+        with contextlib.suppress(Problem, BadRevision):
+            top = parse(manifest, files[manifest], Problems(is_stored=True), size).top
+            used += [(manifest, line, path) for path, line in files_used_by(top).items()]
+            used += [(manifest, line, pattern) for line, pattern in included_by(top)]
     for name, fault in faults.items():
         problems.add(1, f"this {fault}", name)
-        for path, line in used.items():
-            if path == name or path.startswith(f"{name}/"):
-                problems.add(line, f"{name} {fault}")
+        for manifest, line, path in used:
+            if path == name or path.startswith(f"{name}/") or name.startswith(f"{path}/"):
+                problems.add(line, f"{name} {fault}", manifest)
 
 
 class _Survey:
@@ -105,6 +135,28 @@ class _Survey:
                         self.add(f"{name}/{child.name}", child)
         if self.found.pop(top, None):
             self.faults[top] = "must be a folder; rename it"
+
+    def include(self, pattern: str) -> None:
+        """Finds the manifests that it matches, and enters only folders that could hold one."""
+        waiting: list[tuple[str, Glob, tuple[Path, ...]]] = [("", Glob.of(pattern), (self.root,))]
+        folders = 0
+        while waiting and len(self.found) <= MOST_FILES and len(self.faults) <= MOST_FILES:
+            prefix, glob, above = waiting.pop()
+            for child in self._list(prefix.rstrip("/") or ".", above[-1]):
+                name, rest = prefix + child.name, glob.after(child.name)
+                if not rest.places or name in (MANIFEST, "files", "plugins"):
+                    continue
+                if not os.path.isdir(child):  # noqa: PTH112 - as above
+                    if rest.is_matched and is_manifest(name) and _real(child) != self.found[MANIFEST][0]:
+                        self.add(name, child)
+                elif rest.goes_deeper and (folder := self._visit(name, child)):
+                    if folder in above:
+                        self.faults[name] = _LOOP
+                    elif (folders := folders + 1) > _MOST_FOLDERS:
+                        self.faults[pattern] = f"searches more than {_MOST_FOLDERS} folders; narrow it"
+                        return
+                    else:
+                        waiting.append((f"{name}/", rest, (*above, folder)))
 
     def _list(self, name: str, folder: Path) -> list[Path]:
         try:

@@ -1,7 +1,6 @@
 """What differs between two revisions, with nothing that is sensitive."""
 
 import difflib
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -10,8 +9,9 @@ from apps.environments.models.revisions import blob_keys
 from apps.environments.revisions.storage import digest_of, site_of
 from apps.environments.secrets import erasures
 from apps.environments.secrets.secret_paths import key_of
-from trimtab_agent.shared.manifest.problems import MANIFEST
-from trimtab_agent.shared.manifest.site import Declaration, Site
+from trimtab_agent.shared.manifest.problems import MANIFEST, is_manifest
+from trimtab_agent.shared.manifest.redaction import ManifestText
+from trimtab_agent.shared.manifest.site import Declaration
 from trimtab_agent.shared.resources import File
 
 LARGEST_COMPARED = 256 * 1024
@@ -42,14 +42,14 @@ def between(old: Revision | None, new: Revision) -> list[FileDiff]:
     before = old.files if old else {}
     paths = [path for path in {**before, **new.files} if before.get(path) != new.files.get(path)]
     diffs = []
-    for number, path in enumerate(sorted(paths, key=lambda path: (path != MANIFEST, path))):
+    for number, path in enumerate(sorted(paths, key=lambda path: (path != MANIFEST, not is_manifest(path), path))):
         change = "added" if path not in before else "removed" if path not in new.files else "changed"
         if any(is_secret(files[path]) for files in (before, new.files) if path in files):
             diffs.append(FileDiff(path, change, note="It is sensitive."))
-        elif path == MANIFEST:
-            diffs.append(_compare_manifests(old, new, change, is_secret, keys))
         elif number >= MOST_COMPARED:
             diffs.append(FileDiff(path, change, note="Too many files have changed to show them all."))
+        elif is_manifest(path):
+            diffs.append(_compare_manifests(path, old, new, change, is_secret, keys))
         else:
             diffs.append(_compare(path, change, _text(old, path), _text(new, path)))
     return diffs
@@ -68,27 +68,26 @@ def _files_of(revision: Revision, declarations: list[Declaration]) -> list[str]:
 
 
 def _compare_manifests(
-    old: Revision | None, new: Revision, change: str, is_secret: Callable[[str], bool], marked: set[str]
+    path: str, old: Revision | None, new: Revision, change: str, is_secret: Callable[[str], bool], marked: set[str]
 ) -> FileDiff:
     """What either side hides is hidden on both."""
-    before, after = site_of(old.pk) if old else None, site_of(new.pk)
-    sites = [site for site in (before, after) if site]
+    sites = [site_of(revision.pk) for revision in (old, new) if revision]
+    before, after = sites[0].manifests.get(path) if old else None, sites[-1].manifests.get(path)
     keys = marked | {each.resource.key for site in sites for each in site.declarations if each.resource.sensitive}
 
-    def shown(site: Site | None) -> str | None:
-        text = site.manifest.redacted(keys, lambda value: is_secret(digest_of(value))) if site else ""
+    def shown(manifest: ManifestText | None) -> str | None:
+        text = manifest.redacted(keys, lambda value: is_secret(digest_of(value))) if manifest else ""
         return text if len(text) <= LARGEST_COMPARED else None
 
-    diff = _compare(MANIFEST, change, shown(before), shown(after))
-    if not (names := _changed_variables(before, after) if before else []):
+    diff = _compare(path, change, shown(before), shown(after))
+    if not (names := _changed_variables(before, after) if before and after else []):
         return diff
     listed = ", ".join(names[:MOST_NAMED]) + (" and more" if len(names) > MOST_NAMED else "")
     return replace(diff, note=f"{diff.note} Variables with a new value: {listed}.".lstrip())
 
 
-def _changed_variables(before: Site, after: Site) -> list[str]:
-    # As JSON, since 1 == True.
-    old, new = ({name: json.dumps(value) for name, value in site.variables.items()} for site in (before, after))
+def _changed_variables(before: ManifestText, after: ManifestText) -> list[str]:
+    old, new = before.variable_values, after.variable_values
     return sorted(name for name in old.keys() & new.keys() if old[name] != new[name])
 
 

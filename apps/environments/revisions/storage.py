@@ -25,7 +25,7 @@ def store(files: Mapping[str, bytes], site: Site) -> Revision:
     # The manifest's secrets are kept as content too, so that diffs know them in revisions that do not mark them.
     secrets = [
         Blob(key=key_for(digest_of(value)), content=value.encode(), sensitive=True)
-        for value in site.manifest.secret_values
+        for value in {value for manifest in site.manifests.values() for value in manifest.secret_values}
     ]
     Blob.objects.bulk_create(
         secrets, batch_size=50, update_conflicts=True, update_fields=["sensitive"], unique_fields=["key"]

@@ -14,12 +14,14 @@ from apps.environments.classification.rules import flatten_facts
 from apps.environments.models import Admission, Blob, Fact, HostConfig, Rollout
 from apps.environments.rollouts import leftovers, progress
 from apps.environments.runs import declared_services, orders
-from apps.environments.runs.compiling import Compiled, basis_of, compile_for
+from apps.environments.runs.compiling import Compiled, basis_of, compile_for, summary_of
 from apps.environments.secrets import masking, secret_paths
 from apps.environments.service_lists import reading
 from apps.services.claims import granted_names
 from apps.services.grants import grant
 from trimtab_agent.shared import resources, runs
+from trimtab_agent.shared.abilities import require_abilities
+from trimtab_agent.shared.manifest.problems import BadRevision
 from trimtab_agent.shared.text import storable_json
 
 PLUGINS = "plugins/"
@@ -87,7 +89,11 @@ def catalog(agent: Agent, ask: runs.CatalogAsk) -> runs.CatalogAnswer:
 
 
 def _why_too_old(compiled: Compiled, ask: runs.CatalogAsk) -> str:
-    """An older agent would write the list once in each run, and send requests to dead instances in between."""
+    try:
+        require_abilities(compiled.resources, ask.abilities)
+    except BadRevision as error:
+        return summary_of(error)
+    # An older agent would write the list once in each run, and send requests to dead instances in between.
     if ask.follows_services or not compiled.following:
         return ""
     return f"{compiled.following[0].origin}: this host's agent is too old for services() in a template; upgrade it"

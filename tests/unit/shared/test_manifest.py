@@ -292,7 +292,7 @@ resources:
   - {type: file, path: /e, source: s, sensitive: true}
 """
     site = read(manifest, {"files/t": b"{{ vars.db.password }}", "files/s": b"", "files/u": b""})
-    before, after = manifest.split("\n"), site.manifest.redacted().split("\n")
+    before, after = manifest.split("\n"), site.manifests["site.yaml"].redacted().split("\n")
     assert [number for number, (a, b) in enumerate(zip(before, after, strict=True), 1) if a != b] == [
         2,
         3,
@@ -302,10 +302,13 @@ resources:
         10,
         14,
     ]
-    assert "hunter" not in site.manifest.redacted()
+    assert "hunter" not in site.manifests["site.yaml"].redacted()
     assert site.secret_files == {"files/t", "files/s"}
-    assert "Zürich 😀" not in site.manifest.secret_values
-    assert "Zürich 😀" in read(manifest, {"files/t": b"{{ vars[host] }}", "files/s": b""}).manifest.secret_values
+    assert "Zürich 😀" not in site.manifests["site.yaml"].secret_values
+    assert (
+        "Zürich 😀"
+        in read(manifest, {"files/t": b"{{ vars[host] }}", "files/s": b""}).manifests["site.yaml"].secret_values
+    )
 
 
 @pytest.mark.parametrize(

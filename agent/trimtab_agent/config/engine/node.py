@@ -92,6 +92,17 @@ class Node:
             digest.update(chunk)
         return f"sha256:{digest.hexdigest()}"
 
+    def require_unchanged(self) -> None:
+        """Before an edit replaces it, which would lose what another program has written since it was read."""
+        now, then = self._look(), self.status
+        if (now.st_ino, now.st_size, now.st_mtime_ns) != (then.st_ino, then.st_size, then.st_mtime_ns):
+            raise Failed(f"{self.path} was changed while it was being edited. The next run tries again.")
+
+    def inside(self) -> Folder:
+        """Of a directory. It lasts as long as this node."""
+        is_ours = self.status.st_uid in (0, os.geteuid()) and not self.status.st_mode & 0o022
+        return Folder(self.descriptor, self.path, [], self.folder.trusted and is_ours)
+
     def target(self) -> str:
         return os.readlink(self.name, dir_fd=self.folder.descriptor)
 

@@ -10,24 +10,32 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from trimtab_agent.config.engine import backups
+from trimtab_agent.config.engine.line_files import LINE, holds_any, mark_of, marks_in
 from trimtab_agent.config.engine.node import FILE
 from trimtab_agent.config.engine.records import Records, Trace
 from trimtab_agent.config.engine.run import Run
-from trimtab_agent.config.engine.traces import ENSURE, fingerprint_at, key_of
-from trimtab_agent.shared.resources import Acl, File, PluginResource, Resource, type_named
+from trimtab_agent.config.engine.traces import ENSURE, fingerprint_at
+from trimtab_agent.shared.resources import Acl, File, Line, PluginResource, Resource, type_named
 from trimtab_agent.shared.runs import CHANGED, CORRECTIVE, PATH, holds_secret, trace_key
 
 PREFIX = "secret "
 
 
+def secret_key(resource: Resource) -> str:
+    """The lines of one file share theirs."""
+    return trace_key(resource.type, resource.path)
+
+
 def secrets_in(records: Records) -> dict[str, Trace]:
-    """By the key that `key_of` gives."""
+    """By the key that `secret_key` gives."""
     return {key.removeprefix(PREFIX): trace for key, trace in records.traces.items() if key.startswith(PREFIX)}
 
 
 def is_held(run: Run, resource: Resource) -> bool:
-    key = PREFIX + key_of(resource)
-    return any(key in each.traces and each.traces[key].properties for each in run.all_records)
+    """A file's diff would show its secret line, and a line's could show a part of its secret file."""
+    kinds = (FILE, LINE) if isinstance(resource, File | Line) else (resource.type,)
+    keys = [PREFIX + trace_key(kind, resource.path) for kind in kinds]
+    return any(key in each.traces and each.traces[key].properties for each in run.all_records for key in keys)
 
 
 def overwrites(resource: Resource, trace: Trace) -> bool:
@@ -55,17 +63,20 @@ def recall_secrets(run: Run) -> None:
 def note_secrets(run: Run) -> None:
     """Before any resource: what is there already is secret too, even if its resource fails."""
     for resource in filter(holds_secret, run.catalog.values()):
-        key = key_of(resource)
+        key = secret_key(resource)
         trace = run.records.traces.get(PREFIX + key)
         trace = trace or Trace(0, resource.type, resource.path, environment=run.setting.environment)
-        _store(run, key, replace(trace, properties=sorted({*trace.properties, *_properties(resource)})))
+        properties = [mark_of(run.records, resource.line)] if isinstance(resource, Line) else _properties(resource)
+        _store(run, key, replace(trace, properties=sorted({*trace.properties, *properties})))
 
 
 def settle_secrets(run: Run) -> None:
     """After the resources of a run that is no preview."""
     if not any(secrets_in(each) for each in run.all_records):
         return
-    applied = {key_of(each): each for each in run.catalog.values() if each.key not in run.broken}
+    done = (each for each in run.catalog.values() if each.key not in run.broken)
+    applied = {secret_key(each): each for each in done if not isinstance(each, Line)}
+    declared = {secret_key(each) for each in run.catalog.values() if holds_secret(each)}
     rewritten = defaultdict(set)
     for event in run.outcome.events:
         # A correction puts back what was there, and that may be the secret.
@@ -74,12 +85,21 @@ def settle_secrets(run: Run) -> None:
     for key, trace in secrets_in(run.records).items():
         if key in applied:
             trace = _after(run, applied[key], trace, rewritten[key])
+        elif marks_in(trace) and key not in declared and not _may_hold_lines(run, trace):
+            trace = replace(trace, properties=[])
+            run.outcome.gone.append(key)
         is_spent = not trace.properties and not backups.list_backups(run.setting.backups, trace.path)
         _store(run, key, None if is_spent else trace)
     for other in run.all_records[1:]:
         for key, trace in secrets_in(other).items():
             if key in applied and trace.properties and not _still_secret(applied[key], trace, rewritten[key]):
                 other.amend(PREFIX + key, replace(trace, properties=[], fingerprint=""))
+
+
+def _may_hold_lines(run: Run, trace: Trace) -> bool:
+    """Restoring a backup could bring one back."""
+    has_backups = bool(backups.list_backups(run.setting.backups, trace.path))
+    return has_backups or holds_any(run.records, trace.path, marks_in(trace))
 
 
 def note_restore(folder: Path, path: str) -> None:
@@ -96,7 +116,7 @@ def _after(run: Run, resource: Resource, trace: Trace, rewritten: Collection[str
         backups.discard(run.setting.backups, trace.path)
         trace = replace(trace, environment=run.setting.environment)
     if is_taken_over or (trace.properties and not still_secret):
-        run.outcome.gone.append(key_of(resource))
+        run.outcome.gone.append(secret_key(resource))
     if not still_secret:
         return replace(trace, properties=[], fingerprint="")
     trace = replace(trace, type=resource.type, properties=still_secret)

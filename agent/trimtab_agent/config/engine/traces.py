@@ -8,19 +8,20 @@ from msgspec.structs import replace
 
 from trimtab_agent.config.engine.attributes import attributes_of
 from trimtab_agent.config.engine.events import Change
+from trimtab_agent.config.engine.line_files import mark_of
 from trimtab_agent.config.engine.node import ABSENT, FILE, LINK, Node
 from trimtab_agent.config.engine.records import Records, Trace
 from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.setting import Failed
 from trimtab_agent.config.engine.walk import split, walk
-from trimtab_agent.shared.resources import Acl, CatalogService, Command, Directory, File, Link, Resource
+from trimtab_agent.shared.resources import Acl, CatalogService, Command, Directory, File, Line, Link, Resource
 from trimtab_agent.shared.runs import CORRECTIVE, INTENTIONAL, trace_key
 
 ENSURE = "ensure"
 
 
 def key_of(resource: Resource) -> str:
-    return trace_key(resource.type, resource.path)
+    return resource.key if isinstance(resource, Line) else trace_key(resource.type, resource.path)
 
 
 def _path_key(path: str) -> str:
@@ -87,7 +88,10 @@ class Tracer:
         is_new = is_path and (changes[0].before, changes[0].label) == (ABSENT, INTENTIONAL)
         if is_new and isinstance(resource, File | Directory):  # its making is one change, which sets them all
             properties.update(declared_properties(resource))
-        trace = earlier or Trace(trial.rollout, resource.type, shown_as, is_new=is_new)
+        is_added = isinstance(resource, Line) and (changes[0].before, changes[0].label) == (ABSENT, INTENTIONAL)
+        if isinstance(resource, Line) and (earlier.is_new if earlier else is_added):
+            properties = {mark_of(run.records, resource.line)} if resource.line else set()
+        trace = earlier or Trace(trial.rollout, resource.type, shown_as, is_new=is_new or is_added)
         self._stays_ours |= is_new and trace.is_new
         changed = replace(
             trace,

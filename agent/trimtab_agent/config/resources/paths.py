@@ -15,7 +15,9 @@ from trimtab_agent.config.engine.setting import Failed, Missing
 from trimtab_agent.config.engine.step import ENSURE, Step, Values
 from trimtab_agent.config.engine.walk import NotADirectory, split
 from trimtab_agent.config.resources.inheritance import attributes_for, is_taken_over
+from trimtab_agent.config.resources.purge import PURGE, Purge
 from trimtab_agent.config.resources.removal import Removal, keep_backup, require_replaceable
+from trimtab_agent.config.resources.validation import require_valid
 from trimtab_agent.shared.resources import Directory, File, Link
 from trimtab_agent.shared.runs import ADOPTED, INTENTIONAL
 
@@ -44,7 +46,12 @@ def _hold(step: Step, resource: PathResource) -> None:
     wishes = _wishes(step, resource)
     folder = step.run.folder(parent)
     with Node(folder, name) as node:
-        if not step.compare(wishes, _read(node, wishes)):
+        purge = Purge(step, resource, node) if isinstance(resource, Directory) and resource.purge else None
+        if purge:
+            wishes = {**wishes, PURGE: purge.declared}
+        step.compare(wishes, _read(node, wishes))
+        step.changes += purge.changes() if purge else []
+        if not step.changes:
             return
         for change in step.changes:
             if change.label == ADOPTED:  # unless this run made it, as another directory's parent
@@ -52,11 +59,17 @@ def _hold(step: Step, resource: PathResource) -> None:
         if step.changes[0].property == ENSURE:
             _check_making(step, resource, node)
         content = _new_content(step, resource, node) if isinstance(resource, File) else None
+        if isinstance(resource, File) and content is not None:
+            require_valid(step, node, resource.validate, content, resource.mode)
         draft = Draft(parent, drafts.draft_name())
         if not step.begin(wishes, draft, _passing_mode(node, wishes)):
+            if purge:
+                purge.forecast()
             return
         try:
             _write(step, resource, node, wishes, content, draft.name)
+            if purge:
+                purge.carry_out()
         except OSError as error:
             if error.errno != errno.EBUSY:
                 raise
@@ -99,6 +112,7 @@ def _read(node: Node, wishes: Values) -> Values:
         "mode": f"{stat.S_IMODE(status.st_mode):04o}",
         "owner": status.st_uid,
         "group": status.st_gid,
+        PURGE: wishes.get(PURGE),  # each stray is a change of its own
     }
 
 

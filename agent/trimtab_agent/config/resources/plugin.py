@@ -4,23 +4,51 @@ from typing import Any
 
 import msgspec
 
+from trimtab_agent.config.engine.events import Change
 from trimtab_agent.config.engine.node import ABSENT
 from trimtab_agent.config.engine.records import canonical
 from trimtab_agent.config.engine.setting import Failed, Unprepared
 from trimtab_agent.config.engine.step import ENSURE, PRESENT, Step, Values
+from trimtab_agent.shared.manifest.plugins import DECLARATION, ENGINE_KEYS
 from trimtab_agent.shared.resources import PluginResource
+from trimtab_agent.shared.runs import ACTION
 
 
 def apply(step: Step, resource: PluginResource) -> None:
     properties = _plain(resource.properties)
     wishes = {ENSURE: ABSENT} if resource.absent else {**properties, ENSURE: PRESENT}
-    if not step.compare(wishes, _read(step, resource)) or not step.begin(wishes):
+    found = _read(step, resource)
+    differs = step.compare(wishes, found)
+    # What has just been made needs no refresh, and nor does what `write` would only write again.
+    is_refreshed = _is_triggered(step, resource) and found[ENSURE] == PRESENT and (resource.has_refresh or not differs)
+    if is_refreshed:
+        step.changes.append(Change("on_change", ACTION))
+    if not step.changes or not step.begin(wishes):
         return
     if resource.absent:
         _call(step, resource, "remove")
-    else:
+    elif differs:
         _call(step, resource, "write", properties)
-    step.verify(wishes, _read(step, resource))
+    if is_refreshed:
+        _call(step, resource, "refresh" if resource.has_refresh else "write", properties)
+    seen = _read(step, resource)
+    _require_meant_as_properties(wishes, seen)
+    step.verify(wishes, seen)
+
+
+def _is_triggered(step: Step, resource: PluginResource) -> bool:
+    is_called_for = step.run.records.is_owed(step.key) or not step.run.changed.isdisjoint(resource.on_change)
+    return bool(resource.on_change) and not resource.absent and is_called_for
+
+
+def _require_meant_as_properties(wishes: Values, seen: Values) -> None:
+    if seen[ENSURE] == PRESENT and (
+        keys := sorted(key for key in ENGINE_KEYS if wishes.get(key) and seen[key] is None)
+    ):
+        raise Failed(
+            f"The plugin was given {' and '.join(keys)} among its properties, and read() does not return that. "
+            f"If it is meant for Trimtab, put this in the plugin: {DECLARATION} = {keys}"
+        )
 
 
 def _read(step: Step, resource: PluginResource) -> Values:

@@ -4,10 +4,10 @@ import errno
 import os
 
 from trimtab_agent.config.engine import backups
-from trimtab_agent.config.engine.node import ABSENT, DEVICE, DIRECTORY, FILE, Node
+from trimtab_agent.config.engine.node import ABSENT, DEVICE, DIRECTORY, FILE, LINK, Node
 from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.setting import Failed, Missing
-from trimtab_agent.config.engine.walk import Folder, join
+from trimtab_agent.config.engine.walk import join
 
 MOST_KEPT_OF_A_TREE = 200  # or one tree would push out every other backup
 
@@ -28,19 +28,22 @@ def keep_backup(run: Run, path: str, node: Node) -> None:
 
 
 class Removal:
-    def __init__(self, run: Run, path: str, recursive: bool) -> None:
-        self._run, self._path, self._recursive = run, path, recursive
+    def __init__(self, run: Run, path: str, recursive: bool, keeps_links: bool = False) -> None:
+        self._run, self._path, self._recursive, self._keeps_links = run, path, recursive, keeps_links
         self._files = 0
 
     def remove(self, path: str, node: Node) -> None:
         if node.kind == DIRECTORY:
             self._remove_directory(path, node)
         elif node.kind != ABSENT:
-            self._files += node.kind == FILE
-            if self._files <= MOST_KEPT_OF_A_TREE:
-                keep_backup(self._run, path, node)
-            else:
+            is_kept_link = node.kind == LINK and self._keeps_links
+            self._files += node.kind == FILE or is_kept_link
+            if self._files > MOST_KEPT_OF_A_TREE:
                 self._run.warn(f"Only the first {MOST_KEPT_OF_A_TREE} files of {self._path} were kept as backups.")
+            elif is_kept_link:
+                backups.keep_node(self._run.setting.backups, path, node)
+            else:
+                keep_backup(self._run, path, node)
             os.unlink(node.name, dir_fd=node.folder.descriptor)
 
     def _remove_directory(self, path: str, node: Node) -> None:
@@ -55,8 +58,7 @@ class Removal:
                 raise
         if node.status.st_dev != os.fstat(node.folder.descriptor).st_dev:
             raise Failed(f"{path} is on another file system, and is left alone.")
-        is_ours = node.status.st_uid in (0, os.geteuid()) and not node.status.st_mode & 0o022
-        inside = Folder(node.descriptor, path, [], node.folder.trusted and is_ours)
+        inside = node.inside()
         for name in sorted(os.listdir(node.descriptor)):
             with Node(inside, name) as child:
                 self.remove(join(path, name), child)

@@ -63,7 +63,7 @@ def _render(
     context = {
         "facts": dict(subject.facts),
         "labels": dict(subject.labels),
-        "vars": {**site.variables, **subject.variables},
+        "vars": site.variables_for(subject.host, subject.labels) | dict(subject.variables),
         "host": subject.host,
         "environment": subject.environment,
     }

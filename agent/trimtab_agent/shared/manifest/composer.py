@@ -1,6 +1,7 @@
 """Reads YAML into nodes. No tag ever builds an object."""
 
 import re
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
@@ -26,12 +27,20 @@ _LOOKALIKE = re.compile(
 )
 
 
-def compose(text: str, problems: Problems) -> Node:
+@dataclass
+class Size:
+    """Of a revision's manifests so far, with every alias written out."""
+
+    values: int = 0
+    characters: int = 0
+
+
+def compose(text: str, problems: Problems, size: Size) -> Node:
     """Raises Problem where it cannot go on."""
     if found := _UNPRINTABLE.search(text):
         line = text.count("\n", 0, found.start()) + 1
         raise Problem(line, r'there is a control character here; remove it, or write it like "\u001b" in double quotes')
-    composer = _Composer(text, problems)
+    composer = _Composer(text, problems, size)
     try:
         return composer.document()
     except yaml.MarkedYAMLError as error:
@@ -59,12 +68,12 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> Problem:
 class _Composer:
     """Works from events, as libyaml's own composer overflows the stack on deep nesting."""
 
-    def __init__(self, text: str, problems: Problems) -> None:
+    def __init__(self, text: str, problems: Problems, size: Size) -> None:
         self._next: Any = _LOADER(text).get_event
         self._text = text
         self._problems = problems
         self._anchors: dict[str, tuple[Node, int, int, int]] = {}  # with its values, characters and height
-        self._values = self._characters = self._deepest = 0
+        self._size, self._deepest = size, 0
         self.has_lookalike = False
 
     def document(self) -> Node:
@@ -88,10 +97,11 @@ class _Composer:
         build = self._scalar if type(event) is yaml.ScalarEvent else self._collection
         if event.anchor is None:
             return build(event, line, depth)
-        values, characters, deepest = self._values, self._characters, self._deepest
+        values, characters, deepest = self._size.values, self._size.characters, self._deepest
         self._deepest = depth
         node = build(event, line, depth)
-        self._anchors[event.anchor] = node, self._values - values, self._characters - characters, self._deepest - depth
+        values, characters = self._size.values - values, self._size.characters - characters
+        self._anchors[event.anchor] = node, values, characters, self._deepest - depth
         self._deepest = max(deepest, self._deepest)
         return node
 
@@ -103,9 +113,9 @@ class _Composer:
         return node
 
     def _grow(self, line: int, values: int, characters: int, depth: int) -> None:
-        self._values += values
-        self._characters += characters
-        if self._values > MOST_VALUES or self._characters > MOST_CHARACTERS:
+        self._size.values += values
+        self._size.characters += characters
+        if self._size.values > MOST_VALUES or self._size.characters > MOST_CHARACTERS:
             raise Problem(line, "the manifest is too large with its aliases written out; move content to files/")
         if depth > self._deepest:
             self._deepest = depth

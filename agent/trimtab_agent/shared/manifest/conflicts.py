@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from trimtab_agent.shared.manifest.permissions import cure_for_mode
 from trimtab_agent.shared.manifest.problems import Problems
 from trimtab_agent.shared.manifest.site import Declaration, Match
-from trimtab_agent.shared.resources import Acl, AuthorizedKey, Directory, File, Link, Owned
+from trimtab_agent.shared.resources import Acl, AuthorizedKey, Directory, File, Line, Link, Owned
 from trimtab_agent.shared.text import quoted
 
 _PATH_TYPES = (File, Directory, Link)
@@ -21,15 +21,17 @@ def check_conflicts(
         resource = declared.resource
         earlier = holders.setdefault(resource.path if isinstance(resource, _PATH_TYPES) else resource.key, [])
         if rival := next((other for other in earlier if meet(other.match, declared.match)), None):
-            problems.add(declared.line, _duplicate(declared, rival))
+            problems.add(declared.line, _duplicate(declared, rival), declared.file)
             continue
         earlier.append(declared)
         if isinstance(resource, Acl | AuthorizedKey) and not resource.absent:
             riders.append((resource.path if isinstance(resource, Acl) else resource.target, declared))
+        elif isinstance(resource, Line):
+            riders.append((resource.path, declared))
     for path, rider in riders:
         for holder in holders.get(path, ()):
             if meet(holder.match, rider.match) and (problem := _clash(rider, holder)):
-                problems.add(rider.line, problem)
+                problems.add(rider.line, problem, rider.file)
     _check_below_absent([each for held in holders.values() for each in held], problems, meet)
 
 
@@ -43,30 +45,42 @@ def _check_below_absent(
             absent.setdefault(declared.resource.path, []).append(declared)
     for declared in declarations if absent else ():
         resource = declared.resource
-        if resource.absent or not isinstance(resource, (*_PATH_TYPES, Acl, AuthorizedKey)):
+        if resource.absent or not isinstance(resource, (*_PATH_TYPES, Acl, AuthorizedKey, Line)):
             continue
         path = resource.target if isinstance(resource, AuthorizedKey) else resource.path
         while path := path.rpartition("/")[0]:
             for above in absent.get(path, ()):
                 if meet(above.match, declared.match):
-                    problems.add(declared.line, _clash(declared, above))
+                    problems.add(declared.line, _clash(declared, above), declared.file)
 
 
 def _duplicate(declared: Declaration, rival: Declaration) -> str:
     resource = declared.resource
     cure = "keep one" if declared.match is rival.match else "keep one, or put them in groups that share no host"
     other = "" if resource.type == rival.resource.type else f" as a {rival.resource.type}"
-    return f"{resource.type} {quoted(resource.path)} is already declared{other} on line {rival.line}; {cure}"
+    where = rival.place_from(declared)
+    if isinstance(resource, Line):
+        what = "match" if resource.match else "text"
+        return f"a line of {quoted(resource.path)} with this {what} is already declared {where}; {cure}"
+    if declared.tree or rival.tree:
+        cure = f"take it out of the source of {quoted(declared.tree or rival.tree)}, or {cure}"
+    return f"{resource.type} {quoted(resource.path)} is already declared{other} {where}; {cure}"
 
 
 def _clash(rider: Declaration, holder: Declaration) -> str:
     resource, held = rider.resource, holder.resource
-    where = f"the {held.type} on line {holder.line}"
+    where = f"the {held.type} {holder.place_from(rider)}"
+    if held.absent and resource.absent:
+        return ""
     if held.absent:
         return f"this {resource.type} needs {where}, which is absent; remove one of the two"
+    if isinstance(resource, Line) and not isinstance(held, File):
+        return f"{where} cannot have lines; give this line the path of a file"
     if not isinstance(resource, Acl):
         if isinstance(held, File) and held.content is None and held.source is None and not holder.template:
             return ""
+        if isinstance(resource, Line):
+            return f"this line and {where} would each undo the other; change that file's content instead"
         return f"this key and {where} would each undo the other; manage the keys with one of the two"
     if not isinstance(held, Owned):
         return f"{where} cannot have an ACL; put the ACL on its target"

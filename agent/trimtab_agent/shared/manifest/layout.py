@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from trimtab_agent.shared.manifest.form import normal_path
-from trimtab_agent.shared.manifest.problems import MANIFEST, Problems
+from trimtab_agent.shared.manifest.problems import MANIFEST, Problems, is_manifest
 from trimtab_agent.shared.text import is_one_line
 
 LONGEST_NAME = 1024
@@ -27,9 +27,9 @@ def _fault(path: str, paths: Collection[str]) -> str:
         return ""
     if path.startswith("plugins/"):
         return "a plugin must be plugins/NAME.py, with a letter and then up to 63 letters, digits, _ or -; rename it"
-    if not path.startswith("files/"):
-        return f"a revision holds only {MANIFEST}, files/ and plugins/; move or remove this"
-    if not is_one_line(path) or len(path.encode()) > LONGEST_NAME or file_named(path.removeprefix("files/")) != path:
+    if not path.startswith("files/") and not is_manifest(path):
+        return f"a revision holds only {MANIFEST}, what that includes, files/ and plugins/; move or remove this"
+    if not is_one_line(path) or len(path.encode()) > LONGEST_NAME or file_named(path) != f"files/{path}":
         return f'this must be a clean path of up to {LONGEST_NAME} bytes, with no ".." or control character; rename it'
     if any(path[: slash.start()] in paths for slash in re.finditer("/", path)):
         return "a folder on this path is also a file; rename one"

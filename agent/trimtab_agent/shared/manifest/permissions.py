@@ -9,15 +9,15 @@ _MODE = re.compile(r"(?:0o|0)?[0-7]{3,4}")
 _BITS = {"r": 4, "w": 2, "x": 1}
 
 
-def read_mode(form: Form) -> int | None:
-    if (text := form.text("mode")) is None:
+def read_mode(form: Form, key: str = "mode") -> int | None:
+    if (text := form.text(key)) is None:
         return None
     if not _MODE.fullmatch(text):
-        form.refuse("mode", 'must be three or four octal digits, such as "0644"')
+        form.refuse(key, 'must be three or four octal digits, such as "0644"')
         return None
-    mode, node = int(text, 8), form.values["mode"]
+    mode, node = int(text, 8), form.values[key]
     if isinstance(node, Scalar) and node.plain and (len(text) == 3 or text[0] != "0") and _looks_decimal(mode):
-        form.refuse("mode", 'could be octal or decimal; write it as four octal digits in quotes, such as "0644"')
+        form.refuse(key, 'could be octal or decimal; write it as four octal digits in quotes, such as "0644"')
         return None
     return mode
 

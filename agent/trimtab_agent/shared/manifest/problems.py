@@ -1,5 +1,6 @@
 """What is wrong with a revision. A message may name a key or a path, but never quotes content or a value."""
 
+import copy
 from collections.abc import Iterable
 
 from trimtab_agent.shared.text import one_line
@@ -26,19 +27,30 @@ class Problem(Exception):
         self.message = message
 
 
+def is_manifest(path: str) -> bool:
+    return path.endswith((".yaml", ".yml")) and not path.startswith(("files/", "plugins/"))
+
+
 class Problems:
     """Gathers faults, so that one push shows them all."""
 
     def __init__(self, *, is_stored: bool = False) -> None:
         self.is_stored = is_stored
+        self.file = MANIFEST  # of a fault that names none
         self._found: dict[tuple[str, int, str], None] = {}  # an alias would repeat its anchor's faults
 
-    def add(self, line: int, message: str, file: str = MANIFEST) -> None:
-        self._found[file, line, message] = None
+    def within(self, file: str) -> "Problems":
+        """Adds to the same list, for another manifest."""
+        view = copy.copy(self)
+        view.file = file
+        return view
+
+    def add(self, line: int, message: str, file: str = "") -> None:
+        self._found[file or self.file, line, message] = None
         if len(self._found) >= MOST_PROBLEMS:
             raise BadRevision([*self.refusal().problems, f"{MANIFEST}:1: there may be more; mend these first"])
 
-    def add_unless_stored(self, line: int, message: str, file: str = MANIFEST) -> None:
+    def add_unless_stored(self, line: int, message: str, file: str = "") -> None:
         """For what can be compiled, but is hardly meant. A revision that was once accepted stays readable."""
         if not self.is_stored:
             self.add(line, message, file)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from trimtab_agent.shared.manifest.problems import MANIFEST
 from trimtab_agent.shared.manifest.redaction import ManifestText
 from trimtab_agent.shared.resources import Resource
 
@@ -41,16 +42,31 @@ class Declaration(msgspec.Struct, frozen=True):
     line: int
     match: Match
     template: str = ""  # the path in the revision of what gives a file its content
+    file: str = MANIFEST  # the manifest that `line` is in
+    tree: str = ""  # the path of the directory whose `source` declares it
+
+    def place_from(self, other: "Declaration") -> str:
+        """Where it is, for a message about the other."""
+        return f"on line {self.line}" + ("" if self.file == other.file else f" of {self.file}")
 
 
 class Site(msgspec.Struct, frozen=True, kw_only=True):
     declarations: tuple[Declaration, ...]  # in the order of a run
     variables: dict[str, Any]
+    group_variables: tuple[tuple[Match, dict[str, Any]], ...]
     templates: "dict[str, Template]"
     sources: dict[str, str]  # a path in the revision, by the SHA-256 that a File's `source` has
     plugins: dict[str, str]  # SHA-256 by file name, such as "sysctl.py"
-    manifest: ManifestText
+    manifests: dict[str, ManifestText]  # by path
     secret_files: frozenset[str]  # paths in the revision, such as "files/app.key"
+
+    def variables_for(self, host: str, labels: Mapping[str, str]) -> dict[str, Any]:
+        """A group's replace the top level's, and a later group's an earlier one's."""
+        variables = dict(self.variables)
+        for match, own in self.group_variables:
+            if match.selects(host, labels):
+                variables |= own
+        return variables
 
     @property
     def secret_keys(self) -> frozenset[str]:

@@ -1,0 +1,99 @@
+"""Removes from a directory what no resource declares."""
+
+import os
+import sys
+from collections.abc import Iterator
+
+from trimtab_agent.config.engine.events import Change
+from trimtab_agent.config.engine.labels import label_stray
+from trimtab_agent.config.engine.node import ABSENT, DIRECTORY, Node
+from trimtab_agent.config.engine.setting import Failed
+from trimtab_agent.config.engine.step import Step
+from trimtab_agent.config.engine.walk import join
+from trimtab_agent.config.resources.removal import Removal
+from trimtab_agent.config.resources.spared import spared_in
+from trimtab_agent.shared.manifest.system_folders import is_system_folder
+from trimtab_agent.shared.resources import Directory
+from trimtab_agent.shared.runs import CORRECTIVE
+from trimtab_agent.shared.text import storable
+
+PURGE = "purge"
+MOST_LISTED = 100
+
+
+class Purge:
+    def __init__(self, step: Step, resource: Directory, node: Node) -> None:
+        self._step, self._path, self._node = step, resource.path, node
+        self._spared = spared_in(step.run)
+        self.declared = sorted(map(storable, self._declared_below(node.path, "")))  # what the records keep
+        self._strays: dict[str, str] = {}  # each one's kind, by its path within the directory
+        _require_purgeable(step, resource.path, node.path)
+        if node.kind == DIRECTORY and not self._is_behind_a_mount(resource):
+            self._strays = {name: stray.kind for name, stray in self._find(node, "")}
+
+    def _declared_below(self, folder: str, prefix: str) -> Iterator[str]:
+        for name in self._spared.declared.get(folder, ()):
+            yield prefix + name
+            if join(folder, name) not in self._spared.whole:
+                yield from self._declared_below(join(folder, name), f"{prefix}{name}/")
+
+    def _is_behind_a_mount(self, resource: Directory) -> bool:
+        """For a folder of a source tree, which is purged only as a part of that tree."""
+        top = resource.purged_with and f"{os.path.realpath(resource.purged_with)}/"
+        here = f"{self._node.path}/"
+        return bool(top) and any(each.startswith(top) and here.startswith(f"{each}/") for each in self._spared.mounts)
+
+    def _find(self, node: Node, prefix: str) -> Iterator[tuple[str, Node]]:
+        spared, inside = self._spared, node.inside()
+        for name in sorted(os.listdir(node.descriptor)):
+            real = join(inside.path, name)
+            if real in spared.whole or join(self._path, prefix + name) in self._step.run.forecast.removed:
+                continue
+            with Node(inside, name) as child:
+                if name in spared.declared.get(inside.path, ()) or real in spared.above_mounts:
+                    if child.kind == DIRECTORY:
+                        yield from self._find(child, f"{prefix}{name}/")
+                elif child.kind != ABSENT:
+                    yield prefix + name, child
+
+    def changes(self) -> list[Change]:
+        last, lost = self._last_declared(), self._step.history.entry.lost
+        labels = {name: label_stray(storable(name), last, lost=lost) for name in self._strays}
+        names = sorted(labels, key=lambda name: labels[name] != CORRECTIVE)  # drift is never left off the list
+        changes = [
+            Change(PURGE, labels[name], join(self._path, name), ABSENT, message=f"No resource declares this {kind}.")
+            for name, kind in ((name, self._strays[name]) for name in names[:MOST_LISTED])
+        ]
+        if rest := names[MOST_LISTED:]:
+            changes.append(Change(PURGE, labels[rest[0]], message=f"No resource declares {len(rest)} more."))
+        return changes
+
+    def _last_declared(self) -> list[str] | None:
+        history, earlier = self._step.history, self._step.run.records.earlier_keys
+        if not history.entry.sealed or PURGE not in history.entry.baselines:
+            return history.last_wish(PURGE)
+        # Of a sensitive directory's list, the records have only a hash.
+        return [name for name, kind in self._strays.items() if f"{kind}:{join(self._path, name)}" in earlier]
+
+    def forecast(self) -> None:
+        self._step.run.forecast.removed.update(join(self._path, name) for name in self._strays)
+
+    def carry_out(self) -> None:
+        """Only what was announced, and not what has appeared since."""
+        removal = Removal(self._step.run, self._path, recursive=True, keeps_links=True)
+        for name, stray in self._find(self._node, "") if self._strays else ():
+            if name in self._strays:
+                removal.remove(join(self._path, name), stray)
+
+
+def _require_purgeable(step: Step, path: str, real: str) -> None:
+    said = path if path == real else f"{path}, which leads to {real},"
+    if is_system_folder(real):
+        raise Failed(f"{said} is a system directory, and is never purged. Purge a directory of your own.")
+    setting = step.run.setting
+    data = os.path.commonpath([setting.records.absolute(), setting.backups.absolute()])
+    for own in map(os.path.realpath, (data, sys.prefix, __file__)):
+        if f"{own}/".startswith(f"{real}/"):
+            raise Failed(f"{said} holds the agent's own files, and is never purged.")
+    if real.startswith(f"{os.path.realpath(data)}/"):
+        raise Failed(f"{said} is among the agent's own files, and is never purged.")

@@ -1,0 +1,64 @@
+"""What an agent can apply. It says so itself, as it would silently pass over a field that it does not know.
+
+An ability is a type's tag, such as "line", or a tag and a field, such as "file.validate".
+"""
+
+from collections.abc import Collection, Iterable
+from typing import get_args
+
+import msgspec
+
+from trimtab_agent.shared.manifest.problems import BadRevision
+from trimtab_agent.shared.resources import Resource
+
+_COMMON = "path origin absent requires sensitive"
+# What every agent can do, and so does not state.
+FIRST_TYPES = {
+    "file": "mode owner group content source",
+    "directory": "mode owner group recursive",
+    "link": "target",
+    "acl": "entries",
+    "ssh_authorized_key": "user key_type blob comment options target purge",
+    "command": "run creates unless only_if on_change timeout user cwd env",
+    "catalog_service": "name definition",
+    "plugin": "plugin properties",
+}
+HARMLESS: frozenset[str] = frozenset()  # fields that an agent may pass over
+_DESCRIBED = {"full_acl": "an ACL with base entries or X"}
+_CURE = "Upgrade the agent (see docs/upgrading-agents.md), or keep this resource off this host"
+
+
+def _tag(kind: type[Resource]) -> str:
+    return str(kind.__struct_config__.tag)
+
+
+def _new_fields(kind: type[Resource]) -> dict[str, str]:
+    """Each field's name by its ability."""
+    first = f"{_COMMON} {FIRST_TYPES.get(_tag(kind), '')}".split()
+    return {f"{_tag(kind)}.{name}": name for name in kind.__struct_fields__ if name not in first}
+
+
+_NEW_FIELDS = {kind: _new_fields(kind) for kind in get_args(Resource)}
+ABILITIES = tuple(
+    sorted({*map(_tag, _NEW_FIELDS), *(each for new in _NEW_FIELDS.values() for each in new)} - FIRST_TYPES.keys())
+)
+
+
+def require_abilities(resources: Iterable[Resource], abilities: Collection[str]) -> None:
+    """Raises BadRevision, which names the first use of each thing that the agent lacks."""
+    if not (lacking := set(ABILITIES).difference(abilities, HARMLESS)):
+        return
+    origins: dict[str, str] = {}
+    for resource in resources:
+        if what := _first_lacking(resource, lacking):
+            origins.setdefault(what, resource.origin)
+    if origins:
+        raise BadRevision(f"{at}: this host's agent is too old for {what}. {_CURE}." for what, at in origins.items())
+
+
+def _first_lacking(resource: Resource, lacking: Collection[str]) -> str:
+    if (tag := _tag(type(resource))) in lacking:
+        return _DESCRIBED.get(tag, f"the type {tag}")
+    sent = msgspec.to_builtins(resource)  # without the fields that have their defaults
+    fields = (name for ability, name in _NEW_FIELDS[type(resource)].items() if ability in lacking and name in sent)
+    return next((f'"{name}" on the type {resource.type}' for name in fields), "")
