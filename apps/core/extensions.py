@@ -25,6 +25,13 @@ class HostCard(NamedTuple):
     summary: object  # for the template, under this name
 
 
+class FindingDetails(NamedTuple):
+    """What only some may see of a finding. The API gives the data, and the template has it as `details`."""
+
+    template: str
+    data: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Hooks:
     large_bodies: Sequence[LargeBody] = ()
@@ -32,6 +39,7 @@ class Hooks:
     agent_calls: Mapping[str, tuple[type, Callable[[Any, Any], Any]]] = field(default_factory=dict)
     navigation: Sequence[tuple[str, str, str]] = ()  # under "Existing tools": URL name, label and role
     host_cards: Callable[[Any], Iterable[HostCard]] = lambda _host: ()
+    finding_details: Callable[[Any, Any], FindingDetails | None] = lambda _finding, _actor: None
     tenant_holdings: Callable[[Any], dict[str, int]] = lambda _tenant: {}  # by noun; any keeps it from deletion
 
 

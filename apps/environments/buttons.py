@@ -13,6 +13,22 @@ def run_now(host: Host) -> Button:
     return Button("Run now", reverse("api:host-run", args=[host.name]), Role.OPERATOR).about(host.pk)
 
 
+def correct_now(host: Host) -> Button:
+    question = f"Have {host} run now, and put back all that was changed there?"
+    return Button("Correct now", reverse("api:host-run", args=[host.name]), Role.OPERATOR, question).about(host.pk)
+
+
+def pause_host(host: Host) -> Button:
+    question = f"Have {host} start no run, and report no drift, for two hours? The run after that corrects it."
+    return Button("Pause", reverse("api:host-pause", args=[host.name]), Role.OPERATOR, question).about(host.pk)
+
+
+def resume_host(host: Host) -> Button:
+    question = f"Have {host} run again? That puts back all that was changed there."
+    url = reverse("api:host-pause", args=[host.name])
+    return Button("Resume", url, Role.OPERATOR, question, "delete").about(host.pk)
+
+
 def noop(config: HostConfig) -> Button:
     url = reverse("api:host-noop", args=[config.host.name])
     if config.noop:

@@ -8,7 +8,7 @@ from apps.environments.models import Rule, Setup
 from trimtab_agent.shared.manifest.secrets import as_typed
 from trimtab_agent.shared.text import storable_json
 
-SETTINGS = ("noop", "run_seconds", "soak_seconds", "open_to_claims")
+SETTINGS = ("noop", "on_drift", "run_seconds", "soak_seconds", "open_to_claims")
 
 
 class EnvironmentForm(forms.ModelForm):
@@ -25,8 +25,12 @@ class EnvironmentForm(forms.ModelForm):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.fields |= forms.fields_for_model(Setup, SETTINGS)
+        self.fields["on_drift"].required = False
         setup = Setup.of(self.instance)
         self.initial.update({name: getattr(setup, name) for name in (*SETTINGS, "variables", "readable_services")})
+
+    def clean_on_drift(self) -> str:
+        return self.cleaned_data["on_drift"] or self.initial["on_drift"]
 
     def clean_variables(self) -> object:
         variables = self.cleaned_data["variables"] or {}

@@ -9,7 +9,7 @@ from apps.agents.models import Environment, Host
 from apps.core.questions import Stake, at_stake, define
 from apps.environments import buttons
 from apps.environments.actions import environments as actions
-from apps.environments.actions import rollouts
+from apps.environments.actions import pauses, rollouts
 from apps.environments.actions.secrets import delete_secret
 from apps.environments.classification import membership
 from apps.environments.models import Admission, HostConfig, Rollout, Rule, Secret, Setup
@@ -69,6 +69,8 @@ define(
     done=_unpaused,
 )
 define(delete_secret, changed=lambda secret: f"{secret.updated_by} has set {secret.key} since.")
+define(pauses.pause_host, done=pauses.why_paused)
+define(pauses.resume_host, done=pauses.why_not_paused)
 define(actions.set_noop, done=lambda host: HostConfig.of(host).noop and f"{host} is in noop already.")
 define(actions.end_noop, done=lambda host: not HostConfig.of(host).noop and f"{host} is not in noop.")
 

@@ -10,6 +10,7 @@ from apps.core.changes import following, writing
 from apps.core.hours import last_hours
 from apps.core.jobs import job
 from apps.environments.classification import membership
+from apps.environments.drift import reports as drift_reports
 from apps.environments.models import Erasure, HostConfig, Run, RunTally
 from apps.environments.rollouts import progress
 from apps.environments.runs import deadlines, health
@@ -24,6 +25,7 @@ _BATCH = 200
 @job(every=1)
 def watch_environments() -> None:
     follow_hosts()
+    drift_reports.end_abandoned()
     progress.advance_all()
 
 

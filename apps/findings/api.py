@@ -38,6 +38,17 @@ class FindingSerializer(RowSerializer):
         ]
 
 
+class WholeFindingSerializer(FindingSerializer):
+    details = serializers.SerializerMethodField(help_text="Of open drift: its events. Diffs are for operators.")
+
+    class Meta(FindingSerializer.Meta):
+        fields = [*FindingSerializer.Meta.fields, "details"]
+
+    def get_details(self, finding: Finding) -> dict[str, Any] | None:
+        details = finding.details_for(self.context["request"].auth)
+        return details.data if details else None
+
+
 class FindingEventSerializer(RowSerializer):
     class Meta:
         model = FindingEvent
@@ -74,7 +85,6 @@ class FindingViewSet(Readable):
     """What is wrong, or was: each with its cause and its remedy."""
 
     queryset = Finding.objects.all()
-    serializer_class = FindingSerializer
     filterset_class = FindingFilters
     pagination_class = FindingPages
     ordering_fields = ["opened_at", "resolved_at", "severity", "kind", "host"]
@@ -83,6 +93,9 @@ class FindingViewSet(Readable):
         "acknowledge_group": actions.acknowledge_group,
         "unmute": actions.unmute,
     }
+
+    def get_serializer_class(self) -> type[FindingSerializer]:
+        return WholeFindingSerializer if self.detail else FindingSerializer
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])

@@ -21,6 +21,8 @@ class Kind(models.TextChoices):
     RUN_FAILED = "run.failed", "Failed run"
     RUN_WARNING = "run.warning", "Run with errors"
     RUN_DRIFT = "run.drift", "Repeated drift"
+    RESOURCE_DRIFTED = "resource.drifted", "Drifted resource"
+    DRIFT_UNWATCHED = "drift.unwatched", "Drift not watched"
     ENVIRONMENT_LOOP = "environment.loop", "Environment loop"
     ENVIRONMENT_MISMATCH = "environment.mismatch", "Environment mismatch"
     ROLLOUT_HALTED = "rollout.halted", "Halted rollout"
@@ -47,6 +49,8 @@ _WARNINGS = {
     Kind.CHECK_FAILING,
     Kind.RUN_WARNING,
     Kind.RUN_DRIFT,
+    Kind.RESOURCE_DRIFTED,
+    Kind.DRIFT_UNWATCHED,
     Kind.ENVIRONMENT_LOOP,
     Kind.ENVIRONMENT_MISMATCH,
     Kind.ROLLOUT_HALTED,

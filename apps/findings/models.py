@@ -9,6 +9,8 @@ from django.db.models.functions import Lower
 from django.urls import reverse
 from django.utils import timezone
 
+from apps.core.actor import Actor
+from apps.core.extensions import FindingDetails, app_hooks
 from apps.core.pages.cells import Button
 from apps.core.validators import blaming, validate_host_pattern, validate_labels, validate_one_line
 from apps.findings.kinds import Severity, kind_choices
@@ -110,6 +112,9 @@ class Finding(models.Model):
     @property
     def hosts(self) -> list[str]:
         return self.spans or [self.host]
+
+    def details_for(self, actor: Actor) -> FindingDetails | None:
+        return next(filter(None, (hooks.finding_details(self, actor) for hooks in app_hooks())), None)
 
     def tracked_values(self) -> dict[str, object]:
         """All else is what Trimtab observes."""

@@ -95,6 +95,7 @@ class FindingPage(ShowsFindings):
             state=_state(finding),
             offered=_buttons(finding),
             evidence_rows=rows,
+            extra=finding.details_for(self.actor),
             events=finding.events.all()[:TIMELINE_LENGTH],
             same_cause=Finding.objects.open().filter(group=finding.group).exclude(pk=finding.pk).count(),
             silences=silences if finding.is_quiet(silences) else [],

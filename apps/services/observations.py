@@ -22,7 +22,6 @@ from trimtab_agent.shared.acl import right
 from trimtab_agent.shared.text import quoted
 
 _SIDES = ("On the agent", "In the catalog")
-_RELOAD = "and press Sync now, or send the agent SIGHUP"
 
 
 def mark_of(service: Service) -> str:
@@ -103,7 +102,7 @@ def _described(service: shared.Service) -> dict[str, object]:
 
 def _without_the_right(host: Host, row: Service, reason: str, credential: Credential) -> Observation:
     needed = right("service", "write", row.name)
-    cure = f"put a token with {needed} in {row.file} {_RELOAD}" if row.file else f"register it again with {needed}"
+    cure = f"put a token with {needed} in {row.file}" if row.file else f"register it again with {needed}"
     if credential.state == TokenState.ACTIVE:
         cure = f"add {needed} to a policy of the token {credential.label}"
     shared_cause = Cause(reason, f"{quoted(row.name)}: {credential.shortfall(row.name)}")
@@ -159,7 +158,7 @@ def _stale(host: Host, row: Service, reason: str, faulty: str) -> Observation:
         host.place,
         row.service_id,
         cause=reason,
-        remedy=f"Correct {faulty} {_RELOAD}.",
+        remedy=f"Correct {faulty}. The agent takes up the change by itself.",
         shared_cause=_faulty_file(faulty),
         actions=[sync_button(host)],
         evidence=comparison(_SIDES, {"File": "cannot be used"}, last_good),
@@ -173,7 +172,7 @@ def _unreadable(host: Host, problem: shared.FileProblem) -> Observation:
         host.place,
         problem.file[-shared.MAX_CHECK_ID :],
         cause=f"What {problem.file} defines is not in the catalog, because the file is faulty: {problem.message}",
-        remedy=f"Correct {problem.file} {_RELOAD}.",
+        remedy=f"Correct {problem.file}. The agent takes up the change by itself.",
         shared_cause=_faulty_file(problem.file),
         actions=[sync_button(host)],
         evidence=facts({"File": problem.file, "Problem": problem.message}),

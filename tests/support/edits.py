@@ -72,6 +72,7 @@ def edits():
             "description": "new",
             "open_to_claims": True,
             "noop": True,
+            "on_drift": "correct",
             "run_seconds": 77,
             "soak_seconds": 77,
             "readable_services": ["shared/db"],

@@ -59,7 +59,7 @@ RULES = [
     (OPERATOR, "POST,DELETE /api/v1/hypervisors/*/(clear|maintenance|probe|strays/*)/ /api/v1/tenants/*/clear/"),
     (OPERATOR, "POST,PATCH,DELETE /api/v1/(silences|rulings|puppet/unreadable-reports)/(*/)?"),
     (OPERATOR, "POST /api/v1/restores/approve-zombies/"),
-    (OPERATOR | {"deployer"}, "POST,DELETE /api/v1/(environments/*/(pause|run)|hosts/*/run)/"),
+    (OPERATOR | {"deployer"}, "POST,DELETE /api/v1/(environments/*/(pause|run)|hosts/*/(pause|run))/"),
     (OPERATOR | {"deployer"}, "POST /api/v1/hosts/*/noop/"),
     (ADMIN | DEPLOYERS, "GET /api/v1/puppet/classes/"),
     (ADMIN | {"deployer"}, "POST /api/v1/(join-tokens|puppet/classes|contenders/*/approve|rollouts/*/resume)/"),

@@ -8,11 +8,13 @@ from apps.core import clocks
 from apps.core.actor import SYSTEM
 from apps.environments import tasks
 from apps.environments.actions.rollouts import push
+from apps.environments.drift import reports as drift_reports
 from apps.environments.rollouts import progress
 from apps.environments.runs import catalogs, deadlines, orders, reports
 from tests.support.rows import make_agent
 from trimtab_agent.shared import runs
 from trimtab_agent.shared.abilities import ABILITIES
+from trimtab_agent.shared.drift import Difference, DriftReport
 
 
 def motd(text):
@@ -68,6 +70,11 @@ class StandIn:
     def report(self, events=(), **fields):
         times = {"id": uuid.uuid4(), "started": time.time(), "finished": time.time(), "trigger": "order"}
         reports.take_run(self.agent, runs.RunReport(counts=runs.count(events), events=events, **times | fields))
+
+    def drift(self, *events, **fields):
+        differences = tuple(Difference(each.path, (each,)) for each in events)
+        known = {"environment": self.host.environment.name, "count": len(events), "differences": differences}
+        drift_reports.take_in(self.agent, DriftReport(**known | fields))
 
 
 class Site:

@@ -53,6 +53,7 @@ def _make(clock):
     site.push("second")
     configured.events = lambda resources: [event()]
     site.settle()
+    configured.drift(event("pending", "corrective"))
     host, environment = configured.host, configured.host.environment
 
     token = make_token(writing_to("web"))

@@ -30,6 +30,17 @@ def test_a_refused_file_is_a_zombie_that_names_the_file_and_the_right(server, ag
     assert server.api("GET", f"findings/{finding['id']}/")["state"] == "resolved"
 
 
+def test_a_file_that_is_added_changed_or_removed_is_taken_up_with_no_signal(server, agent, name):
+    token = server.token(name)
+    for port in (80, 81):
+        path = agent.write_file(name, token, port=port)
+        until(lambda port=port: [each["ServicePort"] for each in server.read(f"catalog/service/{name}")] == [port])
+
+    path.unlink()
+
+    until(lambda: server.listed(name) == [])
+
+
 def test_approving_a_zombie_lists_it_and_starts_its_check(server, name, target):
     agent = server.new_agent()
     agent.write_file(name, check={"tcp": target.address, "interval": "1s"})

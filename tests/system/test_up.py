@@ -109,6 +109,7 @@ def test_the_demo_shows_real_faults_and_touches_no_other_data(own_server, up):
     assert server.finding("service.unauthorized")["subject"] == "billing"
     assert server.finding("agent.silent")["host"] == "cache-1"
     assert (server.finding("run.drift")["host"], server.finding("rollout.halted")["subject"]) == ("web-1", "staging")
+    assert server.finding("resource.drifted", host="web-2")["subject"].endswith("/web.conf")
     assert server.finding("hypervisor.broken")["host"] == "hv-2"
     assert "hv-3 (simulated)" in server.finding("hypervisor.degraded")["cause"]
     assert [(row["state"], row["simulated"]) for row in server.rows("instances")] == [("running", True)] * 3

@@ -95,7 +95,7 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
         "--config-dir",
         type=Path,
         metavar="DIR",
-        help="service files, read again on SIGHUP; TRIMTAB_SERVICE_TOKEN serves those that name no token",
+        help="service files, read again when they change; TRIMTAB_SERVICE_TOKEN serves those that name no token",
     )
     run.add_argument("--check", action="store_true", help="only test that this install can start with these options")
     run.add_argument("--enable-script-checks", action="store_true", help="let checks run commands on this host")

@@ -1,4 +1,4 @@
-"""The daemon's part: it starts runs, tells the server of a pause, and delivers the reports that runs could not."""
+"""The daemon's part: it starts runs, watches for drift, tells the server of a pause, and delivers reports."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,7 @@ from uuid import uuid4
 from trimtab_agent.config import journal, memory, pauses, service_files
 from trimtab_agent.config.check_output import CheckOutputMask
 from trimtab_agent.config.child import lost_run, run_in_child
+from trimtab_agent.config.drift.monitor import DriftMonitor
 from trimtab_agent.config.folder import OUTBOX_LOCK, RUN_LOCK, ConfigData
 from trimtab_agent.config.outbox import SECONDS_TO_SEND, Outbox, is_unreadable
 from trimtab_agent.config.render_orders import RenderOrders
@@ -47,6 +48,8 @@ class Configuration:
         self._state_told = asyncio.Event()
         self._loaded_services = service_files.fingerprint(self.folder)
         self._loading = asyncio.Lock()
+        self._turn = asyncio.Lock()
+        self._drift = DriftMonitor(self.folder, link, self._orders, self._turn)
 
     def following(self) -> dict[str, Any]:
         return {"config_orders": self._orders_version}
@@ -56,6 +59,7 @@ class Configuration:
             return
         self._orders_version = reply.config_orders_version
         try:
+            pauses.obey(self.folder, reply.config_orders.pause)
             memory.note_polled_orders(self.folder, reply.config_orders)
             self._unsaved_orders = None
         except (CannotRun, OSError) as error:
@@ -72,6 +76,7 @@ class Configuration:
             tasks.create_task(self._keep_delivering(services))
             await self._wait_for_start(link_tried)
             tasks.create_task(self._renders.run(self._link.up))
+            tasks.create_task(self._drift.run())
             await self._keep_running()
 
     async def _wait_for_start(self, link_tried: asyncio.Event) -> None:
@@ -88,11 +93,13 @@ class Configuration:
             self._polled.clear()
             trigger = self._due(schedule)
             try:
-                if (trigger or journal.has_open_run(self.folder)) and (trigger := self._due_if_idle(schedule)):
-                    schedule.began(self._orders())
-                    must_repeat = await run_in_child(self.folder, trigger)
-                    schedule.ended(time.monotonic(), trigger, must_repeat)
-                    continue
+                if trigger or journal.has_open_run(self.folder):
+                    async with self._turn:
+                        if trigger := self._due_if_idle(schedule):
+                            schedule.began(self._orders())
+                            must_repeat = await run_in_child(self.folder, trigger)
+                            schedule.ended(time.monotonic(), trigger, must_repeat)
+                            continue
             except (CannotRun, OSError) as error:  # checks and discovery need no disk, so the agent goes on
                 if trigger:
                     self._fail_run(schedule, trigger, self._folder_trouble(error))

@@ -67,7 +67,7 @@ def _apply(folder: ConfigData, catalog: Catalog, part: Part, result: Result) -> 
     outcome = apply_part(catalog.resources, keys, setting, () if result.noop else memory.unsettled(folder))
     result.events, result.warnings, result.gone = outcome.events, outcome.warnings, outcome.gone
     result.restart_unit = outcome.restart_unit
-    memory.note_unsettled(folder, {*(memory.unsettled(folder) - keys), *outcome.unsettled})
+    memory.note_unsettled(folder, {*(memory.unsettled(folder) - outcome.tried), *outcome.unsettled})
 
 
 def _run_for_daemon(data: str, run_id: str) -> int:

@@ -40,7 +40,7 @@ def report_of(result: Result, run_id: UUID, most_bytes: int) -> RunReport:
             gone=tuple(map(clip_output, result.gone[: runs.MOST_EVENTS])),
         )
 
-    events = [_within_limits(event) for event in result.events]
+    events = [within_limits(event) for event in result.events]
     room = most_bytes - _size(report([])) - 256  # and the note below
     if len(events) <= runs.MOST_EVENTS and _size(events) <= room:
         return report(events)
@@ -77,7 +77,7 @@ def _fitted(events: list[Event], room: int) -> list[Event]:
     return kept
 
 
-def _within_limits(event: Event) -> Event:
+def within_limits(event: Event) -> Event:
     return replace(
         event,
         type=_name(event.type),

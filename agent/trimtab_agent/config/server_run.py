@@ -4,9 +4,11 @@ import time
 from dataclasses import replace
 from uuid import UUID
 
-from trimtab_agent.config import downloads, facts, journal, memory
+from trimtab_agent.config import downloads, facts, journal, memory, pauses
 from trimtab_agent.config.base_run import STOPPED, Paused, concluding, enforce, obey_pause, setting_for
 from trimtab_agent.config.client import SECONDS_TO_COMPILE, Client, is_refusal
+from trimtab_agent.config.drift import watchlist
+from trimtab_agent.config.drift.places import places_of
 from trimtab_agent.config.engine.records import Records
 from trimtab_agent.config.engine.secret_traces import secrets_in
 from trimtab_agent.config.engine.setting import Failed, Trial
@@ -100,6 +102,8 @@ class ServerRun:
     def _take_up(self, assignment: runs.Assignment, known: runs.ConfigOrders | None) -> None:
         result, orders = self.result, assignment.orders
         self._was_assigned, self._held = True, assignment.held
+        if pauses.obey(self._folder, orders.pause):
+            self._obey_pause()
         has_moved = memory.last_assignment(self._folder).environment != assignment.environment
         if not (self._preview or orders.paused):
             result.order = orders.run
@@ -181,6 +185,7 @@ class ServerRun:
             outcome = enforce(catalog.resources, setting, self.result)
             if not self._preview:
                 memory.note_unsettled(self._folder, outcome.unsettled)
+                watchlist.write(self._folder, places_of(self._folder, catalog.resources).values())
             self.result.left = not self.result.noop
 
     def _has_remains(self) -> bool:

@@ -62,7 +62,7 @@ class Actions:
     async def deregister_service(self, service_id: str, token: str) -> None:
         await self._require_owner(service_id, token)
         if file := self.service(service_id).file:
-            raise Clash(f"the service {quoted(service_id)} is defined in {file}; remove it there and send SIGHUP")
+            raise Clash(f"the service {quoted(service_id)} is defined in {file}; remove it there")
         with self._store.promised() as registry:
             registry.remove_service(service_id)
             registry.note_act(token, wire.DEREGISTER, service_id)
@@ -97,7 +97,7 @@ class Actions:
     async def deregister_check(self, check_id: str, token: str) -> None:
         await self._require_owner(self.check(check_id).service_id, token, check_id)
         if file := self.check(check_id).file:
-            raise Clash(f"the check {quoted(check_id)} is defined in {file}; remove it there and send SIGHUP")
+            raise Clash(f"the check {quoted(check_id)} is defined in {file}; remove it there")
         with self._store.promised() as registry:
             registry.remove_check(check_id)
             registry.note_act(token, "check.deregister", check_id)

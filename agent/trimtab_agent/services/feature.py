@@ -1,5 +1,6 @@
 """Wires the parts of the services feature together."""
 
+import asyncio
 import time
 from collections.abc import Coroutine
 from functools import partial
@@ -31,6 +32,7 @@ from trimtab_agent.shared.text import quoted
 
 # The whole table is written for any change, so a large one is drawn up less often.
 STATUS_SECONDS_PER_SERVICE = 0.001
+FILE_SECONDS, SECONDS_PER_FILE = 0.5, 0.005  # between looks at the service files
 
 
 class Services:
@@ -43,7 +45,7 @@ class Services:
         probe_http: aiohttp.ClientSession,
         mask: OutputMask | None,
     ) -> None:
-        self._link = link
+        self._link, self._config = link, config
         self._store = Store(folder)
         self.syncer = Syncer(self._store, link, config)
         self.copy = CatalogCopy(folder, poller)
@@ -64,7 +66,17 @@ class Services:
 
     def loops(self) -> list[Coroutine[Any, Any, None]]:
         saving = self._store.save_lazily(), self.copy.keep_saved(partial(self._store.note_write, "catalog"))
-        return [self.syncer.run(), self._runner.run(), *saving]
+        return [self.syncer.run(), self._runner.run(), self._follow_files(), *saving]
+
+    async def _follow_files(self) -> None:
+        """A change is taken up once it has stood for one look, so that a file is not read halfway through a save."""
+        earlier = self.syncer.files_read
+        while True:
+            await asyncio.sleep(max(FILE_SECONDS, len(earlier) * SECONDS_PER_FILE))
+            present = self._config.stamps()
+            if present == earlier and present != self.syncer.files_read:
+                self.syncer.reload_files()
+            earlier = present
 
     def note_status_write(self, error: OSError | None) -> None:
         self._store.note_write("status", error)

@@ -41,6 +41,14 @@ class ConfigFolder:
         managed = ConfigFolder(self.managed, allow_scripts=self.allow_scripts)
         return self._read_folder() + managed._read_folder()
 
+    def stamps(self) -> list[tuple[object, ...]]:
+        """Differs once a service file has been added, removed or changed, or the link to one."""
+        try:
+            paths = sorted(self.path.iterdir()) if self.path else []
+        except OSError as error:
+            return [(error.errno,)]
+        return [_stamp(path) for path in paths if path.suffix.lower() in PARSERS and not path.name.startswith(".")]
+
     def _read_folder(self) -> list[ServiceFile]:
         if self.path is None:
             return []
@@ -89,6 +97,14 @@ class ConfigFolder:
         if any(other.id == check.id for other in owner.registration.checks):
             raise block.error("id", f"{quoted(check.id)} is used twice")
         owner.registration = Registration(owner.registration.service, (*owner.registration.checks, check))
+
+
+def _stamp(path: Path) -> tuple[object, ...]:
+    try:
+        status = path.stat()
+    except OSError as error:
+        return path.name, error.errno
+    return path.name, status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def _contents(path: Path) -> bytes:

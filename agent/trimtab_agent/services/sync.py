@@ -41,6 +41,7 @@ class Syncer:
         self._config = config
         self.ledger = Ledger(store.registry, link.identity.run)
         self.written_index = 0  # a copy of the catalog that is older lacks this agent's own writes
+        self.files_read: list[tuple[object, ...]] = []  # their stamps
         self._orders_version = -1
         self._callers: list[_Caller] = []
         self._called = asyncio.Event()
@@ -55,6 +56,7 @@ class Syncer:
         await self._wait(_Caller(None))
 
     def reload_files(self) -> None:
+        self.files_read = self._config.stamps()
         with self._store.observed() as registry:
             load_files(registry, self._config.read())
             self.ledger.apply_verdicts()

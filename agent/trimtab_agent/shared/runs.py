@@ -95,6 +95,13 @@ def state_of(counts: Mapping[str, int], error: str = "") -> str:
     return FAILED if error else next((state for state in STATES if counts.get(state)), UNCHANGED)
 
 
+class PauseOrder(_Part, frozen=True):
+    id: Name  # the agent obeys each once
+    seconds: int  # 0 ends a pause that an order began
+    reason: Text = ""
+    by: Name = ""
+
+
 class ConfigOrders(_Part, frozen=True):
     """The host's section of the poll."""
 
@@ -104,12 +111,15 @@ class ConfigOrders(_Part, frozen=True):
     paused: str = ""  # who paused its environment, and why
     leave: bool = False  # it has moved, and is to give up its last environment's secrets and services even if paused
     render: int = 0  # changes when a list of services that its templates read has
+    on_drift: Name = "report"
+    pause: PauseOrder | None = None  # until the agent says that it has obeyed it
 
 
 class Pause(_Part, frozen=True):
     until: Moment
     reason: Text
     by: Name = ""
+    order: Name = ""  # the ID of the order that began it; empty if it was set on the host
 
 
 class ConfigState(_Part, frozen=True):

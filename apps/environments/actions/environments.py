@@ -42,6 +42,8 @@ def save_environment(environment: Environment, *, actor: Actor, **settings: obje
         roll_out_variables(environment, actor=actor)
     if changed.keys() & {"noop", "readable_services", "run_seconds"}:
         orders.order_runs_on(orders.configs_in(environment))
+    elif "on_drift" in changed:  # with no run, which would put back the hotfixes that `report` is there to spare
+        orders.announce(orders.configs_in(environment).values_list("pk", flat=True))
 
 
 @writing()
@@ -56,7 +58,7 @@ def unpause(environment: Environment, *, actor: Actor) -> None:
 
 
 def _set_pause(environment: Environment, text: str, action: str, actor: Actor) -> None:
-    _require_operator_or_deploy(environment, actor)
+    require_operator_or_deploy(environment, actor)
     environment.setup, _ = Setup.objects.update_or_create(environment=environment, defaults={"paused": text})
     orders.order_runs_on(orders.configs_in(environment))
     audit.record(actor, action, environment, **({"reason": text} if text else {}))
@@ -64,7 +66,7 @@ def _set_pause(environment: Environment, text: str, action: str, actor: Actor) -
 
 @writing()
 def run_environment(environment: Environment, *, actor: Actor) -> None:
-    _require_operator_or_deploy(environment, actor)
+    require_operator_or_deploy(environment, actor)
     _require_unpaused(environment)
     orders.order_runs_on(orders.configs_in(environment))
     audit.record(actor, "environment.run", environment)
@@ -72,7 +74,7 @@ def run_environment(environment: Environment, *, actor: Actor) -> None:
 
 @writing()
 def run_host(host: Host, *, actor: Actor) -> None:
-    _require_operator_or_deploy(host.environment, actor)
+    require_operator_or_deploy(host.environment, actor)
     config = HostConfig.of(host)
     if not config.managed:
         raise Conflict(f"The agent on {host} runs without --configure, so it makes no runs.")
@@ -89,7 +91,7 @@ def run_host(host: Host, *, actor: Actor) -> None:
 def set_noop(host: Host, noop: bool, *, actor: Actor) -> None:
     """An operator may put the brake on. Taking it off lets a revision in, which is for those who may deploy."""
     if noop:
-        _require_operator_or_deploy(host.environment, actor)
+        require_operator_or_deploy(host.environment, actor)
     else:
         actor.require_deploy(host.environment.name)
     HostConfig.objects.update_or_create(host=host, defaults={"noop": noop})
@@ -101,7 +103,7 @@ def end_noop(host: Host, *, actor: Actor) -> None:
     set_noop(host, False, actor=actor)
 
 
-def _require_operator_or_deploy(environment: Environment, actor: Actor) -> None:
+def require_operator_or_deploy(environment: Environment, actor: Actor) -> None:
     if environment.name not in actor.deploys:
         actor.require(Role.OPERATOR)
 

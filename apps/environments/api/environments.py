@@ -22,10 +22,11 @@ from apps.environments.models import Revision, Rollout, Rule, Setup
 from apps.environments.questions import against_promoting
 from apps.environments.revisions import diffs
 from apps.environments.rollouts import verdicts
+from trimtab_agent.shared import drift
 from trimtab_agent.shared.manifest.limits import LARGEST_REVISION
 
 LARGEST_PUSH = LARGEST_REVISION * 3 // 2  # base64 adds a third, and the paths some more
-SETTINGS = ("open_to_claims", "noop", "variables", "run_seconds", "soak_seconds", "readable_services")
+SETTINGS = ("open_to_claims", "noop", "on_drift", "variables", "run_seconds", "soak_seconds", "readable_services")
 
 
 class EnvironmentSerializer(RowSerializer):
@@ -39,6 +40,7 @@ class EnvironmentSerializer(RowSerializer):
     paused = serializers.CharField(read_only=True, help_text="Who paused it, and why; empty if nobody has.")
     open_to_claims = serializers.BooleanField(required=False)
     noop = serializers.BooleanField(required=False)
+    on_drift = serializers.ChoiceField([drift.REPORT, drift.CORRECT], required=False)
     variables = serializers.DictField(required=False, help_text="Shown only to admins.")
     run_seconds = serializers.IntegerField(required=False)
     soak_seconds = serializers.IntegerField(required=False)

@@ -14,9 +14,10 @@ from apps.agents.models import Host
 from apps.core.actor import Actor, Role
 from apps.core.rest.questions import Questioned
 from apps.core.rest.versions import Versioned
-from apps.core.rest.views import Listable, Readable, RowSerializer
+from apps.core.rest.views import Listable, Readable, ReasonSerializer, RowSerializer
 from apps.environments import summaries
 from apps.environments.actions import environments as actions
+from apps.environments.actions import pauses
 from apps.environments.filters import FactFilters, RunFilters
 from apps.environments.host_summary import summarise
 from apps.environments.models import Fact, Run
@@ -99,11 +100,21 @@ class DriftViewSet(Listable):
         return summaries.drift()
 
 
+class HostPauseSerializer(ReasonSerializer):
+    seconds = serializers.IntegerField(default=pauses.USUAL_SECONDS, min_value=1, max_value=pauses.MOST_SECONDS)
+
+
 class HostConfigViewSet(Versioned, Questioned):
     lookup_field, lookup_value_regex = "name", "[^/]+"
     deployer_methods = ("POST", "DELETE")
 
-    performs = {"run": actions.run_host, "noop": actions.set_noop, "end_noop": actions.end_noop}
+    performs = {
+        "run": actions.run_host,
+        "noop": actions.set_noop,
+        "end_noop": actions.end_noop,
+        "pause": pauses.pause_host,
+        "resume": pauses.resume_host,
+    }
 
     def subject(self) -> Host:
         host, actor = self._subject()
@@ -147,3 +158,21 @@ class HostConfigViewSet(Versioned, Questioned):
         host, actor = self._subject()
         actions.end_noop(host, actor=actor)
         return Response(status=204)
+
+    @extend_schema(request=HostPauseSerializer, responses={202: None})
+    @action(detail=True, methods=["post"])
+    def pause(self, request: Request, name: str) -> Response:
+        """Have its agent start no run, and report no drift, for some time."""
+        host, actor = self._subject()
+        wish = HostPauseSerializer(data=request.data)
+        wish.is_valid(raise_exception=True)
+        pauses.pause_host(host, actor=actor, **wish.validated_data)
+        return Response(status=202)
+
+    @extend_schema(request=None, responses={202: None})
+    @pause.mapping.delete
+    def resume(self, request: Request, name: str) -> Response:
+        """End such a pause. A run follows."""
+        host, actor = self._subject()
+        pauses.resume_host(host, actor=actor)
+        return Response(status=202)

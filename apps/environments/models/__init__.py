@@ -1,3 +1,4 @@
+from apps.environments.models.drift import HostDrift
 from apps.environments.models.hosts import RULES_TOPIC, Departure, Fact, HostConfig, Rule
 from apps.environments.models.revisions import Blob, BlobSalt, Revision
 from apps.environments.models.rollouts import Admission, Rollout, Setup
@@ -16,6 +17,7 @@ __all__ = [
     "Erasure",
     "Fact",
     "HostConfig",
+    "HostDrift",
     "Leftover",
     "Revision",
     "Rollout",

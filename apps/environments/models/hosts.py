@@ -56,6 +56,7 @@ class HostConfig(models.Model):
     paused_until = models.DateTimeField(null=True, blank=True)
     pause_ends = models.FloatField(default=0, editable=False, help_text="By the listening clock. No run is due before.")
     pause_reason = models.TextField(blank=True)
+    pause_order = models.JSONField(default=dict, blank=True, help_text="A PauseOrder that its agent has yet to obey.")
     claimed_environment = models.CharField(max_length=256, blank=True)
     facts = models.JSONField(default=dict, blank=True)
 

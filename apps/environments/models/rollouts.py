@@ -11,6 +11,7 @@ from apps.agents.models import Environment, Host
 from apps.core import clocks
 from apps.core.sealed_fields import SealedJSONField
 from apps.environments.models.revisions import SHORT_ID, Revision
+from trimtab_agent.shared import drift
 from trimtab_agent.shared.text import quoted
 
 MOST_VARIABLE_BYTES = 256 * 1024
@@ -46,6 +47,12 @@ class Setup(models.Model):
         help_text="Rules on facts, or on a name that the host chose, may select it. Any host can then get in.",
     )
     noop = models.BooleanField(default=False, help_text="Its hosts report what they would change, and change nothing.")
+    on_drift = models.CharField(
+        max_length=16,
+        choices=[(drift.REPORT, "Report it, and correct it at the next run"), (drift.CORRECT, "Correct it at once")],
+        default=drift.REPORT,
+        help_text="What a host does when a managed thing is changed between runs.",
+    )
     paused = models.TextField(blank=True, editable=False, help_text="Who paused it, and why.")
     variables = SealedJSONField(default=dict, blank=True, editable=False)
     run_seconds = models.PositiveIntegerField(

@@ -17,6 +17,14 @@ from trimtab_agent.shared.masking import PLUGIN_ERROR
 MAY_HAVE_CORRECTIONS = (runs.FAILED, runs.CORRECTIVE)
 
 
+def events_for(actor: Actor, events: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Content and commands' output can hold a secret that nobody marked as one, so a viewer gets neither."""
+    if actor.has(Role.OPERATOR):
+        return events
+    hidden = {"before": None, "after": None, "diff": ""}
+    return [event | hidden | {"message": event["message"].partition("\n")[0]} for event in events]
+
+
 class RunQuerySet(models.QuerySet["Run"]):
     def own(self) -> "RunQuerySet":
         """Those of Trimtab's own agent, which delivers them in order, whatever any clock says."""
@@ -108,13 +116,10 @@ class Run(History):
         return reverse("run", args=[self.pk])
 
     def events_for(self, actor: Actor) -> list[dict[str, Any]]:
-        """Content and commands' output can hold a secret that nobody marked as one, so a viewer gets neither."""
-        if actor.has(Role.OPERATOR):
-            return self.events
-        hidden = {"before": None, "after": None, "diff": ""}
-        if not self.is_own:  # Puppet quotes the values in its message
-            return [event | hidden | {"message": ""} for event in self.events]
-        return [event | hidden | {"message": event["message"].partition("\n")[0]} for event in self.events]
+        events = events_for(actor, self.events)
+        if self.is_own or actor.has(Role.OPERATOR):
+            return events
+        return [event | {"message": ""} for event in events]  # Puppet quotes the values there
 
     def error_for(self, actor: Actor) -> str:
         is_plugins = self.is_own and PLUGIN_ERROR.match(self.error)

@@ -13,7 +13,7 @@ from apps.core.prepared import Prepared
 from apps.environments.models import HostConfig, Rollout, Setup
 from apps.environments.models.hosts import CONFIG_TOPIC
 from apps.environments.models.rollouts import GIVEN_TO_ALL
-from trimtab_agent.shared.runs import ConfigOrders
+from trimtab_agent.shared.runs import ConfigOrders, PauseOrder
 
 _BATCH = 900  # keys in one UPDATE
 
@@ -50,6 +50,11 @@ def order_renders(host_ids: Iterable[int]) -> None:
         configs.update(render_order=order)
 
 
+def announce(host_ids: Iterable[int]) -> None:
+    """Within `writing`. Their orders have changed in a way that calls for no run."""
+    list(_told(host_ids))
+
+
 def _told(host_ids: Iterable[int]) -> Iterator[tuple[QuerySet[HostConfig], int]]:
     remaining = iter(list(host_ids))
     while keys := list(islice(remaining, _BATCH)):
@@ -69,7 +74,14 @@ def _orders(config: HostConfig, why_held: str) -> ConfigOrders:
     noop = setup.noop or config.noop
     leave = config.leaving and not (noop or why_held)  # a restored server may have the host in the wrong environment
     return ConfigOrders(
-        config.run_order, setup.run_seconds, noop, setup.paused or why_held, leave, render=config.render_order
+        config.run_order,
+        setup.run_seconds,
+        noop,
+        setup.paused or why_held,
+        leave,
+        render=config.render_order,
+        on_drift=setup.on_drift,
+        pause=PauseOrder(**config.pause_order) if config.pause_order else None,
     )
 
 

@@ -7,6 +7,7 @@ from django.db.models import Exists, Max, OuterRef
 
 from apps.core.changes import writing
 from apps.core.jobs import nudge
+from apps.environments.drift import reports as drift_reports
 from apps.environments.models import Erasure, Revision, Rollout, Run
 from apps.environments.secrets import quotes, secret_paths
 from apps.environments.secrets.secret_paths import key_of
@@ -52,6 +53,7 @@ def carry_out(erasure: Erasure) -> None:
             stored.delete()
         return
     quotes.erase(erasure.environment, keys)  # first, since an alert may be about to go out
+    drift_reports.erase(erasure.environment, keys)
     # A host that has moved on shows the old content once more, in the diff that replaces it.
     hosts = set(Run.objects.own().filter(environment=erasure.environment).order_by().values_list("host").distinct())
     eventful = Run.objects.own().exclude(state=runs.UNCHANGED).values_list("pk", "host")

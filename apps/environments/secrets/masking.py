@@ -14,6 +14,7 @@ from apps.core.changes import writing
 from apps.core.prepared import Prepared
 from apps.environments.models import HostConfig, Rule, Secret
 from trimtab_agent.shared import resources, runs, wire
+from trimtab_agent.shared.drift import DriftReport
 from trimtab_agent.shared.masking import PLUGIN_ERROR, Mask, outcome_only
 from trimtab_agent.shared.services import Check, ServiceReport
 from trimtab_agent.shared.text import clip_output
@@ -67,6 +68,14 @@ def masked_run(host_id: int, report: runs.RunReport) -> runs.RunReport:
         warnings=tuple(map(mask, report.warnings)),
         leftovers=tuple(replace(each, why=mask(each.why)) for each in report.leftovers),
     )
+
+
+def masked_drift(host_id: int, report: DriftReport) -> DriftReport:
+    if not (report.differences or report.unknown or report.impaired):
+        return report
+    mask = _hidden_on(host_id).mask
+    differences = (replace(each, events=tuple(map(mask.event, each.events))) for each in report.differences)
+    return replace(report, differences=tuple(differences), unknown=mask(report.unknown), impaired=mask(report.impaired))
 
 
 def _plugins_words_apart(message: str) -> str:

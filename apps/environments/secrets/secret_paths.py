@@ -92,11 +92,15 @@ def hidden(event: runs.Event, keys: Collection[str]) -> runs.Event:
     return replace(event, before=None, after=None, diff="")
 
 
+def secret_keys(config: HostConfig) -> set[str]:
+    return _in_place(config) | _marked_for(config.host)
+
+
 def cleaned(config: HostConfig, report: runs.RunReport, revision_id: str) -> runs.RunReport:
     """Every agent hides what the revision of its run marks."""
     if not report.events:
         return report
-    keys = (_in_place(config) | _marked_for(config.host)) - sensitive_in(revision_id, config.host)
+    keys = secret_keys(config) - sensitive_in(revision_id, config.host)
     return replace(report, events=tuple(hidden(event, keys) for event in report.events))
 
 

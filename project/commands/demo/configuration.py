@@ -1,6 +1,7 @@
 """The demo's revisions. They manage files inside the demo's own folder, and nothing else."""
 
 import json
+import shlex
 from pathlib import Path
 
 from apps.agents.models import Environment, Host
@@ -8,6 +9,8 @@ from apps.core.actor import SYSTEM
 from apps.environments.actions.environments import run_host, save_environment
 from apps.environments.actions.rollouts import push
 from apps.environments.models import HostConfig, Rollout, Run
+from apps.findings.kinds import Kind
+from apps.findings.models import Finding
 from project.commands.demo.agents import folder_of
 from project.commands.supervisor import Supervisor
 
@@ -51,12 +54,23 @@ def stage(supervisor: Supervisor) -> list[str]:
     for _ in range(3):
         _drift(supervisor, drifter)
     supervisor.run_until(Rollout.objects.filter(state=Rollout.State.HALTED).exists, PATIENCE)
-    return [f"         A file on {drifter} keeps being edited by hand, and a revision has failed in staging."]
+    _edit_by_hand(_conf(PRODUCTION[1]))
+    drifted = Finding.objects.open().filter(kind=Kind.RESOURCE_DRIFTED, host=PRODUCTION[1])
+    supervisor.run_until(drifted.exists, PATIENCE)
+    return [
+        f"         A file on {drifter} keeps being edited by hand, and a revision has failed in staging.",
+        f"         {PRODUCTION[1]} has drifted. Watch it happen to {drifter}:",
+        f"           echo hotfix >> {shlex.quote(str(_conf(drifter.name)))}",
+    ]
+
+
+def _edit_by_hand(path: Path) -> None:
+    path.write_text(path.read_text().replace("warning", "debug"))
 
 
 def _drift(supervisor: Supervisor, host: Host) -> None:
     corrected = Run.objects.filter(host=host, state="corrective")
     before = corrected.count()
-    _conf(host.name).write_text(_conf(host.name).read_text().replace("warning", "debug"))
+    _edit_by_hand(_conf(host.name))
     run_host(host, actor=SYSTEM)
     supervisor.run_until(lambda: corrected.count() > before, PATIENCE)

@@ -73,11 +73,11 @@ class EmptiedServiceFile(Fault):
 
     def _write(self, text):
         self.host.service_file.write_text(text)
-        self.host.agent.reload()
 
 
 class UnwritableFile(Fault):
     kinds = ("run.failed",)
+    consequences = ("resource.drifted",)
     bound = 15
 
     def inflict(self):
@@ -91,6 +91,16 @@ class UnwritableFile(Fault):
 
     def tidy_up(self):
         until(self.host.apply, "a good run", PATIENCE)
+
+
+class HandEdit(Fault):
+    kinds = ("resource.drifted",)
+
+    def inflict(self):
+        (self.host.managed_folder / "motd").write_text("by hand")
+
+    def mend(self):
+        (self.host.managed_folder / "motd").write_text(self.host.name)
 
 
 class _HypervisorFault(Fault):
@@ -152,4 +162,4 @@ class FailingBuilds(_HypervisorFault):
 
 
 # A round has one of each. Two broken hypervisors and a dead host would leave no control for an experiment.
-FAMILIES = ((DeadHost,), (FailingService, EmptiedServiceFile, UnwritableFile), (BrokenPool, FailingBuilds))
+FAMILIES = ((DeadHost,), (FailingService, EmptiedServiceFile, UnwritableFile, HandEdit), (BrokenPool, FailingBuilds))

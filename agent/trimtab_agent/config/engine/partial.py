@@ -18,7 +18,8 @@ def apply_part(
     chosen = _with_companions(resources, keys)
     providers = load_providers(chosen)
     run = Run(resources, setting, ())
-    left_out = run.catalog.keys() - {each.key for each in chosen}
+    run.outcome.tried = {each.key for each in chosen}
+    left_out = run.catalog.keys() - run.outcome.tried
     run.broken |= left_out.intersection(unsettled)
     take_turns(run, chosen, providers)
     run.outcome.unsettled = run.unsettled()

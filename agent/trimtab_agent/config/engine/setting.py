@@ -59,3 +59,4 @@ class Outcome:
     gone: list[str] = field(default_factory=list)
     unsettled: set[str] = field(default_factory=set)  # the keys of resources that failed, were skipped or are pending
     restart_unit: str = ""  # the agent's own, which the daemon restarts once the run is reported
+    tried: set[str] = field(default_factory=set)  # of a partial run: the keys that had a turn

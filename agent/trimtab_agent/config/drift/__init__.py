@@ -1,0 +1,1 @@
+"""Drift between runs: `paths` and `polls` say where to look, `check` compares, and `monitor` ties them together."""
