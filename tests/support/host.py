@@ -1,6 +1,7 @@
 """A scratch folder that the engine manages, and real users to try it with."""
 
 import contextlib
+import ctypes
 import hashlib
 import os
 import pwd
@@ -101,6 +102,14 @@ def real_user(home, name=None):
         yield user
     finally:
         subprocess.run(["/usr/sbin/userdel", "--force", name], check=True, capture_output=True)
+
+
+def bind_privately(*pairs):
+    """For `apply_in_child`. Each pair is a source and a mount point, and the mounts end with the process."""
+    assert ctypes.CDLL(None).unshare(0x20000) == 0  # CLONE_NEWNS
+    subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+    for source, point in pairs:
+        subprocess.run(["mount", "--bind", source, point], check=True)
 
 
 def mode_of(path):

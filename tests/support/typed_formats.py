@@ -43,12 +43,17 @@ def services(name, raw):
     return file.services
 
 
-def manifest(raw):
-    site = read_site({"site.yaml": raw})
+def manifest(raw, others=None):
+    site = read_site({"site.yaml": raw, **(others or {})})
     resources = compile_catalog(site, Subject("web1", "production", {}))
-    return site.variables, [
+    return site.variables_for("web1", {}), [
         {name: getattr(each, name) for name in each.__struct_fields__ if name != "origin"} for each in resources
     ]
+
+
+def role(raw):
+    others = {"site.yaml": b"include: roles/*.yaml", "base.yaml": b"variables: {port: 80}", "files/www/a": b""}
+    return manifest(b"", others | {"roles/web.yaml": raw})
 
 
 def template(raw):
@@ -99,6 +104,12 @@ FORMATS = {
         '  - type: file\n    path: /srv/a\n    mode: "0640"\n'
         f'  - type: ssh_authorized_key\n    user: deploy\n    key: "{KEY}"\n',
         manifest,
+    ),
+    "role.yaml": (
+        'include:\n  - "base.yaml"\ngroups:\n  - match:\n      name: "web*"\n    variables:\n      shop: "café"\n'
+        'resources:\n  - type: line\n    path: /etc/hosts\n    line: "10.0.0.9 db"\n    match: " db$"\n'
+        '    validate: "grep -q db %s"\n  - type: directory\n    path: /srv/www\n    source: www\n    purge: true\n',
+        role,
     ),
     "template.j2": ('{% if host %}\n  name = {{ vars.name | default("café") }}\n{% endif %}\n', template),
     "variables.json": (

@@ -104,6 +104,28 @@ def test_service_files_are_those_of_the_catalog(host):
     assert (host.events[0].path, list(host.services.iterdir())) == ("../web 1", [])
 
 
+@pytest.mark.parametrize("function", ["write", "refresh"])
+def test_a_change_calls_a_plugin_once_and_again_until_that_succeeds(host, function):
+    things, calls = {}, []
+    host.plugin = {"read": things.get, "write": things.__setitem__}
+    conf = File(path=host.path("conf"), content="a")
+    thing = PluginResource(path="t", plugin="thing", on_change=(conf.key,), has_refresh=function == "refresh")
+    assert host.apply(conf, thing) == ["ensure intentional"] * 2
+
+    conf = replace(conf, content="b")
+    host.plugin[function] = lambda *_: 1 / 0
+    assert host.apply(conf, thing, noop=True)[1] == "pending on_change action"
+    assert host.apply(conf, thing)[1] == "failed on_change action"
+    host.plugin[function] = lambda *arguments: calls.append(arguments)
+    assert (host.apply(conf, thing), host.apply(conf, thing), calls) == (["on_change action"], [], [("t", {})])
+
+
+def test_a_timeout_that_was_taken_for_a_property_is_explained(host):
+    host.plugin = {"read": lambda _: {}, "write": lambda *_: None}
+    assert host.apply(PluginResource(path="t", plugin="thing", properties={"timeout": 5})) == ["failed timeout adopted"]
+    assert host.events[0].message.endswith("TRIMTAB_KEYS = ['timeout']")
+
+
 def test_a_plugin_is_held_to_the_declared_properties(host):
     things = {}
     host.plugin = {"read": things.get, "write": things.__setitem__, "remove": things.pop}

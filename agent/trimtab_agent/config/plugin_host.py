@@ -1,6 +1,7 @@
 """The process that a plugin runs in. It reads one call from the descriptor it is given, and leaves the answer there."""
 
 import _thread
+import contextlib
 import json
 import math
 import os
@@ -30,6 +31,8 @@ def main() -> None:
         answer = _answer(call["file"], bytes.fromhex(call["code"]), call["function"], call["args"], call["sensitive"])
         if os.getpid() == host:  # and not a fork that the plugin let return
             exchange.write(answer)
+    with contextlib.suppress(Exception):  # the plugin may have closed or replaced it
+        sys.stderr.flush()
     os._exit(0)  # without waiting for the plugin's threads
 
 

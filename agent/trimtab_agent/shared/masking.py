@@ -21,6 +21,7 @@ _PIECE = 2 * SHORTEST_PART  # of base64
 _LONG_BASE64 = re.compile(r"[A-Za-z0-9+/]{32}")
 _BREAKS = (re.compile(r"\s|\\[rn]"), re.compile(r"(?:^|\n)[-+]|\s"))  # in output, and in a diff
 PLUGIN_ERROR = re.compile(r"(plugins/[^\s:]+\.py(?::\d+)?: (?!SyntaxError)\w+):\s")
+PLUGIN_FAULT = re.compile(r"plugins/[^\s:]+\.py:")  # of any kind, so its stderr may follow
 _CREDENTIAL = re.compile(
     r"""
       (?P<user>://[^/\s:@]*:)[^/\s]+(?=@)
@@ -71,7 +72,7 @@ class Mask:
     def message(self, text: str) -> str:
         """A plugin's exception often quotes a command line, whose password may not be among the secrets."""
         text = self(text)
-        if not PLUGIN_ERROR.match(text):
+        if not PLUGIN_FAULT.match(text):
             return text
         return _CREDENTIAL.sub(lambda found: (found["user"] or found["name"]) + MASK, text)
 

@@ -12,7 +12,7 @@ from apps.core.sealed_fields import SealedJSONField, SealedTextField
 from apps.environments.models.revisions import SHORT_ID
 from apps.environments.models.rollouts import Rollout
 from trimtab_agent.shared import runs
-from trimtab_agent.shared.masking import PLUGIN_ERROR
+from trimtab_agent.shared.masking import PLUGIN_FAULT
 
 MAY_HAVE_CORRECTIONS = (runs.FAILED, runs.CORRECTIVE)
 
@@ -122,7 +122,7 @@ class Run(History):
         return [event | {"message": ""} for event in events]  # Puppet quotes the values there
 
     def error_for(self, actor: Actor) -> str:
-        is_plugins = self.is_own and PLUGIN_ERROR.match(self.error)
+        is_plugins = self.is_own and PLUGIN_FAULT.match(self.error)
         return self.error.partition("\n")[0] if is_plugins and not actor.has(Role.OPERATOR) else self.error
 
     def logs_for(self, actor: Actor) -> list[dict[str, Any]] | None:

@@ -9,6 +9,7 @@ from apps.core.changes import writing
 from apps.core.jobs import nudge
 from apps.environments.drift import reports as drift_reports
 from apps.environments.models import Erasure, Revision, Rollout, Run
+from apps.environments.revisions.storage import site_of
 from apps.environments.secrets import quotes, secret_paths
 from apps.environments.secrets.secret_paths import key_of
 from trimtab_agent.shared import runs
@@ -81,12 +82,15 @@ def _erase_run(run_id: int, environment: str, keys: Collection[str]) -> None:
     for each in events:
         if each.type not in runs.PATH_TYPES:
             run.summary = quotes.in_text(run.summary, quotes.lead_of(each.type, each.path))
-    written = {key_of(each.type, each.path) for each in events if each.status == runs.CHANGED and _is_lasting(each)}
+    changes = (each for each in events if each.status == runs.CHANGED)
+    written = {key_of(each.type, each.path) for each in changes if _is_lasting(each, run.revision)}
     with writing():
         Run.objects.filter(pk=run_id).update(events=run.events, summary=run.summary)
         if written and run.environment == environment:
             secret_paths.note_held(run.host_id, written, environment)
 
 
-def _is_lasting(event: runs.Event) -> bool:
-    return bool(type_named(event.type).secret_property)
+def _is_lasting(event: runs.Event, revision_id: str) -> bool:
+    """A plugin may have had a built-in type's name."""
+    is_plugins = bool(revision_id) and f"{event.type}.py" in site_of(revision_id).plugins
+    return is_plugins or bool(type_named(event.type).secret_property)

@@ -74,20 +74,33 @@ def test_two_plugins_may_not_give_one_fact():
 
 def test_a_plugin_that_hangs_is_killed_with_what_it_started(tmp_path, monkeypatch):
     code = f"import os\nos.system('sleep 60 & echo $! > {tmp_path}/new; mv {tmp_path}/new {tmp_path}/pid; wait')"
-    wait = plugins.subprocess.Popen.wait
+    finish = plugins.finish
 
-    def wait_from_when_it_hangs(process, timeout=None):
+    def wait_from_when_it_hangs(process, pipe, _seconds):
         until((tmp_path / "pid").exists)
-        return wait(process, timeout and 0.01)
+        return finish(process, pipe, 0.01)
 
-    monkeypatch.setattr(plugins.subprocess.Popen, "wait", wait_from_when_it_hangs)
+    monkeypatch.setattr(plugins, "finish", wait_from_when_it_hangs)
     with pytest.raises(Failed, match="did not finish within 30 s"):
         gather(a=code)
     until(lambda: not command_line(int((tmp_path / "pid").read_text())), seconds=10)
 
 
+def test_a_failed_call_keeps_the_end_of_its_stderr_and_not_its_stdout():
+    code = b"import os\ndef read(name): os.system('echo out; seq 100000 >&2'); raise ValueError('no')"
+    with pytest.raises(Failed, match=r"(?s)^plugins/a.py:2: ValueError: no\n.{1990,2000}$") as failure:
+        Plugins({"a.py": code}).call("a", "read", ["x"])
+    assert failure.value.message.endswith("99999\n100000")
+
+
+def test_a_resources_timeout_ends_its_plugins_call():
+    resource = PluginResource(path="x", plugin="a", timeout=0.05)
+    with pytest.raises(Failed, match=r"did not finish within 0.05 s"):
+        Plugins({"a.py": b"import time\ndef read(name): time.sleep(60)"}, [resource]).call("a", "read", ["x"])
+
+
 def test_an_error_about_a_sensitive_resource_holds_no_value():
-    code = {"db.py": b"def write(name, properties):\n  raise ValueError(properties)"}
+    code = {"db.py": b"import sys\ndef write(name, given): print(given, file=sys.stderr); raise ValueError(given)"}
     host = Plugins(code, [PluginResource(path="root", plugin="db", sensitive=True)])
 
     with pytest.raises(Failed, match="hunter2"):

@@ -206,8 +206,9 @@ def test_facts_are_masked_but_still_decide_as_they_are(prod):
 
 
 @pytest.mark.parametrize("is_from_facts", [False, True])
-def test_a_plugins_words_reach_neither_viewers_nor_alerts(prod, api_as, console_as, is_from_facts):
-    said = "plugins/db.py:3: RuntimeError: mysql --password hunter2 said hunter3"
+@pytest.mark.parametrize("lead", ["plugins/db.py:3: RuntimeError: ", "plugins/db.py: RuntimeError() was killed.\n"])
+def test_a_plugins_words_reach_neither_viewers_nor_alerts(prod, api_as, console_as, is_from_facts, lead):
+    said = f"{lead}mysql --password hunter2 said hunter3"
     prod.hosts[0].report(**{"error": said} if is_from_facts else {"events": (event("failed", message=said),)})
     path = f"/runs/{Run.objects.first().pk}/"
 

@@ -3,6 +3,7 @@
 import os
 
 from trimtab_agent.config.engine import backups
+from trimtab_agent.config.engine.line_files import LINE, marks_in, remove_marked
 from trimtab_agent.config.engine.node import ABSENT, FILE, LINK, Node
 from trimtab_agent.config.engine.records import Trace
 from trimtab_agent.config.engine.run import Run
@@ -37,6 +38,12 @@ def remove_former_secrets(run: Run, *, overwritten: bool) -> None:
 
 def _remove(run: Run, trace: Trace) -> str:
     """Returns why it stays, if it does."""
+    if trace.type == LINE and not run.setting.noop:
+        backups.discard(run.setting.backups, trace.path)
+    if marks_in(trace):
+        if remove_marked(run, trace, keep_backup=False):
+            report_removal(run, trace, PENDING if run.setting.noop else CHANGED, f"{_origin(trace)} No backup is kept.")
+        return ""
     if trace.type not in (FILE, LINK):
         return "Only files and links are removed, so it stays." if trace.properties else ""
     if not run.setting.noop:

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import IO, Any
 
 from trimtab_agent.config.engine.accounts import find_user
 from trimtab_agent.config.engine.setting import Failed, Missing
@@ -22,21 +22,27 @@ def execute(command: Command, arguments: Sequence[str], what: str, is_secret: bo
     """The exit status, and the end of the output, ready to follow a message."""
     process = _start(command, arguments, what, is_secret)
     assert process.stdout
+    in_time, said = finish(process, process.stdout, command.timeout)
+    output = "" if is_secret else said
+    if not in_time:
+        raise Failed(f"{what} was killed at its time limit of {command.timeout:g} s.{output}")
+    return process.returncode, output
+
+
+def finish(process: subprocess.Popen[bytes], pipe: IO[bytes], seconds: float) -> tuple[bool, str]:
+    """Whether it ended in time, or else its process group is killed, and the end of what it wrote to the pipe."""
     tail = bytearray()
     try:
-        in_time = _follow(process, process.stdout.fileno(), time.monotonic() + command.timeout, tail)
+        in_time = _follow(process, pipe.fileno(), time.monotonic() + seconds, tail)
     finally:
         if process.returncode is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
             with contextlib.suppress(subprocess.TimeoutExpired):  # stuck in the kernel
                 process.wait(5)
-        with process.stdout:
-            _discard_the_rest(process.stdout.fileno())
-    output = "" if is_secret or not tail.strip() else "\n" + tail.decode(errors="replace").strip()
-    if not in_time:
-        raise Failed(f"{what} was killed at its time limit of {command.timeout:g} s.{output}")
-    return process.returncode, output
+        with pipe:
+            _discard_the_rest(pipe.fileno())
+    return in_time, "\n" + tail.decode(errors="replace").strip() if tail.strip() else ""
 
 
 def _start(command: Command, arguments: Sequence[str], what: str, is_secret: bool) -> subprocess.Popen[bytes]:

@@ -44,10 +44,12 @@ class Purge:
         return bool(top) and any(each.startswith(top) and here.startswith(f"{each}/") for each in self._spared.mounts)
 
     def _find(self, node: Node, prefix: str) -> Iterator[tuple[str, Node]]:
-        spared, inside = self._spared, node.inside()
+        run, spared, inside = self._step.run, self._spared, node.inside()
         for name in sorted(os.listdir(node.descriptor)):
-            real = join(inside.path, name)
-            if real in spared.whole or join(self._path, prefix + name) in self._step.run.forecast.removed:
+            real, path = join(inside.path, name), join(self._path, prefix + name)
+            file = run.catalog.get(f"file:{path}")  # a directory in its place has to be emptied
+            is_entered = real not in spared.whole or (file and not file.absent and real not in spared.mounts)
+            if not is_entered or path in run.forecast.removed:
                 continue
             with Node(inside, name) as child:
                 if name in spared.declared.get(inside.path, ()) or real in spared.above_mounts:
@@ -69,11 +71,12 @@ class Purge:
         return changes
 
     def _last_declared(self) -> list[str] | None:
+        """None if the last run did not purge. Of a sensitive directory's list, the records have only a hash."""
         history, earlier = self._step.history, self._step.run.records.earlier_keys
-        if not history.entry.sealed or PURGE not in history.entry.baselines:
-            return history.last_wish(PURGE)
-        # Of a sensitive directory's list, the records have only a hash.
-        return [name for name, kind in self._strays.items() if f"{kind}:{join(self._path, name)}" in earlier]
+        if PURGE not in history.entry.baselines:
+            return None
+        managed = [name for name, kind in self._strays.items() if f"{kind}:{join(self._path, name)}" in earlier]
+        return [*map(storable, managed), *(history.last_wish(PURGE) or ())]
 
     def forecast(self) -> None:
         self._step.run.forecast.removed.update(join(self._path, name) for name in self._strays)

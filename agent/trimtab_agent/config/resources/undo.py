@@ -1,4 +1,4 @@
-"""Removes the files and links that an abandoned revision made, and lists all else that it left."""
+"""Removes the files, links and lines that an abandoned revision made, and lists all else that it left."""
 
 import os
 from collections.abc import Collection
@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from trimtab_agent.config.engine import backups
 from trimtab_agent.config.engine.events import Change, event
+from trimtab_agent.config.engine.line_files import marks_in, remove_marked
 from trimtab_agent.config.engine.node import ABSENT, DIRECTORY, FILE, LINK, Node
 from trimtab_agent.config.engine.records import Trace
 from trimtab_agent.config.engine.run import Run
@@ -42,7 +43,9 @@ def undo_abandoned(run: Run) -> None:
 def _undo(run: Run, trace: Trace, successor: Resource | None, gone: set[str]) -> Trace | None:
     """Returns the part that the present revision takes over, if that is on trial in its turn."""
     if successor is None:
-        if trace.is_new:
+        if marks_in(trace):
+            _remove_line(run, trace)
+        elif trace.is_new:
             _remove(run, trace, gone)
         elif not (trace.type == "acl" and trace.path in gone):
             _leave(run, trace, _remains(trace, trace.properties))
@@ -89,6 +92,11 @@ def _remove(run: Run, trace: Trace, gone: set[str]) -> None:
             gone.add(trace.path)
     except Missing as missing:
         _leave(run, trace, f"It was made, and is out of reach: {missing}")
+
+
+def _remove_line(run: Run, trace: Trace) -> None:
+    if remove_marked(run, trace, keep_backup=True):
+        report_removal(run, trace, PENDING if run.setting.noop else CHANGED, _made_by(run, trace))
 
 
 def _why_it_stays(run: Run, trace: Trace, node: Node) -> str:

@@ -18,14 +18,19 @@ def read_match(form: Form) -> str:
     match = _one_line(form, "match", LONGEST_MATCH)
     if _POSIX_CLASS.search(match):
         form.refuse("match", r"has a class like [[:space:]], which Python's patterns lack; write \s, \d, \w or a range")
-    elif match and match.strip("^$()") in (".", ".*", ".+", "") and match != "^$":
+    elif not _compiles(match):
+        form.refuse("match", r"is not a regular expression; check its brackets, and put \ before a plain ( [ * + ?")
+    elif match not in ("", "^$") and match.strip("^$()") in ("", ".", ".*", ".+"):
         form.refuse("match", "fits every line of the file; narrow it, or manage the whole file")
-    else:
-        try:
-            re.compile(match)
-        except (re.error, OverflowError, RecursionError):
-            form.refuse("match", r"is not a regular expression; check its brackets, and put \ before a plain ( [ * + ?")
     return match
+
+
+def _compiles(pattern: str) -> bool:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError):
+        return False
+    return True
 
 
 def _one_line(form: Form, key: str, longest: int) -> str:
