@@ -19,7 +19,6 @@ from benchmarks.fleet import plan
 from benchmarks.fleet.client import Client
 from trimtab_agent.config import client as run_client
 from trimtab_agent.config.outbox import SECONDS_TO_SEND
-from trimtab_agent.config.server_run import SECONDS_TO_COMPILE
 from trimtab_agent.runtime.errors import NobodyListens, Unreachable
 from trimtab_agent.runtime.folder import DataFolder
 from trimtab_agent.runtime.identity import Identity
@@ -234,7 +233,7 @@ class Agent:
         started = time.time()
         given = await link.exchange("assignment", runs.AssignmentAsk(), runs.Assignment, run_client.TIMEOUT)
         ask = runs.CatalogAsk(given.environment, given.rollout, plan.facts(self.number))
-        answer = await link.exchange("catalog", ask, runs.CatalogAnswer, SECONDS_TO_COMPILE)
+        answer = await link.exchange("catalog", ask, runs.CatalogAnswer, run_client.SECONDS_TO_COMPILE)
         if not answer.resources:
             raise RuntimeError(f"{self.name} was given no catalog: {answer}")
         link.client.hang_up()

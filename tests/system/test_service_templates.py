@@ -2,10 +2,11 @@
 
 import base64
 import json
+import subprocess
 
 import pytest
 
-from tests.support.fleet import unique
+from tests.support.fleet import AGENT, unique
 from tests.support.waiting import until
 
 TEMPLATE = "{% for each in services(vars.service) %}{{ each.id }} {% else %}none {% endfor %}"
@@ -93,3 +94,16 @@ def test_a_file_that_does_not_render_stays_until_the_instance_at_fault_goes(serv
 
     server.wait_until_clear(kind="template.failed", host=lb.agent.name)
     assert lb.seen() == ["", "{{ 6 * 7 }}"]
+
+
+def test_a_paused_host_changes_nothing_and_catches_up_when_it_resumes(server, tmp_path):
+    lb = Balancer(server, tmp_path)
+    subprocess.run([AGENT, "pause", "--data", lb.agent.data, "--reason", "hotfix"], check=True, capture_output=True)
+
+    lb.add("a")
+    until(lambda: json.loads((lb.agent.data / "config/orders.json").read_text()).get("render"), "the order")
+    server.wait_until_clear(kind="template.empty", environment=lb.environment)
+    assert (lb.seen(), len(lb.runs())) == (["none"], 1)
+
+    subprocess.run([AGENT, "resume", "--data", lb.agent.data], check=True, capture_output=True)
+    lb.reloads_with("a")

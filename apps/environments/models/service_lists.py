@@ -37,4 +37,4 @@ class ServiceList(models.Model):
         return Query(self.service, self.tag, self.source, self.allow_empty)
 
     def present_readers(self) -> models.QuerySet[HostConfig]:
-        return self.readers.filter(host__environment=self.environment_id, host__retired_at=None, managed=True)
+        return self.readers.filter(host__environment=self.environment_id, host__retired_at=None)

@@ -104,7 +104,10 @@ def _blind(row: ServiceList) -> Observation:
 def _unseen(row: ServiceList) -> Observation:
     listed = CatalogService.objects.filter(name_key=row.service, withdrawn=False)
     places = sorted(set(listed.values_list("node__host__environment__name", flat=True)))
-    remedy = "Start one, or check the name and the tag. If an empty list is right, add allow_empty=true to services()."
+    remedy = (
+        "Start one, or check the name and the tag. If an empty list is right, add allow_empty=true to services(). "
+        "If it makes a file invalid, give the loop an {% else %}."
+    )
     if places and row.source not in map(str.lower, places):
         remedy = (
             f'To read those in {places[0]}, add environment="{places[0]}" to services(), and have an admin add '

@@ -54,7 +54,7 @@ def _store(row: ServiceList, state: str, instances: list[Instance]) -> None:
 def drop_unread() -> None:
     """Or a template that came back after months would be given the instances of that time."""
     readers = HostConfig.objects.filter(
-        service_lists=OuterRef("pk"), host__environment=OuterRef("environment"), host__retired_at=None, managed=True
+        service_lists=OuterRef("pk"), host__environment=OuterRef("environment"), host__retired_at=None
     )
     for_each_under_lock(ServiceList.objects.filter(~Exists(readers)), _drop)
 
