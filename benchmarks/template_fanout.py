@@ -65,9 +65,8 @@ class GeneratedHost:
     async def beat(self) -> None:
         await asyncio.sleep(random.uniform(0, self._heartbeat_seconds))
         while True:
-            await asyncio.sleep(
-                (await self._call("heartbeat", wire.Heartbeat(), wire.HeartbeatReply)).heartbeat_seconds
-            )
+            reply = await self._call("heartbeat", wire.Heartbeat(), wire.HeartbeatReply)
+            await asyncio.sleep(reply.heartbeat_seconds)
 
     async def follow(self) -> None:
         poll = wire.Poll(wait=wire.LONGEST_POLL, config_orders=-1)
@@ -135,7 +134,7 @@ async def change(server: Server, agent: Agent, file: Path, hosts: list[Generated
 
 
 async def measure(server: Server, agent: Agent, file: Path, count: int) -> list[Change]:
-    secret, joining = server.join_secret(environment=ENVIRONMENT, uses_left=count), asyncio.Semaphore(JOINING_AT_ONCE)
+    secret, joining = server.join_secret(environment=ENVIRONMENT, max_uses=count), asyncio.Semaphore(JOINING_AT_ONCE)
     async with aiohttp.ClientSession(server.url, connector=aiohttp.TCPConnector(limit=0)) as http:
         hosts, living = [GeneratedHost(http, number) for number in range(count - 1)], []
 

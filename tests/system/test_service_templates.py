@@ -98,7 +98,8 @@ def test_a_file_that_does_not_render_stays_until_the_instance_at_fault_goes(serv
 
 def test_a_paused_host_changes_nothing_and_catches_up_when_it_resumes(server, tmp_path):
     lb = Balancer(server, tmp_path)
-    subprocess.run([AGENT, "pause", "--data", lb.agent.data, "--reason", "hotfix"], check=True, capture_output=True)
+    pause = [AGENT, "pause", "--data", lb.agent.data, "--for", "1h", "--reason", "hotfix"]
+    subprocess.run(pause, check=True, capture_output=True)
 
     lb.add("a")
     until(lambda: json.loads((lb.agent.data / "config/orders.json").read_text()).get("render"), "the order")

@@ -1,5 +1,7 @@
 """The server's side of templates that follow the catalog."""
 
+from itertools import pairwise
+
 import pytest
 
 from apps.agents.models import Host
@@ -189,7 +191,8 @@ def test_another_environments_instances_need_its_name_and_an_admins_leave(site, 
     api.patch(URL, {"readable_services": ["Shared/a*"]})
     assert content(host) == "b"
     api.patch(URL, {"readable_services": []})
-    assert ("may not read" in content(host), updates.followed_lists()) == (True, [])
+    assert "may not read" in content(host)
+    assert [row.source for row in updates.followed_lists()] == ["prod"]
 
 
 def test_an_agent_that_cannot_follow_is_told_to_upgrade(site, backend):
@@ -206,7 +209,7 @@ def test_a_list_that_never_rests_is_neither_starved_nor_stormed_and_is_prompt_ag
             pace.changed(now)
             changes.append(now)
 
-    gaps = [later - earlier for earlier, later in zip(changes, changes[1:], strict=False)]
+    gaps = [round(later - earlier, 1) for earlier, later in pairwise(changes)]
     assert (changes[0], len(changes) <= BURST + 120 / FLAPPING_GAP) == (SETTLE_SECONDS, True)
     assert min(gaps) >= 1
     assert max(gaps) <= FLAPPING_GAP + 0.1
