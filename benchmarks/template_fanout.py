@@ -28,6 +28,7 @@ from benchmarks.servers import running_server
 from tests.support.fleet import Agent, Server
 from tests.support.waiting import until
 from trimtab_agent.shared import runs, wire
+from trimtab_agent.shared.abilities import ABILITIES
 
 R = TypeVar("R")
 ENVIRONMENT, SERVICE = "prod", "api"
@@ -57,7 +58,7 @@ class GeneratedHost:
         welcome = await self._call("hello", wire.Hello("session", 1, self._name, self._name, "", "1"), wire.Welcome)
         await self._call("config", runs.ConfigState(), dict)
         given = await self._call("assignment", runs.AssignmentAsk(), runs.Assignment)
-        ask = runs.CatalogAsk(given.environment, given.rollout, FACTS, follows_services=True)
+        ask = runs.CatalogAsk(given.environment, given.rollout, FACTS, abilities=ABILITIES)
         self._basis = (await self._call("catalog", ask, runs.CatalogAnswer)).basis
         await self._report("start", rollout=given.rollout, order=given.orders.run)
         self._heartbeat_seconds = welcome.heartbeat_seconds
@@ -136,7 +137,8 @@ async def change(server: Server, agent: Agent, file: Path, hosts: list[Generated
 async def measure(server: Server, agent: Agent, file: Path, count: int) -> list[Change]:
     secret, joining = server.join_secret(environment=ENVIRONMENT, max_uses=count), asyncio.Semaphore(JOINING_AT_ONCE)
     async with aiohttp.ClientSession(server.url, connector=aiohttp.TCPConnector(limit=0)) as http:
-        hosts, living = [GeneratedHost(http, number) for number in range(count - 1)], []
+        hosts = [GeneratedHost(http, number) for number in range(count - 1)]
+        living: list[asyncio.Task[None]] = []
 
         async def join(host: GeneratedHost) -> None:
             async with joining:

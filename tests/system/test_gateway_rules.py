@@ -14,7 +14,7 @@ from trimtab_agent.shared.credentials import split_join_secret
 
 # Calls that want the agent's session are refused to its credential alone, which a run's process also holds.
 AGENT_RULES = {
-    **{call: {"agent", "agent in session"} for call in ("hello", "assignment", "catalog", "run")},
+    **{call: {"agent", "agent in session"} for call in ("hello", "assignment", "catalog", "render", "run")},
     **{call: {"agent in session"} for call in ("heartbeat", "sync", "poll", "config", "hypervisor", "console")},
     **{call: {"agent in session"} for call in ("consul", "goodbye")},
 }

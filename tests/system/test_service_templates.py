@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.fleet import AGENT, unique
 from tests.support.waiting import until
+from trimtab_agent.config import memory
+from trimtab_agent.config.folder import ConfigData
 
 TEMPLATE = "{% for each in services(vars.service) %}{{ each.id }} {% else %}none {% endfor %}"
 
@@ -18,7 +20,7 @@ class Balancer:
     def __init__(self, server, folder, template=TEMPLATE, **file_keys):
         self.server, self.environment, self.service = server, unique("prod"), unique("api")
         self.file, self.other, self.reloads = folder / "upstreams", folder / "other", folder / "reloads"
-        note = ["sh", "-c", f"(cat {self.file}; echo) >> {self.reloads}"]
+        note = ["sh", "-c", f"(tr -d '\\n' < {self.file}; echo) >> {self.reloads}"]
         resources = [
             {"type": "file", "path": str(self.file), "template": "upstreams", **file_keys},
             {"type": "file", "path": str(self.other), "content": "as declared"},
@@ -82,17 +84,20 @@ def test_a_file_follows_its_service_and_keeps_the_last_instances_that_passed(ser
     assert lb.run_in_full()["state"] == "unchanged"
 
 
-def test_a_file_that_does_not_render_stays_until_the_instance_at_fault_goes(server, tmp_path):
-    lb = Balancer(server, tmp_path, "{% for each in services(vars.service) %}{{ each.meta.zone }} {% endfor %}")
+def test_a_file_that_does_not_render_or_validate_stays_until_the_instance_at_fault_goes(server, tmp_path):
+    template = "{% for each in services(vars.service) %}{{ each.meta.zone }} {% endfor %}\n"
+    lb = Balancer(server, tmp_path, template, validate="grep -v bad %s")
     lb.add("a", Meta={"zone": "{{ 6 * 7 }}"})
     lb.reloads_with("{{ 6 * 7 }}")
 
-    lb.add("b")
-    assert '"zone" is not defined' in server.finding("template.failed", host=lb.agent.name)["cause"]
-    assert not server.findings(kind="run.failed", host=lb.agent.name)
-    lb.agent.deregister("b")
+    for meta, cause in (({}, '"zone" is not defined'), ({"zone": "bad"}, str(lb.file))):
+        lb.add("b", Meta=meta)
+        assert cause in server.finding("template.failed", host=lb.agent.name)["cause"]
+        assert lb.file.read_text() == "{{ 6 * 7 }} \n"
+        assert {each["kind"] for each in server.findings(host=lb.agent.name)} == {"template.failed"}
+        lb.agent.deregister("b")
+        server.wait_until_clear(kind="template.failed", host=lb.agent.name)
 
-    server.wait_until_clear(kind="template.failed", host=lb.agent.name)
     assert lb.seen() == ["", "{{ 6 * 7 }}"]
 
 
@@ -102,7 +107,7 @@ def test_a_paused_host_changes_nothing_and_catches_up_when_it_resumes(server, tm
     subprocess.run(pause, check=True, capture_output=True)
 
     lb.add("a")
-    until(lambda: json.loads((lb.agent.data / "config/orders.json").read_text()).get("render"), "the order")
+    until(lambda: memory.orders(ConfigData(lb.agent.data)).render, "the order")
     server.wait_until_clear(kind="template.empty", environment=lb.environment)
     assert (lb.seen(), len(lb.runs())) == (["none"], 1)
 

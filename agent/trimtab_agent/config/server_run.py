@@ -87,7 +87,6 @@ class ServerRun:
                 facts.gather(Plugins(code)),
                 trials,
                 ABILITIES,
-                follows_services=True,
             )
             known = memory.orders(self._folder)
             answer = self._client.post("catalog", ask, runs.CatalogAnswer, SECONDS_TO_COMPILE)

@@ -1,9 +1,9 @@
 """What an agent can apply. It says so itself, as it would silently pass over a field that it does not know.
 
-An ability is a type's tag, such as "line", or a tag and a field, such as "file.validate".
+An ability is a type's tag, such as "line", or a tag and a field, such as "file.validate", or FOLLOWS_SERVICES.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import get_args
 
 import msgspec
@@ -23,6 +23,7 @@ FIRST_TYPES = {
     "catalog_service": "name definition",
     "plugin": "plugin properties",
 }
+FOLLOWS_SERVICES = "services()"  # it obeys `ConfigOrders.render`; otherwise its files would list dead instances
 HARMLESS: frozenset[str] = frozenset()  # fields that an agent may pass over
 _DESCRIBED = {"full_acl": "an ACL with base entries or X"}
 _CURE = "Upgrade the agent (see docs/upgrading-agents.md), or keep this resource off this host"
@@ -39,19 +40,27 @@ def _new_fields(kind: type[Resource]) -> dict[str, str]:
 
 
 _NEW_FIELDS = {kind: _new_fields(kind) for kind in get_args(Resource)}
-ABILITIES = tuple(
-    sorted({*map(_tag, _NEW_FIELDS), *(each for new in _NEW_FIELDS.values() for each in new)} - FIRST_TYPES.keys())
+ABILITIES = (
+    *sorted({*map(_tag, _NEW_FIELDS), *(each for new in _NEW_FIELDS.values() for each in new)} - FIRST_TYPES.keys()),
+    FOLLOWS_SERVICES,
 )
 
 
-def require_abilities(resources: Iterable[Resource], abilities: Collection[str]) -> None:
-    """Raises BadRevision, which names the first use of each thing that the agent lacks."""
+def require_abilities(
+    resources: Iterable[Resource], abilities: Collection[str], following: Sequence[Resource] = ()
+) -> None:
+    """Raises BadRevision, which names the first use of each thing that the agent lacks.
+
+    `following` are the files whose templates call services().
+    """
     if not (lacking := set(ABILITIES).difference(abilities, HARMLESS)):
         return
     origins: dict[str, str] = {}
     for resource in resources:
         if what := _first_lacking(resource, lacking):
             origins.setdefault(what, resource.origin)
+    if following and FOLLOWS_SERVICES in lacking:
+        origins["services() in a template"] = following[0].origin
     if origins:
         raise BadRevision(f"{at}: this host's agent is too old for {what}. {_CURE}." for what, at in origins.items())
 

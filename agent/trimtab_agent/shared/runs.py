@@ -151,7 +151,6 @@ class CatalogAsk(_Part, frozen=True):
     # The revisions, by rollout, that changed this host while on trial, and whose end the agent has not heard.
     trials: Annotated[dict[Count, Name], msgspec.Meta(max_length=MOST_TRIALS)] = {}
     abilities: Annotated[tuple[Name, ...], msgspec.Meta(max_length=1000)] = ()  # see `abilities`
-    follows_services: bool = False  # it obeys `ConfigOrders.render`
 
 
 class CatalogAnswer(_Part, frozen=True):

@@ -90,13 +90,10 @@ def catalog(agent: Agent, ask: runs.CatalogAsk) -> runs.CatalogAnswer:
 
 def _why_too_old(compiled: Compiled, ask: runs.CatalogAsk) -> str:
     try:
-        require_abilities(compiled.resources, ask.abilities)
+        require_abilities(compiled.resources, ask.abilities, compiled.following)
     except BadRevision as error:
         return summary_of(error)
-    # An older agent would write the list once in each run, and send requests to dead instances in between.
-    if ask.follows_services or not compiled.following:
-        return ""
-    return f"{compiled.following[0].origin}: this host's agent is too old for services() in a template; upgrade it"
+    return ""
 
 
 def checked_facts(facts: dict[str, Any]) -> dict[str, Any]:
