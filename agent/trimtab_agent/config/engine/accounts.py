@@ -11,18 +11,22 @@ def find_user(name: str) -> pwd.struct_passwd:
     try:
         return pwd.getpwuid(int(name)) if _is_number(name) else pwd.getpwnam(name)
     except KeyError:
-        raise Missing(f"There is no user {quoted(name)}.") from None
+        raise Missing(f"There is no user {quoted(name)}.", account=f"user:{name}") from None
 
 
 def user_id(name: str) -> int:
     return int(name) if _is_number(name) else find_user(name).pw_uid
 
 
-def group_id(name: str) -> int:
+def find_group(name: str) -> grp.struct_group:
     try:
-        return int(name) if _is_number(name) else grp.getgrnam(name).gr_gid
+        return grp.getgrgid(int(name)) if _is_number(name) else grp.getgrnam(name)
     except KeyError:
-        raise Missing(f"There is no group {quoted(name)}.") from None
+        raise Missing(f"There is no group {quoted(name)}.", account=f"group:{name}") from None
+
+
+def group_id(name: str) -> int:
+    return int(name) if _is_number(name) else find_group(name).gr_gid
 
 
 def _is_number(name: str) -> bool:

@@ -66,6 +66,9 @@ def apply(resources: Sequence[Resource], setting: Setting) -> Outcome:
 
 
 def take_turns(run: Run, resources: Sequence[Resource], providers: dict[str, ModuleType]) -> None:
+    for provider in providers.values():
+        if hasattr(provider, "prepare"):
+            provider.prepare(run)
     try:
         for turn in turns(resources):
             if isinstance(turn, list):

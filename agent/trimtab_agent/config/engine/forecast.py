@@ -10,7 +10,8 @@ class Forecast:
     made: set[str] = field(default_factory=set)
     links: set[str] = field(default_factory=set)
     removed: set[str] = field(default_factory=set)
-    anything: bool = False  # there is no telling what a command or a plugin would make
+    accounts: set[str] = field(default_factory=set)  # as `Missing` names them
+    anything: bool = False  # there is no telling what a command, a plugin, a package or a service would make
 
     def make_directory(self, path: str) -> None:
         while path:
@@ -18,7 +19,7 @@ class Forecast:
             path = path.rpartition("/")[0]
 
     def may_supply(self, missing: Missing) -> bool:
-        if self.anything or isinstance(missing, Unprepared):
+        if self.anything or isinstance(missing, Unprepared) or missing.account in self.accounts:
             return True
         return missing.path in self.made or f"{missing.path}/".startswith(self._below_links())
 

@@ -1,11 +1,11 @@
-"""The order of a run: the catalog's, except that the SSH keys of one file go together."""
+"""The order of a run: the catalog's, except that the SSH keys of one file go together, as do neighbouring packages."""
 
 from collections.abc import Iterator, Sequence
 
 from trimtab_agent.config.engine.accounts import find_user
 from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.setting import Missing
-from trimtab_agent.shared.resources import AuthorizedKey, Resource
+from trimtab_agent.shared.resources import AuthorizedKey, Package, Resource
 
 
 def needs(resource: Resource) -> tuple[str, ...]:
@@ -31,7 +31,22 @@ def purge_key(key: AuthorizedKey) -> str:
     return f"ssh_authorized_key:{key.target or f'~{key.user}'}"
 
 
-def turns(resources: Sequence[Resource]) -> Iterator[Resource | list[AuthorizedKey]]:
+def turns(resources: Sequence[Resource]) -> Iterator[Resource | list[AuthorizedKey] | list[Package]]:
+    """A package that requires its neighbour waits for it, as that may be what adds its repository."""
+    packages: dict[str, Package] = {}
+    for turn in _with_keys_together(resources):
+        if packages and not (isinstance(turn, Package) and packages.keys().isdisjoint(turn.requires)):
+            yield list(packages.values())
+            packages = {}
+        if isinstance(turn, Package):
+            packages[turn.key] = turn
+        else:
+            yield turn
+    if packages:
+        yield list(packages.values())
+
+
+def _with_keys_together(resources: Sequence[Resource]) -> Iterator[Resource | list[AuthorizedKey]]:
     """A file's keys go as soon as all of them can. Some go sooner only if another resource requires them."""
     file_of = {each.key: key_file_path(each) for each in resources if isinstance(each, AuthorizedKey)}
     waiting: dict[str, list[AuthorizedKey]] = {}

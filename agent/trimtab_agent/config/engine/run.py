@@ -3,12 +3,14 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 from trimtab_agent.config.engine.forecast import Forecast
 from trimtab_agent.config.engine.records import Records
+from trimtab_agent.config.engine.restarts import calls_for_restart, restart_key
 from trimtab_agent.config.engine.setting import Outcome, Setting
 from trimtab_agent.config.engine.walk import Folder, walk
-from trimtab_agent.shared.resources import Resource
+from trimtab_agent.shared.resources import Resource, Service
 from trimtab_agent.shared.text import clip_output
 
 MOST_WARNINGS = 50
@@ -31,6 +33,10 @@ class Run:
             if not resource.absent:
                 for key in resource.triggers:
                     self.listeners[key].append(resource.key)
+                    if isinstance(resource, Service) and key in self.catalog and calls_for_restart(self.catalog[key]):
+                        self.listeners[key].append(restart_key(resource))
+                        self.remembered.add(restart_key(resource))
+        self.prepared: dict[str, Any] = {}  # what a provider's `prepare` found before the first resource
         self._folder: tuple[str, Folder] | None = None
         self._ids: dict[tuple[Callable[[str], int], str], int] = {}
 

@@ -16,12 +16,21 @@ class Failed(Exception):
         self.message = message
 
 
-class Missing(Failed):
-    """Something that an earlier resource could make is not there: a path, or else a user or group."""
+class ToolFailed(Failed):
+    """`summary` is for a sensitive resource, whose events quote nothing."""
 
-    def __init__(self, message: str, path: str = "") -> None:
+    def __init__(self, summary: str, quoted: str) -> None:
+        super().__init__(f"{summary}\n{quoted}".strip())
+        self.summary = summary
+
+
+class Missing(Failed):
+    """Something that an earlier resource could make is not there."""
+
+    def __init__(self, message: str, path: str = "", account: str = "") -> None:
         super().__init__(message)
         self.path = path
+        self.account = account  # such as "user:app" or "group:1000"
 
 
 class Unprepared(Missing):

@@ -10,7 +10,7 @@ from trimtab_agent.config.engine.node import ABSENT
 from trimtab_agent.config.engine.records import Draft
 from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.secret_traces import is_held
-from trimtab_agent.config.engine.setting import Failed, Missing
+from trimtab_agent.config.engine.setting import Failed, Missing, ToolFailed
 from trimtab_agent.config.engine.traces import Tracer
 from trimtab_agent.shared.resources import Owned, Resource
 from trimtab_agent.shared.runs import CHANGED, FAILED, PENDING, SKIPPED
@@ -95,6 +95,8 @@ class Step:
         return "" if entry.baselines else self.history.label(ENSURE, PRESENT, ABSENT, existed=False)
 
     def _explain(self, error: Exception) -> str:
+        if isinstance(error, ToolFailed) and self.is_secret:
+            return error.summary
         if isinstance(error, Failed):
             return error.message
         if isinstance(error, OSError) and error.strerror:

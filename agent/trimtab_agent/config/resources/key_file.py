@@ -39,7 +39,8 @@ class KeyFile:
         try:
             self.writer = find_user(next(iter(users)))
         except Missing as missing:
-            raise Missing(f"{missing} Not only root can change {folder.path}, so the user must exist.") from None
+            why = f"{missing} Not only root can change {folder.path}, so the user must exist."
+            raise Missing(why, account=missing.account) from None
         if self.writer.pw_uid == 0:
             raise Failed(f"Not only root can change {folder.path}, so root's keys cannot be kept below it.")
 

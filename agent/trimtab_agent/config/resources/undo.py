@@ -14,7 +14,19 @@ from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.setting import Failed, Missing
 from trimtab_agent.config.engine.traces import ENSURE, declared_properties, definition_of, is_as_left, key_of
 from trimtab_agent.config.engine.walk import split, walk
-from trimtab_agent.shared.resources import Command, Directory, File, Link, PluginResource, Resource, type_named
+from trimtab_agent.shared.resources import (
+    Command,
+    Directory,
+    File,
+    Group,
+    Link,
+    Package,
+    PluginResource,
+    Resource,
+    Service,
+    User,
+    type_named,
+)
 from trimtab_agent.shared.runs import CHANGED, FAILED, INTENTIONAL, PENDING, Leftover
 
 
@@ -66,6 +78,8 @@ def _managed(run: Run, trace: Trace, resource: Resource) -> Collection[str]:
         return trace.properties
     if isinstance(resource, File | Directory):
         return declared_properties(resource)
+    if isinstance(resource, Package | Service | User | Group):
+        return [ENSURE, "restart", "reload", *resource.declared]
     return [ENSURE, *resource.properties] if isinstance(resource, PluginResource) else trace.properties
 
 
@@ -119,7 +133,7 @@ def _unlink(run: Run, trace: Trace, node: Node) -> None:
         report_removal(run, trace, PENDING, _made_by(run, trace))
         return
     # A service that was reloaded for its making has to be reloaded for its removal.
-    run.records.announce({}, [key for key in trace.listeners if key in run.catalog], None)
+    run.records.announce({}, [key for key in trace.listeners if key in run.remembered], None)
     backups.keep_node(run.setting.backups, trace.path, node)
     os.unlink(node.name, dir_fd=node.folder.descriptor)
     report_removal(run, trace, CHANGED, f"{_made_by(run, trace)} A backup is kept.")
