@@ -1,6 +1,7 @@
 """Carries one loopback port into a network namespace, through a Unix socket.
 
-Outside, use `leading_to`. Inside, run this file with the port and the socket's path: it returns once it listens.
+Outside, use `leading_to`. Inside, run this file with the port, the socket's path and perhaps an address to listen on.
+It returns once it listens.
 """
 
 import contextlib
@@ -48,6 +49,6 @@ def _pump(source, sink):
 
 
 if __name__ == "__main__":
-    inside = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+    inside = socket.create_server((sys.argv[3] if sys.argv[3:] else "127.0.0.1", int(sys.argv[1])))
     if not os.fork():  # the child ends with its PID namespace
         _serve(inside, socket.AF_UNIX, sys.argv[2])

@@ -12,6 +12,8 @@ from tests.support.host import real_user, scratch_host
 from tests.support.network import Target, Wire
 from tests.support.programs import PRODUCTION, Process, program
 from tests.support.smtp import MailServer
+from tests.support.throwaway import hosts as throwaway
+from tests.support.throwaway import packages
 
 GRACE = 3
 
@@ -123,6 +125,22 @@ def user(host):
     """A real one, whose home is the host's folder `home`."""
     with real_user(host.path("home")) as user:
         yield user
+
+
+@pytest.fixture(scope="module")
+def overlay_host():
+    """For packages and users. Mark the module with `xdist_group`, or each worker makes one."""
+    with throwaway.overlay_host() as host:
+        yield host
+
+
+@pytest.fixture(scope="session")
+def systemd_host():
+    """It takes seconds to boot, so mark each user with `xdist_group("systemd")`, and give units names of their own."""
+    with throwaway.overlay_host() as below:
+        packages.make_bare_of_nginx(below)
+        with throwaway.booted(below) as host:
+            yield host
 
 
 @pytest.fixture(scope="module")
