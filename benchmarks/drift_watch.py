@@ -22,6 +22,7 @@ from benchmarks.detection import timed
 from benchmarks.servers import running_server
 from tests.support.fleet import Agent, Server
 from tests.support.waiting import until
+from trimtab_agent.config.drift.paths import SWEEP_SECONDS
 
 MOST_MB, MOST_PERCENT, MOST_SECONDS = 10.0, 0.5, 2.0
 CONTENT = "managed\n"
@@ -65,7 +66,7 @@ def resident_mb(agent: Agent) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=int, default=10_000)
-    parser.add_argument("--seconds", type=float, default=120, help="of idling; each minute has one look at every path")
+    parser.add_argument("--seconds", type=float, default=SWEEP_SECONDS, help="of idling; the default holds one sweep")
     parser.add_argument("--rounds", type=int, default=20)
     options = parser.parse_args()
     with running_server() as server:

@@ -13,6 +13,7 @@ from trimtab_agent.config.check_output import CheckOutputMask
 from trimtab_agent.config.child import lost_run, run_in_child
 from trimtab_agent.config.drift.monitor import DriftMonitor
 from trimtab_agent.config.folder import OUTBOX_LOCK, RUN_LOCK, ConfigData
+from trimtab_agent.config.folder_news import LOOK_SECONDS, FolderNews
 from trimtab_agent.config.outbox import SECONDS_TO_SEND, Outbox, is_unreadable
 from trimtab_agent.config.render_orders import RenderOrders
 from trimtab_agent.config.report import report_of
@@ -23,7 +24,6 @@ from trimtab_agent.runtime.waiting import Backoff, wait_for
 from trimtab_agent.shared import runs, wire
 
 log = logging.getLogger(__name__)
-LOOK_SECONDS = 0.25  # commands and runs are other processes, which leave word in the data folder
 START_PATIENCE = 2.0
 
 
@@ -48,6 +48,7 @@ class Configuration:
         self._state_told = asyncio.Event()
         self._loaded_services = service_files.fingerprint(self.folder)
         self._loading = asyncio.Lock()
+        self._news = FolderNews(self.folder, link)
         self._turn = asyncio.Lock()
         self._drift = DriftMonitor(self.folder, link, self._orders, self._turn)
 
@@ -67,10 +68,12 @@ class Configuration:
             self._unsaved_orders = reply.config_orders
         self._renders.receive(reply.config_orders)
         self._polled.set()
+        self._news.wake()
 
     async def run(self, services: ServiceLoader, link_tried: asyncio.Event) -> None:
         service_files.note_loaded(self.folder, self._loaded_services)
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._news.run())
             tasks.create_task(self._keep_state_told())
             tasks.create_task(self._keep_services_loaded(services))
             tasks.create_task(self._keep_delivering(services))
@@ -88,9 +91,9 @@ class Configuration:
             await wait_for(self._polled, START_PATIENCE)
 
     async def _keep_running(self) -> None:
-        schedule = Schedule()
+        schedule, news = Schedule(), self._news.listener()
         while True:
-            self._polled.clear()
+            news.clear()
             trigger = self._due(schedule)
             try:
                 if trigger or journal.has_open_run(self.folder):
@@ -103,7 +106,7 @@ class Configuration:
             except (CannotRun, OSError) as error:  # checks and discovery need no disk, so the agent goes on
                 if trigger:
                     self._fail_run(schedule, trigger, self._folder_trouble(error))
-            await wait_for(self._polled, LOOK_SECONDS)
+            await wait_for(news, LOOK_SECONDS if trigger else schedule.seconds_left(time.monotonic(), self._orders()))
 
     def _folder_trouble(self, error: CannotRun | OSError) -> str:
         return f"Cannot use {self.folder.path}: {error.strerror}." if isinstance(error, OSError) else str(error)
@@ -115,6 +118,7 @@ class Configuration:
         self._unsaved_report = report_of(lost, uuid4(), wire.MAX_MESSAGE_BYTES)
         schedule.began(self._orders())
         schedule.ended(time.monotonic(), trigger, must_repeat=True)
+        self._news.wake()
 
     def _due_if_idle(self, schedule: Schedule) -> str:
         """A manual run that is under way may be taking up the order."""
@@ -139,9 +143,10 @@ class Configuration:
         return self._unsaved_orders or memory.orders(self.folder)
 
     async def _keep_state_told(self) -> None:
-        told, session, backoff = None, None, Backoff()
+        told, session, backoff, news = None, None, Backoff(), self._news.listener()
         while True:
             await self._link.up.wait()
+            news.clear()
             state, welcome = runs.ConfigState(pauses.current(self.folder)), self._link.welcome
             if welcome and welcome is not session:
                 told, session = None, welcome
@@ -156,12 +161,14 @@ class Configuration:
                 told = state
                 backoff.reset()
                 self._state_told.set()
-            await asyncio.sleep(LOOK_SECONDS)
+            await news.wait()
 
     async def _keep_services_loaded(self, services: ServiceLoader) -> None:
+        news = self._news.listener()
         while True:
+            news.clear()
             await self._load_services(services)
-            await asyncio.sleep(LOOK_SECONDS)
+            await news.wait()
 
     async def _load_services(self, services: ServiceLoader) -> None:
         async with self._loading:
@@ -173,9 +180,10 @@ class Configuration:
                 service_files.note_loaded(self.folder, present)
 
     async def _keep_delivering(self, services: ServiceLoader) -> None:
-        backoff, logged = Backoff(), ""
+        backoff, logged, news = Backoff(), "", self._news.listener()
         while True:
             await self._link.up.wait()
+            news.clear()
             try:
                 await self._deliver(services)
             except (Unreachable, CannotRun, OSError) as error:
@@ -185,7 +193,7 @@ class Configuration:
             else:
                 backoff.reset()
                 logged = ""
-                await asyncio.sleep(2 * LOOK_SECONDS)
+                await news.wait()
 
     async def _deliver(self, services: ServiceLoader) -> None:
         if unsaved := self._unsaved_report:

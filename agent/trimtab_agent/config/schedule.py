@@ -34,8 +34,16 @@ class Schedule:
             return ORDER
         if connected and self._unfinished and now >= self._retry_at:
             return self._unfinished
+        return INTERVAL if now >= self._interval_end(orders) else ""
+
+    def seconds_left(self, now: float, orders: ConfigOrders | None) -> float:
+        """Until time alone may make a run due."""
+        moments = (self._retry_at, self._interval_end(orders))
+        return min((each - now for each in moments if each > now), default=SECONDS_BETWEEN)
+
+    def _interval_end(self, orders: ConfigOrders | None) -> float:
         interval = max(orders.seconds_between, SHORTEST_INTERVAL) if orders else SECONDS_BETWEEN
-        return INTERVAL if now >= self._ended + interval * self._jitter else ""
+        return self._ended + interval * self._jitter
 
     def began(self, orders: ConfigOrders | None) -> None:
         self._owed = ""

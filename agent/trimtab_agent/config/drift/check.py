@@ -44,8 +44,7 @@ def check(folder: ConfigData, ask: Ask) -> Answer:
     drifted: dict[str, list[Event]] = defaultdict(list)
     undecided = set()
     for event in outcome.events:
-        keys = _keys_of(event, keys_of)
-        if _is_drift(event, was_right=was_whole and unsettled.isdisjoint(keys)):
+        if _is_drift(event, was_right=was_whole and unsettled.isdisjoint(_keys_of(event, keys_of))):
             drifted[event.path].append(event)
         elif not _is_as_last_left(event):
             undecided.add(event.path)

@@ -24,7 +24,8 @@ from trimtab_agent.shared.drift import Difference, DriftReport
 from trimtab_agent.shared.text import clip_output
 
 log = logging.getLogger(__name__)
-TICK_SECONDS = 0.25  # also the time that an editor gets to finish saving
+IDLE_SECONDS = 1.0
+SETTLE_SECONDS = 0.2  # for an editor to finish saving
 SECONDS_TO_LOOK, SECONDS_TO_CHECK = 30.0, 300.0
 RECHECK_SECONDS = 60.0  # while something is wrong: a cause such as an unreadable path can end with no event
 # Checks may take this share of the time, and this many seconds in a burst, however busy a managed file is.
@@ -55,7 +56,8 @@ class DriftMonitor:
             tasks.create_task(self._reporter.run())
             try:
                 while True:
-                    await asyncio.sleep(TICK_SECONDS)
+                    await self._paths.wait(0 if self._changed else IDLE_SECONDS)
+                    await asyncio.sleep(SETTLE_SECONDS)
                     await self._tick()
             finally:
                 self._paths.close()
@@ -64,14 +66,15 @@ class DriftMonitor:
         orders, pause = self._orders(), pauses.current(self._folder)
         is_paused = bool(pause or (orders and orders.paused))
         self._follow_runs()
-        is_ripe = bool(self._changed) or self._is_stale or self._is_recheck_due()
         await self._look()
         if is_paused:
+            self._put_off()
             self._is_stale = True
             self._offer(DriftReport(paused=True, may_resume=bool(pause and pause.order)))
             return
         try:
-            if is_ripe and time.monotonic() >= self._busy_until - CHECK_BURST / CHECK_SHARE:
+            is_called_for = self._changed or self._is_stale or self._is_recheck_due()
+            if is_called_for and time.monotonic() >= self._busy_until - CHECK_BURST / CHECK_SHARE:
                 await self._check()
             if self._answer and not self._is_stale:
                 self._offer(report := self._report(self._answer, orders))
@@ -149,11 +152,15 @@ class DriftMonitor:
             raise CannotRun(f"Its check ended with status {status}.")
         return msgspec.json.decode(output, type=Answer)
 
+    def _put_off(self) -> None:
+        self._unchecked |= self._changed
+        self._changed = set()
+
     def _take(self, answer: Answer) -> None:
         now = time.monotonic()
         self._answer, self._is_stale, self._recheck_at = answer, False, now + RECHECK_SECONDS
         if answer.report.unknown:
-            self._unchecked, self._changed = self._unchecked | self._changed, set()
+            self._put_off()
             return
         self._changed, self._unchecked = set(), set()
         self._drifted = frozenset(key for keys in answer.keys.values() for key in keys)

@@ -4,6 +4,7 @@ inotify watches a directory's inode and not its path. So each directory and link
 change to one of those has the watches set again.
 """
 
+import asyncio
 import contextlib
 import errno
 import itertools
@@ -16,8 +17,9 @@ from dataclasses import dataclass
 from asyncinotify import Event, Inotify, Mask, Watch
 
 from trimtab_agent.config.drift.watchlist import Aspect
+from trimtab_agent.runtime.waiting import wait_for
 
-SWEEP_SECONDS = 60.0  # for what inotify never tells: a write through another hard link, by another NFS client, a mount
+SWEEP_SECONDS = 120.0  # for what inotify never tells: a write by another hard link or NFS client, or a mount
 POLL_SECONDS, POLLS_A_SECOND = 0.5, 2000
 EVENTS_AT_ONCE = 2000  # so that a storm overflows the kernel's queue, rather than take the agent's time
 _ENTRIES = Mask.CREATE | Mask.DELETE | Mask.MOVE
@@ -57,6 +59,17 @@ class PathWatch:
     @property
     def poll_seconds(self) -> float:
         return max(POLL_SECONDS, len(self.polled) / POLLS_A_SECOND)
+
+    async def wait(self, seconds: float) -> None:
+        """Until inotify has something to tell, or a poll is due."""
+        told, loop = asyncio.Event(), asyncio.get_running_loop()
+        if self.polled:
+            seconds = min(seconds, self._poll_at - time.monotonic())
+        with contextlib.ExitStack() as stack:
+            if self._inotify:
+                loop.add_reader(self._inotify.fd, told.set)
+                stack.callback(loop.remove_reader, self._inotify.fd)
+            await wait_for(told, seconds)
 
     def is_due(self) -> bool:
         for event in itertools.islice(self._inotify or (), EVENTS_AT_ONCE):

@@ -14,6 +14,7 @@ from trimtab_agent.shared.drift import DriftReport
 log = logging.getLogger(__name__)
 LISTED = "drift-listed.json"
 SECONDS_TO_SEND = 30.0
+SESSION_SECONDS = 3.0  # between looks for a new session, which is told all again
 
 
 class Reporter:
@@ -36,7 +37,7 @@ class Reporter:
             self._news.clear()
             report, welcome = self._latest, self._link.welcome
             if report is None or (report is told and welcome is session):
-                await wait_for(self._news, 1)
+                await wait_for(self._news, SESSION_SECONDS)
                 continue
             subjects = frozenset(each.subject for each in report.differences)
             self._keep(self.listed | subjects)
