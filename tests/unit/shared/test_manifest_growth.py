@@ -121,6 +121,7 @@ def test_variables_rise_from_includes_over_site_yaml_and_groups_to_the_environme
     [
         (["type: file, path: /a, content: a, validate: nginx -t"], "write %s for its file"),
         (["type: file, path: /a, validate: cat %s"], "no new content"),
+        (["type: line, path: /a, line: 10.0.0.9\xa0db"], "no-break space"),
         (["type: line, path: /a, match: a"], "line is missing"),
         ([r'type: line, path: /a, line: "a\nb"'], "one line"),
         ([r'type: line, path: /a, line: a, match: "\bdb"'], "single quotes"),

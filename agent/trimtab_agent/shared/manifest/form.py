@@ -7,7 +7,7 @@ from trimtab_agent.shared.durations import parse_duration
 from trimtab_agent.shared.manifest.limits import LONGEST_PATH, LONGEST_TIMEOUT
 from trimtab_agent.shared.manifest.nodes import Items, Node, Pairs, Scalar
 from trimtab_agent.shared.manifest.problems import Problems
-from trimtab_agent.shared.text import MAX_NAME, did_you_mean, is_one_line
+from trimtab_agent.shared.text import MAX_NAME, ODD_SPACES, did_you_mean, is_one_line, lookalike
 
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -116,6 +116,12 @@ class Form:
         if not 0 < seconds <= LONGEST_TIMEOUT:
             self.refuse("timeout", "must be seconds or a duration such as 2m, above 0 and up to 24h")
         return seconds
+
+    def refuse_odd_spaces(self, key: str) -> None:
+        """For text that a program on the host splits into words."""
+        node = self.values.get(key)
+        if isinstance(node, Scalar) and node.plain and (found := re.search(f"[{ODD_SPACES}]", node.text)):
+            self.problems.add(node.line, f"{lookalike(found[0])}, or put the text in quotes if it is meant")
 
     def is_empty_list(self, key: str) -> bool:
         node = self.values.get(key)

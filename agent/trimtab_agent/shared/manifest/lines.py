@@ -36,6 +36,7 @@ def _compiles(pattern: str) -> bool:
 def _one_line(form: Form, key: str, longest: int) -> str:
     if (text := form.text(key)) is None:
         return ""
+    form.refuse_odd_spaces(key)
     text = text.removesuffix("\n")  # as a YAML block ends
     if not text.strip() or not is_one_line(text.replace("\t", " ")) or len(text.encode()) > longest:
         form.refuse(key, f"must be one line of 1 to {longest} bytes; put text with a backslash in single quotes")

@@ -121,7 +121,7 @@ class _Reader:
     def read(self) -> Site:
         plugins = self._read_plugins()
         manifests = read_manifests(self._files, self._problems)
-        variables = {}
+        variables: dict[str, Any] = {}
         for path, text, top in manifests:
             top.allow_only(("include", "variables", "resources", "groups"))
             own = top.form("variables").pairs

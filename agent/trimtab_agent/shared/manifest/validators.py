@@ -12,6 +12,7 @@ _IN_SHELL_LINE = re.compile("""%%s|'%s'|"%s"|%s""")
 
 
 def read_validator(form: Form) -> tuple[str, ...]:
+    form.refuse_odd_spaces("validate")
     arguments = form.arguments("validate")
     if any(arguments) and not any("%s" in _IN_ARGUMENT.findall(each) for each in arguments):
         form.refuse("validate", 'would not test the new content; write %s for its file, as in "nginx -t -c %s"')
