@@ -5,11 +5,14 @@ import json
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support.fleet import unique
+from tests.support.throwaway import hosts, packages
 from tests.support.waiting import until
 
 DRIFTED = "resource.drifted"
@@ -210,3 +213,40 @@ def test_drift_waits_for_the_server_and_does_not_end_as_cured_when_the_catalog_d
 
     managed.drifted()
     assert managed.again(finding)["resolution"] == "The host's catalog no longer has it, so it stays as it is."
+
+
+@pytest.mark.xdist_group("systemd")
+def test_units_packages_and_accounts_are_watched_and_corrected(server, managed, systemd_host):
+    host, (unit, package, user, group) = systemd_host, map(unique, ("unit", "package", "user", "group"))
+    packages.add_deb(host, package)
+    install = f"dpkg --install {packages.DEBS}/{package}_1.0_all.deb"
+    host.run(install)
+    host.write({f"/etc/systemd/system/{unit}.service": "[Service]\nExecStart=sleep infinity\n"})
+    managed.resources = [
+        {"type": "package", "name": package},
+        {"type": "group", "name": group},
+        {"type": "user", "name": user, "shell": "/bin/sh"},
+        {"type": "service", "name": unit, "state": "running"},
+    ]
+    managed.push()
+    managed.agent = SimpleNamespace(name=unique("host"))
+    options = f"--name {managed.agent.name} --join {server.join_secret(environment=managed.environment)}"
+    options += f" --server http://{hosts.GATEWAY}:{server.port} --allow-plain-http --data /var/lib/{unit}"
+    with hosts.reaching(host.below, server.port):
+        agent = f"{sys.executable} -m trimtab_agent run --configure --http off --dns off {options}"
+        host.run(f"systemd-run --unit {unit}-agent {agent}")
+        try:
+            assert until(managed.runs, "the first run", 120)[0]["state"] == "intentional"
+            host.run(f"systemctl stop {unit}; dpkg --purge {package}; usermod -s /bin/bash {user}; groupdel {group}")
+
+            assert managed.drifted(unit, package, user, group)["cause"].endswith("differs from its catalog (state).")
+
+            host.run(install)
+            managed.drifted(unit, user, group)
+            managed.set(on_drift="correct")
+            managed.drifted()
+            assert host.succeeds(
+                f"systemctl is-active {unit} && getent group {group} && grep ^{user}:.*/sh$ /etc/passwd"
+            )
+        finally:
+            host.run(f"systemctl stop {unit}-agent {unit}")

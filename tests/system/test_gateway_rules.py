@@ -16,7 +16,7 @@ from trimtab_agent.shared.credentials import split_join_secret
 AGENT_RULES = {
     **{call: {"agent", "agent in session"} for call in ("hello", "assignment", "catalog", "render", "run")},
     **{call: {"agent in session"} for call in ("heartbeat", "sync", "poll", "config", "hypervisor", "console")},
-    **{call: {"agent in session"} for call in ("consul", "goodbye")},
+    **{call: {"agent in session"} for call in ("consul", "drift", "goodbye")},
 }
 OPEN_CALLS = {("GET", wire.PREFIX + "ca"), ("POST", wire.PREFIX + "enrol")}  # a join token goes in the body
 OPEN_READS = {"status/leader", "status/peers", "catalog/datacenters"}

@@ -7,7 +7,17 @@ from trimtab_agent.config.drift.watchlist import Aspect, Place
 from trimtab_agent.config.engine.order import key_file_path
 from trimtab_agent.config.folder import ConfigData
 from trimtab_agent.config.resources.catalog_service import file_name
-from trimtab_agent.shared.resources import Acl, AuthorizedKey, CatalogService, Directory, File, Line, Link, Resource
+from trimtab_agent.shared.resources import (
+    Acl,
+    AuthorizedKey,
+    CatalogService,
+    Directory,
+    File,
+    Line,
+    Link,
+    PluginResource,
+    Resource,
+)
 
 
 def places_of(folder: ConfigData, resources: Iterable[Resource]) -> dict[str, Place]:
@@ -29,6 +39,8 @@ def _place_of(folder: ConfigData, resource: Resource) -> Place | None:
         case AuthorizedKey():
             file = key_file_path(resource)
             return Place(file, file, Aspect.CONTENT) if file.startswith("/") else None
+        case PluginResource():  # even one that takes the name of a built-in type
+            return None
         case CatalogService():
             return Place(path, str(folder.services / file_name(path)), Aspect.CONTENT)
-    return Place(path, resource.type) if resource.type in POLLS and not resource.runs_code else None
+    return Place(path, resource.type) if resource.type in POLLS else None
