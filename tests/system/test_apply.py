@@ -224,3 +224,20 @@ def test_apply_does_not_succeed_while_the_environment_has_no_revision(desk):
     done = command(desk.data, "apply", "--json")
 
     assert (done.returncode, json.loads(done.stdout)["state"]) == (75, "no_revision")
+
+
+def test_a_run_from_a_file_takes_variables_and_labels(tmp_path):
+    (tmp_path / "files").mkdir()
+    (tmp_path / "files/conf").write_text("{{ vars.port + 1 }} {{ vars.peers | join('+') }} {{ vars.note }}")
+    resource = {"type": "file", "path": f"{tmp_path}/conf", "template": "conf"}
+    groups = [{"match": {"labels": {"tier": "front"}}, "resources": [resource]}]
+    (site := tmp_path / "site.yaml").write_text(json.dumps({"variables": {"port": 1}, "groups": groups}))
+    (values := tmp_path / "values.yaml").write_bytes(b"\xef\xbb\xbfport: 2\r\npeers: [a, b]\r\n")
+    given = ("--var", "port=80", "--vars", values, "--var", "note=x=y: #z", "--label", "tier=front")
+
+    assert command(tmp_path / "data", "apply", site, *given).returncode == 0
+    assert (tmp_path / "conf").read_text() == "81 a+b x=y: #z"
+
+    values.write_text("- port\n")
+    assert f"{values}:1: variables must be a mapping" in command(tmp_path / "data", "apply", site, *given).stderr
+    assert "need a SITE.yaml" in command(tmp_path / "data", "apply", *given).stderr

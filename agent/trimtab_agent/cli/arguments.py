@@ -9,7 +9,7 @@ from pathlib import Path
 from trimtab_agent import __version__
 from trimtab_agent.shared.addresses import join_address, split_address
 from trimtab_agent.shared.durations import parse_duration
-from trimtab_agent.shared.text import HOST_NAME, HOST_NAME_RULE, MAX_NAME, is_one_line
+from trimtab_agent.shared.text import HOST_NAME, HOST_NAME_RULE, MAX_NAME, is_one_line, is_storable
 
 LONGEST_REASON = 1000
 USUAL_DNS = ("127.0.0.1", 8600)
@@ -36,6 +36,7 @@ def parser() -> argparse.ArgumentParser:
     apply.add_argument("site", nargs="?", type=Path, metavar="SITE.yaml", help="default: the server's catalog")
     apply.add_argument("--noop", action="store_true", help="show what would change, and change nothing")
     apply.add_argument("--json", action="store_true")
+    _add_local_options(apply)
 
     pause = add("pause", "pause", "pause", "keep runs from changing this host for a while")
     pause.add_argument("--for", dest="seconds", type=_duration, required=True, metavar="TIME", help="such as 30m or 2h")
@@ -61,6 +62,15 @@ def parser() -> argparse.ArgumentParser:
     )
     check.add_argument("--json", action="store_true")
     return top
+
+
+def _add_local_options(apply: argparse.ArgumentParser) -> None:
+    local = apply.add_argument_group("with a SITE.yaml", "These stand in for the server. Each can be repeated.")
+    variable = _pair(r"[A-Za-z_][A-Za-z0-9_]*", "NAME=VALUE, with a name of letters, digits and underscores")
+    label = _pair(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,62}", "KEY=VALUE, with a key of letters, digits and . _ / - signs")
+    local.add_argument("--var", type=variable, action="append", default=[], metavar="NAME=VALUE", help="a variable")
+    local.add_argument("--vars", type=Path, action="append", default=[], metavar="FILE", help="some, in YAML or JSON")
+    local.add_argument("--label", type=label, action="append", default=[], metavar="KEY=VALUE", help="a host's label")
 
 
 def _add_enc_options(enc: argparse.ArgumentParser) -> None:
@@ -144,6 +154,16 @@ def _line(longest: int) -> Callable[[str], str]:
         if len(text) > longest or not is_one_line(text):
             raise argparse.ArgumentTypeError(f"expected one line of at most {longest} characters")
         return text
+
+    return checked
+
+
+def _pair(name_pattern: str, rule: str) -> Callable[[str], tuple[str, str]]:
+    def checked(text: str) -> tuple[str, str]:
+        name, equals, value = text.partition("=")
+        if not (equals and re.fullmatch(name_pattern, name) and is_storable(value)):
+            raise argparse.ArgumentTypeError(f"expected {rule}")
+        return name, value
 
     return checked
 

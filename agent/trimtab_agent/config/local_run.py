@@ -1,8 +1,9 @@
 """One run from a manifest on this host, with no server."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -22,7 +23,14 @@ from trimtab_agent.system.site_folder import as_on_disk, read_folder
 ENVIRONMENT = "local"
 
 
-def run(folder: ConfigData, manifest: Path, noop: bool, on_wait: Callable[[], None]) -> Result:
+class Given(NamedTuple):
+    """What a server would know of this host."""
+
+    labels: Mapping[str, str]
+    variables: Mapping[str, Any]
+
+
+def run(folder: ConfigData, manifest: Path, noop: bool, on_wait: Callable[[], None], given: Given) -> Result:
     try:
         manifest.stat()
     except OSError as error:
@@ -32,20 +40,20 @@ def run(folder: ConfigData, manifest: Path, noop: bool, on_wait: Callable[[], No
         result = Result(trigger=FROM_FILE, environment=ENVIRONMENT, noop=noop)
         with concluding(result):
             try:
-                _run(folder, manifest, result)
+                _run(folder, manifest, given, result)
             except BadRevision as error:
                 raise Failed("\n".join(as_on_disk(manifest, problem) for problem in error.problems)) from None
     return result
 
 
-def _run(folder: ConfigData, manifest: Path, result: Result) -> None:
+def _run(folder: ConfigData, manifest: Path, given: Given, result: Result) -> None:
     if not result.noop:
         obey_pause(folder)
     files = read_folder(manifest)
     site = read_site(files)
     code = {name: files[f"plugins/{name}"] for name in site.plugins}
     known = facts.gather(Plugins(code))
-    resources = compile_catalog(site, Subject(known["hostname"], ENVIRONMENT, {}, known, {}))
+    resources = compile_catalog(site, Subject(known["hostname"], ENVIRONMENT, given.labels, known, given.variables))
     if manifest.name != MANIFEST:
         resources = tuple(replace(each, origin=as_on_disk(manifest, each.origin)) for each in resources)
     result.resources = len(resources)
