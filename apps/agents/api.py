@@ -70,10 +70,11 @@ class HostViewSet(mixins.UpdateModelMixin, Readable):
 class AgentSerializer(RowSerializer):
     host = serializers.CharField(source="host.name")
     state = serializers.CharField()
+    behind = serializers.BooleanField(source="is_behind", help_text="Whether it is older than the server.")
 
     class Meta:
         model = Agent
-        fields = ["id", "host", "kind", "name", "state", "version", "last_seen", "enrolled_at"]
+        fields = ["id", "host", "kind", "name", "state", "version", "behind", "last_seen", "enrolled_at"]
 
 
 class AgentViewSet(Readable):

@@ -148,7 +148,9 @@ def _judge(hello: wire.Hello, agent: Agent, contender: Contender | None) -> Outc
 def _hand_session(agent: Agent, hello: wire.Hello, address: str) -> None:
     agent.session, agent.run, agent.machine, agent.place = hello.session, hello.run, hello.machine, hello.place
     agent.version, agent.session_at, agent.session_began = hello.version, timezone.now(), clocks.listened()
-    store(agent, "session", "run", "machine", "place", "ousted_place", "version", "session_at", "session_began")
+    agent.abilities = list(hello.abilities)
+    said = ("session", "run", "machine", "place", "version", "abilities")
+    store(agent, *said, "ousted_place", "session_at", "session_began")
     touch(agent.topic)
     if agent.host.address != address:
         Host.objects.filter(pk=agent.host_id).update(address=address)

@@ -1,8 +1,9 @@
 import django_filters
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Environment, HostStatus
+from apps.agents.versions import is_behind
 from apps.core.filters import AnyOf, SearchableFilters, TextAtKey, searching
 
 JoinTokenFilters = searching("description", "name", "environment__name", "created_by", "owner__username")
@@ -29,3 +30,11 @@ class AgentFilters(SearchableFilters):
     host = django_filters.CharFilter("host__name")
     kind = AnyOf(Agent.Kind.choices, label="Kind")
     state = AnyOf([(each.value, each.title()) for each in Liveness], field_name="liveness", label="State")
+    behind = django_filters.ChoiceFilter(
+        choices=[("true", "Behind"), ("false", "Not behind")], method="by_age", label="Version"
+    )
+
+    def by_age(self, agents: QuerySet, _name: str, choice: str) -> QuerySet:
+        in_use = Agent.objects.own().order_by().values_list("version", flat=True).distinct()
+        behind = Q(kind=Agent.Kind.TRIMTAB, version__in=list(filter(is_behind, in_use)))
+        return agents.filter(behind if choice == "true" else ~behind)

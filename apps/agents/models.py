@@ -9,6 +9,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.access.models import Issued
+from apps.agents import versions
 from apps.agents.liveness import Liveness
 from apps.core import clocks, sight
 from apps.core.actor import Actor, Role
@@ -222,6 +223,7 @@ class Agent(models.Model):
     digest = models.CharField(max_length=64, editable=False)
     join_token = models.ForeignKey(JoinToken, models.PROTECT, null=True, related_name="agents")
     version = models.CharField(max_length=64, blank=True)
+    abilities = models.JSONField(default=list, blank=True, help_text="What it can apply that release 1 could not.")
     enrolled_at = models.DateTimeField(default=timezone.now)
     revoked_at = models.DateTimeField(null=True, blank=True)
     revoked_why = models.TextField(blank=True)
@@ -261,6 +263,10 @@ class Agent(models.Model):
     @property
     def topic(self) -> str:
         return f"{AGENT_TOPIC}{self.pk}"
+
+    @property
+    def is_behind(self) -> bool:
+        return self.kind == self.Kind.TRIMTAB and versions.is_behind(self.version)
 
     @property
     def said_goodbye(self) -> bool:

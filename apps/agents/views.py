@@ -13,6 +13,7 @@ from apps.core.pages.cells import Badge, Code, host_link
 from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from apps.findings.views import ShowsFindings
+from trimtab_agent import __version__
 
 JOIN_HOST = NewLink("Join a host", "join-token-new", Role.ADMIN)
 NO_HOSTS = "No host has joined."
@@ -60,7 +61,7 @@ class HostEdit(EditPage):
 class AgentList(ListPage):
     title = "Agents"
     section = "agents"
-    intro = "What reports on each host."
+    intro = f"What reports on each host. An agent is behind if it is older than the server, which is {__version__}."
     queryset = Agent.objects.filter(revoked_at=None).select_related("host")
     filters = AgentFilters
     columns = [
@@ -69,6 +70,7 @@ class AgentList(ListPage):
         Column("Last seen", lambda agent: agent.last_seen, "last_seen"),
         Column("Kind", lambda agent: agent.kind, "kind"),
         Column("Version", lambda agent: agent.version, "version"),
+        Column("Upgrade", lambda agent: Badge("behind") if agent.is_behind else ""),
         Column("ID", lambda agent: Code(str(agent.pk))),
     ]
     new = JOIN_HOST

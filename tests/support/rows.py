@@ -17,6 +17,7 @@ from apps.findings.kinds import Kind
 from apps.findings.observations import Cause, Observation, Place
 from apps.services.sync import take_in
 from trimtab_agent.shared import wire
+from trimtab_agent.shared.abilities import ABILITIES
 from trimtab_agent.shared.credentials import proof_of
 from trimtab_agent.shared.services import Check, Service, ServiceReport
 
@@ -41,7 +42,7 @@ def join_request(name, environment=None, /, **fields):
 
 
 def say_hello(agent_id, run=1, machine="machine", place="place"):
-    enrolment.open_session(agent_id, wire.Hello(f"{place}-{run}", run, machine, place, "", "1"), "127.0.0.1")
+    enrolment.open_session(agent_id, wire.Hello(f"{place}-{run}", run, machine, place, "", "1", ABILITIES), "127.0.0.1")
     return Agent.objects.get(pk=agent_id)
 
 

@@ -1,48 +1,12 @@
 """The wheels, installed and run outside the checkout. Of the tests' libraries they get only those that they ask for."""
 
 import subprocess
-import sys
-import sysconfig
-import venv
 import zipfile
-from importlib import metadata
-from pathlib import Path
-
-from packaging.requirements import Requirement
 
 from tests.support.fleet import client
+from tests.support.installs import ROOT, install
 from tests.support.programs import Process, free_port
 from tests.support.waiting import until
-
-ROOT = Path(__file__).parents[2]
-
-
-def files_needed_by(distribution):
-    """The top-level names of all that pip would install with it."""
-    names, seen, pending = set(), set(), [(distribution, "")]
-    while pending:
-        asking, extra = pending.pop()
-        for needed in map(Requirement, asking.requires or ()):
-            if needed not in seen and (needed.marker is None or needed.marker.evaluate({"extra": extra})):
-                seen.add(needed)
-                library = metadata.distribution(needed.name)
-                names |= {path.parts[0] for path in library.files} - {"..", "__pycache__"}
-                pending += [(library, each) for each in ("", *needed.extras)]
-    return names
-
-
-def install(source, folder):
-    """Returns the wheel, and the folder of its commands."""
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=source, check=True)
-    (wheel,) = folder.glob("*.whl")
-    venv.create(folder / "venv")
-    pip = [sys.executable, "-m", "pip", "--python", folder / "venv/bin/python", "install", "--quiet"]
-    subprocess.run([*pip, "--no-deps", "--no-index", "--no-compile", wheel], check=True)
-    (packages,) = folder.glob("venv/lib/*/site-packages")
-    (installed,) = metadata.distributions(path=[str(packages)])
-    for path in files_needed_by(installed):
-        (packages / path).symlink_to(Path(sysconfig.get_path("purelib")) / path)
-    return wheel, folder / "venv/bin"
 
 
 def test_the_servers_wheel_runs_the_main_job(own_server, tmp_path):

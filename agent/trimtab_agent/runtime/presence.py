@@ -15,6 +15,7 @@ from trimtab_agent.runtime.link import Link
 from trimtab_agent.runtime.trust import fingerprint_of
 from trimtab_agent.runtime.waiting import Backoff, Reconnection, wait_for
 from trimtab_agent.shared import wire
+from trimtab_agent.shared.abilities import ABILITIES
 from trimtab_agent.shared.credentials import sha256, split_join_secret
 
 
@@ -118,6 +119,7 @@ class Presence:
             place=identities.place_fingerprint(self._folder),
             address=self._joining.address,
             version=__version__,
+            abilities=ABILITIES,
         )
         try:
             self._link.welcome = await self._link.exchange("hello", hello, wire.Welcome)

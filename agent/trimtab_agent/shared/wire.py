@@ -67,6 +67,7 @@ class Hello(Message):
     place: Short  # differs between boots, and between copies of the data folder
     address: Short
     version: Short
+    abilities: Annotated[tuple[Short, ...], msgspec.Meta(max_length=1000)] = ()  # see `abilities`
 
 
 class Welcome(Message):

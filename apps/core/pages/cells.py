@@ -15,7 +15,7 @@ from apps.core.actor import Role
 _TONES = {
     "good": "passing healthy in_sync alive resolved sent approved usable active running ready built "
     "complete passed unchanged",
-    "warn": "warning degraded unauthorized unverified corrective both paused halted partial quarantined drifted",
+    "warn": "warning degraded unauthorized unverified corrective both paused halted partial quarantined drifted behind",
     "unknown": "unknown",
     "pending": "pending",
     "intentional": "intentional",

@@ -3,7 +3,7 @@
 from django.db.models import Exists, Max, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from apps.agents.models import Environment
+from apps.agents.models import Agent, Environment
 from apps.core import clocks
 from apps.core.changes import writing
 from apps.core.models import Restore
@@ -134,6 +134,7 @@ def find_harm(rollout: Rollout, now: float) -> list[Admission]:
     recovered_by = now - RECOVERY - Setup.of(rollout.environment).soak_seconds
     signs = _watched(rollout).annotate(
         is_alive=Exists(live_agent("host")),
+        has_stopped=Exists(Agent.objects.own().filter(host=OuterRef("host"), run__gt=0, session="")),
         new_failure=checks.failing("last_event").values("subject")[:1],
         old_failure=checks.failing("last_stable_event").values("subject")[:1],
     )
@@ -143,6 +144,8 @@ def find_harm(rollout: Rollout, now: float) -> list[Admission]:
     for admission in (each for each in harmed if each.outcome != Outcome.FAILED):
         if not admission.fetched:
             admission.harm = "It reported no run in 30 minutes."
+        elif not admission.is_alive and admission.has_stopped:
+            admission.harm = "Its agent stopped after it was given the revision, and has not started again."
         elif not admission.is_alive:
             admission.harm = "It fell silent after it was given the revision."
         elif admission.new_failure:
@@ -161,8 +164,9 @@ def _unproven(rollout: Rollout, setup: Setup, now: float) -> str:
     passed = _watched(rollout).filter(outcome=Outcome.PASSED)
     if ailing := passed.filter(Exists(checks.failing("last_stable_event"))).first():
         return f"Waiting for the checks of {ailing.host} to recover."
-    # A host that the revision has cut off is not silent yet. A heartbeat after its run shows that it is not.
-    unheard = passed.exclude(Exists(live_agent("host").filter(heard__gt=OuterRef("reported"))))
+    # A host that the revision has cut off is not silent yet. A heartbeat after its run shows that it is not,
+    # unless its agent has stopped since, as for an upgrade.
+    unheard = passed.exclude(Exists(running_agent("host").filter(heard__gt=OuterRef("reported"))))
     if passed.filter(reported__gt=now - setup.soak_seconds).exists() or unheard.exists():
         return f"Watching batch {_last_batch(rollout)} for harm."
     return ""
