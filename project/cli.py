@@ -17,12 +17,12 @@ from trimtab_agent.system.rest_client import CallFailed
 
 
 def main() -> int:
-    parser = _parser()
-    arguments, rest = parser.parse_known_args()
-    if rest and arguments.command != "manage":
-        if arguments.command == "secret":  # they may be the value
-            parser.error("too many arguments; a secret's value comes from standard input")
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    try:
+        arguments, rest = _parse()
+    except SystemExit as stop:
+        if stop.code and sys.argv[1:2] == ["env"] and "plan" in sys.argv[2:]:
+            return 1  # argparse's 2 would read as "there are changes"
+        raise
     try:
         if arguments.command == "simulate":
             _simulate(arguments)
@@ -46,6 +46,16 @@ def main() -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _parse() -> tuple[argparse.Namespace, list[str]]:
+    parser = _parser()
+    arguments, rest = parser.parse_known_args()
+    if rest and arguments.command != "manage":
+        if arguments.command == "secret":  # they may be the value
+            parser.error("too many arguments; a secret's value comes from standard input")
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return arguments, rest
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -127,6 +137,10 @@ def _add_env(parser: argparse.ArgumentParser) -> None:
     push = actions.add_parser("push", parents=[common], help="check a folder and roll it out; makes a new environment")
     push.add_argument("folder", type=Path, metavar="FOLDER", help="holds site.yaml, files/ and plugins/")
     push.add_argument("-m", "--message", default="", help="a line for the history")
+    plan = actions.add_parser("plan", help="show what a push would change; exits 0 (nothing), 2 (changes) or 1 (fault)")
+    plan.add_argument("name", metavar="NAME", help="the environment")
+    plan.add_argument("folder", type=Path, metavar="FOLDER", help="holds site.yaml, files/ and plugins/")
+    plan.add_argument("--json", action="store_true", help="print it as JSON, which names every host")
     promote = actions.add_parser("promote", parents=[common], help="roll out a revision from any environment's history")
     promote.add_argument("revision", metavar="REVISION", help="its ID, or at least the first 7 characters")
     rollback = actions.add_parser(

@@ -3,6 +3,7 @@ from rest_framework.routers import SimpleRouter
 
 from apps.environments.api import environments as environment_api
 from apps.environments.api import runs as run_api
+from apps.environments.api.plans import PlanView
 from apps.environments.api.secrets import SecretViewSet
 from apps.environments.views import environments, runs, secrets
 
@@ -15,7 +16,7 @@ router.register("runs", run_api.RunViewSet, "run")
 router.register("facts", run_api.FactViewSet, "fact")
 router.register("drift", run_api.DriftViewSet, "drift")
 router.register("hosts", run_api.HostConfigViewSet, "host")
-api_urlpatterns = router.urls
+api_urlpatterns = [path("environments/<str:name>/plan/", PlanView.as_view(), name="environment-plan"), *router.urls]
 
 urlpatterns = [
     path("environments/", environments.EnvironmentList.as_view(), name="environments"),

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from project.commands import plan
 from project.commands.errors import CommandFailed
 from trimtab_agent.shared.manifest.problems import BadRevision
 from trimtab_agent.shared.manifest.reader import read_site
@@ -29,10 +30,12 @@ def run(arguments: argparse.Namespace) -> int:
     name = arguments.name
     environment = f"environments/{quote(name, safe='')}/"
     match arguments.action:
+        case "plan":
+            return plan.run(name, _files_in(arguments.folder, "planned"), arguments.json)
         case "push":
             route, body = (
                 f"{environment}revisions/",
-                {"files": _files_in(arguments.folder), "message": arguments.message},
+                {"files": _files_in(arguments.folder, "pushed"), "message": arguments.message},
             )
         case "promote":
             body = {"revision": arguments.revision}
@@ -77,13 +80,13 @@ def _rollout_of(environment: str, revision: str) -> int:
     return now["rollout"]
 
 
-def _files_in(folder: Path) -> dict[str, str]:
+def _files_in(folder: Path, done: str) -> dict[str, str]:
     try:
         files = read_folder(folder)
         read_site(files)  # the server checks again; this saves the upload
     except BadRevision as error:
         problems = [as_on_disk(folder, problem) for problem in error.problems]
-        raise CommandFailed("\n".join(["Nothing was pushed.", *problems])) from None
+        raise CommandFailed("\n".join([f"Nothing was {done}.", *problems])) from None
     return {path: base64.b64encode(content).decode() for path, content in files.items()}
 
 

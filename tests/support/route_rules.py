@@ -10,7 +10,7 @@ OPERATOR = {"operator", *ADMIN}
 VIEWER = {"viewer", *OPERATOR}
 MEMBERS = {"member", "rival"}
 DEPLOYERS = {"deployer", "other-deployer"}
-OTHER_TOKENS = {"reports", "enc", "acl-reader", "acl-writer"}
+OTHER_TOKENS = {"planner", "other-planner", "reports", "enc", "acl-reader", "acl-writer"}
 ANYONE = VIEWER | MEMBERS | DEPLOYERS | OTHER_TOKENS | {"anonymous"}
 NOT_TOKENS = {"agent", "join-token", "deleted-admin"}  # their secrets open nothing here
 
@@ -64,6 +64,7 @@ RULES = [
     (ADMIN | DEPLOYERS, "GET /api/v1/puppet/classes/"),
     (ADMIN | {"deployer"}, "POST /api/v1/(join-tokens|puppet/classes|contenders/*/approve|rollouts/*/resume)/"),
     (ADMIN | {"deployer"}, "POST /api/v1/environments/*/(promote|revisions|rollback)/"),
+    (OPERATOR | {"deployer", "planner"}, "POST /api/v1/environments/*/plan/"),
     (VIEWER | {"deployer"}, "GET /api/v1/environments/*/secrets/(*/)?"),
     (ADMIN | {"deployer"}, "PUT,DELETE /api/v1/environments/*/secrets/*/"),
     (ADMIN, "GET,POST /environments/*/secret/"),
@@ -95,6 +96,7 @@ BODIES = {
     "POST /api/v1/join-tokens/": {"environment": "prod"},
     "POST /api/v1/environments/": {"name": "new"},
     "POST /api/v1/environments/*/revisions/": {"files": {}},
+    "POST /api/v1/environments/*/plan/": {"files": {}},
     "POST /api/v1/environments/*/promote/": {"revision": "0000000"},
     "POST /api/v1/rules/": {"environment": "prod", "name": "db-*"},
     "POST /api/v1/instances/": {"name": "new", "image": "debian", "vcpus": 1, "memory_mb": 512},

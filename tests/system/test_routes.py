@@ -45,6 +45,8 @@ def callers(db, monkeypatch):
     tokens = people | {
         "deployer": {"deploys": [ENVIRONMENT, SPARE_ENVIRONMENT]},
         "other-deployer": {"deploys": ["other"]},
+        "planner": {"plans": [ENVIRONMENT, SPARE_ENVIRONMENT]},
+        "other-planner": {"plans": ["other"]},
         "reports": {"puppet": "reports"},
         "enc": {"puppet": "enc"},
         "acl-reader": {"rules": 'acl = "read"'},

@@ -135,10 +135,14 @@ class PushParser(parsers.BaseParser):
 
     def parse(self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None) -> Any:
         parser_context["request"].auth.require_deploy(parser_context["kwargs"]["name"])  # before so much is read
-        try:
-            return msgspec.json.decode(stream.read(LARGEST_PUSH), type=Push)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise exceptions.ParseError(f"The body cannot be used: {error}.") from None
+        return decode_folder(stream, Push)
+
+
+def decode_folder(stream: IO[Any], kind: type[msgspec.Struct]) -> msgspec.Struct:
+    try:
+        return msgspec.json.decode(stream.read(LARGEST_PUSH), type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise exceptions.ParseError(f"The body cannot be used: {error}.") from None
 
 
 class PromoteSerializer(KnownFieldsOnly):

@@ -31,7 +31,7 @@ class FileDiff:
 def between(old: Revision | None, new: Revision) -> list[FileDiff]:
     # By content: a secret's file may have been renamed, or have outlived the resource that used it.
     secret = set(Blob.objects.filter(sensitive=True).values_list("pk", flat=True))
-    marked = {revision: _marked_later(revision) for revision in (old, new) if revision}
+    marked = {revision: marked_later(revision) for revision in (old, new) if revision}
     key_for = blob_keys()
     secret.update(key_for(digest) for revision, declared in marked.items() for digest in _files_of(revision, declared))
 
@@ -55,7 +55,7 @@ def between(old: Revision | None, new: Revision) -> list[FileDiff]:
     return diffs
 
 
-def _marked_later(revision: Revision) -> list[Declaration]:
+def marked_later(revision: Revision) -> list[Declaration]:
     keys = erasures.marked_since(revision)
     declarations = site_of(revision.pk).declarations if keys else ()
     return [each for each in declarations if key_of(each.resource.type, each.resource.path) in keys]

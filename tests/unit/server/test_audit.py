@@ -22,7 +22,7 @@ from tests.support.specimens import SPARE_ENVIRONMENT, keys_for, specimens_in, u
 from tests.support.url_table import CALLS, METHODS, starred
 
 NOT_CHANGES = {
-    *("POST /login/", "POST /logout/", "POST /api/v1/instances/dry-run/"),
+    *("POST /login/", "POST /logout/", "POST /api/v1/instances/dry-run/", "POST /api/v1/environments/*/plan/"),
     *("POST /api/v1/puppet/reports", "POST /api/v1/puppet/reports/"),  # observations, which are kept as runs
     *("PUT /login/", "PUT /password/", "PUT /password/reset/", "PUT /password/set/"),  # Django's alias of POST
 }
