@@ -1,4 +1,3 @@
-import gc
 import os
 from pathlib import Path
 
@@ -8,9 +7,6 @@ from hypothesis import HealthCheck, is_hypothesis_test, settings
 
 from tests.support.programs import MOST_WORKERS
 from tests.support.stack import PRODUCTION, Postgres, Redis
-
-# Each of hundreds of processes would parse the system's CAs, which sign nothing here, and start numpy's threads.
-os.environ |= {"SSL_CERT_FILE": os.devnull, "OPENBLAS_NUM_THREADS": "1"}
 
 # Seeded, and with no deadline: a busy machine must not fail a property.
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -43,22 +39,8 @@ def pytest_collection_modifyitems(config, items):
         left_out = [item for item in items if item.get_closest_marker("production_only")]
         config.hook.pytest_deselected(items=left_out)
         items[:] = [item for item in items if item not in left_out]
-    items.sort(key=_turn)
-
-
-def _turn(item):
-    """An idle server costs a tenth of a core, so servers start late. Short tests go last to even out workers."""
-    if is_hypothesis_test(getattr(item, "obj", None)):
-        return 0  # Hypothesis takes constants from the loaded modules, so earlier tests would change its examples
-    if "shared_server" in item.fixturenames:
-        return 3
-    return 2 if "own_server" in item.fixturenames else 1
-
-
-def pytest_collection_finish():
-    # Or the collector would go over every imported module again and again.
-    gc.freeze()
-    gc.set_threshold(20_000)
+    # Hypothesis takes constants from the loaded modules, so earlier tests would change its examples.
+    items.sort(key=lambda item: not is_hypothesis_test(getattr(item, "obj", None)))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -17,7 +17,5 @@ if PRODUCTION:
 from project.settings import *  # noqa: E402, F403
 
 SECRET_KEY = "for the tests in this process, since only a command makes a key"
-if not PRODUCTION:
-    DATABASES["default"]["OPTIONS"]["cached_statements"] = 4096  # noqa: F405 (or savepoints push the queries out)
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 WHITENOISE_AUTOREFRESH = True  # or each test client would first list every static file

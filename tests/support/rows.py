@@ -2,10 +2,8 @@
 
 import copy
 import uuid
-from datetime import datetime
 
 from django.db import connection
-from django.utils import timezone
 
 from apps.access.actions import save_policy, save_token
 from apps.access.models import Policy, Token
@@ -78,45 +76,6 @@ def report_in_full(agent, *reports, seq=1, **fields):
 def observation(subject="web", kind=Kind.SERVICE_ZOMBIE, group=None, cause="It is refused.", **place):
     place = Place(**{"host": "web-1", "environment": "production", **place})
     return Observation(kind, place, subject, cause, "Approve it.", Cause(group or subject))
-
-
-class SetUpOnce:
-    """Runs a costly set-up in the first test that asks. Later tests get a copy of its rows and of what it returned.
-
-    It must be the same set-up each time, and come before any other fixture that writes.
-    """
-
-    def __init__(self):
-        self._written = None
-
-    def __call__(self, set_up):
-        now = timezone.now()
-        if self._written is None:
-            before = _all_rows()
-            self._made = set_up()
-            self._began, self._sizes = now, {table: len(rows) for table, rows in before.items()}
-            self._written = {table: rows for table, rows in _all_rows().items() if rows != before[table]}
-        else:
-            self._put_back(now - self._began)
-        return copy.deepcopy(self._made)
-
-    def _put_back(self, age):
-        """Times move forward, as if the set-up had begun now."""
-        with connection.cursor() as cursor:
-            for table, rows in self._written.items():
-                cursor.execute(f'DELETE FROM "{table}"')
-                assert cursor.rowcount == self._sizes[table], f"another fixture has written to {table} first"
-                rows = [[value + age if isinstance(value, datetime) else value for value in row] for row in rows]
-                if rows:
-                    cursor.executemany(f'INSERT INTO "{table}" VALUES ({", ".join(["%s"] * len(rows[0]))})', rows)
-
-
-def _all_rows():
-    with connection.cursor() as cursor:
-        return {
-            table: cursor.execute(f'SELECT * FROM "{table}"').fetchall()
-            for table in connection.introspection.table_names(cursor)
-        }
 
 
 def as_stored(model):

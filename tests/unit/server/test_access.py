@@ -13,7 +13,7 @@ from apps.core.actor import SYSTEM
 from apps.core.models import AuditEntry
 from apps.findings.models import Finding
 from apps.services.models import Service
-from tests.support.rows import SetUpOnce, join_request, make_agent, make_token, report_in_full, service_report
+from tests.support.rows import join_request, make_agent, make_token, report_in_full, service_report
 
 ROLES = ["viewer", "operator", "admin"]
 LATER = "2100-01-01T00:00:00Z"
@@ -40,16 +40,11 @@ CHANGES = [
     ("admin", "post", "policies/", {"name": "new"}),
     ("admin", "post", "tokens/", {"role": "viewer"}),
 ]
-_keys = SetUpOnce()
 
 
 @pytest.fixture
 def keys(settings):
     settings.EMAIL_HOST = "127.0.0.1"  # mail is queued here, and never sent
-    return _keys(one_of_each)
-
-
-def one_of_each():
     report_in_full(make_agent("web-1", "staging"), service_report("web"))
     Environment.default()
     with pytest.raises(enrolment.TurnedAway):

@@ -7,12 +7,11 @@ from apps.findings.actions import report
 from apps.findings.groups import grouped
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
-from tests.support.rows import SetUpOnce, observation
+from tests.support.rows import observation
 from tests.support.sites import event, motd
 from trimtab_agent.shared import runs
 
 URL = "/api/v1/environments/prod/"
-_five = SetUpOnce()
 
 
 def latest():
@@ -27,16 +26,9 @@ def fails_on(text):
 
 @pytest.fixture
 def five(site):
-    began = site.clock.now
-
-    def set_up():
-        site.push("good")
-        site.add(5)
-        site.settle()
-        return site.hosts, site.clock.now - began
-
-    site.hosts, took = _five(set_up)
-    site.clock.now = began + took
+    site.push("good")
+    site.add(5)
+    site.settle()
     return list(site.hosts)
 
 
