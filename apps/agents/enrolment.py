@@ -15,16 +15,12 @@ from apps.agents.sessions import CLASH_EXPLAINED, Holder, Outcome, judge_hello
 from apps.core import audit, clocks
 from apps.core.actor import Actor
 from apps.core.changes import touch, writing
-from apps.core.prepared import Prepared, store
 from apps.findings.actions import end_mutes
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.credentials import sha256
 from trimtab_agent.shared.text import HOST_NAME, HOST_NAME_RULE, quoted
 
 MOST_CONTENDERS = 5
-
-_agent = Prepared(lambda key: Agent.objects.select_related("host__environment").filter(pk=key).order_by())
-_contender = Prepared(lambda host, agent, place: Contender.objects.filter(host=host, agent_id=agent, place=place))
 
 
 class TurnedAway(Exception):
@@ -110,12 +106,12 @@ def _admit(request: wire.Enrol, token: JoinToken, host: Host, address: str) -> w
 
 def open_session(agent_id: UUID, hello: wire.Hello, address: str) -> wire.Welcome:
     with writing():
-        (agent,) = _agent(agent_id)
+        agent = Agent.objects.select_related("host__environment").get(pk=agent_id)
         host = agent.host
         if agent.ousted_place and hello.place == agent.ousted_place:
             problem = f"An admin let a copy of this agent take {host} over. To join again, use a new --join secret."
             raise TurnedAway(wire.REVOKED, problem, 403)
-        contender = _contender.first(host.pk, agent_id, hello.place)
+        contender = host.contenders.filter(agent_id=agent_id, place=hello.place).first()
         outcome = _judge(hello, agent, contender)
         if outcome == Outcome.ACCEPT:
             if contender and contender.approved_by and hello.place != agent.place:
@@ -148,7 +144,9 @@ def _judge(hello: wire.Hello, agent: Agent, contender: Contender | None) -> Outc
 def _hand_session(agent: Agent, hello: wire.Hello, address: str) -> None:
     agent.session, agent.run, agent.machine, agent.place = hello.session, hello.run, hello.machine, hello.place
     agent.version, agent.session_at, agent.session_began = hello.version, timezone.now(), clocks.listened()
-    store(agent, "session", "run", "machine", "place", "ousted_place", "version", "session_at", "session_began")
+    agent.save(
+        update_fields=["session", "run", "machine", "place", "ousted_place", "version", "session_at", "session_began"]
+    )
     touch(agent.topic)
     if agent.host.address != address:
         Host.objects.filter(pk=agent.host_id).update(address=address)

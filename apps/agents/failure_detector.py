@@ -1,53 +1,42 @@
 """Judges the agents' liveness from their stored heartbeats, and reports on silence and conflicts."""
 
+from collections import defaultdict
+
 from django.conf import settings
-from django.db.models import Exists, Max, OuterRef, Q
+from django.db.models import Exists, F, Max, OuterRef, Q
 from django.utils import timezone
 
 from apps.agents import observations
 from apps.agents.liveness import Clock, Doubted, Liveness, LivenessState, Onset, judge
-from apps.agents.models import Agent, Contender, Host
+from apps.agents.models import HOST_TOPIC, Agent, Contender, Host
 from apps.core import clocks
-from apps.core.changes import snapshot, touch, writing
-from apps.findings.actions import is_reported, report
+from apps.core.batches import batches
+from apps.core.changes import for_each_under_lock, snapshot, touch, writing
+from apps.findings.actions import changes_in, store_changes
 from apps.findings.models import Finding
 from apps.findings.observations import Deliberate, Observation
 
+AGENTS_AT_ONCE = 100
 CONTENDER_PATIENCE = 15  # a contender asks again within 5 s, whatever the heartbeat period
 
 
 def watch_agents() -> None:
-    """It looks without the lock first, since mostly nothing is new, however many agents are silent."""
-    if not _is_settled():
-        _judge_agents()
-    if Contender.objects.exists() or not is_reported("contenders", []):
-        _judge_contenders()
-
-
-@snapshot()
-def _is_settled() -> bool:
-    clock = _clock()
-    judged = _judged(clock)
-    unmoved = all(_state_of(agent) == state for agent, state in judged)
-    return unmoved and is_reported("agents", _silences([agent for agent, _ in judged], clock))
-
-
-@writing()
-def _judge_agents() -> None:
-    clock = _clock()
-    judged = _judged(clock)
-    for agent, state in judged:
-        _set_state(agent, state, clock)
-    report("agents", _silences([agent for agent, _ in judged], clock), _how_it_ended)
-
-
-def _clock() -> Clock:
-    return Clock(clocks.listened(), settings.HEARTBEAT_SECONDS)
+    """It looks without the lock, and commits in batches. What a turn leaves undone, the next one finds again."""
+    with snapshot():
+        clock = Clock(clocks.listened(), settings.HEARTBEAT_SECONDS)
+        moves = [(agent, state) for agent, state in _judged(clock) if _state_of(agent) != state]
+    for batch in batches(moves, AGENTS_AT_ONCE):
+        if not _store_states(batch, clock):
+            break
+    with snapshot():
+        changes = changes_in("agents", _silences(clock), _how_it_ended)
+    store_changes(changes)
+    _judge_contenders(clock)
 
 
 def _judged(clock: Clock) -> list[tuple[Agent, LivenessState]]:
     """The agents in doubt, with their new states."""
-    agents = Agent.objects.own().select_related("host__environment").order_by()
+    agents = Agent.objects.own().order_by("pk")
     if not (in_doubt := list(agents.filter(~Q(liveness=Liveness.ALIVE) | Q(heard_in_step__lt=clock.late_before)))):
         return []
     last_return = agents.aggregate(last=Max("returned"))["last"]
@@ -55,9 +44,32 @@ def _judged(clock: Clock) -> list[tuple[Agent, LivenessState]]:
     return list(zip(in_doubt, judge(doubted, agents.count(), last_return, clock, timezone.now()), strict=True))
 
 
-def _silences(agents: list[Agent], clock: Clock) -> list[Observation]:
-    silent = [observations.silent(agent, clock.period) for agent in agents if agent.liveness != Liveness.ALIVE]
-    return silent + [observations.revoked(agent) for agent in _locked_out()]
+@writing()
+def _store_states(moves: list[tuple[Agent, LivenessState]], clock: Clock) -> bool:
+    """False if another worker has stored some since the look. Both going on would give one silence two onsets."""
+    # Heartbeats do not take the write lock. They lock these rows, in the same order.
+    stored = Agent.objects.select_for_update(no_key=True).order_by("pk").in_bulk([seen.pk for seen, _ in moves])
+    if any(seen.pk not in stored or _state_of(stored[seen.pk]) != _state_of(seen) for seen, _ in moves):
+        return False
+    alike = defaultdict(list)
+    for seen, state in moves:
+        has_spoken = stored[seen.pk].heard_in_step != seen.heard_in_step
+        if state.liveness == Liveness.ALIVE or not has_spoken:
+            alike[seen.liveness, state].append(seen.pk)
+            touch(f"{HOST_TOPIC}{seen.host_id}")
+    for (was, state), keys in alike.items():
+        Agent.objects.filter(pk__in=keys).update(
+            liveness=state.liveness,
+            silent_since=state.onset.at if state.onset else None,
+            silence_began=state.onset.listened if state.onset else 0,
+            returned=clock.now if (was, state.liveness) == (Liveness.UNVERIFIED, Liveness.ALIVE) else F("returned"),
+        )
+    return True
+
+
+def _silences(clock: Clock) -> list[Observation]:
+    silent = Agent.objects.own().exclude(liveness=Liveness.ALIVE).select_related("host__environment")
+    return [*(observations.silent(agent, clock.period) for agent in silent), *map(observations.revoked, _locked_out())]
 
 
 def _locked_out() -> list[Agent]:
@@ -68,27 +80,15 @@ def _locked_out() -> list[Agent]:
     return list({agent.host_id: agent for agent in in_turn}.values())
 
 
-@writing()
-def _judge_contenders() -> None:
-    Contender.objects.filter(heard__lt=clocks.listened() - CONTENDER_PATIENCE).delete()
+def _judge_contenders(clock: Clock) -> None:
+    for_each_under_lock(Contender.objects.filter(heard__lt=clock.now - CONTENDER_PATIENCE), Contender.delete)
     contenders = Contender.objects.exclude(clash="").select_related("host__environment")
-    report("contenders", map(observations.conflict, contenders), _how_it_ended)
+    store_changes(changes_in("contenders", map(observations.conflict, contenders), _how_it_ended))
 
 
 def _state_of(agent: Agent) -> LivenessState:
     onset = Onset(agent.silence_began, agent.silent_since) if agent.silent_since else None
     return LivenessState(Liveness(agent.liveness), onset)
-
-
-def _set_state(agent: Agent, state: LivenessState, clock: Clock) -> None:
-    if _state_of(agent) == state:
-        return
-    if (agent.liveness, state.liveness) == (Liveness.UNVERIFIED, Liveness.ALIVE):
-        agent.returned = clock.now
-    agent.liveness, agent.silent_since = state.liveness, state.onset.at if state.onset else None
-    agent.silence_began = state.onset.listened if state.onset else 0
-    agent.save(update_fields=["liveness", "silent_since", "silence_began", "returned"])
-    touch(agent.host.topic)
 
 
 def _how_it_ended(finding: Finding) -> str:

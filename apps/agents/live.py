@@ -2,20 +2,16 @@
 
 import hmac
 import re
-from uuid import UUID
 
 from apps.agents.enrolment import TurnedAway
 from apps.agents.models import AGENT_TOPIC, Agent
 from apps.core.asgi import Request
 from apps.core.limits import Rate
 from apps.core.live import ChangeFeed, KeyedCache
-from apps.core.prepared import Prepared
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.credentials import bearer, sha256
 
 _ID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
-
-_agents = Prepared(lambda keys: Agent.objects.filter(pk__in=keys, kind=Agent.Kind.TRIMTAB).order_by())
 
 
 class LiveAgents:
@@ -52,5 +48,5 @@ class LiveAgents:
 
 
 def _load(keys: list[str]) -> dict[str, Agent | None]:
-    found = {str(agent.pk): agent for agent in _agents([UUID(key) for key in keys])}
+    found = {str(agent.pk): agent for agent in Agent.objects.filter(pk__in=keys, kind=Agent.Kind.TRIMTAB).order_by()}
     return {key: found.get(key) for key in keys}

@@ -69,9 +69,12 @@ def judge(
     unverified = [i for i, state in enumerate(states) if state.liveness == Liveness.UNVERIFIED]
     just_returned = any(back[i] and each.state.liveness == Liveness.UNVERIFIED for i, each in enumerate(agents))
     waited = not just_returned and (last_return is None or clock.missed(last_return) > MISSED_HEARTBEATS)
-    if waited and not _is_suspicious(len(unverified), fleet_size):
+    # The late count too: a mass silence is stored in batches, and they may be its rest.
+    late = [i for i, state in enumerate(states) if state.liveness == Liveness.ALIVE and not back[i]]
+    if waited and not _is_suspicious(len(unverified) + sum(not agents[i].said_goodbye for i in late), fleet_size):
         for i in unverified:
-            states[i] = LivenessState(Liveness.SILENT, states[i].onset)
+            if clock.missed(agents[i].heard) > MISSED_HEARTBEATS:
+                states[i] = LivenessState(Liveness.SILENT, states[i].onset)
     return states
 
 
@@ -82,7 +85,9 @@ def _declare_overdue(
     overdue = [i for i, count in missed.items() if count > MISSED_HEARTBEATS]
     if not overdue:
         return
-    recent = [each.onset for each in states if each.onset and clock.missed(each.onset.listened) < 2]
+    # They join a silence that was declared after they had missed a heartbeat, however long ago that was stored.
+    first_missed = min(agents[i].heard for i in overdue) + clock.period
+    recent = [each.onset for each in states if each.onset and each.onset.listened > first_missed]
     since = min(recent, default=Onset(clock.now, today))
     # Hosts that are cut off together run out of heartbeats over one period, so the late ones count too.
     together = [i for i, each in enumerate(states) if each.onset == since or missed.get(i, 0) > LATE]

@@ -3,7 +3,6 @@ from typing import Any
 from django.db import models
 from django.utils import timezone
 
-from apps.core.prepared import Prepared
 from apps.core.sealed_fields import SealedJSONField
 
 
@@ -94,15 +93,12 @@ class Restore(models.Model):
 
     @classmethod
     def holding(cls) -> "Restore | None":
-        return _unresumed.first()
+        return cls.objects.filter(resumed_at=None).first()
 
     @classmethod
     def why_held(cls) -> str:
         restore = cls.holding()
         return f"The server was restored from {restore}, and waits for an admin to resume it." if restore else ""
-
-
-_unresumed = Prepared(lambda: Restore.objects.filter(resumed_at=None))
 
 
 class Submission(models.Model):

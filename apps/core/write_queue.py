@@ -15,7 +15,6 @@ from apps.core.storage import UNUSABLE
 
 T = TypeVar("T")
 MOST_TOGETHER = 16
-GATHER_SECONDS = 0.15  # after a small group in a large fleet. A lone caller's writes follow at once.
 MOST_WAITING = 256  # more would outwait their patience, and each holds a connection meanwhile
 
 
@@ -29,7 +28,6 @@ class WriteQueue:
     """A change must be safe to roll back and run again: if one of a group fails, each is run alone."""
 
     def __init__(self, is_crowded: Callable[[], bool] = lambda: False) -> None:
-        self._is_crowded = is_crowded
         self._waiting: deque[_Write] = deque()
         self._writer: asyncio.Task[None] | None = None
 
@@ -57,8 +55,6 @@ class WriteQueue:
                 for write in group:
                     if not write.outcome.done():
                         write.outcome.set_exception(error)
-            if self._is_crowded() and len(group) > 1 and not self.has_backlog():
-                await asyncio.sleep(GATHER_SECONDS)
 
 
 def _write_group(waiting: list[_Write]) -> None:

@@ -4,32 +4,30 @@ from django.conf import settings
 from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
-from apps.agents.models import HOST_TOPIC, Host
 from apps.core import clocks
-from apps.core.changes import following, writing
+from apps.core.batches import batches
+from apps.core.changes import writing
 from apps.core.hours import last_hours
 from apps.core.jobs import job
 from apps.environments.classification import membership
 from apps.environments.models import Erasure, HostConfig, Run, RunTally
 from apps.environments.rollouts import progress
-from apps.environments.runs import deadlines, health
+from apps.environments.runs import deadlines
 from apps.environments.secrets import erasures
-from apps.findings.models import Finding
 
 _BATCH = 200
 
 
 @job(every=1)
 def watch_environments() -> None:
-    follow_hosts()
+    membership.follow_changes()
     progress.advance_all()
 
 
 @job(every=10)
 def watch_runs() -> None:
     deadlines.check_deadlines()
-    if Finding.objects.open().filter(scope="rollouts").exists():
-        progress.report_halts()
+    progress.report_halts()
 
 
 @job(every=120)
@@ -50,23 +48,10 @@ def expire_runs() -> None:
     watched = old.exclude(agent=None).order_by()
     newer = Run.objects.filter(agent=OuterRef("agent"), ordered_at__gt=OuterRef("ordered_at"))
     for expired in (own, watched.filter(Exists(newer))):
-        while keys := list(expired.values_list("pk", flat=True)[:_BATCH]):
+        for keys in batches(list(expired.values_list("pk", flat=True)), _BATCH):
             with writing():
                 Run.objects.filter(pk__in=keys).only("pk").delete()
     # What Puppet logs can hold secrets, so that goes even from a run that stays.
-    while keys := list(watched.exclude(logs=[], events=[]).values_list("pk", flat=True)[:_BATCH]):
+    for keys in batches(list(watched.exclude(logs=[], events=[]).values_list("pk", flat=True)), _BATCH):
         with writing():
             Run.objects.filter(pk__in=keys).update(logs=[], events=[])
-
-
-def follow_hosts() -> None:
-    """Joins, pins, labels and retirements happen in an app that knows nothing of rules."""
-    with following("classification", HOST_TOPIC) as changed:
-        for start in range(0, len(changed), _BATCH):
-            keys = changed[start : start + _BATCH]
-            with writing():
-                membership.reclassify(Host.objects.filter(pk__in=keys))
-                configs = HostConfig.objects.filter(pk__in=keys)
-                configs.update(awaited_from=clocks.listened())  # one that is back from silence has missed nothing
-                for config in configs.exclude(host__retired_at=None):
-                    health.report_findings(config)

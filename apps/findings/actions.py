@@ -1,30 +1,33 @@
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from datetime import datetime, timedelta
-from functools import cache
-from itertools import filterfalse
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from apps.core import audit, clocks
 from apps.core.actor import Actor, Role
-from apps.core.changes import writing
+from apps.core.batches import batches
+from apps.core.changes import touch, writing
 from apps.core.errors import Conflict
-from apps.core.prepared import Prepared, store
+from apps.core.models import AuditEntry
 from apps.findings.groups import group_of
-from apps.findings.models import Finding, FindingEvent, Silence
+from apps.findings.models import FINDINGS_TOPIC, Finding, FindingEvent, Silence
 from apps.findings.observations import Deliberate, Observation
 
 OWN_SOURCE = "trimtab"
+FINDINGS_AT_ONCE = 100
 Event = FindingEvent.Kind
+_IDENTITY = ("source", "kind", "host", "subject")
 _TIME_TO_END = timedelta(minutes=1)  # jobs end a retired host's findings, and the quiet ones must not alert meanwhile
 
-_open_in = Prepared(lambda scope: Finding.objects.open().filter(scope=scope))
-_known_as = Prepared(
-    lambda source, kind, host, subject: Finding.objects.filter(source=source, kind=kind, host=host, subject=subject)
-)
+
+class Change(NamedTuple):
+    key: tuple[str, ...]  # the finding's identity
+    scope: str
+    values: dict[str, Any]  # empty if it has ended
+    ending: str = ""
 
 
 @writing()
@@ -40,30 +43,65 @@ def report(
     `how_it_ended` is empty for a cure, and else says what happened. Such an end is alerted even inside the grace
     period, unless the text is a `Deliberate`. An `undecided` finding stays as it is.
     """
-    now, uptime = timezone.now(), cache(clocks.uptime)  # most reports change nothing, and need no reading
-    was_open = {(each.kind, each.host, each.subject): each for each in _open_in(scope)}
-    for (kind, host, subject), seen in {(o.kind.value, o.place.host, o.subject): o for o in observations}.items():
-        finding = was_open.pop((kind, host, subject), None)
-        identity = {"source": source, "kind": kind, "host": host, "subject": subject}
-        finding = finding or _known_as.first(source, kind, host, subject) or Finding(**identity, state="")
-        _update(finding, {"scope": scope, **_described(seen)}, now, uptime)
-    for finding in filterfalse(undecided, was_open.values()):
-        _resolve(finding, how_it_ended(finding), now, uptime())
+    store_changes(changes_in(scope, observations, how_it_ended, source, undecided))
 
 
-def _resolve(finding: Finding, how: str, now: datetime, uptime: float) -> None:
-    finding.state, finding.resolved_at, finding.resolved_uptime = Finding.State.RESOLVED, now, uptime
-    finding.resolution, finding.ended_deliberately = str(how), isinstance(how, Deliberate)
-    store(finding, "state", "resolved_at", "resolved_uptime", "resolution", "ended_deliberately")
-    lasted = timedelta(seconds=uptime - finding.opened_uptime)
-    finding.events.create(kind=Event.RESOLVED, at=now, uptime=uptime, text=finding.resolution, lasted=lasted)
+def changes_in(
+    scope: str,
+    observations: Iterable[Observation],
+    how_it_ended: Callable[[Finding], str] = lambda _: "",
+    source: str = OWN_SOURCE,
+    undecided: Callable[[Finding], bool] = lambda _: False,
+) -> list[Change]:
+    """What `report` would change. A job with a large scope asks this without the lock, and then has them stored."""
+    seen = {(source, each.kind.value, each.place.host, each.subject): each for each in observations}
+    was_open = {_identity(each): each for each in Finding.objects.open().filter(scope=scope).order_by("pk")}
+    described = (Change(key, scope, _described(each)) for key, each in seen.items())
+    ended = (each for key, each in was_open.items() if key not in seen and not undecided(each))
+    return [
+        *(each for each in described if not (each.key in was_open and _says(was_open[each.key], each.values))),
+        *(Change(_identity(each), scope, {}, how_it_ended(each)) for each in ended),
+    ]
 
 
 def is_reported(scope: str, observations: Iterable[Observation]) -> bool:
-    """Whether `report` would change nothing. A job asks this without the lock, which a long report would hold up."""
-    seen = {(each.kind.value, each.place.host, each.subject): each for each in observations}
-    was_open = {(each.kind, each.host, each.subject): each for each in _open_in(scope)}
-    return seen.keys() == was_open.keys() and all(_says(was_open[key], _described(seen[key])) for key in seen)
+    return not changes_in(scope, observations)
+
+
+def store_changes(changes: list[Change]) -> None:
+    """Outside a write, it commits in batches. Whatever is cut short or overtaken, the next look finds again."""
+    for batch in batches(changes, FINDINGS_AT_ONCE):
+        _store(batch)
+
+
+@writing()
+def _store(changes: list[Change]) -> None:
+    now, uptime = timezone.now(), clocks.uptime()
+    nearby = {f"{name}__in": {each.key[place] for each in changes} for place, name in enumerate(_IDENTITY)}
+    known = {_identity(each): each for each in Finding.objects.filter(**nearby).order_by()}
+    events, new = [], []
+    for change in changes:
+        finding = known.get(change.key) or Finding(**dict(zip(_IDENTITY, change.key, strict=True)), state="")
+        if change.values:
+            events.append(_describe(finding, {"scope": change.scope, **change.values}, now, uptime))
+            new += [finding] if finding.pk is None else []
+        elif finding.is_open and finding.scope == change.scope:
+            events.append(_resolve(finding, change.ending, now, uptime))
+    Finding.objects.bulk_create(new)
+    FindingEvent.objects.bulk_create(filter(None, events))
+    touch(FINDINGS_TOPIC)
+
+
+def _identity(finding: Finding) -> tuple[str, ...]:
+    return tuple(getattr(finding, name) for name in _IDENTITY)
+
+
+def _resolve(finding: Finding, how: str, now: datetime, uptime: float) -> FindingEvent:
+    finding.state, finding.resolved_at, finding.resolved_uptime = Finding.State.RESOLVED, now, uptime
+    finding.resolution, finding.ended_deliberately = str(how), isinstance(how, Deliberate)
+    finding.save(update_fields=["state", "resolved_at", "resolved_uptime", "resolution", "ended_deliberately"])
+    lasted = timedelta(seconds=uptime - finding.opened_uptime)
+    return FindingEvent(finding=finding, kind=Event.RESOLVED, at=now, uptime=uptime, text=str(how), lasted=lasted)
 
 
 def _says(finding: Finding, values: dict[str, Any]) -> bool:
@@ -85,21 +123,18 @@ def _described(seen: Observation) -> dict[str, Any]:
     }
 
 
-def _update(finding: Finding, values: dict[str, Any], now: datetime, uptime: Callable[[], float]) -> None:
+def _describe(finding: Finding, values: dict[str, Any], now: datetime, uptime: float) -> FindingEvent | None:
+    """A new one is left for the caller to save."""
+    event = Event.OPENED if not finding.is_open else Event.CHANGED if finding.cause != values["cause"] else None
     if not finding.is_open:
-        event: Event | None = Event.OPENED
         values |= {"state": Finding.State.OPEN, "opened_at": now, "resolved_at": None, "resolution": ""}
-        values |= {"opened_uptime": uptime(), "ended_deliberately": False}
+        values |= {"opened_uptime": uptime, "ended_deliberately": False}
         values |= {"occurrences": finding.occurrences + 1, "acknowledged_at": None, "acknowledged_by": ""}
-    elif not _says(finding, values):
-        event = Event.CHANGED if finding.cause != values["cause"] else None
-    else:
-        return
     for name, value in values.items():
         setattr(finding, name, value)
-    store(finding)
-    if event:
-        finding.events.create(kind=event, at=now, text=finding.cause)
+    if finding.pk:
+        finding.save()
+    return FindingEvent(finding=finding, kind=event, at=now, text=finding.cause) if event else None
 
 
 @writing()
@@ -109,20 +144,27 @@ def acknowledge(finding: Finding, *, actor: Actor) -> None:
     finding.refresh_from_db()
     if not finding.is_open:
         raise Conflict(f"This is no longer open: {finding}.")
-    if finding.acknowledged_at is None:
-        finding.acknowledged_at, finding.acknowledged_by = timezone.now(), actor.name
-        finding.save(update_fields=["acknowledged_at", "acknowledged_by"])
-        finding.events.create(kind=Event.ACKNOWLEDGED, actor=actor.name)
-        audit.record(actor, "finding.acknowledge", finding, host=finding.host)
+    _acknowledge([finding], actor)
 
 
 @writing()
 def acknowledge_group(finding: Finding, *, actor: Actor) -> None:
     """Acknowledges it, and the open findings with the same cause. Quiet ones and loud ones are separate groups."""
     acknowledge(finding, actor=actor)
-    for each in group_of(finding).findings:
-        if each.acknowledged_at is None:
-            acknowledge(each, actor=actor)
+    _acknowledge(group_of(finding).findings, actor)
+
+
+def _acknowledge(findings: list[Finding], actor: Actor) -> None:
+    now, unheeded = timezone.now(), [each for each in findings if each.acknowledged_at is None]
+    for each in unheeded:
+        each.acknowledged_at, each.acknowledged_by = now, actor.name
+    Finding.objects.filter(pk__in=[each.pk for each in unheeded]).update(
+        acknowledged_at=now, acknowledged_by=actor.name
+    )
+    FindingEvent.objects.bulk_create(
+        FindingEvent(finding=each, kind=Event.ACKNOWLEDGED, actor=actor.name) for each in unheeded
+    )
+    AuditEntry.objects.bulk_create(audit.entry(actor, "finding.acknowledge", each, each.host, {}) for each in unheeded)
 
 
 @writing()
@@ -134,6 +176,7 @@ def mute(finding: Finding, until: datetime | None, *, actor: Actor) -> None:
     change = {"from": finding.muted_until, "to": until}
     finding.muted_until = until
     finding.save(update_fields=["muted_until"])
+    touch(FINDINGS_TOPIC)
     text = f"Until {until:%Y-%m-%d %H:%M} UTC." if until else ""
     finding.events.create(kind=Event.MUTED if until else Event.UNMUTED, actor=actor.name, text=text)
     audit.record(actor, "finding.mute" if until else "finding.unmute", finding, host=finding.host, until=change)
@@ -179,9 +222,11 @@ def save_silence(silence: Silence, *, actor: Actor) -> None:
     actor.require(Role.OPERATOR)
     silence.created_by = silence.created_by or actor.name
     audit.save(silence, actor, host=silence.host)
+    touch(FINDINGS_TOPIC)
 
 
 @writing()
 def delete_silence(silence: Silence, *, actor: Actor) -> None:
     actor.require(Role.OPERATOR)
     audit.delete(silence, actor, host=silence.host)
+    touch(FINDINGS_TOPIC)

@@ -14,6 +14,8 @@ from apps.core.validators import blaming, validate_host_pattern, validate_labels
 from apps.findings.kinds import Severity, kind_choices
 from trimtab_agent.shared.text import HOST_NAME
 
+FINDINGS_TOPIC = "findings"
+
 
 class FindingQuerySet(models.QuerySet["Finding"]):
     def open(self) -> "FindingQuerySet":

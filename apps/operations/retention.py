@@ -12,6 +12,7 @@ from apps.access.models import Token
 from apps.agents.models import Agent, Host, JoinToken
 from apps.alerts.models import Delivery, Notice
 from apps.core import clocks
+from apps.core.batches import batches
 from apps.core.changes import writing
 from apps.core.models import AuditEntry, Submission, Topic
 from apps.environments.models import Admission, Rollout
@@ -66,7 +67,8 @@ def _of_access(very_old: datetime, now: datetime) -> Iterator[QuerySet]:
 
 
 def _delete(rows: QuerySet) -> None:
-    while keys := list(rows.order_by().values_list("pk", flat=True)[:BATCH]):
+    expired = list(rows.order_by().values_list("pk", flat=True))
+    for keys in batches(expired, 1 if rows.model is Host else BATCH):  # a host takes all its history with it
         with writing():
             batch = rows.filter(pk__in=keys).order_by()  # again, since a finding may have reopened
             if rows.model in (Token, Host):

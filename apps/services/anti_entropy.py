@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections.abc import Iterable
 from datetime import datetime
 
 from django.db.models import Q
@@ -10,6 +9,7 @@ from django.utils import timezone
 
 from apps.access.models import TOKEN_TOPIC, Token
 from apps.agents.models import HOST_TOPIC, Host
+from apps.core.batches import batches
 from apps.core.changes import current_index
 from apps.core.models import Cursor, Topic
 from apps.core.storage import UNUSABLE
@@ -20,24 +20,32 @@ log = logging.getLogger(__name__)
 JOB = "anti-entropy"
 ROUND_TURNS = 60
 MOST_PER_TURN = 25
+TOPICS_PER_TURN = 200
 
 
-def follow_changes() -> None:
-    """Hosts and tokens change in apps that know nothing of services. Their topics say what to look at again."""
+def follow_changes() -> bool:
+    """Hosts and tokens change in apps that know nothing of services. Their topics say what to look at again.
+
+    A turn takes only the oldest few, and says whether more may wait.
+    """
     cursor = Cursor.objects.filter(job=JOB).first() or Cursor(job=JOB)
-    index, now = current_index(), timezone.now()
-    hosts = _touched_since(cursor, now)
+    newest, now = current_index(), timezone.now()
+    moved = Topic.objects.filter(
+        Q(name__startswith=HOST_TOPIC) | Q(name__startswith=TOKEN_TOPIC), index__gt=cursor.index
+    )
+    last = moved.order_by("index").values_list("index", flat=True)[TOPICS_PER_TURN - 1 :].first()
+    index = min(newest, last or newest)
+    hosts = _hosts_touched(list(moved.filter(index__lte=index).values_list("name", flat=True)), cursor.at, now)
     _reconcile(sorted(hosts))
     if hosts or index != cursor.index:
         Cursor(job=JOB, index=index, at=now).save()
+    return index < newest
 
 
-def _touched_since(cursor: Cursor, now: datetime) -> set[int]:
-    relevant = Q(name__startswith=HOST_TOPIC) | Q(name__startswith=TOKEN_TOPIC)
-    topics = list(Topic.objects.filter(relevant, index__gt=cursor.index).values_list("name", flat=True))
+def _hosts_touched(topics: list[str], since: datetime, now: datetime) -> set[int]:
     digests = [topic.removeprefix(TOKEN_TOPIC) for topic in topics if topic.startswith(TOKEN_TOPIC)]
     # An expiry is a date that someone typed, so it follows the wall clock, which can also pass it backwards.
-    earlier, later = sorted((cursor.at, now))
+    earlier, later = sorted((since, now))
     digests += Token.objects.filter(expires_at__gt=earlier, expires_at__lte=later).values_list("digest", flat=True)
     by_token = Service.objects.filter(token_digest__in=digests).order_by().values_list("host", flat=True)
     return {int(topic.removeprefix(HOST_TOPIC)) for topic in topics if topic.startswith(HOST_TOPIC)} | set(by_token)
@@ -61,8 +69,8 @@ class Rounds:
         self._last = max(turn, default=0)
 
 
-def _reconcile(host_ids: Iterable[int]) -> None:
-    for host_id in host_ids:
+def _reconcile(host_ids: list[int]) -> None:
+    for (host_id,) in batches(host_ids, 1):
         try:
             reconcile_host(host_id)
         except UNUSABLE:

@@ -5,24 +5,17 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
 import msgspec
+from django.db.models import Q
 from django.utils import timezone
 from msgspec.structs import replace
 
 from apps.agents.models import Host
 from apps.core import clocks
 from apps.core.changes import touch
-from apps.core.prepared import Prepared, store
 from apps.services.models import CatalogCheck, CatalogNode, CatalogService, CheckChange, Removal
 from trimtab_agent.shared.addresses import is_loopback, join_address, split_address
 from trimtab_agent.shared.catalog import ALL_CHECKS, ALL_NODES, ALL_SERVICES, node_topic, service_topic
 from trimtab_agent.shared.services import Check, Service, ServiceReport, is_maintenance
-
-_node = Prepared(lambda host: CatalogNode.objects.filter(pk=host))
-_services = Prepared(lambda node: CatalogService.objects.filter(node=node))
-_named_services = Prepared(lambda node, ids: CatalogService.objects.filter(node=node, service_id__in=ids))
-_checks = Prepared(lambda node: CatalogCheck.objects.filter(node=node))
-_node_checks = Prepared(lambda node: CatalogCheck.objects.filter(node=node, service=None))
-_service_checks = Prepared(lambda services: CatalogCheck.objects.filter(service__in=services))
 
 
 def as_json(value: object) -> object:
@@ -63,9 +56,12 @@ class _Writer:
         self._history: list[CheckChange] = []
         self._new_checks: list[CatalogCheck] = []
         self._node = self._put_node(node_id)
-        services = _services(host.pk) if only is None else _named_services(host.pk, only)
-        self.listed = {row.service_id: row for row in services}
-        checks = _checks(host.pk) if only is None else _node_checks(host.pk) + _service_checks([r.pk for r in services])
+        services, checks = CatalogService.objects.filter(node=host.pk), CatalogCheck.objects.filter(node=host.pk)
+        self.listed = {
+            row.service_id: row for row in (services if only is None else services.filter(service_id__in=only))
+        }
+        if only is not None:
+            checks = checks.filter(Q(service=None) | Q(service__in=self.listed.values()))
         self._checks: dict[int | None, dict[str, CatalogCheck]] = defaultdict(dict)
         for check in checks:
             self._checks[check.service_id][check.check_id] = check
@@ -76,7 +72,7 @@ class _Writer:
 
     def _put_node(self, node_id: str) -> CatalogNode:
         host = self._host
-        node = _node.first(host.pk)
+        node = CatalogNode.objects.filter(pk=host.pk).first()
         wanted = (node_id, host.address, {"environment": host.environment.name})
         if node and (node.node_id, node.address, node.meta) == wanted:
             return node
@@ -105,7 +101,7 @@ class _Writer:
             row.definition, row.name_key, row.withdrawn = wanted
             row.modify_index = self._touch(row, ALL_SERVICES)
             if row.pk:
-                store(row)
+                row.save()
         return row
 
     def remove_service(self, service_id: str) -> None:
@@ -126,7 +122,7 @@ class _Writer:
             row.awaited, row.endpoint = unlisted
             if row.pk and row.result() == replace(check, awaited=False, endpoint=""):
                 if differs:
-                    store(row, "awaited", "endpoint")
+                    row.save(update_fields=["awaited", "endpoint"])
                 continue
             if row.status != check.status:
                 self._note_change(service, row.status, check)
@@ -135,7 +131,7 @@ class _Writer:
             row.modify_index = self._touch(service)
             row.create_index = row.create_index or row.modify_index
             if row.pk:
-                store(row)
+                row.save()
             else:
                 self._new_checks.append(row)
 

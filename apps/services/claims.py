@@ -5,22 +5,18 @@ from functools import cached_property
 
 from apps.agents.models import Host
 from apps.core.models import Restore
-from apps.core.prepared import Prepared
 from apps.services.credentials import credentials_by_digest
 from apps.services.models import Grant, HostReport, Ruling, Service
 from apps.services.verdicts import Claim, Credential
 
-_rulings = Prepared(lambda host: Ruling.objects.filter(host=host).order_by())
-_grants = Prepared(lambda host: Grant.objects.filter(host=host).values_list("name_key", flat=True))
-
 
 def granted_names(host_id: int) -> set[str]:
-    return set(_grants(host_id))
+    return set(Grant.objects.filter(host=host_id).values_list("name_key", flat=True))
 
 
 class Claims:
     def __init__(self, host: Host, report: HostReport) -> None:
-        self._rulings = {ruling.name_key: ruling for ruling in _rulings(host.pk)}
+        self._rulings = {ruling.name_key: ruling for ruling in Ruling.objects.filter(host=host).order_by()}
         self._problems = {kept: problem.message for problem in report.file_problems() for kept in problem.kept}
         self._host = host
         self._credentials: dict[str, Credential] = {}

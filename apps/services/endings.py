@@ -4,7 +4,6 @@ from collections import defaultdict
 
 from django.db.models import Exists, OuterRef, Q
 
-from apps.core.prepared import Prepared
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.findings.observations import Deliberate
@@ -15,12 +14,10 @@ _DROPPED = "while it was critical, perhaps by DeregisterCriticalServiceAfter. No
 _MAINTENANCE = Deliberate("It is in maintenance.")
 
 _critical = CatalogCheck.objects.filter(status="critical")
-_instances = CatalogService.objects.annotate(
+instance_faults = CatalogService.objects.annotate(
     own_fault=Exists(_critical.filter(service=OuterRef("pk"))),
     host_fault=Exists(_critical.filter(node=OuterRef("node"), service=None)),
 ).values_list("own_fault", "host_fault")
-_instance = Prepared(lambda host, key: _instances.filter(node__name_key=host, service_id=key))
-_instances_named = Prepared(lambda name: _instances.filter(name_key=name))
 
 
 class Endings:
@@ -43,7 +40,7 @@ class Endings:
     def _of_check(self, finding: Finding) -> str:
         if removal := self._by_subject.get((finding.host, finding.subject)):
             return _unchecked(removal) if removal.check_id else f"The agent removed it {_DROPPED}"
-        if instance := _instance.first(finding.host.lower(), finding.subject):
+        if instance := instance_faults.filter(node__name_key=finding.host.lower(), service_id=finding.subject).first():
             own_fault, _ = instance
             return _MAINTENANCE if own_fault else ""
         of_host = Q(node__name_key=finding.host.lower(), service=None, check_id=finding.subject)
@@ -53,7 +50,10 @@ class Endings:
         return _MAINTENANCE if status == "critical" else ""
 
     def _of_service(self, finding: Finding) -> str:
-        instances, removals = _instances_named(finding.subject.lower()), self._by_name[finding.subject.lower()]
+        instances, removals = (
+            instance_faults.filter(name_key=finding.subject.lower()),
+            self._by_name[finding.subject.lower()],
+        )
         if any(not any(faults) for faults in instances):
             of_hosts = [self._of_hosts[host] for host in finding.spans if host in self._of_hosts]
             return next((_unchecked(each) for each in (*removals, *of_hosts) if each.check_id), "")

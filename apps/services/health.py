@@ -8,17 +8,19 @@ from functools import cached_property
 
 from django.db.models import Exists, Max, Min, OuterRef
 
+from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Host
 from apps.agents.observations import absence
 from apps.core import clocks
+from apps.core.batches import batches
 from apps.core.changes import snapshot, writing
-from apps.core.prepared import Prepared
-from apps.findings.actions import is_reported, report
+from apps.findings.actions import changes_in, store_changes
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.findings.observations import Cause, Observation, Place, facts
-from apps.services.endings import Endings
+from apps.services.endings import Endings, instance_faults
 from apps.services.models import CatalogCheck, CatalogService, Removal
+from apps.services.reconcile import SILENT_OUTPUT
 from trimtab_agent.shared.services import LIVENESS_CHECK, WITHDRAWN, is_maintenance
 from trimtab_agent.shared.text import quoted
 
@@ -27,23 +29,10 @@ PATIENCE = 1.0
 # A new check is critical until its first result. This keeps each registration from being a finding.
 FIRST_PATIENCE = 3.0
 MOST_INSTANCES_SHOWN = 20
+REMOVALS_AT_ONCE = 500
 _Checks = dict[tuple[int, int | None], list[CatalogCheck]]
 
 _critical = CatalogCheck.objects.filter(status="critical")
-_names_on = Prepared(lambda nodes: CatalogService.objects.filter(node__in=nodes).values_list("name_key", flat=True))
-_removals = Prepared(lambda: Removal.objects.values_list("pk"))
-_still_served = Prepared(
-    lambda names: (
-        CatalogService.objects.filter(name_key__in=names)
-        .exclude(Exists(_critical.filter(service=OuterRef("pk"))))
-        .exclude(Exists(_critical.filter(node=OuterRef("node"), service=None)))
-        .values_list("name_key", flat=True)
-        .distinct()
-    )
-)
-_instances_of = Prepared(
-    lambda names: CatalogService.objects.filter(name_key__in=names).select_related("node__host__environment")
-)
 
 
 @dataclass(frozen=True)
@@ -60,15 +49,24 @@ class _Instance:
         return any(check.check_id == LIVENESS_CHECK for check in self.critical)
 
 
-@writing()
 def report_health() -> None:
-    report(SCOPE, _observe(), Endings().how_it_ended)
-    Removal.objects.all().delete()
+    with snapshot():
+        removals, unsettled = list(Removal.objects.values_list("pk", flat=True)), _hosts_no_longer_silent()
+        seen = [each for each in _observe() if unsettled.isdisjoint(each.place.spans)]
+        changes = changes_in(
+            SCOPE, seen, Endings().how_it_ended, undecided=lambda finding: not unsettled.isdisjoint(finding.spans)
+        )
+    store_changes(changes)
+    for keys in batches([] if unsettled else removals, REMOVALS_AT_ONCE):
+        with writing():
+            Removal.objects.filter(pk__in=keys).delete()
 
 
-@snapshot()
-def is_health_reported() -> bool:
-    return not _removals() and is_reported(SCOPE, _observe())
+def _hosts_no_longer_silent() -> set[str]:
+    """The catalog still has them as silent. Until it follows, a service that is down would be given a wrong cause."""
+    silent = Agent.objects.own().filter(host=OuterRef("node"), liveness=Liveness.SILENT)
+    behind = _critical.filter(~Exists(silent), check_id=LIVENESS_CHECK, output=SILENT_OUTPUT)
+    return set(behind.values_list("node__host__name", flat=True))
 
 
 def _observe() -> list[Observation]:
@@ -174,9 +172,14 @@ def _summary(check: CatalogCheck) -> str:
 
 def _services_down(critical: _Checks, patience: _Patience, causes: _Causes) -> Iterator[Observation]:
     struck = {checks[0].service.name_key for checks in critical.values() if checks[0].service}
-    struck.update(_names_on([node for node, service in critical if service is None]))
+    on_critical_hosts = CatalogService.objects.filter(node__in=_critical.filter(service=None).values("node"))
+    struck.update(on_critical_hosts.values_list("name_key", flat=True).distinct())
+    served = instance_faults.filter(name_key__in=struck, own_fault=False, host_fault=False)
+    down = CatalogService.objects.filter(
+        name_key__in=struck - set(served.values_list("name_key", flat=True).distinct())
+    )
     by_name: dict[str, list[_Instance]] = defaultdict(list)
-    for row in _instances_of(struck - set(_still_served(struck))):
+    for row in down.select_related("node__host__environment"):
         of_instance = critical.get((row.node_id, None), []) + critical.get((row.node_id, row.pk), [])
         if not _in_maintenance(of_instance):
             by_name[row.name_key].append(_Instance(row, sorted(of_instance, key=lambda check: check.pk)))

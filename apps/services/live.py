@@ -13,7 +13,6 @@ from apps.access.models import TOKEN_TOPIC
 from apps.core.asgi import Reply, Request
 from apps.core.limits import Places
 from apps.core.live import ChangeFeed, KeyedCache, TopicCache
-from apps.core.prepared import Prepared
 from apps.services.models import DIGEST_TOPIC, ORDERS_TOPIC, HostReport, digest_topic, orders_topic
 from apps.services.reconcile import orders_for_each
 from apps.services.slices import load_slice
@@ -23,7 +22,6 @@ from trimtab_agent.shared.consul_answers import Answers
 from trimtab_agent.shared.consul_reads import Read, read_headers
 from trimtab_agent.shared.credentials import consul_secret, digest_of, sha256
 
-_digests = Prepared(lambda hosts: HostReport.objects.filter(host__in=hosts).values_list("host", "digest"))
 _digest_of_proof = lru_cache(maxsize=20_000)(sha256)  # each poll names the same tokens as the last
 
 
@@ -118,4 +116,5 @@ def _load_orders(hosts: list[str]) -> dict[str, wire.ServiceOrders]:
 
 
 def _load_digests(hosts: list[str]) -> dict[str, str]:
-    return dict.fromkeys(hosts, "") | {str(key): digest for key, digest in _digests([int(host) for host in hosts])}
+    stored = HostReport.objects.filter(host__in=hosts).values_list("host", "digest")
+    return dict.fromkeys(hosts, "") | {str(key): digest for key, digest in stored}

@@ -8,7 +8,6 @@ from django.utils import timezone
 from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Host
 from apps.core.changes import current_index, touch, writing
-from apps.core.prepared import Prepared, store
 from apps.findings.actions import report as report_findings
 from apps.findings.observations import Deliberate
 from apps.services import catalog, observations
@@ -18,11 +17,7 @@ from apps.services.verdicts import judge
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.services import LIVENESS_CHECK, Check, Status, host_digest, worst
 
-report_of = Prepared(lambda host: HostReport.objects.filter(host=host))
-services_of = Prepared(lambda host: Service.objects.filter(host=host).order_by())
-_out_of_sync = Prepared(lambda hosts: Service.objects.filter(host__in=hosts).exclude(sync=Sync.IN_SYNC).order_by())
-_reports = Prepared(lambda hosts: HostReport.objects.filter(host__in=hosts))
-_in_brief = Prepared(lambda host: Service.objects.filter(host=host).order_by().values_list("digest", "sync"))
+SILENT_OUTPUT = "The agent has stopped reporting"
 
 
 @writing()
@@ -34,8 +29,8 @@ def reconcile_host(host_id: int) -> None:
     agent = host.own_agent()
     if agent is None and host.is_only_watched():
         return  # its services are in another tool's catalog
-    report = report_of.first(host_id) or HostReport(host=host)
-    reconcile(host, agent, report, Claims(host, report), services_of(host_id))
+    report = HostReport.objects.filter(host=host).first() or HostReport(host=host)
+    reconcile(host, agent, report, Claims(host, report), list(Service.objects.filter(host=host).order_by()))
 
 
 def reconcile(
@@ -57,11 +52,11 @@ def reconcile(
         _record(row, judge(claim, vouched_for=reporter is not None), node_status)
         if claim.changed and (claim.authorized or not row.granted):
             row.last_allowed = None
-            store(row, "last_allowed")
+            row.save(update_fields=["last_allowed"])
     Service.objects.bulk_create(row for row in rows if row.pk is None)
     listed = {row.service_id: row.listing() for row in rows if row.granted}
     catalog.list_host(host, str(agent.pk) if agent else "", node_checks, listed, only)
-    stored = _in_brief(host.pk)
+    stored = Service.objects.filter(host=host).order_by().values_list("digest", "sync")
     _refresh_digest(report, [digest for digest, _ in stored])
     out_of_sync = _out_of_sync([host.pk]) if any(sync != Sync.IN_SYNC for _, sync in stored) else []
     troubled = [row for row in out_of_sync if row.sync != Sync.EVICTED]
@@ -72,8 +67,12 @@ def reconcile(
 
 def orders_for_each(host_ids: Collection[int]) -> dict[int, wire.ServiceOrders]:
     index, verdicts = current_index(), _verdicts(_out_of_sync(host_ids))
-    reports = dict.fromkeys(host_ids, HostReport()) | {report.host_id: report for report in _reports(host_ids)}
+    reports = dict.fromkeys(host_ids, HostReport()) | HostReport.objects.in_bulk(host_ids)
     return {key: wire.ServiceOrders(each.seq, index, verdicts[key], each.reload_order) for key, each in reports.items()}
+
+
+def _out_of_sync(host_ids: Collection[int]) -> list[Service]:
+    return list(Service.objects.filter(host__in=host_ids).exclude(sync=Sync.IN_SYNC).order_by())
 
 
 def _verdicts(rows: list[Service]) -> dict[int, dict[str, wire.Verdict]]:
@@ -92,7 +91,7 @@ def _record(row: Service, verdict: wire.Verdict, node_status: Status) -> None:
         row.sync_since, row.sync_index = timezone.now(), touch(orders_topic(row.host_id))
     row.sync, row.reason, row.granted, row.status = verdict.sync, verdict.reason, granted, status
     if row.pk:
-        store(row, "sync", "reason", "granted", "status", "sync_since", "sync_index")
+        row.save(update_fields=["sync", "reason", "granted", "status", "sync_since", "sync_index"])
 
 
 def _liveness_check(agent: Agent | None) -> Check:
@@ -102,7 +101,7 @@ def _liveness_check(agent: Agent | None) -> Check:
             "passing",
             "Unverified: much of the fleet fell silent at once, so the last health stands",
         ),
-        Liveness.SILENT: ("critical", "The agent has stopped reporting"),
+        Liveness.SILENT: ("critical", SILENT_OUTPUT),
         None: ("critical", "The agent that reported on this host is revoked"),
     }
     return Check(LIVENESS_CHECK, "Agent liveness", "", *results[agent.liveness if agent else None])
@@ -113,7 +112,7 @@ def _refresh_digest(report: HostReport, digests: list[str]) -> None:
     digest = host_digest(digests, report.checks(), report.file_problems(), report.own_trouble())
     if digest != report.digest and not report._state.adding:
         report.digest = digest
-        store(report, "digest")
+        report.save(update_fields=["digest"])
         touch(digest_topic(report.host_id))
 
 

@@ -8,7 +8,6 @@ import msgspec
 from django.db.models import QuerySet, TextField
 from django.db.models.functions import Cast
 
-from apps.core.prepared import Prepared
 from apps.services.models import CatalogCheck, CatalogNode, CatalogService
 from trimtab_agent.shared import catalog
 from trimtab_agent.shared.catalog import ListedCheck, ListedNode, ListedService, Slice
@@ -34,17 +33,12 @@ def _checks(**where: object) -> QuerySet[CatalogCheck, Any]:
     return CatalogCheck.objects.filter(**where).values_list("node", "service", *_INDEXES, *result)
 
 
-_instances = Prepared(lambda name: _services(name_key=name))
-_their_nodes = Prepared(lambda keys: _nodes(pk__in=keys))
-_their_checks = Prepared(lambda keys: _checks(service__in=keys))
-_checks_of_nodes = Prepared(lambda keys: _checks(node__in=keys, service=None))
-
-
 def load_slice(topic: str) -> Slice:
     if topic.startswith(catalog.SERVICE_TOPIC):
-        services = _instances(topic.removeprefix(catalog.SERVICE_TOPIC))
+        services = _services(name_key=topic.removeprefix(catalog.SERVICE_TOPIC))
         keys, nodes = [row[0] for row in services], [row[1] for row in services]
-        return _slice(_their_nodes(nodes), services, _checks_of_nodes(nodes) + _their_checks(keys))
+        checks = [*_checks(node__in=nodes, service=None), *_checks(service__in=keys)]
+        return _slice(_nodes(pk__in=nodes), services, checks)
     if topic.startswith(catalog.NODE_TOPIC):
         name = topic.removeprefix(catalog.NODE_TOPIC)
         return _slice(_nodes(name_key=name), _services(node__name_key=name), _checks(node__name_key=name))

@@ -12,11 +12,10 @@ from apps.core import audit
 from apps.core.actor import Actor
 from apps.core.changes import current_index, touch, writing
 from apps.core.models import AuditEntry
-from apps.core.prepared import Prepared, store
 from apps.services.catalog import as_json
 from apps.services.claims import Claims
 from apps.services.models import HostReport, Removal, Service, orders_topic
-from apps.services.reconcile import reconcile, report_of, services_of
+from apps.services.reconcile import reconcile
 from apps.services.verdicts import Incumbent, refuse_admission
 from trimtab_agent.shared import services as shared
 from trimtab_agent.shared import wire
@@ -25,18 +24,12 @@ from trimtab_agent.shared.services import MAX_SERVICES_PER_HOST, ServiceReport, 
 
 OLD_MESSAGE = "old-message"
 
-_holder = Prepared(
-    lambda key, session: (
-        Agent.objects.select_related("host__environment").filter(pk=key, session=session, revoked_at=None).order_by()
-    )
-)
-_named = Prepared(lambda host, ids: Service.objects.filter(host=host, service_id__in=ids).order_by())
-
 
 @writing()
 def take_in(sender: Agent, message: wire.Sync) -> wire.SyncReply:
     """An agent speaks only for its own host: nothing in the message can name another."""
-    agent = _holder.first(sender.pk, sender.session)
+    holders = Agent.objects.select_related("host__environment").filter(session=sender.session, revoked_at=None)
+    agent = holders.filter(pk=sender.pk).first()
     if agent is None:
         raise TurnedAway(wire.NO_SESSION, "This run of the agent no longer holds the session.")
     report = _report_of(agent)
@@ -61,7 +54,7 @@ def take_in(sender: Agent, message: wire.Sync) -> wire.SyncReply:
     if message.full and 0 < report.reload_order == message.reload_done:
         report.reload_order = 0
         touch(orders_topic(agent.host_id))
-    store(report)
+    report.save()
     only = None if whole_host else intake.service_ids
     verdicts = reconcile(agent.host, agent, report, claims, list(intake.rows.values()), only)
     orders = wire.ServiceOrders(report.seq, current_index(), verdicts, report.reload_order)
@@ -69,7 +62,7 @@ def take_in(sender: Agent, message: wire.Sync) -> wire.SyncReply:
 
 
 def _report_of(agent: Agent) -> HostReport:
-    report = report_of.first(agent.host_id)
+    report = HostReport.objects.filter(host=agent.host_id).first()
     if report and report.agent_id == agent.pk:
         return report
     # A new agent inherits nothing that tokens granted to the one before it.
@@ -83,7 +76,8 @@ class _Intake:
         self._message = message
         reports = [*message.services, *(admission.report for admission in message.admissions)]
         self.service_ids = {*message.removed, *(report.service.id for report in reports)}
-        rows = services_of(agent.host_id) if whole_host else _named(agent.host_id, self.service_ids)
+        rows = Service.objects.filter(host=agent.host_id).order_by()
+        rows = rows if whole_host else rows.filter(service_id__in=self.service_ids)
         self.rows = {row.service_id: row for row in rows}
 
     def store_reports(self) -> None:
@@ -148,7 +142,7 @@ class _Intake:
         row.name, row.name_key, row.file = service.name, service.name.lower(), report.file
         row.reported, row.digest, row.token_digest = reported, digest, sha256(report.token)
         if row.pk:
-            store(row)
+            row.save()
 
 
 def _repeats(admission: wire.Admission, row: Service) -> bool:

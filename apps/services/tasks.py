@@ -1,8 +1,7 @@
 from apps.core import queues
-from apps.core.changes import writing
 from apps.core.jobs import job
 from apps.services.anti_entropy import Rounds, follow_changes
-from apps.services.health import is_health_reported, report_health
+from apps.services.health import report_health
 
 _rounds = Rounds()
 
@@ -10,12 +9,7 @@ _rounds = Rounds()
 @job(every=1, queue=queues.ANTI_ENTROPY)
 def anti_entropy() -> None:
     follow_changes()
-    if is_health_reported():
-        return
-    # Health compares the catalog with the agents, so no host may change between catching up and looking.
-    with writing():
-        follow_changes()
-        report_health()
+    report_health()
 
 
 @job(every=10, queue=queues.ANTI_ENTROPY)

@@ -6,8 +6,8 @@ import uuid
 from apps.agents.models import Agent, Host
 from apps.core import clocks
 from apps.core.actor import SYSTEM
-from apps.environments import tasks
 from apps.environments.actions.rollouts import push
+from apps.environments.classification import membership
 from apps.environments.rollouts import progress
 from apps.environments.runs import catalogs, deadlines, orders, reports
 from tests.support.rows import make_agent
@@ -92,7 +92,7 @@ class Site:
         return len(ran)
 
     def tend(self):
-        tasks.follow_hosts()
+        membership.follow_changes()
         progress.advance_all()
         deadlines.check_deadlines()
 

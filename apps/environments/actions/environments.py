@@ -6,13 +6,13 @@ from apps.agents import actions as agents
 from apps.agents.models import Environment, Host
 from apps.core import audit
 from apps.core.actor import Actor, Role
-from apps.core.changes import touch, writing
+from apps.core.changes import writing
 from apps.core.errors import Conflict
 from apps.core.snapshots import differ
 from apps.core.validators import blaming
 from apps.environments.actions.rollouts import roll_out_variables
 from apps.environments.classification import membership
-from apps.environments.models import RULES_TOPIC, HostConfig, Rule, Setup
+from apps.environments.models import HostConfig, Rule, Setup
 from apps.environments.models.rollouts import validate_variables
 from apps.environments.runs import orders
 
@@ -34,7 +34,7 @@ def save_environment(environment: Environment, *, actor: Actor, **settings: obje
         setattr(setup, name, value)
     audit.save(setup, actor)
     if "open_to_claims" in changed:
-        _apply_rules(environment.pk)
+        membership.apply_rules(environment.pk)
     if "variables" in changed:
         roll_out_variables(environment, actor=actor)
     if changed.keys() & {"noop", "run_seconds"}:
@@ -115,16 +115,11 @@ def save_rule(rule: Rule, *, actor: Actor) -> None:
     if rule.position is None:
         rule.position = Rule.objects.aggregate(last=Max("position", default=0))["last"] + POSITION_STEP
     audit.save(rule, actor)
-    _apply_rules(rule.environment_id)
+    membership.apply_rules(rule.environment_id)
 
 
 @writing()
 def delete_rule(rule: Rule, *, actor: Actor) -> None:
     actor.require(Role.ADMIN)
     audit.delete(rule, actor)
-    _apply_rules(rule.environment_id)
-
-
-def _apply_rules(environment_id: int) -> None:
-    touch(f"{RULES_TOPIC}{environment_id}")
-    membership.reclassify(Host.objects.filter(pinned=False))
+    membership.apply_rules(rule.environment_id)

@@ -10,7 +10,7 @@ from apps.agents.actions import found_or_made
 from apps.agents.models import Environment, Host
 from apps.core import audit, clocks
 from apps.core.actor import Actor, Role
-from apps.core.changes import current_index, writing
+from apps.core.changes import current_index, touch, writing
 from apps.core.errors import Conflict
 from apps.core.models import Restore
 from apps.environments.models import Admission, Revision, Rollout, Secret, Setup
@@ -157,6 +157,7 @@ def _begin(
     rollout.message, rollout.created_by, rollout.created_at = message, actor.name, timezone.now()
     rollout.index, rollout.returns_to = current_index(), returns_to
     rollout.save()
+    touch(progress.ROLLOUTS_TOPIC)
     erasures.begin(rollout)
     audit.record(actor, action, environment, revision=rollout.short_revision, message=message)
     progress.report_halts(f"{actor.name} replaced it with revision {rollout.short_revision}.")
@@ -187,6 +188,7 @@ def resume(rollout: Rollout, *, actor: Actor) -> None:
     rollout.admissions.exclude(outcome=Admission.Outcome.EXCUSED).update(harm="")
     rollout.state, rollout.reason = State.ROLLING, ""
     rollout.save()
+    touch(progress.ROLLOUTS_TOPIC)
     audit.record(actor, "rollout.resume", rollout, excused=[each.host.name for each in harmed][:100])
     progress.report_halts(f"{actor.name} resumed it.")
     progress.advance(rollout)

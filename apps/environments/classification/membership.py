@@ -7,11 +7,11 @@ from typing import Any
 from django.db.models import F, OuterRef, QuerySet, Subquery, Value
 from django.db.models.functions import Coalesce
 
-from apps.agents.models import DEFAULT_ENVIRONMENT, Agent, Environment, Host
-from apps.core import audit
+from apps.agents.models import DEFAULT_ENVIRONMENT, HOST_TOPIC, Agent, Environment, Host
+from apps.core import audit, clocks
 from apps.core.actor import SYSTEM
-from apps.core.changes import touch, writing
-from apps.core.prepared import Prepared
+from apps.core.batches import batches
+from apps.core.changes import following, touch, writing
 from apps.environments.classification import departures
 from apps.environments.classification.rules import (
     EnvironmentChoice,
@@ -21,17 +21,16 @@ from apps.environments.classification.rules import (
     flatten_facts,
     why_not_taken,
 )
-from apps.environments.models import HostConfig, Rule, Setup
+from apps.environments.models import RULES_TOPIC, HostConfig, Rule, Setup
 from apps.environments.runs import health, orders
 from apps.environments.secrets import secret_paths
 from apps.findings.observations import Deliberate
 
-_all_rules = Prepared(lambda: Rule.objects.select_related("environment__setup"))
-_one_host = Prepared(lambda key: _for_classifying(Host.objects.filter(pk=key)))
+HOSTS_AT_ONCE = 25  # in one write; a move takes a dozen queries
 
 
 def explain(host: Host) -> EnvironmentChoice:
-    ((_, choice),) = _classified(_one_host(host.pk))
+    ((_, choice),) = _classified(_for_classifying(Host.objects.filter(pk=host.pk)))
     return choice
 
 
@@ -65,23 +64,44 @@ def moves_under(rules: Iterable[Rule]) -> list[str]:
     ]
 
 
-@writing()
-def reclassify(hosts: QuerySet[Host]) -> None:
-    """Also orders a run on each whose environment or labels have changed, for whatever reason."""
-    _reclassify(_for_classifying(hosts.filter(retired_at=None)))
+def follow_changes() -> None:
+    """Joins, pins, labels and retirements happen in an app that knows nothing of rules."""
+    with following("classification", HOST_TOPIC) as hosts:
+        for keys in batches(hosts, HOSTS_AT_ONCE):
+            _follow_hosts(keys)
+    with following("classification rules", RULES_TOPIC) as changed:
+        unpinned = Host.objects.filter(pinned=False)
+        for keys in batches(_out_of_date(unpinned) if changed else [], HOSTS_AT_ONCE):
+            reclassify(Host.objects.filter(pk__in=keys))
 
 
 @writing()
-def reclassify_host(host_id: int) -> None:
-    _reclassify(host for host in _one_host(host_id) if not host.retired_at)
+def _follow_hosts(keys: list[int]) -> None:
+    reclassify(Host.objects.filter(pk__in=keys))
+    configs = HostConfig.objects.filter(pk__in=keys)
+    configs.update(awaited_from=clocks.listened())  # one that is back from silence has missed nothing
+    for config in configs.exclude(host__retired_at=None):
+        health.report_findings(config)
+
+
+def apply_rules(environment_id: int) -> None:
+    """Within the write that changes them. That moves the first hosts, and `follow_changes` the rest."""
+    touch(f"{RULES_TOPIC}{environment_id}")
+    first = Host.objects.in_service().filter(pinned=False).values("pk")[:HOSTS_AT_ONCE]
+    reclassify(Host.objects.filter(pk__in=first))
 
 
 def is_up_to_date(host_id: int) -> bool:
-    """Whether `reclassify_host` would change nothing."""
-    return not any(
-        choice.environment != host.environment.name or _has_new_basis(host)
-        for host, choice in _classified(_one_host(host_id))
-    )
+    return not _out_of_date(Host.objects.filter(pk=host_id))
+
+
+def _out_of_date(hosts: QuerySet[Host]) -> list[int]:
+    """Those that `reclassify` would change."""
+    return [
+        host.pk
+        for host, choice in _classified(_for_classifying(hosts.filter(retired_at=None)))
+        if choice.environment != host.environment.name or _has_new_basis(host)
+    ]
 
 
 def _basis(host: Host) -> list[object]:
@@ -92,9 +112,11 @@ def _has_new_basis(host: Host) -> bool:
     return hasattr(host, "config") and host.config.basis != _basis(host)
 
 
-def _reclassify(hosts: Iterable[Host]) -> None:
+@writing()
+def reclassify(hosts: QuerySet[Host]) -> None:
+    """Also orders a run on each whose environment or labels have changed, for whatever reason."""
     to_run = []
-    for host, choice in _classified(hosts):
+    for host, choice in _classified(_for_classifying(hosts.filter(retired_at=None))):
         if choice.environment != host.environment.name:
             change = {"from": host.environment.name, "to": choice.environment}
             host.environment = Environment.objects.get_or_create(name=choice.environment)[0]
@@ -129,7 +151,7 @@ def _rules(rules: Iterable[Rule] | None = None) -> list[Selector]:
             rule.labels,
             rule.facts,
         )
-        for rule in (_all_rules() if rules is None else rules)
+        for rule in (Rule.objects.select_related("environment__setup") if rules is None else rules)
     ]
 
 

@@ -33,12 +33,13 @@ def next_batch(rollout: Rollout, ready: QuerySet[HostConfig]) -> list[int]:
     proofs = Counter(groups_of(*host) for host in passed.values_list("host__name", "host__labels"))
     taken: Counter[tuple[bool, ...]] = Counter()
     batch = []
-    for key, name, labels in _in_order(rollout, ready).values_list("pk", "host__name", "host__labels"):
+    candidates = _in_order(rollout, ready).values_list("pk", "host__name", "host__labels")
+    for key, name, labels in candidates if proofs else candidates[:1]:
         groups = groups_of(name, labels)
         if taken[groups] <= (GROWTH - 1) * proofs[groups]:
             taken[groups] += 1
             batch.append(key)
-    return batch if proofs else batch[:1]
+    return batch
 
 
 def _in_order(rollout: Rollout, ready: QuerySet[HostConfig]) -> QuerySet[HostConfig]:

@@ -1,18 +1,25 @@
 """Takes a rollout to its environment's hosts in growing batches, and halts it at the first sign of harm."""
 
-from django.db.models import Exists, Max, OuterRef, Q, QuerySet
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from django.db import connection
+from django.db.models import Exists, F, Max, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from apps.agents.models import Environment
 from apps.core import clocks
-from apps.core.changes import writing
+from apps.core.batches import batches as in_batches
+from apps.core.changes import snapshot, writing
 from apps.core.models import Restore
 from apps.environments import observations
 from apps.environments.models import Admission, HostConfig, Rollout, Run, Setup
 from apps.environments.models.hosts import live_agent, running_agent
 from apps.environments.rollouts import batches, checks, rollbacks
 from apps.environments.runs import orders
-from apps.findings.actions import report
+from apps.findings.actions import Change, changes_in, store_changes
 from apps.findings.models import FindingEvent
 from apps.findings.observations import Deliberate
 from trimtab_agent.shared import runs
@@ -20,6 +27,9 @@ from trimtab_agent.shared import runs
 PATIENCE = 30 * 60
 RECOVERY = 2 * 60  # for a check that an earlier rollout broke
 HOSTS_NAMED = 3
+HOSTS_AT_ONCE = 250  # admitted or withdrawn in one write
+ROLLOUTS_TOPIC = "rollouts"  # moves when one begins or resumes
+Step = Callable[[], None]
 Outcome, State = Admission.Outcome, Rollout.State
 UNDER_WAY = (State.ROLLING, State.HALTED)
 UNFETCHED = Q(outcome=Outcome.WAITING, fetched=False)
@@ -42,7 +52,8 @@ def note_run(rollout: Rollout, run: Run) -> None:
         admission.outcome = Outcome.FAILED if failed else Outcome.PASSED
         admission.harm = f"{what}: {run.summary}" if failed else ""
     admission.save()
-    advance(rollout)
+    if admission.outcome == Outcome.FAILED:  # before another host fetches it; good news waits for the job
+        advance(rollout)
 
 
 def note_fetch(rollout: Rollout, host_id: int) -> None:
@@ -54,34 +65,68 @@ def note_fetch(rollout: Rollout, host_id: int) -> None:
     admission.save()
 
 
-def advance_all() -> None:
-    for key in Rollout.objects.filter(state=State.ROLLING).values_list("pk", flat=True):
+def advance_all() -> bool:
+    """Says whether any was rolling."""
+    rolling = list(Rollout.objects.filter(state=State.ROLLING).select_related("environment__setup"))
+    for rollout in rolling:
+        advance(rollout)
+    return bool(rolling)
+
+
+def advance(rollout: Rollout) -> None:
+    """It looks without the lock, unless the caller holds it. The step is dropped if the rollout has stopped since."""
+    if rollout.state == State.ROLLING:
+        with snapshot():
+            step = _next_step(rollout)
+        step()
+
+
+def _next_step(rollout: Rollout) -> Step:
+    if restored := Restore.why_held():
+        return partial(_wait, rollout, restored, stalled=True)
+    now, setup, ready = clocks.listened(), Setup.of(rollout.environment), ready_hosts(rollout.environment)
+    if lapsed := list(_lapsed(rollout).values_list("pk", flat=True)):
+        return partial(_withdraw, rollout, lapsed)
+    if _harmed(rollout, now).exists():
+        return partial(_halt, rollout)
+    if held := _why_held(setup):
+        return partial(_wait, rollout, held, stalled=True)
+    waiting_for = _unproven(rollout, setup, now)
+    if (rollout.for_all or not waiting_for) and (batch := _next_batch(rollout, ready)):
+        return partial(_admit, rollout, batch, _last_batch(rollout) + (not waiting_for))
+    return partial(_wait, rollout, waiting_for) if waiting_for else _conclusion(rollout)
+
+
+def _is_rolling(rollout: Rollout) -> bool:
+    """Within `writing`: whether it still is as the look found it."""
+    return Rollout.objects.filter(pk=rollout.pk, state=State.ROLLING, for_all=rollout.for_all).exists()
+
+
+def _lapsed(rollout: Rollout) -> QuerySet[Admission]:
+    """Their hosts have not fetched it, and would not now."""
+    return rollout.admissions.filter(UNFETCHED, ~Exists(ready_hosts(rollout.environment).filter(pk=OuterRef("host"))))
+
+
+def _withdraw(rollout: Rollout, admissions: list[int]) -> None:
+    for keys in in_batches(admissions, HOSTS_AT_ONCE):
         with writing():
-            advance(Rollout.objects.get(pk=key))
+            _lapsed(rollout).filter(pk__in=keys).delete()
+    advance(rollout)
 
 
 @writing()
-def advance(rollout: Rollout) -> None:
-    if rollout.state != State.ROLLING:
-        return
-    if restored := Restore.why_held():
-        _set(rollout, State.ROLLING, restored, stalled=True)
-        return
-    now, setup = clocks.listened(), Setup.of(rollout.environment)
-    ready = ready_hosts(rollout.environment)
-    rollout.admissions.filter(UNFETCHED).exclude(host__config__in=ready).delete()
-    if harmed := find_harm(rollout, now):
+def _halt(rollout: Rollout) -> None:
+    if _is_rolling(rollout) and (harmed := find_harm(rollout, clocks.listened())):
         _set(rollout, State.HALTED, f"{harmed[0].host}: {harmed[0].harm}")
         rollout.admissions.filter(UNFETCHED, harm="").delete()
         report_halts()
-    elif held := _why_held(setup):
-        _set(rollout, State.ROLLING, held, stalled=True)
-    elif waiting_for := _unproven(rollout, setup, now):
-        _set(rollout, State.ROLLING, waiting_for)
-    elif batch := _next_batch(rollout, ready):
-        _admit(rollout, batch, now)
-    else:
-        _conclude(rollout)
+
+
+def _wait(rollout: Rollout, reason: str, stalled: bool = False) -> None:
+    if (reason, stalled) != (rollout.reason, rollout.stalled):
+        with writing():
+            if _is_rolling(rollout):
+                _set(rollout, State.ROLLING, reason, stalled)
 
 
 def _why_held(setup: Setup) -> str:
@@ -106,20 +151,20 @@ def _next_batch(rollout: Rollout, ready: QuerySet[HostConfig]) -> list[int]:
     return list(batches.untried(rollout, ready).values_list("pk", flat=True))
 
 
-def _conclude(rollout: Rollout) -> None:
+def _conclusion(rollout: Rollout) -> Step:
     """Every host that can run it has."""
     has_passed = _watched(rollout).filter(outcome=Outcome.PASSED).exists()
     others = batches.untried(rollout, orders.configs_in(rollout.environment).filter(managed=True))
     earlier = rollout.returns_to if rollout.for_all else None
     if not (has_passed or earlier) and others.exists():
-        _set(rollout, State.ROLLING, "No host can try it: each is silent, paused or in noop.", stalled=True)
-    elif away := host_names(batches.untried(rollout, rollbacks.hosts_to_roll_back(rollout))):
-        give_to_all(rollout)
+        return partial(_wait, rollout, "No host can try it: each is silent, paused or in noop.", stalled=True)
+    if away := host_names(batches.untried(rollout, rollbacks.hosts_to_roll_back(rollout))):
+        if not rollout.for_all:
+            return partial(give_to_all, rollout)
         why = "A host that is silent, paused, in noop or without --configure keeps what the replaced revision did."
-        _set(rollout, State.ROLLING, f"Not yet back on it: {away}. {why}", stalled=True)
-    else:
-        is_proof_intact = bool(earlier and not earlier.untried) and not rollout.admissions.exists()
-        _complete(rollout, has_passed or is_proof_intact)
+        return partial(_wait, rollout, f"Not yet back on it: {away}. {why}", stalled=True)
+    is_proof_intact = bool(earlier and not earlier.untried) and not rollout.admissions.exists()
+    return partial(_complete, rollout, has_passed or is_proof_intact)
 
 
 def _watched(rollout: Rollout) -> QuerySet[Admission]:
@@ -128,8 +173,7 @@ def _watched(rollout: Rollout) -> QuerySet[Admission]:
     return present.exclude(outcome=Outcome.EXCUSED)
 
 
-def find_harm(rollout: Rollout, now: float) -> list[Admission]:
-    """Records each harm on its admission."""
+def _harmed(rollout: Rollout, now: float) -> QuerySet[Any]:
     late = Q(outcome=Outcome.WAITING, admitted__lt=now - PATIENCE)
     recovered_by = now - RECOVERY - Setup.of(rollout.environment).soak_seconds
     signs = _watched(rollout).annotate(
@@ -139,7 +183,12 @@ def find_harm(rollout: Rollout, now: float) -> list[Admission]:
     )
     critical = Q(new_failure__isnull=False) | Q(old_failure__isnull=False, reported__lt=recovered_by)
     after_fetch = Q(fetched=True) & (Q(is_alive=False) | critical)
-    harmed = list(signs.filter(Q(outcome=Outcome.FAILED) | after_fetch | late).select_related("host"))
+    return signs.filter(Q(outcome=Outcome.FAILED) | after_fetch | late)
+
+
+def find_harm(rollout: Rollout, now: float) -> list[Admission]:
+    """Records each harm on its admission."""
+    harmed, by_harm = list(_harmed(rollout, now).select_related("host")), defaultdict(list)
     for admission in (each for each in harmed if each.outcome != Outcome.FAILED):
         if not admission.fetched:
             admission.harm = "It reported no run in 30 minutes."
@@ -151,8 +200,10 @@ def find_harm(rollout: Rollout, now: float) -> list[Admission]:
             admission.harm = f"A check of {admission.old_failure} turned critical in an earlier rollout, and still is."
         else:
             admission.harm = "It reported no run in 30 minutes."
-        admission.save(update_fields=["harm"])
-    return list(harmed)
+        by_harm[admission.harm].append(admission.pk)
+    for harm, keys in by_harm.items():
+        Admission.objects.filter(pk__in=keys).update(harm=harm)
+    return harmed
 
 
 def _unproven(rollout: Rollout, setup: Setup, now: float) -> str:
@@ -173,7 +224,7 @@ def _awaited_runs(rollout: Rollout) -> str:
     return waiting and f"Waiting for the runs of batch {_last_batch(rollout)}: {waiting}."
 
 
-def host_names(rows: QuerySet[Admission] | QuerySet[HostConfig]) -> str:
+def host_names(rows: QuerySet[Any]) -> str:
     """Their first few hosts. Empty if there are none."""
     if not (count := rows.count()):
         return ""
@@ -189,27 +240,44 @@ def _last_batch(rollout: Rollout) -> int:
     return rollout.admissions.aggregate(last=Max("batch", default=0))["last"]
 
 
-def _admit(rollout: Rollout, hosts: list[int], now: float) -> None:
-    batch = _last_batch(rollout) + 1
-    earliest = dict(batches.unproven_before(rollout).order_by("-id").values_list("host", "last_stable_event"))
-    event = _last_event()
-    shared = {"rollout": rollout, "batch": batch, "admitted": now, "last_event": event}
+def _admit(rollout: Rollout, hosts: list[int], batch: int) -> None:
+    """Those that are left over, by a crash or by a caller who holds the lock, are admitted at a later turn."""
+    for keys in in_batches(hosts[:HOSTS_AT_ONCE] if connection.in_atomic_block else hosts, HOSTS_AT_ONCE):
+        with writing():
+            if not _is_rolling(rollout):
+                return
+            _add_admissions(rollout, keys, batch)
+    _wait(rollout, _awaited_runs(rollout))
+
+
+def _add_admissions(rollout: Rollout, hosts: list[int], batch: int) -> None:
+    configs = batches.untried(rollout, ready_hosts(rollout.environment).filter(pk__in=hosts))
+    # A rollout for all has ordered each host's run already. Only one that has reported it must run again.
+    orders.order_runs_on(configs.filter(order_done__gte=F("run_order")) if rollout.for_all else configs)
+    before = batches.unproven_before(rollout).filter(host__in=hosts)
+    earliest, event = dict(before.order_by("-id").values_list("host", "last_stable_event")), _last_event()
+    shared = {"rollout": rollout, "batch": batch, "admitted": clocks.listened(), "last_event": event}
+    still_ready = set(configs.values_list("pk", flat=True))
     Admission.objects.bulk_create(
-        Admission(**shared, host_id=key, last_stable_event=earliest.get(key, event)) for key in hosts
+        Admission(**shared, host_id=key, last_stable_event=earliest.get(key, event))
+        for key in hosts
+        if key in still_ready
     )
-    orders.order_runs(hosts)
-    _set(rollout, State.ROLLING, _awaited_runs(rollout))
 
 
+@writing()
 def give_to_all(rollout: Rollout) -> None:
     """From now on it is for every host of the environment, though it is not complete."""
-    if not rollout.for_all:
+    if not rollout.for_all and _is_rolling(rollout):
         rollout.for_all = True
         rollout.save(update_fields=["for_all"])
         _order_the_rest(rollout)
 
 
+@writing()
 def _complete(rollout: Rollout, is_proven: bool) -> None:
+    if not _is_rolling(rollout):
+        return
     rollout.completed_at, rollout.untried = timezone.now(), not is_proven
     rollout.save(update_fields=["completed_at", "untried"])
     _set(rollout, State.COMPLETE, "" if is_proven else NOBODY_RAN_IT)
@@ -233,12 +301,15 @@ def resume_after(restore: Restore) -> None:
 
 
 def _set(rollout: Rollout, state: str, reason: str, stalled: bool = False) -> None:
-    if (state, reason, stalled) != (rollout.state, rollout.reason, rollout.stalled):
-        rollout.state, rollout.reason, rollout.stalled = state, reason, stalled
-        rollout.save(update_fields=["state", "reason", "stalled"])
+    rollout.state, rollout.reason, rollout.stalled = state, reason, stalled
+    rollout.save(update_fields=["state", "reason", "stalled"])
 
 
-@writing()
 def report_halts(how_it_ended: str = "Its environment was deleted.") -> None:
-    halted = Rollout.objects.filter(state=State.HALTED).select_related("environment")
-    report("rollouts", [observations.halted(each) for each in halted], lambda _: Deliberate(how_it_ended))
+    def changes() -> list[Change]:
+        halted = Rollout.objects.filter(state=State.HALTED).select_related("environment")
+        return changes_in("rollouts", map(observations.halted, halted), lambda _: Deliberate(how_it_ended))
+
+    if changes():
+        with writing():  # again, or a halt that a person has just ended would be reported anew
+            store_changes(changes())

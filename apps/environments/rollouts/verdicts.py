@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, Subquery, When
+from django.db.models import BigIntegerField, Case, Count, Exists, F, OuterRef, Q, QuerySet, Subquery, When
 from django.db.models.functions import Coalesce
 
 from apps.core import sight
@@ -58,15 +58,21 @@ def _by_last_runs(rollout: Rollout) -> tuple[Result, str]:
     """It may have completed long ago, or past a host that was excused."""
     twins = rollout.environment.rollouts.filter(revision=rollout.revision_id)
     hosts = orders.configs_in(rollout.environment).filter(managed=True)
-    hosts = hosts.alias(ran=_of_real_run("rollout"), ended=_of_real_run("state"), ran_in=_of_real_run("environment"))
-    on_it = Q(ran__in=[each.pk for each in twins if each.content == rollout.content])
-    if failing := progress.host_names(hosts.filter(on_it, ended=runs.FAILED)):
-        return Result.FAILED, f"It has gone to every host, but its last run failed on {failing}."
-    if lost := progress.host_names(hosts.filter(ran__isnull=True, ended=runs.FAILED, ran_in=rollout.environment.name)):
-        return Result.FAILED, f"Its rollout is complete, but the last run on {lost} failed before it got the revision."
-    hosts = hosts.alias(is_well=Case(When(on_it & Q(Exists(live_agent("host"))), then=True), default=False))
-    if proofs := hosts.filter(is_well=True).count():
-        others = progress.host_names(hosts.filter(is_well=False))
+    last_runs = Run.objects.filter(pk__in=hosts.values(run=_last_real_run()))
+    on_it, failed = Q(rollout__in=[each.pk for each in twins if each.content == rollout.content]), Q(state=runs.FAILED)
+    lost, well = failed & Q(rollout=None, environment=rollout.environment.name), on_it & Q(Exists(live_agent("host")))
+    counts = last_runs.aggregate(
+        failing=Count("pk", filter=on_it & failed), lost=Count("pk", filter=lost), well=Count("pk", filter=well)
+    )
+    if counts["failing"]:
+        names = progress.host_names(last_runs.filter(on_it & failed))
+        return Result.FAILED, f"It has gone to every host, but its last run failed on {names}."
+    if counts["lost"]:
+        names = progress.host_names(last_runs.filter(lost))
+        return Result.FAILED, f"Its rollout is complete, but the last run on {names} failed before it got the revision."
+    if proofs := counts["well"]:
+        unproven = hosts.exclude(pk__in=last_runs.filter(well).values("host"))
+        others = progress.host_names(unproven) if proofs < hosts.count() else ""
         rest = f" There is no such word from {others}." if others else ""
         return Result.PROVEN, f"Its rollout is complete: it ran well on {proofs} host{'s' * (proofs > 1)}.{rest}"
     about_to_run = progress.ready_hosts(rollout.environment).filter(Q(last_run=None) | Q(run_order__gt=F("order_done")))
@@ -77,10 +83,10 @@ def _by_last_runs(rollout: Rollout) -> tuple[Result, str]:
     return Result.UNPROVABLE, f"No host can prove it: no agent in {rollout.environment} runs with --configure."
 
 
-def _of_real_run(field: str) -> Coalesce:
-    """Of a host's last run that was no preview. Searching every host's history would be slow in a large fleet."""
-    real = Run.objects.own().filter(noop=False).values(field)
-    return Coalesce(Subquery(real.filter(pk=OuterRef("last_run"))), Subquery(real.filter(host=OuterRef("pk"))[:1]))
+def _last_real_run() -> Coalesce:
+    """A host's last run that was no preview. Searching every host's history would be slow in a large fleet."""
+    real = Run.objects.own().filter(host=OuterRef("pk"), noop=False).values("pk")[:1]
+    return Coalesce(Case(When(last_run__noop=False, then="last_run")), Subquery(real), output_field=BigIntegerField())
 
 
 def _leftovers(rollout: Rollout) -> QuerySet[Leftover]:

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 from typing import Any
-from uuid import UUID
 
 import msgspec
 
 from apps.agents.enrolment import TurnedAway
-from apps.agents.models import Agent
+from apps.agents.models import Agent, Host
 from apps.core.changes import snapshot, writing
-from apps.core.prepared import Prepared, store
 from apps.environments.classification import membership
 from apps.environments.classification.rules import flatten_facts
 from apps.environments.models import Admission, Blob, Fact, HostConfig, Rollout, Secret
@@ -28,9 +26,7 @@ from trimtab_agent.shared.text import storable_json
 PLUGINS = "plugins/"
 PROBLEMS_SHOWN = 5
 
-_config = Prepared(lambda host: HostConfig.objects.filter(pk=host).select_related("host__environment__setup"))
-_secrets = Prepared(lambda keys: Secret.objects.filter(pk__in=keys).order_by())
-_unfetched = Prepared(lambda rollout, host: Admission.objects.filter(rollout=rollout, host=host, fetched=False))
+_configs = HostConfig.objects.select_related("host__environment__setup")
 
 
 @dataclass(frozen=True)
@@ -58,7 +54,8 @@ class _Given:
 
     def is_first_fetch(self) -> bool:
         given = self.assignment.orders
-        return bool(self.rollout and not (given.noop or given.paused) and _unfetched(self.rollout.pk, self.config.pk))
+        unfetched = Admission.objects.filter(rollout=self.rollout, host=self.config.pk, fetched=False)
+        return bool(self.rollout) and not (given.noop or given.paused) and unfetched.exists()
 
 
 def assign(agent: Agent, ask: runs.AssignmentAsk) -> runs.Assignment:
@@ -73,7 +70,7 @@ def catalog(agent: Agent, ask: runs.CatalogAsk) -> runs.CatalogAnswer:
     assignment = given.assignment
     if (assignment.environment, assignment.rollout) != (ask.environment, ask.rollout):
         return runs.CatalogAnswer(assignment)
-    stored = _secrets(list(map(UUID, given.rollout.secrets.values()))) if given.rollout else []
+    stored = Secret.objects.filter(pk__in=given.rollout.secrets.values() if given.rollout else ())
     secrets = Secrets({each.key: each.value for each in stored})
     try:  # outside the lock, since templates take time
         compiled = _compile(given.config, given.rollout, facts, secrets) if given.rollout else ()
@@ -99,7 +96,7 @@ def _give(agent: Agent, said: dict[str, object]) -> _Given:
 
 @snapshot()
 def _as_before(agent: Agent, said: dict[str, object]) -> _Given | None:
-    config = _config.first(agent.host_id)
+    config = _configs.filter(pk=agent.host_id).first()
     if config is None or _differing(config, said) or not membership.is_up_to_date(agent.host_id):
         return None
     given = _Given.to(config)
@@ -108,14 +105,14 @@ def _as_before(agent: Agent, said: dict[str, object]) -> _Given | None:
 
 @writing()
 def _afresh(agent: Agent, said: dict[str, object]) -> _Given:
-    config = _config.first(agent.host_id) or HostConfig.objects.create(host_id=agent.host_id)
+    config = _configs.filter(pk=agent.host_id).first() or HostConfig.objects.create(host_id=agent.host_id)
     if "facts" in _amend(config, said):
         Fact.objects.filter(host=config.pk).delete()
         Fact.objects.bulk_create(
             Fact(host_id=config.pk, name=key, value=value) for key, value in flatten_facts(config.facts)
         )
-    membership.reclassify_host(agent.host_id)
-    (config,) = _config(agent.host_id)
+    membership.reclassify(Host.objects.filter(pk=agent.host_id))
+    config = _configs.get(pk=agent.host_id)
     given = _Given.to(config)
     _amend(config, given.downloads())
     if given.rollout and given.is_first_fetch():
@@ -132,7 +129,7 @@ def _amend(config: HostConfig, values: dict[str, object]) -> list[str]:
     for name in changed:
         setattr(config, name, values[name])
     if changed:
-        store(config, *changed)
+        config.save(update_fields=changed)
     return changed
 
 
@@ -154,7 +151,7 @@ def _grant(given: _Given, compiled: tuple[resources.Resource, ...]) -> None:
     if not _differing(config, values) and (is_preview or granted_names(config.pk) == set(map(str.lower, names))):
         return
     with writing():
-        now = _config.first(config.pk)
+        now = _configs.filter(pk=config.pk).first()
         if now is None or not now.granted_in_id == now.host.environment_id == config.granted_in_id:
             return  # it has moved meanwhile
         _amend(now, values)

@@ -3,7 +3,7 @@
 from django.db.models import Exists, OuterRef
 
 from apps.core import clocks
-from apps.core.changes import writing
+from apps.core.changes import for_each_under_lock
 from apps.core.models import Restore
 from apps.environments.models import HostConfig, Setup
 from apps.environments.models.hosts import live_agent
@@ -19,19 +19,23 @@ def check_deadlines() -> None:
     now, alive = clocks.listened(), live_agent("pk")
     managed = HostConfig.objects.filter(Exists(alive), managed=True).select_related("host__environment__setup")
     restarted = alive.filter(session_began__lt=now - FIRST_WORD).exclude(session__in=["", OuterRef("session")])
-    for key in managed.filter(Exists(restarted)).values_list("pk", flat=True):
-        with writing():
-            if config := managed.filter(Exists(restarted), pk=key).first():
-                config.judged_from, config.last_run = config.last_run_id or config.judged_from, None
-                config.managed, config.overdue, config.paused_until = False, False, None
-                config.save()
-                report_findings(config)
+    for_each_under_lock(managed.filter(Exists(restarted)), _stop_managing)
     for setup in Setup.objects.filter(paused="") if managed.exists() and not Restore.holding() else ():
         due = now - LONGEST_RUN - 2 * setup.run_seconds
         late = managed.filter(host__environment=setup.pk, overdue=False, awaited_from__lt=due, pause_ends__lt=due)
-        for key in late.values_list("pk", flat=True):
-            with writing():
-                if (config := late.filter(pk=key).first()) and orders.rollout_for(config):
-                    config.overdue = True
-                    config.save(update_fields=["overdue"])
-                    report_findings(config)
+        if setup.environment.rollouts.exists():
+            for_each_under_lock(late, _mark_overdue)
+
+
+def _stop_managing(config: HostConfig) -> None:
+    config.judged_from, config.last_run = config.last_run_id or config.judged_from, None
+    config.managed, config.overdue, config.paused_until = False, False, None
+    config.save()
+    report_findings(config)
+
+
+def _mark_overdue(config: HostConfig) -> None:
+    if orders.rollout_for(config):
+        config.overdue = True
+        config.save(update_fields=["overdue"])
+        report_findings(config)

@@ -4,26 +4,25 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from apps.core.prepared import Prepared
 from apps.environments.models import HostConfig
 from apps.services.models import CatalogService
 from trimtab_agent.shared import resources, runs
 
-_listed = Prepared(
-    lambda host: CatalogService.objects.filter(node=host, withdrawn=False).values_list("service_id", "name_key")
-)
+
+def _listed(host_id: int, field: str) -> set[str]:
+    return set(CatalogService.objects.filter(node=host_id, withdrawn=False).values_list(field, flat=True))
 
 
 def unlisted(host_id: int, catalog: Iterable[resources.Resource]) -> tuple[str, ...]:
     """The IDs of those that the catalog declares."""
     declared = {each.path for each in catalog if isinstance(each, resources.CatalogService) and not each.absent}
-    return tuple(sorted(declared - {key for key, _ in _listed(host_id)})) if declared else ()
+    return tuple(sorted(declared - _listed(host_id, "service_id"))) if declared else ()
 
 
 def amended(config: HostConfig, report: runs.RunReport) -> runs.RunReport:
     """An agent of release 1 does not say so itself. Nor does it bring the service back before it reloads."""
     if not config.services or report.cached_since or runs.state_of(report.counts, report.error) != runs.UNCHANGED:
         return report
-    listed = {name for _, name in _listed(config.pk)}
+    listed = _listed(config.pk, "name_key")
     events = tuple(runs.unlisted_service(name) for name in config.services if name.lower() not in listed)
     return replace(report, events=events, counts=runs.count(events)) if events else report

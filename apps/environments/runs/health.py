@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from django.db.models import Count, QuerySet
 
 from apps.agents.models import Host
-from apps.core.prepared import Prepared
 from apps.environments import observations
 from apps.environments.models import Correction, HostConfig, Run
 from apps.environments.runs import orders
@@ -19,37 +18,19 @@ DRIFT_RUNS, DRIFT_TIMES = 10, 3
 MOST_DRIFT_FINDINGS = 50  # on one host
 CACHED_RUNS, BACKLOG = 3, 60
 
-_newest = Prepared(lambda host, above: _runs_of(host, above)[:CACHED_RUNS])
-_applied = Prepared(lambda host, above: _applied_keys(_runs_of(host, above)))
-_put_back_often = Prepared(
-    lambda keys: (
-        Correction.objects.filter(run__in=keys)
-        .values_list("type", "path")
-        .annotate(times=Count("pk"))
-        .filter(times__gte=DRIFT_TIMES)
-        .order_by("type", "path")[:MOST_DRIFT_FINDINGS]
-    )
-)
-
 
 def report_findings(config: HostConfig, how_it_ended: str = "") -> None:
     host = config.host
-    observed = (
-        [] if host.retired_at else [*_about_last_run(config), *_drift(host, _applied(host.pk, config.judged_from))]
-    )
+    observed = [] if host.retired_at else [*_about_last_run(config), *drift(host, _judged(config))]
     report(f"runs/{config.pk}", observed, lambda finding: how_it_ended or _how_it_ended(config, finding))
 
 
-def _runs_of(host_id: int, above: int) -> QuerySet[Run]:
-    return Run.objects.own().in_brief().filter(host=host_id, pk__gt=above)
-
-
 def _judged(config: HostConfig) -> QuerySet[Run]:
-    return _runs_of(config.host_id, config.judged_from)
+    return Run.objects.own().in_brief().filter(host=config.host_id, pk__gt=config.judged_from)
 
 
 def _about_last_run(config: HostConfig) -> Iterator[Observation]:
-    newest = _newest(config.host_id, config.judged_from)
+    newest = list(_judged(config)[:CACHED_RUNS])
     last = newest[0] if newest else None
     is_in_noop = False
     if last and last.noop and last.state != runs.FAILED:
@@ -75,15 +56,9 @@ def _gets_no_catalog(newest: list[Run]) -> bool:
 
 
 def drift(host: Host, newest_first: QuerySet[Run]) -> Iterator[Observation]:
-    return _drift(host, list(_applied_keys(newest_first)))
-
-
-def _applied_keys(newest_first: QuerySet[Run]) -> QuerySet[Run, int]:
-    return newest_first.filter(noop=False, error="").values_list("pk", flat=True)[:DRIFT_RUNS]
-
-
-def _drift(host: Host, run_keys: list[int]) -> Iterator[Observation]:
-    for kind, path, times in _put_back_often(run_keys):
+    applied = newest_first.filter(noop=False, error="").values("pk")[:DRIFT_RUNS]
+    put_back = Correction.objects.filter(run__in=applied).values_list("type", "path").annotate(times=Count("pk"))
+    for kind, path, times in put_back.filter(times__gte=DRIFT_TIMES).order_by("type", "path")[:MOST_DRIFT_FINDINGS]:
         yield observations.drifting(host, kind, path, times, DRIFT_RUNS)
 
 

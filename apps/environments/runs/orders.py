@@ -1,37 +1,20 @@
 """What the server wants of a host's configuration: which rollout, and when to run."""
 
 from collections.abc import Collection, Iterable
-from itertools import islice
 
 from django.db.models import Q, QuerySet
 
 from apps.agents.models import Environment, Host
 from apps.core import clocks
+from apps.core.batches import batches
 from apps.core.changes import touch
 from apps.core.models import Restore
-from apps.core.prepared import Prepared
 from apps.environments.models import HostConfig, Rollout, Setup
 from apps.environments.models.hosts import CONFIG_TOPIC
 from apps.environments.models.rollouts import GIVEN_TO_ALL
 from trimtab_agent.shared.runs import ConfigOrders
 
 _BATCH = 900  # keys in one UPDATE
-
-_hosts = Prepared(
-    lambda keys: (
-        Host.objects.filter(pk__in=keys)
-        .select_related("environment__setup", "config")
-        .defer("config__facts")
-        .order_by()
-    )
-)
-_rolling = Prepared(lambda key: Rollout.objects.filter(environment=key, state=Rollout.State.ROLLING)[:1])
-_stable = Prepared(lambda key: Rollout.objects.filter(GIVEN_TO_ALL, environment=key)[:1])
-# Once a rollout has stopped, no host gets it that does not have it already.
-_REACHES = Q(state=Rollout.State.ROLLING) | Q(admissions__fetched=True)
-_reached = Prepared(
-    lambda key, host, above: Rollout.objects.filter(_REACHES, environment=key, admissions__host=host, pk__gt=above)[:1]
-)
 
 
 def configs_in(environment: Environment) -> QuerySet[HostConfig]:
@@ -40,8 +23,7 @@ def configs_in(environment: Environment) -> QuerySet[HostConfig]:
 
 def order_runs(host_ids: Iterable[int]) -> None:
     """Within `writing`. A paused host is told too, and runs once its pause ends."""
-    remaining = iter(list(host_ids))
-    while keys := list(islice(remaining, _BATCH)):
+    for keys in batches(list(host_ids), _BATCH):
         order = touch(*(f"{CONFIG_TOPIC}{key}" for key in keys))
         HostConfig.objects.filter(pk__in=keys).update(run_order=order, awaited_from=clocks.listened())
 
@@ -67,16 +49,20 @@ def as_sent(host_id: int) -> ConfigOrders:
 
 def as_sent_to_each(host_ids: Collection[int]) -> dict[int, ConfigOrders]:
     why_held = Restore.why_held()
+    hosts = Host.objects.filter(pk__in=host_ids).select_related("environment__setup", "config").defer("config__facts")
     return {
         host.pk: _orders(getattr(host, "config", None) or HostConfig(host=host, awaited_from=0), why_held)
-        for host in _hosts(host_ids)
+        for host in hosts.order_by()
     }
 
 
 def rollout_for(config: HostConfig) -> Rollout | None:
     """The newest that has reached the host, or else the stable one. A host in noop previews one that is under way."""
-    environment = config.host.environment
-    if (config.noop or Setup.of(environment).noop) and (rolling := _rolling.first(environment.pk)):
-        return rolling
-    stable = _stable.first(environment.pk)
-    return _reached.first(environment.pk, config.host_id, stable.pk if stable else 0) or stable
+    rollouts, rolling = config.host.environment.rollouts, Q(state=Rollout.State.ROLLING)
+    if (config.noop or Setup.of(config.host.environment).noop) and (previewed := rollouts.filter(rolling).first()):
+        return previewed
+    stable = rollouts.filter(GIVEN_TO_ALL).first()
+    reaches = rolling | Q(admissions__fetched=True)  # once it has stopped, no host gets it that lacks it
+    return (
+        rollouts.filter(reaches, admissions__host=config.host_id, pk__gt=stable.pk if stable else 0).first() or stable
+    )

@@ -10,7 +10,6 @@ from apps.agents.models import Agent, Host
 from apps.core import audit, clocks
 from apps.core.actor import Actor
 from apps.core.changes import writing
-from apps.core.prepared import Prepared, store
 from apps.environments.classification import departures
 from apps.environments.models import Admission, Correction, HostConfig, Rollout, Run
 from apps.environments.rollouts import leftovers, progress
@@ -21,13 +20,9 @@ from apps.services.grants import grant
 from trimtab_agent.shared import runs
 from trimtab_agent.shared.text import storable_json
 
-_host = Prepared(lambda key: Host.objects.filter(pk=key).select_related("environment__setup", "config"))
-_delivered = Prepared(lambda host, key: Run.objects.filter(host=host, report_id=key).values_list("pk").order_by())
-_rollout = Prepared(lambda key, environment: Rollout.objects.filter(pk=key, environment=environment))
-
 
 def _config_of(agent: Agent) -> HostConfig:
-    (host,) = _host(agent.host_id)
+    host = Host.objects.select_related("environment__setup", "config").get(pk=agent.host_id)
     return getattr(host, "config", None) or HostConfig(host=host)
 
 
@@ -39,7 +34,7 @@ def take_state(agent: Agent, state: runs.ConfigState) -> None:
     config.paused_until = datetime.fromtimestamp(pause.until, UTC) if pause else None
     config.pause_ends = config.awaited_from + (pause.until - timezone.now().timestamp() if pause else 0)
     config.pause_reason = (f"{pause.by}: {pause.reason}" if pause.by else pause.reason) if pause else ""
-    store(config)
+    config.save()
     if config.paused_until != before:
         action, actor = "host.pause" if pause else "host.resume", Actor("agent", f"the agent on {config.host}")
         audit.record(
@@ -53,11 +48,11 @@ def take_run(agent: Agent, report: runs.RunReport) -> None:
 
 @writing()
 def _take_run(agent: Agent, report: runs.RunReport) -> None:
-    if _delivered(agent.host_id, report.id):
+    if Run.objects.filter(host=agent.host_id, report_id=report.id).exists():
         return
     config = _config_of(agent)
     # A host can speak only of its own environment's rollouts, or it could halt another's.
-    rollout = _rollout.first(report.rollout, config.host.environment_id)
+    rollout = config.host.environment.rollouts.filter(pk=report.rollout).first()
     revision = rollout.revision_id if rollout else ""
     report = secret_paths.cleaned(config, report, revision)
     secret_paths.note_run(config, report, revision)
@@ -66,7 +61,7 @@ def _take_run(agent: Agent, report: runs.RunReport) -> None:
     leftovers.note_leftovers(config, run, report)
     config.last_run, config.awaited_from, config.overdue = run, clocks.listened(), False
     config.order_done = max(config.order_done, report.order)
-    store(config)
+    config.save()
     if not (run.noop or run.error or run.cached_since):
         grant(agent.host_id, config.services)
     if run.rollout and not run.noop:

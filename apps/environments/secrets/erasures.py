@@ -5,14 +5,14 @@ from collections.abc import Collection
 import msgspec
 from django.db.models import Exists, Max, OuterRef
 
-from apps.core.changes import writing
-from apps.core.jobs import nudge
+from apps.core.changes import touch, writing
 from apps.environments.models import Erasure, Revision, Rollout, Run
 from apps.environments.secrets import quotes, secret_paths
 from apps.environments.secrets.secret_paths import key_of
 from trimtab_agent.shared import runs
 from trimtab_agent.shared.resources import type_named
 
+ERASURES_TOPIC = "erasures"
 RUNS_AT_ONCE = 500
 
 
@@ -21,7 +21,7 @@ def begin(rollout: Rollout) -> None:
     if (keys := _newly_marked(rollout)) and rollout.previous():
         last_run = Run.objects.aggregate(last=Max("pk", default=0))["last"]
         Erasure.objects.create(environment=rollout.environment.name, rollout=rollout, keys=keys, next_run=last_run)
-        nudge("apps.environments.tasks.erase_secrets")
+        touch(ERASURES_TOPIC)
 
 
 def _newly_marked(rollout: Rollout | None) -> list[str]:

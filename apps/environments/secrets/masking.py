@@ -11,20 +11,11 @@ from msgspec.structs import replace
 
 from apps.agents.models import Host
 from apps.core.changes import writing
-from apps.core.prepared import Prepared
 from apps.environments.models import HostConfig, Rule, Secret
 from trimtab_agent.shared import resources, runs, wire
 from trimtab_agent.shared.masking import PLUGIN_ERROR, Mask, outcome_only
 from trimtab_agent.shared.services import Check, ServiceReport
 from trimtab_agent.shared.text import clip_output
-
-_secrets_near = Prepared(
-    lambda host: (
-        Host.objects.filter(pk=host)
-        .values_list("environment__secrets", "config__secrets", "config__sensitive_services")
-        .order_by()
-    )
-)
 
 
 class _Hidden(NamedTuple):
@@ -34,7 +25,8 @@ class _Hidden(NamedTuple):
 
 def _hidden_on(host_id: int) -> _Hidden:
     """Not every environment's secrets, or a host could test guesses at those of another."""
-    rows = _secrets_near(host_id)
+    host = Host.objects.filter(pk=host_id).order_by()
+    rows = list(host.values_list("environment__secrets", "config__secrets", "config__sensitive_services"))
     _, given, services = rows[0] if rows else (None, None, None)
     return _Hidden(_mask_of(frozenset([*(str(row[0]) for row in rows if row[0]), *(given or ())])), services or [])
 

@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Callable, Iterable
-from itertools import islice
 from typing import Any
 
 from django.db.models import Q, QuerySet
 from django.utils.html import escape
 
 from apps.alerts.models import Channel, Delivery
+from apps.core.batches import batches
 from apps.core.changes import writing
 from apps.environments.models import Admission, Rollout, Run
 from apps.environments.secrets.secret_paths import WITHHELD
@@ -53,8 +53,7 @@ def _erase(environment: str, lead: str) -> None:
 
 
 def _rewrite(rows: QuerySet[Any], lead: str, **cleaners: Callable[[Any, str], Any]) -> None:
-    keys = iter(list(rows.values_list("pk", flat=True)))
-    while batch := list(islice(keys, ROWS_AT_ONCE)):
+    for batch in batches(list(rows.values_list("pk", flat=True)), ROWS_AT_ONCE):
         with writing():
             for row in rows.filter(pk__in=batch).values("pk", *cleaners):
                 rows.filter(pk=row["pk"]).update(**{name: clean(row[name], lead) for name, clean in cleaners.items()})

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from apps.agents.models import Host
 from apps.core.changes import writing
-from apps.core.prepared import Prepared
 from apps.environments.models import HostConfig, Rollout
 from apps.environments.revisions.storage import site_of
 from trimtab_agent.shared import runs
@@ -18,8 +17,6 @@ from trimtab_agent.shared.resources import Resource
 WITHHELD = "Its message is withheld, as the resource is sensitive."
 IN_BACKUPS = "It was overwritten, but the agent's backups may still hold it."
 _NEVER_SECRET = ("ensure", "mode", "owner", "group")  # of a path
-
-_newest_revision = Prepared(lambda key: Rollout.objects.filter(environment=key).values_list("revision")[:1])
 
 
 def key_of(kind: str, path: str) -> str:
@@ -42,8 +39,8 @@ def sensitive_in(revision_id: str, host: Host) -> set[str]:
 
 def _marked_for(host: Host) -> set[str]:
     """By its environment's newest revision, whether or not that has reached it."""
-    newest = _newest_revision.first(host.environment_id)
-    return sensitive_in(newest[0], host) if newest else set()
+    newest = Rollout.objects.filter(environment=host.environment_id).values_list("revision", flat=True).first()
+    return sensitive_in(newest or "", host)
 
 
 def hold(config: HostConfig, keys: Iterable[str], environment: str) -> None:

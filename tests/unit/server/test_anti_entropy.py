@@ -11,6 +11,7 @@ from apps.findings.groups import grouped
 from apps.findings.models import Finding, Silence
 from apps.services.actions import sync_now
 from apps.services.anti_entropy import follow_changes
+from apps.services.health import report_health
 from apps.services.models import CatalogCheck, CatalogService, HostReport, Service
 from apps.services.slices import load_slice
 from apps.services.sync import take_in
@@ -219,7 +220,7 @@ def test_the_audit_log_has_what_a_registration_changed(token):
     assert details == [{"port": {"from": 1, "to": 2}}, {"name": "web", "port": 1}]
 
 
-def test_a_host_that_returns_in_the_middle_of_the_job_is_not_given_another_cause(token, clock, monkeypatch):
+def test_a_host_that_has_returned_before_the_catalog_knows_is_not_given_another_cause(token, clock):
     agent = make_agent()
     report_in_full(agent, service_report("web", token))
 
@@ -231,9 +232,10 @@ def test_a_host_that_returns_in_the_middle_of_the_job_is_not_given_another_cause
     become("silent", clock.now)
     anti_entropy()
     group = Finding.objects.open().get(kind="service.down").group
-    returns = [lambda: become("alive", None)]
-    monkeypatch.setattr("apps.services.tasks.follow_changes", lambda: (follow_changes(), returns and returns.pop()()))
+    become("alive", None)
+
+    report_health()
+    assert list(Finding.objects.values_list("state", "group")) == [("open", group)]
 
     anti_entropy()
-
     assert list(Finding.objects.values_list("state", "group")) == [("resolved", group)]

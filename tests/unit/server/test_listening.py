@@ -117,8 +117,10 @@ def test_pulses_from_before_an_outage_vouch_for_nothing(time):
     assert pulses.Pulses.read().stopped == ["worker", "beat"]
 
 
-@pytest.mark.parametrize(("wait", "counted"), [(8, 1), (12, 0)])
-def test_a_wait_for_the_lock_does_not_count_as_listening(database_thread, time, wait, counted):
+@pytest.mark.parametrize(("wait", "counted"), [(8, 9), (12, 0)])
+def test_a_wait_for_the_database_counts_as_listening_only_while_agents_cannot_have_given_up(
+    database_thread, time, wait, counted
+):
     one, free = web(), threading.Event()
     time.run(1, one)
     time.passes(1)
@@ -147,7 +149,7 @@ def test_after_a_gap_silence_counts_once_a_large_fleet_is_back_or_has_had_its_ti
         time.run(1, one, hearing=agents)
     time.passes(2 if gap == "outage" else 600)
     if gap == "outage":
-        with patch.object(heartbeats, "_stamp", side_effect=OperationalError), pytest.raises(OperationalError):
+        with patch.object(Heartbeats, "_stamp", side_effect=OperationalError), pytest.raises(OperationalError):
             time.run(1, one)
 
     for second in range(61):  # each comes once, so 15 s later it is awaited once more

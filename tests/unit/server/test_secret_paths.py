@@ -39,7 +39,7 @@ def manifest(*resources):
 def move(host, name):
     environment = Environment.objects.get_or_create(name=name)[0]
     Host.objects.filter(pk=host.host.pk).update(environment=environment, pinned=True)
-    membership.reclassify_host(host.host.pk)
+    membership.follow_changes()
 
 
 def shown(host, change="intentional", diff="-hunter2\n", **fields):
