@@ -28,7 +28,7 @@ from django.db import connection, transaction
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
-from project.gateway.garbage import MOST_YOUNG
+from project.commands.web import GC_THRESHOLDS
 from tests.support.stack import PRODUCTION, Postgres
 
 TARGET_MS = 300
@@ -169,7 +169,7 @@ def measure(arguments: argparse.Namespace) -> int:
     client.force_login(User.objects.get(username=USER))
     chosen = [address for address in addresses() if re.search(arguments.only, address.path)]
     gc.freeze()  # as the web process has it
-    gc.set_threshold(MOST_YOUNG)
+    gc.set_threshold(*GC_THRESHOLDS)
     timings = time_all(client, chosen, arguments)
     if arguments.silent:
         print(f"\nWith {arguments.silent} hosts silent")

@@ -15,6 +15,8 @@ from trimtab_agent import __version__
 from trimtab_agent.shared.addresses import split_address
 from trimtab_agent.system.rest_client import CallFailed
 
+MOST_WORKERS = 64
+
 
 def main() -> int:
     parser = _parser()
@@ -57,6 +59,9 @@ def _parser() -> argparse.ArgumentParser:
     bind = argparse.ArgumentParser(add_help=False, parents=[data])
     bind.add_argument(
         "--bind", type=_address, default="127.0.0.1:8000", metavar="HOST:PORT", help="default: %(default)s"
+    )
+    bind.add_argument(
+        "--workers", type=_workers, default=1, metavar="N", help="web processes on that port (default: %(default)s)"
     )
 
     up = commands.add_parser("up", parents=[bind], help="run web, worker, beat and a local agent")
@@ -155,6 +160,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _workers(text: str) -> int:
+    if not text.isdecimal() or len(text) > 6 or not 1 <= int(text) <= MOST_WORKERS:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1 to {MOST_WORKERS}")
+    return int(text)
+
+
 def _queues(text: str) -> list[str]:
     names = [name.strip() for name in text.split(",")]
     for name in names:
@@ -210,6 +221,7 @@ def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
             up.up(
                 host,
                 port,
+                workers=arguments.workers,
                 agent_http=arguments.agent_http,
                 agent_dns=arguments.agent_dns,
                 with_agent=not arguments.no_agent,
@@ -217,7 +229,9 @@ def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
                 libvirt=arguments.libvirt,
             )
         case "web":
-            processes.run_web(*arguments.bind)
+            from project.commands.web import run_web
+
+            run_web(*arguments.bind, arguments.workers)
         case "worker":
             processes.run_worker(arguments.queues)
         case "beat":

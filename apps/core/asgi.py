@@ -9,18 +9,22 @@ from typing import Any, BinaryIO
 from urllib.parse import parse_qsl
 
 import msgspec
+from django.conf import settings
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Any]]
 Send = Callable[[Any], Awaitable[None]]
 RETRY_SOON = {"Retry-After": "5"}
 JSON = {"Content-Type": "application/json"}
-CLOSED = "trimtab.closed"  # in a scope from Trimtab's own protocol: a future that is done once the connection is
 _LONGEST_QUERY_KEPT = 1024
 
 
-class TooLarge(Exception):
-    pass
+class Refused(Exception):
+    """The request is not taken as it was sent. The message says why."""
+
+    def __init__(self, status: int, problem: str) -> None:
+        super().__init__(problem)
+        self.status = status
 
 
 def _pairs(raw_query: str) -> tuple[tuple[str, str], ...]:
@@ -31,37 +35,48 @@ _pairs_once = lru_cache(maxsize=512)(_pairs)
 
 
 class Request:
-    as_sent: bytes | None = None  # its own bytes, if a repeat of them would be recognised
-
     def __init__(self, scope: Scope, receive: Receive) -> None:
         self.method: str = scope["method"]
         self.path: str = scope["path"]
         self.client: str = (scope.get("client") or [""])[0]
         self.headers = {key.decode("latin-1"): value.decode("latin-1") for key, value in scope["headers"]}
         self.raw_query: str = scope["query_string"].decode("latin-1")
+        self.has_unread_body = self.headers.get("content-length", "0") != "0" or "transfer-encoding" in self.headers
         self._receive = receive
-        self._closed: asyncio.Future[None] | None = scope.get(CLOSED)
         self._hung_up: asyncio.Future[None] | None = None
 
     @property
     def query(self) -> tuple[tuple[str, str], ...]:
         return (_pairs_once if len(self.raw_query) <= _LONGEST_QUERY_KEPT else _pairs)(self.raw_query)
 
+    async def receive(self) -> Any:
+        """The next piece of the body. A caller that has stopped sending counts as gone."""
+        try:
+            async with asyncio.timeout(settings.UPLOAD_STALL_SECONDS):
+                message = await self._receive()
+        except TimeoutError:
+            message = {"type": "http.disconnect"}
+        self.has_unread_body = message.get("more_body", False)
+        return message
+
     async def body(self, limit: int) -> bytes:
+        """Raises Refused, since half a message must not be taken for a whole one."""
         body = bytearray()
-        while True:
-            message = await self._receive()
+        while self.has_unread_body:
+            message = await self.receive()
+            if message["type"] == "http.disconnect":
+                raise Refused(408, f"The body broke off, or stalled for {settings.UPLOAD_STALL_SECONDS:g} s.")
             body += message.get("body", b"")
             if len(body) > limit:
-                raise TooLarge(f"The body is larger than the limit of {limit // 1024} KiB.")
-            if not message.get("more_body"):
-                return bytes(body)
+                raise Refused(413, f"The body is larger than the limit of {limit // 1024} KiB.")
+        return bytes(body)
+
+    def abandon_body(self) -> None:
+        self.has_unread_body = False
 
     @property
     def hung_up(self) -> asyncio.Future[None]:
         """Done when the caller has gone. Use it only after reading the body."""
-        if self._closed is not None:
-            return self._closed
         if self._hung_up is None:
             self._hung_up = asyncio.ensure_future(self._wait_for_disconnect())
         return self._hung_up
@@ -113,4 +128,3 @@ class FileReply:
             while not self.request.hung_up.done() and (piece := await asyncio.to_thread(self.file.read, self.PIECE)):
                 await send({"type": "http.response.body", "body": piece, "more_body": True})
             await send({"type": "http.response.body"})
-        self.request.close()

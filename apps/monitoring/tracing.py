@@ -20,15 +20,12 @@ class Traced:
     def __init__(self, application: Callable[[Scope, Receive, Send], Awaitable[None]]) -> None:
         self._application = application
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._application, name)
-
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._application(scope, receive, send)
             return
         request_id, status, began = _id_of(scope), 500, time.monotonic()
-        # Never reset: each request has a task of its own, in which uvicorn goes on to log an uncaught error.
+        # Never reset: each request has a task of its own, in which the server goes on to log an uncaught error.
         log_context.request_id.set(request_id.decode())
 
         def send_with_id(message: Any) -> Awaitable[None]:
@@ -49,11 +46,7 @@ def _id_of(scope: Scope) -> bytes:
     for name, value in scope["headers"]:
         if name == _HEADER and _SANE_ID.fullmatch(value):
             return value
-    return new_id().encode()
-
-
-def new_id() -> str:
-    return f"{getrandbits(128):032x}"
+    return b"%032x" % getrandbits(128)
 
 
 def _log_access(scope: Scope, status: int, seconds: float) -> None:

@@ -7,8 +7,6 @@ from collections import deque
 from collections.abc import Mapping
 from typing import cast
 
-from project.gateway.tls_protocol import TlsProtocol
-
 KEEP_ALIVE_SECONDS = 15.0  # aiohttp's, and so the agent's
 
 
@@ -16,15 +14,12 @@ class _Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self.transport: asyncio.Transport
         self.is_open = True
-        self.secured: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.idle_since = 0.0
         self._received = bytearray()
         self._answer: asyncio.Future[tuple[int, bytes]] | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        if not self.secured.done():
-            self.secured.set_result(None)
 
     def connection_lost(self, error: Exception | None) -> None:
         self.is_open = False
@@ -55,17 +50,6 @@ class _Connection(asyncio.Protocol):
         if self.is_open:
             self.is_open = False
             self.transport.close()
-
-
-class _Handshake(TlsProtocol):
-    def __init__(self, tls: ssl.SSLContext, connection: _Connection) -> None:
-        super().__init__(tls, lambda: connection)
-        self._secured = connection.secured
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        if not self._secured.done():
-            self._secured.set_exception(ConnectionResetError())
 
 
 class Client:
@@ -110,14 +94,8 @@ class Client:
         return None
 
     async def _connect(self) -> _Connection:
-        connection = _Connection()
-        socket, _ = await asyncio.get_running_loop().create_connection(
-            lambda: _Handshake(self._tls, connection), "127.0.0.1", self._port, local_addr=(self._source, 0)
+        _, connection = await asyncio.get_running_loop().create_connection(
+            _Connection, "127.0.0.1", self._port, ssl=self._tls, local_addr=(self._source, 0)
         )
-        try:
-            await connection.secured
-        except BaseException:
-            socket.abort()
-            raise
         Client.handshakes += 1
         return connection

@@ -1,7 +1,9 @@
 """Where the web process listens, and whether it speaks TLS there."""
 
+import contextlib
 import os
 import socket
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -13,14 +15,29 @@ from project.data_folder import data_folder
 from trimtab_agent.shared.addresses import is_loopback, is_wildcard, join_address
 from trimtab_agent.system.listening import CannotListen, listen_tcp
 
-BACKLOG = 4096
-
 
 def listen(host: str, port: int) -> socket.socket:
     try:
-        return listen_tcp(host, port, BACKLOG)
+        return listen_tcp(host, port)
     except CannotListen as error:
         raise CommandFailed(f"{error} Choose another with --bind.") from None
+
+
+@contextlib.contextmanager
+def claim(host: str, port: int) -> Iterator[tuple[str, int]]:
+    """Gives the address and port, still closed: a proxy would send an open one requests that it cannot answer yet.
+
+    granian binds with SO_REUSEPORT, so two servers that start together would share a port and never know it.
+    """
+    with listen(host, port) as probe:
+        address, port = probe.getsockname()[:2]
+    with socket.socket(socket.AF_UNIX) as mark:
+        try:
+            mark.bind(f"\0trimtab {address} {port}")  # an abstract name, which goes with the last process to hold it
+        except OSError:
+            taken = f"Another Trimtab is starting on {join_address(host, port)}."
+            raise CommandFailed(f"{taken} Choose another port with --bind.") from None
+        yield address, port
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,9 @@
-"""`trimtab web`, `worker` and `beat`: the server's three processes. Each imports only what it runs."""
+"""`trimtab worker` and `beat`, and what they share with `web`. Each imports only what it runs."""
 
 import contextlib
 import gc
 import logging
 import os
-import resource
 import signal
 import threading
 import warnings
@@ -36,45 +35,15 @@ def set_up() -> None:
     require_key()
 
 
-def _stop_once_key_is_replaced() -> None:
+def stop_once_key_is_replaced(pid: int) -> None:
     """Its supervisor then starts the process again, which reads the new key or says what is missing."""
 
     def wait() -> None:
         sealing.key_refused.wait()
         logging.getLogger(__name__).error("The database has another secret key now, so this process stops.")
-        os.kill(os.getpid(), signal.SIGTERM)
+        os.kill(pid, signal.SIGTERM)
 
     threading.Thread(target=wait, name="key-watch", daemon=True).start()
-
-
-def run_web(host: str, port: int) -> None:
-    with loading():
-        from project.commands.endpoint import endpoint_for, listen
-        from project.commands.prepare import describe_login, prepare
-
-        # The port stays closed until it can answer, or a proxy would send it requests that another could serve.
-        with listen(host, port) as probe:
-            endpoint = endpoint_for(host, probe.getsockname()[1])
-        endpoint.export()
-        if not os.environ.get(SUPERVISED):
-            password = prepare()
-            print(f"Console  {os.environ['TRIMTAB_PUBLIC_URL']}", *describe_login(password), sep="\n", flush=True)
-        else:
-            set_up()
-
-        from project.asgi import application
-        from project.commands.renewal import Renewal
-        from project.gateway.server import Server
-
-        import_module("project.urls")  # or the first request would wait for it
-
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each agent holds a connection or two
-
-    tls = endpoint.certificate.server_context() if endpoint.certificate else None
-    application.chores.append(Renewal(endpoint, tls).chore)
-    _stop_once_key_is_replaced()
-    Server(application, listen(host, endpoint.port), tls).run()
 
 
 def run_worker(served: Sequence[str] = queues.ALL) -> None:
@@ -109,4 +78,4 @@ def _set_up_celery() -> None:
     with loading():
         set_up()
         import_module("project.celery")
-    _stop_once_key_is_replaced()
+    stop_once_key_is_replaced(os.getpid())

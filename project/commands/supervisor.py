@@ -12,13 +12,12 @@ from dataclasses import dataclass, field
 KILL_AFTER_SECONDS = 15
 LONGEST_RESTART_DELAY = 30
 _PR_SET_PDEATHSIG = 1
-_prctl = getattr(ctypes.CDLL(None), "prctl", None)
+_prctl = ctypes.CDLL(None).prctl
 
 
-def _end_with_parent() -> None:
-    """So that even `kill -9` of the supervisor leaves no child behind on the port."""
-    if _prctl:
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+def end_with_parent(number: int = signal.SIGTERM) -> None:
+    """So that even `kill -9` of the parent leaves no child behind on the port."""
+    _prctl(_PR_SET_PDEATHSIG, number)
 
 
 @dataclass
@@ -40,7 +39,7 @@ class Child:
             env={**os.environ, **self.environment},
             stdin=subprocess.DEVNULL,
             start_new_session=True,
-            preexec_fn=_end_with_parent,
+            preexec_fn=end_with_parent,
         )
         self.started_at = time.monotonic()
 

@@ -1,15 +1,16 @@
 """The server's certificate: the user's own, or one from a CA that Trimtab makes for itself."""
 
 import ipaddress
-import ssl
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from project.commands.errors import CommandFailed
@@ -18,6 +19,7 @@ from trimtab_agent.shared.credentials import OWN_CA_NAME
 
 CA_LIFE = timedelta(days=30 * 365)
 SERVER_LIFE = timedelta(days=820)  # some browsers refuse longer; each start issues a new one, and so does its end
+_NO_PAIR = "they are not a matching, unencrypted PEM pair"
 
 
 @dataclass(frozen=True)
@@ -27,20 +29,37 @@ class Certificate:
     ca: Path | None  # what join secrets pin; None leaves it to the agents' system trust
     is_own: bool = False
 
-    def server_context(self) -> ssl.SSLContext:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(self.chain, self.key)
-        context.num_tickets = 0  # no agent resumes a session, and each would be sent two
-        return context
+    def read(self) -> str:
+        """The chain and its key as one PEM text, in the form that granian reads. Raises CommandFailed."""
+        chain = read_certificates(self.chain, "TRIMTAB_TLS_CERT")
+        try:
+            key = serialization.load_pem_private_key(self.key.read_bytes(), password=None)
+            problem = _problem_with(chain[0], key)
+        except OSError as error:
+            problem = str(error.strerror)
+        except (TypeError, ValueError, UnsupportedAlgorithm):
+            problem = _NO_PAIR
+        if problem:
+            raise CommandFailed(f"Cannot use TRIMTAB_TLS_CERT {self.chain} with TRIMTAB_TLS_KEY {self.key}: {problem}.")
+        return _pem(chain, key)
+
+
+def _problem_with(certificate: x509.Certificate, key: PrivateKeyTypes) -> str:
+    """granian's TLS takes less than OpenSSL does, and would only say so by crashing."""
+    if certificate.public_key() != key.public_key():
+        return _NO_PAIR
+    if certificate.version != x509.Version.v3:
+        return "the certificate must be of X.509 version 3, with its names in subjectAltName"
+    is_usual = (
+        isinstance(key, ed25519.Ed25519PrivateKey)
+        or (isinstance(key, rsa.RSAPrivateKey) and key.key_size in (2048, 3072, 4096))
+        or (isinstance(key, ec.EllipticCurvePrivateKey) and isinstance(key.curve, ec.SECP256R1 | ec.SECP384R1))
+    )
+    return "" if is_usual else "the key must be RSA of 2048, 3072 or 4096 bits, ECDSA on P-256 or P-384, or Ed25519"
 
 
 def users_own(chain: Path, key: Path) -> Certificate:
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(chain, key, password="")
-    except OSError as error:
-        problem = "they are not a matching, unencrypted PEM pair" if isinstance(error, ssl.SSLError) else error.strerror
-        raise CommandFailed(f"Cannot use TRIMTAB_TLS_CERT {chain} with TRIMTAB_TLS_KEY {key}: {problem}.") from None
-    last = read_certificates(chain, "TRIMTAB_TLS_CERT")[-1]
+    last = x509.load_pem_x509_certificates(Certificate(chain, key, ca=None).read().encode())[-1]
     return Certificate(chain, key, ca=chain if last.issuer == last.subject else None)
 
 
@@ -69,7 +88,7 @@ def issue(folder: Path, names: Iterable[str]) -> Certificate:
         .sign(ca_key, hashes.SHA256())
     )
     write_private(ca_path, ca.public_bytes(serialization.Encoding.PEM).decode())
-    write_private(server_path, _pem(certificate, key))
+    write_private(server_path, _pem([certificate], key))
     return Certificate(server_path, server_path, ca_path, is_own=True)
 
 
@@ -83,7 +102,7 @@ def _new_ca() -> str:
         .add_extension(signs_certificates_only, critical=True)
         .sign(key, hashes.SHA256())
     )
-    return _pem(certificate, key)
+    return _pem([certificate], key)
 
 
 def _builder(common_name: str, key: ec.EllipticCurvePrivateKey, life: timedelta) -> x509.CertificateBuilder:
@@ -110,7 +129,7 @@ def _name(name: str) -> x509.GeneralName:
         return x509.DNSName(name.encode("idna").decode())
 
 
-def _pem(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> str:
+def _pem(chain: Sequence[x509.Certificate], key: PrivateKeyTypes) -> str:
     pem = serialization.Encoding.PEM
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    return (certificate.public_bytes(pem) + private).decode()
+    return (b"".join(each.public_bytes(pem) for each in chain) + private).decode()

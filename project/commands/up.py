@@ -27,6 +27,7 @@ def up(
     host: str,
     port: int,
     *,
+    workers: int,
     agent_http: str | None,
     agent_dns: str | None,
     with_agent: bool,
@@ -47,7 +48,7 @@ def up(
         lines = [f"Console  {os.environ['TRIMTAB_PUBLIC_URL']}", *describe_login(password)]
         announced = False
         try:
-            _start_server(supervisor, endpoint)
+            _start_server(supervisor, endpoint, workers)
             if demo:
                 from project.commands.demo import start_fleet
 
@@ -96,10 +97,10 @@ def _begin_demo(data: Path) -> None:
     os.environ.setdefault("TRIMTAB_HEARTBEAT", "2")  # so that the killed agent shows on the first screen
 
 
-def _start_server(supervisor: Supervisor, endpoint: Endpoint) -> None:
+def _start_server(supervisor: Supervisor, endpoint: Endpoint, workers: int) -> None:
     trimtab = [sys.executable, "-m", "project"]
     bind = join_address(endpoint.host, endpoint.port)
-    supervisor.start(Child("web", [*trimtab, "web", "--bind", bind], {SUPERVISED: "1"}))
+    supervisor.start(Child("web", [*trimtab, "web", "--bind", bind, "--workers", str(workers)], {SUPERVISED: "1"}))
     supervisor.start(Child("worker", [*trimtab, "worker"]))
     supervisor.start(Child("beat", [*trimtab, "beat"]))
     if not supervisor.run_until(lambda: _is_healthy(endpoint), START_SECONDS) and not supervisor.stopping:

@@ -13,7 +13,7 @@ from apps.agents.enrolment import TurnedAway
 from apps.agents.heartbeats import Heard, Heartbeats
 from apps.agents.live import LiveAgents
 from apps.agents.models import Agent
-from apps.core.asgi import RETRY_SOON, FileReply, Reply, Request, TooLarge
+from apps.core.asgi import RETRY_SOON, FileReply, Refused, Reply, Request
 from apps.core.extensions import app_hooks
 from apps.core.limits import Busy, OverLimit
 from apps.core.live import ChangeFeed, DatabaseThreads, read_database, write_database
@@ -26,9 +26,7 @@ from apps.hypervisors import reports
 from apps.hypervisors.live import IMAGE_PREFIX, LiveGuests
 from apps.services import sync
 from apps.services.live import LiveCatalog
-from apps.services.models import digest_topic
 from project.gateway.limits import Limits
-from project.gateway.repeats import Repeats
 from trimtab_agent.shared import guests, runs, wire
 
 M = TypeVar("M", bound=msgspec.Struct)
@@ -44,11 +42,10 @@ class AgentApi:
         self._limits = limits
         self._agents = LiveAgents(feed, limits.bad_credentials)
         self._heartbeats = heartbeats
-        self.repeats = Repeats(feed, heartbeats, limits.agent_requests)
         self._catalog = catalog
         self._guests = LiveGuests(feed)
         self._config = LiveConfig(feed)
-        self.syncs = WriteQueue(heartbeats.is_fleet_large)
+        self._syncs = WriteQueue()
         self._assigner = DatabaseThreads(1)  # apart, so that a crowd of runs holds up no registration
         self._compilers = DatabaseThreads(2)  # apart, so that slow templates hold up no report
         self._recorder = DatabaseThreads(1)  # for what can wait, so that a backlog of it holds up no registration
@@ -119,23 +116,20 @@ class AgentApi:
 
     async def _heartbeat(self, request: Request, agent: Agent) -> wire.HeartbeatReply:
         theirs = (await _read(request, wire.Heartbeat)).digests
-        index = self._feed.index
         ours = {"services": await self._catalog.digest(agent.host_id)}
         out_of_step = tuple(feature for feature, digest in theirs.items() if ours.get(feature, digest) != digest)
         self._heartbeats.note(agent.pk, Heard.OUT_OF_STEP if out_of_step else Heard.IN_STEP)
         self._heartbeats.require_storing()
-        is_direct = "x-forwarded-for" not in request.headers
-        if request.as_sent and not out_of_step and self._agents.is_current(agent):
-            topics = (agent.topic, digest_topic(agent.host_id))
-            self.repeats.remember(request.as_sent, agent.pk, topics, index, is_direct)
-        return self._heartbeats.reply(out_of_step, is_direct)
+        return self._heartbeats.reply(out_of_step, is_direct="x-forwarded-for" not in request.headers)
 
     async def _sync(self, request: Request, agent: Agent) -> wire.SyncReply:
         message = await _read(request, wire.Sync, wire.MAX_MESSAGE_BYTES)
         is_large = self._heartbeats.is_fleet_large()
         patience = self._limits.large_fleet_sync_patience if is_large else self._limits.write_patience
         try:
-            reply = await self.syncs(lambda: sync.take_in(agent, masking.masked_sync(agent.host_id, message)), patience)
+            reply = await self._syncs(
+                lambda: sync.take_in(agent, masking.masked_sync(agent.host_id, message)), patience
+            )
         except Busy:
             self._heartbeats.note(agent.pk, Heard.KEPT_WAITING)
             raise
@@ -203,7 +197,7 @@ class AgentApi:
                     await self._feed.wait(topics, left, request.hung_up)
 
     async def _write(self, change: Callable[[], Any]) -> Any:
-        """What the agent is told is done can be read back from this process at once."""
+        """What the agent is told is done can be read back at once."""
         result = await write_database(change, self._limits.write_patience)
         await self._feed.catch_up()
         return result
@@ -212,7 +206,9 @@ class AgentApi:
 async def _read(request: Request, kind: type[M], limit: int = SMALL_MESSAGE_BYTES) -> M:
     try:
         return msgspec.json.decode(await request.body(limit), type=kind)
-    except TooLarge as error:
+    except Refused as error:
+        if error.status != 413:
+            raise
         raise TurnedAway("too-large", str(error), 413) from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise TurnedAway("bad-message", f"The server cannot read this {kind.__name__} message: {error}", 400) from None

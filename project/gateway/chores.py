@@ -39,11 +39,11 @@ class Chore:
 
 
 @contextlib.asynccontextmanager
-async def running(chores: Sequence[Chore], endless: Sequence[Chore]) -> AsyncIterator[None]:
-    """Each of `chores` is done once before the first request, and once more after the last."""
+async def running(chores: Sequence[Chore]) -> AsyncIterator[None]:
+    """Each is done once before the first request, and once more after the last."""
     for chore in chores:
         await chore.do()
-    loops = [asyncio.create_task(chore.repeat()) for chore in (*chores, *endless)]
+    loops = [asyncio.create_task(chore.repeat()) for chore in chores]
     yield
     for loop in loops:
         loop.cancel()

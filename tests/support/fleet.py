@@ -14,7 +14,7 @@ from pathlib import Path
 
 import httpx
 
-from tests.support.programs import Process, free_port, is_listening, stop_together
+from tests.support.programs import Process, free_port, is_listening, open_files, stop_together
 from tests.support.waiting import until
 
 _PROGRAMS = Path(os.environ.get("TRIMTAB_TEST_PROGRAMS") or Path(sys.executable).parent)  # to try another release
@@ -62,19 +62,23 @@ class ConsulCaller:
 
 
 class Server(ConsulCaller):
-    def __init__(self, folder, env=None, scheme="http", database=None, data=None):
+    def __init__(self, folder, env=None, scheme="http", database=None, data=None, workers=1):
         """`database` is a SQLite file. A first start of the web process begins with a copy of it."""
         self._database = database
         self.folder, self.data, self.port = folder, data or folder / "data", free_port()
         self.url = f"{scheme}://127.0.0.1:{self.port}"
         self.http = client(self.url)
         self.env = {"TRIMTAB_PUBLIC_URL": self.url, **(env or {})}
-        self.web = self.process("web", "--bind", f"127.0.0.1:{self.port}")
+        self.web = self.web_on(self.port, workers)
         self.worker, self.beat = self.process("worker"), self.process("beat")
         self.agents = []
 
     def process(self, command, *arguments):
         return Process([TRIMTAB, command, "--data", self.data, *arguments], self.folder / f"{command}.log", self.env)
+
+    def web_on(self, port, workers):
+        several = ["--workers", workers] if workers > 1 else []  # release 1 has no such option
+        return self.process("web", "--bind", f"127.0.0.1:{port}", *several)
 
     def start(self):
         self.start_web()
@@ -90,6 +94,12 @@ class Server(ConsulCaller):
         self.web.start()
         until(lambda: not self.web.running or self.is_healthy(), "the web process")
         assert self.web.running, self.web.output()
+
+    def web_processes(self):
+        """Those that have their port open."""
+        rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+        listeners = {f"socket:[{row[9]}]" for row in rows if row[1].endswith(f":{self.port:04X}") and row[3] == "0A"}
+        return [pid for pid in self.web.pids[1:] if listeners & open_files(pid)]
 
     def is_healthy(self, path="/healthz"):
         try:

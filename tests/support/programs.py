@@ -1,5 +1,6 @@
 """Finding and running real programs."""
 
+import contextlib
 import os
 import random
 import shutil
@@ -44,6 +45,22 @@ def command_line(pid):
         return []
 
 
+def children_of(pid):
+    try:
+        return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+    except (FileNotFoundError, ProcessLookupError):
+        return []
+
+
+def open_files(pid):
+    found = set()
+    with contextlib.suppress(OSError):  # it has ended
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with contextlib.suppress(OSError):
+                found.add(str(link.readlink()))
+    return found
+
+
 def program(name, package, also_in=()):
     found = shutil.which(name) or shutil.which(name, path=os.pathsep.join(map(str, also_in)))
     if not found:
@@ -82,6 +99,11 @@ class Process:
         return self._popen.pid
 
     @property
+    def pids(self):
+        """Its own and its children's, such as the web processes of `trimtab web`."""
+        return [self.pid, *children_of(self.pid)]
+
+    @property
     def running(self):
         return self._popen is not None and self._popen.poll() is None
 
@@ -89,7 +111,11 @@ class Process:
         return self.log.read_text(errors="replace") if self.log.exists() else ""
 
     def send(self, number):
+        """A freeze and its end reach the children too."""
         self._popen.send_signal(number)
+        for child in children_of(self.pid) if number in (signal.SIGSTOP, signal.SIGCONT) else ():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(child, number)
 
     def wait(self):
         return self._popen.wait(60)

@@ -37,11 +37,10 @@ class _Server:
 
     def kill(self):
         """With its children, which in PostgreSQL would finish their queries."""
-        pid = self.process.pid
         self.process.send(signal.SIGSTOP)  # so that it makes no more of them
-        for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+        for child in self.process.pids[1:]:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(int(child), signal.SIGKILL)
+                os.kill(child, signal.SIGKILL)
         self.process.kill()
 
     def start_again(self):

@@ -46,7 +46,7 @@ def _looked_after(server):
 @pytest.fixture(scope="session")
 def shared_server(tmp_path_factory, stack_env, smtp):
     env = {**stack_env(), "TRIMTAB_EMAIL_URL": smtp.url, "TRIMTAB_ALERT_GRACE": str(GRACE)}
-    with _looked_after(Server(tmp_path_factory.mktemp("server"), env)) as server:
+    with _looked_after(Server(tmp_path_factory.mktemp("server"), env, workers=2)) as server:
         yield server.start()
 
 
@@ -82,9 +82,9 @@ def own_server(tmp_path, stack_env, _migrated):
     """Makes a server for this test alone, not yet started."""
     with contextlib.ExitStack() as servers:
 
-        def make(scheme="http", env=None, data=None, **settings):
+        def make(scheme="http", env=None, data=None, workers=1, **settings):
             env = stack_env() | (env or {}) | {f"TRIMTAB_{name}": str(value) for name, value in settings.items()}
-            server = Server(tmp_path / unique("server"), env, scheme, _migrated, data)
+            server = Server(tmp_path / unique("server"), env, scheme, _migrated, data, workers)
             return servers.enter_context(_looked_after(server))
 
         yield make

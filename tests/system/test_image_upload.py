@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from project.gateway.app import UPLOAD_THREADS
+from project.gateway.django_pools import UPLOAD_THREADS
 from tests.support.waiting import PATIENCE, until
 from trimtab_agent.shared.canary import boot_sector
 
@@ -52,7 +52,8 @@ def files(server):
 
 
 def memory_mib(process, field):
-    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+    statuses = [Path(f"/proc/{pid}/status").read_text() for pid in process.pids]
+    return sum(int(re.search(rf"{field}:\s+(\d+)", status)[1]) for status in statuses) / 1024
 
 
 def test_a_large_upload_takes_no_more_memory_than_a_small_one(server, name, tmp_path):

@@ -1,26 +1,16 @@
-import asyncio
-import contextlib
 import socket
 import ssl
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from types import SimpleNamespace
 
-import aiohttp
 import httpx
 import msgspec
 import pytest
-from uvicorn.server import ServerState
 
-from apps.core.asgi import Reply
 from project.commands import tls
-from project.gateway.express import ExpressProtocol
 from tests.support.nginx import nginx, self_signed, shipped_example
 from tests.support.programs import free_port, is_listening
 from tests.support.waiting import PATIENCE, until
-from trimtab_agent.runtime.identity import Identity
-from trimtab_agent.runtime.link import Link
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.credentials import split_join_secret
 
@@ -106,34 +96,6 @@ def test_agents_and_the_console_work_behind_the_shipped_nginx_example(own_server
         proxy.stop()
 
 
-def test_the_shipped_nginx_example_passes_heartbeats_on_alike_and_by_the_short_way(tmp_path):
-    chain, key = self_signed(tmp_path)
-    port, web_port, passed_on = free_port(), free_port(), []
-    proxy = nginx(tmp_path, shipped_example(tmp_path, port, web_port, chain, key)).start()
-
-    async def note(request):
-        passed_on.append(request.as_sent)
-        return Reply.json({})
-
-    async def beat_twice():
-        no_repeats = SimpleNamespace(answer=lambda _: None)
-        express = partial(ExpressProtocol, note, no_repeats, ServerState(), {"127.0.0.1"}, make_usual=None)
-        with contextlib.closing(await asyncio.get_running_loop().create_server(express, "127.0.0.1", web_port)):
-            async with aiohttp.ClientSession() as http:
-                link = Link(f"https://127.0.0.1:{port}", Identity(uuid.uuid4(), "secret", ca=chain.read_text()), http)
-                for _ in range(2):
-                    await link.exchange("heartbeat", wire.Heartbeat({}), dict, PATIENCE)
-
-    try:
-        until(lambda: is_listening(port))
-        asyncio.run(beat_twice())
-    finally:
-        proxy.stop()
-    first, second = passed_on
-    assert first == second
-    assert b"X-Forwarded-For: 127.0.0.1" in first
-
-
 @pytest.mark.parametrize(("trusted", "address"), [("127.0.0.0/8", "192.0.2.1"), ("192.0.2.9", "127.0.0.1")])
 def test_only_a_trusted_proxy_may_name_an_agents_address(own_server, trusted, address):
     server = own_server(TRUSTED_PROXIES=trusted)
@@ -144,7 +106,7 @@ def test_only_a_trusted_proxy_may_name_an_agents_address(own_server, trusted, ad
     head = f"POST {wire.PREFIX}enrol HTTP/1.1\r\nX-Forwarded-For: 192.0.2.1\r\nContent-Length: {len(body)}\r\n\r\n"
 
     with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as connection:
-        connection.sendall(head.encode() + body)  # with no header that would keep it off the short way
+        connection.sendall(head.encode() + body)
         assert connection.recv(4096).startswith(b"HTTP/1.1 200")
 
     assert server.api("GET", "hosts/web-1/")["address"] == address

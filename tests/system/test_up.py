@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.fleet import client
-from tests.support.programs import command_line, free_port, is_listening
+from tests.support.programs import children_of, command_line, free_port, is_listening
 from tests.support.waiting import until
 
 
@@ -33,15 +33,16 @@ def wait_for_banner(process, count=1):
 
 
 def children(process):
-    pids = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-    commands = {int(pid): command_line(pid) for pid in pids}
+    commands = {pid: command_line(pid) for pid in children_of(process.pid)}
     # Between fork and exec a child still has its parent's command line.
     return {command[3]: pid for pid, command in commands.items() if command[1:2] == ["-m"]}
 
 
 def test_one_command_brings_all_up_restarts_a_dead_child_and_stops_on_ctrl_c(own_server, up):
     server, agent_port, dns_port = own_server(), free_port(), free_port()
-    process = up(server, "--agent-http", f"127.0.0.1:{agent_port}", "--agent-dns", f"127.0.0.1:{dns_port}")
+    process = up(
+        server, "--agent-http", f"127.0.0.1:{agent_port}", "--agent-dns", f"127.0.0.1:{dns_port}", "--workers", 2
+    )
     wait_for_banner(process)
 
     assert f"Console  {server.url}" in process.output()
@@ -58,6 +59,7 @@ def test_one_command_brings_all_up_restarts_a_dead_child_and_stops_on_ctrl_c(own
 
     before = children(process)
     assert set(before) == {"web", "worker", "beat", "run"}
+    assert len(children_of(before["web"])) == 2
     for pid in before.values():
         os.kill(pid, signal.SIGKILL)
     until(

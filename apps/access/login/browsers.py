@@ -39,7 +39,7 @@ def caller_of(request: HttpRequest, username: str) -> Caller:
 
 
 def address_of(request: HttpRequest) -> str:
-    """uvicorn has put X-Forwarded-For here, if it came from a trusted proxy."""
+    """The server has put X-Forwarded-For here, if it came from a trusted proxy."""
     return request.META.get("REMOTE_ADDR", "")
 
 

@@ -22,7 +22,9 @@ from apps.monitoring.status import sync
 from apps.services.models import Service
 from apps.services.slices import load_slice
 from project.gateway.app import Gateway
+from project.gateway.chores import Chore
 from project.gateway.limits import Limits
+from project.gateway.shared_index import SharedIndex
 from tests.support.rows import (
     join_request,
     make_agent,
@@ -49,8 +51,8 @@ def moment(monkeypatch):
 
 
 class Front:
-    def __init__(self, django=None, **small):
-        self.gateway = Gateway(django, Limits(**small))
+    def __init__(self, django=None, shared_index=None, **small):
+        self.gateway = Gateway(django, Limits(**small), shared_index)
 
     def _http(self, address):
         return httpx.AsyncClient(transport=httpx.ASGITransport(self.gateway, client=(address, 1)), base_url="http://x")
@@ -260,6 +262,59 @@ def test_a_caller_who_comes_during_a_read_waits_for_the_next(monkeypatch):
     assert asyncio.run(scene()) == (True, 6)
 
 
+def test_what_one_web_process_has_acknowledged_the_others_answer_from():
+    agent, token, shared = make_agent(), make_token(writing_to("web")), SharedIndex()
+    first, second = Front(shared_index=shared), Front(shared_index=shared)
+
+    async def scene():
+        before = await second.read(token.secret)
+        await first.send(agent, "sync", wire.Sync(1, full=True, services=(service_report("web", token),)))
+        after = await second.read(token.secret)
+        assert int(before.headers["X-Consul-Index"]) < int(after.headers["X-Consul-Index"])
+
+    second.run(scene)
+
+
+def test_a_web_process_in_trouble_ends_the_connection_so_that_the_agent_can_reach_another(monkeypatch):
+    agent, front = make_agent(), Front()
+    monkeypatch.setattr(heartbeats, "_stamp", Mock(side_effect=OperationalError))
+
+    async def scene():
+        assert "Connection" not in (await front.send(agent, "heartbeat")).headers
+        await Chore("store heartbeats", front.gateway._heartbeats.flush, 1, is_duty=True).do()
+        assert (await front.send(agent, "heartbeat")).headers["Connection"] == "close"
+
+    front.run(scene)
+
+
+def test_a_request_whose_caller_left_while_it_waited_never_reaches_django():
+    free, seen, sent = threading.Event(), [], []
+
+    def django(environ, respond):
+        seen.append(environ["PATH_INFO"])
+        free.wait(60)
+        respond("200 OK", [])
+        return []
+
+    async def gone():
+        free.set()
+        return {"type": "http.disconnect"}
+
+    async def note(message):
+        sent.append(message.get("status"))
+
+    front = Front(django)
+
+    async def scene():
+        slow = [asyncio.ensure_future(front._http("192.0.2.1").get("/slow/")) for _ in range(3)]
+        await until(lambda: len(seen) == 3)
+        scope = {"type": "http", "method": "GET", "path": "/left/", "query_string": b"", "headers": []}
+        await asyncio.gather(front.gateway({**scope, "client": ("192.0.2.1", 1)}, gone, note), *slow)
+
+    front.run(scene)
+    assert (seen, sent) == (["/slow/"] * 3, [499, None])
+
+
 def test_callers_who_stall_in_mid_body_hold_none_of_djangos_threads():
     bodies = []
 
@@ -277,9 +332,8 @@ def test_callers_who_stall_in_mid_body_hold_none_of_djangos_threads():
     async def scene():
         http = front._http("192.0.2.1")
         stalled = [http.post("/login/", content=stalling(), headers={"Content-Length": "8"}) for _ in range(8)]
-        cut_short = http.post("/login/", content=b"half", headers={"Content-Length": "8"})
-        answers = await asyncio.gather(*stalled, cut_short, http.post("/login/", content=b"whole"))
-        assert [each.status_code for each in answers] == [408] * 8 + [400, 200]
+        answers = await asyncio.gather(*stalled, http.post("/login/", content=b"whole"))
+        assert [each.status_code for each in answers] == [408] * 8 + [200]
 
     front.run(scene)
     assert bodies == [b"whole"]

@@ -184,7 +184,8 @@ def test_rights_and_sizes_are_judged_before_the_body_is_read(api, api_as, member
 
 def test_the_gateway_ends_the_body_of_an_upload_that_stalls(settings):
     settings.UPLOAD_STALL_SECONDS = 0.05
-    scope = {"type": "http", "http_version": "1.1", "method": "POST", "path": URL, "query_string": b"", "headers": []}
+    scope = {"type": "http", "http_version": "1.1", "method": "POST", "path": URL, "query_string": b""}
+    scope["headers"] = [(b"content-length", b"8")]
     arriving, answered = asyncio.Queue(), asyncio.Queue()
     arriving.put_nowait({"type": "http.request", "body": b"half", "more_body": True})
 

@@ -1,7 +1,9 @@
 """When a web process issues itself a new certificate."""
 
+import copy
 import time
 from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
 from django.utils import timezone
@@ -12,19 +14,23 @@ from project.commands.endpoint import endpoint_for
 
 
 @pytest.fixture
-def look(db, monkeypatch, tmp_path):
-    """Has the process look at its certificate, and returns the file that it then serves."""
+def replace_processes():
+    return Mock()
+
+
+@pytest.fixture
+def look(db, monkeypatch, tmp_path, replace_processes):
+    """Has a web process look at the certificate, and returns the one that a new web process would serve."""
     monkeypatch.setenv("TRIMTAB_TLS", "on")
-    monkeypatch.setattr("project.commands.endpoint.data_folder", lambda: tmp_path)
-    (tmp_path / "tls").mkdir()
-    endpoint = endpoint_for("127.0.0.1", 0)
-    keeper = renewal.Renewal(endpoint, endpoint.certificate.server_context())
+    monkeypatch.setenv("TRIMTAB_DATA", str(tmp_path))
+    before_the_fork = renewal.Renewal(endpoint_for("127.0.0.1", 0), replace_processes)
 
     def look():
-        keeper.look()
-        return endpoint.certificate.chain.read_bytes()
+        copy.copy(before_the_fork).look()
+        return served.read_bytes()
 
-    return look
+    with before_the_fork.serving() as served:
+        yield look
 
 
 def test_a_leap_of_the_date_issues_no_certificate_that_agents_would_refuse(look, monkeypatch):
@@ -36,9 +42,22 @@ def test_a_leap_of_the_date_issues_no_certificate_that_agents_would_refuse(look,
     assert "restart the web process" in Finding.objects.open().get().remedy
 
 
-def test_one_new_certificate_is_issued_before_the_warning_is_due(look, monkeypatch):
-    first, later = look(), time.monotonic() + (tls.SERVER_LIFE - timedelta(days=30)).total_seconds()
+def test_one_new_certificate_is_issued_before_the_warning_is_due(look, monkeypatch, replace_processes):
+    first, passed = look(), tls.SERVER_LIFE - timedelta(days=30)
+    date, reading = timezone.now() + passed, time.monotonic() + passed.total_seconds()
 
-    monkeypatch.setattr(renewal.time, "monotonic", lambda: later)
+    monkeypatch.setattr(renewal, "time", Mock(monotonic=lambda: reading))
+    monkeypatch.setattr(timezone, "now", lambda: date)
+    monkeypatch.setattr(tls, "datetime", Mock(now=lambda _: date))
 
     assert first != look() == look()
+    replace_processes.assert_called_once()
+
+
+def test_the_start_of_another_server_on_the_same_folder_replaces_no_process(look, replace_processes):
+    first = look()
+
+    endpoint_for("127.0.0.1", 1)
+
+    assert look() == first
+    replace_processes.assert_not_called()
