@@ -28,6 +28,7 @@ from trimtab_agent.shared import wire
 
 log = logging.getLogger(__name__)
 TOKEN_USE_SECONDS = 2.0
+WRITE_LOCK_SECONDS = 3.0
 
 
 class Gateway:
@@ -109,6 +110,7 @@ class Gateway:
         await receive()
         chores = [
             Chore("store heartbeats", self._heartbeats.flush, self._heartbeats.flush_seconds, is_duty=True),
+            Chore("take the write lock", self._heartbeats.try_write_lock, WRITE_LOCK_SECONDS, is_duty=True),
             self._following,
             Chore("read the pulses", self._lookout.look, self._heartbeats.flush_seconds),
             Chore("store tokens' last use", lambda: write_database(usage.flush), TOKEN_USE_SECONDS),
