@@ -10,9 +10,9 @@ from tests.support.stack import PRODUCTION, Postgres, Redis
 
 
 @contextlib.contextmanager
-def running_server() -> Iterator[Server]:
+def running_server(**settings: str) -> Iterator[Server]:
     with contextlib.ExitStack() as stack:
-        env = {}
+        env = dict(settings)
         if PRODUCTION:
             for name, kind in (("TRIMTAB_DATABASE_URL", Postgres), ("TRIMTAB_BROKER_URL", Redis)):
                 env[name] = stack.enter_context(contextlib.contextmanager(kind.running)()).fresh_url()

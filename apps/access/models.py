@@ -1,6 +1,6 @@
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -339,7 +339,11 @@ class Token(Issued):
         super().amend(**values, modify_index=touch(ACL_TOPIC, self.topic))
 
     def rules(self) -> tuple[Rule, ...]:
-        written = (rule for policy in self.policies.all() for rule in parse_policy(policy.rules))
+        return self.rules_under(policy.rules for policy in self.policies.all())
+
+    def rules_under(self, policies: Iterable[str]) -> tuple[Rule, ...]:
+        """Given its policies' texts."""
+        written = (rule for text in policies for rule in parse_policy(text))
         if self.lapse:  # with the acl right, it could make itself a successor
             written = (rule for rule in written if rule.resource != "acl")
         return (*written, *(rule for name in self.service_identities for rule in service_identity(name)))

@@ -12,6 +12,7 @@ from apps.core.batches import batches
 from apps.core.changes import touch, writing
 from apps.core.errors import Conflict
 from apps.core.models import AuditEntry
+from apps.core.sql import select
 from apps.findings.groups import group_of
 from apps.findings.models import FINDINGS_TOPIC, Finding, FindingEvent, Silence
 from apps.findings.observations import Deliberate, Observation
@@ -55,7 +56,7 @@ def changes_in(
 ) -> list[Change]:
     """What `report` would change. A job with a large scope asks this without the lock, and then has them stored."""
     seen = {(source, each.kind.value, each.place.host, each.subject): each for each in observations}
-    was_open = {_identity(each): each for each in Finding.objects.open().filter(scope=scope).order_by("pk")}
+    was_open = {_identity(each): each for each in select(Finding, "state = 'open' AND scope = %s ORDER BY id", scope)}
     described = (Change(key, scope, _described(each)) for key, each in seen.items())
     ended = (each for key, each in was_open.items() if key not in seen and not undecided(each))
     return [

@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
 import msgspec
-from django.db.models import Q
 from django.utils import timezone
 from msgspec.structs import replace
 
 from apps.agents.models import Host
 from apps.core import clocks
 from apps.core.changes import touch
+from apps.core.sql import one_of, select
 from apps.services.models import CatalogCheck, CatalogNode, CatalogService, CheckChange, Removal
 from trimtab_agent.shared.addresses import is_loopback, join_address, split_address
 from trimtab_agent.shared.catalog import ALL_CHECKS, ALL_NODES, ALL_SERVICES, node_topic, service_topic
@@ -56,12 +56,13 @@ class _Writer:
         self._history: list[CheckChange] = []
         self._new_checks: list[CatalogCheck] = []
         self._node = self._put_node(node_id)
-        services, checks = CatalogService.objects.filter(node=host.pk), CatalogCheck.objects.filter(node=host.pk)
-        self.listed = {
-            row.service_id: row for row in (services if only is None else services.filter(service_id__in=only))
-        }
-        if only is not None:
-            checks = checks.filter(Q(service=None) | Q(service__in=self.listed.values()))
+        among = "" if only is None else f" AND service_id IN {one_of(only)}"
+        services = select(CatalogService, f"node_id = %s{among}", host.pk, *only or ())
+        self.listed = {row.service_id: row for row in services}
+        checks = select(CatalogCheck, "node_id = %s AND service_id IS NULL", host.pk)
+        checks += (
+            select(CatalogCheck, f"service_id IN {one_of(services)}", *(row.pk for row in services)) if services else []
+        )
         self._checks: dict[int | None, dict[str, CatalogCheck]] = defaultdict(dict)
         for check in checks:
             self._checks[check.service_id][check.check_id] = check
@@ -72,7 +73,7 @@ class _Writer:
 
     def _put_node(self, node_id: str) -> CatalogNode:
         host = self._host
-        node = CatalogNode.objects.filter(pk=host.pk).first()
+        node = next(iter(select(CatalogNode, "host_id = %s", host.pk)), None)
         wanted = (node_id, host.address, {"environment": host.environment.name})
         if node and (node.node_id, node.address, node.meta) == wanted:
             return node

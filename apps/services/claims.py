@@ -5,6 +5,7 @@ from functools import cached_property
 
 from apps.agents.models import Host
 from apps.core.models import Restore
+from apps.core.sql import select
 from apps.services.credentials import credentials_by_digest
 from apps.services.models import Grant, HostReport, Ruling, Service
 from apps.services.verdicts import Claim, Credential
@@ -16,7 +17,7 @@ def granted_names(host_id: int) -> set[str]:
 
 class Claims:
     def __init__(self, host: Host, report: HostReport) -> None:
-        self._rulings = {ruling.name_key: ruling for ruling in Ruling.objects.filter(host=host).order_by()}
+        self._rulings = {ruling.name_key: ruling for ruling in select(Ruling, "host_id = %s", host.pk)}
         self._problems = {kept: problem.message for problem in report.file_problems() for kept in problem.kept}
         self._host = host
         self._credentials: dict[str, Credential] = {}
@@ -32,7 +33,8 @@ class Claims:
 
     def credentials(self, digests: Iterable[str]) -> dict[str, Credential]:
         """At least these. Each is read once in the transaction."""
-        self._credentials |= credentials_by_digest(set(digests) - self._credentials.keys())
+        if unread := set(digests) - self._credentials.keys():
+            self._credentials |= credentials_by_digest(unread)
         return self._credentials
 
     def evicted_by(self, name_key: str) -> str:

@@ -8,6 +8,7 @@ from django.utils import timezone
 from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Host
 from apps.core.changes import current_index, touch, writing
+from apps.core.sql import fetch, select
 from apps.findings.actions import report as report_findings
 from apps.findings.observations import Deliberate
 from apps.services import catalog, observations
@@ -29,8 +30,11 @@ def reconcile_host(host_id: int) -> None:
     agent = host.own_agent()
     if agent is None and host.is_only_watched():
         return  # its services are in another tool's catalog
-    report = HostReport.objects.filter(host=host).first() or HostReport(host=host)
-    reconcile(host, agent, report, Claims(host, report), list(Service.objects.filter(host=host).order_by()))
+    report = next(iter(select(HostReport, "host_id = %s", host_id)), None) or HostReport(host=host)
+    digest = report.digest
+    reconcile(host, agent, report, Claims(host, report), select(Service, "host_id = %s", host_id))
+    if report.digest != digest:
+        HostReport.objects.filter(host=host).update(digest=report.digest)
 
 
 def reconcile(
@@ -43,7 +47,8 @@ def reconcile(
 ) -> dict[str, wire.Verdict]:
     """`rows` are all the host's, or those that are left of `only`, when it is known that nothing else has changed.
 
-    One that is not saved yet is saved here, with its verdict. Returns the verdicts on all that are out of sync.
+    One that is not saved yet is saved here, with its verdict, but the report is left for the caller to save.
+    Returns the verdicts on all that are out of sync.
     """
     reporter = agent if agent and report.agent_id in (agent.pk, None) else None
     node_checks = (_liveness_check(reporter), *report.checks())
@@ -56,7 +61,7 @@ def reconcile(
     Service.objects.bulk_create(row for row in rows if row.pk is None)
     listed = {row.service_id: row.listing() for row in rows if row.granted}
     catalog.list_host(host, str(agent.pk) if agent else "", node_checks, listed, only)
-    stored = Service.objects.filter(host=host).order_by().values_list("digest", "sync")
+    stored = fetch("SELECT digest, sync FROM services_service WHERE host_id = %s", host.pk)
     _refresh_digest(report, [digest for digest, _ in stored])
     out_of_sync = _out_of_sync([host.pk]) if any(sync != Sync.IN_SYNC for _, sync in stored) else []
     troubled = [row for row in out_of_sync if row.sync != Sync.EVICTED]
@@ -110,9 +115,8 @@ def _liveness_check(agent: Agent | None) -> Check:
 def _refresh_digest(report: HostReport, digests: list[str]) -> None:
     """Worked out from the rows, so that a row lost here shows as a mismatch and brings a full report."""
     digest = host_digest(digests, report.checks(), report.file_problems(), report.own_trouble())
-    if digest != report.digest and not report._state.adding:
+    if digest != report.digest and report.agent_id:
         report.digest = digest
-        report.save(update_fields=["digest"])
         touch(digest_topic(report.host_id))
 
 

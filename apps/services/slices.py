@@ -5,47 +5,39 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
-from django.db.models import QuerySet, TextField
-from django.db.models.functions import Cast
 
-from apps.services.models import CatalogCheck, CatalogNode, CatalogService
+from apps.core.sql import fetch, one_of
+from apps.services.models import CatalogService
 from trimtab_agent.shared import catalog
 from trimtab_agent.shared.catalog import ListedCheck, ListedNode, ListedService, Slice
 from trimtab_agent.shared.services import Check, Service
 
 # Every change of a watched service loads a slice, so rows stay tuples, and JSON stays text for msgspec to read.
-_INDEXES = ("create_index", "modify_index")
+_INDEXES = "create_index, modify_index"
+_NODES = f"SELECT host_id, name, node_id, address, CAST(meta AS text), {_INDEXES} FROM services_catalognode"
+_LISTED = "FROM services_catalogservice WHERE NOT withdrawn"
+_SERVICES = f"SELECT id, node_id, CAST(definition AS text), {_INDEXES} {_LISTED}"
+_CHECKS = (
+    f"SELECT node_id, service_id, {_INDEXES}, check_id, name, type, status, output, notes FROM services_catalogcheck"
+)
 _Rows = Iterable[Any]
-_listed = CatalogService.objects.filter(withdrawn=False)
-
-
-def _nodes(**where: object) -> QuerySet[CatalogNode, Any]:
-    meta = Cast("meta", TextField())
-    return CatalogNode.objects.filter(**where).values_list("pk", "name", "node_id", "address", meta, *_INDEXES)
-
-
-def _services(**where: object) -> QuerySet[CatalogService, Any]:
-    return _listed.filter(**where).values_list("pk", "node", Cast("definition", TextField()), *_INDEXES)
-
-
-def _checks(**where: object) -> QuerySet[CatalogCheck, Any]:
-    result = ("check_id", "name", "type", "status", "output", "notes")
-    return CatalogCheck.objects.filter(**where).values_list("node", "service", *_INDEXES, *result)
 
 
 def load_slice(topic: str) -> Slice:
     if topic.startswith(catalog.SERVICE_TOPIC):
-        services = _services(name_key=topic.removeprefix(catalog.SERVICE_TOPIC))
-        keys, nodes = [row[0] for row in services], [row[1] for row in services]
-        checks = [*_checks(node__in=nodes, service=None), *_checks(service__in=keys)]
-        return _slice(_nodes(pk__in=nodes), services, checks)
+        name, named = topic.removeprefix(catalog.SERVICE_TOPIC), f"{_LISTED} AND name_key = %s"
+        checks = fetch(f"{_CHECKS} WHERE service_id IS NULL AND node_id IN (SELECT node_id {named})", name)
+        checks += fetch(f"{_CHECKS} WHERE service_id IN (SELECT id {named})", name)
+        nodes = fetch(f"{_NODES} WHERE host_id IN (SELECT node_id {named})", name)
+        return _slice(nodes, fetch(f"{_SERVICES} AND name_key = %s", name), checks)
     if topic.startswith(catalog.NODE_TOPIC):
-        name = topic.removeprefix(catalog.NODE_TOPIC)
-        return _slice(_nodes(name_key=name), _services(node__name_key=name), _checks(node__name_key=name))
+        nodes = fetch(f"{_NODES} WHERE name_key = %s", topic.removeprefix(catalog.NODE_TOPIC))
+        on_it, keys = f"node_id IN {one_of(nodes)}", [row[0] for row in nodes]
+        return _slice(nodes, fetch(f"{_SERVICES} AND {on_it}", *keys), fetch(f"{_CHECKS} WHERE {on_it}", *keys))
     if topic == catalog.ALL_CHECKS:
-        return _slice(_nodes(), _services(), _checks())
+        return _slice(fetch(_NODES), fetch(_SERVICES), fetch(_CHECKS))
     if topic == catalog.ALL_NODES:
-        return _slice(_nodes(), (), _checks(service=None))
+        return _slice(fetch(_NODES), (), fetch(f"{_CHECKS} WHERE service_id IS NULL"))
     return _names_and_tags() if topic == catalog.ALL_SERVICES else Slice()
 
 
@@ -74,6 +66,6 @@ def _slice(nodes: _Rows, services: _Rows, check_rows: _Rows) -> Slice:
 
 def _names_and_tags() -> Slice:
     tags: dict[str, set[str]] = defaultdict(set)
-    for definition in _listed.values_list("definition", flat=True):
+    for definition in CatalogService.objects.filter(withdrawn=False).values_list("definition", flat=True):
         tags[definition["name"]].update(definition.get("tags", ()))
     return Slice(tags={name: tuple(sorted(each)) for name, each in sorted(tags.items())})

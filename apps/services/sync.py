@@ -7,11 +7,12 @@ from msgspec.structs import asdict, replace
 from apps.access import usage
 from apps.access.lookup import tokens_by_digest
 from apps.agents.enrolment import TurnedAway
-from apps.agents.models import Agent
+from apps.agents.models import Agent, Environment, Host
 from apps.core import audit
 from apps.core.actor import Actor
 from apps.core.changes import current_index, touch, writing
 from apps.core.models import AuditEntry
+from apps.core.sql import fetch, one_of, select
 from apps.services.catalog import as_json
 from apps.services.claims import Claims
 from apps.services.models import HostReport, Removal, Service, orders_topic
@@ -23,15 +24,17 @@ from trimtab_agent.shared.credentials import sha256
 from trimtab_agent.shared.services import MAX_SERVICES_PER_HOST, ServiceReport, service_digest
 
 OLD_MESSAGE = "old-message"
+_COUNT = "SELECT COUNT(*) FROM services_service WHERE host_id = %s"
 
 
 @writing()
 def take_in(sender: Agent, message: wire.Sync) -> wire.SyncReply:
     """An agent speaks only for its own host: nothing in the message can name another."""
-    holders = Agent.objects.select_related("host__environment").filter(session=sender.session, revoked_at=None)
-    agent = holders.filter(pk=sender.pk).first()
-    if agent is None:
+    agent = next(iter(select(Agent, "id = %s AND revoked_at IS NULL", sender.pk.hex)), None)
+    if agent is None or agent.session != sender.session:
         raise TurnedAway(wire.NO_SESSION, "This run of the agent no longer holds the session.")
+    (agent.host,) = select(Host, "id = %s", agent.host_id)
+    (agent.host.environment,) = select(Environment, "id = %s", agent.host.environment_id)
     report = _report_of(agent)
     if message.seq <= report.seq:
         raise TurnedAway(OLD_MESSAGE, f"Message {message.seq} is not newer than {report.seq}, and was ignored.")
@@ -44,7 +47,7 @@ def take_in(sender: Agent, message: wire.Sync) -> wire.SyncReply:
     intake.store_reports()
     refusals = intake.judge_admissions(claims)
     added = sum(row.pk is None for row in intake.rows.values())
-    if added and Service.objects.filter(host=agent.host).count() + added > MAX_SERVICES_PER_HOST:
+    if added and fetch(_COUNT, agent.host_id)[0][0] + added > MAX_SERVICES_PER_HOST:
         raise TurnedAway("too-many", f"A host can have at most {MAX_SERVICES_PER_HOST} services.", 400)
     _audit_acts(agent, [act for act in message.acts if act.number > report.last_act])
 
@@ -54,17 +57,17 @@ def take_in(sender: Agent, message: wire.Sync) -> wire.SyncReply:
     if message.full and 0 < report.reload_order == message.reload_done:
         report.reload_order = 0
         touch(orders_topic(agent.host_id))
-    report.save()
     only = None if whole_host else intake.service_ids
     verdicts = reconcile(agent.host, agent, report, claims, list(intake.rows.values()), only)
+    report.save()
     orders = wire.ServiceOrders(report.seq, current_index(), verdicts, report.reload_order)
     return wire.SyncReply(orders, refusals, report.digest)
 
 
 def _report_of(agent: Agent) -> HostReport:
-    report = HostReport.objects.filter(host=agent.host_id).first()
-    if report and report.agent_id == agent.pk:
-        return report
+    for report in select(HostReport, "host_id = %s", agent.host_id):
+        if report.agent_id == agent.pk:
+            return report
     # A new agent inherits nothing that tokens granted to the one before it.
     Service.objects.filter(host=agent.host).update(granted=False)
     return HostReport(host=agent.host, agent_id=agent.pk)
@@ -76,8 +79,9 @@ class _Intake:
         self._message = message
         reports = [*message.services, *(admission.report for admission in message.admissions)]
         self.service_ids = {*message.removed, *(report.service.id for report in reports)}
-        rows = Service.objects.filter(host=agent.host_id).order_by()
-        rows = rows if whole_host else rows.filter(service_id__in=self.service_ids)
+        named = () if whole_host else self.service_ids
+        among = "" if whole_host else f" AND service_id IN {one_of(named)}"
+        rows = select(Service, f"host_id = %s{among}", agent.host_id, *named)
         self.rows = {row.service_id: row for row in rows}
 
     def store_reports(self) -> None:
@@ -167,7 +171,7 @@ def _changes(row: Service | None, service: shared.Service) -> dict[str, Any]:
 
 
 def _audit_acts(agent: Agent, acts: list[wire.Act]) -> None:
-    tokens = tokens_by_digest(sha256(act.token) for act in acts)
+    tokens = tokens_by_digest(sha256(act.token) for act in acts) if acts else {}
     for act in acts:
         usage.note(sha256(act.token))
         actor = Actor("token", f"token {tokens.get(sha256(act.token), 'unknown')}")

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from django.db import connection
 from django.db.models import Exists, F, Max, OuterRef, Q, QuerySet
 from django.utils import timezone
 
@@ -66,34 +65,35 @@ def note_fetch(rollout: Rollout, host_id: int) -> None:
 
 
 def advance_all() -> bool:
-    """Says whether any was rolling."""
+    """It looks without the lock, and a step is dropped if its rollout has stopped since. Says if any was rolling."""
     rolling = list(Rollout.objects.filter(state=State.ROLLING).select_related("environment__setup"))
     for rollout in rolling:
-        advance(rollout)
-    return bool(rolling)
-
-
-def advance(rollout: Rollout) -> None:
-    """It looks without the lock, unless the caller holds it. The step is dropped if the rollout has stopped since."""
-    if rollout.state == State.ROLLING:
+        _withdraw(rollout)
         with snapshot():
             step = _next_step(rollout)
         step()
+    return bool(rolling)
 
 
-def _next_step(rollout: Rollout) -> Step:
+@writing()
+def advance(rollout: Rollout) -> None:
+    """Within the write that has changed it. Of a large batch it admits the first hosts, and the job the rest."""
+    if rollout.state == State.ROLLING:
+        _withdraw(rollout)
+        _next_step(rollout, HOSTS_AT_ONCE)()
+
+
+def _next_step(rollout: Rollout, most_hosts: int | None = None) -> Step:
     if restored := Restore.why_held():
         return partial(_wait, rollout, restored, stalled=True)
     now, setup, ready = clocks.listened(), Setup.of(rollout.environment), ready_hosts(rollout.environment)
-    if lapsed := list(_lapsed(rollout).values_list("pk", flat=True)):
-        return partial(_withdraw, rollout, lapsed)
     if _harmed(rollout, now).exists():
         return partial(_halt, rollout)
     if held := _why_held(setup):
         return partial(_wait, rollout, held, stalled=True)
     waiting_for = _unproven(rollout, setup, now)
     if (rollout.for_all or not waiting_for) and (batch := _next_batch(rollout, ready)):
-        return partial(_admit, rollout, batch, _last_batch(rollout) + (not waiting_for))
+        return partial(_admit, rollout, batch[:most_hosts], _last_batch(rollout) + (not waiting_for))
     return partial(_wait, rollout, waiting_for) if waiting_for else _conclusion(rollout)
 
 
@@ -102,16 +102,13 @@ def _is_rolling(rollout: Rollout) -> bool:
     return Rollout.objects.filter(pk=rollout.pk, state=State.ROLLING, for_all=rollout.for_all).exists()
 
 
-def _lapsed(rollout: Rollout) -> QuerySet[Admission]:
-    """Their hosts have not fetched it, and would not now."""
-    return rollout.admissions.filter(UNFETCHED, ~Exists(ready_hosts(rollout.environment).filter(pk=OuterRef("host"))))
-
-
-def _withdraw(rollout: Rollout, admissions: list[int]) -> None:
-    for keys in in_batches(admissions, HOSTS_AT_ONCE):
+def _withdraw(rollout: Rollout) -> None:
+    """The admissions of hosts that have not fetched it, and would not now."""
+    is_ready = Exists(ready_hosts(rollout.environment).filter(pk=OuterRef("host")))
+    lapsed = rollout.admissions.filter(UNFETCHED, ~is_ready)
+    for keys in in_batches([] if Restore.holding() else list(lapsed.values_list("pk", flat=True)), HOSTS_AT_ONCE):
         with writing():
-            _lapsed(rollout).filter(pk__in=keys).delete()
-    advance(rollout)
+            lapsed.filter(pk__in=keys).delete()
 
 
 @writing()
@@ -241,8 +238,8 @@ def _last_batch(rollout: Rollout) -> int:
 
 
 def _admit(rollout: Rollout, hosts: list[int], batch: int) -> None:
-    """Those that are left over, by a crash or by a caller who holds the lock, are admitted at a later turn."""
-    for keys in in_batches(hosts[:HOSTS_AT_ONCE] if connection.in_atomic_block else hosts, HOSTS_AT_ONCE):
+    """Those that a crash leaves over are admitted at a later turn."""
+    for keys in in_batches(hosts, HOSTS_AT_ONCE):
         with writing():
             if not _is_rolling(rollout):
                 return

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from types import SimpleNamespace
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import pytest
 from django.db import OperationalError
@@ -11,7 +11,7 @@ from django.db import OperationalError
 from apps.agents import heartbeats
 from apps.agents.heartbeats import Heard, Heartbeats
 from apps.agents.models import Agent
-from apps.core import clocks, pulses, sight
+from apps.core import changes, clocks, pulses, sight, storage
 from tests.support.rows import make_agents
 from tests.support.sight import pulse
 
@@ -149,10 +149,54 @@ def test_after_a_gap_silence_counts_once_a_large_fleet_is_back_or_has_had_its_ti
         time.run(1, one, hearing=agents)
     time.passes(2 if gap == "outage" else 600)
     if gap == "outage":
-        with patch.object(Heartbeats, "_stamp", side_effect=OperationalError), pytest.raises(OperationalError):
+        with patch.object(storage, "try_disks", side_effect=OperationalError), pytest.raises(OperationalError):
             time.run(1, one)
 
     for second in range(61):  # each comes once, so 15 s later it is awaited once more
         time.run(1, one, hearing=[agent for agent, arrival in zip(agents, arrivals, strict=False) if arrival == second])
 
     assert (one.reply().return_seconds, clocks.listened()) == (30, 60 - held)
+
+
+def test_heartbeats_are_stored_without_the_write_lock(time, clock, monkeypatch):
+    (agent,), one = fleet(1, clock), web()
+    monkeypatch.setattr(changes, "_lock_index", Mock(side_effect=OperationalError))
+    time.run(5, one, hearing=[agent])
+
+    assert Agent.objects.get().heard == clocks.listened() == 4
+    with pytest.raises(OperationalError):
+        asyncio.run(one.try_write_lock())
+
+
+def test_time_in_which_the_write_lock_cannot_be_had_is_not_listening(time, clock):
+    agents, one = fleet(1, clock), web()
+    time.run(5, one, hearing=agents)
+    storage.duties.failed("take the write lock", "Another process holds it.")
+    time.run(60, one, hearing=agents)
+
+    assert (clocks.listened(), clocks.uptime(), pulses.Pulses.read().is_listening) == (4, 64, False)
+
+
+def test_a_web_process_that_was_frozen_brings_no_dead_host_back(time, clock):
+    (alive, dead), steady, frozen = fleet(2, clock), web(), web()
+    time.run(5, steady, frozen, hearing=[alive, dead])
+    frozen.note(dead.pk, Heard.IN_STEP)
+    frozen.note(alive.pk, Heard.OUT_OF_STEP)
+    time.run(60, steady, hearing=[alive])
+    asyncio.run(frozen.flush())
+
+    stored = Agent.objects.order_by("host__name").values_list("heard", "heard_in_step", "behind_since")
+    assert list(stored) == [(64, 64, None), (4, 4, None)]
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_a_report_to_one_web_process_outranks_the_heartbeat_to_another_that_asked_for_it(time, clock, order):
+    (agent,), webs = fleet(1, clock), [web(), web()]
+    time.run(5, *webs, hearing=[agent])
+    time.passes(1)
+    webs[0].note(agent.pk, Heard.OUT_OF_STEP)
+    webs[1].note(agent.pk, Heard.IN_STEP)
+    for each in order(webs):
+        asyncio.run(each.flush())
+
+    assert Agent.objects.values_list("heard_in_step", "behind_since").get() == (5, None)
