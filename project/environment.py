@@ -125,8 +125,7 @@ def database(folder: Path) -> dict[str, Any]:
     else:
         # A machine that vanishes closes no connection, and the kernel's own patience is two hours.
         keepalive = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3, "tcp_user_timeout": 30_000}
-        prepare = {"prepare_threshold": 2}  # for apps.core.prepared; Django's cursors take no notice
-        config["OPTIONS"] = {"connect_timeout": 5, **keepalive, **prepare, **config.get("OPTIONS", {})}
+        config["OPTIONS"] = {"connect_timeout": 5, **keepalive, **config.get("OPTIONS", {})}
     return {**config, "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
 
 

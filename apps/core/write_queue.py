@@ -27,12 +27,9 @@ class _Write(NamedTuple):
 class WriteQueue:
     """A change must be safe to roll back and run again: if one of a group fails, each is run alone."""
 
-    def __init__(self, is_crowded: Callable[[], bool] = lambda: False) -> None:
+    def __init__(self) -> None:
         self._waiting: deque[_Write] = deque()
         self._writer: asyncio.Task[None] | None = None
-
-    def has_backlog(self) -> bool:
-        return len(self._waiting) >= MOST_TOGETHER
 
     async def __call__(self, change: Callable[[], T], patience: float) -> T:
         """Raises Busy if it has not begun within `patience`, and at once if the queue is full."""

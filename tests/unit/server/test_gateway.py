@@ -197,7 +197,7 @@ def test_a_process_that_cannot_store_heartbeats_refuses_them(monkeypatch):
 
     async def scene():
         with monkeypatch.context() as broken:
-            broken.setattr(heartbeats, "_stamp", Mock(side_effect=OperationalError))
+            broken.setattr(heartbeats.Heartbeats, "_stamp", Mock(side_effect=OperationalError))
             with pytest.raises(OperationalError):
                 await front.gateway._heartbeats.flush()
         assert refusal(await front.send(agent, "heartbeat")) == (503, wire.BUSY)
