@@ -97,10 +97,12 @@ def _give(agent: Agent, said: dict[str, object]) -> _Given:
 @snapshot()
 def _as_before(agent: Agent, said: dict[str, object]) -> _Given | None:
     config = _configs.filter(pk=agent.host_id).first()
-    if config is None or _differing(config, said) or not membership.is_up_to_date(agent.host_id):
+    if config is None or _differing(config, said):
         return None
     given = _Given.to(config)
-    return None if _differing(config, given.downloads()) or given.is_first_fetch() else given
+    if _differing(config, given.downloads()) or given.is_first_fetch():
+        return None
+    return given if membership.is_up_to_date(agent.host_id) else None
 
 
 @writing()
