@@ -1,7 +1,8 @@
-"""The Celery app, and what beat has the worker do."""
+"""The Celery app, and who calls its jobs: beat on time, and each worker's waker on change. Set Django up first."""
 
-import os
+import logging
 import ssl
+import threading
 import time
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
@@ -10,12 +11,18 @@ from typing import Any
 from celery import Celery, Task
 from celery.beat import ScheduleEntry, Scheduler
 from celery.schedules import schedule
+from celery.signals import worker_ready
 from django.conf import settings
+from kombu.exceptions import KombuError
 
 from apps.core import jobs, queues
+from apps.core.pulses import BEAT, pulser
+from apps.core.waker import waker
 from project.folder_broker import folder_options
 
-os.environ.setdefault("DJANGO_SETTINGS_MODULE", "project.settings")
+log = logging.getLogger(__name__)
+BROKER_REST_SECONDS = 2
+_broker_rests_until = 0.0
 _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)  # so that every job has its first turn at once
 
 
@@ -24,12 +31,28 @@ def threads_for(served: Collection[str]) -> int:
     return sum(job.queue in served for job in queues.schedule().values()) + 1
 
 
+def call(task: str, turn_seconds: float = 0) -> None:
+    """Never fails. A broker that is away is left alone for a while, so that it fills no log."""
+    global _broker_rests_until
+    if time.monotonic() < _broker_rests_until:
+        return
+    try:
+        app.send_task(task, headers={queues.TURN_HEADER: turn_seconds}, retry=False, ignore_result=True)
+    except (KombuError, OSError) as error:
+        _broker_rests_until = time.monotonic() + BROKER_REST_SECONDS
+        log.warning("Cannot reach the broker, so %s waits for its next turn: %s", task, error)
+
+
+@worker_ready.connect
+def _start_waker(**_: Any) -> None:
+    served = {task: job for task, job in queues.schedule().items() if job.queue in app.amqp.queues.consume_from}
+    threading.Thread(target=waker.run, args=[served, call], name="waker", daemon=True).start()
+
+
 class PulsingTask(Task):
-    """Every queue has a job that is called each second or two, so a queue that is served has a pulse."""
+    """Every queue has a job that beat calls within each period of the pulses, so a queue that is served has a pulse."""
 
     def after_return(self, *_: Any, **__: Any) -> None:
-        from apps.core.pulses import pulser  # Django is set up only once the process has started
-
         pulser.add(queues.queue_of(self.name), *jobs.take_finished())
 
 
@@ -43,14 +66,12 @@ class PulsingScheduler(Scheduler):
             self.add(name=task, task=task, schedule=schedule(job.every, nowfun=_steady_now), last_run_at=_LONG_AGO)
 
     def tick(self, *args: Any, **kwargs: Any) -> float:
-        from apps.core.pulses import BEAT, pulser
-
         pulser.add(BEAT)
         return super().tick(*args, **kwargs)
 
     def apply_entry(self, entry: ScheduleEntry, producer: Any = None) -> None:
         task = str(entry.task)
-        jobs.call(task, queues.schedule()[task].every)
+        call(task, queues.schedule()[task].every)
 
 
 def _steady_now() -> datetime:

@@ -2,18 +2,18 @@
 
 import contextlib
 import functools
-import os
-import select
 import time
 import uuid
 from pathlib import Path
 from queue import Empty
-from typing import Any, BinaryIO
+from typing import Any
 
 from kombu.transport import filesystem, virtual
 from kombu.utils.json import dumps, loads
 
-LONGEST_WAIT = 1.0  # in case another worker took the ring and left the message
+from apps.core.bells import Bell, ring
+
+LONGEST_WAIT = 1.0  # in case a ring is lost
 
 
 def job_of(message: Any) -> str:
@@ -36,10 +36,7 @@ class Channel(filesystem.Channel):
             raise
         name = job_of(payload).replace(".", "-")  # kombu takes all after the first dot for the queue
         draft.rename(draft.with_name(f"{name}.{queue}.msg"))
-        # With no worker there is no reader, and with a full pipe it has been rung enough.
-        bell = _bell(self.data_folder_out, queue)
-        with contextlib.suppress(OSError), open(bell, "wb", 0, opener=_without_waiting) as pipe:
-            pipe.write(b".")
+        ring(_bells(self.data_folder_out))
 
     def _get_many(self, queues: list[str], timeout: float | None = None) -> None:
         """The oldest message of any of them. A job that is called without pause is always the newest."""
@@ -70,41 +67,27 @@ def _take(path: Path) -> Any:
 
 
 class Transport(filesystem.Transport):
-    """A pipe for each queue wakes its worker. Polling would be either slow or costly."""
+    """A bell wakes the workers. Polling would be either slow or costly."""
 
     Channel = Channel
 
     def drain_events(self, connection: Any, timeout: float | None = None) -> None:  # type: ignore[override]
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        bells = [self._listen_for(queue) for queue in self._callbacks or ()]
+        bell = self._bell  # before the first look, or a message could come between the two
         while True:
             with contextlib.suppress(TimeoutError):
                 return super().drain_events(connection, timeout=0)
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError
-            for bell in select.select(bells, [], [], min(left, LONGEST_WAIT))[0]:
-                bell.read(4096)
+            bell.wait(min(left, LONGEST_WAIT))
 
     @functools.cached_property
-    def _bells(self) -> dict[str, BinaryIO]:
-        return {}
-
-    def _listen_for(self, queue: str) -> BinaryIO:
-        if queue not in self._bells:
-            path = _bell(self.client.transport_options["data_folder_in"], queue)  # type: ignore[index, union-attr]
-            with contextlib.suppress(FileExistsError):
-                os.mkfifo(path, 0o600)
-            # Also for writing, or it would read as ended.
-            self._bells[queue] = open(path, "r+b", 0, opener=_without_waiting)  # noqa: SIM115
-        return self._bells[queue]
+    def _bell(self) -> Bell:
+        return Bell(_bells(self.client.transport_options["data_folder_in"]))  # type: ignore[index, union-attr]
 
 
-def _bell(messages: str, queue: str) -> Path:
-    return Path(messages).with_name(f"{queue}.bell")
-
-
-def _without_waiting(path: str, flags: int) -> int:
-    return os.open(path, flags & ~os.O_CREAT | os.O_NONBLOCK)
+def _bells(messages: str) -> Path:
+    return Path(messages).with_name("bells")
 
 
 def folder_options(folder: Path) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 from kombu.transport import redis
 from kombu.utils.json import dumps
 
-from apps.core.jobs import TURN_HEADER
+from apps.core.queues import TURN_HEADER
 from project.folder_broker import job_of
 
 _TURN_SHARE = 0.8  # below 1, so that a beat's own next call is never too early

@@ -30,7 +30,6 @@ KEEP_DAYS = environment.days("TRIMTAB_KEEP_DAYS", 30)
 KEEP_RUN_DAYS = environment.days("TRIMTAB_KEEP_RUN_DAYS", KEEP_DAYS)
 KEEP_AUDIT_DAYS = environment.days("TRIMTAB_KEEP_AUDIT_DAYS", 365)
 DEADMAN_URL = environment.url("TRIMTAB_DEADMAN_URL", ("http", "https"), "https://monitor.example.org/ping/KEY")
-CELERY_APP = "project.celery.app"
 TLS_CA = Path(environment.text("TRIMTAB_TLS_CA")) if environment.text("TRIMTAB_TLS_CA") else None
 
 _email = environment.email()
@@ -107,6 +106,7 @@ MIDDLEWARE = [
     "apps.core.middleware.guard_pages",
     "apps.core.middleware.refuse_excess",
     "apps.core.middleware.ExplainLostDatabase",
+    "apps.core.sight.read_pulses_once",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",

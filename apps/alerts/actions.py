@@ -4,11 +4,11 @@ from django.core.exceptions import ValidationError
 from apps.alerts import channels
 from apps.alerts.channels import NOTIFIERS, webhook
 from apps.alerts.message import Message
-from apps.alerts.models import Delivery, Reason, Route
+from apps.alerts.models import ROUTES_TOPIC, Delivery, Reason, Route
 from apps.alerts.outbox import drop_all, drop_unwanted, queue
 from apps.core import audit
 from apps.core.actor import Actor, Role
-from apps.core.changes import writing
+from apps.core.changes import touch, writing
 from apps.core.errors import Conflict
 
 DEFAULT_ROUTE = "default"
@@ -26,6 +26,7 @@ def save_route(
     if not channels.of(route):
         raise ValidationError({"recipients": "A route needs recipients, a webhook, or both."})
     audit.save(route, actor, also=changed)
+    touch(ROUTES_TOPIC)
     drop_unwanted(route)
 
 

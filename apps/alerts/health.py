@@ -5,11 +5,10 @@ from django.db.models import OuterRef, Q, QuerySet, Subquery
 
 from apps.alerts import channels
 from apps.alerts.channels import NOTIFIERS
-from apps.alerts.models import Bounce, Channel, Delivery, Notice, Planner, Reason, Route
+from apps.alerts.models import Bounce, Channel, Delivery, Notice, Reason, Route
 from apps.core import clocks, sight
 
 State = Delivery.State
-UNPLANNED = 60
 STUCK = 300
 NO_ROUTE = "Nobody is alerted: no route is enabled."
 
@@ -29,10 +28,7 @@ def why_alerting_is_down() -> str:
     """Empty while a new fault would be noticed and reported. Retries count at once if nobody has got the alert."""
     if why := sight.why_blind():
         return why
-    now, planned = clocks.uptime(), Planner.current().finished_at
-    if planned is None or now - planned > UNPLANNED:
-        return "The job that plans alerts has not finished a turn in the last minute."
-    if Delivery.objects.filter(state=State.PENDING, queued_uptime__lt=now - STUCK).exists():
+    if Delivery.objects.filter(state=State.PENDING, queued_uptime__lt=clocks.uptime() - STUCK).exists():
         return "A delivery has waited for more than 5 minutes."
     return _trouble_with_routes() or _retried(Delivery.objects.filter(reason=Reason.OPENED, only_for=""))
 

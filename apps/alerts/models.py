@@ -12,6 +12,8 @@ from apps.findings.kinds import Kind, Severity
 from apps.findings.models import Finding, FindingQuerySet
 from trimtab_agent.shared.text import quoted
 
+ROUTES_TOPIC, DELIVERIES_TOPIC = "alert-routes", "alert-deliveries"
+
 
 def validate_recipients(addresses: object) -> None:
     if not isinstance(addresses, list):
@@ -194,7 +196,6 @@ class Planner(models.Model):
     """One row: how far the job that plans alerts has come."""
 
     last_event = models.BigIntegerField(default=0, help_text="The last of the findings' events that it has followed.")
-    finished_at = models.FloatField(null=True, help_text="When a turn last came through without an error, in uptime.")
 
     def __str__(self) -> str:
         return "the planner of alerts"

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from apps.alerts import channels, notices
 from apps.alerts.channels import NOTIFIERS
 from apps.alerts.message import Message
-from apps.alerts.models import Channel, Delivery, Reason, Route
+from apps.alerts.models import DELIVERIES_TOPIC, Channel, Delivery, Reason, Route
 from apps.core import clocks
-from apps.core.jobs import nudge
+from apps.core.changes import touch
 from trimtab_agent.shared.text import one_line
 
 LONGEST_SUBJECT = 180
@@ -16,7 +16,7 @@ DELETED = "The route was deleted before this could be sent."
 
 
 def queue(route: Route, channel: Channel, messages: Sequence[Message], *, is_digest: bool = False) -> list[Delivery]:
-    nudge("apps.alerts.tasks.send_alerts")
+    touch(DELIVERIES_TOPIC)
     deliveries, now = [_compose(route, channel, message) for message in messages], clocks.uptime()
     for delivery in deliveries:
         delivery.queued_uptime, delivery.next_attempt, delivery.is_digest = now, now, is_digest

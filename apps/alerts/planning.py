@@ -4,10 +4,11 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from datetime import datetime
 
+from django.conf import settings
 from django.db.models import Max, QuerySet
 
 from apps.alerts import channels, notices
-from apps.alerts.evaluation import Evaluation, recent_flaps
+from apps.alerts.evaluation import LONGEST_HOLD, SETTLE, Evaluation, recent_flaps
 from apps.alerts.message import Message, digest
 from apps.alerts.models import Channel, Delivery, Planner, Reason, Route
 from apps.alerts.outbox import queue
@@ -20,23 +21,26 @@ MOST_PER_TURN = 200  # of one route and reason, so that a flood holds up no othe
 MOST_PER_DIGEST = 500  # causes; with more, a receiver might refuse it for its size
 CEILING_WINDOW = 600
 BETWEEN_DIGESTS = 60
-_NOTED_EVERY = 20
+MOST_EVENTS_BEHIND = 1000  # each look goes through them
 
 
 def plan_alerts(date: datetime, usable: Collection[Channel] = tuple(Channel)) -> None:
     """A channel that is not usable is told nothing, so it hears of what is still open once it is."""
     now = clocks.uptime()  # first: whatever had settled by then is among the events that are followed below
     silences, flaps = list(Silence.objects.in_force(date)), recent_flaps(now)
-    planner = Planner.current()
-    if _vanished_since(planner.last_event).exists():
+    followed = Planner.current().last_event
+    if _vanished_since(followed).exists() or FindingEvent.objects.filter(pk__gt=followed + MOST_EVENTS_BEHIND).exists():
         _follow_events(silences, usable)
     for route in Route.objects.filter(enabled=True):
         for channel in channels.of(route, usable):
             _plan(Evaluation(route, channel, now, date, silences, flaps))
-    if planner.finished_at is None or now - planner.finished_at >= _NOTED_EVERY:
-        with writing():
-            _follow_events(silences, usable)
-            Planner.objects.update(finished_at=now)
+
+
+def has_recent_changes() -> bool:
+    """Whether a finding may still be in its grace, or be held until its group settles."""
+    since = clocks.uptime() - settings.ALERT_GRACE - LONGEST_HOLD - SETTLE
+    opened = Finding.objects.open().filter(opened_uptime__gt=since)
+    return opened.exists() or FindingEvent.objects.filter(uptime__gt=since).exists()
 
 
 def _vanished_since(event: int) -> QuerySet[Finding]:

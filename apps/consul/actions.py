@@ -1,13 +1,13 @@
 from django.core.exceptions import ValidationError
 
 from apps.consul.membership import forget
-from apps.consul.models import Cluster
+from apps.consul.models import WATCHED_TOPIC, Cluster
 from apps.consul.reporting import report_findings
 from apps.consul.trial import Trial, try_out
 from apps.consul.validators import plain_url, plain_urls
 from apps.core import audit
 from apps.core.actor import Actor, Role
-from apps.core.changes import writing
+from apps.core.changes import touch, writing
 from apps.core.validators import blaming
 from apps.findings.observations import Deliberate
 from trimtab_agent.watch.client import Unreadable
@@ -21,6 +21,7 @@ def save_cluster(cluster: Cluster, *, actor: Actor, token: str | None = None) ->
     _prepare(cluster, token)
     cluster.edition, cluster.polled_at, cluster.polled = cluster.edition + 1, None, None
     audit.save(cluster, actor)
+    touch(WATCHED_TOPIC)
 
 
 @writing()

@@ -1,6 +1,7 @@
 """Keeps a cluster's nodes, and their hosts, in step with a census."""
 
 import contextlib
+from collections.abc import Sequence
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
@@ -12,26 +13,18 @@ from apps.agents.liveness import Liveness
 from apps.agents.models import Agent
 from apps.consul import ledger
 from apps.consul.models import Cluster, Node
+from apps.core.changes import writing
 from trimtab_agent.shared import looks
 from trimtab_agent.watch.census import EXTERNAL, Census, Resident
 from trimtab_agent.watch.text import shown
 
 
-def newcomers(cluster: Cluster, census: Census) -> list[Resident]:
-    known = set(cluster.nodes.values_list("name", flat=True))
-    return [each for each in census.residents if shown(each.name) not in known]
-
-
-def admit(cluster: Cluster, resident: Resident) -> Node:
-    node = cluster.nodes.get_or_create(name=shown(resident.name), defaults={"state": resident.state})[0]
-    _join_host(node)
-    return node
-
-
-def follow_census(cluster: Cluster, census: Census, at: float) -> None:
-    absent = {node.name: node for node in cluster.nodes.select_related("agent__host")}
-    for name, resident in {shown(each.name): each for each in census.residents}.items():
-        node = absent.pop(name, None) or admit(cluster, resident)
+def follow_census(cluster: Cluster, census: Census, residents: Sequence[Resident], at: float) -> None:
+    """Takes in these of its residents."""
+    named = {shown(each.name): each for each in residents}
+    known = {node.name: node for node in cluster.nodes.filter(name__in=named).select_related("agent__host")}
+    for name, resident in named.items():
+        node = known.get(name) or cluster.nodes.create(name=name, state=resident.state)
         # No look will come to end what was suspected of an agent that is no longer there.
         kept = [each for each in node.ledger if resident.state != EXTERNAL or each.trouble.kind == looks.FAILING]
         suspicions = ledger.advance(kept, resident.troubles, census.would_show, at, settings.HEARTBEAT_SECONDS)
@@ -44,14 +37,16 @@ def follow_census(cluster: Cluster, census: Census, at: float) -> None:
             state=resident.state,
         )
         _join_host(node)
-    if census.has_every_node:  # else a missing node may only be hidden
-        for node in absent.values():
-            forget(node, f"it left the Consul cluster {cluster}")
     # Like heartbeats, this is one statement, with no topic.
-    alive = cluster.nodes.filter(state=Node.State.ALIVE).exclude(
-        pk__in=[node.pk for node in absent.values() if node.pk]
-    )
+    alive = cluster.nodes.filter(name__in=named, state=Node.State.ALIVE)
     Agent.objects.filter(pk__in=alive.values("agent")).update(last_seen=timezone.now())
+
+
+def departed(cluster: Cluster, census: Census) -> list[int]:
+    """The keys of those nodes. Unless the census has every node, a missing one may only be hidden."""
+    present = {shown(each.name) for each in census.residents}
+    known = cluster.nodes.values_list("pk", "name") if census.has_every_node else ()
+    return [key for key, name in known if name not in present]
 
 
 def mark_unverified() -> None:
@@ -65,7 +60,8 @@ def mark_unverified() -> None:
         (agents.filter(~unseen, liveness=Liveness.UNVERIFIED), Liveness.ALIVE),
     ):
         if moved.exists():
-            moved.update(liveness=liveness)
+            with writing():
+                moved.update(liveness=liveness)
 
 
 def forget(node: Node, why: str) -> None:

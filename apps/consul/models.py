@@ -22,6 +22,7 @@ from trimtab_agent.watch.client import Unreadable
 from trimtab_agent.watch.endpoint import Endpoint
 from trimtab_agent.watch.text import shown
 
+WATCHED_TOPIC = "consul-watched"  # a cluster was saved, or a host began to push
 UNKNOWN_STATE = "unknown"  # of a member that was alive when its cluster could last be read
 
 

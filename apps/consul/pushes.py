@@ -7,9 +7,9 @@ from apps.agents.enrolment import TurnedAway
 from apps.agents.liveness import Liveness
 from apps.agents.models import Agent
 from apps.consul import ledger
-from apps.consul.models import Coverage, Node, Push
+from apps.consul.models import WATCHED_TOPIC, Coverage, Node, Push
 from apps.core import clocks
-from apps.core.changes import writing
+from apps.core.changes import for_each_under_lock, touch, writing
 from trimtab_agent.shared import looks, wire
 from trimtab_agent.shared.looks import Look, LookReply
 from trimtab_agent.watch.reader import ONE_OF_MANY_LOOKS
@@ -25,7 +25,9 @@ def take_in(sender: Agent, look: Look) -> LookReply:
     """Whatever node the look names, it changes only what is known of the sender's own host."""
     if not Agent.objects.filter(pk=sender.pk, session=sender.session, revoked_at=None).exists():
         raise TurnedAway(wire.NO_SESSION, "This run of the agent no longer holds the session.")
-    push = Push.objects.get_or_create(sender=sender)[0]
+    push, is_first = Push.objects.get_or_create(sender=sender)
+    if is_first:
+        touch(WATCHED_TOPIC)
     identity = {}
     if look.node:  # else the Consul agent did not answer, and is still who it was
         identity = {"name": shown(look.node), "node_id": shown(look.node_id), "datacenter": shown(look.datacenter)}
@@ -44,10 +46,12 @@ def note_overdue() -> None:
     now, period = clocks.listened(), settings.HEARTBEAT_SECONDS
     silent = Push.objects.exclude(sender__liveness=Liveness.ALIVE).filter(awaited_since__lt=now - period)
     if silent.exists():
-        silent.update(awaited_since=now, coverage=Coverage.UNOBSERVED, why=STOPPED)
+        with writing():
+            silent.update(awaited_since=now, coverage=Coverage.UNOBSERVED, why=STOPPED)
     patience = (looks.QUIET_LOOKS + 1) * (period + ONE_OF_MANY_LOOKS.limit)
-    for push in Push.objects.current().filter(awaited_since__lt=now - patience).exclude(why=STOPPED, is_unseen=True):
-        push.store_look(Look(looks.UNOBSERVED, STOPPED), (), clocks.uptime(), (), no_catalog=False)
+    overdue = Push.objects.current().filter(awaited_since__lt=now - patience).exclude(why=STOPPED, is_unseen=True)
+    unseen = Look(looks.UNOBSERVED, STOPPED)
+    for_each_under_lock(overdue, lambda push: push.store_look(unseen, (), clocks.uptime(), (), no_catalog=False))
 
 
 def drop_abandoned() -> None:
@@ -55,6 +59,4 @@ def drop_abandoned() -> None:
     patience = FIRST_LOOK_SECONDS + settings.HEARTBEAT_SECONDS
     restarted = ~Q(sender__session="") & ~Q(session=F("sender__session"))
     without = restarted & Q(sender__session_began__lt=clocks.listened() - patience)
-    abandoned = Push.objects.filter(without | Q(sender__revoked_at__isnull=False))
-    if abandoned.exists():
-        abandoned.delete()
+    for_each_under_lock(Push.objects.filter(without | Q(sender__revoked_at__isnull=False)), Push.delete)

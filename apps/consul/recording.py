@@ -1,22 +1,25 @@
 """Stores the news of one round of one cluster."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import msgspec
 from django.conf import settings
 
 from apps.consul import ledger
-from apps.consul.membership import admit, follow_census, newcomers
+from apps.consul.membership import departed, follow_census, forget
 from apps.consul.models import Cluster, Node, Push
 from apps.consul.rounds import Finished, News, Visit
+from apps.core.batches import batches
 from apps.core.changes import writing
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Look, Trouble
-from trimtab_agent.watch.census import Census, Resident
+from trimtab_agent.watch.census import Census
 from trimtab_agent.watch.client import Unreadable
 from trimtab_agent.watch.text import shown
 
-ADMITTED_AT_ONCE = 50  # a large cluster's first census must not keep every other writer waiting
+T = TypeVar("T")
+NODES_IN_A_WRITE = 50  # a large cluster must not keep every other writer waiting
 NO_ADDRESS = "No address of its API is known, and its host pushes no view of it."
 HAS_FAILED = "The member has failed."
 
@@ -31,37 +34,35 @@ class Recorder:
         self._fruitless: list[Visit] = []  # held back, since another address may yet lead to the same node
 
     def record(self, batch: Sequence[News]) -> None:
-        new = newcomers(self._cluster, batch[0]) if isinstance(batch[0], Census) else []
-        for start in range(0, len(new), ADMITTED_AT_ONCE):
-            self._admit(new[start : start + ADMITTED_AT_ONCE])
-        self._record(batch)
-
-    def _unchanged_cluster(self) -> Cluster | None:
-        """None if it has been removed or edited since the round began."""
-        return Cluster.objects.filter(pk=self._cluster.pk, edition=self._cluster.edition).first()
-
-    @writing()
-    def _admit(self, residents: Sequence[Resident]) -> None:
-        if cluster := self._unchanged_cluster():
-            for resident in residents:
-                admit(cluster, resident)
-
-    @writing()
-    def _record(self, batch: Sequence[News]) -> None:
-        cluster = self._unchanged_cluster()
-        if cluster is None:
-            return
-        self._cluster = cluster
-        self._troubled_pushers = set(Push.objects.exclude(suspicions="").values_list("sender__host", flat=True))
         for news in batch:
-            if isinstance(news, Unreadable):
-                self._note_reading(problem=shown(str(news), looks.LONGEST_ID), gap="")
-            elif isinstance(news, Census):
-                self._note_reading(problem="", gap=news.gap)
-                follow_census(cluster, news, self._began)
-        self._take_visits([news for news in batch if isinstance(news, Visit)])
+            if isinstance(news, Census):
+                self._take_census(news)
+            elif isinstance(news, Unreadable):
+                self._write(self._note_reading, shown(str(news), looks.LONGEST_ID), "")
+        self._write_in_batches(self._take_visits, [news for news in batch if isinstance(news, Visit)])
         if isinstance(batch[-1], Finished):
             self._finish(batch[-1])
+
+    @writing()
+    def _write(self, change: Callable[..., None], *arguments: object) -> None:
+        """Does nothing if the cluster has been removed or edited since the round began."""
+        if cluster := Cluster.objects.filter(pk=self._cluster.pk, edition=self._cluster.edition).first():
+            self._cluster = cluster
+            self._troubled_pushers = set(Push.objects.exclude(suspicions="").values_list("sender__host", flat=True))
+            change(*arguments)
+
+    def _write_in_batches(self, change: Callable[[Sequence[T]], None], items: Sequence[T]) -> None:
+        for batch in batches(items, NODES_IN_A_WRITE):
+            self._write(change, batch)
+
+    def _take_census(self, census: Census) -> None:
+        self._write_in_batches(lambda some: follow_census(self._cluster, census, some, self._began), census.residents)
+        self._write_in_batches(self._forget, departed(self._cluster, census))
+        self._write(self._note_reading, "", census.gap)  # last, so that no old state of a node counts as read
+
+    def _forget(self, keys: Sequence[int]) -> None:
+        for node in Node.objects.filter(pk__in=keys).select_related("agent__host"):
+            forget(node, f"it left the Consul cluster {self._cluster}")
 
     def _note_reading(self, problem: str, gap: str) -> None:
         seen = [Trouble(looks.UNSEEN)] if problem or gap else []
@@ -71,7 +72,7 @@ class Recorder:
         now, period = self._began, settings.HEARTBEAT_SECONDS
         self._cluster.keep(ledger.advance(self._cluster.ledger, seen, would_show, now, period), self._began, **values)
 
-    def _take_visits(self, visits: list[Visit]) -> None:
+    def _take_visits(self, visits: Sequence[Visit]) -> None:
         names = [shown(visit.look.node) for visit in visits]
         nodes = {node.name: node for node in self._cluster.nodes.filter(name__in=names).select_related("agent")}
         for name, visit in zip(names, visits, strict=True):
@@ -84,7 +85,7 @@ class Recorder:
                 self._store(nodes[name], visit.look, visit.target.url)
 
     def _finish(self, end: Finished) -> None:
-        nodes = {node.name: node for node in self._cluster.nodes.select_related("agent")}
+        nodes = {node.name: node for node in self._cluster.nodes.all()}
         by_url = {node.url: node for node in nodes.values()}
         failures, astray = {}, []
         for visit in self._fruitless:
@@ -95,15 +96,18 @@ class Recorder:
                 astray.append(Trouble(looks.UNSEEN, note=shown(why, looks.LONGEST_ID), address=visit.target.url))
         untried = {target.url for target in end.untried if not target.expected}
         put_off = {shown(target.expected) for target in end.untried}
-        self._advance(astray, lambda trouble: bool(trouble.address) and trouble.address not in untried)
-        for node in nodes.values():
-            waits = node.name in put_off or node.url in untried
-            if waits or node.name in self._observed or node.state == Node.State.EXTERNAL:
-                continue
-            if best := self._spare.get(node.name) or failures.get(node.name):
-                self._store(node, best.look, best.target.url)
-            else:
-                self._store(node, Look(looks.UNOBSERVED, NO_ADDRESS), "")
+        self._write(self._advance, astray, lambda trouble: bool(trouble.address) and trouble.address not in untried)
+        settled, visits = put_off | self._observed, failures | self._spare
+
+        def store_the_best(names: Sequence[str]) -> None:
+            for node in self._cluster.nodes.filter(name__in=names).select_related("agent"):
+                if best := visits.get(node.name):
+                    self._store(node, best.look, best.target.url)
+                else:
+                    self._store(node, Look(looks.UNOBSERVED, NO_ADDRESS), "")
+
+        members = (node for node in nodes.values() if node.state != Node.State.EXTERNAL and node.url not in untried)
+        self._write_in_batches(store_the_best, [node.name for node in members if node.name not in settled])
 
     def _store(self, node: Node, look: Look, url: str) -> None:
         if look.coverage == looks.UNOBSERVED and node.state == Node.State.FAILED:

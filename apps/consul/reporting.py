@@ -10,8 +10,8 @@ from apps.consul.endings import how_it_ended
 from apps.consul.membership import mark_unverified
 from apps.consul.models import Cluster, Coverage, Node, Push
 from apps.consul.observations import Whereabouts
-from apps.core.changes import writing
-from apps.findings.actions import report
+from apps.core.changes import snapshot
+from apps.findings.actions import changes_in, store_changes
 from apps.findings.models import Finding
 from apps.findings.observations import Observation
 from trimtab_agent.shared import looks
@@ -25,14 +25,15 @@ def is_idle() -> bool:
     )
 
 
-@writing()
 def report_findings(ended: str = "") -> None:
     """`ended` says why whatever resolves now has done so."""
     pushes.drop_abandoned()
     pushes.note_overdue()
-    # Of two with one identity the later stands, so a node that is both pushed and polled gives each finding once.
-    seen = [*_pushed(), *_polled(), *_coverage()]
-    report(SCOPE, seen, lambda finding: ended or how_it_ended(finding), SOURCE)
+    with snapshot():
+        # Of two with one identity the later stands, so a node that is both pushed and polled gives each finding once.
+        seen = [*_pushed(), *_polled(), *_coverage()]
+        changes = changes_in(SCOPE, seen, lambda finding: ended or how_it_ended(finding), SOURCE)
+    store_changes(changes)
     mark_unverified()
 
 

@@ -1,13 +1,19 @@
 from apps.consul import polling, reporting
-from apps.core.jobs import job
+from apps.consul.models import WATCHED_TOPIC, Cluster
+from apps.core.jobs import job, soon_if
 
 
-@job(every=1)
-def poll_clusters() -> None:
-    polling.poll_due_clusters()
+@job(every=10, topics=[WATCHED_TOPIC])
+def poll_clusters() -> float | None:
+    if is_watching := Cluster.objects.exists():
+        polling.poll_due_clusters()
+    return soon_if(is_watching)
 
 
-@job(every=2)
-def report_findings() -> None:
-    if not reporting.is_idle():
-        reporting.report_findings()
+@job(every=10, topics=[WATCHED_TOPIC])
+def report_findings() -> float | None:
+    """Looks come as steadily as heartbeats, and like them move no topic."""
+    if reporting.is_idle():
+        return None
+    reporting.report_findings()
+    return 2

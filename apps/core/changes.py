@@ -12,15 +12,15 @@ from django.db import connection, transaction
 from django.db.models import Model, QuerySet
 
 from apps.core import sealing
+from apps.core.batches import batches
 from apps.core.models import ChangeIndex, Cursor, Topic
-from apps.core.prepared import Prepared
+from apps.core.notifications import notify
 
 Row = TypeVar("Row", bound=Model)
 FIRST_INDEX = 1
 EVERYTHING = "*"  # a topic that moves all others with it, also those that have no row
 # These statements are plain SQL because every write and every look runs them, and the ORM would cost ten times as much.
 _INDEX, _TOPICS = ChangeIndex._meta.db_table, Topic._meta.db_table
-_index = Prepared(lambda: ChangeIndex.objects.values_list("value", flat=True))
 _TOPICS_AT_ONCE = 400
 
 
@@ -53,17 +53,12 @@ def writing() -> Iterator[None]:
             _announce(write.topics, write.last_index + 1)
 
 
-def for_each_under_lock(rows: QuerySet[Row], change: Callable[[Row], object]) -> bool:
-    """Looks without the lock, since a job mostly finds nothing, and says whether it found any.
-
-    Each row is read again in a write of its own.
-    """
-    keys = list(rows.values_list("pk", flat=True))
-    for key in keys:
+def for_each_under_lock(rows: QuerySet[Row], change: Callable[[Row], object]) -> None:
+    """Looks without the lock, since a job mostly finds nothing. Each row is read again in a write of its own."""
+    for (key,) in batches(list(rows.values_list("pk", flat=True)), 1):
         with writing():
             for row in rows.filter(pk=key):
                 change(row)
-    return bool(keys)
 
 
 def _lock_index() -> int:
@@ -92,10 +87,11 @@ def _announce(topics: set[str], index: int) -> None:
                 'ON CONFLICT (name) DO UPDATE SET "index" = excluded."index"',
                 names,
             )
+    notify()
 
 
 def touch(*topics: str) -> int:
-    """Announces, on commit, that these topics changed. Returns the index that they will have."""
+    """Announces, on commit, that these topics changed, which wakes whoever follows them. Returns their index."""
     write = _write.get()
     write.topics.update(topics)
     return write.last_index + 1
@@ -112,7 +108,10 @@ def current_index() -> int:
     """Within `writing`, this counts what has been touched so far."""
     if write := _write.get(None):
         return write.last_index + bool(write.topics)
-    return _index.first() or FIRST_INDEX
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT value FROM {_INDEX}")
+        row = cursor.fetchone()
+    return row[0] if row else FIRST_INDEX
 
 
 def changed_since(index: int) -> dict[str, int]:
@@ -125,8 +124,8 @@ def changed_since(index: int) -> dict[str, int]:
 def following(job: str, prefix: str) -> Iterator[list[int]]:
     """Gives the keys of the topics PREFIX + KEY that have moved since the job last came through without an error."""
     seen = Cursor.objects.filter(job=job).values_list("index", flat=True).first() or 0
-    changed = changed_since(seen)
-    yield sorted(int(topic.removeprefix(prefix)) for topic in changed if topic.startswith(prefix))
+    changed = dict(Topic.objects.filter(index__gt=seen, name__startswith=prefix).values_list("name", "index"))
+    yield sorted(int(topic.removeprefix(prefix)) for topic in changed)
     if changed:
         Cursor(job=job, index=max(changed.values())).save()
 

@@ -3,37 +3,44 @@
 import functools
 import logging
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from celery import shared_task
-from django.conf import settings
-from django.db import connection, transaction
-from django.utils.module_loading import import_string
-from kombu.exceptions import KombuError
+from django.db import connection
 
 from apps.core import queues
 from apps.core.connections import drop_if_spent
 from apps.core.storage import UNUSABLE
+from apps.core.waker import waker
 
 log = logging.getLogger(__name__)
-TURN_HEADER = "turn_seconds"  # how often beat calls the job, and 0 in a nudge
-BROKER_REST_SECONDS = 2
-_broker_rests_until = 0.0
+Work = Callable[[], float | None]
+SOON = 1.0  # the step of Trimtab's clocks, so no deadline can pass sooner
 _finished: set[str] = set()
 
 
-def job(*, every: float, queue: str = queues.DEFAULT) -> Callable[[Callable[[], None]], Callable[[], None]]:
-    """Has beat call the function every so many seconds."""
+def job(
+    *, every: float, topics: Sequence[str] = (), rest: float = 1, queue: str = queues.DEFAULT
+) -> Callable[[Work], Callable[[], None]]:
+    """Has the function run every so many seconds, and after a commit that moves a topic beginning with one of `topics`.
 
-    def declare(function: Callable[[], None]) -> Callable[[], None]:
-        queues.declared[f"{function.__module__}.{function.__name__}"] = queues.Job(every, queue)
-        return serial_task(function)
+    Commits call it at once, and then at most once in `rest` seconds. If it has a deadline ahead, it returns the
+    seconds after which it wants to run again.
+    """
+
+    def declare(function: Work) -> Callable[[], None]:
+        queues.declared[f"{function.__module__}.{function.__name__}"] = queues.Job(every, tuple(topics), rest, queue)
+        return serial_task(function, retry=bool(topics))
 
     return declare
 
 
-def serial_task(function: Callable[[], None]) -> Callable[[], None]:
+def soon_if(is_waiting: object) -> float | None:
+    """What a job returns that looks again each second while something waits for time to pass."""
+    return SOON if is_waiting else None
+
+
+def serial_task(function: Work, retry: bool = False) -> Callable[[], None]:
     """A Celery task that runs once at a time in a worker, so a slow one fills only one thread.
 
     Calls that come while it runs have it run once more, since it may have looked before their work was there.
@@ -49,13 +56,16 @@ def serial_task(function: Callable[[], None]) -> Callable[[], None]:
             try:
                 called.clear()
                 drop_if_spent()
-                function()
+                again = function()
                 _finished.add(task)
             except UNUSABLE as error:
                 log.error("%s cannot use the database: %s", function.__name__, error)
                 connection.close()  # connections are kept between jobs, so a dead one must be dropped here
+                again = soon_if(retry)
             finally:
                 running.release()
+            if again is not None:
+                waker.call_in(task, again)
 
     return shared_task(one_at_a_time)
 
@@ -65,21 +75,3 @@ def take_finished() -> set[str]:
     finished = set(_finished)
     _finished.difference_update(finished)
     return finished
-
-
-def nudge(task: str) -> None:
-    """Has a job run as soon as this transaction commits, rather than at its next turn."""
-    transaction.on_commit(lambda: call(task))
-
-
-def call(task: str, turn_seconds: float = 0) -> None:
-    """Never fails. A broker that is away is left alone for a while, so that it slows few callers and fills no log."""
-    global _broker_rests_until
-    if time.monotonic() < _broker_rests_until:
-        return
-    try:
-        app = import_string(settings.CELERY_APP)
-        app.send_task(task, headers={TURN_HEADER: turn_seconds}, retry=False, ignore_result=True)
-    except (KombuError, OSError) as error:
-        _broker_rests_until = time.monotonic() + BROKER_REST_SECONDS
-        log.warning("Cannot reach the broker, so %s waits for its next turn: %s", task, error)

@@ -1,10 +1,11 @@
 """What the gateway's handlers stand on: the database from async code, and memory that follows the change index."""
 
 import asyncio
+import contextlib
 import contextvars
 from abc import ABC, abstractmethod
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import Generic, TypeVar
@@ -12,12 +13,13 @@ from typing import Generic, TypeVar
 from django.db import Error as DatabaseError
 from django.db import connection
 
-from apps.core import changes
+from apps.core import changes, notifications
 from apps.core.connections import drop_if_spent
 from apps.core.limits import Busy
 
 T = TypeVar("T")
-FOLLOW_SECONDS = 0.1
+FOLLOW_SECONDS = notifications.POLL_SECONDS
+GATHER_SECONDS = 0.005  # after a notified read, so that a burst of commits shares the next
 WOKEN_AT_ONCE = 100
 LOADED_AT_ONCE = 256
 MOST_CACHED = 50_000
@@ -89,6 +91,24 @@ class ChangeFeed:
         if self._next_read is None or self._next_read.done():
             self._next_read = asyncio.create_task(self._read())
         await asyncio.shield(self._next_read)
+
+    @contextlib.asynccontextmanager
+    async def following(self) -> AsyncIterator[None]:
+        """Meanwhile it catches up after each commit, in whichever process."""
+        loop, committed = asyncio.get_running_loop(), asyncio.Event()
+        follower = asyncio.create_task(self._follow(committed))
+        try:
+            with notifications.listening(lambda: loop.call_soon_threadsafe(committed.set)):
+                yield
+        finally:
+            follower.cancel()
+
+    async def _follow(self, committed: asyncio.Event) -> None:
+        while await committed.wait():
+            committed.clear()
+            with contextlib.suppress(Exception):  # the timed read reports it, and tries again
+                await self.catch_up()
+            await asyncio.sleep(GATHER_SECONDS)
 
     async def _read(self) -> None:
         async with self._reading:

@@ -6,10 +6,13 @@ from typing import NamedTuple
 from django.utils.module_loading import autodiscover_modules
 
 BUILDS, ANTI_ENTROPY, ALERTS, DEFAULT = ALL = ("builds", "anti-entropy", "alerts", "default")
+TURN_HEADER = "turn_seconds"  # of a message: how often beat calls the job, and 0 in any other call
 
 
 class Job(NamedTuple):
     every: float  # seconds between beat's calls
+    topics: tuple[str, ...]  # the beginnings of those that wake it
+    rest: float  # seconds between such calls
     queue: str
 
 

@@ -1,5 +1,11 @@
 """Whether Trimtab would notice a fault now. While it would not, no absence of findings is good news."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cache
+
+from django.http import HttpRequest, HttpResponse
+
 from apps.core import queues
 from apps.core.pulses import BEAT, PERIOD, Pulses
 from apps.core.storage import duties
@@ -14,13 +20,31 @@ _WITHOUT = {
     queues.ALERTS: "No alert goes out.",
     queues.DEFAULT: "Rollouts, image checks and watchers stand still.",
 }
+_read: ContextVar[Callable[[], Pulses]] = ContextVar("read_pulses", default=Pulses.read)
 
 
-def why_blind(pulses: Pulses | None = None) -> str:
+def read_pulses_once(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
+    """Middleware. All parts of an answer then agree on whether Trimtab is blind, for one query."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        entered = _read.set(cache(Pulses.read))
+        try:
+            return get_response(request)
+        finally:
+            _read.reset(entered)
+
+    return middleware
+
+
+def current_pulses() -> Pulses:
+    return _read.get()()
+
+
+def why_blind() -> str:
     """The deepest cause, with its cure. Empty while Trimtab can see."""
     if trouble := duties.trouble():
         return trouble
-    pulses = pulses or Pulses.read()
+    pulses = current_pulses()
     # Beat fills the queues, whose pulses can lapse a moment before its own.
     if BEAT in pulses.stopped or (pulses.unserved_queues and pulses.age(BEAT) > 2 * PERIOD):
         return (

@@ -10,19 +10,18 @@ from apps.core.middleware import unlogged
 from apps.core.models import AuditEntry
 from apps.core.pages.cells import Code, Phrase, Prose
 from apps.core.pages.lists import Column, ListPage
-from apps.core.pulses import Pulses
 
 
 def health(_request: HttpRequest, full: bool = False) -> JsonResponse:
     why = storage.duties.trouble()
     parts: dict[str, object] = {"web": "ok", "database": "cannot store" if why else "ok"}
     try:
-        found = Pulses.read()
+        found = sight.current_pulses()
         if full:
             parts |= _pulses((pulses.WORKER, pulses.BEAT), found.stopped)
             parts["jobs"] = f"stuck: {', '.join(found.stuck_jobs)}" if found.stuck_jobs else "ok"
             parts["queues"] = _pulses(queues.ALL, found.unserved_queues)
-            why = sight.why_blind(found)
+            why = sight.why_blind()
     except DatabaseError as error:
         parts["database"], why = "unreachable", storage.explain(error)
     response = JsonResponse({**parts, "cannot_tell": why}, status=503) if why else JsonResponse(parts)

@@ -4,13 +4,14 @@ from django.conf import settings
 from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
+from apps.agents.models import HOST_TOPIC
 from apps.core import clocks
 from apps.core.batches import batches
 from apps.core.changes import writing
 from apps.core.hours import last_hours
-from apps.core.jobs import job
+from apps.core.jobs import job, soon_if
 from apps.environments.classification import membership
-from apps.environments.models import Erasure, HostConfig, Run, RunTally
+from apps.environments.models import RULES_TOPIC, Erasure, HostConfig, Run, RunTally
 from apps.environments.rollouts import progress
 from apps.environments.runs import deadlines
 from apps.environments.secrets import erasures
@@ -18,10 +19,10 @@ from apps.environments.secrets import erasures
 _BATCH = 200
 
 
-@job(every=1)
-def watch_environments() -> None:
+@job(every=4, topics=[HOST_TOPIC, RULES_TOPIC, progress.ROLLOUTS_TOPIC], rest=0.5)
+def watch_environments() -> float | None:
     membership.follow_changes()
-    progress.advance_all()
+    return soon_if(progress.advance_all())
 
 
 @job(every=10)
@@ -30,7 +31,7 @@ def watch_runs() -> None:
     progress.report_halts()
 
 
-@job(every=120)
+@job(every=120, topics=[erasures.ERASURES_TOPIC])
 def erase_secrets() -> None:
     for erasure in list(Erasure.objects.exclude(next_run=None).order_by("-id")):
         erasures.carry_out(erasure)
@@ -41,8 +42,9 @@ def expire_runs() -> None:
     """A host's last run stays, however old: it is the host's state."""
     if not clocks.is_date_credible():
         return
-    with writing():
-        RunTally.objects.filter(hour__lt=last_hours(timezone.now())[0]).delete()
+    if (tallies := RunTally.objects.filter(hour__lt=last_hours(timezone.now())[0])).exists():
+        with writing():
+            tallies.delete()
     old = Run.objects.filter(received_at__lt=timezone.now() - timedelta(days=settings.KEEP_RUN_DAYS))
     own = old.own().exclude(pk__in=HostConfig.objects.exclude(last_run=None).values("last_run"))
     watched = old.exclude(agent=None).order_by()

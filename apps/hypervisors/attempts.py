@@ -5,7 +5,6 @@ from django.utils import timezone
 
 from apps.core import clocks
 from apps.core.changes import touch
-from apps.core.jobs import nudge
 from apps.hypervisors import evidence_store, orders
 from apps.hypervisors.fleet import link
 from apps.hypervisors.models import Attempt, Instance, SchedulerSettings
@@ -15,7 +14,7 @@ from apps.hypervisors.scheduler.evidence import builds
 from apps.hypervisors.scheduler.inputs import Failure, Job
 from trimtab_agent.shared import guests
 
-SCHEDULE = "apps.hypervisors.tasks.schedule"
+PENDING_TOPIC = "pending-instances"
 Outcome = Attempt.Outcome
 
 
@@ -81,7 +80,7 @@ def fail(attempt: Attempt, reason: str, *, blameless: bool = False) -> None:
     instance.become(Instance.State.PENDING, f"The build on {attempt.hypervisor} failed: {reason}", hypervisor=None)
     failure, settings = _failure(attempt), SchedulerSettings.current()
     evidence_store.store(builds.build_failed(evidence_store.load(job), job, failure, failure.ended, settings))
-    nudge(SCHEDULE)
+    touch(PENDING_TOPIC)
 
 
 def abandon(attempt: Attempt, reason: str, *, blameless: bool = False) -> None:

@@ -1,22 +1,36 @@
 """Sends the canaries that the evidence policy asks for, and tells it how they ended."""
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from apps.core import clocks
-from apps.core.changes import writing
+from apps.core.changes import snapshot, writing
 from apps.hypervisors import evidence_store, orders
 from apps.hypervisors.fleet import FleetView
 from apps.hypervisors.models import Attempt, SchedulerSettings
 from apps.hypervisors.scheduler.evidence import canaries
+from apps.hypervisors.scheduler.evidence.records import Changes
 from trimtab_agent.shared import guests
 
 
-@writing()
 def send_canaries(fleet: FleetView) -> None:
+    with snapshot():
+        now, settings = clocks.listened(), SchedulerSettings.current()
+        _, changes = canaries.start_canaries(fleet.refresh().evidence(), fleet.snapshot.in_service, now, settings)
+        is_due = changes != Changes() or _started_by(now - settings.canary_timeout).exists()
+    if is_due:
+        _send(fleet)
+
+
+def _started_by(listened: float) -> QuerySet[Attempt]:
+    return Attempt.objects.canaries().filter(outcome=Attempt.Outcome.BUILDING, started__lte=listened)
+
+
+@writing()
+def _send(fleet: FleetView) -> None:
     fleet.refresh()
     now, settings = clocks.listened(), SchedulerSettings.current()
-    in_flight = Attempt.objects.canaries().filter(outcome=Attempt.Outcome.BUILDING)
-    late = list(in_flight.filter(started__lte=now - settings.canary_timeout))
+    late = list(_started_by(now - settings.canary_timeout))
     for overdue in late:
         if not _call_off_if_void(overdue):
             overdue.end(Attempt.Outcome.FAILED, f"No result in {settings.canary_timeout:g} s.")

@@ -59,8 +59,8 @@ def _as_host(row: Hypervisor, vcpus: int, memory_mb: int, disk_gb: int, building
 class FleetView:
     """Kept between decisions, because loading 1,000 hosts takes a hundred times longer than choosing among them.
 
-    Call `refresh` first in a transaction, before any write. The view then holds only what is committed, and the write
-    lock keeps threads that share it apart.
+    Call `refresh` in a snapshot, or in a write before it changes anything. The view then holds only what is committed.
+    Threads must not share one.
     """
 
     def __init__(self) -> None:

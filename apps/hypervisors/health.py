@@ -1,14 +1,16 @@
 """Sets each hypervisor's state, and reports on hypervisors, outages and quarantined images."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from apps.agents.liveness import Liveness
 from apps.core import clocks
-from apps.core.changes import writing
-from apps.findings.actions import report
+from apps.core.batches import batches
+from apps.core.changes import snapshot, writing
+from apps.findings.actions import changes_in, store_changes
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.findings.observations import Deliberate, Observation
@@ -26,23 +28,38 @@ from apps.hypervisors.scheduler.inputs import Job
 from apps.hypervisors.scheduler.settings import Settings
 
 SAMPLE_STEP = 0.1
+STORED_AT_ONCE = 50
 
 
-@writing()
-def report_health(fleet: FleetView) -> None:
-    fleet.refresh()
-    now, settings = clocks.listened(), SchedulerSettings.current()
-    evidence, in_service = evidence_store.load_tenants(fleet.records), fleet.snapshot.in_service
-    quarantines = dict(_quarantines(evidence, now, settings))
-    states.set_quarantined(quarantines)
-    observed = [*_outage(evidence), *quarantines.values()]
-    for hypervisor in _in_doubt(evidence):
-        judged = health(evidence, hypervisor.name, in_service, now, settings)
-        troubles = list(_troubles(hypervisor, judged))
-        observed += troubles[::-1]  # of two of one kind, the last given is kept
-        _set_state(hypervisor, judged, troubles, evidence.fleet, now)
-        _sample(hypervisor, judged)
-    report("hypervisors", observed, _how_it_ended)
+def report_health(fleet: FleetView) -> bool:
+    """Judges without the write lock, and takes it for what has changed. Returns whether anything is in doubt."""
+    with snapshot():
+        now, settings = clocks.listened(), SchedulerSettings.current()
+        evidence, in_service = evidence_store.load_tenants(fleet.refresh().records), fleet.snapshot.in_service
+        quarantines, doubted = dict(_quarantines(evidence, now, settings)), list(_in_doubt(evidence))
+        observed, changed = [*_outage(evidence), *quarantines.values()], []
+        for hypervisor in doubted:
+            judged = health(evidence, hypervisor.name, in_service, now, settings)
+            troubles = list(_troubles(hypervisor, judged))
+            observed += troubles[::-1]  # of two of one kind, the last given is kept
+            if values := _new_state(hypervisor, judged, troubles, evidence.fleet, now) | _new_score(hypervisor, judged):
+                changed.append((hypervisor, values))
+    if not states.is_quarantine_current(quarantines):
+        with writing():  # judged again, since an operator may just have lifted one
+            states.set_quarantined(dict(_quarantines(evidence_store.load_tenants(fleet.records), now, settings)))
+    for batch in batches(changed, STORED_AT_ONCE):
+        with writing():
+            for hypervisor, values in batch:
+                _store(hypervisor, values)
+    store_changes(changes_in("hypervisors", observed, _how_it_ended))
+    return bool(doubted or observed)
+
+
+def _store(hypervisor: Hypervisor, values: dict[str, Any]) -> None:
+    """Unless someone has changed it since it was judged. The next turn judges it again."""
+    as_judged = {name: getattr(hypervisor, name) for name in ("maintenance", *values)}
+    if Hypervisor.objects.filter(pk=hypervisor.pk, **as_judged).update(**values) and "score" in values:
+        PenaltySample.objects.create(hypervisor=hypervisor, score=values["score"], penalty=values["penalty"])
 
 
 def _in_doubt(evidence: Evidence) -> QuerySet[Hypervisor]:
@@ -96,9 +113,9 @@ def _last_error(attempts: QuerySet[Attempt]) -> str:
     return error if error.endswith(".") else f"{error}."
 
 
-def _set_state(
+def _new_state(
     hypervisor: Hypervisor, judged: Health, troubles: list[Observation], fleet: FleetRecord, now: float
-) -> None:
+) -> dict[str, Any]:
     if hypervisor.maintenance:
         state, reason = Hypervisor.State.MAINTENANCE, hypervisor.maintenance
     elif hypervisor.agent.liveness != Liveness.ALIVE:  # with no instances, `agent.silent` is its only finding
@@ -120,17 +137,15 @@ def _set_state(
         state, reason = Hypervisor.State.UNKNOWN, "Canaries fail on every host that was tried."
     else:
         state, reason = Hypervisor.State.HEALTHY, ""
-    if (state, reason) != (hypervisor.state, hypervisor.reason):
-        since = {} if state == hypervisor.state else {"state_since": timezone.now(), "state_began": now}
-        Hypervisor.objects.filter(pk=hypervisor.pk).update(state=state, reason=reason, **since)
+    if state != hypervisor.state:
+        return {"state": state, "reason": reason, "state_since": timezone.now(), "state_began": now}
+    return {} if reason == hypervisor.reason else {"state": state, "reason": reason}
 
 
-def _sample(hypervisor: Hypervisor, judged: Health) -> None:
+def _new_score(hypervisor: Hypervisor, judged: Health) -> dict[str, Any]:
     score = round(round(judged.score / SAMPLE_STEP) * SAMPLE_STEP, 1)
     penalty = round(judged.penalty, 1)
-    if (score, penalty) != (hypervisor.score, hypervisor.penalty):
-        Hypervisor.objects.filter(pk=hypervisor.pk).update(score=score, penalty=penalty)
-        PenaltySample.objects.create(hypervisor=hypervisor, score=score, penalty=penalty)
+    return {} if (score, penalty) == (hypervisor.score, hypervisor.penalty) else {"score": score, "penalty": penalty}
 
 
 def _outage(evidence: Evidence) -> Iterator[Observation]:

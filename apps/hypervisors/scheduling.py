@@ -8,7 +8,7 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from apps.core import clocks, sight
-from apps.core.changes import for_each_under_lock, snapshot, writing
+from apps.core.changes import snapshot, writing
 from apps.core.models import Restore
 from apps.hypervisors import attempts, evidence_store, explanations
 from apps.hypervisors.fleet import FleetView, link
@@ -23,16 +23,25 @@ from apps.hypervisors.scheduler.placement import why_not
 from trimtab_agent.shared.text import quoted
 
 
-def schedule_pending(fleet: FleetView) -> None:
-    pending = Instance.objects.filter(state=Instance.State.PENDING)
-    if held := Restore.why_held():  # as `_decide` would, without a lock for each instance in each turn
-        for_each_under_lock(pending.exclude(reason=held), lambda instance: instance.become(instance.state, held))
-        return
-    # The decision is made under the write lock, so what it saw is what the claim is made against.
-    in_turn = pending.select_related("tenant", "image").order_by("created", "created_at")
-    if for_each_under_lock(in_turn, lambda instance: _place(instance, fleet.refresh())):
-        with writing():
-            fleet.refresh()  # now, so that the next request need not wait for it
+def schedule_pending(fleet: FleetView) -> bool:
+    """Returns whether any instance still waits."""
+    with snapshot():
+        fleet.refresh()  # so that little is left to load under the lock
+    pending = Instance.objects.filter(state=Instance.State.PENDING).select_related("tenant", "image")
+    for instance in pending.order_by("created", "created_at"):
+        if not (instance.reason and _waits_as_before(instance, fleet)):
+            # The decision is made under the write lock, so what it saw is what the claim is made against.
+            with writing():
+                if current := pending.filter(pk=instance.pk).first():
+                    _place(current, fleet.refresh())
+    return pending.exists()
+
+
+@snapshot()
+def _waits_as_before(instance: Instance, fleet: FleetView) -> bool:
+    job = attempts.job_of(instance)
+    step = _decide(instance, fleet.refresh(), fleet.evidence(job), job, clocks.listened())
+    return isinstance(step, Wait) and explanations.reason(step, job) == instance.reason
 
 
 def _place(instance: Instance, fleet: FleetView) -> None:

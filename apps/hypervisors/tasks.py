@@ -1,27 +1,29 @@
+from apps.agents.models import AGENT_TOPIC, HOST_TOPIC
 from apps.core import queues
-from apps.core.jobs import job
+from apps.core.jobs import job, soon_if
 from apps.core.models import Restore
-from apps.hypervisors import anti_entropy, canaries, deadlines, health, orders, scheduling, trials
+from apps.hypervisors import anti_entropy, attempts, canaries, deadlines, health, orders, scheduling, trials
+from apps.hypervisors.evidence_store import EVIDENCE_TOPIC
 from apps.hypervisors.fleet import FleetView
 from apps.hypervisors.images import tasks  # noqa: F401 (discovery finds only an app's own `tasks`)
-from apps.hypervisors.models import Hypervisor
+from apps.hypervisors.models import Hypervisor, Order
+from apps.hypervisors.models.hypervisors import HYPERVISOR_TOPIC, ORDERS_TOPIC
 
-_fleet = FleetView()
-
-
-@job(every=2, queue=queues.BUILDS)
-def schedule() -> None:
-    scheduling.schedule_pending(_fleet)
+_for_placing, _for_watching = FleetView(), FleetView()
 
 
-@job(every=1, queue=queues.BUILDS)
-def watch_hypervisors() -> None:
-    tend(_fleet)
+@job(every=10, topics=[attempts.PENDING_TOPIC], rest=0, queue=queues.BUILDS)
+def schedule() -> float | None:
+    return soon_if(scheduling.schedule_pending(_for_placing))
 
 
-def tend(fleet: FleetView) -> None:
-    if not Hypervisor.objects.exists():
-        return
+@job(every=4, topics=[HOST_TOPIC, AGENT_TOPIC, HYPERVISOR_TOPIC, ORDERS_TOPIC, EVIDENCE_TOPIC], queue=queues.BUILDS)
+def watch_hypervisors() -> float | None:
+    return soon_if(Hypervisor.objects.exists() and tend(_for_watching))
+
+
+def tend(fleet: FleetView) -> bool:
+    """Returns whether a deadline may lie ahead."""
     anti_entropy.follow_hosts()
     orders.send_again()
     deadlines.chase_reports()
@@ -31,4 +33,4 @@ def tend(fleet: FleetView) -> None:
         deadlines.chase_orders()
         canaries.send_canaries(fleet)
         trials.send_test_builds(fleet)
-    health.report_health(fleet)
+    return health.report_health(fleet) or Order.objects.exists()

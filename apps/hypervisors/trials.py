@@ -5,27 +5,37 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from apps.core import clocks
-from apps.core.changes import writing
+from apps.core.changes import snapshot, writing
 from apps.hypervisors import evidence_store, orders
 from apps.hypervisors.fleet import FleetView
 from apps.hypervisors.models import Attempt, Image, SchedulerSettings
 from apps.hypervisors.scheduler.evidence import trials
-from apps.hypervisors.scheduler.evidence.records import OWN_IMAGE, TestBuild
+from apps.hypervisors.scheduler.evidence.records import OWN_IMAGE, Changes, TestBuild
 from apps.hypervisors.scheduler.evidence.trials import Result
 from trimtab_agent.shared import guests
 
 _OUTCOMES = {Result.PASSED: Attempt.Outcome.BUILT, Result.FAILED: Attempt.Outcome.FAILED}
 
 
-@writing()
 def send_test_builds(fleet: FleetView) -> None:
-    fleet.refresh()
-    now = clocks.listened()
-    if not trials.due(fleet.evidence(), fleet.snapshot.in_service, now):
-        return
+    with snapshot():
+        _, changes, _ = _plan(fleet, clocks.listened())
+    if changes != Changes():
+        _send(fleet)
+
+
+def _plan(fleet: FleetView, now: float) -> tuple[list[TestBuild], Changes, dict[str, Image]]:
+    if not trials.due(fleet.refresh().evidence(), fleet.snapshot.in_service, now):
+        return [], Changes(), {}
     published = {image.evidence_key: image for image in Image.objects.filter(tenant=None, state=Image.State.READY)}
     evidence = evidence_store.load_images(published, fleet.records)
-    tests, changes = trials.start_tests(evidence, fleet.snapshot, published, now)
+    return *trials.start_tests(evidence, fleet.snapshot, published, now), published
+
+
+@writing()
+def _send(fleet: FleetView) -> None:
+    now = clocks.listened()
+    tests, changes, published = _plan(fleet, now)
     evidence_store.store(changes)
     for test in tests:
         attempt = Attempt.objects.create(

@@ -89,11 +89,11 @@ class System:
 
 
 def read_system() -> System:
-    problem, found = why_alerting_is_down(), pulses.Pulses.read()
+    problem, found = why_alerting_is_down(), sight.current_pulses()
     noted = dict(Pulse.objects.values_list("process", "at"))
     return System(
         version=__version__,
-        cannot_tell=sight.why_blind(found),
+        cannot_tell=sight.why_blind(),
         database=database(),
         broker=broker(),
         processes=processes(noted, found.stopped),

@@ -117,7 +117,7 @@ class Gateway:
             *self.chores,
         ]
         try:
-            async with running(chores), self.while_serving():
+            async with running(chores), self.feed.following(), self.while_serving():
                 await send({"type": "lifespan.startup.complete"})
                 await receive()
         except Exception:  # or the server would carry on without the chores

@@ -11,7 +11,7 @@ from tests.support.waiting import until
 
 FLOOD = """
 import itertools, time
-from apps.core.jobs import call
+from project.celery import call
 for count, task in enumerate(itertools.cycle({tasks})):
     call(task)
     time.sleep(0.002)
@@ -66,6 +66,20 @@ def test_a_flood_in_one_queue_starves_no_other_and_workers_can_be_split(own_serv
         address = ask_for_mail(server)
         reach(server, launch(server, upload(server)), "running")
         until(lambda: smtp.mail_for(address), "a mail amid the flood")
+
+
+@pytest.mark.both_stacks
+def test_commits_alone_take_a_failed_check_to_the_mailbox(own_server, smtp):
+    address = f"{unique('woken')}@example.org"
+    server = own_server(EMAIL_URL=smtp.url, ALERT_TO=address, ALERT_GRACE=0).start()
+    agent = server.agent()
+    agent.add("web")
+    server.beat.stop()
+
+    agent.mark("fail", "web")
+
+    (mail,) = until(lambda: smtp.mail_for(address), "a mail with no beat")
+    assert "web" in mail["Subject"]
 
 
 def test_a_queue_that_does_not_exist_is_refused(own_server):

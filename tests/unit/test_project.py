@@ -16,9 +16,12 @@ def test_a_message_is_whole_before_a_worker_can_see_it(tmp_path, monkeypatch):
     """This overrides a private method of kombu's, so the test shows when kombu stops calling it."""
     seen = []
     rename = Path.rename
-    monkeypatch.setattr(
-        Path, "rename", lambda draft, to: seen.append((draft.suffix, draft.read_text())) or rename(draft, to)
-    )
+
+    def spy(draft, to):
+        seen.append((draft.suffix, draft.is_file() and draft.read_text()))
+        return rename(draft, to)
+
+    monkeypatch.setattr(Path, "rename", spy)
 
     with Connection(transport=Transport, transport_options=folder_options(tmp_path)) as connection:
         queue = connection.SimpleQueue("jobs")
@@ -48,7 +51,7 @@ def test_a_message_wakes_a_waiting_worker(tmp_path, monkeypatch):
     with connect() as worker, connect() as web, ThreadPoolExecutor() as pool:
         queue = worker.SimpleQueue("urgent")
         taken = pool.submit(queue.get, timeout=90)
-        until((tmp_path / "urgent.bell").exists)
+        until(lambda: list(tmp_path.glob("bells/*.bell")))
         web.SimpleQueue("urgent").put("now")
 
         assert taken.result(timeout=45).payload == "now"

@@ -8,9 +8,8 @@ from apps.access.models import DEFAULT_TENANT, Tenant
 from apps.agents.models import Environment
 from apps.core import audit
 from apps.core.actor import Actor, Role
-from apps.core.changes import writing
+from apps.core.changes import touch, writing
 from apps.core.errors import Conflict, Forbidden
-from apps.core.jobs import nudge
 from apps.hypervisors import attempts, orders, quotas
 from apps.hypervisors.anti_entropy import bury, reconcile
 from apps.hypervisors.images import store
@@ -58,7 +57,7 @@ def create_instance(launch: Launch, *, actor: Actor, key: str = "") -> tuple[Ins
         instance.save(force_insert=True)
         image, size = instance.image_name, instance.size_in_words
         audit.record(actor, "instance.create", instance, id=instance.pk, image=image, size=size)
-        nudge(attempts.SCHEDULE)
+        touch(attempts.PENDING_TOPIC)
     return instance, is_new
 
 

@@ -10,17 +10,15 @@ from django.db.models import QuerySet, Sum
 from apps.access.models import Tenant
 from apps.core import audit
 from apps.core.actor import Actor, Role
-from apps.core.changes import writing
+from apps.core.changes import touch, writing
 from apps.core.errors import Conflict, Forbidden, Refusal
-from apps.core.jobs import nudge
-from apps.hypervisors.images import store
+from apps.hypervisors.images import states, store
 from apps.hypervisors.images.sizes import in_units
 from apps.hypervisors.models import Image, Instance
 from apps.hypervisors.models.images import GIB
 from trimtab_agent.shared.text import quoted
 
 log = logging.getLogger(__name__)
-CHECK_JOB = "apps.hypervisors.images.tasks.check_images"
 
 
 class TooLarge(Refusal):
@@ -120,7 +118,7 @@ def register(image: Image, written: store.Written, *, actor: Actor, sha256: str 
         audit.delete(rejected, actor)
     image.size, image.sha256, image.created_by = written.size, written.sha256, actor.name
     audit.save(image, actor, also={"size": image.size, "sha256": image.sha256})
-    nudge(CHECK_JOB)
+    touch(states.UPLOADS_TOPIC)
 
 
 @writing()

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection
 
 from django.conf import settings
+from django.db.models import Q, QuerySet
 
 from apps.core import audit
 from apps.core.actor import SYSTEM
@@ -13,6 +14,7 @@ from apps.hypervisors.images.checks.verdicts import CannotCheck, Unfit
 from apps.hypervisors.models import Image
 
 log = logging.getLogger(__name__)
+UPLOADS_TOPIC = "image-uploads"
 OLDER_AT_ONCE = 50  # so that uploads do not wait long
 State = Image.State
 _QUARANTINED = "It has never booted, and keeps failing on hosts that work. It cannot be launched for now."
@@ -66,11 +68,21 @@ def _record(image: Image, state: str, reason: str, virtual_size: int = 0) -> Non
         audit.record(SYSTEM, "image.reject", image, reason=reason)
 
 
+def is_quarantine_current(images: Collection[Image]) -> bool:
+    """Whether `set_quarantined` would change nothing."""
+    return not any(rows.exists() for rows in _entering_and_leaving(images))
+
+
 def set_quarantined(images: Collection[Image]) -> None:
     """Within `writing`. Takes all that the evidence policy holds in quarantine now."""
-    keys = [image.pk for image in images]
-    Image.objects.filter(state=State.READY, pk__in=keys).update(state=State.QUARANTINED, reason=_QUARANTINED)
-    Image.objects.filter(state=State.QUARANTINED).exclude(pk__in=keys).update(state=State.READY, reason="")
+    entering, leaving = _entering_and_leaving(images)
+    entering.update(state=State.QUARANTINED, reason=_QUARANTINED)
+    leaving.update(state=State.READY, reason="")
+
+
+def _entering_and_leaving(images: Collection[Image]) -> tuple[QuerySet[Image], QuerySet[Image]]:
+    held = Q(pk__in=[image.pk for image in images])
+    return Image.objects.filter(held, state=State.READY), Image.objects.filter(~held, state=State.QUARANTINED)
 
 
 def look_for_files() -> None:

@@ -17,7 +17,7 @@ from apps.puppet.reports import recording, unreadable
 
 log = logging.getLogger(__name__)
 MOST_ATTEMPTS = 3
-TURN_SECONDS = 10  # so that a worker can stop amid a backlog; beat has called again by then
+TURN_SECONDS = 10  # so that a worker can stop amid a backlog
 CLAIM_SECONDS = apart.MOST_SECONDS + 30
 
 

@@ -7,6 +7,7 @@ from django.db.models import F
 
 from apps.agents.liveness import Liveness
 from apps.agents.models import HOST_TOPIC, Agent
+from apps.core.batches import batches
 from apps.core.changes import following, writing
 from apps.environments.classification import membership
 from apps.environments.models import RULES_TOPIC, Run
@@ -90,8 +91,8 @@ def bring_runs_along(agent: Agent) -> None:
 
 def follow_hosts_and_rules() -> None:
     with following("puppet-hosts", HOST_TOPIC) as changed:
-        for start in range(0, len(changed), _HOSTS_IN_A_QUERY):
-            _judge_again(Node.objects.filter(agent__host__in=changed[start : start + _HOSTS_IN_A_QUERY]))
+        for hosts in batches(changed, _HOSTS_IN_A_QUERY):
+            _judge_again(Node.objects.filter(agent__host__in=hosts))
     # A rule can give a host the environment that it had by default, and then no host's topic moves.
     with following("puppet-rules", RULES_TOPIC) as changed:
         if changed:
@@ -111,6 +112,5 @@ def _judge_again(nodes: NodeQuerySet) -> None:
 
 def in_batches(nodes: NodeQuerySet) -> Iterator[NodeQuerySet]:
     """Each is read only when it is used, so under the lock it leaves out a node that no longer matches."""
-    keys = list(nodes.values_list("pk", flat=True))
-    for start in range(0, len(keys), _NODES_IN_A_WRITE):
-        yield nodes.in_full().filter(pk__in=keys[start : start + _NODES_IN_A_WRITE])
+    for keys in batches(list(nodes.values_list("pk", flat=True)), _NODES_IN_A_WRITE):
+        yield nodes.in_full().filter(pk__in=keys)

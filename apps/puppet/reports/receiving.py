@@ -10,14 +10,14 @@ from django.utils import timezone
 from apps.access.models import PuppetJob
 from apps.core import clocks
 from apps.core.actor import Actor
-from apps.core.changes import writing
+from apps.core.changes import touch, writing
 from apps.core.errors import Refusal
-from apps.core.jobs import nudge
 from apps.puppet.models import UnreadableReport, WaitingReport
 from apps.puppet.parsing.report import node_named_in
 from apps.puppet.permissions import require_job
 from apps.puppet.reports import unreadable
 
+WAITING_TOPIC = "puppet-reports"
 LARGEST_BODY = 32 * 2**20
 MOST_WAITING = 50_000
 MOST_WAITING_BYTES = 2**30  # as stored
@@ -46,7 +46,7 @@ def receive(read: Callable[[int], bytes], size: int, *, actor: Actor) -> None:
         if backlog["count"] < MOST_WAITING and backlog["size"] + post.stored_size <= MOST_WAITING_BYTES:
             post.received_at, post.heard = timezone.now(), clocks.listened()  # under the lock, so in the keys' order
             post.save()
-            nudge("apps.puppet.tasks.read_reports")
+            touch(WAITING_TOPIC)
             return
     _refuse(post, NoRoom("Too many reports were waiting to be read. Check that the worker runs."))
 

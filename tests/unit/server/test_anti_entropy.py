@@ -15,7 +15,8 @@ from apps.services.health import report_health
 from apps.services.models import CatalogCheck, CatalogService, HostReport, Service
 from apps.services.slices import load_slice
 from apps.services.sync import take_in
-from apps.services.tasks import anti_entropy, make_rounds
+from apps.services.tasks import make_rounds
+from tests.support.jobs import judge_services
 from tests.support.rows import make_agent, make_token, report_in_full, service_report, writing_to
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.catalog import service_topic
@@ -38,13 +39,13 @@ def instances(name):
 def test_no_change_means_no_write(token, clock):
     report_in_full(make_agent(), service_report("web", token, "critical"), service_report("refused"))
     clock.advance(10)
-    anti_entropy()
+    judge_services()
     assert len(open_findings()) == 3
     follow_changes()  # past the index that those findings took
     clock.advance(10)
 
     with CaptureQueriesContext(connection) as queries:
-        anti_entropy()
+        judge_services()
 
     assert [each["sql"] for each in queries if each["sql"].startswith(("INSERT", "UPDATE", "DELETE"))] == []
 
@@ -60,7 +61,7 @@ def test_no_change_means_no_write(token, clock):
 )
 def test_the_job_repairs_a_catalog_that_was_changed_behind_its_back(token, damage):
     report_in_full(make_agent(), service_report("web", token, "warning", port=80))
-    anti_entropy()
+    judge_services()
     before = instances("web")
     damage()
 
@@ -106,15 +107,15 @@ def test_a_service_is_down_only_when_every_instance_stays_critical(token, clock)
     first, second = make_agent("web-1", "production"), make_agent("web-2", "production")
     report_in_full(first, service_report("web", token, "critical"))
     report_in_full(second, service_report("web", token, "warning"))
-    anti_entropy()
+    judge_services()
     assert open_findings() == []
 
     clock.advance(4)
-    anti_entropy()
+    judge_services()
     assert open_findings() == [("check.failing", "web-1", "web")]
 
     report_in_full(second, service_report("web", token, "critical", output="disk full"), seq=2)
-    anti_entropy()
+    judge_services()
     down = Finding.objects.open().get(kind="service.down")
     assert (down.host, down.environment) == ("", "production")
     assert down.cause == 'Nothing serves "web". All 2 instances are critical: disk full'
@@ -123,14 +124,14 @@ def test_a_service_is_down_only_when_every_instance_stays_critical(token, clock)
     for agent in (first, second):
         report_in_full(agent, service_report("web", token, "critical"), seq=3, node_checks=(maintenance,))
     clock.advance(4)
-    anti_entropy()
+    judge_services()
     assert open_findings() == []
 
 
 def test_a_moved_host_takes_its_findings_and_its_node_meta_along(token):
     agent = make_agent()
     report_in_full(agent, service_report("web", token), service_report("refused"))
-    anti_entropy()
+    judge_services()
 
     save_host(agent.host, actor=SYSTEM, pin=Environment.objects.create(name="staging"))
     follow_changes()
@@ -142,9 +143,9 @@ def test_a_moved_host_takes_its_findings_and_its_node_meta_along(token):
 def test_a_service_that_is_down_stays_one_finding_as_instances_come_and_host_silences_cover_it(token, clock):
     report_in_full(make_agent("web-1"), service_report("web", token, "critical"))
     clock.advance(4)
-    anti_entropy()
+    judge_services()
     report_in_full(make_agent("web-2"), service_report("web", token, "critical"))
-    anti_entropy()
+    judge_services()
 
     down = Finding.objects.get(kind="service.down")
     assert (down.state, down.occurrences, down.spans) == ("open", 1, ["web-1", "web-2"])
@@ -189,13 +190,13 @@ def test_a_revoked_host_is_explained_by_its_orphans_and_a_retirement_does_not_re
     agent = make_agent()
     report_in_full(agent, service_report("web", token), service_report("db", token))
     revoke_host(agent.host, actor=SYSTEM)
-    anti_entropy()
+    judge_services()
 
     (group,) = grouped(Finding.objects.open())
     assert (group.lead.kind, group.has_one_remedy, len(group.findings)) == ("service.orphan", True, 4)
 
     retire_host(agent.host, actor=SYSTEM)
-    anti_entropy()
+    judge_services()
     assert set(Finding.objects.values_list("kind", "resolution")) == {
         ("service.orphan", "Its host was retired."),
         ("service.down", "Nothing serves it still: its last instance has left the catalog."),
@@ -207,7 +208,7 @@ def test_a_check_that_turns_critical_is_a_finding_after_a_second_and_its_cure_ne
     for seq, status in enumerate(["passing", "critical", "passing"], 1):
         report_in_full(agent, service_report("web", token, status), seq=seq)
         clock.advance(1)
-        anti_entropy()
+        judge_services()
 
     assert set(Finding.objects.values_list("kind", "resolution")) == {("check.failing", ""), ("service.down", "")}
 
@@ -231,12 +232,12 @@ def test_a_host_that_has_returned_before_the_catalog_knows_is_not_given_another_
         touch(agent.host.topic)
 
     become("silent", clock.now)
-    anti_entropy()
+    judge_services()
     group = Finding.objects.open().get(kind="service.down").group
     become("alive", None)
 
     report_health()
     assert list(Finding.objects.values_list("state", "group")) == [("open", group)]
 
-    anti_entropy()
+    judge_services()
     assert list(Finding.objects.values_list("state", "group")) == [("resolved", group)]

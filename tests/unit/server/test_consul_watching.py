@@ -16,7 +16,7 @@ from apps.agents.enrolment import TurnedAway
 from apps.agents.models import Agent, Host
 from apps.consul import actions, host_summary, polling, pushes, recording, reporting, rounds
 from apps.consul.models import Cluster, Node, Push
-from apps.core import clocks, sight
+from apps.core import changes, clocks, sight
 from apps.core.actor import SYSTEM
 from apps.core.models import AuditEntry
 from apps.findings.groups import grouped
@@ -642,3 +642,21 @@ def test_a_zombie_is_not_cured_when_its_only_watcher_stops(poll, push, node, clo
     clock.advance(60)
     assert ZOMBIE not in open_findings()
     assert "no longer pushes" in Finding.objects.get(kind="service.zombie").resolution
+
+
+def test_findings_that_stand_are_reported_without_the_write_lock(poll, node, monkeypatch):
+    node.held = [service("web")]
+    assert poll() == [ZOMBIE]
+    monkeypatch.setattr("apps.core.changes._lock_index", None)
+
+    assert open_findings() == [ZOMBIE]
+
+
+def test_a_census_is_stored_in_writes_of_a_bounded_number_of_nodes(poll, consul, monkeypatch):
+    monkeypatch.setattr("apps.consul.recording.NODES_IN_A_WRITE", 1)
+    stored, lock = [], changes._lock_index
+    monkeypatch.setattr(changes, "_lock_index", lambda: stored.append(Node.objects.count()) or lock())
+
+    poll(1)
+
+    assert sorted(set(stored)) == list(range(len(consul.nodes) + 1))

@@ -7,9 +7,11 @@ from apps.agents.failure_detector import watch_agents
 from apps.agents.models import Agent
 from apps.core import clocks
 from apps.core.actor import SYSTEM
+from apps.core.models import Restore
 from apps.findings.models import Finding
 from apps.hypervisors.fleet import FleetView
 from apps.hypervisors.models import Hypervisor, Instance
+from apps.hypervisors.scheduling import schedule_pending
 from tests.support.edits import post_form
 from tests.support.rows import say_hello
 from trimtab_agent.shared import guests
@@ -205,3 +207,26 @@ def test_settings_take_effect_at_once_and_a_bad_one_changes_nothing(cloud, api, 
     assert post_form(console, "/scheduler-settings/", {"document": '{"half_lif": 1}'}).status_code == 400
     assert post_form(console, "/scheduler-settings/", {"document": ""}).status_code == 302
     assert api.get(url).json()["strategy"] == "spread"
+
+
+def test_a_fleet_in_which_nothing_changes_is_watched_without_the_write_lock(cloud, monkeypatch):
+    host = cloud.add("a", "b", "c")
+    host.fails = denied
+    cloud.launch()
+    cloud.tend()
+    monkeypatch.setattr("apps.core.changes._lock_index", None)
+
+    cloud.tend()
+
+    assert states() == {"a": "broken", "b": "healthy", "c": "healthy"}
+
+
+def test_an_instance_that_waits_as_before_takes_no_write_lock(cloud, monkeypatch):
+    cloud.add("a")
+    cloud.ask()
+    Restore.objects.create(backup_taken_at=cloud.clock.now, index=1)
+    cloud.schedule()
+    monkeypatch.setattr("apps.core.changes._lock_index", None)
+
+    assert schedule_pending(cloud.view)
+    assert Instance.objects.get().reason == Restore.why_held()

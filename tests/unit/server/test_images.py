@@ -33,7 +33,6 @@ DISK = boot_sector() + random.Random(1).randbytes(MIB // 4) + b"text " * 50_000 
 def _own_store(settings, tmp_path, monkeypatch):
     settings.DATA_DIR = tmp_path / "data"
     monkeypatch.setattr("django.db.transaction.on_commit", lambda callback, robust=False: callback())
-    monkeypatch.setattr(actions, "nudge", lambda job: None)
 
 
 @pytest.fixture

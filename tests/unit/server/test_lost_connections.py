@@ -12,7 +12,7 @@ from apps.core import jobs
 from apps.core.changes import current_index
 from apps.core.live import DatabaseThreads
 from apps.core.models import Cursor
-from project.celery import app
+from project import celery
 
 
 def end_connection(backend):
@@ -88,13 +88,13 @@ def test_an_unknown_page_is_404_while_the_database_is_away(console):
 
 
 def test_a_broker_that_is_away_fails_no_caller_and_is_left_alone_for_a_while(monkeypatch, caplog):
-    monkeypatch.setattr(app, "send_task", send := Mock(side_effect=OperationalError("refused")))
-    monkeypatch.setattr(jobs, "_broker_rests_until", 0)
-    monkeypatch.setattr(jobs, "BROKER_REST_SECONDS", 3600)
+    monkeypatch.setattr(celery.app, "send_task", send := Mock(side_effect=OperationalError("refused")))
+    monkeypatch.setattr(celery, "_broker_rests_until", 0)
+    monkeypatch.setattr(celery, "BROKER_REST_SECONDS", 3600)
 
     with caplog.at_level(logging.WARNING):
-        jobs.call("first")
-        jobs.call("second")
+        celery.call("first")
+        celery.call("second")
 
     assert send.call_count == 1
     assert caplog.messages == ["Cannot reach the broker, so first waits for its next turn: refused"]

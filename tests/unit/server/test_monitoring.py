@@ -127,7 +127,7 @@ def test_the_dead_man_url_is_pinged_once_a_minute_and_sooner_after_a_failure(wor
     ("fault", "words"),
     [
         ("beat", "No pulse from the beat"),
-        ("planner", "plans alerts"),
+        ("planner", "The job plan_alerts has not finished"),
         ("stuck", "more than 5 minutes"),
         ("refused", "The last mail of the route ops did not go out"),
         ("no route", "no route is enabled"),
@@ -140,7 +140,7 @@ def test_the_ping_is_withheld_while_an_alert_would_reach_nobody(work, clock, set
     assert read_system().deadman.state == "pending"
     {
         "beat": Pulse.objects.filter(process="beat").delete,
-        "planner": lambda: (clock.advance(61), pulse()),
+        "planner": lambda: (pulse(), clock.advance(31), pulse(but=["apps.alerts.tasks.plan_alerts"])),
         "stuck": lambda: (Delivery.objects.update(created_at=clock.now), work(301)),
         "refused": lambda: Delivery.objects.update(state="failed"),
         "no route": lambda: Route.objects.update(enabled=False),

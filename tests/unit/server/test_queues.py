@@ -8,7 +8,6 @@ from kombu import Connection
 
 from apps.agents import tasks
 from apps.core import jobs, pulses, queues
-from apps.core.jobs import TURN_HEADER
 from apps.core.models import Pulse
 from apps.monitoring import log_context
 from project import folder_broker, redis_broker
@@ -26,7 +25,7 @@ def connection(tmp_path, redis):
 
 
 def call(connection, task, turn_seconds=0):
-    app.send_task(task, connection=connection, headers={TURN_HEADER: turn_seconds}, ignore_result=True)
+    app.send_task(task, connection=connection, headers={queues.TURN_HEADER: turn_seconds}, ignore_result=True)
 
 
 def test_however_often_jobs_are_called_one_message_waits_for_each(connection):
@@ -55,7 +54,7 @@ def test_a_queue_that_is_never_empty_holds_up_no_job(connection, flooded):
 
 
 @pytest.mark.production_only
-def test_a_second_beat_adds_no_run_and_a_nudge_does(connection):
+def test_a_second_beat_adds_no_run_and_a_waker_does(connection):
     task, channel = "apps.operations.tasks.expire_history", connection.default_channel
 
     def messages_after(turn_seconds):
@@ -68,7 +67,7 @@ def test_a_second_beat_adds_no_run_and_a_nudge_does(connection):
 def test_every_job_is_on_the_schedule_and_every_queue_has_one_that_keeps_its_pulse(pytestconfig):
     for path in pytestconfig.rootpath.glob("apps/**/tasks.py"):
         import_module(".".join(path.relative_to(pytestconfig.rootpath).with_suffix("").parts))
-    frequent = {job.queue for job in JOBS.values() if job.every <= pulses.PERIOD / 2}
+    frequent = {job.queue for job in JOBS.values() if job.every < pulses.PERIOD}
 
     assert {name for name in app.tasks if name.startswith("apps.")} == set(JOBS)
     assert frequent == set(queues.ALL)
@@ -103,7 +102,7 @@ def test_a_job_that_finishes_no_turn_is_named_until_it_does(console, clock, monk
 
     def after(seconds):
         clock.advance(seconds)
-        monkeypatch.setattr(pulses, "pulser", pulses.Pulser())
+        monkeypatch.setattr("project.celery.pulser", pulses.Pulser())
         tasks.watch_agents.apply()
         return console.get("/healthz/full").json()["jobs"]
 

@@ -6,14 +6,14 @@ import pytest
 
 from apps.findings.models import Finding
 from apps.services.models import CatalogCheck
-from apps.services.tasks import anti_entropy
+from tests.support.jobs import judge_services
 from tests.support.rows import make_agent, make_token, report_in_full, service_report, writing_to
 
 HOUR = 3600
 
 
 def open_kinds():
-    anti_entropy()
+    judge_services()
     return sorted(Finding.objects.open().values_list("kind", flat=True))
 
 

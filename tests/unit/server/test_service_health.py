@@ -8,7 +8,7 @@ from apps.alerts.planning import plan_alerts
 from apps.findings.models import Finding
 from apps.services.models import HostReport
 from apps.services.slices import load_slice
-from apps.services.tasks import anti_entropy
+from tests.support.jobs import judge_services
 from tests.support.rows import make_agent, make_token, report_in_full, service_report
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.catalog import ALL_SERVICES, service_topic
@@ -30,7 +30,7 @@ def tell(clock):
         sent.append(reports)
         report_in_full(agents[host], *reports, seq=len(sent), **fields)
         for passing in (seconds, 0):
-            anti_entropy()
+            judge_services()
             plan_alerts(clock.now)
             clock.advance(passing)
 
