@@ -100,7 +100,7 @@ def flapping(count: int) -> float:
         with listening(port := free_port()):
             agent = agent_with_checks(server, count, port, "1s")
             seconds_until_passing(server, agent, count)
-        pids = agent.process.pid, server.web.pid
+        pids = agent.process.pid, server.web.pids[-1]
         before = written_mb(pids[0]), *map(processor_seconds, pids)
         for _ in range(FLAPS):
             time.sleep(FLAP_SECONDS)

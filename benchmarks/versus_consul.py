@@ -1,6 +1,6 @@
 """Consul and Trimtab in turn: one server and two agents each, ACLs on, data on disk, and the same services.
 
-    .venv/bin/python -m benchmarks.versus_consul [--seconds N] [--rounds N]
+    .venv/bin/python -m benchmarks.versus_consul [--seconds N] [--rounds N] [--workers N]
 
 Needs wrk, and Consul as the tests do. Exits 1 if a target is missed.
 """
@@ -19,7 +19,7 @@ from pathlib import Path
 import httpx
 
 from benchmarks.load import Load, Measured, resident_mb
-from benchmarks.servers import running_server
+from benchmarks.servers import add_workers_option, running_server
 from tests.support.consul import Consul, ConsulNode
 from tests.support.fleet import READ_ALL
 from tests.support.programs import free_port
@@ -60,10 +60,10 @@ def consul() -> Iterator[Product]:
 
 
 @contextlib.contextmanager
-def trimtab() -> Iterator[Product]:
-    with running_server() as server:
+def trimtab(workers: int) -> Iterator[Product]:
+    with running_server(workers) as server:
         agents = [server.agent("--dns", f"127.0.0.1:{free_port()}") for _ in range(2)]
-        pids = [process.pid for process in (server.web, server.worker, server.beat, agents[0].process)]
+        pids = [*server.web.pids, server.worker.pid, server.beat.pid, agents[0].process.pid]
         first, second = (f"http://127.0.0.1:{agent.port}" for agent in agents)
         yield Product(server.url, first, second, server.admin_secret, pids[-1], pids)
 
@@ -125,12 +125,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seconds", type=int, default=4, help="of each load")
     parser.add_argument("--rounds", type=int, default=3)
+    add_workers_option(parser)
     arguments = parser.parse_args()
     rounds: dict[str, list[dict[str, Measured | float]]] = {"consul": [], "trimtab": []}
     for _ in range(arguments.rounds):
-        for running in (consul, trimtab):
-            with running() as product:
-                rounds[running.__name__].append(measure(product, arguments.seconds))
+        for name, running in (("consul", consul()), ("trimtab", trimtab(arguments.workers))):
+            with running as product:
+                rounds[name].append(measure(product, arguments.seconds))
 
     def median(name: str, work: str) -> Measured | float:
         return sorted((each[work] for each in rounds[name]), key=float)[arguments.rounds // 2]
@@ -138,7 +139,7 @@ def main() -> int:
     rows = [  # our work, Consul's work, and the least ratio of rates
         ("Read through the agent", "agent", "agent", 3),
         ("The same, against Consul's `?cached`", "agent", "cached", 1),
-        ("Read from the server", "server", "server", 2),
+        ("Read from the server", "server", "server", 3),
         ("Register with a check", "register", "register", 1),
     ]
     print("| Rate, p99, CPU for each request | Consul | Trimtab | Ratio | Target |\n|---|---|---|---|---|")
@@ -148,9 +149,9 @@ def main() -> int:
         print(f"| {title} | {median('consul', theirs)} | {median('trimtab', ours)} | {ratio:.2f} | {least} |")
         met.append(ratio >= least)
     wake, memory = ([float(median(name, work)) for name in rounds] for work in ("wake", "memory"))
-    print(f"| A failed check wakes another agent's watcher, p99 | {wake[0]:.0f} ms | {wake[1]:.0f} ms | | 250 ms |")
+    print(f"| A failed check wakes another agent's watcher, p99 | {wake[0]:.0f} ms | {wake[1]:.0f} ms | | twice |")
     print(f"| Agent's memory with 100 services | {memory[0]:.0f} MB | {memory[1]:.0f} MB | | Consul's |")
-    return int(not all([*met, wake[1] < 250, memory[1] <= memory[0]]))
+    return int(not all([*met, wake[1] <= 2 * wake[0], memory[1] <= memory[0]]))
 
 
 if __name__ == "__main__":

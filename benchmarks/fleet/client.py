@@ -8,14 +8,19 @@ from collections.abc import Mapping
 from typing import cast
 
 KEEP_ALIVE_SECONDS = 15.0  # aiohttp's, and so the agent's
+RECORD_BYTES = 16 * 1024
 
 
 class _Connection(asyncio.Protocol):
-    def __init__(self) -> None:
+    """It drives OpenSSL itself. The loop's TLS takes 256 KiB a connection, which is 5 GB for 10,000 agents."""
+
+    def __init__(self, tls: ssl.SSLContext) -> None:
         self.transport: asyncio.Transport
         self.is_open = True
         self.idle_since = 0.0
-        self._received = bytearray()
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._tls = tls.wrap_bio(self._incoming, self._outgoing)
+        self._unsent, self._received = b"", bytearray()
         self._answer: asyncio.Future[tuple[int, bytes]] | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -28,13 +33,34 @@ class _Connection(asyncio.Protocol):
             self._answer.set_exception(ConnectionResetError())
 
     def ask(self, request: bytes) -> asyncio.Future[tuple[int, bytes]]:
-        self._answer = asyncio.get_running_loop().create_future()
-        self.transport.write(request)
+        if not self.is_open:
+            raise ConnectionResetError
+        self._answer, self._unsent = asyncio.get_running_loop().create_future(), request
+        self.data_received(b"")
         return self._answer
 
     def data_received(self, data: bytes) -> None:
+        self._incoming.write(data)
+        has_ended = False
+        try:
+            if self._unsent:  # the first write also shakes hands
+                self._tls.write(self._unsent)
+                self._unsent = b""
+            while self._incoming.pending and not has_ended:
+                self._received += (record := self._tls.read(RECORD_BYTES))
+                has_ended = not record
+        except ssl.SSLWantReadError:
+            pass
+        except ssl.SSLError:
+            has_ended = True
+        if self._outgoing.pending:
+            self.transport.write(self._outgoing.read())
+        self._take_answer()
+        if has_ended:
+            self.close()
+
+    def _take_answer(self) -> None:
         received = self._received
-        received += data
         if (end := received.find(b"\r\n\r\n") + 4) < 4:
             return
         head = received[:end].lower()
@@ -95,7 +121,7 @@ class Client:
 
     async def _connect(self) -> _Connection:
         _, connection = await asyncio.get_running_loop().create_connection(
-            _Connection, "127.0.0.1", self._port, ssl=self._tls, local_addr=(self._source, 0)
+            lambda: _Connection(self._tls), "127.0.0.1", self._port, local_addr=(self._source, 0)
         )
         Client.handshakes += 1
         return connection

@@ -1,4 +1,4 @@
-"""Puts a fleet that has joined and reported in the database, by bulk inserts. Set Django up before importing this."""
+"""Puts a fleet that has joined and reported in the database, by bulk inserts. It runs in `trimtab manage shell`."""
 
 from django.utils import timezone
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import signal
+import subprocess
 import tempfile
 import threading
 import time
@@ -17,8 +18,7 @@ import psycopg
 from apps.core.limits import share_of_files
 from benchmarks.fleet.plan import ENVIRONMENT, Plan, host_name
 from benchmarks.fleet.shard import NICENESS
-from project.commands.processes import set_up
-from tests.support.fleet import Server, client
+from tests.support.fleet import TRIMTAB, Server, client
 from tests.support.nginx import nginx, self_signed, shipped_example
 from tests.support.programs import Process, free_port
 from tests.support.stack import PRODUCTION, Postgres, Redis
@@ -40,30 +40,24 @@ class _DurablePostgres(Postgres):
 
 
 class Stage:
-    def __init__(self, stack: contextlib.ExitStack, env: dict[str, str], apart: bool, proxy: bool) -> None:
-        """With `apart` the web process has one core, and all else but nginx has the others."""
-        own_core, *other_cores = cores = sorted(os.sched_getaffinity(0))
-        if apart:
-            os.sched_setaffinity(0, other_cores)
+    def __init__(self, stack: contextlib.ExitStack, env: dict[str, str], workers: int, proxy: bool) -> None:
         env, self._postgres = {"TRIMTAB_TLS": "on", **env}, None
         if PRODUCTION:
             self._postgres = stack.enter_context(contextlib.contextmanager(_DurablePostgres.running)())
             env["TRIMTAB_DATABASE_URL"] = self._postgres.fresh_url()
             env["TRIMTAB_BROKER_URL"] = stack.enter_context(contextlib.contextmanager(Redis.running)()).fresh_url()
-        self.server = Server(Path(stack.enter_context(tempfile.TemporaryDirectory())), env, "https")
+        self.server = Server(Path(stack.enter_context(tempfile.TemporaryDirectory())), env, "https", workers=workers)
         self.ca_file = self.server.data / "tls" / "ca.pem"
-        self._nginx = self._put_behind_nginx(stack, cores) if proxy else None
+        self._nginx = self._put_behind_nginx(stack, workers) if proxy else None
         stack.callback(self.server.stop)
-        if apart:
-            self.server.web.command[:0] = ["taskset", "--cpu-list", str(own_core)]
         self.server.start_web()
 
-    def _put_behind_nginx(self, stack: contextlib.ExitStack, cores: list[int]) -> Process:
+    def _put_behind_nginx(self, stack: contextlib.ExitStack, workers: int) -> Process:
         """The shipped example takes the server's port, and ends TLS."""
         server, web_port = self.server, free_port()
         self.ca_file, key = self_signed(server.folder)
         server.env |= {"TRIMTAB_TLS": "off", "TRIMTAB_TLS_CA": str(self.ca_file)}
-        server.web = server.process("web", "--bind", f"127.0.0.1:{web_port}")
+        server.web = server.web_on(web_port, workers)
         # No process may open enough files for all of a large fleet, and `reuseport` shares it out evenly.
         example = shipped_example(server.folder, f"{server.port} reuseport", web_port, self.ca_file, key)
         files = share_of_files(1.0, most=NGINX_FILES)
@@ -71,18 +65,17 @@ class Stage:
         main += f"events {{ worker_connections {files}; }}"
         proxy: Process = nginx(server.folder, example, main)
         # It would otherwise starve the generator, which is the other end of its own handshakes.
-        proxy.command[:0] = ["nice", f"-n{NICENESS}", "taskset", "--cpu-list", ",".join(map(str, cores))]
+        proxy.command[:0] = ["nice", f"-n{NICENESS}"]
         stack.callback(proxy.start().stop)
         return proxy
 
-    def fill(self, fleet: Plan) -> None:
-        os.environ.update(
-            self.server.env, TRIMTAB_DATA=str(self.server.data), DJANGO_SETTINGS_MODULE="project.settings"
-        )
-        set_up()
-        from benchmarks.fleet.filling import fill
+    def _in_django(self, code: str) -> str:
+        """Runs in the server's own checkout, whose models and routes may be another release's. Gives what it prints."""
+        shell = [TRIMTAB, "manage", "--data", self.server.data, "shell", "--no-imports", "--command", code]
+        return subprocess.check_output(shell, env=self.server.web.env, text=True)
 
-        fill(fleet)
+    def fill(self, fleet: Plan) -> None:
+        self._in_django(f"from benchmarks.fleet import filling, plan; filling.fill(plan.{fleet!r})")
         if PRODUCTION:  # as autovacuum would have, while a real fleet grew
             with psycopg.connect(self.server.env["TRIMTAB_DATABASE_URL"], autocommit=True) as connection:
                 connection.execute("VACUUM ANALYZE")
@@ -93,16 +86,14 @@ class Stage:
         until(lambda: self.server.is_healthy("/healthz/full"), "worker and beat")
 
     def cpu_seconds(self) -> dict[str, float]:
-        processes = {"web": self.server.web, "worker": self.server.worker}
-        used = {name: cpu_seconds(process.pid) for name, process in processes.items() if process.running}
-        for name, parent in {"PostgreSQL": self._postgres and self._postgres.process, "nginx": self._nginx}.items():
-            if parent:
-                used[name] = cpu_seconds(parent.pid, *_children(parent.pid))
-        return used
+        processes = {"web": self.server.web, "worker": self.server.worker, "nginx": self._nginx}
+        processes["PostgreSQL"] = self._postgres and self._postgres.process
+        return {name: cpu_seconds(*each.pids) for name, each in processes.items() if each and each.running}
 
-    def peak_mb(self) -> float:
-        status = Path(f"/proc/{self.server.web.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    def memory_mb(self) -> float:
+        """Of all web's processes. Pages that several share count once."""
+        rollups = [Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in self.server.web.pids]
+        return sum(int(each.partition("Pss:")[2].split()[0]) for each in rollups) * 1024 / 1e6
 
     def _log_in(self) -> httpx.Client:
         http = client(self.server.url)
@@ -115,9 +106,8 @@ class Stage:
 
     def time_pages(self, rounds: int) -> dict[str, list[float]]:
         """Each page and API list that takes no argument, and the page of a host and of its environment."""
-        from tests.support.addresses import plain_paths
-
-        paths = [*plain_paths(), f"/hosts/{host_name(0)}/", f"/environments/{ENVIRONMENT}/"]
+        plain = self._in_django("from tests.support.addresses import plain_paths; print(*plain_paths())").split()
+        paths = [*plain, f"/hosts/{host_name(0)}/", f"/environments/{ENVIRONMENT}/"]
         seconds: dict[str, list[float]] = {path: [] for path in paths}
         with contextlib.closing(self._log_in()) as http:
             # Shuffled, or a round that lasts a heartbeat would meet its peak at the same page each time.
@@ -157,10 +147,6 @@ def _stat(pid: int | str) -> list[str]:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     except OSError:
         return []
-
-
-def _children(pid: int) -> list[int]:
-    return [int(each.name) for each in Path("/proc").glob("[0-9]*") if _stat(each.name)[1:2] == [str(pid)]]
 
 
 def cpu_seconds(*pids: int) -> float:

@@ -8,9 +8,9 @@ import pytest
 from tests.support.nginx import nginx_program
 
 
-@pytest.mark.parametrize("way", [[], ["--proxy"]], ids=["direct", "behind nginx"])
+@pytest.mark.parametrize("way", [["--workers", "2"], ["--proxy"]], ids=["direct", "behind nginx"])
 def test_a_small_fleet_ends_in_sync_after_a_restart(pytestconfig, way):
-    if way:
+    if "--proxy" in way:
         nginx_program()
     fleet = "--agents 10 --names 10 --changes 3 --run-interval 10 --heartbeat 1"
     course = "--warm-up 0 --seconds 1 --page-rounds 1 --down 0 --popular-changes 1 --web-only --no-targets"
