@@ -3,11 +3,13 @@
 import asyncio
 import re
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
 from a2wsgi import WSGIMiddleware
 from django.conf import settings
+from django.db import connection
 
 from apps.core.asgi import Refused, Reply, Request, Scope, Send
 from apps.core.extensions import app_hooks
@@ -15,7 +17,7 @@ from project.gateway.limits import Limits
 from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES
 
 PAGE_THREADS = 4
-STATIC_THREADS = 16  # a large file holds one for as long as its reader takes, but no database connection
+STATIC_THREADS = 16  # a large file holds one for as long as its reader takes
 UPLOAD_THREADS = 4  # in each pool for large bodies
 THREADS_FOR_ONE_CALLER = PAGE_THREADS - 1
 CALLER_LEFT = 499  # for the access log, as nginx has it
@@ -25,7 +27,7 @@ class DjangoPools:
     def __init__(self, django: Any, limits: Limits) -> None:
         self._limits = limits
         self._pages: Any = WSGIMiddleware(django, workers=PAGE_THREADS)
-        self._static: Any = WSGIMiddleware(django, workers=STATIC_THREADS)
+        self._static: Any = WSGIMiddleware(partial(_keeping_no_connection, django), workers=STATIC_THREADS)
         self._large_bodies = [body for hooks in app_hooks() for body in hooks.large_bodies]
         pools = {body.pool for body in self._large_bodies}
         self._uploads: dict[str, Any] = {pool: WSGIMiddleware(django, workers=UPLOAD_THREADS) for pool in pools}
@@ -62,6 +64,14 @@ class DjangoPools:
         except TimeoutError:
             request.abandon_body()
             raise Refused(408, f"The body did not arrive within {self._limits.body_seconds:g} s.") from None
+
+
+def _keeping_no_connection(django: Any, environ: Any, start_response: Any) -> Any:
+    """The page for a missing file may ask the database, and these threads are many."""
+    try:
+        return django(environ, start_response)
+    finally:
+        connection.close()
 
 
 def _check(request: Request, largest_body: int | None) -> None:
