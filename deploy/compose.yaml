@@ -16,7 +16,7 @@ x-trimtab: &trimtab
 services:
   web:
     <<: *trimtab
-    command: [web, --bind, "0.0.0.0:8000"]
+    command: [web, --bind, "0.0.0.0:8000", --workers, "${WORKERS:-1}"]
     ports: ["8000:8000"]
     ulimits: {nofile: 131072}
     depends_on:
