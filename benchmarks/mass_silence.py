@@ -12,6 +12,7 @@ import itertools
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 
 from benchmarks.crowd import Crowd, repeating
 from benchmarks.servers import running_server
@@ -34,15 +35,15 @@ class Registrations:
         outcomes: list[tuple[float, bool]] = []
         with contextlib.ExitStack() as stack:
             for host in self._hosts:
-                stack.enter_context(repeating(lambda host=host: outcomes.append(self._register(host)), 0.5))
-                stack.enter_context(repeating(lambda host=host: self._crowd.send(host, "heartbeat", {}), 5))
+                stack.enter_context(repeating(partial(self._register, host, outcomes), 0.5))
+                stack.enter_context(repeating(partial(self._crowd.send, host, "heartbeat", {}), 5))
             yield outcomes
 
-    def _register(self, host: int) -> tuple[float, bool]:
+    def _register(self, host: int, outcomes: list[tuple[float, bool]]) -> None:
         number, began = next(self._numbers), time.monotonic()
         admission = wire.Admission(ServiceReport(Service("other", "other", port=number), (), self._proof))
         answer = self._crowd.send(host, "sync", wire.Sync(number, admissions=(admission,)))
-        return time.monotonic() - began, not answer.is_success or bool(answer.json().get("refusals"))
+        outcomes.append((time.monotonic() - began, not answer.is_success or bool(answer.json().get("refusals"))))
 
 
 def wait_for(crowd: Crowd, count: int) -> None:

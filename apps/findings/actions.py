@@ -80,7 +80,8 @@ def _store(changes: list[Change]) -> None:
     now, uptime = timezone.now(), clocks.uptime()
     nearby = {f"{name}__in": {each.key[place] for each in changes} for place, name in enumerate(_IDENTITY)}
     known = {_identity(each): each for each in Finding.objects.filter(**nearby).order_by()}
-    events, new = [], []
+    events: list[FindingEvent | None] = []
+    new: list[Finding] = []
     for change in changes:
         finding = known.get(change.key) or Finding(**dict(zip(_IDENTITY, change.key, strict=True)), state="")
         if change.values:

@@ -21,6 +21,7 @@ JOB = "anti-entropy"
 ROUND_TURNS = 60
 MOST_PER_TURN = 25
 TOPICS_PER_TURN = 200
+MOST_INDEXES_BEHIND = 100  # with nothing for it among them, before the cursor is worth a write
 
 
 def follow_changes() -> bool:
@@ -37,7 +38,7 @@ def follow_changes() -> bool:
     index = min(newest, last or newest)
     hosts = _hosts_touched(list(moved.filter(index__lte=index).values_list("name", flat=True)), cursor.at, now)
     _reconcile(sorted(hosts))
-    if hosts or index != cursor.index:
+    if hosts or last or index > cursor.index + MOST_INDEXES_BEHIND:
         Cursor(job=JOB, index=index, at=now).save()
     return index < newest
 

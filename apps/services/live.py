@@ -116,5 +116,5 @@ def _load_orders(hosts: list[str]) -> dict[str, wire.ServiceOrders]:
 
 
 def _load_digests(hosts: list[str]) -> dict[str, str]:
-    stored = HostReport.objects.filter(host__in=hosts).values_list("host", "digest")
+    stored = HostReport.objects.filter(host__in=[int(host) for host in hosts]).values_list("host", "digest")
     return dict.fromkeys(hosts, "") | {str(key): digest for key, digest in stored}

@@ -41,7 +41,6 @@ def test_no_change_means_no_write(token, clock):
     clock.advance(10)
     judge_services()
     assert len(open_findings()) == 3
-    follow_changes()  # past the index that those findings took
     clock.advance(10)
 
     with CaptureQueriesContext(connection) as queries:
