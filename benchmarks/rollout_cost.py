@@ -99,7 +99,7 @@ def measure(hosts: int, seconds: float) -> Cost:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--hosts", type=int, nargs="+", default=[1000, 10_000])
-    parser.add_argument("--seconds", type=float, default=480, help="after which a rollout is left unfinished")
+    parser.add_argument("--seconds", type=float, default=900, help="after which a rollout is left unfinished")
     arguments, costs = parser.parse_args(), []
     print("| Hosts | Ran | Took | CPU for each | Longest wait for the lock | The same, ordering all to run |")
     print("|---|---|---|---|---|---|")
