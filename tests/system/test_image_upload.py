@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from project.gateway.django_pools import UPLOAD_THREADS
+from tests.support.compute import add_hypervisor, launch, reach
 from tests.support.waiting import PATIENCE, until
 from trimtab_agent.shared.canary import boot_sector
 
@@ -68,6 +69,17 @@ def test_a_large_upload_takes_no_more_memory_than_a_small_one(server, name, tmp_
     until(lambda: server.api("GET", f"images/{name}/")["state"] == "ready", "the worker's verdict")
     server.api("DELETE", f"images/{name}/")
     assert not [path for path in files(server) if made["id"] in path.name]
+
+
+def test_a_large_image_reaches_a_hypervisor_whole_and_is_never_held_in_memory(server, name, tmp_path):
+    add_hypervisor(server)
+    upload(server, name, disk(tmp_path / "large", 100 * MIB)).raise_for_status()
+    until(lambda: server.api("GET", f"images/{name}/")["state"] == "ready", "the worker's verdict")
+    before = memory_mib(server.web, "VmHWM")
+
+    reach(server, launch(server, name), "running")  # the agent checks the image's SHA-256
+
+    assert memory_mib(server.web, "VmHWM") - before < 50
 
 
 def test_slow_uploads_starve_nothing_and_leave_nothing_when_they_break_off(server, name):

@@ -129,7 +129,7 @@ def test_kill_9_under_steady_registrations_loses_none_that_was_acknowledged(serv
 
 
 def test_a_server_outage_raises_no_silence_but_a_killed_agent_does(own_server):
-    server = own_server(HEARTBEAT=2).start()
+    server = own_server(workers=2, HEARTBEAT=2).start()
     survivor, victim = server.agent(), server.agent()
     survivor.add("web", ID="stays")
     victim.add("web", ID="goes")

@@ -164,7 +164,7 @@ def test_every_command_refuses_a_missing_or_wrong_key_and_makes_none(own_server,
 
 @pytest.mark.both_stacks
 def test_a_change_of_key_stops_running_processes_and_survives_being_killed(own_server):
-    server = own_server().start()
+    server = own_server(workers=2).start()
     set_password(server)
     path = server.data / "secret.key"
     keys = [path.read_text()]
