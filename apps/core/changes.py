@@ -141,4 +141,4 @@ def snapshot() -> Iterator[None]:
         try:
             yield
         finally:
-            cursor.execute("COMMIT")  # it wrote nothing, and at a ROLLBACK psycopg forgets its prepared statements
+            cursor.execute("COMMIT")

@@ -48,7 +48,7 @@ def why_blind() -> str:
     # Beat fills the queues, whose pulses can lapse a moment before its own.
     if BEAT in pulses.stopped or (pulses.unserved_queues and pulses.age(BEAT) > 2 * PERIOD):
         return (
-            "No pulse from the beat: no job runs on time, so silent agents go unnoticed, and no alert goes out. "
+            "No pulse from the beat: no job runs on time, so faults may go unnoticed, and alerts unsent. "
             "Look at the server's log."
         )
     if unserved := pulses.unserved_queues:

@@ -12,7 +12,7 @@ from apps.hypervisors.models.hypervisors import HYPERVISOR_TOPIC, ORDERS_TOPIC
 _for_placing, _for_watching = FleetView(), FleetView()
 
 
-@job(every=10, topics=[attempts.PENDING_TOPIC], rest=0, queue=queues.BUILDS)
+@job(every=15, topics=[attempts.PENDING_TOPIC], rest=0, queue=queues.BUILDS)
 def schedule() -> float | None:
     return soon_if(scheduling.schedule_pending(_for_placing))
 

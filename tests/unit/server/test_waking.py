@@ -11,6 +11,8 @@ import pytest
 from django.db import OperationalError, connection
 from django.test.utils import CaptureQueriesContext
 
+from apps.agents.models import Agent
+from apps.agents.tasks import watch_agents
 from apps.core import changes, jobs, notifications, queues
 from apps.core import waker as waker_module
 from apps.core.changes import touch, writing
@@ -147,7 +149,7 @@ def test_calls_during_a_run_make_one_more_run(monkeypatch):
     assert len(runs) == 2
 
 
-def test_no_job_writes_or_asks_for_another_turn_while_nothing_happens(monkeypatch):
+def test_no_job_writes_or_hurries_while_nothing_happens(monkeypatch):
     """But for the rounds, which reconcile hosts in turn for what no change announced."""
     make_agents(2)
     frequent = [app.tasks[task] for task, job in queues.schedule().items() if job.every < 60]
@@ -161,7 +163,19 @@ def test_no_job_writes_or_asks_for_another_turn_while_nothing_happens(monkeypatc
             task()
 
     assert [each["sql"] for each in queries if "key_fingerprint" in each["sql"] or each["sql"][:6] != "SELECT"] == []
-    assert waker.mock_calls == []
+    assert [each for each in waker.call_in.mock_calls if each.args[1] < 15] == []
+
+
+def test_agents_are_judged_when_the_first_could_fall_silent_and_each_second_while_one_is(monkeypatch, clock):
+    monkeypatch.setattr(jobs, "waker", waker := Mock())
+    make_agents(1)
+
+    for seconds in (0, 20, 11):  # of three periods of 10 s
+        clock.advance(seconds)
+        watch_agents()
+
+    assert [each.args[1] for each in waker.call_in.mock_calls] == [29, 9, 1]
+    assert Agent.objects.get().liveness == "silent"
 
 
 @pytest.mark.parametrize("path", ["/", "/hosts/", "/findings/", "/system/", "/api/v1/system/", "/healthz/full"])
