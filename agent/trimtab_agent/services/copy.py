@@ -104,9 +104,9 @@ class CatalogCopy:
             self._saved.tokens |= reply.tokens
             self._saved.topics |= reply.topics
             self._rights |= {proof: Rights(update.rights.rules) for proof, update in reply.tokens.items()}
-            self._unsaved.set()
             self.changed.set()
             self.changed = asyncio.Event()
+            self._unsaved.set()  # last, so that watchers are answered before the disk is waited for
 
     async def keep_saved(self, note_write: Callable[[OSError | None], None]) -> None:
         try:

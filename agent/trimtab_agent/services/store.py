@@ -16,6 +16,7 @@ from trimtab_agent.shared.services import Impairment
 log = logging.getLogger(__name__)
 LAZY_SAVE_SECONDS = 5.0
 GATHER_SECONDS = 0.2
+HEAD_START_SECONDS = 0.003  # for a result's message, since the wait for the disk stops the loop
 
 
 class NotSaved(Exception):
@@ -86,6 +87,7 @@ class Store:
         try:
             while True:
                 await wait_for(self._save_due, LAZY_SAVE_SECONDS)
+                await asyncio.sleep(HEAD_START_SECONDS)
                 self._save_due.clear()
                 self.save_if_possible()
                 await asyncio.sleep(LAZY_SAVE_SECONDS if "services" in self._impairments else GATHER_SECONDS)
