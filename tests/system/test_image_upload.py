@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from project.gateway.app import UPLOAD_THREADS
+from project.gateway.django_pools import UPLOAD_THREADS
+from tests.support.compute import add_hypervisor, launch, reach
 from tests.support.waiting import PATIENCE, until
 from trimtab_agent.shared.canary import boot_sector
 
@@ -52,7 +53,8 @@ def files(server):
 
 
 def memory_mib(process, field):
-    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+    statuses = [Path(f"/proc/{pid}/status").read_text() for pid in process.pids]
+    return sum(int(re.search(rf"{field}:\s+(\d+)", status)[1]) for status in statuses) / 1024
 
 
 def test_a_large_upload_takes_no_more_memory_than_a_small_one(server, name, tmp_path):
@@ -67,6 +69,17 @@ def test_a_large_upload_takes_no_more_memory_than_a_small_one(server, name, tmp_
     until(lambda: server.api("GET", f"images/{name}/")["state"] == "ready", "the worker's verdict")
     server.api("DELETE", f"images/{name}/")
     assert not [path for path in files(server) if made["id"] in path.name]
+
+
+def test_a_large_image_reaches_a_hypervisor_whole_and_is_never_held_in_memory(server, name, tmp_path):
+    add_hypervisor(server)
+    upload(server, name, disk(tmp_path / "large", 100 * MIB)).raise_for_status()
+    until(lambda: server.api("GET", f"images/{name}/")["state"] == "ready", "the worker's verdict")
+    before = memory_mib(server.web, "VmHWM")
+
+    reach(server, launch(server, name), "running")  # the agent checks the image's SHA-256
+
+    assert memory_mib(server.web, "VmHWM") - before < 50
 
 
 def test_slow_uploads_starve_nothing_and_leave_nothing_when_they_break_off(server, name):

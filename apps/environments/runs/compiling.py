@@ -4,11 +4,9 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-from uuid import UUID
 
 import msgspec
 
-from apps.core.prepared import Prepared
 from apps.environments.models import HostConfig, Rollout, Secret
 from apps.environments.revisions.storage import site_of
 from apps.environments.service_lists.reading import ListReader
@@ -19,8 +17,6 @@ from trimtab_agent.shared.manifest.service_lists import Instance, Query, Service
 from trimtab_agent.shared.resources import File, Resource
 
 PROBLEMS_SHOWN = 5
-
-_secrets = Prepared(lambda keys: Secret.objects.filter(pk__in=keys).order_by())
 
 
 @dataclass(frozen=True)
@@ -35,7 +31,7 @@ class Compiled:
 
 def compile_for(config: HostConfig, rollout: Rollout, facts: dict[str, Any]) -> Compiled:
     host, site = config.host, site_of(rollout.revision_id)
-    stored = _secrets(list(map(UUID, rollout.secrets.values())))
+    stored = Secret.objects.filter(pk__in=rollout.secrets.values())
     secrets, services = Secrets({each.key: each.value for each in stored}), Services(ListReader(host.environment))
     subject = Subject(host.name, host.environment.name, host.labels, facts, rollout.variables)
     try:

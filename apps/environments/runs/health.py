@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from django.db.models import Count, QuerySet
 
 from apps.agents.models import Host
-from apps.core.prepared import Prepared
 from apps.environments import observations
 from apps.environments.models import Correction, HostConfig, Run
 from apps.environments.runs import orders
@@ -19,46 +18,26 @@ DRIFT_RUNS, DRIFT_TIMES = 10, 3
 MOST_DRIFT_FINDINGS = 50  # on one host
 CACHED_RUNS, BACKLOG = 3, 60
 
-_newest = Prepared(lambda host, above: _runs_of(host, above)[:CACHED_RUNS])
-_applied = Prepared(lambda host, above: _applied_keys(_runs_of(host, above)))
-_last_to_render = Prepared(
-    lambda host: (
-        Run.objects.own()
-        .in_brief()
-        .filter(host=host, noop=False, cached_since=None)
-        .exclude(trigger=runs.DRIFT_TRIGGER)[:1]
-    )
-)
-_put_back_often = Prepared(
-    lambda keys: (
-        Correction.objects.filter(run__in=keys)
-        .values_list("type", "path")
-        .annotate(times=Count("pk"))
-        .filter(times__gte=DRIFT_TIMES)
-        .order_by("type", "path")[:MOST_DRIFT_FINDINGS]
-    )
-)
-
 
 def report_findings(config: HostConfig, how_it_ended: str = "") -> None:
     host = config.host
     observed: list[Observation] = []
     if not host.retired_at:
-        observed += [*_about_last_run(config), *_about_last_render(config)]
-        observed += _drift(host, _applied(host.pk, config.judged_from))
+        observed += [*_about_last_run(config), *_about_last_render(config), *drift(host, _judged(config))]
     report(f"runs/{config.pk}", observed, lambda finding: how_it_ended or _how_it_ended(config, finding))
 
 
-def _runs_of(host_id: int, above: int) -> QuerySet[Run]:
-    return Run.objects.own().whole().in_brief().filter(host=host_id, pk__gt=above)
+def _last_to_render(config: HostConfig) -> Run | None:
+    real = Run.objects.own().in_brief().filter(host=config.host_id, noop=False, cached_since=None)
+    return real.exclude(trigger=runs.DRIFT_TRIGGER).first()
 
 
 def _judged(config: HostConfig) -> QuerySet[Run]:
-    return _runs_of(config.host_id, config.judged_from)
+    return Run.objects.own().whole().in_brief().filter(host=config.host_id, pk__gt=config.judged_from)
 
 
 def _about_last_run(config: HostConfig) -> Iterator[Observation]:
-    newest = _newest(config.host_id, config.judged_from)
+    newest = list(_judged(config)[:CACHED_RUNS])
     last = newest[0] if newest else None
     is_in_noop = False
     if last and last.noop and last.state != runs.FAILED:
@@ -80,7 +59,7 @@ def _about_last_run(config: HostConfig) -> Iterator[Observation]:
 def _about_last_render(config: HostConfig) -> Iterator[Observation]:
     if not (config.render_order and config.last_run_id):
         return
-    last = _last_to_render.first(config.host_id)
+    last = _last_to_render(config)
     is_render = last and last.trigger == runs.SERVICES_TRIGGER and last.environment == config.host.environment.name
     if last and is_render and last.state == runs.FAILED and config.last_run:
         yield observations.render_failed(config.host, last, config.last_run)
@@ -93,15 +72,9 @@ def _gets_no_catalog(newest: list[Run]) -> bool:
 
 
 def drift(host: Host, newest_first: QuerySet[Run]) -> Iterator[Observation]:
-    return _drift(host, list(_applied_keys(newest_first)))
-
-
-def _applied_keys(newest_first: QuerySet[Run]) -> QuerySet[Run, int]:
-    return newest_first.filter(noop=False, error="").values_list("pk", flat=True)[:DRIFT_RUNS]
-
-
-def _drift(host: Host, run_keys: list[int]) -> Iterator[Observation]:
-    for kind, path, times in _put_back_often(run_keys):
+    applied = newest_first.filter(noop=False, error="").values("pk")[:DRIFT_RUNS]
+    put_back = Correction.objects.filter(run__in=applied).values_list("type", "path").annotate(times=Count("pk"))
+    for kind, path, times in put_back.filter(times__gte=DRIFT_TIMES).order_by("type", "path")[:MOST_DRIFT_FINDINGS]:
         yield observations.drifting(host, kind, path, times, DRIFT_RUNS)
 
 
@@ -111,7 +84,7 @@ def _how_it_ended(config: HostConfig, finding: Finding) -> str:
     if config.last_run is None:
         return "Its agent no longer runs with --configure."
     if finding.kind == Kind.TEMPLATE_FAILED and config.last_run.state == runs.FAILED:
-        last = _last_to_render.first(config.host_id)
+        last = _last_to_render(config)
         if last and last.state == runs.FAILED:
             return Deliberate("A full run has failed since, and that finding takes over.")
     if finding.kind == Kind.RUN_FAILED and config.last_run.noop:

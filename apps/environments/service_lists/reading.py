@@ -4,20 +4,12 @@ from collections.abc import Mapping
 
 from apps.agents.models import Environment
 from apps.core.changes import snapshot, touch, writing
-from apps.core.prepared import Prepared
 from apps.environments.models import LISTS_TOPIC, HostConfig, ServiceList, Setup
 from apps.environments.runs import orders
 from apps.environments.service_lists.decisions import next_list
 from apps.services.slices import load_slice
 from trimtab_agent.shared.catalog import service_topic
 from trimtab_agent.shared.manifest.service_lists import Instance, Query, may_read, passing_instances, refusal
-
-_lists = Prepared(lambda environment, service: ServiceList.objects.filter(environment=environment, service=service))
-_read_by = Prepared(
-    lambda host, environment: ServiceList.objects.filter(readers=host, environment=environment).values_list(
-        *Query._fields
-    )
-)
 
 
 class ListReader:
@@ -42,13 +34,13 @@ class ListReader:
 
 
 def _stored(environment_id: int, query: Query) -> ServiceList | None:
-    return next((row for row in _lists(environment_id, query.service) if row.query == query), None)
+    return ServiceList.objects.filter(environment=environment_id, **query._asdict()).first()
 
 
 def note_reads(config: HostConfig, read: Mapping[Query, list[Instance]]) -> None:
     """From now on the host is told when one of these lists changes. Most catalogs read what the last one did."""
     environment = config.host.environment_id
-    if set(_read_by(config.pk, environment)) == read.keys():
+    if set(config.service_lists.filter(environment=environment).values_list(*Query._fields)) == read.keys():
         return
     with writing():
         rows = [_stored(environment, query) or _new_list(environment, query, given) for query, given in read.items()]

@@ -33,7 +33,6 @@ DISK = boot_sector() + random.Random(1).randbytes(MIB // 4) + b"text " * 50_000 
 def _own_store(settings, tmp_path, monkeypatch):
     settings.DATA_DIR = tmp_path / "data"
     monkeypatch.setattr("django.db.transaction.on_commit", lambda callback, robust=False: callback())
-    monkeypatch.setattr(actions, "nudge", lambda job: None)
 
 
 @pytest.fixture
@@ -184,7 +183,8 @@ def test_rights_and_sizes_are_judged_before_the_body_is_read(api, api_as, member
 
 def test_the_gateway_ends_the_body_of_an_upload_that_stalls(settings):
     settings.UPLOAD_STALL_SECONDS = 0.05
-    scope = {"type": "http", "http_version": "1.1", "method": "POST", "path": URL, "query_string": b"", "headers": []}
+    scope = {"type": "http", "http_version": "1.1", "method": "POST", "path": URL, "query_string": b""}
+    scope["headers"] = [(b"content-length", b"8")]
     arriving, answered = asyncio.Queue(), asyncio.Queue()
     arriving.put_nowait({"type": "http.request", "body": b"half", "more_body": True})
 
