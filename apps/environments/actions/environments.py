@@ -6,7 +6,7 @@ from apps.agents import actions as agents
 from apps.agents.models import Environment, Host
 from apps.core import audit
 from apps.core.actor import Actor, Role
-from apps.core.changes import writing
+from apps.core.changes import touch, writing
 from apps.core.errors import Conflict
 from apps.core.snapshots import differ
 from apps.core.validators import blaming

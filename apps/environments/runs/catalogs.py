@@ -102,7 +102,7 @@ def checked_facts(facts: dict[str, Any]) -> dict[str, Any]:
 
 
 def config_of(agent: Agent) -> HostConfig | None:
-    return _config.first(agent.host_id)
+    return _configs.filter(pk=agent.host_id).first()
 
 
 def _give(agent: Agent, said: dict[str, object]) -> _Given:

@@ -57,7 +57,7 @@ def _take_run(agent: Agent, report: runs.RunReport) -> None:
     report = secret_paths.cleaned(config, report, revision)
     secret_paths.note_run(config, report, revision)
     if report.trigger in runs.PARTIAL_TRIGGERS:  # history only: it is not the host's state, nor a rollout's evidence
-        store(config)
+        config.save()
         _stored(config, report, None)
         if report.trigger == runs.SERVICES_TRIGGER:
             health.report_findings(config)
