@@ -8,9 +8,9 @@ from trimtab_agent.runtime.errors import CannotRun, Unreachable
 from trimtab_agent.runtime.link import Link
 from trimtab_agent.shared import looks, wire
 from trimtab_agent.shared.looks import Look, LookReply
-from trimtab_agent.watch.client import Consul, open_session
-from trimtab_agent.watch.endpoint import BadSetting, from_environment
-from trimtab_agent.watch.reader import ONE_OF_MANY_LOOKS, look_at
+from trimtab_agent.watch.consul.client import Consul, open_session
+from trimtab_agent.watch.consul.endpoint import BadSetting, from_environment
+from trimtab_agent.watch.consul.reader import ONE_OF_MANY_LOOKS, look_at
 from trimtab_agent.watch.text import shown
 
 log = logging.getLogger(__name__)

@@ -10,8 +10,8 @@ from apps.core.actor import Actor, Role
 from apps.core.changes import touch, writing
 from apps.core.validators import blaming
 from apps.findings.observations import Deliberate
-from trimtab_agent.watch.client import Unreadable
-from trimtab_agent.watch.endpoint import BadSetting, checked_token
+from trimtab_agent.watch.consul.client import Unreadable
+from trimtab_agent.watch.consul.endpoint import BadSetting, checked_token
 
 
 @writing()

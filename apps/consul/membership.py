@@ -15,7 +15,7 @@ from apps.consul import ledger
 from apps.consul.models import Cluster, Node
 from apps.core.changes import writing
 from trimtab_agent.shared import looks
-from trimtab_agent.watch.census import EXTERNAL, Census, Resident
+from trimtab_agent.watch.consul.census import EXTERNAL, Census, Resident
 from trimtab_agent.watch.text import shown
 
 

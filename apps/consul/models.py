@@ -18,8 +18,8 @@ from apps.core.sealed_fields import SealedTextField
 from apps.core.validators import validate_name
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Look, Trouble
-from trimtab_agent.watch.client import Unreadable
-from trimtab_agent.watch.endpoint import Endpoint
+from trimtab_agent.watch.consul.client import Unreadable
+from trimtab_agent.watch.consul.endpoint import Endpoint
 from trimtab_agent.watch.text import shown
 
 WATCHED_TOPIC = "consul-watched"  # a cluster was saved, or a host began to push

@@ -11,7 +11,7 @@ from apps.findings.kinds import Kind
 from apps.findings.observations import Cause, Observation, Place, comparison, facts
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Trouble
-from trimtab_agent.watch.advice import advise
+from trimtab_agent.watch.consul.advice import advise
 from trimtab_agent.watch.text import shell_word, shown
 
 _SIDES = ("On the Consul agent", "In Consul's catalog")

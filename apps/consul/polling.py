@@ -10,7 +10,7 @@ from apps.consul.recording import Recorder
 from apps.consul.rounds import Plan, news_of
 from apps.core import clocks
 from apps.core.changes import writing
-from trimtab_agent.watch.client import Unreadable
+from trimtab_agent.watch.consul.client import Unreadable
 
 
 def poll_due_clusters() -> None:

@@ -12,7 +12,7 @@ from apps.core import clocks
 from apps.core.changes import for_each_under_lock, touch, writing
 from trimtab_agent.shared import looks, wire
 from trimtab_agent.shared.looks import Look, LookReply
-from trimtab_agent.watch.reader import ONE_OF_MANY_LOOKS
+from trimtab_agent.watch.consul.reader import ONE_OF_MANY_LOOKS
 from trimtab_agent.watch.text import shown
 
 MOST_HELD = 2 * looks.MOST_TROUBLES

@@ -14,8 +14,8 @@ from apps.core.batches import batches
 from apps.core.changes import writing
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Look, Trouble
-from trimtab_agent.watch.census import Census
-from trimtab_agent.watch.client import Unreadable
+from trimtab_agent.watch.consul.census import Census
+from trimtab_agent.watch.consul.client import Unreadable
 from trimtab_agent.watch.text import shown
 
 T = TypeVar("T")

@@ -13,10 +13,10 @@ from urllib.parse import urlsplit
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.addresses import join_address
 from trimtab_agent.shared.looks import Look, Trouble
-from trimtab_agent.watch.census import ALIVE, Census, take_census
-from trimtab_agent.watch.client import Consul, Unreadable, open_session
-from trimtab_agent.watch.endpoint import Endpoint
-from trimtab_agent.watch.reader import ONE_OF_MANY_LOOKS, look_at
+from trimtab_agent.watch.consul.census import ALIVE, Census, take_census
+from trimtab_agent.watch.consul.client import Consul, Unreadable, open_session
+from trimtab_agent.watch.consul.endpoint import Endpoint
+from trimtab_agent.watch.consul.reader import ONE_OF_MANY_LOOKS, look_at
 from trimtab_agent.watch.text import shown
 
 log = logging.getLogger(__name__)

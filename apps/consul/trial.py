@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from trimtab_agent.watch import rights, shapes
-from trimtab_agent.watch.client import Consul, Unreadable, open_session
-from trimtab_agent.watch.endpoint import Endpoint
+from trimtab_agent.watch.consul import rights, shapes
+from trimtab_agent.watch.consul.client import Consul, Unreadable, open_session
+from trimtab_agent.watch.consul.endpoint import Endpoint
 from trimtab_agent.watch.text import shown
 
 MOST_AGENTS = 64

@@ -2,7 +2,7 @@ import ssl
 
 from django.core.exceptions import ValidationError
 
-from trimtab_agent.watch.endpoint import BadSetting, checked_url
+from trimtab_agent.watch.consul.endpoint import BadSetting, checked_url
 
 MOST_AGENT_URLS = 2000
 

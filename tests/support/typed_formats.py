@@ -22,7 +22,7 @@ from trimtab_agent.shared.manifest.compiler import Subject, compile_catalog
 from trimtab_agent.shared.manifest.problems import BadRevision
 from trimtab_agent.shared.manifest.reader import read_site
 from trimtab_agent.shared.tree import BadInput
-from trimtab_agent.watch.endpoint import BadSetting, from_environment
+from trimtab_agent.watch.consul.endpoint import BadSetting, from_environment
 
 REFUSALS = (BadInput, BadRevision, BadSetting, CannotRun, ValidationError)
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"

@@ -13,10 +13,10 @@ from trimtab_agent.cli.arguments import COULD_NOT_TELL
 from trimtab_agent.runtime.status import aligned
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Look
-from trimtab_agent.watch.advice import Advice, advise
-from trimtab_agent.watch.client import Consul, open_session
-from trimtab_agent.watch.endpoint import BadSetting, Endpoint, from_environment
-from trimtab_agent.watch.reader import THE_ONLY_LOOK, look_at
+from trimtab_agent.watch.consul.advice import Advice, advise
+from trimtab_agent.watch.consul.client import Consul, open_session
+from trimtab_agent.watch.consul.endpoint import BadSetting, Endpoint, from_environment
+from trimtab_agent.watch.consul.reader import THE_ONLY_LOOK, look_at
 from trimtab_agent.watch.text import shown
 
 CLEAN, FOUND = 0, 2

@@ -1,1 +1,1 @@
-"""Reads a Consul that someone else runs, and compares its agents with its catalog. It changes nothing there."""
+"""Reads the systems that someone else runs, and says what is wrong there. It changes nothing."""

@@ -1,4 +1,4 @@
-"""Consul allows any character in a name. These keep one inert in a terminal, a page, a database and a shell."""
+"""Consul and Nova allow any character in a name. These keep one inert in a terminal, a page, a database and a shell."""
 
 import hashlib
 import shlex

@@ -17,11 +17,11 @@ from trimtab_agent.cli import check_consul
 from trimtab_agent.runtime.errors import Unreachable
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Trouble
-from trimtab_agent.watch import client
-from trimtab_agent.watch.advice import advise
-from trimtab_agent.watch.client import Consul, open_session
-from trimtab_agent.watch.endpoint import BadSetting, Endpoint, from_environment
-from trimtab_agent.watch.reader import Patience, look_at
+from trimtab_agent.watch.consul import client
+from trimtab_agent.watch.consul.advice import advise
+from trimtab_agent.watch.consul.client import Consul, open_session
+from trimtab_agent.watch.consul.endpoint import BadSetting, Endpoint, from_environment
+from trimtab_agent.watch.consul.reader import Patience, look_at
 
 QUICK = Patience(readings=3, pause=0, limit=30)
 HOSTILE = "a b'; echo $(id) `id` \x1b[2J\n\u202e<b>"

@@ -27,7 +27,7 @@ from tests.support.rows import as_stored, make_agent, make_agents, say_hello
 from tests.support.stand_in_consul import TOKEN, StandIn, StandInCluster, check, service
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Look, Trouble
-from trimtab_agent.watch.reader import Patience
+from trimtab_agent.watch.consul.reader import Patience
 
 CLUSTERS = "/api/v1/consul/clusters/"
 ZOMBIE = ("service.zombie", "node-1", "web")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from trimtab_agent.shared.looks import scoped
-from trimtab_agent.watch.client import Consul
-from trimtab_agent.watch.shapes import DEFAULT, SERVERS_SERVICE, release, unless_default
+from trimtab_agent.watch.consul.client import Consul
+from trimtab_agent.watch.consul.shapes import DEFAULT, SERVERS_SERVICE, release, unless_default
 
 # Only a rule for every name is likely to cover this one.
 ANY_NAME = "~any name~"

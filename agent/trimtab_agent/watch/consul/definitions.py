@@ -1,6 +1,6 @@
 """The parts of a service's definition that decide where its traffic goes, in a form that both sides share."""
 
-from trimtab_agent.watch.shapes import Connect, Proxy, Service, Upstream, Weights
+from trimtab_agent.watch.consul.shapes import Connect, Proxy, Service, Upstream, Weights
 
 _RESERVED = "consul-"  # the servers add meta and addresses under this prefix
 

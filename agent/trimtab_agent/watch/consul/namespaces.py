@@ -1,7 +1,7 @@
 """Consul Enterprise answers for one namespace at a time, and an agent takes no wildcard."""
 
-from trimtab_agent.watch import shapes
-from trimtab_agent.watch.client import Consul, Unreadable
+from trimtab_agent.watch.consul import shapes
+from trimtab_agent.watch.consul.client import Consul, Unreadable
 
 MOST_NAMESPACES = 32  # each costs four requests in every reading
 UNLISTED = "This Consul has namespaces but does not list them, so only the token's own was compared."

@@ -11,8 +11,8 @@ import aiohttp
 import msgspec
 
 from trimtab_agent.shared.looks import unscoped
-from trimtab_agent.watch.endpoint import UNIX, Endpoint
-from trimtab_agent.watch.shapes import Verdict
+from trimtab_agent.watch.consul.endpoint import UNIX, Endpoint
+from trimtab_agent.watch.consul.shapes import Verdict
 from trimtab_agent.watch.text import shown
 
 CONNECT_SECONDS = 2.0

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Trouble
-from trimtab_agent.watch.comparison import CHECK_FIELD
-from trimtab_agent.watch.endpoint import UNIX, USUAL_ADDRESS
-from trimtab_agent.watch.shapes import release
+from trimtab_agent.watch.consul.comparison import CHECK_FIELD
+from trimtab_agent.watch.consul.endpoint import UNIX, USUAL_ADDRESS
+from trimtab_agent.watch.consul.shapes import release
 from trimtab_agent.watch.text import shell_word, shown
 
 _MOST_FIELDS_NAMED = 3

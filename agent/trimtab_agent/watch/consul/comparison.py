@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Trouble
 from trimtab_agent.shared.services import LIVENESS_CHECK, NODE_MAINTENANCE, SERVICE_MAINTENANCE
-from trimtab_agent.watch.definitions import described
-from trimtab_agent.watch.shapes import SERVERS_SERVICE, Check, Service
+from trimtab_agent.watch.consul.definitions import described
+from trimtab_agent.watch.consul.shapes import SERVERS_SERVICE, Check, Service
 from trimtab_agent.watch.text import shown
 
 CHECK_FIELD = "Check "

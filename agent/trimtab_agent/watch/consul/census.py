@@ -6,10 +6,10 @@ from urllib.parse import quote
 
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Trouble
-from trimtab_agent.watch import rights, shapes
-from trimtab_agent.watch.client import Consul, Unreadable
-from trimtab_agent.watch.comparison import check_ids, failing_checks, is_failed_member
-from trimtab_agent.watch.namespaces import list_namespaces
+from trimtab_agent.watch.consul import rights, shapes
+from trimtab_agent.watch.consul.client import Consul, Unreadable
+from trimtab_agent.watch.consul.comparison import check_ids, failing_checks, is_failed_member
+from trimtab_agent.watch.consul.namespaces import list_namespaces
 from trimtab_agent.watch.text import shown
 
 ALIVE, FAILED, EXTERNAL = "alive", "failed", "external"

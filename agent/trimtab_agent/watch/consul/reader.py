@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Look, Trouble
 from trimtab_agent.shared.services import LIVENESS_CHECK
-from trimtab_agent.watch import shapes
-from trimtab_agent.watch.client import Consul, Unreadable
-from trimtab_agent.watch.comparison import (
+from trimtab_agent.watch.consul import shapes
+from trimtab_agent.watch.consul.client import Consul, Unreadable
+from trimtab_agent.watch.consul.comparison import (
     Holdings,
     check_ids,
     differences,
@@ -20,8 +20,8 @@ from trimtab_agent.watch.comparison import (
     is_failed_member,
     still_there,
 )
-from trimtab_agent.watch.namespaces import MOST_NAMESPACES, TOO_MANY, UNLISTED, list_namespaces
-from trimtab_agent.watch.rights import service_rights
+from trimtab_agent.watch.consul.namespaces import MOST_NAMESPACES, TOO_MANY, UNLISTED, list_namespaces
+from trimtab_agent.watch.consul.rights import service_rights
 from trimtab_agent.watch.text import shown
 
 
