@@ -10,6 +10,7 @@ from playwright.sync_api import sync_playwright
 from tests.support.fleet import TRIMTAB, Server, unique
 from tests.support.host import real_user, scratch_host
 from tests.support.network import Target, Wire
+from tests.support.nova.client import Nova
 from tests.support.programs import PRODUCTION, Process, program
 from tests.support.smtp import MailServer
 from tests.support.throwaway import hosts as throwaway
@@ -141,6 +142,19 @@ def systemd_host():
         packages.make_bare_of_nginx(below)
         with throwaway.booted(below) as host:
             yield host
+
+
+@pytest.fixture(scope="session")
+def _shared_nova(tmp_path_factory):
+    with Nova(tmp_path_factory.mktemp("nova")) as nova:
+        yield nova
+
+
+@pytest.fixture
+def nova(_shared_nova):
+    """A clean cloud of 12 hosts. It takes seconds to start, so mark each user with `xdist_group("nova")`."""
+    with _shared_nova.lent() as nova:
+        yield nova
 
 
 @pytest.fixture(scope="module")
