@@ -1,0 +1,140 @@
+"""Decides whose fault each failed attempt was.
+
+Trimtab's own scheduler settles this by trying builds. Here nothing can be tried, and Nova stops sending builds to a
+host after one or two failures, so the judgement has to rest on what the same request and image did elsewhere.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+from trimtab_agent.watch.openstack.attempts import Record, records
+from trimtab_agent.watch.openstack.known import LONG_AGO, Attempt, Build
+
+# `request`: it failed on every host that it was tried on. `delete`: its owner deleted it in mid-build.
+Culprit = Literal["host", "image", "request", "delete", "unclear"]
+
+MOST_FAILURES = 50  # kept for each host and each image
+RECENT = timedelta(hours=1)  # an image is named for this long after it failed, and while a host pays for it
+
+
+@dataclass(frozen=True)
+class Failure:
+    attempt: Attempt
+    build: Build
+    culprit: Culprit
+
+
+@dataclass(frozen=True)
+class FailingImage:
+    id: str
+    builds: list[Build]  # those since it last booted, oldest first
+    hosts: list[str]
+    booted_before: bool
+
+
+@dataclass(frozen=True)
+class Blame:
+    records: dict[str, Record]
+    failures: dict[str, list[Failure]]  # by host: those that Nova still counts
+    images: dict[str, FailingImage]
+    outage: list[FailingImage]  # images that used to boot and stopped together, with nothing booting since
+
+
+def assign(builds: Collection[Build], test_boots: Collection[str] = ()) -> Blame:
+    """`test_boots` are servers that were pinned to a host with a request known to be sound."""
+    by_host, booted = records(builds), _last_boots(builds)
+    convicted = {
+        host
+        for host, record in by_host.items()
+        if any(build.succeeded or build.server in test_boots for _, build in record.failures)
+    }
+    images = _failing_images([build for build in builds if build.server not in test_boots], booted, convicted)
+    outage = [image for image in images.values() if image.booted_before]
+    last_boot = max((record.success[0].ended for record in by_host.values() if record.success), default=LONG_AGO)
+    outage = [image for image in outage if ended(image.builds[0]) > last_boot]
+    if len(outage) < 2:
+        outage = []
+    for image in outage:
+        del images[image.id]
+    of_images = {build.server for image in images.values() for build in image.builds}
+    of_outage = {build.server for image in outage for build in image.builds}
+
+    def culprit(attempt: Attempt, build: Build) -> Culprit:
+        if attempt.outcome == "cancelled":
+            return "delete"
+        if build.succeeded or build.server in test_boots:
+            return "host"
+        if build.server in of_images:
+            return "image"
+        if build.server in of_outage or len(_failed_on(build) - convicted) > 1:
+            return "request"
+        return "host" if _had_no_alternative(build) and build.image in booted else "unclear"
+
+    failures = {
+        host: _with_repeats_convicted([Failure(*pair, culprit(*pair)) for pair in record.failures], booted)
+        for host, record in by_host.items()
+    }
+    return Blame(by_host, failures, images, outage)
+
+
+def evidence(builds: Collection[Build], hosts: Collection[str], now: datetime) -> set[str]:
+    """The servers whose builds `assign` needs in order to judge these hosts as it would with all the builds."""
+    kept: list[Build] = []
+    for host, record in records(builds).items():
+        if host in hosts:
+            kept += [build for _, build in record.failures[-MOST_FAILURES:]]
+            kept += [record.success[1]] if record.success else []
+    booted = _last_boots(builds)
+    counted = {build.image for build in kept if not build.succeeded}
+    for image, failed in _failed_since_boot(builds, booted).items():
+        if image in counted or now - ended(failed[-1]) < RECENT:
+            kept += failed[-MOST_FAILURES:]
+    newest = sorted(booted.values(), key=ended)[-1000:]  # a cloud can boot each snapshot once, without end
+    kept += newest + [booted[build.image] for build in kept if build.image in booted]
+    return {build.server for build in kept}
+
+
+def ended(build: Build) -> datetime:
+    return build.attempts[-1].ended
+
+
+def _last_boots(builds: Iterable[Build]) -> dict[str, Build]:
+    return {build.image: build for build in sorted((b for b in builds if b.succeeded and b.image), key=ended)}
+
+
+def _failed_since_boot(builds: Iterable[Build], booted: dict[str, Build]) -> dict[str, list[Build]]:
+    failed = defaultdict(list)
+    for build in sorted((b for b in builds if b.image and not b.succeeded and _failed_on(b)), key=ended):
+        if build.image not in booted or ended(build) > ended(booted[build.image]):
+            failed[build.image].append(build)
+    return failed
+
+
+def _failing_images(builds: list[Build], booted: dict[str, Build], convicted: set[str]) -> dict[str, FailingImage]:
+    images = {}
+    for image, failed in _failed_since_boot(builds, booted).items():
+        hosts = {host for build in failed for host in _failed_on(build)}
+        only_pinned = image in booted and all(map(_had_no_alternative, failed))
+        if len(hosts - convicted) > 1 and not only_pinned and any(b.attempts[-1].outcome == "failed" for b in failed):
+            images[image] = FailingImage(image, failed, sorted(hosts), image in booted)
+    return images
+
+
+def _with_repeats_convicted(failures: list[Failure], booted: dict[str, Build]) -> list[Failure]:
+    """One aborted build may be its owner's doing. Several owners' builds of images that boot elsewhere are not."""
+    doubtful = [each for each in failures if each.culprit == "unclear" and each.build.image in booted]
+    if len({each.build.project for each in doubtful}) < 2:
+        return failures
+    return [Failure(each.attempt, each.build, "host") if each in doubtful else each for each in failures]
+
+
+def _failed_on(build: Build) -> set[str]:
+    return {attempt.host for attempt in build.attempts if attempt.outcome == "failed"}
+
+
+def _had_no_alternative(build: Build) -> bool:
+    """Nova wanted to try another host, and had none: the server was pinned, say."""
+    return len(build.attempts) == 1 and build.fault.startswith("Exceeded maximum number of retries")

@@ -1,0 +1,84 @@
+"""One poll of a cloud. A part that cannot be read leaves a gap, and what was known of it stays as it was."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from trimtab_agent.watch.openstack import allocations, builds, hosts
+from trimtab_agent.watch.openstack.client import Client, Spent, Unreadable, ignored_filter, segment
+from trimtab_agent.watch.openstack.known import Gap, Known, Part, Server
+
+_UNSEEN: dict[Part, str] = {
+    "hosts": "Nothing could be checked: not the hosts, their builds, stuck servers or allocations.",
+    "capacity": "The hypervisors' sizes and providers were not read.",
+    "servers": "Stuck servers were not looked for.",
+    "builds": "Not all builds were read, so Nova may shun more hosts or fewer.",
+    "allocations": "Not all allocations were compared.",
+}
+
+
+@dataclass(frozen=True)
+class Limits:
+    calls: int = 500
+    seconds: float = 20  # no call begins after this; one that hangs adds the session's timeout
+    providers_swept: int = 25  # in each poll, once all have been swept
+    stuck_after: timedelta = timedelta(minutes=15)
+    settle: timedelta = timedelta(seconds=5)  # how long a mismatch of allocations must last
+
+
+def poll(client: Client, known: Known, limits: Limits = Limits()) -> None:  # noqa: B008 - it is frozen
+    """Brings `known` up to date as far as the limits allow. The next poll goes on from there."""
+    gaps: list[Gap] = []
+
+    def read(part: Part, step: Callable[[], list[Gap] | None]) -> bool:
+        try:
+            gaps.extend(step() or ())
+        except Unreadable as error:
+            gaps.append(Gap(part, f"{error} {_UNSEEN[part]}"))
+        except Spent:
+            gaps.append(Gap(part, f"The time or the calls allowed ran out. {_UNSEEN[part]}", pending=True))
+        else:
+            return True
+        return False
+
+    before = client.calls
+    with client.budget(limits.calls, limits.seconds):
+        if read("hosts", lambda: hosts.read_services(client, known)):
+            known.now = client.now
+            recent_enough = known.microversion != hosts.TOO_OLD
+            if recent_enough:
+                read("capacity", lambda: hosts.read_nodes(client, known))
+            read("servers", lambda: _read_stuck(client, known, limits.stuck_after))
+            if recent_enough:
+                with client.half_the_budget():
+                    read("allocations", lambda: allocations.sweep(client, known, limits.providers_swept, limits.settle))
+                read("builds", lambda: builds.read(client, known))
+    known.gaps, known.calls = gaps, client.calls - before
+
+
+def _read_stuck(client: Client, known: Known, stuck_after: timedelta) -> None:
+    building = list(client.servers({"status": "BUILD"}))
+    known.building.update(server.id for server in building)
+    stuck = {each.id: each for each in building if each.task != "deleting" and known.now - each.created > stuck_after}
+    for server in client.servers({"task_state": "deleting"}):
+        if server.task != "deleting":
+            raise ignored_filter()
+        if known.now - server.updated > stuck_after:
+            stuck[server.id] = server
+    located = {server.id: server.host for server in known.stuck}
+    known.stuck = [each if each.host else replace(each, host=located.get(each.id, "")) for each in stuck.values()]
+    for index, server in enumerate(known.stuck):
+        if not server.host and server.id not in located:
+            known.stuck[index] = replace(server, host=_allotted_host(client, known, server))
+
+
+def _allotted_host(client: Client, known: Known, server: Server) -> str:
+    """A server that was sent to a dead host has none. Only its allocation says where it went."""
+    try:
+        held, _ = client.allocations(f"/allocations/{segment(server.id)}")
+    except Unreadable:
+        return ""  # the sweep says what is wrong with Placement
+    found = (each.host for each in known.hypervisors.values() if any(n.id in held.allocations for n in each.nodes))
+    return next(found, "")

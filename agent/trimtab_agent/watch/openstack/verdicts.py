@@ -1,0 +1,80 @@
+"""What Nova holds against each host, and whether that is fair."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from trimtab_agent.watch.openstack.blame import Blame, Failure
+from trimtab_agent.watch.openstack.known import Hypervisor, Known
+
+# `untried`: Nova has no build on record for it. `unknown`: its builds could not be read, or have not been yet.
+Status = Literal["clear", "sidelined", "degraded", "broken", "untried", "unknown"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    host: str
+    status: Status
+    failures: list[Failure]  # since its last success, oldest first
+    last_success: datetime | None
+    probable: bool  # the evidence is thin or incomplete
+    maybe_restarted: bool  # its service has come back up since the last failure
+
+    @property
+    def counter(self) -> int:
+        """The estimate of Nova's `failed_builds`."""
+        return len(self.failures)
+
+    @property
+    def own_failures(self) -> list[Failure]:
+        return [each for each in self.failures if each.culprit == "host"]
+
+    @property
+    def fair(self) -> bool:
+        return self.status in ("degraded", "broken")
+
+
+@dataclass(frozen=True)
+class Capacity:
+    hosts: int
+    vcpus: int
+    memory_mb: int
+    free_memory_mb: int
+
+    @classmethod
+    def of(cls, hypervisors: Collection[Hypervisor]) -> "Capacity":
+        nodes = [node for each in hypervisors for node in each.nodes]
+        return cls(
+            len(hypervisors),
+            sum(node.vcpus for node in nodes),
+            sum(node.memory_mb for node in nodes),
+            sum(max(0, node.memory_mb - node.memory_mb_used) for node in nodes),
+        )
+
+
+def judge(known: Known, blame: Blame) -> dict[str, Verdict]:
+    unseen = {gap.part for gap in known.gaps}
+    behind = bool(unseen & {"hosts", "builds"})  # a later success or failure may not have been read
+    verdicts = {}
+    for host, hypervisor in known.hypervisors.items():
+        failures, record = blame.failures.get(host, []), blame.records.get(host)
+        last_success = record.success[0].ended if record and record.success else None
+        own = sum(each.culprit == "host" for each in failures)
+        status: Status
+        if failures:
+            status = "broken" if own > 1 else "degraded" if own else "sidelined"
+        elif behind or hypervisor.state == "unknown":
+            status = "unknown"
+        else:
+            status = "clear" if last_success else "unknown" if "history" in unseen else "untried"
+        returned = hypervisor.returned_at
+        restarted = bool(failures and returned and returned > failures[-1].attempt.ended)
+        thin = own == 1 or (not own and any(each.culprit == "unclear" for each in failures))
+        probable = bool(failures) and (thin or restarted or "builds" in unseen)
+        verdicts[host] = Verdict(host, status, failures, last_success, probable, restarted)
+    return verdicts
+
+
+def in_service(hypervisor: Hypervisor) -> bool:
+    return hypervisor.enabled and hypervisor.state == "up"
