@@ -12,7 +12,7 @@ def main() -> int:
     try:
         arguments = parser().parse_args()
     except SystemExit as stop:
-        if stop.code and "check-consul" in sys.argv[1:]:
+        if stop.code and {"check-consul", "check-openstack"} & set(sys.argv[1:]):
             return COULD_NOT_TELL  # argparse's 2 would read as "found something"
         raise
     module, function = arguments.command

@@ -61,7 +61,30 @@ def parser() -> argparse.ArgumentParser:
         help="default: CONSUL_HTTP_ADDR, or 127.0.0.1:8500. Token and TLS come from Consul's usual variables",
     )
     check.add_argument("--json", action="store_true")
+
+    summary = "find the hosts that Nova shuns, and other faults; exits 0 (clean), 2 (findings) or 3 (could not tell)"
+    _add_openstack_options(commands.add_parser("check-openstack", help=summary, description=summary))
     return top
+
+
+def _add_openstack_options(check: argparse.ArgumentParser) -> None:
+    check.set_defaults(command=("check_openstack", "check"))
+    check.add_argument("--cloud", metavar="NAME", help="one in clouds.yaml (default: OS_CLOUD, or the OS_* variables)")
+    check.add_argument(
+        "--time-limit",
+        type=_duration,
+        default="2m",
+        metavar="TIME",
+        help="stop reading after this, and say what was not read (default: %(default)s)",
+    )
+    check.add_argument(
+        "--stuck-after",
+        type=_duration,
+        default="15m",
+        metavar="TIME",
+        help="how long a server may take to build or delete (default: %(default)s)",
+    )
+    check.add_argument("--json", action="store_true")
 
 
 def _add_local_options(apply: argparse.ArgumentParser) -> None:

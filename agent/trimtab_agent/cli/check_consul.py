@@ -1,15 +1,12 @@
-"""`trimtab-agent check-consul`. It exits as a monitoring plugin does."""
+"""`trimtab-agent check-consul`."""
 
 import argparse
 import asyncio
-import contextlib
 import json
 import os
-import sys
-import textwrap
 from dataclasses import asdict
 
-from trimtab_agent.cli.arguments import COULD_NOT_TELL
+from trimtab_agent.cli.checks import conclude, indented
 from trimtab_agent.runtime.status import aligned
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Look
@@ -18,9 +15,6 @@ from trimtab_agent.watch.consul.client import Consul, open_session
 from trimtab_agent.watch.consul.endpoint import BadSetting, Endpoint, from_environment
 from trimtab_agent.watch.consul.reader import THE_ONLY_LOOK, look_at
 from trimtab_agent.watch.text import shown
-
-CLEAN, FOUND = 0, 2
-_WIDTH = 100
 
 
 def check(arguments: argparse.Namespace) -> int:
@@ -34,9 +28,7 @@ def check(arguments: argparse.Namespace) -> int:
         look = Look(looks.UNOBSERVED, f"The check broke off with {type(error).__name__}.")
     found = [(each.kind, advise(each, look.node, url)) for each in look.troubles if each.kind in looks.DIFFERENCES]
     text = _as_json(look, found, url) if arguments.json else _as_table(look, found)
-    with contextlib.suppress(BrokenPipeError):  # `| head` must not change the exit status
-        print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding), flush=True)
-    return FOUND if found else CLEAN if look.coverage == looks.OBSERVED else COULD_NOT_TELL
+    return conclude(text, bool(found), look.coverage)
 
 
 async def _look(endpoint: Endpoint) -> Look:
@@ -63,14 +55,10 @@ def _as_table(look: Look, found: list[tuple[looks.Kind, Advice]]) -> str:
     lines = [f"The agent of {node} and the catalog differ.", ""]
     lines += aligned([("KIND", "NODE", "SUBJECT"), *rows])
     for (kind, _, subject), (_, advice) in zip(rows, found, strict=True):
-        lines += ["", f"{kind} {subject}", *_indented(advice.cause), *_indented(f"{advice.remedy}:")]
+        lines += ["", f"{kind} {subject}", *indented(advice.cause), *indented(f"{advice.remedy}:")]
         lines.append(f"    {advice.command}")
         if advice.removal:
             lines += ["  Or, if it should not run there:", f"    {advice.removal}"]
     if look.coverage != looks.OBSERVED:
         lines += ["", f"Could not tell the rest: {look.why}"]
     return "\n".join(lines)
-
-
-def _indented(text: str) -> list[str]:
-    return textwrap.wrap(text, _WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)

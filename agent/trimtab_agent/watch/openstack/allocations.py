@@ -109,5 +109,6 @@ def _live_migrations(client: Client, host: str) -> list[shapes.Migration]:
     return [
         each
         for each in paged(page)
-        if each.status not in _ENDED or (each.migration_type, each.status) == ("evacuation", "done")
+        if each.status not in _ENDED
+        or (each.migration_type, each.status, each.source_compute) == ("evacuation", "done", host)
     ]

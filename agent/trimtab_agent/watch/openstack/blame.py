@@ -5,7 +5,7 @@ host after one or two failures, so the judgement has to rest on what the same re
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
@@ -46,6 +46,12 @@ class Blame:
 def assign(builds: Collection[Build], test_boots: Collection[str] = ()) -> Blame:
     """`test_boots` are servers that were pinned to a host with a request known to be sound."""
     by_host, booted = records(builds), _last_boots(builds)
+    singled_out = {
+        build.server
+        for failed, _ in _runs_of_failures(builds)
+        if len({host for each in failed for host in _failed_on(each)}) == 1
+        for build in failed
+    }
     convicted = {
         host
         for host, record in by_host.items()
@@ -71,7 +77,7 @@ def assign(builds: Collection[Build], test_boots: Collection[str] = ()) -> Blame
             return "image"
         if build.server in of_outage or len(_failed_on(build) - convicted) > 1:
             return "request"
-        return "host" if _had_no_alternative(build) and build.image in booted else "unclear"
+        return "host" if _had_no_alternative(build) and build.server in singled_out else "unclear"
 
     failures = {
         host: _with_repeats_convicted([Failure(*pair, culprit(*pair)) for pair in record.failures], booted)
@@ -92,6 +98,8 @@ def evidence(builds: Collection[Build], hosts: Collection[str], now: datetime) -
     for image, failed in _failed_since_boot(builds, booted).items():
         if image in counted or now - ended(failed[-1]) < RECENT:
             kept += failed[-MOST_FAILURES:]
+    servers = {build.server for build in kept}
+    kept += [boot for failed, boot in _runs_of_failures(builds) if any(each.server in servers for each in failed)]
     newest = sorted(booted.values(), key=ended)[-1000:]  # a cloud can boot each snapshot once, without end
     kept += newest + [booted[build.image] for build in kept if build.image in booted]
     return {build.server for build in kept}
@@ -113,12 +121,21 @@ def _failed_since_boot(builds: Iterable[Build], booted: dict[str, Build]) -> dic
     return failed
 
 
+def _runs_of_failures(builds: Iterable[Build]) -> Iterator[tuple[list[Build], Build]]:
+    """Each run of failed builds of one image that has ended, and the successful build that ended it."""
+    runs: dict[str, list[Build]] = defaultdict(list)
+    for build in sorted((each for each in builds if each.image and each.attempts), key=ended):
+        if build.attempts[-1].outcome == "failed":
+            runs[build.image].append(build)
+        elif build.succeeded and build.image in runs:
+            yield runs.pop(build.image), build
+
+
 def _failing_images(builds: list[Build], booted: dict[str, Build], convicted: set[str]) -> dict[str, FailingImage]:
     images = {}
     for image, failed in _failed_since_boot(builds, booted).items():
         hosts = {host for build in failed for host in _failed_on(build)}
-        only_pinned = image in booted and all(map(_had_no_alternative, failed))
-        if len(hosts - convicted) > 1 and not only_pinned and any(b.attempts[-1].outcome == "failed" for b in failed):
+        if len(hosts - convicted) > 1 and any(b.attempts[-1].outcome == "failed" for b in failed):
             images[image] = FailingImage(image, failed, sorted(hosts), image in booted)
     return images
 

@@ -32,7 +32,7 @@ def read(client: Client, known: Known) -> list[Gap]:
         _forget(known)
     if errors:
         raise next(iter(errors.values()))
-    if any(each.created >= history.began - _OVERLAP or each.id in known.building for each in known.unread.values()):
+    if any(each.created > history.began for each in known.unread.values()):
         raise Spent
     if known.unread or not history.done:
         return [Gap("history", "Older builds have not all been read, so Nova may shun more hosts.", pending=True)]
@@ -48,6 +48,8 @@ def _list_changes(client: Client, known: Known) -> None:
             if server.id in known.building or (server.created >= since and server.id not in known.builds):
                 known.unread[server.id] = server
     known.cursor, known.changes = walk.began, None
+    # A server that is archived between two polls never shows as changed.
+    known.building = {key: at for key, at in known.building.items() if key in known.unread or at >= since}
 
 
 def _list_history(client: Client, known: Known, walk: Walk) -> None:
@@ -96,12 +98,12 @@ def _read_unread(client: Client, known: Known, errors: dict[str, Unreadable]) ->
             continue
         in_a_row = 0
         del known.unread[server.id]
-        known.building.discard(server.id)
+        known.building.pop(server.id, None)
+        if server.status == "BUILD" or (build and not build.finished):
+            known.building[server.id] = known.now
         if build:
             known.builds_read += server.id not in known.builds
             known.builds[server.id] = build
-            if not build.finished:
-                known.building.add(server.id)
 
 
 def _read_build(client: Client, server: Server) -> Build | None:

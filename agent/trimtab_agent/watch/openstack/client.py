@@ -45,12 +45,22 @@ def credential_session(auth_url: str, credential_id: str, secret: str, verify: b
 class Client:
     """Keep one between polls, and its token and connections are used again. Give the session a timeout."""
 
-    def __init__(self, session: Session, region: str = "", interface: str = "public") -> None:
+    def __init__(
+        self, session: Session, region: str = "", interface: str = "public", endpoints: dict[str, str] | None = None
+    ) -> None:
+        """`endpoints` replace the catalog's, by service type."""
+
         def adapter(service_type: str, version: str | None) -> Adapter:
             return Adapter(
-                session, service_type=service_type, version=version, interface=interface, region_name=region or None
+                session,
+                service_type=service_type,
+                version=version,
+                interface=interface,
+                region_name=region or None,
+                endpoint_override=(endpoints or {}).get(service_type),
             )
 
+        session.redirect = False  # a redirect would carry the secret or the token to wherever it points
         self.session = session
         self.nova, self.placement = adapter("compute", "2.1"), adapter("placement", None)
         self.microversion = "2.1"
@@ -121,10 +131,7 @@ class Client:
             raise Spent
         self.calls += 1
         with _explained(service, f"reading {what}"):
-            # A redirect would carry the token to wherever it points.
-            response = adapter.get(
-                path, params=query, microversion=version, redirect=False, status_code_retries=1, log=False
-            )
+            response = adapter.get(path, params=query, microversion=version, status_code_retries=1, log=False)
             if response.status_code != 200:
                 raise exceptions.HttpError(http_status=response.status_code)
             answer = msgspec.json.decode(response.content, type=shape)

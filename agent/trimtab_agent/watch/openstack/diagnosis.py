@@ -16,6 +16,7 @@ NEVER_SEEN = "Nova's API shows neither the builds of archived servers nor a rest
 
 # With this many builds on record for each host, a host that got none has been passed over.
 _PASSED_OVER = 5
+_RETRYING = Gap("history", "A build has failed on one host, and is being tried on another.", pending=True)
 _RESTS_ON: dict[str, set[Part]] = {
     "hypervisor": {"builds"},
     "image": {"builds"},
@@ -57,12 +58,14 @@ def diagnose(known: Known, cloud: str = "", test_boots: Collection[str] = ()) ->
     verdicts = judge(known, blame)
     serving = {host: each for host, each in known.hypervisors.items() if in_service(each)}
     shunned = [verdicts[host] for host in serving if verdicts[host].counter]
+    open_cases = [each for each in shunned if each.status == "unknown"]
+    shunned = [each for each in shunned if each.status != "unknown"]
     advisor = Advisor(cloud)
     findings = [*_of_builds(known, blame, shunned, advisor), *_of_states(known, advisor)]
     return Diagnosis(
         verdicts,
         sorted(findings, key=lambda each: (get_args(Kind).index(each.kind), each.host, each.subject)),
-        [*known.gaps, *_passed_over(known, [verdicts[host] for host in serving])],
+        [*known.gaps, *([_RETRYING] if open_cases else []), *_passed_over(known, [verdicts[host] for host in serving])],
         capacity=Capacity.of(serving.values()),
         sidelined=Capacity.of([serving[each.host] for each in shunned if not each.fair]),
         failing=Capacity.of([serving[each.host] for each in shunned if each.fair]),

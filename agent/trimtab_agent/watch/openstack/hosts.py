@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import timedelta
 
 from trimtab_agent.watch.openstack import shapes
-from trimtab_agent.watch.openstack.client import PAGE, Client, Unreadable, paged
+from trimtab_agent.watch.openstack.client import Client, Unreadable
 from trimtab_agent.watch.openstack.known import LONG_AGO, Gap, Hypervisor, Known, Node
 from trimtab_agent.watch.text import shown
 
@@ -19,6 +19,7 @@ _MICROVERSIONS = {
     ],
 }
 _NODES_KEPT = timedelta(minutes=10)  # listing them costs Nova a query for each
+_NODES_PAGE = 250
 
 
 def read_services(client: Client, known: Known) -> list[Gap]:
@@ -73,19 +74,25 @@ def _hypervisor(service: shapes.Service, was: Hypervisor | None, client: Client)
 
 
 def read_nodes(client: Client, known: Known) -> None:
-    def page(marker: str) -> tuple[list[shapes.ComputeNode], str]:
-        query = {"limit": str(PAGE), **({"marker": marker} if marker else {})}
-        rows = client.compute("the hypervisors", "/os-hypervisors/detail", shapes.ComputeNodes, query).hypervisors
-        # Nova drops nodes without a service from a page, and then gives no `next`. Only an empty page is the end.
-        return rows, rows[-1].id if rows else ""
-
     if known.now - known.nodes_read_at < _NODES_KEPT:
         return
+    # Nova drops nodes without a service from a page, and then gives no `next`. Only an empty page is the end.
+    while page := _next_nodes(client, known):
+        known.nodes_listed += page
     nodes = defaultdict(list)
-    for row in paged(page):
-        sizes = row.vcpus or 0, row.memory_mb or 0, row.memory_mb_used or 0
-        nodes[row.service.host].append(Node(row.id, row.hypervisor_hostname, *sizes, row.host_ip or ""))
+    for node in known.nodes_listed:
+        nodes[node.host].append(node)
     for host, hypervisor in known.hypervisors.items():
         if hypervisor.state != "unknown":
             hypervisor.nodes = nodes[host]
-    known.nodes_read_at = known.now
+    known.nodes_listed, known.nodes_read_at = [], known.now
+
+
+def _next_nodes(client: Client, known: Known) -> list[Node]:
+    query = {"limit": str(_NODES_PAGE), **({"marker": known.nodes_listed[-1].id} if known.nodes_listed else {})}
+    try:
+        rows = client.compute("the hypervisors", "/os-hypervisors/detail", shapes.ComputeNodes, query).hypervisors
+    except Unreadable:
+        known.nodes_listed = []  # the marker's node may be gone
+        raise
+    return [row.node() for row in rows]

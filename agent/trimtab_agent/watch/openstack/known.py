@@ -30,6 +30,7 @@ class Node(Struct, frozen=True):
     memory_mb: int = 0
     memory_mb_used: int = 0
     address: str = ""
+    host: str = ""
 
 
 class Hypervisor(Struct):
@@ -123,11 +124,12 @@ class Known(Struct):
 
     hypervisors: dict[str, Hypervisor] = {}  # by host
     nodes_read_at: datetime = LONG_AGO
+    nodes_listed: list[Node] = []  # so far, while the list takes more than one poll
     stuck: list[Server] = []
 
     builds: dict[str, Build] = {}  # by server; only those that a verdict can rest on
     builds_read: int = 0
-    building: set[str] = set()  # servers whose build has yet to be read to its end
+    building: dict[str, datetime] = {}  # servers whose build has yet to be read to its end, and when they were seen
     unread: dict[str, Server] = {}  # listed, but their attempts have not been read
     cursor: datetime | None = None  # every change before this has been listed
     changes: Walk | None = None  # through the changes since the cursor

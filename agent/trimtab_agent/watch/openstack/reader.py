@@ -1,6 +1,7 @@
 """One poll of a cloud. A part that cannot be read leaves a gap, and what was known of it stays as it was."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -8,7 +9,8 @@ from msgspec.structs import replace
 
 from trimtab_agent.watch.openstack import allocations, builds, hosts
 from trimtab_agent.watch.openstack.client import Client, Spent, Unreadable, ignored_filter, segment
-from trimtab_agent.watch.openstack.known import Gap, Known, Part, Server
+from trimtab_agent.watch.openstack.diagnosis import diagnose
+from trimtab_agent.watch.openstack.known import Gap, Known, Part, Server, progress
 
 _UNSEEN: dict[Part, str] = {
     "hosts": "Nothing could be checked: not the hosts, their builds, stuck servers or allocations.",
@@ -28,7 +30,7 @@ class Limits:
     settle: timedelta = timedelta(seconds=5)  # how long a mismatch of allocations must last
 
 
-def poll(client: Client, known: Known, limits: Limits = Limits()) -> None:  # noqa: B008 - it is frozen
+def poll(client: Client, known: Known, limits: Limits = Limits()) -> None:
     """Brings `known` up to date as far as the limits allow. The next poll goes on from there."""
     gaps: list[Gap] = []
 
@@ -58,20 +60,37 @@ def poll(client: Client, known: Known, limits: Limits = Limits()) -> None:  # no
     known.gaps, known.calls = gaps, client.calls - before
 
 
+def read_through(client: Client, known: Known, seconds: float, stuck_after: timedelta) -> Iterator[None]:
+    """Polls until nothing is pending or the time is up, and yields between two polls."""
+    deadline = time.monotonic() + seconds
+    while True:
+        left = deadline - time.monotonic()
+        limits = Limits(calls=2000, seconds=min(left, 10), providers_swept=0, stuck_after=stuck_after)
+        poll(client, known, limits)
+        if not any(gap.pending for gap in diagnose(known).gaps):
+            return
+        if progress(known).done:
+            time.sleep(1)  # only time can settle the rest
+        if deadline - time.monotonic() < 1:
+            return
+        yield
+
+
 def _read_stuck(client: Client, known: Known, stuck_after: timedelta) -> None:
     building = list(client.servers({"status": "BUILD"}))
-    known.building.update(server.id for server in building)
+    known.building |= {server.id: known.now for server in building}
     stuck = {each.id: each for each in building if each.task != "deleting" and known.now - each.created > stuck_after}
     for server in client.servers({"task_state": "deleting"}):
         if server.task != "deleting":
             raise ignored_filter()
         if known.now - server.updated > stuck_after:
             stuck[server.id] = server
-    located = {server.id: server.host for server in known.stuck}
-    known.stuck = [each if each.host else replace(each, host=located.get(each.id, "")) for each in stuck.values()]
-    for index, server in enumerate(known.stuck):
-        if not server.host and server.id not in located:
-            known.stuck[index] = replace(server, host=_allotted_host(client, known, server))
+    hosts_found = {server.id: server.host for server in known.stuck}
+    known.stuck = [
+        replace(each, host=each.host or hosts_found[key]) for key, each in stuck.items() if key in hosts_found
+    ]
+    for server in (each for key, each in stuck.items() if key not in hosts_found):
+        known.stuck.append(replace(server, host=server.host or _allotted_host(client, known, server)))
 
 
 def _allotted_host(client: Client, known: Known, server: Server) -> str:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from msgspec import Struct, field
 
-from trimtab_agent.watch.openstack.known import LONG_AGO, Server
+from trimtab_agent.watch.openstack.known import LONG_AGO, Node, Server
 
 _LONGEST_FAULT = 300
 
@@ -47,6 +47,10 @@ class ComputeNode(Struct):
     memory_mb: int | None = None
     memory_mb_used: int | None = None
     host_ip: str | None = None
+
+    def node(self) -> Node:
+        sizes = self.vcpus or 0, self.memory_mb or 0, self.memory_mb_used or 0
+        return Node(self.id, self.hypervisor_hostname, *sizes, self.host_ip or "", self.service.host)
 
 
 class ComputeNodes(Struct):
@@ -125,6 +129,7 @@ class OneAction(Struct):
 class Migration(Struct):
     uuid: str | None
     instance_uuid: str
+    source_compute: str | None
     status: str
     migration_type: str | None = None
 

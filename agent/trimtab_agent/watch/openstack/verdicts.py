@@ -8,7 +8,7 @@ from typing import Literal
 from trimtab_agent.watch.openstack.blame import Blame, Failure
 from trimtab_agent.watch.openstack.known import Hypervisor, Known
 
-# `untried`: Nova has no build on record for it. `unknown`: its builds could not be read, or have not been yet.
+# `untried`: Nova has no build on record for it. `unknown`: its builds have not been read, or have not ended.
 Status = Literal["clear", "sidelined", "degraded", "broken", "untried", "unknown"]
 
 
@@ -56,15 +56,21 @@ class Capacity:
 def judge(known: Known, blame: Blame) -> dict[str, Verdict]:
     unseen = {gap.part for gap in known.gaps}
     behind = bool(unseen & {"hosts", "builds"})  # a later success or failure may not have been read
+    # How such a build ends will show whose fault its failures were.
+    retrying = {
+        server
+        for server in known.building.keys() - {each.id for each in known.stuck}
+        if (build := known.builds.get(server)) and build.attempts and build.attempts[-1].outcome == "running"
+    }
     verdicts = {}
     for host, hypervisor in known.hypervisors.items():
         failures, record = blame.failures.get(host, []), blame.records.get(host)
         last_success = record.success[0].ended if record and record.success else None
         own = sum(each.culprit == "host" for each in failures)
         status: Status
-        if failures:
+        if failures and not all(each.build.server in retrying for each in failures):
             status = "broken" if own > 1 else "degraded" if own else "sidelined"
-        elif behind or hypervisor.state == "unknown":
+        elif failures or behind or hypervisor.state == "unknown":
             status = "unknown"
         else:
             status = "clear" if last_success else "unknown" if "history" in unseen else "untried"
