@@ -22,6 +22,14 @@ _VERSIONS = {"compute": "compute 2.74", "placement": "placement 1.28"}
 _START_SECONDS = 300
 
 
+def nova_process(module_and_arguments, log):
+    """In Nova's Python, which finds the rig and the weigher."""
+    if not (VENV / "bin/nova-manage").exists():
+        pytest.skip(f"Nova is missing: run `tests/support/nova/install {VENV}`")
+    env = {"PYTHONPATH": f"{ROOT}:{ROOT}/integrations/nova", "PYTHONWARNINGS": "ignore", "no_proxy": "127.0.0.1"}
+    return Process([VENV / "bin/python", "-m", *module_and_arguments], log, env)
+
+
 class Nova:
     """Hosts are h00, h01 and so on. Flavors are tiny, small and large, and any name is an image.
 
@@ -32,15 +40,12 @@ class Nova:
     image_id = staticmethod(image_id)
 
     def __init__(self, folder, hosts=12, nova_conf=None):
-        if not (VENV / "bin/nova-manage").exists():
-            pytest.skip(f"Nova is missing: run `tests/support/nova/install {VENV}`")
         self.hosts = [f"h{number:02}" for number in range(hosts)]
         ports = {service: free_port() for service in SERVICES}
         self.plan = Plan(folder, ports, secrets.token_hex(12), self.hosts, nova_conf or {})
         self.auth_url, self.clouds_yaml = self.plan.url("identity"), folder / "clouds.yaml"
         self.env = {"OS_CLIENT_CONFIG_FILE": str(self.clouds_yaml), "no_proxy": "127.0.0.1"}
-        env = {**self.env, "PYTHONPATH": f"{ROOT}:{ROOT}/integrations/nova", "PYTHONWARNINGS": "ignore"}
-        self.process = Process([VENV / "bin/python", "-m", "tests.support.nova.rig", folder], folder / "rig.log", env)
+        self.process = nova_process(["tests.support.nova.rig", folder], folder / "rig.log")
         self._http = {service: client(self.plan.url(service)) for service in SERVICES}
         self._tokens, self._is_fresh = {}, True
 
@@ -152,8 +157,8 @@ class Nova:
         return booted
 
     def built(self, key):
-        """Waits for a server's build to end."""
-        server = until(lambda: (now := self.server(key))["status"] != "BUILD" and now, "a build", 90, pause=0.3)
+        """Waits for a server's build to end. Changed counters then reach the scheduler, as if a minute had passed."""
+        server = until(lambda: (now := self.server(key))["status"] != "BUILD" and now, "a build", 90, pause=0.5)
         self._control("settle", server=key)
         return {"id": key, "status": server["status"], "host": server.get(HOST)}
 

@@ -57,7 +57,10 @@ class Control:
     def do_settle(self, server):
         """A host updates its counter after the server's status, but before it lets go of the server's lock."""
         with lockutils.lock(server):
-            pass
+            truth = self.do_truth()
+        for host, compute in self.services.running().items():
+            if truth[host]["failed_builds"] != truth[host]["stored"]:
+                compute.manager.update_available_resource(context.get_admin_context())
 
     def do_image(self, image, mode):
         self.services.image_modes[image] = mode
