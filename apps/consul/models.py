@@ -11,11 +11,10 @@ from django.urls import reverse
 from apps.agents.liveness import Liveness
 from apps.agents.models import Agent, Host
 from apps.consul.ledger import Suspicion, advance, excuse, without_ended
-from apps.consul.validators import validate_certificates
 from apps.core import clocks, sight
 from apps.core.names import CaselessName
 from apps.core.sealed_fields import SealedTextField
-from apps.core.validators import validate_name
+from apps.core.validators import validate_certificates, validate_name
 from trimtab_agent.shared import looks
 from trimtab_agent.shared.looks import Look, Trouble
 from trimtab_agent.watch.consul.client import Unreadable

@@ -1,7 +1,6 @@
-import ssl
-
 from django.core.exceptions import ValidationError
 
+from apps.core.validators import validate_certificates  # noqa: F401 - the first migration finds it here
 from trimtab_agent.watch.consul.endpoint import BadSetting, checked_url
 
 MOST_AGENT_URLS = 2000
@@ -25,12 +24,3 @@ def plain_urls(texts: object) -> list[str]:
         except ValidationError as error:
             raise ValidationError(f"Number {position}: {error.message}") from None
     return list(dict.fromkeys(urls))
-
-
-def validate_certificates(pem: str) -> None:
-    if "PRIVATE KEY" in pem:
-        raise ValidationError("This holds a private key. Give only the CA's certificate.")
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
-    except (ssl.SSLError, TypeError, ValueError):
-        raise ValidationError("This must be one or more certificates in PEM form.") from None

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import ssl
 from collections.abc import Iterator
 
 from django.core.exceptions import ValidationError
@@ -50,3 +51,12 @@ def validate_labels(labels: object) -> None:
             raise ValidationError(f"The key {quoted(key)} must be up to 63 letters, digits and . _ / - signs.")
         if not isinstance(value, str) or len(value) > 255 or not is_one_line(value):
             raise ValidationError(f"The value of {quoted(key)} must be one line of text, up to 255 characters.")
+
+
+def validate_certificates(pem: str) -> None:
+    if "PRIVATE KEY" in pem:
+        raise ValidationError("This holds a private key. Give only the CA's certificate.")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
+    except (ssl.SSLError, TypeError, ValueError):
+        raise ValidationError("This must be one or more certificates in PEM form.") from None

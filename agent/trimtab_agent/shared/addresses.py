@@ -1,6 +1,12 @@
 """Network addresses as users write them."""
 
 import ipaddress
+import re
+from urllib.parse import urlsplit
+
+_URL = re.compile(
+    r"https?://(\[[0-9a-f:.]+\]|[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*\.?)(:\d+)?(/[\w.~-]+)*", re.I | re.A
+)
 
 
 def split_address(text: str) -> tuple[str, int]:
@@ -24,3 +30,14 @@ def is_loopback(host: str) -> bool:
 
 def is_wildcard(host: str) -> bool:
     return host in ("0.0.0.0", "::", "[::]")
+
+
+def plain_url(text: str) -> str:
+    """The one spelling of an HTTP API's address. Empty unless it is one, with no user, password or query."""
+    url = text.rstrip("/")
+    try:
+        if len(url) <= 500 and _URL.fullmatch(url) and urlsplit(url).port != 0:
+            return urlsplit(url).geturl()
+    except ValueError:
+        pass
+    return ""

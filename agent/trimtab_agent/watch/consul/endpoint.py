@@ -6,17 +6,14 @@ import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
 
+from trimtab_agent.shared.addresses import plain_url
 from trimtab_agent.shared.credentials import bare_secret
 from trimtab_agent.shared.text import quoted
 
 USUAL_ADDRESS = "127.0.0.1:8500"
 UNIX = "unix://"
 _FLAGS = dict.fromkeys(("1", "t", "true"), True) | dict.fromkeys(("0", "f", "false"), False)
-_URL = re.compile(
-    r"https?://(\[[0-9a-f:.]+\]|[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*\.?)(:\d+)?(/[\w.~-]+)*", re.I | re.A
-)
 
 
 class BadSetting(ValueError):
@@ -41,12 +38,8 @@ class Endpoint:
 
 
 def checked_url(text: str) -> str:
-    url = text.rstrip("/")
-    try:
-        if len(url) <= 500 and _URL.fullmatch(url) and urlsplit(url).port != 0:
-            return urlsplit(url).geturl()
-    except ValueError:
-        pass
+    if url := plain_url(text):
+        return url
     raise BadSetting("An address is like http://consul.example.org:8500, with no user, password or query.")
 
 
