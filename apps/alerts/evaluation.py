@@ -16,7 +16,7 @@ from django.db.models import Count, Max, Q, QuerySet
 from apps.alerts.message import DIGEST, Message
 from apps.alerts.models import Channel, Delivery, Notice, Reason, Route
 from apps.findings.groups import Group, grouped
-from apps.findings.kinds import Severity
+from apps.findings.kinds import Kind, Severity
 from apps.findings.models import Finding, FindingEvent, FindingQuerySet, Silence
 
 # One cause's findings come from different jobs, a moment apart. A message waits until its group stops changing.
@@ -24,6 +24,8 @@ SETTLE = 2.5
 LONGEST_HOLD = 30
 FLAPS = 3
 VANISHED_IS_NEWS_FOR = 86400  # it cannot clear, so nothing else would end the tries
+# Each boot of a bad image sidelines more hosts. They are no news while something that was told of that cause is open.
+_SPREADING = (Kind.HYPERVISOR_SIDELINED,)
 _FOR_WORDING = ("cause", "remedy", "group_title", "actions", "scope", "source", "acknowledged_by")
 
 
@@ -73,7 +75,10 @@ class Evaluation:
 
     def openings(self) -> list[Message]:
         """Of what has outlasted its grace, and of what vanished before anybody was told."""
-        untold = self._unmuted().open().exclude(pk__in=self._not_owed(Reason.OPENED).values("finding"))
+        told = self._not_owed(Reason.OPENED)
+        untold = self._unmuted().open().exclude(pk__in=told.values("finding"))
+        told_causes = told.filter(finding__state=Finding.State.OPEN).values("finding__group")
+        untold = untold.exclude(kind__in=_SPREADING, group__in=told_causes)
         ripe = untold.filter(opened_uptime__lte=self.now - settings.ALERT_GRACE) | self._owed_vanished()
         if not ripe.exists():
             return []

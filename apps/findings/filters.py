@@ -13,4 +13,4 @@ class FindingFilters(SearchableFilters):
 
     class Meta:
         model = Finding
-        fields = ["host", "subject", "environment", "group"]
+        fields = ["host", "subject", "environment", "group", "scope"]

@@ -14,7 +14,7 @@ from apps.core.questions import digest
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding, Silence
 
-_ROOTS = {Kind.ROLLOUT_HALTED.value, Kind.ENVIRONMENT_LOOP.value}
+_ROOTS = {Kind.ROLLOUT_HALTED.value, Kind.ENVIRONMENT_LOOP.value, Kind.IMAGE_FAILING.value}
 
 
 @dataclass(frozen=True)

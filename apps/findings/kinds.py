@@ -32,10 +32,15 @@ class Kind(models.TextChoices):
     HYPERVISOR_DEGRADED = "hypervisor.degraded", "Degraded hypervisor"
     HYPERVISOR_BROKEN = "hypervisor.broken", "Broken hypervisor"
     HYPERVISOR_OUTAGE = "hypervisor.outage", "Hypervisor outage"
+    HYPERVISOR_SIDELINED = "hypervisor.sidelined", "Sidelined hypervisor"
+    IMAGE_FAILING = "image.failing", "Failing image"
     IMAGE_QUARANTINED = "image.quarantined", "Quarantined image"
     INSTANCE_STRAY = "instance.stray", "Stray guest"
     INSTANCE_LOST = "instance.lost", "Lost instance"
     INSTANCE_UNBOOTABLE = "instance.unbootable", "Unbootable instance"
+    INSTANCE_STUCK = "instance.stuck", "Stuck server"
+    ALLOCATION_LEAKED = "allocation.leaked", "Leaked allocation"
+    ALLOCATION_MISSING = "allocation.missing", "Missing allocation"
     SOURCE_UNOBSERVED = "source.unobserved", "Not observed"
     CERTIFICATE_EXPIRING = "certificate.expiring", "Expiring certificate"
 
@@ -57,10 +62,15 @@ _WARNINGS = {
     Kind.TEMPLATE_HELD,
     Kind.TEMPLATE_EMPTY,
     Kind.HYPERVISOR_DEGRADED,
+    Kind.HYPERVISOR_SIDELINED,
+    Kind.IMAGE_FAILING,
     Kind.IMAGE_QUARANTINED,
     Kind.INSTANCE_STRAY,
     Kind.INSTANCE_LOST,
     Kind.INSTANCE_UNBOOTABLE,
+    Kind.INSTANCE_STUCK,
+    Kind.ALLOCATION_LEAKED,
+    Kind.ALLOCATION_MISSING,
     Kind.SOURCE_UNOBSERVED,
     Kind.CERTIFICATE_EXPIRING,
 }
