@@ -95,6 +95,7 @@ INSTALLED_APPS = [
     "apps.hypervisors",
     "apps.consul",
     "apps.puppet",
+    "apps.openstack",
     "apps.operations",
     "apps.monitoring",
     "apps.console",

@@ -215,6 +215,7 @@ class Agent(models.Model):
         TRIMTAB = "trimtab"
         CONSUL = "consul"
         PUPPET = "puppet"
+        OPENSTACK = "openstack", "OpenStack"
 
     id = models.UUIDField(primary_key=True)
     host = models.ForeignKey(Host, models.CASCADE, related_name="agents")

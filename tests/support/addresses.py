@@ -12,6 +12,7 @@ from apps.consul.models import Cluster
 from apps.core.pages.base import Page
 from apps.environments.models import Rule
 from apps.findings.models import Finding, Silence
+from apps.openstack.models import Cloud
 from apps.puppet.models import ClassSet, UnreadableReport
 from apps.services.models import Service
 
@@ -92,6 +93,7 @@ def _subjects():
         "hypervisor": host.name,
         "instance": host.hypervisor.instances.first().pk,
         "manual": "runbook.md",
+        "openstack-cloud": Cloud.objects.latest("pk").name,
         "policy": Policy.objects.get(tokens=token).pk,
         "rollout": host.environment.rollouts.first().pk,
         "run": host.config.last_run_id,

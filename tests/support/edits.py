@@ -111,6 +111,15 @@ def edits():
             "renew_secret": To(True, field="webhook_secret", logged="set"),
             "remove_webhook": To(True, field="webhook_url", logged="removed"),
         },
+        "clouds": {
+            "name": FIXED,
+            "auth_url": To("http://new.invalid:5000/v3", {"application_credential_secret": MARKER}),
+            "application_credential_id": "new",
+            "application_credential_secret": To(MARKER, logged="set"),
+            "region": "new",
+            "interface": "internal",
+            "ca_certificate": To(certificate, {"application_credential_secret": MARKER}),
+        },
         "clusters": {
             "name": "renamed",
             "token": To(MARKER, logged="set"),

@@ -21,6 +21,7 @@ from apps.environments.revisions.storage import store
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding, FindingEvent, Silence
 from apps.hypervisors.models import Attempt, Hypervisor, Image, Instance
+from apps.openstack import models as openstack
 from apps.puppet import models as puppet
 from apps.services.models import CatalogCheck, CatalogNode, CatalogService, CheckChange, Ruling, Service
 from tests.support.rows import make_token, service_report, writing_to
@@ -59,6 +60,7 @@ class Fleet:
         self._add_findings()
         self._add_hypervisors()
         self._add_consul()
+        self._add_openstack()
         self._add_audit_log()
 
     def _add_access(self):
@@ -243,6 +245,18 @@ class Fleet:
                 cluster=cluster, agent=agent, name=agent.name, node_id=agent.pk, state="alive", **sights[number % 10]
             )
             for number, agent in enumerate(self._add_agents(self.hosts[::5], Agent.Kind.CONSUL))
+        )
+
+    def _add_openstack(self):
+        cloud = openstack.Cloud.objects.create(
+            name=f"east{self.suffix}", auth_url="http://keystone.example.test", next_poll=1e9, is_behind=False
+        )
+        failure = dict.fromkeys(("server", "name", "project", "image", "fault"), "x")
+        failure |= {"at": self.now.isoformat(), "blame": "image", "booted_on": ""}
+        verdicts = [{"verdict": "sidelined", "failed_builds": 1, "failures": [failure]}, *[{"verdict": "clear"}] * 9]
+        _insert(
+            openstack.ComputeHost(cloud=cloud, agent=agent, name=agent.name, state="up", **verdicts[number % 10])
+            for number, agent in enumerate(self._add_agents(self.hosts[::10], Agent.Kind.OPENSTACK))
         )
 
     def _add_audit_log(self):

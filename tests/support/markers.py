@@ -18,6 +18,7 @@ ROWS = {
     **{word: (word, {}) for word in ("join-tokens", "policies", "rollouts", "rules", "rulings", "runs", "silences")},
     **{word: (word, {}) for word in ("tenants", "tokens", "users")},
     "classes": ("puppet/classes", {}),
+    "clouds": ("openstack/clouds", {}),
     "clusters": ("consul/clusters", {}),
     "enc": ("hosts", {"certname": "name"}),
     "name": ("policies", {}),

@@ -29,6 +29,9 @@ RULES = [
     (VIEWER, "GET /(search|silences|alert-routes|agents|rulings|check-changes|rules|configured-hosts|facts|puppet)/"),
     (VIEWER, "GET /puppet/unreadable-reports/"),
     (VIEWER, "GET /system/ /api/v1/system/ /metrics"),
+    (VIEWER, "GET /openstack/clouds/(*/)? /api/v1/openstack/(clouds|clouds/*|hypervisors)/"),
+    (ADMIN, "GET,POST /openstack/(new|clouds/*/edit)/"),
+    (ADMIN, "POST,PATCH,DELETE /api/v1/openstack/clouds/(*/)?"),
     (OPERATOR, "GET /audit/"),
     (OPERATOR, "GET,POST /findings/*/mute/ /silences/(new|*)/"),
     (ADMIN, "GET /(users|policies|tokens|join-tokens|puppet/classes)/"),
@@ -102,6 +105,12 @@ BODIES = {
     "POST /api/v1/instances/": {"name": "new", "image": "debian", "vcpus": 1, "memory_mb": 512},
     "POST /api/v1/instances/dry-run/": {"name": "new", "image": "debian", "vcpus": 1, "memory_mb": 512},
     "POST /api/v1/consul/clusters/": {"name": "new", "url": "http://consul.invalid"},
+    "POST /api/v1/openstack/clouds/": {
+        "name": "new",
+        "auth_url": "http://keystone.invalid",
+        "application_credential_id": "1",
+        "application_credential_secret": "new-secret",
+    },
     "POST /api/v1/puppet/classes/": {"environment": "spare"},
     "PUT /v1/acl/policy": {"Name": "new"},
 }

@@ -21,6 +21,7 @@ from apps.environments.actions.secrets import set_secret
 from apps.environments.models import Rollout, Rule, Run
 from apps.findings.models import Finding, Silence
 from apps.hypervisors.models import Image
+from apps.openstack import models as openstack
 from apps.puppet.models import ClassSet, UnreadableReport
 from apps.services.actions import approve
 from apps.services.models import CheckChange, Service
@@ -85,6 +86,9 @@ def _make(clock):
         "audit": AuditEntry.objects.first(),
         "check-changes": CheckChange.objects.first(),
         "classes": ClassSet.objects.create(environment=environment),
+        "clouds": openstack.Cloud.objects.create(
+            name="east", auth_url="http://keystone.invalid", application_credential_id="1"
+        ),
         "clusters": Cluster.objects.create(name="dc1", url="http://consul.invalid:8500"),
         "contenders": Contender.objects.get(),
         "deliveries": Delivery.objects.create(route=route, recipients=route.recipients),

@@ -14,6 +14,7 @@ from apps.core.pages.base import is_htmx
 from apps.core.pages.cells import Badge, Link, Prose, page_button
 from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
+from apps.findings.actions import OWN_SOURCE
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.findings.views import ShowsFindings
@@ -88,7 +89,7 @@ class HypervisorPage(ShowsFindings):
         usage.measure([hypervisor])
         health, instances = history.health_of(hypervisor), hypervisor.instances.kept().select_related("tenant")
         own = Q(host=hypervisor.name, kind__regex=r"^(hypervisor|instance|agent)\.")
-        findings = Finding.objects.open().filter(own | Q(kind=Kind.HYPERVISOR_OUTAGE))
+        findings = Finding.objects.open().filter(own | Q(kind=Kind.HYPERVISOR_OUTAGE), source=OWN_SOURCE)
         others = hypervisor.unclaimed_guests()[:MOST_ROWS]
         ask = page_button("Why not here?", f"{reverse('instance-new')}?host={hypervisor.name}")
         return super().get_context_data(

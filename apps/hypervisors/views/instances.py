@@ -15,6 +15,7 @@ from apps.core.pages.cells import Badge, Button, Cell, Link, Prose
 from apps.core.pages.editing import show_on
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from apps.core.pages.tickets import submission_key
+from apps.findings.actions import OWN_SOURCE
 from apps.findings.models import Finding
 from apps.findings.views import ShowsFindings
 from apps.hypervisors import buttons, charts, explanations, history, quotas, scheduling
@@ -91,7 +92,7 @@ class InstancePage(ShowsFindings):
         self.title = instance.name
         is_owner = _may_act(self.actor)
         placements = history.placements(instance, self.actor)[::-1]
-        findings = Finding.objects.open().filter(kind__startswith="instance.", subject=str(instance))
+        findings = Finding.objects.open().filter(source=OWN_SOURCE, kind__startswith="instance.", subject=str(instance))
         return super().get_context_data(
             instance=instance,
             offered=[replace(button, role=Role.TENANT) for button in _buttons(instance)] if is_owner else [],
