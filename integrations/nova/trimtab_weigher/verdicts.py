@@ -17,7 +17,7 @@ class NoVerdicts(Exception):
 
 
 class Verdicts:
-    """Hosts go by the UUID of their compute node, so another cloud's verdicts match none."""
+    """One answer of Trimtab's. Hosts go by the name of their compute service."""
 
     def __init__(self, penalties: Dict[str, float], due_for_trial: Sequence[str], expires: float) -> None:
         self._penalties, self._due_for_trial, self.expires = penalties, set(due_for_trial), expires
@@ -52,8 +52,8 @@ def fetch(conf: Any) -> Verdicts:
             raise NoVerdicts(answer["problem"])
         hosts = answer["hosts"]
         return Verdicts(
-            {host["uuid"]: min(1.0, max(0.0, float(host["penalty"]))) for host in hosts},
-            [host["uuid"] for host in hosts if host["due_for_trial"]],
+            {host["name"]: min(1.0, max(0.0, float(host["penalty"]))) for host in hosts},
+            [host["name"] for host in hosts if host["due_for_trial"]],
             asked + min(LONGEST_LIFE, float(answer["valid_for"])),
         )
     except (KeyError, TypeError, ValueError):

@@ -39,7 +39,7 @@ class EvidenceWeigher(weights.BaseHostWeigher):
 
     def _penalties(self, host_states: Sequence[Any]) -> List[float]:
         verdicts = self._refresher().current()
-        return verdicts.penalties([each.uuid for each in host_states]) if verdicts else [0.0] * len(host_states)
+        return verdicts.penalties([each.host for each in host_states]) if verdicts else [0.0] * len(host_states)
 
     def _refresher(self) -> Refresher:
         """Nova makes its weighers and then forks its workers. No thread survives that, so each starts its own."""
