@@ -44,7 +44,7 @@ def provider_id(host):
 
 
 class StandInCloud:
-    """Use it in a `with`. `hosts` is a number (h00, h01...) or a list of names. `servers` are booted on them in turn."""
+    """Use it in a `with`. `hosts` is a number (h00, h01...) or a list of names. `servers` boot on them in turn."""
 
     def __init__(self, hosts=12, servers=0, tls=None):
         self.hosts = [f"h{number:02}" for number in range(hosts)] if isinstance(hosts, int) else list(hosts)

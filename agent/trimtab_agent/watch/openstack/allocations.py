@@ -4,12 +4,13 @@ The two are read at different moments, so a difference is only a suspect. It is 
 has stayed the same for a while with no build, delete or migration to explain it.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable
 from datetime import timedelta
 
 from trimtab_agent.watch.openstack import shapes
-from trimtab_agent.watch.openstack.client import Client, Unreadable, has_next, ignored_filter, paged, segment
+from trimtab_agent.watch.openstack.client import Client, Spent, Unreadable, has_next, ignored_filter, paged, segment
 from trimtab_agent.watch.openstack.known import Gap, Hypervisor, Known, Mismatch, Node, Server
 
 _RECHECKED = 10  # confirmed mismatches in each poll
@@ -32,15 +33,21 @@ def sweep(client: Client, known: Known, most_providers: int, settle: timedelta) 
             if not _still_differs(client, mismatch, nodes[mismatch.provider][1], migrations, settle):
                 del known.mismatches[_key(mismatch)]
 
+    def compare(providers: list[str]) -> None:
+        for provider in providers:
+            new = [each for each in _suspects(client, *nodes[provider]) if _key(each) not in known.mismatches]
+            known.mismatches.update({_key(each): each for each in new})
+            known.swept[provider] = client.now
+            examine(new)
+
     waiting = sorted((m for m in known.mismatches.values() if m.provider in visible), key=lambda m: m.examined_at)
-    confirmed = [each for each in waiting if each.confirmed][:_RECHECKED]
-    examine([each for each in waiting if not each.confirmed and known.now - each.seen_at > settle] + confirmed)
+    confirmed = [each for each in waiting if each.confirmed]
     again = sorted(visible & known.swept.keys(), key=lambda provider: (known.swept[provider], provider))
-    for provider in sorted(visible - known.swept.keys()) + again[:most_providers]:
-        new = [each for each in _suspects(client, *nodes[provider]) if _key(each) not in known.mismatches]
-        known.mismatches.update({_key(each): each for each in new})
-        known.swept[provider] = client.now
-        examine(new)
+    examine([each for each in waiting if not each.confirmed and known.now - each.seen_at > settle])
+    compare(sorted(visible - known.swept.keys()))
+    with contextlib.suppress(Spent):  # these have been seen, and the next poll begins with the oldest
+        examine(confirmed[:_RECHECKED])
+        compare(again[:most_providers])
     if any(not each.confirmed and each.provider in visible for each in known.mismatches.values()):
         return [Gap("allocations", "Some allocations look wrong, and await a second look.", pending=True)]
     return []
