@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 from tests.support.accessibility import OF_APPEARANCE, serious_violations
 from tests.support.addresses import page_views
 from tests.support.compute import add_hypervisor, launch, reach, upload
+from tests.support.openstack_stand_in import StandInCloud
 from tests.support.waiting import PATIENCE, until
 
 pytestmark = pytest.mark.xdist_group("browser")  # so that only one worker starts Chromium
@@ -161,7 +162,7 @@ def test_every_page_is_accessible_fits_a_phone_and_shows_markup_as_text(page, se
     reach(server, instance, "running")
     paths += [f"/{instance}", f"/{refused}", f"/hypervisors/{large.name}/", f"/hosts/{small.name}/"]
 
-    paths += configuration_pages(server)
+    paths += configuration_pages(server) + openstack_pages(server, name, request)
 
     unvisited = page_views().keys() - {resolve(path.partition("?")[0]).func.view_class for path in paths}
     assert [view.__name__ for view in unvisited] == ["ApiDocs"]  # which has a test of its own
@@ -188,6 +189,15 @@ def faults_of(page, path):
         faults += [f"{look} {path} {each}" for each in serious_violations(page, rules, [".side"] * (path != "/"))]
         keep_picture(page, f"{look}{path}", scheme)
     return faults
+
+
+def openstack_pages(server, name, request):
+    with StandInCloud([f"{name}-{number}" for number in range(4)], servers=4) as cloud:
+        cloud.boot(*cloud.hosts[:3], image=MARKUP, name=MARKUP, status="ERROR")
+        server.api("POST", "openstack/clouds/", {"name": name, **cloud.credential})
+        request.addfinalizer(lambda: server.api("DELETE", f"openstack/clouds/{name}/"))
+        server.finding("image.failing")
+    return [f"/openstack/clouds/{name}/", f"/hosts/{name}-0/"]
 
 
 def configuration_pages(server):

@@ -11,6 +11,7 @@ from tests.support import puppet_reports
 from tests.support.compute import add_hypervisor, launch, reach, upload
 from tests.support.fleet import AGENT, READ_ALL, TRIMTAB, client
 from tests.support.markers import Crawl, Markers, logged_in
+from tests.support.openstack_stand_in import StandInCloud
 from tests.support.receiver import Receiver
 from tests.support.smtp import body
 from tests.support.stand_in_consul import StandInCluster
@@ -211,12 +212,19 @@ def live_through_a_bad_week(fleet, mark, alerts):
     alerts.wait_for("is not defined")
 
 
-def fill_the_rest(server, mark, consul):
+def fill_the_rest(server, mark, consul, openstack):
     """Every other way in, and a row for each route that needs one."""
     image = upload(server)
     add_hypervisor(server)
     reach(server, launch(server, image, user_data=f"#cloud-config\npassword: {mark('user data')}\n"), "running")
     server.api("POST", "consul/clusters/", {"name": "dc1", "url": consul.url, "token": mark("Consul's token")})
+    mark("cloud's secret", openstack.credential["application_credential_secret"])
+    server.api("POST", "openstack/clouds/", {"name": "east", **openstack.credential})
+    server.finding("image.failing")
+    mark("cloud's token", *openstack.tokens)
+    refused = {**openstack.credential, "application_credential_secret": mark("cloud's wrong secret")}
+    server.api("POST", "openstack/clouds/", {"name": "west", **refused})
+    until(lambda: server.api("GET", "openstack/clouds/west/")["gap"], "Keystone's refusal")
     server.api("POST", "puppet/classes/", {"environment": "prod", "parameters": {"pw": mark("puppet parameter")}})
     diff = puppet_reports.with_diff(puppet_reports.report("intentional"))
     for report in diff.replace(puppet_reports.SECRET, mark("puppet diff")), f"a: [{mark('unreadable report')}":
@@ -257,7 +265,14 @@ def consul():
         yield cluster
 
 
-def test_no_secret_is_shown_logged_sent_or_stored_in_clear(own_server, smtp, hook, consul, target, tmp_path):
+@pytest.fixture
+def openstack():
+    with StandInCloud(2) as cloud:
+        cloud.boot(*cloud.hosts, image="bad", status="ERROR")
+        yield cloud
+
+
+def test_no_secret_is_shown_logged_sent_or_stored_in_clear(own_server, smtp, hook, consul, openstack, target, tmp_path):
     mark, root = Markers(), tmp_path / "hosts"
     root.mkdir()
     pinged = f"{target.url}/{mark('dead-man URL')}"
@@ -270,7 +285,7 @@ def test_no_secret_is_shown_logged_sent_or_stored_in_clear(own_server, smtp, hoo
     set_secrets(server, admin, mark)
     alerts = Alerts(smtp, hook)
     live_through_a_bad_week(fleet, mark, alerts)
-    fill_the_rest(server, mark, consul)
+    fill_the_rest(server, mark, consul, openstack)
     fleet.agents[0].write_file("zombie")
     fleet.agents[0].reload()
     server.press(server.finding("service.zombie", subject="zombie"), "Approve")
