@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from apps.access import ownership
 from apps.access.login import throttle
-from apps.access.models import ACL_TOPIC, DEFAULT_TENANT, ONE_JOB, Policy, Tenant, Token, User
+from apps.access.models import ACL_TOPIC, DEFAULT_TENANT, Policy, Tenant, Token, User
 from apps.core import audit
 from apps.core.actor import NOBODY, Actor, Role
 from apps.core.changes import touch, writing
@@ -164,8 +164,8 @@ def save_token(token: Token, *, actor: Actor, policies: Iterable[Policy] | None 
     token.modify_index = touch(ACL_TOPIC, token.topic)
     before = set(stored.policies.all()) if stored else set()
     after = before if policies is None else set(policies)
-    if token.puppet and after:
-        raise ValidationError({"puppet": ONE_JOB})
+    if after:
+        token.require_no_job()
     change = {"from": sorted(map(str, before)), "to": sorted(map(str, after))}
     with _narrowing(Token.objects.filter(pk=token.pk), actor):
         audit.save(token, actor, also={"policies": change} if before != after else None)

@@ -148,7 +148,7 @@ class TokenSerializer(IssuedSerializer):
         model = Token
         fields = [
             *("id", "description", "role", "tenant", "policies", "service_identities", "deploys", "plans"),
-            *("puppet", "state", "secret"),
+            *("puppet", "weighs", "state", "secret"),
             *("expires_at", "last_used_at", "created_at", "created_by", "owner", "lapse"),
         ]
 

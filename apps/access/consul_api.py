@@ -90,7 +90,8 @@ class AclView(View):
 
     def tokens(self) -> QuerySet[Token]:
         tokens = Token.objects.kept()
-        return tokens if self.actor.has(Role.ADMIN) else tokens.filter(role="", deploys=[], plans=[], puppet="")
+        plain = tokens.filter(role="", deploys=[], plans=[], puppet="", weighs="")
+        return tokens if self.actor.has(Role.ADMIN) else plain
 
 
 class PolicyList(AclView):

@@ -114,6 +114,6 @@ class TokenForm(_MemberForm):
         model = Token
         fields = [
             *("description", "role", "tenant", "policies", "service_identities", "deploys", "plans", "puppet"),
-            "expires_at",
+            *("weighs", "expires_at"),
         ]
         widgets = {"policies": forms.CheckboxSelectMultiple}

@@ -29,7 +29,7 @@ ACL_TOPIC = "acl"  # moves the index even for a policy that no token carries
 DEFAULT_TENANT = "default"
 MOST_SERVICE_IDENTITIES = 64
 LONGEST_PASSWORD = 1024
-ONE_JOB = "A token for Puppet has no other right. Make a second token for those."
+ONE_JOB = "A token for Puppet or for Nova's weigher has no other right. Make a second token for those."
 _IDENTITY = re.compile(r"[a-z0-9]([a-z0-9_-]{0,254}[a-z0-9])?")
 
 
@@ -38,6 +38,11 @@ class PuppetJob(models.TextChoices):
 
     REPORTS = "reports", "Post reports"
     ENC = "enc", "Ask the node classifier"
+
+
+def weighing(cloud: str) -> str:
+    """The purpose of the token that this cloud's weigher holds."""
+    return f"weigh {cloud}"
 
 
 def _quota(label: str) -> "models.PositiveIntegerField[int | None, int | None]":
@@ -252,6 +257,12 @@ class Token(Issued):
         blank=True,
         help_text="Its one job on a Puppet server. It gets no other right.",
     )
+    weighs = models.CharField(
+        max_length=253,
+        blank=True,
+        validators=[validate_name],
+        help_text="The OpenStack cloud whose verdicts it may read, for Nova's weigher. It gets no other right.",
+    )
     policies = models.ManyToManyField(
         Policy, blank=True, related_name="tokens", help_text="Its rights in Consul's API."
     )
@@ -286,8 +297,16 @@ class Token(Issued):
             raise ValidationError({"deploys": "A tenant's token sees nothing of the fleet, so it cannot deploy."})
         if self.tenant and self.plans:
             raise ValidationError({"plans": "A tenant's token sees nothing of the fleet, so it cannot plan."})
-        if self.puppet and (self.role or self.deploys or self.plans or self.service_identities):
-            raise ValidationError({"puppet": ONE_JOB})
+        if self.role or self.deploys or self.plans or self.service_identities or (self.puppet and self.weighs):
+            self.require_no_job()
+
+    def require_no_job(self) -> None:
+        if self.purpose:
+            raise ValidationError({"puppet" if self.puppet else "weighs": ONE_JOB})
+
+    @property
+    def purpose(self) -> str:
+        return weighing(self.weighs) if self.weighs else self.puppet
 
     @property
     def short_id(self) -> str:
@@ -300,7 +319,7 @@ class Token(Issued):
     @property
     def is_privileged(self) -> bool:
         """Whether it reaches beyond Consul's API."""
-        return bool(self.role or self.deploys or self.plans or self.tenant_id or self.puppet)
+        return bool(self.role or self.deploys or self.plans or self.tenant_id or self.purpose)
 
     @property
     def state(self) -> str:
@@ -321,7 +340,7 @@ class Token(Issued):
             deploys=frozenset(self.deploys),
             plans=frozenset(self.plans),
             tenant=str(self.tenant or ""),
-            purpose=self.puppet,
+            purpose=self.purpose,
             key=str(self.pk),
         )
 
@@ -344,8 +363,8 @@ class Token(Issued):
             kept["deploys"] = [name for name in self.deploys if name in maker.deploys]
         if not all(map(maker.may_plan, self.plans)):
             kept["plans"] = list(filter(maker.may_plan, self.plans))
-        if self.puppet not in ("", maker.purpose):
-            kept["puppet"] = ""
+        if self.purpose not in ("", maker.purpose):
+            kept["puppet" if self.puppet else "weighs"] = ""
         if not maker.manages_acl and any(rule.resource == "acl" for rule in self.rules()):
             kept["lapse"] = "Its maker cannot manage tokens."
         return kept

@@ -67,7 +67,7 @@ def stakes(makers: Iterable[Maker], left: Actor = NOBODY) -> list[Stake | str]:
     losing = {credential for maker in makers for credential, _ in losses(maker, left)}
     tokens = {each for each in losing if isinstance(each, Token)}
     kinds = [
-        Stake("Tokens that lose their role, or their right to deploy, plan, serve Puppet or manage tokens", tokens),
+        Stake("Tokens that lose their role, their job, or their right to deploy, plan or manage tokens", tokens),
         Stake("Join tokens that are revoked", losing - tokens),
     ]
     return [*filter(None, kinds), "To keep one, first tick it in its list and press Take over."] if losing else []

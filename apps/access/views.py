@@ -139,6 +139,7 @@ def _rights(token: Token) -> list[str]:
         *(f"registers {name}" for name in token.service_identities),
         *(f"deploys to {name}" for name in token.deploys),
         *(f"plans for {name}" for name in token.plans),
+        *([f"weighs {token.weighs}"] if token.weighs else []),
     ]
 
 

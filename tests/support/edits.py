@@ -60,6 +60,7 @@ def edits():
             "plans": [SPARE_ENVIRONMENT],
             "expires_at": LATER,
             "puppet": To("enc", {"policies": []}),
+            "weighs": To("west", {"policies": []}),
         },
         "hosts": {
             "environment": SPARE_ENVIRONMENT,

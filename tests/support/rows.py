@@ -25,7 +25,7 @@ def writing_to(*names):
 
 
 def make_token(rules="", **fields):
-    policies = [Policy(name=uuid.uuid4().hex, rules=rules)] if "puppet" not in fields else []
+    policies = [] if fields.keys() & {"puppet", "weighs"} else [Policy(name=uuid.uuid4().hex, rules=rules)]
     for policy in policies:
         save_policy(policy, actor=SYSTEM)
     token = Token(**fields)
