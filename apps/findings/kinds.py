@@ -41,6 +41,7 @@ class Kind(models.TextChoices):
     INSTANCE_STUCK = "instance.stuck", "Stuck server"
     ALLOCATION_LEAKED = "allocation.leaked", "Leaked allocation"
     ALLOCATION_MISSING = "allocation.missing", "Missing allocation"
+    TESTBOOT_LEFTOVER = "testboot.leftover", "Test server left behind"
     SOURCE_UNOBSERVED = "source.unobserved", "Not observed"
     CERTIFICATE_EXPIRING = "certificate.expiring", "Expiring certificate"
 
@@ -71,6 +72,7 @@ _WARNINGS = {
     Kind.INSTANCE_STUCK,
     Kind.ALLOCATION_LEAKED,
     Kind.ALLOCATION_MISSING,
+    Kind.TESTBOOT_LEFTOVER,
     Kind.SOURCE_UNOBSERVED,
     Kind.CERTIFICATE_EXPIRING,
 }

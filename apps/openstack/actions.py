@@ -26,7 +26,7 @@ def save_cloud(cloud: Cloud, *, actor: Actor, application_credential_secret: str
     cloud.auth_url = _checked_url(cloud.auth_url)
     cloud.application_credential_id = bare_secret(cloud.application_credential_id)
     if application_credential_secret is not None:
-        cloud.sealed_application_credential_secret = _checked_secret(bare_secret(application_credential_secret))
+        cloud.sealed_application_credential_secret = checked_secret(bare_secret(application_credential_secret))
     elif stored is None:
         raise ValidationError({SECRET: "This field is required."})
     elif (cloud.auth_url, cloud.ca_certificate.split()) != (stored.auth_url, stored.ca_certificate.split()):
@@ -57,7 +57,7 @@ def _checked_url(text: str) -> str:
     return url
 
 
-def _checked_secret(secret: str) -> str:
+def checked_secret(secret: str) -> str:
     if not 0 < len(secret) <= LONGEST_SECRET or not is_one_line(secret):
         raise ValidationError({SECRET: f"A secret is one line of up to {LONGEST_SECRET:,} characters."})
     return secret

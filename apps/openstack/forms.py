@@ -6,12 +6,13 @@ from apps.openstack.actions import SECRET
 from apps.openstack.models import Cloud
 
 
+def secret_field() -> forms.CharField:
+    widget = forms.PasswordInput({"autocomplete": "new-password"})
+    return forms.CharField(empty_value=None, widget=widget, help_text="It is never shown again.")
+
+
 class CloudForm(forms.ModelForm):
-    application_credential_secret = forms.CharField(
-        empty_value=None,
-        widget=forms.PasswordInput({"autocomplete": "new-password"}),
-        help_text="It is never shown again.",
-    )
+    application_credential_secret = secret_field()
 
     class Meta:
         model = Cloud

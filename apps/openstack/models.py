@@ -8,6 +8,7 @@ from apps.core import sight
 from apps.core.names import CaselessName
 from apps.core.sealed_fields import SealedTextField
 from apps.core.validators import validate_certificates, validate_name, validate_one_line
+from apps.openstack.cures import models as cure_models  # noqa: F401  (Django looks for models only here)
 from trimtab_agent.shared import looks
 
 CLOUDS_TOPIC = "openstack-clouds"

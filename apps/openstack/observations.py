@@ -6,11 +6,13 @@ from typing import Any
 from apps.core.pages.cells import page_button
 from apps.findings.kinds import Kind
 from apps.findings.observations import Cause, Observation, Place, facts
+from apps.openstack.cures import cells as cures
 from apps.openstack.models import Cloud, ComputeHost
 from trimtab_agent.shared import looks
 from trimtab_agent.watch.openstack.findings import Finding
 
 _MOST_LISTED = 30
+_SETTLED_BY_A_BOOT = (Kind.HYPERVISOR_SIDELINED, Kind.HYPERVISOR_DEGRADED, Kind.HYPERVISOR_BROKEN)
 _TITLES = {
     "down": "Compute services are down in {cloud}",
     "image": "Nova shuns hosts in {cloud} for the image {name}",
@@ -30,6 +32,7 @@ def described(cloud: Cloud, finding: Finding, row: ComputeHost | None, is_down: 
         subject = "/".join([cloud.name, *dict.fromkeys([finding.host, subject])])
     cause = "down" if is_down else finding.shared_cause
     sort, _, name = cause.partition(":")
+    test_boot = cures.buttons(cloud, row) if row and finding.kind in _SETTLED_BY_A_BOOT else []
     return Observation(
         Kind(finding.kind),
         host.place if host else Place(),
@@ -37,7 +40,7 @@ def described(cloud: Cloud, finding: Finding, row: ComputeHost | None, is_down: 
         finding.cause.strip(),
         f"{finding.remedy}: {finding.command}",
         Cause(f"{cloud.scope} {cause}", _TITLES.get(sort, "").format(cloud=cloud, name=name)),
-        [page_button("Open cloud", cloud.get_absolute_url())],
+        [*test_boot, page_button("Open cloud", cloud.get_absolute_url())],
         facts({"Cloud": cloud.name, **dict(_rows(finding.evidence))}),
     )
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from apps.core.questions import Stake, at_stake
 from apps.openstack.actions import delete_cloud
+from apps.openstack.cures import questions  # noqa: F401  (only this module is found by name)
 from apps.openstack.models import Cloud, ComputeHost
 
 

@@ -13,6 +13,7 @@ from apps.core.changes import writing
 from apps.findings.actions import FINDINGS_AT_ONCE, store_changes
 from apps.openstack import known_store, membership, reporting
 from apps.openstack.claims import holding
+from apps.openstack.cures.models import TestBoot
 from apps.openstack.models import Cloud
 from trimtab_agent.shared import looks
 from trimtab_agent.watch.openstack.diagnosis import Diagnosis, diagnose
@@ -54,7 +55,8 @@ def store(cloud: Cloud, record: Record, began: float) -> None:
         known_store.store(cloud, entries, record.entries)
     record.entries, record.is_another_cloud = entries, False
 
-    diagnosis = diagnose(known)
+    convicting = TestBoot.objects.convicting().filter(cloud=cloud)
+    diagnosis = diagnose(known, test_boots=set(convicting.values_list("server_id", flat=True)))
     unseen = {gap.part for gap in known.gaps}
     is_behind = not unseen.isdisjoint({"hosts", "builds"})
     short_since, is_unobserved = _shortfall(cloud, known.gaps, began)

@@ -17,6 +17,7 @@ from apps.findings.groups import loud_then_quiet
 from apps.findings.models import Silence
 from apps.findings.views import ShowsFindings
 from apps.openstack import actions, cells, tallies
+from apps.openstack.cures import cells as cures
 from apps.openstack.filters import CloudFilters, ComputeHostFilters
 from apps.openstack.forms import CloudForm
 from apps.openstack.models import Cloud, ComputeHost
@@ -64,7 +65,7 @@ class CloudPage(ShowsFindings, ListPage):
     template_name = "openstack/cloud.html"
     section = "openstack-clouds"
     filters = ComputeHostFilters
-    columns = [
+    _columns = [
         Column("Hypervisor", _name, "name"),
         Column("Service", cells.service, "current_state"),
         Column("Verdict", cells.verdict, "current_verdict"),
@@ -85,6 +86,19 @@ class CloudPage(ShowsFindings, ListPage):
     def rows(self) -> QuerySet:
         return ComputeHost.objects.filter(cloud=self.cloud).as_seen_now()
 
+    @property
+    def columns(self) -> list[Column]:  # type: ignore[override]
+        last_test = Column("Last test boot", lambda row: cures.report(row.test_boot))
+        return [*self._columns, last_test] if hasattr(self.cloud, "boot_credential") else self._columns
+
+    def prepare(self, rows: Sequence[Any]) -> None:
+        boots = cures.latest(self.cloud, rows)
+        for row in rows:
+            row.test_boot = boots.get(row.name)
+
+    def buttons(self, row: Any) -> list[Button]:
+        return [] if row.test_boot and cures.is_under_way(row.test_boot) else cures.buttons(self.cloud, row)
+
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         cloud, tally = self.cloud, tallies.of(self.cloud)
         silences = list(Silence.objects.in_force(timezone.now()))
@@ -104,6 +118,7 @@ class CloudPage(ShowsFindings, ListPage):
             "cloud": cloud,
             "coverage": cells.Status(cloud.current_coverage),
             "tiles": tiles,
+            "credential_buttons": cures.credential_buttons(cloud),
             "causes": causes[:_MOST_CAUSES],
             "more_causes": len(causes[_MOST_CAUSES:]),
         }

@@ -19,6 +19,7 @@ from apps.environments.models import Admission, Rollout
 from apps.environments.models.hosts import CONFIG_TOPIC
 from apps.findings.models import Finding, FindingEvent, Silence
 from apps.hypervisors.models import Attempt, Instance, PenaltySample
+from apps.openstack.cures.models import TestBoot
 from apps.services.models import CheckChange, Service, digest_topic, orders_topic
 
 BATCH = 200  # rows to a transaction, since each holds the write lock
@@ -48,6 +49,7 @@ def _of_fleet(old: datetime) -> Iterator[QuerySet]:
     claimed = Exists(Attempt.objects.claiming().filter(instance=OuterRef("pk")))
     yield Instance.objects.filter(~claimed, state=Instance.State.DELETED, state_since__lt=old)  # with its decisions
     yield Attempt.objects.filter(instance=None, ended_at__lt=old)
+    yield TestBoot.objects.filter(ended_at__lt=old).exclude(control__isnull=False, control__ended_at=None)
     yield PenaltySample.objects.filter(at__lt=old)
     replaced = Rollout.objects.filter(
         environment=OuterRef("rollout__environment"), pk__gt=OuterRef("rollout"), completed_at__lt=old

@@ -81,7 +81,7 @@ class Client:
         return self.budget((self._most_calls - self.calls) / 2, (self._deadline - time.monotonic()) / 2)
 
     def sign_in(self) -> None:
-        with _explained("Keystone", "signing in"):
+        with explained("Keystone", "signing in"):
             self.session.get_token()
 
     def compute(self, what: str, path: str, shape: type[T], query: dict[str, str] | None = None) -> T:
@@ -130,7 +130,7 @@ class Client:
         if self.calls >= self._most_calls or time.monotonic() >= self._deadline:
             raise Spent
         self.calls += 1
-        with _explained(service, f"reading {what}"):
+        with explained(service, f"reading {what}"):
             response = adapter.get(path, params=query, microversion=version, status_code_retries=1, log=False)
             if response.status_code != 200:
                 raise exceptions.HttpError(http_status=response.status_code)
@@ -161,7 +161,7 @@ def ignored_filter() -> Unreadable:
 
 
 @contextlib.contextmanager
-def _explained(service: str, doing: str) -> Iterator[None]:
+def explained(service: str, doing: str) -> Iterator[None]:
     try:
         yield
     except exceptions.HttpError as error:
