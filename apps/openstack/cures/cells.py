@@ -48,9 +48,8 @@ def summary(boot: TestBoot) -> str:
 
 def _result(boot: TestBoot) -> str:
     if boot.outcome == Outcome.FAILED and not boot.control_of:
-        return (
-            f"Failed. {_meaning(getattr(boot, 'control', None))} {boot.detail and f'Nova says: {boot.detail}'}".strip()
-        )
+        fault = f" Nova says: {boot.detail}" if boot.detail else ""
+        return f"Failed. {_meaning(getattr(boot, 'control', None))}{fault}"
     return f"{boot.outcome.replace('_', ' ').capitalize()}. {boot.detail}".strip() if boot.outcome else ""
 
 

@@ -35,9 +35,7 @@ def _how_it_ended(finding: Finding) -> str:
 def _described(boot: TestBoot) -> Observation:
     why = boot.problem or "Nova has accepted the delete, but the host has not carried it out."
     is_left = "is still" if boot.server_id and not boot.problem else "may be left"
-    first = (
-        "Save a working boot credential, or delete it" if boot.problem else "Restart nova-compute there, or delete it"
-    )
+    first = "Check the cloud and its boot credential" if boot.problem else "Restart nova-compute on that host"
     command = f"openstack server delete {shell_word(boot.server_id)}"
     if not boot.server_id:
         command = f"openstack server delete --all-projects {boot.server_name}"
@@ -47,7 +45,7 @@ def _described(boot: TestBoot) -> Observation:
         Place(),
         boot.server_name,
         f"A test server {is_left} on {boot.host} in the cloud {boot.cloud_name}. {why}",
-        f"Trimtab keeps trying. {first} yourself: {command}",
+        f"Trimtab keeps trying. {first}, or delete it yourself: {command}",
         Cause(f"{SCOPE} {boot.cloud_name}", f"Test servers are left in {boot.cloud_name}"),
         [Button("Give up", url, Role.ADMIN, _GIVE_UP).about(boot.pk)],
         facts(

@@ -81,6 +81,7 @@ class Nova:
         if self._is_fresh:
             self._is_fresh = False
             return
+        self.override_policy("{}")
         self._control("reset")
         for consumer in self.allocations():
             self.drop(consumer)
@@ -193,6 +194,14 @@ class Nova:
     def marked(self):
         """The hosts whose counter of failed builds is above 0."""
         return {host for host, truth in self.truth().items() if truth["failed_builds"]}
+
+    def weights(self):
+        """What Trimtab's weigher gives each host now, in a rig that has it."""
+        return self._control("weights")
+
+    def override_policy(self, text):
+        """Nova reads the file again at its next request."""
+        (self.plan.folder / "nova-policy.yaml").write_text(text)
 
     def image(self, name, mode="fail"):
         """Its builds `fail` and are retried, `abort` and are not, or are `ok`; or it is `missing`. Returns its ID."""

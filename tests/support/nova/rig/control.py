@@ -2,6 +2,7 @@
 
 import json
 import traceback
+from types import SimpleNamespace
 
 import eventlet.wsgi
 from nova import context, objects
@@ -61,6 +62,12 @@ class Control:
         for host, compute in self.services.running().items():
             if truth[host]["failed_builds"] != truth[host]["stored"]:
                 compute.manager.update_available_resource(context.get_admin_context())
+
+    def do_weights(self):
+        manager = self.services.scheduler.manager.host_manager
+        own = [each for each in manager.weighers if type(each).__name__ == "EvidenceWeigher"]
+        hosts = [SimpleNamespace(host=host, nodename=host) for host in self.services.computes]
+        return {each.obj.host: each.weight for each in manager.weight_handler.get_weighed_objects(own, hosts, None)}
 
     def do_image(self, image, mode):
         self.services.image_modes[image] = mode

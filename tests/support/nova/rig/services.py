@@ -54,8 +54,9 @@ class Services:
 
         api = deploy.loadapp(f"config:{sys.prefix}/etc/nova/api-paste.ini", "osapi_compute")
         eventlet.spawn(eventlet.wsgi.server, listen(self.plan.ports["compute"]), api, log_output=False)
-        for name in ("conductor", "scheduler"):
-            service.Service.create(binary=f"nova-{name}").start()
+        service.Service.create(binary="nova-conductor").start()
+        self.scheduler = service.Service.create(binary="nova-scheduler")
+        self.scheduler.start()
         for host in self.plan.hosts:
             self.start_compute(host)
             objects.HostMapping(context.get_admin_context(), host=host, cell_mapping=self.cells[1]).create()
