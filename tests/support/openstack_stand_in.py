@@ -98,7 +98,7 @@ class StandInCloud:
             setattr(self.guests[key], name, value)
 
     def delete(self, key):
-        self.change(key, status="DELETED", task=None, deleted_at=self.now())
+        self.change(key, status="DELETED", task=None, fault="", deleted_at=self.now())
         self.drop(key)
 
     def archive(self):

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.support.waiting import until
 from trimtab_agent.watch.openstack import builds, hosts
@@ -47,14 +48,14 @@ def client_of(nova):
     return Client(credential_session(nova.auth_url, credential["id"], credential["secret"]))
 
 
-def test_three_bad_boots_sideline_the_hosts_that_nova_marks(nova, monkeypatch):
+def test_three_bad_boots_sideline_the_hosts_that_nova_marks(nova, monkeypatch, tmp_path):
     (recipe,) = re.findall(r"```sh\n(openstack application credential create.*?)```", MANUAL.read_text(), re.DOTALL)
     credential = json.loads(nova.shell(recipe))
     get_only = {
         "OS_AUTH_TYPE": "v3applicationcredential",
         "OS_AUTH_URL": nova.auth_url,
-        "OS_APPLICATION_CREDENTIAL_ID": credential.get("id") or credential["ID"],
-        "OS_APPLICATION_CREDENTIAL_SECRET": credential.get("secret") or credential["Secret"],
+        "OS_APPLICATION_CREDENTIAL_ID": credential["ID"],
+        "OS_APPLICATION_CREDENTIAL_SECRET": credential["Secret"],
     }
     image = nova.image("bad")
     failed = nova.boot(3, image="bad")
@@ -76,7 +77,11 @@ def test_three_bad_boots_sideline_the_hosts_that_nova_marks(nova, monkeypatch):
 
     # The printed command cures its host. Pages of two rows put a deleted server, and a node, at a page's end.
     host = min(sidelined)
-    nova.shell(f"IMAGE={nova.image_id('good')} FLAVOR=small; {sidelined[host]['command']}")
+    clouds = yaml.safe_load(nova.clouds_yaml.read_text())
+    clouds["clouds"]["rig"]["image_endpoint_override"] = f"{nova.plan.url('control')}/glance/v2"  # it lists no versions
+    (tmp_path / "clouds.yaml").write_text(yaml.safe_dump(clouds))
+    settings = f"export OS_CLIENT_CONFIG_FILE={tmp_path}/clouds.yaml IMAGE={nova.image_id('good')} FLAVOR=small"
+    nova.shell(f"{settings}; {sidelined[host]['command']}")
     monkeypatch.setattr(builds, "_HISTORY_PAGE", 2)
     monkeypatch.setattr(hosts, "_NODES_PAGE", 5)
     poll(client_of(nova), known := Known(), Limits(seconds=120))
@@ -84,6 +89,9 @@ def test_three_bad_boots_sideline_the_hosts_that_nova_marks(nova, monkeypatch):
 
 
 def test_a_broken_host_is_failing_and_not_sidelined(nova):
+    for service in nova.compute("GET", "os-services?binary=nova-compute")["services"]:
+        if service["host"] not in ("h03", "h04"):  # so that a build soon lands there
+            nova.compute("PUT", f"os-services/{service['id']}", {"status": "disabled"})
     nova.break_host("h03")
     until(lambda: nova.boot() and nova.marked(), "a build on h03", 120)
 

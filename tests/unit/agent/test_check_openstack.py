@@ -116,7 +116,7 @@ def test_names_cannot_disturb_a_terminal_or_a_shell(cloud, check):
     ("edit", "why"),
     [
         (lambda text: text.replace("test:", "other:"), "Cloud test was not found"),
-        (lambda text: text.replace(SECRET, f"{SECRET}: x: y"), "clouds.yaml is not valid YAML, at line 5"),
+        (lambda text: text.replace(SECRET, f"{SECRET}: x: y"), "not valid YAML"),
         (lambda text: text.replace(SECRET, "wrong"), "Keystone refused the credential"),
         (lambda text: text.replace("auth_url", "auth_uri"), "auth_url"),
         (lambda text: text.replace("v3applicationcredential", "v3app"), "v3app"),

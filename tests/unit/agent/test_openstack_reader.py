@@ -135,6 +135,14 @@ def test_a_pinned_failure_convicts_the_host_once_its_image_boots_elsewhere(cloud
     assert subjects(watcher.poll(), "hypervisor.degraded") == {"h00", "h01"}
 
 
+@pytest.mark.parametrize(("project", "kind"), [("alpha", "hypervisor.degraded"), ("beta", "hypervisor.sidelined")])
+def test_a_failure_whose_fault_was_deleted_needs_its_owners_success(cloud, watcher, project, kind):
+    cloud.delete(cloud.boot("h00", status="ERROR"))
+    cloud.boot("h11", project=project)
+
+    assert summary(watcher.poll()) == {(kind, "h00", True)}
+
+
 def test_pinned_failures_of_one_image_on_two_hosts_convict_neither(cloud, watcher):
     cloud.boot("h00", status="ERROR")
     cloud.boot("h01", status="ERROR")

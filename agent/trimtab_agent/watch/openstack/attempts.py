@@ -24,7 +24,7 @@ def build_of(server: Server, events: list[Event], deleted_at: datetime | None, n
         Attempt(event.host or "", utc(event.start_time), utc(following.start_time), "failed")
         for event, following in pairwise(events)
     ]
-    closed = len(events) == 1 and events[0].finish_time is not None
+    closed = len(events) == 1 and events[0].finish_time is not None and bool(server.launched or server.fault)
     finished = server.status != "BUILD" and (closed or now - server.updated > _LAST_WRITE)
     if events:
         started = utc(events[-1].start_time)

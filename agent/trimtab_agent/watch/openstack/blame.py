@@ -46,12 +46,7 @@ class Blame:
 def assign(builds: Collection[Build], test_boots: Collection[str] = ()) -> Blame:
     """`test_boots` are servers that were pinned to a host with a request known to be sound."""
     by_host, booted = records(builds), _last_boots(builds)
-    singled_out = {
-        build.server
-        for failed, _ in _runs_of_failures(builds)
-        if len({host for each in failed for host in _failed_on(each)}) == 1
-        for build in failed
-    }
+    singled_out = set(_singled_out(builds))
     convicted = {
         host
         for host, record in by_host.items()
@@ -77,7 +72,7 @@ def assign(builds: Collection[Build], test_boots: Collection[str] = ()) -> Blame
             return "image"
         if build.server in of_outage or len(_failed_on(build) - convicted) > 1:
             return "request"
-        return "host" if _had_no_alternative(build) and build.server in singled_out else "unclear"
+        return "host" if build.server in singled_out else "unclear"
 
     failures = {
         host: _with_repeats_convicted([Failure(*pair, culprit(*pair)) for pair in record.failures], booted)
@@ -152,6 +147,12 @@ def _failed_on(build: Build) -> set[str]:
     return {attempt.host for attempt in build.attempts if attempt.outcome == "failed"}
 
 
-def _had_no_alternative(build: Build) -> bool:
-    """Nova wanted to try another host, and had none: the server was pinned, say."""
-    return len(build.attempts) == 1 and build.fault.startswith("Exceeded maximum number of retries")
+def _singled_out(builds: Iterable[Build]) -> Iterator[str]:
+    """Servers that had no other host to try, as when they are pinned, and whose image then booted."""
+    for failed, boot in _runs_of_failures(builds):
+        if len({host for build in failed for host in _failed_on(build)}) == 1:
+            for build in failed:
+                # A delete takes the fault with it. Then only its owner's own success speaks for the request.
+                retriable = build.fault.startswith("Exceeded maximum number of retries")
+                if retriable or (not build.fault and build.project == boot.project):
+                    yield build.server

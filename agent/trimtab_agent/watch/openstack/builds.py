@@ -65,7 +65,7 @@ def _list_history(client: Client, known: Known, walk: Walk) -> None:
             return
     # With this filter Nova lists deleted servers too.
     for server in _advance(client, walk, {"changes-since": LONG_AGO.isoformat()}, _HISTORY_PAGE):
-        if server.id not in known.builds:
+        if server.id not in known.builds or not known.builds[server.id].finished:
             known.unread[server.id] = server
 
 

@@ -8,6 +8,11 @@ from openstack.exceptions import ConfigException
 from trimtab_agent.watch.openstack.client import CALL_SECONDS, Client
 from trimtab_agent.watch.text import shown
 
+_NO_FILE = (
+    "No clouds.yaml could be read: it is missing, unreadable or not valid YAML in UTF-8. It is looked for at "
+    "OS_CLIENT_CONFIG_FILE, in this folder, in ~/.config/openstack and in /etc/openstack."
+)
+
 
 class BadCloud(Exception):
     pass
@@ -15,15 +20,13 @@ class BadCloud(Exception):
 
 def connect(name: str | None) -> Client:
     try:
-        cloud = OpenStackConfig(app_name="trimtab").get_one(name)
+        config = OpenStackConfig(app_name="trimtab")
+        if name and not config.config_filename and name not in config.get_cloud_names():
+            raise BadCloud(_NO_FILE)
+        cloud = config.get_one(name)
         session = cloud.get_session()
-    except yaml.MarkedYAMLError as error:  # its text quotes the line, which may hold a password
-        mark = error.problem_mark
-        raise BadCloud(
-            f"{shown(mark.name)} is not valid YAML, at line {mark.line + 1}." if mark else "Bad YAML."
-        ) from None
-    except (yaml.YAMLError, UnicodeError):
-        raise BadCloud("clouds.yaml is not UTF-8 text.") from None
+    except (yaml.YAMLError, UnicodeError):  # its text may quote a password
+        raise BadCloud(_NO_FILE) from None
     except (ConfigException, AuthPluginException, OSError) as error:
         raise BadCloud(
             f"{shown(str(error)).rstrip('.')}. Give --cloud a name from clouds.yaml, or set the OS_* variables."

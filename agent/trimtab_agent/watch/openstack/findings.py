@@ -67,9 +67,7 @@ class Advisor:
     def failing_host(self, verdict: Verdict) -> Finding:
         host, own = shown(verdict.host), verdict.own_failures
         last = own[-1].build
-        contrast = f"then booted on {shown(last.attempts[-1].host)}" if last.succeeded else "had no other host to try"
-        if not last.succeeded and len({each.build.project for each in own}) > 1:
-            contrast = "was not retried"
+        contrast = f"then booted on {shown(last.attempts[-1].host)}" if last.succeeded else "was not retried"
         return Finding(
             "hypervisor.broken" if verdict.status == "broken" else "hypervisor.degraded",
             host,
