@@ -110,14 +110,15 @@ def test_two_workers_share_the_polls_and_a_hung_cloud_holds_up_no_other(own_serv
             server.api("POST", "openstack/clouds/", {"name": "hung", **hung.credential})
             until(lambda: hung.calls, "the call that hangs")
             server.api("POST", "openstack/clouds/", {"name": "east", **nova.credential})
-            marked = nova.incident()
-            until(lambda: hosts_with(server, "hypervisor.sidelined") == marked, "the findings")
-            assert hung.calls.total() == 1
+            polls = ("GET", "/compute/v2.1/os-services")
+            until(lambda: nova.calls[polls] > 3 * hung.calls.total(), "several polls for each that hangs")
+            assert nova.calls["GET", "/compute/v2.1/servers/{id}/os-instance-actions/{request}"] == 12
 
             server.api("DELETE", "openstack/clouds/hung/")
+            marked = nova.incident()
             after_a_poll(server, "east")
-            assert nova.calls["GET", "/compute/v2.1/servers/{id}/os-instance-actions/{request}"] == 15
-            assert [each["occurrences"] for each in server.findings(state="")] == [1] * 10
+            assert hosts_with(server, "hypervisor.sidelined") == marked
+            assert [each["occurrences"] for each in server.findings()] == [1] * 10
             server.api("DELETE", "openstack/clouds/east/")
     finally:
         second.stop()
