@@ -161,14 +161,18 @@ class StandInCloud:
             app.router.add_get(path, handler)
         self._loop = asyncio.new_event_loop()
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
-        self._loop.run_until_complete(self._runner.setup())
-        self._loop.run_until_complete(web.SockSite(self._runner, listener, ssl_context=self._tls).start())
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
+        self._await(self._runner.setup())
+        self._await(web.SockSite(self._runner, listener, ssl_context=self._tls).start())
         return self
 
+    def _await(self, coroutine):
+        """In its own thread, since Playwright runs a loop in the test's."""
+        asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
     def __exit__(self, *_):
-        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        self._await(self._runner.cleanup())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
