@@ -3,6 +3,7 @@
 import contextlib
 import re
 import ssl
+import subprocess
 import sys
 
 import pytest
@@ -368,6 +369,16 @@ def test_a_quiet_poll_changes_no_finding_and_no_host(incident, poll):
 def test_with_no_cloud_the_job_asks_once_and_does_not_come_back(django_assert_num_queries):
     with django_assert_num_queries(1):
         assert tasks.poll_clouds.run.__wrapped__() is None
+
+
+def test_a_server_loads_openstacks_library_only_for_a_poll(tmp_path):
+    script = (
+        "import sys; from project.commands.processes import set_up; set_up(); import project.urls; "
+        "from apps.core import queues; queues.schedule(); "
+        "print('apps.openstack.polling' in sys.modules, 'keystoneauth1' in sys.modules)"
+    )
+    env = {"TRIMTAB_DATA": str(tmp_path), "DJANGO_SETTINGS_MODULE": "project.settings"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=env, text=True).split() == ["True", "False"]
 
 
 def test_no_request_is_made_under_the_write_lock(poll, nova, monkeypatch):
