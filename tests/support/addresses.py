@@ -93,6 +93,7 @@ def _subjects():
         "hypervisor": host.name,
         "instance": host.hypervisor.instances.first().pk,
         "manual": "runbook.md",
+        "openstack-boot-credential": Cloud.objects.latest("pk").boot_credential.pk,
         "openstack-cloud": Cloud.objects.latest("pk").name,
         "policy": Policy.objects.get(tokens=token).pk,
         "rollout": host.environment.rollouts.first().pk,

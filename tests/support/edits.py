@@ -112,6 +112,13 @@ def edits():
             "renew_secret": To(True, field="webhook_secret", logged="set"),
             "remove_webhook": To(True, field="webhook_url", logged="removed"),
         },
+        "boot-credentials": {
+            "cloud": FIXED,
+            "application_credential_id": "new",
+            "application_credential_secret": To(MARKER, logged="set"),
+            "image": "00000000-0000-0000-0000-000000000009",
+            "flavor": "new",
+        },
         "clouds": {
             "name": FIXED,
             "auth_url": To("http://new.invalid:5000/v3", {"application_credential_secret": MARKER}),

@@ -22,6 +22,7 @@ from apps.findings.kinds import Kind
 from apps.findings.models import Finding, FindingEvent, Silence
 from apps.hypervisors.models import Attempt, Hypervisor, Image, Instance
 from apps.openstack import models as openstack
+from apps.openstack.cures import models as cures
 from apps.puppet import models as puppet
 from apps.services.models import CatalogCheck, CatalogNode, CatalogService, CheckChange, Ruling, Service
 from tests.support.rows import make_token, service_report, writing_to
@@ -257,6 +258,12 @@ class Fleet:
         _insert(
             openstack.ComputeHost(cloud=cloud, agent=agent, name=agent.name, state="up", **verdicts[number % 10])
             for number, agent in enumerate(self._add_agents(self.hosts[::10], Agent.Kind.OPENSTACK))
+        )
+        request = {"cloud": cloud, "image": uuid.UUID(int=8), "flavor": "1"}
+        cures.BootCredential.objects.create(**request)
+        _insert(
+            cures.TestBoot(**request, host=host.name, state="done", outcome="failed", ended_at=self.now)
+            for host in cloud.hosts.all()
         )
 
     def _add_audit_log(self):

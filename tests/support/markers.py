@@ -17,16 +17,20 @@ ROWS = {
     **{word: (word, {}) for word in ("environments", "findings", "hosts", "hypervisors", "images", "instances")},
     **{word: (word, {}) for word in ("join-tokens", "policies", "rollouts", "rules", "rulings", "runs", "silences")},
     **{word: (word, {}) for word in ("tenants", "tokens", "users")},
+    "boot-credentials": ("openstack/boot-credentials", {}),
     "classes": ("puppet/classes", {}),
     "clouds": ("openstack/clouds", {}),
     "clusters": ("consul/clusters", {}),
+    "compute-hosts": ("openstack/hypervisors", {"host": "name"}),
     "enc": ("hosts", {"certname": "name"}),
     "name": ("policies", {}),
     "policy": ("policies", {}),
     "secrets": ("environments/prod/secrets", {}),
     "services": ("services", {"pk": "key"}),
+    "test-boots": ("openstack/test-boots", {}),
     "token": ("tokens", {}),
     "unreadable-reports": ("puppet/unreadable-reports", {}),
+    "verdicts": ("openstack/clouds", {}),
 }
 FIXED = {"manual": "secrets.md", "strays": "00000000-0000-0000-0000-000000000007"}
 NEVER_SERVED = {"/password/set/"}  # only a mailed link opens it

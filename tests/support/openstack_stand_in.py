@@ -262,7 +262,7 @@ class StandInCloud:
                 raise web.HTTPBadRequest
             rows = [guest for guest in rows if guest.number < self.guests[marker].number]
         shown = (guest for guest in rows if self.in_down_cell.isdisjoint(guest.tried))
-        render = _detail if request.path.endswith("detail") else lambda guest: {"id": guest.id, "name": guest.name}
+        render = detail if request.path.endswith("detail") else lambda guest: {"id": guest.id, "name": guest.name}
         return self._page(request, "servers", shown, render)
 
     def _guest(self, request):
@@ -276,7 +276,7 @@ class StandInCloud:
     async def _server(self, request):
         if (guest := self._guest(request)).deleted_at:
             raise web.HTTPNotFound
-        return web.json_response({"server": _detail(guest)})
+        return web.json_response({"server": detail(guest)})
 
     async def _actions(self, request):
         guest = self._guest(request)
@@ -318,7 +318,7 @@ def _action(name, at):
     return {"action": name, "request_id": f"req-{name}", "start_time": _naive(at)}
 
 
-def _detail(guest):
+def detail(guest):
     return {
         "id": guest.id,
         "name": guest.name,

@@ -11,6 +11,7 @@ VIEWER = {"viewer", *OPERATOR}
 MEMBERS = {"member", "rival"}
 DEPLOYERS = {"deployer", "other-deployer"}
 OTHER_TOKENS = {"planner", "other-planner", "reports", "enc", "acl-reader", "acl-writer"}
+OTHER_TOKENS |= {"weigher", "other-weigher"}
 ANYONE = VIEWER | MEMBERS | DEPLOYERS | OTHER_TOKENS | {"anonymous"}
 NOT_TOKENS = {"agent", "join-token", "deleted-admin"}  # their secrets open nothing here
 
@@ -32,6 +33,11 @@ RULES = [
     (VIEWER, "GET /openstack/clouds/(*/)? /api/v1/openstack/(clouds|clouds/*|hypervisors)/"),
     (ADMIN, "GET,POST /openstack/(new|clouds/*/edit)/"),
     (ADMIN, "POST,PATCH,DELETE /api/v1/openstack/clouds/(*/)?"),
+    (ADMIN, "GET,POST,PATCH,DELETE /openstack/boot-credentials/(new|*)/ /api/v1/openstack/boot-credentials/(*/)?"),
+    (VIEWER, "GET /api/v1/openstack/test-boots/(*/)?"),
+    (OPERATOR, "POST /api/v1/openstack/clouds/*/compute-hosts/*/test-boot/"),
+    (ADMIN, "POST /api/v1/openstack/test-boots/*/give-up/"),
+    (VIEWER | {"weigher"}, "GET /api/v1/openstack/verdicts/*/"),
     (OPERATOR, "GET /audit/"),
     (OPERATOR, "GET,POST /findings/*/mute/ /silences/(new|*)/"),
     (ADMIN, "GET /(users|policies|tokens|join-tokens|puppet/classes)/"),
@@ -110,6 +116,13 @@ BODIES = {
         "auth_url": "http://keystone.invalid",
         "application_credential_id": "1",
         "application_credential_secret": "new-secret",
+    },
+    "POST /api/v1/openstack/boot-credentials/": {
+        "cloud": "spare",
+        "application_credential_id": "1",
+        "application_credential_secret": "new-secret",
+        "image": "00000000-0000-0000-0000-000000000008",
+        "flavor": "1",
     },
     "POST /api/v1/puppet/classes/": {"environment": "spare"},
     "PUT /v1/acl/policy": {"Name": "new"},

@@ -22,6 +22,8 @@ from apps.environments.models import Rollout, Rule, Run
 from apps.findings.models import Finding, Silence
 from apps.hypervisors.models import Image
 from apps.openstack import models as openstack
+from apps.openstack.cures import models as cures
+from apps.openstack.cures.actions import save_boot_credential, start_test_boot
 from apps.puppet.models import ClassSet, UnreadableReport
 from apps.services.actions import approve
 from apps.services.models import CheckChange, Service
@@ -34,6 +36,7 @@ from trimtab_agent.shared import guests
 
 ENVIRONMENT, TENANT = "prod", "acme"
 SPARE_ENVIRONMENT = "spare"  # it has no class set yet
+CLOUD, SPARE_CLOUD = "east", "spare"  # the second has no boot credential yet
 
 
 def specimens_in(folder, monkeypatch, settings):
@@ -81,14 +84,12 @@ def _make(clock):
     Environment.objects.create(name=SPARE_ENVIRONMENT)
     route = Route.objects.create(name="ops", recipients=["ops@example.org"])
     return {
+        **_of_openstack(),
         "agents": configured.agent,
         "alert-routes": route,
         "audit": AuditEntry.objects.first(),
         "check-changes": CheckChange.objects.first(),
         "classes": ClassSet.objects.create(environment=environment),
-        "clouds": openstack.Cloud.objects.create(
-            name="east", auth_url="http://keystone.invalid", application_credential_id="1"
-        ),
         "clusters": Cluster.objects.create(name="dc1", url="http://consul.invalid:8500"),
         "contenders": Contender.objects.get(),
         "deliveries": Delivery.objects.create(route=route, recipients=route.recipients),
@@ -117,6 +118,25 @@ def _make(clock):
         "tokens": token,
         "unreadable-reports": UnreadableReport.objects.get(),
         "users": User.objects.create(username="someone", password="!"),
+    }
+
+
+def _of_openstack():
+    east, _ = (
+        openstack.Cloud.objects.create(name=name, auth_url="http://keystone.invalid", application_credential_id="1")
+        for name in (CLOUD, SPARE_CLOUD)
+    )
+    credential = cures.BootCredential(cloud=east, application_credential_id="2", image=uuid.UUID(int=8), flavor="1")
+    save_boot_credential(credential, actor=SYSTEM, application_credential_secret="boot secret")
+    _, hung = (east.hosts.create(name=name, state="up") for name in ("cmp-1", "cmp-2"))
+    boot = start_test_boot(hung, actor=SYSTEM)
+    cures.TestBoot.objects.update(state="deleting", troubled=-cures.OVERDUE_AFTER)
+    return {
+        "boot-credentials": credential,
+        "clouds": east,
+        "compute-hosts": SimpleNamespace(host="cmp-1"),
+        "test-boots": boot,
+        "verdicts": east,
     }
 
 

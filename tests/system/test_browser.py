@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from tests.support.accessibility import OF_APPEARANCE, serious_violations
 from tests.support.addresses import page_views
 from tests.support.compute import add_hypervisor, launch, reach, upload
-from tests.support.openstack_stand_in import StandInCloud
+from tests.support.openstack_boots import BootableCloud
 from tests.support.waiting import PATIENCE, until
 
 pytestmark = pytest.mark.xdist_group("browser")  # so that only one worker starts Chromium
@@ -192,11 +192,15 @@ def faults_of(page, path):
 
 
 def openstack_pages(server, name, request):
-    with StandInCloud([f"{name}-{number}" for number in range(4)], servers=4) as cloud:
+    with BootableCloud([f"{name}-{number}" for number in range(4)], servers=4) as cloud:
         cloud.boot(*cloud.hosts[:3], image=MARKUP, name=MARKUP, status="ERROR")
         server.api("POST", "openstack/clouds/", {"name": name, **cloud.credential})
         request.addfinalizer(lambda: server.api("DELETE", f"openstack/clouds/{name}/"))
         server.finding("image.failing")
+        server.api("POST", "openstack/boot-credentials/", {"cloud": name, **cloud.boot_credential()})
+        cloud.broken.add(f"{name}-0")
+        server.api("POST", f"openstack/clouds/{name}/compute-hosts/{name}-0/test-boot/")
+        until(lambda: [boot["state"] for boot in server.rows("openstack/test-boots", cloud=name)] == ["done"] * 2)
     return [f"/openstack/clouds/{name}/", f"/hosts/{name}-0/"]
 
 

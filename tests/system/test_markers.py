@@ -11,7 +11,7 @@ from tests.support import puppet_reports
 from tests.support.compute import add_hypervisor, launch, reach, upload
 from tests.support.fleet import AGENT, READ_ALL, TRIMTAB, client
 from tests.support.markers import Crawl, Markers, logged_in
-from tests.support.openstack_stand_in import StandInCloud
+from tests.support.openstack_boots import BootableCloud
 from tests.support.receiver import Receiver
 from tests.support.smtp import body
 from tests.support.stand_in_consul import StandInCluster
@@ -222,6 +222,12 @@ def fill_the_rest(server, mark, consul, openstack):
     server.api("POST", "openstack/clouds/", {"name": "east", **openstack.credential})
     server.finding("image.failing")
     mark("cloud's token", *openstack.tokens)
+    boots = openstack.boot_credential()
+    mark("boot credential's secret", boots["application_credential_secret"])
+    server.api("POST", "openstack/boot-credentials/", {"cloud": "east", **boots})
+    openstack.hung.add("h00")  # so that the test boot still has its copy of the secret
+    server.api("POST", "openstack/clouds/east/compute-hosts/h00/test-boot/")
+    until(openstack.own_servers, "the test server")
     refused = {**openstack.credential, "application_credential_secret": mark("cloud's wrong secret")}
     server.api("POST", "openstack/clouds/", {"name": "west", **refused})
     until(lambda: server.api("GET", "openstack/clouds/west/")["gap"], "Keystone's refusal")
@@ -267,7 +273,7 @@ def consul():
 
 @pytest.fixture
 def openstack():
-    with StandInCloud(2) as cloud:
+    with BootableCloud(2) as cloud:
         cloud.boot(*cloud.hosts, image="bad", status="ERROR")
         yield cloud
 

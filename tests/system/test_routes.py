@@ -12,7 +12,16 @@ from apps.access.models import Tenant, User
 from apps.core.actor import SYSTEM
 from tests.support.route_rules import ANYONE, BODIES, NOT_TOKENS, RULES
 from tests.support.rows import join_request, make_agent, make_token
-from tests.support.specimens import ENVIRONMENT, SPARE_ENVIRONMENT, TENANT, keys_for, specimens_in, undone
+from tests.support.specimens import (
+    CLOUD,
+    ENVIRONMENT,
+    SPARE_CLOUD,
+    SPARE_ENVIRONMENT,
+    TENANT,
+    keys_for,
+    specimens_in,
+    undone,
+)
 from tests.support.url_table import ADMIN_SITE, CALLS, METHODS, starred
 
 
@@ -49,6 +58,8 @@ def callers(db, monkeypatch):
         "other-planner": {"plans": ["other"]},
         "reports": {"puppet": "reports"},
         "enc": {"puppet": "enc"},
+        "weigher": {"weighs": CLOUD},
+        "other-weigher": {"weighs": SPARE_CLOUD},
         "acl-reader": {"rules": 'acl = "read"'},
         "acl-writer": {"rules": 'acl = "write"\nservice_prefix "" { policy = "write" }'},
         "deleted-admin": {"role": "admin"},

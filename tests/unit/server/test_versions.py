@@ -24,6 +24,7 @@ from apps.hypervisors.models import Instance
 from apps.puppet.models import ClassSet
 from tests.support import edits
 from tests.support.edits import API_EDITS, CREATE_FORMS, EDIT_FORMS, FIXED, LATER, MARKER, VIEWS, Tab, kind_of
+from tests.support.route_rules import BODIES
 from tests.support.rows import make_token
 from tests.support.specimens import SPARE_ENVIRONMENT, keys_for, specimens_in, undone
 from tests.support.url_table import CALLS, starred
@@ -274,6 +275,7 @@ def test_patch_replaces_the_selector_of_a_rule_or_silence(api, specimens):
 
 
 NEW_ROWS = {
+    "/openstack/boot-credentials/new/": BODIES["POST /api/v1/openstack/boot-credentials/"],
     "/tenants/new/": {"name": "new"},
     "/users/new/": {"username": "new", "password": MARKER},
     "/policies/new/": {"name": "new"},
@@ -315,7 +317,7 @@ def test_a_secret_typed_in_a_form_that_comes_back_is_kept_or_asked_for_again(con
         tab = Tab(console, path_of(template, specimens))
         secret = [name for name, field in tab.fields.items() if isinstance(field.widget, PasswordInput)]
         for name in secret:
-            other = next(each for each in ("name", "username") if each in tab.fields)
+            other = next(each for each in ("name", "username", "flavor") if each in tab.fields)
             value = next(fields[name].value for fields in table.values() if name in fields)
             with undone():
                 returned = tab.send(**NEW_ROWS.get(template, {}) | {name: value, other: ""})
