@@ -56,7 +56,7 @@ def _unseen(diagnosis: Diagnosis, known: Known) -> str:
     if not any(gap.pending for gap in diagnosis.gaps):
         return diagnosis.why
     so_far = progress(known)
-    reach = f" It read back to {so_far.back_to:%Y-%m-%d %H:%M} UTC at most." if so_far.back_to else ""
+    reach = f" Builds were read back to {so_far.back_to:%Y-%m-%d %H:%M} UTC." if so_far.back_to else ""
     return f"{diagnosis.why} The check {so_far}.{reach} A longer --time-limit lets it go on."
 
 

@@ -46,7 +46,11 @@ class Client:
     """Keep one between polls, and its token and connections are used again. Give the session a timeout."""
 
     def __init__(
-        self, session: Session, region: str = "", interface: str = "public", endpoints: dict[str, str] | None = None
+        self,
+        session: Session,
+        region: str = "",
+        interface: str | list[str] = "public",
+        endpoints: dict[str, str] | None = None,
     ) -> None:
         """`endpoints` replace the catalog's, by service type."""
 

@@ -160,11 +160,12 @@ class Progress(Struct, frozen=True):
 def progress(known: Known) -> Progress:
     tried = {attempt.host for build in known.builds.values() for attempt in build.attempts}
     providers = {node.id for each in known.hypervisors.values() for node in each.nodes}
+    listed_to = known.history.reached if known.history else None
     return Progress(
         hosts=len(known.hypervisors),
         hosts_with_builds=len(tried & known.hypervisors.keys()),
         builds_read=known.builds_read,
-        back_to=known.history.reached if known.history else None,
+        back_to=max((each.created for each in known.unread.values()), default=listed_to),
         providers=len(providers),
         providers_swept=len(providers & known.swept.keys()),
         done=bool(known.history and known.history.done and not known.unread and providers <= known.swept.keys()),
