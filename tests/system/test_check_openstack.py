@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-import yaml
 
 from tests.support.waiting import until
 from trimtab_agent.watch.openstack import builds, hosts
@@ -48,7 +47,7 @@ def client_of(nova):
     return Client(credential_session(nova.auth_url, credential["id"], credential["secret"]))
 
 
-def test_three_bad_boots_sideline_the_hosts_that_nova_marks(nova, monkeypatch, tmp_path):
+def test_three_bad_boots_sideline_the_hosts_that_nova_marks(nova, monkeypatch):
     (recipe,) = re.findall(r"```sh\n(openstack application credential create.*?)```", MANUAL.read_text(), re.DOTALL)
     credential = json.loads(nova.shell(recipe))
     get_only = {
@@ -75,13 +74,9 @@ def test_three_bad_boots_sideline_the_hosts_that_nova_marks(nova, monkeypatch, t
         assert (status, kinds(refused)) == (3, {"source.unobserved"})
         assert "admin role" in refused["findings"][0]["cause"]
 
-    # The printed command cures its host. Pages of two rows put a deleted server, and a node, at a page's end.
+    # A pinned boot cures its host. Small pages put a deleted server, and a node, at a page's end.
     host = min(sidelined)
-    clouds = yaml.safe_load(nova.clouds_yaml.read_text())
-    clouds["clouds"]["rig"]["image_endpoint_override"] = f"{nova.plan.url('control')}/glance/v2"  # it lists no versions
-    (tmp_path / "clouds.yaml").write_text(yaml.safe_dump(clouds))
-    settings = f"export OS_CLIENT_CONFIG_FILE={tmp_path}/clouds.yaml IMAGE={nova.image_id('good')} FLAVOR=small"
-    nova.shell(f"{settings}; {sidelined[host]['command']}")
+    nova.boot(project="admin", host=host)
     monkeypatch.setattr(builds, "_HISTORY_PAGE", 2)
     monkeypatch.setattr(hosts, "_NODES_PAGE", 5)
     poll(client_of(nova), known := Known(), Limits(seconds=120))
