@@ -289,6 +289,7 @@ def test_polls_that_run_out_of_time_are_a_finding_only_if_that_lasts(poll, nova,
     poll()
     whole = reader.poll
     monkeypatch.setattr(reader, "poll", lambda client, known, _: whole(client, known, reader.Limits(calls=10)))
+    nova.wait(seconds=5)
     for _ in range(30):
         nova.boot("h00")
     assert (poll(2), verdicts()["h00"]) == ([], "unknown")

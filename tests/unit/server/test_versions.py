@@ -286,6 +286,7 @@ NEW_ROWS = {
     "/new-environment/": {"name": "new"},
     "/rules/new/": {"environment": SPARE_ENVIRONMENT, "name": "db-*"},
     "/consul/new/": {"name": "new", "url": "http://consul.invalid"},
+    "/openstack/new/": BODIES["POST /api/v1/openstack/clouds/"],
     "/puppet/classes/new/": {"host": "new", "classes": "ntp"},
 }
 
@@ -317,7 +318,8 @@ def test_a_secret_typed_in_a_form_that_comes_back_is_kept_or_asked_for_again(con
         tab = Tab(console, path_of(template, specimens))
         secret = [name for name, field in tab.fields.items() if isinstance(field.widget, PasswordInput)]
         for name in secret:
-            other = next(each for each in ("name", "username", "flavor") if each in tab.fields)
+            editable = [each for each, field in tab.fields.items() if not field.disabled]
+            other = next(each for each in ("name", "username", "application_credential_id") if each in editable)
             value = next(fields[name].value for fields in table.values() if name in fields)
             with undone():
                 returned = tab.send(**NEW_ROWS.get(template, {}) | {name: value, other: ""})
