@@ -52,9 +52,9 @@ class CloudList(ListPage):
 
     def buttons(self, row: Cloud) -> list[Button]:
         warning = f"Stop watching {row}? Its findings end, and hosts known only from it are retired."
-        remove = Button("Remove", reverse("api:openstack-cloud-detail", args=[row.name]), Role.ADMIN, warning, "delete")
+        url = reverse("api:openstack-cloud-detail", args=[row.name])
         edit = Button("Edit", reverse("openstack-cloud-edit", args=[row.name]), Role.ADMIN, method="get")
-        return [edit, remove.about(row.pk)]
+        return [edit, Button("Remove", url, Role.ADMIN, warning, "delete").about(row.pk)]
 
 
 def _name(row: ComputeHost) -> Cell:

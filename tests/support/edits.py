@@ -197,7 +197,7 @@ class Tab(HTMLParser):
         name = attrs.get("name")
         if tag == "button" and attrs.get("type", "submit") == "submit":
             self.buttons.append(name)
-        elif tag == "option":
+        elif tag == "option" and self._open:  # a disabled list sends nothing
             self._option = attrs["value"]
             if "selected" in attrs or not self.data[self._open]:
                 self.data[self._open] = [self._option]
