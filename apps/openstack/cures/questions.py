@@ -1,6 +1,6 @@
 """What a test boot will do, and what removing its credential leaves to be done."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from apps.core.questions import Stake, at_stake, define
 from apps.openstack.actions import delete_cloud
@@ -39,5 +39,5 @@ def _cleaning_up(clouds: Sequence[Cloud]) -> Iterator[Stake]:
 
 
 @at_stake(actions.delete_boot_credential)
-def _cleaning_up_without(credentials: Sequence[BootCredential]) -> Iterator[Stake]:
-    yield from _cleaning_up([each.cloud for each in credentials])
+def _cleaning_up_without(credentials: Sequence[BootCredential]) -> Iterable[Stake | str]:
+    return _cleaning_up([each.cloud for each in credentials])

@@ -15,7 +15,8 @@ from apps.openstack.sessions import open_session
 from trimtab_agent.watch.openstack.client import Client, Unreadable
 from trimtab_agent.watch.text import shown
 
-State, Outcome = TestBoot.State, TestBoot.Outcome
+State = TestBoot.State
+Outcome = TestBoot.Outcome
 LONGEST_BUILD = 600
 LONGEST_SEARCH = 600  # a request that got no answer may still be on its way through Nova
 _REFUSALS = (400, 401, 403, 404, 406, 409, 413, 429)  # after any other failure, a server may exist

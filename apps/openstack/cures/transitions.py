@@ -12,7 +12,9 @@ from apps.core.models import Restore
 from apps.openstack.cures.models import TEST_BOOTS_TOPIC, BootCredential, TestBoot
 from apps.openstack.models import ComputeHost
 
-State, Outcome, Verdict = TestBoot.State, TestBoot.Outcome, ComputeHost.Verdict
+State = TestBoot.State
+Outcome = TestBoot.Outcome
+Verdict = ComputeHost.Verdict
 PACE, TROUBLED_PACE = 2, 15  # seconds between steps
 
 
@@ -29,8 +31,7 @@ def request(credential: BootCredential, host: str, actor: Actor, control_of: Tes
         control_of=control_of,
         requested_by=actor.name,
     )
-    what = {"cloud": boot.cloud_name, "server_name": boot.server_name, "image": boot.image, "flavor": boot.flavor}
-    audit.record(actor, "test-boot.start", host, **what, **({"control_of": control_of.host} if control_of else {}))
+    _audit(boot, actor, "start", image=boot.image, flavor=boot.flavor, control_of=control_of and control_of.host)
     touch(TEST_BOOTS_TOPIC)
     return boot
 
@@ -92,9 +93,13 @@ def end_untried(boot: TestBoot, why: str) -> None:
 @writing()
 def end(boot: TestBoot, state: State = State.DONE, actor: Actor = SYSTEM, **values: Any) -> None:
     if _enter(boot, state, ended_at=timezone.now(), sealed_access=[], **values):
-        told = {"outcome": boot.outcome, "why": boot.detail, "server_name": boot.server_name, "server": boot.server_id}
-        action = "test-boot.end" if state == State.DONE else "test-boot.abandon"
-        audit.record(actor, action, boot.host, cloud=boot.cloud_name, **{k: v for k, v in told.items() if v})
+        verb = "end" if state == State.DONE else "abandon"
+        _audit(boot, actor, verb, outcome=boot.outcome, why=boot.detail, server=boot.server_id)
+
+
+def _audit(boot: TestBoot, actor: Actor, verb: str, **detail: object) -> None:
+    told = {"cloud": boot.cloud_name, "server_name": boot.server_name, **detail}
+    audit.entry(actor, f"test-boot.{verb}", boot.host, boot.host, {key: told[key] for key in told if told[key]}).save()
 
 
 @writing()

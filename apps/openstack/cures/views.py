@@ -1,6 +1,7 @@
 from typing import Any
 
 from django import forms
+from django.http import HttpResponse
 from django.urls import reverse
 
 from apps.core.pages.editing import EditPage
@@ -8,9 +9,11 @@ from apps.openstack.actions import SECRET
 from apps.openstack.cures import actions
 from apps.openstack.cures.models import BootCredential
 from apps.openstack.forms import secret_field
+from apps.openstack.models import Cloud
 
 
 class BootCredentialForm(forms.ModelForm):
+    cloud = forms.ModelChoiceField(Cloud.objects.all(), empty_label="Choose one")
     application_credential_secret = secret_field()
 
     class Meta:
@@ -34,6 +37,10 @@ class BootCredentialEdit(EditPage):
     form_class = BootCredentialForm
     save_action = actions.save_boot_credential
     action_arguments = (SECRET,)
+
+    def saved(self, row: Any) -> HttpResponse:
+        self.row = row  # so that a new one leads back to its cloud too
+        return super().saved(row)
 
     def back_url(self) -> str:
         return self.row.cloud.get_absolute_url() if self.row else reverse(self.section)
