@@ -36,16 +36,19 @@ def what_is_missing():
     return "Puppet's namespaces need root" if os.geteuid() else ""
 
 
-def isolated_puppet(scratch: Path, *arguments, env=None, prepare=()):
+def isolated_puppet(scratch: Path, *arguments, env=None, prepare=(), on_throwaway_host=False):
     """The command for `puppet ARGUMENTS`, which keeps all of Puppet's own files in `scratch`.
 
     `env` is added to Puppet's environment. `prepare` is a command that runs first, inside the namespaces.
+    On a throwaway host process 1 is the test's own systemd, which Puppet has to see to manage a service.
     """
     scratch = scratch.absolute()
     (scratch / "facter").mkdir(parents=True, exist_ok=True)
     (scratch / "facter/facter.conf").write_text(_BLOCKLIST)
     Path("/etc/facter").mkdir(exist_ok=True)  # only as a mount point
-    namespaces = ["--net", "--mount", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    namespaces = ["--net", "--mount", "--uts"]
+    if not on_throwaway_host:
+        namespaces += ["--pid", "--fork", "--kill-child", "--mount-proc"]
     puppet = [*(f"{name}={value}" for name, value in (env or {}).items()), "puppet", *map(str, arguments)]
     return ["unshare", *namespaces, "sh", "-ec", _INSIDE, "sh", str(scratch), shlex.join(map(str, prepare)), *puppet]
 

@@ -128,7 +128,7 @@ def test_a_failed_reload_is_tried_again(site, daemon):
 
 
 def test_a_missing_or_masked_unit_counts_as_stopped_and_cannot_be_started(site, daemon):
-    assert site.apply(daemon.service(state="running")) == ["failed state adopted"]
+    assert site.apply(daemon.service(state="running")) == ["failed state intentional"]
     assert f"There is no unit {daemon.name}.service" in site.message
     assert site.apply(daemon.service(ensure="absent")) == []
     daemon.systemctl("mask")

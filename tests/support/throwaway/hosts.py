@@ -22,10 +22,9 @@ REPOSITORY = HERE.parents[2]
 PATH = "/usr/sbin:/usr/bin"
 GATEWAY, ADDRESS = "192.0.2.1", "192.0.2.2"  # in the overlay's own network namespace
 SECONDS_TO_BOOT, SECONDS_TO_ANSWER = 90, 300
-_NEEDLESS = "udevd udev-trigger tmpfiles-setup remount-fs random-seed binfmt modules-load sysusers journal-flush"
 _UNIT = """[Unit]
-Wants=basic.target dbus.service
-After=basic.target dbus.service
+Wants=systemd-journald.service dbus.service
+After=systemd-journald.service dbus.service
 [Service]
 User=root
 ExecStartPre=/bin/sh -ec 'ip link set lo up; ip address add {address}/24 dev vec0; ip link set vec0 up'
@@ -145,19 +144,23 @@ def booted(below):
     kernel = program("linux.uml", "user-mode-linux")
     program("systemctl", "systemd")
     program("dbus-daemon", "dbus")
+    program("modprobe", "kmod", ["/usr/sbin"])
     console = below.shared / "console"
     below.run(f"ip tuntap add tap0 mode tap; ip address add {GATEWAY}/24 dev tap0; ip link set tap0 up")
-    below.run(f"""
-        cp "$(find /usr/lib/uml/modules -name overlay.ko | head -1)" /boot/
+    # systemd reads every generator and wanted unit again at each daemon-reload, which is slow here.
+    below.run("""
+        mkdir -p /lib/modules; ln -s /usr/lib/uml/modules/* /lib/modules/
         rm -rf /etc/systemd/system/*.wants /.dockerenv; : >/etc/fstab; echo throwaway >/etc/hostname
-        for unit in {_NEEDLESS}; do ln -sf /dev/null /etc/systemd/system/systemd-$unit.service; done
+        rm -rf /lib/systemd/system-generators /lib/systemd/system/*.target.wants
     """)
     with socket.create_server(("127.0.0.1", 0)) as listener, reaching(below, port := listener.getsockname()[1]):
         unit = _UNIT.format(address=ADDRESS, gateway=GATEWAY, port=port, python=sys.executable, guest=HERE / "guest.py")
         below.write({"/etc/systemd/system/throwaway.service": unit})
+        core = max(os.sched_getaffinity(0))  # each system call is a switch between two processes, cheapest on one core
         below.run(
-            f"setsid {kernel} mem=1G uml_dir=/run root=/dev/root rootfstype=hostfs rootflags=/ ro quiet "
-            f"init={HERE}/init.sh con=null con0=null,fd:1 vec0:transport=tap,ifname=tap0 &>/run/shared/console &"
+            f"setsid taskset -c {core} {kernel} mem=1G uml_dir=/run root=/dev/root rootfstype=hostfs rootflags=/ "
+            f"ro quiet init={HERE}/init.sh con=null con0=null,fd:1 "
+            "vec0:transport=tap,ifname=tap0 &>/run/shared/console &"
         )
 
         def said():
@@ -165,7 +168,8 @@ def booted(below):
 
         deadline = time.monotonic() + SECONDS_TO_BOOT
         while not select.select([listener], [], [], 0.5)[0]:
-            assert time.monotonic() < deadline and "Kernel panic" not in said(), f"It did not boot.\n{said()}"
+            assert "Kernel panic" not in said(), said()
+            assert time.monotonic() < deadline, said()
         with listener.accept()[0] as connection:
             host = Host(connection, console)
             host.below = below

@@ -3,7 +3,7 @@
 # keeps no owners, and becomes systemd.
 set -eu
 export PATH=/usr/sbin:/usr/bin
-/usr/bin/python3 -IS -c 'import ctypes; m = open("/boot/overlay.ko", "rb").read(); assert not ctypes.CDLL(None).init_module(m, len(m), b"")'
+modprobe --all overlay ipv6
 mount -t tmpfs tmpfs /mnt
 cd /mnt
 mkdir upper work root
