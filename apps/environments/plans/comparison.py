@@ -1,65 +1,63 @@
 """What differs between two catalogs of one host, with nothing that is sensitive."""
 
-import functools
 import hashlib
-import json
 from collections.abc import Iterator
-from pathlib import PurePosixPath
-from typing import Any
 
-from msgspec.structs import asdict, fields, replace
+from msgspec.structs import replace
 
-from apps.environments.plans import contents
 from apps.environments.plans.answers import Action, Change, Field
-from apps.environments.plans.sides import Catalog, Side
-from trimtab_agent.shared.resources import AuthorizedKey, CatalogService, Directory, File, Line, Link, Resource
+from apps.environments.plans.contents import TOO_LARGE, Contents, as_text, cut
+from apps.environments.plans.dropped import dropped_from
+from apps.environments.plans.fields import HIDDEN, differing_fields, name_of
+from apps.environments.plans.sides import Catalog, Rendering, Side
+from trimtab_agent.shared.resources import File, Resource
 
-HIDDEN = "(sensitive)"
-LONGEST_VALUE = 500
+MOST_DIFFS = 100  # for one host; a small folder can give one large file to thousands of paths
+TOO_MANY = "Too many files change on this host to show them all."
 NOT_COMPARED = (
     "Its sensitive values are written in the folder. Only who may deploy can compare them, as that would test a guess."
 )
-_NOT_FIELDS = {"path", "origin", "plugin"}
-_CONTENT = {"content", "source"}
 
 
 class Comparison:
-    def __init__(self, may_test_guesses: bool) -> None:
-        self._may_test_guesses = may_test_guesses
-        # Most hosts share most files.
-        self._diff_of = functools.lru_cache(maxsize=256)(contents.diff_of)
-        self._stored_text = functools.lru_cache(maxsize=256)(_stored_text)
+    def __init__(self, old: Catalog, new: Catalog, contents: Contents, may_test_guesses: bool) -> None:
+        self._old, self._new, self._contents, self._may_test_guesses = old, new, contents, may_test_guesses
+        self._diffs_left = MOST_DIFFS
+        was, now = old.variables, new.variables
+        # By repr, since 1 == True, a template can tell the order of keys, and a stand-in refuses to be compared.
+        alike = {name for name in was.keys() & now.keys() if repr(was[name]) == repr(now[name])}
+        self._other_variables = (was.keys() | now.keys()) - alike
 
-    def changes(self, old: Catalog, new: Catalog) -> list[Change]:
+    def changes(self) -> list[Change]:
+        old, new = self._old, self._new
         found = list(_plugin_changes(old.side, new.side))
-        changing: set[str] = set()
+        actions: dict[str, Action] = {}
         for key, resource in new.resources.items():
-            change = self._change(key, old, new)
-            if not resource.absent and (causes := [each for each in resource.triggers if each in changing]):
-                change = change or Change(Action.TRIGGER, resource.type, _name(resource))
-                change = replace(change, note=f"{change.note} It is triggered by {', '.join(causes)}.".lstrip())
-            if change:
+            if change := _with_triggers(self._change(key), resource, actions):
                 found.append(change)
-                if change.action != Action.UNKNOWN:
-                    changing.add(key)
-        found += _dropped(old, new)
+                actions[key] = change.action
+        found += dropped_from(old, new, self._contents.mask)
         was = (key for key in old.resources if key in new.resources)
         now = (key for key in new.resources if key in old.resources)
         if moved := next(((one, other) for one, other in zip(was, now, strict=True) if one != other), None):
             found.append(Change(Action.CHANGE, "order", "of resources", note=f"{moved[1]} now precedes {moved[0]}."))
         return list(dict.fromkeys(found))
 
-    def _change(self, key: str, old: Catalog, new: Catalog) -> Change | None:
+    def _change(self, key: str) -> Change | None:
+        old, new, mask = self._old, self._new, self._contents.mask
         before, after = old.resources.get(key), new.resources[key]
         if after.absent and not (before and before.absent):
-            return Change(Action.REMOVE, after.type, _name(after), tuple(_fields(None, after, after.sensitive, False)))
+            fields = differing_fields(None, after, mask, is_hidden=after.sensitive)
+            return Change(Action.REMOVE, after.type, name_of(after), tuple(fields))
         is_guarded = before is not None and not self._may_test_guesses and _is_secret_in_folder(before, old)
         is_plain = not (is_guarded or key in old.renderings or key in new.renderings)
         if before and is_plain and replace(before, origin=after.origin) == after:
             return None
-        is_hidden = after.sensitive or bool(before and before.sensitive) or key in old.side.marked_later
-        differing = list(_fields(before, after, is_hidden, is_guarded))
-        differs, diff, note = (None, "", NOT_COMPARED) if is_guarded else self._content(key, old, new, is_hidden)
+        if before:
+            before, after = _referring_within(before, new), _referring_within(after, old)
+        is_hidden = after.sensitive or bool(before and before.sensitive) or key in old.side.marked_elsewhere
+        differing = list(differing_fields(before, after, mask, is_hidden=is_hidden, is_guarded=is_guarded))
+        differs, diff, note = (None, "", NOT_COMPARED) if is_guarded else self._content(key, is_hidden)
         if differs and is_hidden:
             differing.append(Field("content", HIDDEN if before else None, HIDDEN))
         if before is None or before.absent > after.absent:
@@ -70,48 +68,74 @@ class Comparison:
             action = Action.UNKNOWN
         else:
             return None
-        return Change(action, after.type, _name(after), tuple(differing), diff, note)
+        return Change(action, after.type, name_of(after), tuple(differing), diff, note)
 
-    def _content(self, key: str, old: Catalog, new: Catalog, is_hidden: bool) -> tuple[bool | None, str, str]:
+    def _content(self, key: str, is_hidden: bool) -> tuple[bool | None, str, str]:
         """Whether a file's content differs, or None if that cannot be told; its diff; and a note."""
-        before, after = old.resources.get(key), new.resources[key]
+        before, after = self._old.resources.get(key), self._new.resources[key]
         if not isinstance(after, File):
             return False, "", ""
         before = before if isinstance(before, File) else File(path=after.path)
-        was, now = old.renderings.get(key), new.renderings.get(key)
-        if was and now and was.inputs == now.inputs and was.problem == now.problem:
+        was, now = self._old.renderings.get(key), self._new.renderings.get(key)
+        if was and now and self._have_same_inputs(was, now):
             return False, "", ""
         if not now and _digest(after) is None:
-            is_dropped = _digest(before) is not None
+            is_dropped = bool(was) or _digest(before) is not None
             return is_dropped, "", "Its content is no longer managed." if is_dropped else ""
         if problem := (now and now.problem) or (was and was.problem):
-            texts = self._template(before, old), self._template(after, new)
             note = f"It was not rendered: {problem}." if not is_hidden or (now and now.problem) else ""
-            diff = "" if is_hidden else self._diff(*texts)
+            diff = "" if is_hidden else self._diff(_unrendered(before, was), _unrendered(after, now))[0]
             return None, diff, note + " The diff is of its template." * bool(diff)
         if _digest(before) == _digest(after):
             if all(each.is_exact for each in (was, now) if each):
                 return False, "", ""
             return None, "", "Its template or variables differ, and it reads values that a plan is not given."
-        if is_hidden:
-            return True, "", ""
-        texts = self._text(before, old.side), self._text(after, new.side)
-        return True, self._diff(*texts), contents.TOO_LARGE if None in texts else ""
+        return (True, "", "") if is_hidden else (True, *self._diff(before, after))
 
-    def _diff(self, before: str | None, after: str | None) -> str:
-        return "" if before is None or after is None else self._diff_of(before, after)
+    def _have_same_inputs(self, was: Rendering, now: Rendering) -> bool:
+        """Then a real run renders the same text, whatever the stand-ins hide."""
+        old, new, template = self._old, self._new, was.template
+        if (was.digest, was.problem) != (now.digest, now.problem):
+            return False
+        unnamed = (name for name in old.secret_variables if not template.mentions(name))
+        if not self._may_test_guesses and any(map(template.may_read_variable, unnamed)):
+            return False  # it reads `vars` as a whole, and need not print all that this would compare
+        if any(repr(old.side.secrets.get(key)) != repr(new.side.secrets.get(key)) for key in template.secret_keys):
+            return False
+        return not any(map(template.may_read_variable, self._other_variables))
+
+    def _diff(self, before: File, after: File) -> tuple[str, str]:
+        """Or else why there is none."""
+        if not self._diffs_left:
+            return "", TOO_MANY
+        self._diffs_left -= 1
+        was, now = self._text(before, self._old.side), self._text(after, self._new.side)
+        return ("", TOO_LARGE) if was is None or now is None else (self._contents.diff(was, now), "")
 
     def _text(self, file: File, side: Side) -> str | None:
-        return self._stored_text(side, file.source) if file.source else contents.as_text((file.content or "").encode())
-
-    def _template(self, file: File, catalog: Catalog) -> str | None:
-        if rendering := catalog.renderings.get(file.key):
-            return self._stored_text(catalog.side, catalog.side.files[rendering.template])
-        return self._text(file, catalog.side)
+        return self._contents.stored(side, file.source) if file.source else as_text((file.content or "").encode())
 
 
-def _stored_text(side: Side, digest: str) -> str | None:
-    return contents.as_text(side.read(digest))
+def _with_triggers(change: Change | None, resource: Resource, earlier: dict[str, Action]) -> Change | None:
+    if resource.absent or not (causes := [key for key in resource.triggers if key in earlier]):
+        return change
+    sure = [key for key in causes if earlier[key] != Action.UNKNOWN]
+    note = (
+        f"It is triggered by {cut(', '.join(sure))}." if sure else f"It may be triggered by {cut(', '.join(causes))}."
+    )
+    change = change or Change(Action.TRIGGER if sure else Action.UNKNOWN, resource.type, name_of(resource))
+    return replace(change, note=f"{change.note} {note}".lstrip())
+
+
+def _referring_within(resource: Resource, other: Catalog) -> Resource:
+    """What only one side declares is a change of its own, and a line's key may quote what is hidden there."""
+    references = {"requires": resource.requires, "on_change": resource.triggers}
+    kept = {name: tuple(key for key in keys if key in other.resources) for name, keys in references.items() if keys}
+    return replace(resource, **kept)
+
+
+def _unrendered(file: File, rendering: Rendering | None) -> File:
+    return replace(file, content=None, source=rendering.digest) if rendering else file
 
 
 def _digest(file: File) -> str | None:
@@ -119,59 +143,15 @@ def _digest(file: File) -> str | None:
 
 
 def _is_secret_in_folder(resource: Resource, catalog: Catalog) -> bool:
-    if resource.key in catalog.side.marked_later:
+    if resource.key in catalog.side.marked_elsewhere:
         return True
     if not resource.sensitive:
         return False
     if not isinstance(resource, File):
         return resource.secret_keys != ()
     if rendering := catalog.renderings.get(resource.key):
-        return rendering.is_secret_in_folder
+        return rendering.is_marked or any(map(rendering.template.may_read_variable, catalog.secret_variables))
     return _digest(resource) is not None
-
-
-def _fields(before: Resource | None, after: Resource, is_hidden: bool, is_guarded: bool) -> Iterator[Field]:
-    """All but a file's content."""
-    old, new = _values(before) if before else {}, _values(after)
-    for name in dict.fromkeys([*new, *old]):
-        was, now = old.get(name), new.get(name)
-        if is_hidden and name not in after.shown_keys:
-            if not is_guarded and _json(was) != _json(now):
-                yield Field(name, None if was is None else HIDDEN, None if now is None else HIDDEN)
-        elif isinstance(was or now, dict):
-            was, now = was or {}, now or {}
-            keys = (key for key in {**now, **was} if _json(was.get(key)) != _json(now.get(key)))
-            yield from (Field(f"{name}.{key}", _shown(was.get(key)), _shown(now.get(key))) for key in keys)
-        elif was != now:
-            yield Field(name, _shown(was), _shown(now))
-
-
-def _values(resource: Resource) -> dict[str, Any]:
-    """Those that differ from their defaults."""
-    defaults = _defaults(type(resource))
-    left_out = _NOT_FIELDS | _CONTENT if isinstance(resource, File) else _NOT_FIELDS
-    values = {name: value for name, value in asdict(resource).items() if name not in left_out and value != {}}
-    values = {name: value for name, value in values.items() if name not in defaults or value != defaults[name]}
-    values.pop("absent", None)
-    if "mode" in values:
-        values["mode"] = f"{values['mode']:04o}"
-    return values
-
-
-@functools.cache
-def _defaults(kind: type[Resource]) -> dict[str, Any]:
-    return {each.name: each.default for each in fields(kind)}
-
-
-def _json(value: object) -> str:
-    return json.dumps(value, sort_keys=True, ensure_ascii=False)  # since 1 == True
-
-
-def _shown(value: object) -> str | None:
-    if value is None:
-        return None
-    text = value if isinstance(value, str) else _json(value)
-    return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}..."
 
 
 def _plugin_changes(old: Side, new: Side) -> Iterator[Change]:
@@ -180,51 +160,3 @@ def _plugin_changes(old: Side, new: Side) -> Iterator[Change]:
         if before != after:
             action = Action.ADD if before is None else Action.REMOVE if after is None else Action.CHANGE
             yield Change(action, "plugin", path)
-
-
-def _name(resource: Resource) -> str:
-    return f"{resource.path} ~{resource.match}" if isinstance(resource, Line) and resource.match else resource.path
-
-
-def _dropped(old: Catalog, new: Catalog) -> Iterator[Change]:
-    """What is no longer declared, and what becomes of it."""
-    if not (dropped := [each for key, each in old.resources.items() if key not in new.resources and not each.absent]):
-        return
-    purges, hidden_paths = _Purges(new), {each.path for each in new.resources.values() if each.sensitive}
-    for resource in dropped:
-        if purges.takes(resource):
-            action, note = Action.REMOVE, "It is no longer declared, so a purge removes it."
-        elif isinstance(resource, CatalogService):
-            action, note = Action.REMOVE, "It is no longer declared, so it leaves the catalog."
-        elif old.side.is_on_trial and isinstance(resource, File | Link):
-            action, note = Action.UNMANAGE, "It is removed if the present revision, which is unproven, made it."
-        else:
-            action, note = Action.UNMANAGE, "It stays on the host as it is." if resource.outlasts_catalog else ""
-        is_hidden = resource.sensitive or resource.path in hidden_paths or resource.key in old.side.marked_later
-        which = (Field("line", resource.line, None),) if isinstance(resource, Line) and not is_hidden else ()
-        yield Change(action, resource.type, _name(resource), which, note=note)
-
-
-class _Purges:
-    def __init__(self, catalog: Catalog) -> None:
-        present = [each for each in catalog.resources.values() if not each.absent]
-        self._key_files = {_key_file(each) for each in present if isinstance(each, AuthorizedKey) and each.purge}
-        self._directories = {each.path: each.purge for each in present if isinstance(each, Directory)}
-        paths = {each.path for each in present}
-        self._needed = paths.union(*map(_parents, paths))
-
-    def takes(self, resource: Resource) -> bool:
-        if isinstance(resource, AuthorizedKey):
-            return _key_file(resource) in self._key_files
-        if not isinstance(resource, File | Directory | Link) or resource.path in self._needed:
-            return False
-        return next((self._directories[each] for each in _parents(resource.path) if each in self._directories), False)
-
-
-def _key_file(key: AuthorizedKey) -> str:
-    return key.target or f"~{key.user}"
-
-
-def _parents(path: str) -> list[str]:
-    """The nearest first."""
-    return [str(each) for each in PurePosixPath(path).parents]

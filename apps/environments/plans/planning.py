@@ -14,11 +14,13 @@ from apps.core.actor import Actor, Role
 from apps.environments.models import Blob, HostConfig, Rollout, Secret, Setup
 from apps.environments.plans.answers import Change, Difference, Page
 from apps.environments.plans.comparison import Comparison
+from apps.environments.plans.contents import Contents
 from apps.environments.plans.sides import Catalog, Side
 from apps.environments.plans.withheld import stand_ins
 from apps.environments.revisions import diffs, storage
 from apps.environments.runs import orders
 from apps.environments.runs.compiling import PROBLEMS_SHOWN
+from apps.environments.secrets.masking import mask_of
 from apps.environments.service_lists.reading import ListReader
 from trimtab_agent.shared.abilities import require_abilities
 from trimtab_agent.shared.manifest.problems import BadRevision
@@ -71,10 +73,10 @@ class _Planner:
         self._sides: dict[int | None, Side] = {None: Side(None, {}, Blob.read)}
         self._lists = ListReader(environment)
         # A push tells them as much: it says whether the environment has that revision already.
-        may_test_guesses = actor.may_deploy(environment.name)
-        self._comparison = Comparison(may_test_guesses)
+        self._may_test_guesses = actor.may_deploy(environment.name)
+        self._contents = Contents(mask_of(frozenset(map(str, environment.secrets.values_list("pk", flat=True)))))
         latest = environment.rollouts.first()
-        may_know = latest is not None and (may_test_guesses or not _holds_secrets(latest))
+        may_know = latest is not None and (self._may_test_guesses or not _holds_secrets(latest))
         is_same = latest is not None and may_know and latest.revision.files == self._planned.files
         self._page = Page(latest.pk if latest else None, is_same)
         self._hosts_by_change: dict[Change, list[str]] = defaultdict(list)
@@ -92,7 +94,7 @@ class _Planner:
                 storage.site_of(rollout.revision_id),
                 rollout.revision.files,
                 Blob.read,
-                marked_later={each.resource.key for each in diffs.marked_later(rollout.revision)},
+                marked_elsewhere=diffs.marked_elsewhere(rollout.revision),
                 is_on_trial=rollout.is_on_trial,
                 **self._values(rollout.variables, rollout.secrets),
             )
@@ -120,12 +122,12 @@ class _Planner:
     def _changes(self, config: HostConfig, abilities: Collection[str]) -> list[Change]:
         present = self._side_of(orders.rollout_for(config))
         new = self._planned.compile(config, self._lists, replacing=present)
-        require_abilities(new.resources.values(), abilities)
+        require_abilities(new.resources.values(), abilities, new.following)
         try:
             old = present.compile(config, self._lists)
         except BadRevision:  # its groups conflict on this host, which is therefore given nothing
             old = Catalog(present)
-        return self._comparison.changes(old, new)
+        return Comparison(old, new, self._contents, self._may_test_guesses).changes()
 
     def page(self, next_after: int | None) -> Page:
         self._page.next = next_after

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import json
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 
 from apps.environments.models import HostConfig
 from apps.environments.plans.withheld import Withheld
-from trimtab_agent.shared.manifest.compiler import Subject, compile_catalog
+from trimtab_agent.shared.manifest.compiler import Subject, compile_catalog, files_that_follow
 from trimtab_agent.shared.manifest.problems import Problem
 from trimtab_agent.shared.manifest.sandbox import MissingValue
 from trimtab_agent.shared.manifest.secrets import Secrets
@@ -27,11 +26,11 @@ _OFFERS_FACTS = re.compile(rb"^def\s+facts\b", re.MULTILINE)
 class Rendering(NamedTuple):
     """What became of one template on one host."""
 
-    template: str  # its path in the revision
-    inputs: str  # alike on both sides only if the real results are
+    template: Template
+    digest: str  # of the template
+    is_marked: bool  # a resource with `sensitive: true` uses it
     is_exact: bool  # it was rendered, and with no stand-in
     problem: str  # why it was not rendered
-    is_secret_in_folder: bool  # if the file is sensitive: it is marked so, or reads a manifest's variable
 
 
 @dataclass
@@ -39,6 +38,14 @@ class Catalog:
     side: "Side"
     resources: dict[str, Resource] = field(default_factory=dict)  # by key, in the order of a run
     renderings: dict[str, Rendering] = field(default_factory=dict)  # by the file's key
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    following: tuple[Resource, ...] = ()  # the files whose templates call services()
+
+    @functools.cached_property
+    def secret_variables(self) -> list[str]:
+        """Those from the manifest that a sensitive template may read."""
+        own = self.variables.keys() - self.side.variables.keys()
+        return [name for name in own if any(each.may_read_variable(name) for each in self.side.sensitive_templates)]
 
 
 @dataclass(eq=False)
@@ -48,7 +55,7 @@ class Side:
     read: Callable[[str], bytes]  # by SHA-256
     variables: Mapping[str, Any] = field(default_factory=dict)
     secrets: Mapping[str, Any] = field(default_factory=dict)
-    marked_later: Collection[str] = ()  # the keys of resources that a later rollout made sensitive
+    marked_elsewhere: Collection[str] = ()  # the keys of resources whose values another revision made sensitive
     is_on_trial: bool = False
 
     @classmethod
@@ -64,6 +71,14 @@ class Side:
     def fact_plugins(self) -> set[str]:
         return {digest for digest in self.plugins.values() if _OFFERS_FACTS.search(self.read(digest))}
 
+    @functools.cached_property
+    def sensitive_templates(self) -> set[Template]:
+        if (site := self.site) is None:
+            return set()
+        return {
+            site.templates[each.template] for each in site.declarations if each.template and each.resource.sensitive
+        }
+
     def compile(
         self, config: HostConfig, lists: Callable[[Query], list[Instance]], replacing: "Side | None" = None
     ) -> Catalog:
@@ -74,7 +89,8 @@ class Side:
         templates = {path: _Observed(path, each, self, replacing) for path, each in site.templates.items()}
         subject = Subject(host.name, host.environment.name, host.labels, config.facts, self.variables)
         observed = replace(site, templates=cast(dict[str, Template], templates))
-        resources = compile_catalog(observed, subject, Secrets(self.secrets), Services(lists))
+        services = Services(lists)
+        resources = compile_catalog(observed, subject, Secrets(self.secrets), services)
         renderings = {
             each.resource.key: rendering
             for each in site.declarations
@@ -83,7 +99,9 @@ class Side:
             and (rendering := templates[each.template].rendering)
             and each.match.selects(host.name, host.labels)
         }
-        return Catalog(self, {each.key: each for each in resources}, renderings)
+        variables = site.variables_for(host.name, host.labels) | dict(self.variables)
+        following = files_that_follow(site, resources, services)
+        return Catalog(self, {each.key: each for each in resources}, renderings, variables, following)
 
 
 class _Observed:
@@ -98,9 +116,10 @@ class _Observed:
 
     def render(self, context: Mapping[str, Any], *rest: Any) -> str:
         side, template = self._side, self._template
-        variables = {name: value for name, value in context["vars"].items() if template.may_read_variable(name)}
-        secrets = {key: side.secrets[key] for key in sorted(template.secret_keys) if key in side.secrets}
-        has_stand_ins = any(isinstance(value, Withheld) for value in (*variables.values(), *secrets.values()))
+        withheld = (name for name, value in side.variables.items() if isinstance(value, Withheld))
+        has_stand_ins = any(map(template.may_read_variable, withheld)) or any(
+            key in side.secrets for key in template.secret_keys
+        )
         text = problem = ""
         try:
             text = template.render(context, *rest)
@@ -110,18 +129,15 @@ class _Observed:
             problem = f"{self._path}:{error.line}: {error.message}"
             if self._lacks_new_fact(error, context):
                 problem = f"{self._path}:{error.line}: this reads a fact that a new or changed plugin may add"
-        inputs = json.dumps([side.files[self._path], sorted(variables.items()), secrets], default=_as_json)
-        is_secret_in_folder = bool(variables.keys() - side.variables.keys()) or (
-            side.site is not None and self._path in side.site.secret_files
-        )
-        self.rendering = Rendering(self._path, inputs, not (has_stand_ins or problem), problem, is_secret_in_folder)
+        is_marked = side.site is not None and self._path in side.site.secret_files
+        self.rendering = Rendering(template, side.files[self._path], is_marked, not (has_stand_ins or problem), problem)
         return text
 
     def _is_sure(self, error: Problem, context: Mapping[str, Any], has_stand_ins: bool) -> bool:
         if self._replacing is None or self._lacks_new_fact(error, context):
             return False
         cause = error.__context__
-        return not has_stand_ins or (isinstance(cause, MissingValue) and isinstance(cause.name, str))
+        return not has_stand_ins or (isinstance(cause, MissingValue) and self._template.mentions(cause.name))
 
     def _lacks_new_fact(self, error: Problem, context: Mapping[str, Any]) -> bool:
         """The stored facts are from the plugins that the host has now."""
@@ -136,7 +152,3 @@ class _Observed:
 
 def _is_within(part: object, whole: object) -> bool:
     return part is whole or (isinstance(whole, dict) and any(_is_within(part, each) for each in whole.values()))
-
-
-def _as_json(value: object) -> object:
-    return {"withheld": repr(value)}

@@ -61,6 +61,19 @@ def marked_later(revision: Revision) -> list[Declaration]:
     return [each for each in declarations if key_of(each.resource.type, each.resource.path) in keys]
 
 
+def marked_elsewhere(revision: Revision) -> set[str]:
+    """The keys of its resources that a later rollout has marked, or whose content any revision has used as a secret."""
+    key_for = blob_keys()
+    secret = set(Blob.objects.filter(sensitive=True).values_list("pk", flat=True)) - {key_for(digest_of(""))}
+    keys = {each.resource.key for each in marked_later(revision)}
+    for each in site_of(revision.pk).declarations:
+        if isinstance(file := each.resource, File) and not file.sensitive:
+            digests = [*_files_of(revision, [each]), digest_of(file.content or "")]
+            if not secret.isdisjoint(map(key_for, digests)):
+                keys.add(file.key)
+    return keys
+
+
 def _files_of(revision: Revision, declarations: list[Declaration]) -> list[str]:
     """Their digests."""
     sources = [each.resource.source for each in declarations if isinstance(each.resource, File)]

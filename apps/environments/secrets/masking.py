@@ -29,11 +29,11 @@ def _hidden_on(host_id: int) -> _Hidden:
     host = Host.objects.filter(pk=host_id).order_by()
     rows = list(host.values_list("environment__secrets", "config__secrets", "config__sensitive_services"))
     _, given, services = rows[0] if rows else (None, None, None)
-    return _Hidden(_mask_of(frozenset([*(str(row[0]) for row in rows if row[0]), *(given or ())])), services or [])
+    return _Hidden(mask_of(frozenset([*(str(row[0]) for row in rows if row[0]), *(given or ())])), services or [])
 
 
 @functools.lru_cache(maxsize=64)
-def _mask_of(ids: frozenset[str]) -> Mask:
+def mask_of(ids: frozenset[str]) -> Mask:
     """A row's value never changes, so this is never out of date."""
     return Mask(Secret.objects.filter(pk__in=ids).values_list("value", flat=True))
 

@@ -11,8 +11,8 @@ from django.test.utils import CaptureQueriesContext
 from apps.agents.models import Agent, Environment
 from apps.core.actor import SYSTEM
 from apps.environments.actions.environments import save_environment
-from apps.environments.models import HostConfig
-from apps.environments.plans import planning
+from apps.environments.models import HostConfig, ServiceList
+from apps.environments.plans import comparison, planning
 from project import cli
 from tests.support.rows import make_agent
 from trimtab_agent.system import rest_client
@@ -143,6 +143,37 @@ def test_an_agent_that_is_too_old_for_a_type_would_fail(fleet, command):
     assert (status, "Would fail on host-01:" in said, "too old" in said) == (1, True, True)
 
 
+def test_services_are_read_as_a_run_would_and_need_an_agent_that_follows_them(fleet, command, changes):
+    fleet(folder(CONF, conf="old\n"), hosts=2)
+    planned = folder(CONF, conf="{{ services('api') | length }}\n")
+    assert changes(planned)["/etc/app.conf"]["diff"].endswith("+0")
+    assert not ServiceList.objects.exists()
+
+    status, said = command(folder(CONF, conf="{{ services('db', environment='other') }}"))
+    assert (status, "prod may not read" in said) == (1, True)
+
+    Agent.objects.filter(host__name="host-01").update(abilities=[])
+    status, said = command(planned)
+    assert (status, "on host-01:\n  site.yaml:1: this host's agent is too old for services()" in said) == (1, True)
+
+
+def test_a_key_that_is_made_from_a_withheld_value_is_no_failure_and_what_it_triggers_may_run(fleet, changes, api):
+    reload = {"type": "command", "name": "reload", "run": "true", "on_change": CONF["path"]}
+    fleet(folder(CONF, reload, conf="old"))
+    set_values(api, "hunter2", "ck")
+    found = changes(folder(CONF, reload, conf="{{ facts['ra' ~ vars.word] }}"))
+    assert [each["action"] for each in found.values()] == ["unknown", "unknown"]
+    assert found["reload"]["note"] == "It may be triggered by file:/etc/app.conf."
+
+
+def test_a_small_folder_cannot_make_a_large_answer(fleet, changes):
+    fleet(folder())
+    copies = [{"type": "file", "path": f"/srv/{n}", "source": "conf"} for n in range(comparison.MOST_DIFFS + 1)]
+    *shown, last = changes(folder(*copies, conf="x" * 200_000 + "\n")).values()
+    assert {each["diff"] for each in shown} == {f"@@ line 1\n+{'x' * 500}..."}
+    assert (last["diff"], last["note"]) == ("", comparison.TOO_MANY)
+
+
 def test_an_empty_environment_says_that_nothing_was_planned(site, command):
     site.push(folder(MOTD))
     for files, expected in ((folder(MOTD), 0), (folder(), 2)):
@@ -253,6 +284,44 @@ def test_a_file_that_a_later_rollout_marked_stays_hidden_on_hosts_that_it_has_no
     fleet(folder(MOTD | {"content": "hunter2"}), hosts=2)
     site.push(folder(MOTD | {"content": "hunter2", "sensitive": True}))
     assert "hunter2" not in command(folder(MOTD))[1]
+
+
+def test_a_secret_in_the_present_revision_is_masked_and_a_guess_at_it_is_not(fleet, command, api):
+    def holding(word):
+        run = {"type": "command", "name": "set", "run": word, "creates": "/x", "env": {"A": word}}
+        return folder(MOTD | {"content": f"is {word}"}, run, {"type": "line", "path": "/etc/x", "line": word})
+
+    fleet(holding("hunter2"))
+    set_values(api, "hunter2", "")
+    said = command(holding("other"))[1]
+    assert ("hunter2" in said, said.count("***")) == (False, 4)
+    assert "***" not in command(folder(CONF, conf="hunter2"))[1].partition("/ file")[0]
+
+
+def test_a_line_that_the_folder_marks_is_not_quoted_by_what_it_triggers(fleet, command):
+    line = {"type": "line", "path": "/etc/x", "line": "pw=hunter2"}
+    reload = {"type": "command", "name": "reload", "run": "true", "on_change": "/etc/x"}
+    fleet(folder(line, reload))
+    said = command(folder(line | {"match": "^pw=", "sensitive": True}, reload))[1]
+    assert ("hunter2" in said, "! command reload would run" in said) == (False, True)
+
+
+def test_content_that_is_sensitive_under_another_path_is_hidden(fleet, command):
+    fleet(folder(MOTD | {"content": "hunter2"}, MOTD | {"path": "/etc/key", "content": "hunter2", "sensitive": True}))
+    assert "hunter2" not in command(folder(MOTD))[1]
+
+
+def test_a_template_that_takes_all_variables_confirms_no_guess_at_a_sensitive_one(fleet, site, command, api):
+    def holding(word):
+        key = {"type": "file", "path": "/etc/key", "template": "key", "sensitive": True}
+        return folder(CONF, key, conf="{{ vars.get('word') }}", variables={"pw": word}) | {"files/key": b"{{vars.pw}}"}
+
+    fleet(folder())
+    set_values(api, "unused", "blue")
+    site.push(holding("hunter2"))
+    site.settle()
+    assert command(holding("hunter2")) == command(holding("guess"))
+    assert command(holding("hunter2"), api=api)[0] == 0
 
 
 def test_a_hosts_facts_cannot_steer_the_terminal(fleet, command):

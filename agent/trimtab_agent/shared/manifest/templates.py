@@ -53,6 +53,10 @@ class Template:
     def may_read_variable(self, name: str) -> bool:
         return self._variables is None or name in self._variables
 
+    def mentions(self, name: object) -> bool:
+        """Whether it is written out as a name or a key, and so was not worked out from values."""
+        return isinstance(name, str) and name in self._names
+
     def render(
         self, context: Mapping[str, Any], secrets: Secrets, services: Callable[..., Any], budget: Budget, copies: int
     ) -> str:
@@ -81,8 +85,7 @@ class Template:
         if isinstance(error, sandbox.MissingValue):
             if isinstance(error.holder, Secrets):
                 return f'the secret {error.name} is not set in this environment; set it with "trimtab secret set"'
-            is_written = isinstance(error.name, str) and error.name in self._names
-            name = quoted(str(error.name)) if is_written else "a value used here"
+            name = quoted(str(error.name)) if self.mentions(error.name) else "a value used here"
             return f"{name} is not defined for this host, or not offered; set it, or use the default filter"
         fault = f"an operation here does not suit its values ({type(error).__name__}); check their types"
         return _RUN_FAULTS.get(type(error), fault)
