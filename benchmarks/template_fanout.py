@@ -24,7 +24,7 @@ import aiohttp
 import msgspec
 
 from benchmarks.fleet.stage import cpu_seconds
-from benchmarks.servers import running_server
+from benchmarks.servers import add_workers_option, running_server
 from tests.support.fleet import Agent, Server
 from tests.support.waiting import until
 from trimtab_agent.shared import runs, wire
@@ -100,7 +100,7 @@ class Change:
     median: float  # until a generated host has its content
     slowest: float
     all_reported: float
-    processor: float  # the web process's, with heartbeats
+    processor: float  # the web processes', with heartbeats
 
 
 def set_up(server: Server, file: Path) -> Agent:
@@ -119,7 +119,7 @@ async def change(server: Server, agent: Agent, file: Path, hosts: list[Generated
     expected = INSTANCES if passes else INSTANCES - 1
     for host in hosts:
         host.reported.clear()
-    began, used = time.monotonic(), cpu_seconds(server.web.pid)
+    began, used = time.monotonic(), cpu_seconds(*server.web.pids)
     await asyncio.to_thread(agent.mark, "pass" if passes else "fail", "api-0")
     async with asyncio.timeout(PATIENCE):
         while file.read_text().count("server") != expected:  # noqa: ASYNC110, ASYNC240 - another process writes it
@@ -127,7 +127,7 @@ async def change(server: Server, agent: Agent, file: Path, hosts: list[Generated
         real_file = time.monotonic() - began
         for host in hosts:
             await host.reported.wait()
-    ended, used = time.monotonic(), cpu_seconds(server.web.pid) - used
+    ended, used = time.monotonic(), cpu_seconds(*server.web.pids) - used
     if any(host.servers != expected for host in hosts):
         raise RuntimeError("A host was given the wrong list.")
     seconds = [host.rendered_at - began for host in hosts] or [real_file]
@@ -158,12 +158,14 @@ async def measure(server: Server, agent: Agent, file: Path, count: int) -> list[
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--hosts", type=int, nargs="+", default=[1, 100, 1000])
+    add_workers_option(parser)
+    options = parser.parse_args()
     print(f"Medians of {CHANGES} changes.\n")
-    print("| Hosts | Real agent's file | Median host | Slowest host | All reported | Web process | For each host |")
+    print("| Hosts | Real agent's file | Median host | Slowest host | All reported | Web processes | For each host |")
     print("|---|---|---|---|---|---|---|")
     costs = []
-    for count in sorted(parser.parse_args().hosts):
-        with running_server() as server:
+    for count in sorted(options.hosts):
+        with running_server(options.workers) as server:
             file = server.folder / "upstreams"
             changes = asyncio.run(measure(server, set_up(server, file), file, count))
         *times, processor = (statistics.median(getattr(each, name) for each in changes) for name in vars(changes[0]))

@@ -21,15 +21,16 @@ def _failure(run: Run) -> Cause:
     return Cause(f"runs of {run.rollout_id} in {run.environment}")
 
 
-def failed(host: Host, run: Run, is_in_noop: bool = False) -> Observation:
+def failed(host: Host, run: Run, is_in_noop: bool = False, has_stopped_following: bool = False) -> Observation:
     what = f"preview on {host}" if run.noop else f"run on {host}"
     cached = " It used its cached catalog, since the server was away." if run.cached_since else ""
     noop = " The host is in noop, and only a real run can show that it is mended." if is_in_noop else ""
+    stopped = " Until it gets a catalog, its templates do not follow their services." if has_stopped_following else ""
     return Observation(
         Kind.RUN_FAILED,
         host.place,
         subject=host.name,
-        cause=f"The last {what} failed: {run.summary}{cached}",
+        cause=f"The last {what} failed: {run.summary}{cached}{stopped}",
         remedy=f"Mend the host and press Run now or, if the revision is at fault, push a fix or roll back.{noop}",
         shared_cause=_failure(run),
         actions=[buttons.run_now(host), page_button("Open run", run.get_absolute_url())],

@@ -12,12 +12,14 @@ from apps.core.hours import last_hours
 from apps.core.jobs import job, soon_if
 from apps.environments.classification import membership
 from apps.environments.drift import reports as drift_reports
-from apps.environments.models import RULES_TOPIC, Erasure, HostConfig, Run, RunTally
+from apps.environments.models import LISTS_TOPIC, RULES_TOPIC, Erasure, HostConfig, Run, RunTally
+from apps.environments.models.service_lists import READERS_TOPIC
 from apps.environments.rollouts import progress
 from apps.environments.runs import deadlines
 from apps.environments.secrets import erasures
 from apps.environments.service_lists import observations as list_observations
 from apps.environments.service_lists import updates as list_updates
+from apps.findings.models import FINDINGS_TOPIC
 
 _BATCH = 200
 
@@ -35,8 +37,9 @@ def watch_runs() -> None:
     progress.report_halts()
 
 
-@job(every=2)
+@job(every=30, topics=[LISTS_TOPIC, READERS_TOPIC, HOST_TOPIC, FINDINGS_TOPIC])
 def tend_service_lists() -> None:
+    """A list's finding names its readers, and joins the alert of its service's own finding."""
     list_updates.drop_unread()
     list_observations.report_findings()
 

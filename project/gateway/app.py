@@ -16,7 +16,7 @@ from apps.core import storage
 from apps.core.asgi import RETRY_SOON, FileReply, Receive, Refused, Reply, Request, Scope, Send
 from apps.core.limits import OverLimit
 from apps.core.live import FOLLOW_SECONDS, ChangeFeed, write_database
-from apps.environments.service_lists.live import LOOK_SECONDS, ListWatch
+from apps.environments.service_lists.live import REST_SECONDS, ListWatch
 from apps.services.live import LiveCatalog
 from project.gateway.agent_api import AgentApi
 from project.gateway.chores import Chore, running
@@ -109,13 +109,14 @@ class Gateway:
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
+        lists = ListWatch(self.feed, self._lookout.blind_seconds)
         chores = [
             Chore("store heartbeats", self._heartbeats.flush, self._heartbeats.flush_seconds, is_duty=True),
             Chore("take the write lock", self._heartbeats.try_write_lock, WRITE_LOCK_SECONDS, is_duty=True),
             self._following,
             Chore("read the pulses", self._lookout.look, self._heartbeats.flush_seconds),
             Chore("store tokens' last use", lambda: write_database(usage.flush), TOKEN_USE_SECONDS),
-            Chore("keep templates' lists", ListWatch(self.feed, self._lookout.blind_seconds).look, LOOK_SECONDS),
+            Chore("keep templates' lists", lists.look, REST_SECONDS, until_needed=lists.wait),
             *self.chores,
         ]
         try:

@@ -18,6 +18,7 @@ class Chore:
     work: Callable[[], Awaitable[object]]
     seconds_between: float
     is_duty: bool = False  # then the health checks fail while it does
+    until_needed: Callable[[], Awaitable[None]] | None = None  # then `seconds_between` is only the least
 
     async def do(self) -> bool:
         try:
@@ -35,6 +36,8 @@ class Chore:
         has_worked = True
         while True:
             await asyncio.sleep(max(self.seconds_between, 0 if has_worked else REST_AFTER_FAILURE))
+            if has_worked and self.until_needed:
+                await self.until_needed()
             has_worked = await self.do()
 
 

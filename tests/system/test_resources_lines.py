@@ -219,3 +219,9 @@ def test_a_validator_gets_a_private_copy_where_others_can_write(host):
 def test_what_a_validator_says_of_a_secret_is_withheld(host, password):
     assert host.apply(replace(password, validate=shell("cat %s; false"))) == ["failed ensure intentional"]
     assert "hunter2" not in repr(host.events)
+
+
+def test_what_is_skipped_for_a_line_does_not_quote_it(host):
+    line = Line(path=host.path("missing"), line="password=hunter2")
+    host.apply(line, Command(path="next", run=("true",), requires=(line.key,)))
+    assert host.events[1].message == f"It requires a line of {line.path}, which was not applied."

@@ -12,7 +12,7 @@ from trimtab_agent.config.engine import backups
 from trimtab_agent.config.engine.setting import Trial
 from trimtab_agent.shared.manifest.compiler import Subject, compile_catalog
 from trimtab_agent.shared.manifest.reader import read_site
-from trimtab_agent.shared.resources import Directory
+from trimtab_agent.shared.resources import Directory, File
 
 FILES = {"index.html": "hi\n", "css/site.css": "a {}\n"}
 
@@ -145,10 +145,28 @@ def test_the_agents_own_files_are_never_purged(host, within):
     assert "agent's own files" in host.events[0].message
 
 
-def test_many_strays_all_go_and_the_report_says_what_it_leaves_out(host, www):
-    put(www, *map(str, range(201)))
-    assert len(host.apply(Directory(path=str(www), purge=True), warns=True)) == 101
-    assert (listing(www), host.events[-1].message) == ([], "No resource declares 101 more.")
+def test_many_strays_are_all_backed_up_and_push_out_no_other_backup(host, www, monkeypatch):
+    monkeypatch.setattr(backups, "MOST_BACKUPS", 1)
+    put(host.root, "conf")
+    put(www, *map(str, range(200)), "deep/er")
+
+    events = host.apply(File(path=host.path("conf"), content=""), Directory(path=str(www), purge=True))
+
+    assert (len(events), listing(www), host.events[-1].message) == (102, [], "No resource declares 101 more.")
+    assert len(backups.list_backups(host.backups)) == 202
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MOST_PURGED", 2), ("MOST_BYTES", 2000), ("LARGEST_FILE", 1000)])
+@pytest.mark.parametrize("noop", [False, True])
+def test_a_purge_removes_nothing_unless_backups_can_hold_it_all(host, www, monkeypatch, limit, value, noop):
+    monkeypatch.setattr(backups, limit, value)
+    put(host.root, "first/a", "www/b", "www/deep/c")
+    (www / "deep/c").write_text("x" * 1800)
+
+    events = host.apply(*(Directory(path=host.path(name), purge=True) for name in ("first", "www")), noop=noop)
+
+    assert (events[1:], listing(www)) == (["failed purge adopted"], ["b", "deep", "deep/c"])
+    assert f"{www}/deep/c" in host.events[1].message
 
 
 def test_a_rollback_brings_back_the_last_tree_and_lists_the_purge(host, www, tree):

@@ -5,6 +5,7 @@ from apps.environments.models.hosts import HostConfig
 from trimtab_agent.shared.manifest.service_lists import Query
 
 LISTS_TOPIC = "service-lists"  # one was made, changed or dropped, or an environment may read other services
+READERS_TOPIC = "service-list-readers"  # a host has begun or ceased to read one
 
 
 class ServiceList(models.Model):

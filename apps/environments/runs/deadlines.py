@@ -5,6 +5,7 @@ from django.db.models import Exists, OuterRef
 from apps.core import clocks
 from apps.core.changes import for_each_under_lock
 from apps.core.models import Restore
+from apps.environments.drift import reports as drift_reports
 from apps.environments.models import HostConfig, Setup
 from apps.environments.models.hosts import live_agent
 from apps.environments.runs import orders
@@ -32,6 +33,7 @@ def _stop_managing(config: HostConfig) -> None:
     config.managed, config.overdue, config.paused_until = False, False, None
     config.save()
     report_findings(config)
+    drift_reports.end_abandoned([config.pk])
 
 
 def _mark_overdue(config: HostConfig) -> None:

@@ -49,11 +49,18 @@ def _about_last_run(config: HostConfig) -> Iterator[Observation]:
     if config.overdue:
         yield observations.overdue(config.host, last)
     elif last and last.state == runs.FAILED:
-        yield observations.failed(config.host, last, is_in_noop)
+        yield observations.failed(config.host, last, is_in_noop, _has_stopped_following(config, last))
     elif last and _gets_no_catalog(newest):
         yield observations.stale(config.host, last)
     if last and last.loop:
         yield observations.looping(config.host, last)
+
+
+def _has_stopped_following(config: HostConfig, last: Run) -> bool:
+    """An agent drops its catalog once it is assigned another rollout, whether or not that compiles."""
+    if last.noop or last.resources or not (last.error and last.rollout_id and config.service_lists.exists()):
+        return False
+    return not Run.objects.own().filter(host=config.host_id, rollout=last.rollout_id, error="").exists()
 
 
 def _about_last_render(config: HostConfig) -> Iterator[Observation]:

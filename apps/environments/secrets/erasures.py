@@ -30,10 +30,17 @@ def _newly_marked(rollout: Rollout | None) -> list[str]:
     if rollout is None:
         return []
     previous = rollout.previous()
-    before = set(map(msgspec.json.encode, secret_paths.marks_in(previous.revision_id if previous else "")))
-    return sorted(
-        {each[0] for each in secret_paths.marks_in(rollout.revision_id) if msgspec.json.encode(each) not in before}
-    )
+    before = _marks(previous.revision_id) if previous else {}
+    return sorted({key for mark, key in _marks(rollout.revision_id).items() if mark not in before})
+
+
+def _marks(revision_id: str) -> dict[bytes, str]:
+    """The key to erase for each. The lines of one file share that, though each is marked by itself."""
+    marked = (each for each in site_of(revision_id).declarations if each.resource.sensitive)
+    return {
+        msgspec.json.encode([each.resource.key, each.match]): key_of(each.resource.type, each.resource.path)
+        for each in marked
+    }
 
 
 def marked_since(revision: Revision) -> set[str]:

@@ -84,9 +84,8 @@ def hidden(event: runs.Event, keys: Collection[str]) -> runs.Event:
     if event.type not in runs.PATH_TYPES:
         message = WITHHELD if event.status == runs.FAILED else event.message if event.status == runs.SKIPPED else ""
         return replace(event, before=None, after=None, diff="", message=message)
-    if event.property in _NEVER_SECRET:
-        return replace(event, diff="")
-    return replace(event, before=None, after=None, diff="")
+    event = replace(event, diff="", message=event.message.partition("\n")[0])  # the rest is a validator's output
+    return event if event.property in _NEVER_SECRET else replace(event, before=None, after=None)
 
 
 def secret_keys(config: HostConfig) -> set[str]:

@@ -31,8 +31,14 @@ class Pace:
         """Ask while the catalog may differ from the list."""
         if self._noticed is None:
             self._noticed = now
+        return now >= self.due_at
+
+    @property
+    def due_at(self) -> float:
+        if self._noticed is None:
+            return float("inf")
         in_credit = self._paid_until - (BURST - 1) * FLAPPING_GAP
-        return now >= max(self._noticed + SETTLE_SECONDS, self._changed + SHORTEST_GAP, in_credit)
+        return max(self._noticed + SETTLE_SECONDS, self._changed + SHORTEST_GAP, in_credit)
 
     def compared(self) -> None:
         self._noticed = None

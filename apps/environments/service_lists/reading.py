@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from apps.agents.models import Environment
 from apps.core.changes import snapshot, touch, writing
 from apps.environments.models import LISTS_TOPIC, HostConfig, ServiceList, Setup
+from apps.environments.models.service_lists import READERS_TOPIC
 from apps.environments.runs import orders
 from apps.environments.service_lists.decisions import next_list
 from apps.services.slices import load_slice
@@ -45,6 +46,7 @@ def note_reads(config: HostConfig, read: Mapping[Query, list[Instance]]) -> None
     with writing():
         rows = [_stored(environment, query) or _new_list(environment, query, given) for query, given in read.items()]
         config.service_lists.set(rows)
+        touch(READERS_TOPIC)
         if any(row.instances != read[row.query] for row in rows):  # it changed while the catalog was compiled
             orders.order_renders([config.pk])
 

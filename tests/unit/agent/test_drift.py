@@ -8,14 +8,14 @@ import pytest
 
 from tests.support.catalog_desk import CatalogDesk
 from trimtab_agent.config import pauses, reported_run
-from trimtab_agent.config.drift import corrections
+from trimtab_agent.config.drift import corrections, watchlist
 from trimtab_agent.config.drift.check import check
 from trimtab_agent.config.drift.corrections import Corrections
 from trimtab_agent.config.drift.messages import Ask
 from trimtab_agent.config.drift.paths import PathWatch
 from trimtab_agent.config.drift.watchlist import Aspect
 from trimtab_agent.config.folder import ConfigData
-from trimtab_agent.shared.resources import File
+from trimtab_agent.shared.resources import Directory, File
 from trimtab_agent.shared.runs import Pause, PauseOrder
 
 
@@ -109,6 +109,21 @@ def test_what_cannot_be_compared_is_drift_if_it_was_right_and_is_never_cleared(d
     hold(desk, content="one")
 
     assert (checked(desk).differences, checked(desk).undecided) == ((), (str(desk.conf),))
+
+
+def test_a_stray_is_seen_in_every_folder_that_a_purge_enters(desk, watch):
+    top, stray = desk.conf.parent, desk.conf.parent / "conf.d/stray"
+    stray.parent.mkdir()
+    desk.resources = [Directory(path=str(top), purge=True), File(path=str(stray.with_name("mine")), content="")]
+    reported_run.run(folder := ConfigData(desk.data), uuid4(), "apply", False, lambda: None)
+    watch.follow(watchlist.read(folder).paths)
+    changes(watch)
+
+    stray.touch()
+
+    assert watch.is_due()
+    (difference,) = check(folder, Ask(frozenset(watch.changes()), frozenset(), frozenset())).report.differences
+    assert (difference.subject, difference.events[0].before) == (str(top), str(stray))
 
 
 def test_a_check_with_no_catalog_clears_nothing(desk):

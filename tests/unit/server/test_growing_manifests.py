@@ -2,7 +2,9 @@
 
 import pytest
 
+from apps.environments import tasks
 from apps.environments.models import Rollout, Run
+from tests.support.sites import event
 
 PLUGIN = b"def read(name): ...\ndef write(name, properties): ...\n"
 
@@ -46,3 +48,29 @@ def test_a_diff_hides_the_secrets_and_variables_of_included_files_and_trees(site
         text = api.get(f"/api/v1/rollouts/{site.push(revision(word)).pk}/diff/").text
         assert (f"open-{word}" in text, "secret-" in text) == (True, False)
     assert "Variables with a new value: password." in text
+
+
+def test_a_line_that_is_marked_later_is_erased_though_it_had_no_match_and_its_file_had_a_secret(site, api):
+    def revision(keys):
+        lines = ("line: a=1, match: ^a, sensitive: true", keys)
+        return {
+            "site.yaml": "\n".join(["resources:", *(f"- {{type: line, path: /f, {each}}}" for each in lines)]).encode()
+        }
+
+    first = site.push(revision("line: b=hunter2"))
+    assert "hunter2" in api.get(f"/api/v1/rollouts/{first.pk}/diff/").text
+
+    second = site.push(revision("line: b=changed, match: ^b, sensitive: true"))
+
+    assert not any("hunter2" in api.get(f"/api/v1/rollouts/{each.pk}/diff/").text for each in (first, second))
+
+
+def test_what_a_validator_quoted_is_erased_once_its_file_is_marked(site):
+    site.push("hunter2")
+    (host,) = site.add()
+    host.report((event("failed", message="The validate command exited with 1.\nbad word: hunter2"),))
+
+    site.push({"site.yaml": b"resources: [{type: file, path: /etc/motd, content: x, sensitive: true}]"})
+    tasks.erase_secrets()
+
+    assert Run.objects.get(state="failed").events[0]["message"] == "The validate command exited with 1."

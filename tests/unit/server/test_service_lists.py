@@ -1,25 +1,29 @@
 """The server's side of templates that follow the catalog."""
 
+import asyncio
 from itertools import pairwise
 
 import pytest
 
 from apps.agents.models import Host
-from apps.core import sight
+from apps.core import changes, sight
 from apps.core.actor import SYSTEM
+from apps.core.live import ChangeFeed
 from apps.environments import tasks
 from apps.environments.actions.environments import pause, save_environment, set_noop
 from apps.environments.actions.secrets import set_secret
 from apps.environments.models import Admission, HostConfig, ServiceList
 from apps.environments.runs import catalogs, orders, renders
-from apps.environments.service_lists import updates
+from apps.environments.service_lists import live, updates
 from apps.environments.service_lists.decisions import BURST, FLAPPING_GAP, SETTLE_SECONDS, Pace
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from tests.support.rows import make_agent, make_token, observation, report_in_full, service_report
 from tests.support.sites import event
+from tests.support.waiting import PATIENCE
 from trimtab_agent.shared import runs
+from trimtab_agent.shared.catalog import service_topic
 
 URL = "/api/v1/environments/prod/"
 
@@ -175,6 +179,19 @@ def test_failed_renders_are_one_cause_and_halt_no_rollout(site, backend):
     assert open_findings() == []
 
 
+def test_a_host_whose_new_revision_does_not_compile_is_said_to_have_stopped_following(site, backend):
+    def causes():
+        return [each.cause for each in Finding.objects.open().filter(kind=Kind.RUN_FAILED)]
+
+    site.hosts[0].run(error="An instance lacks a key.")
+    assert ["do not follow their services" in each for each in causes()] == [False]
+
+    site.push(listing(word="{{ facts.missing }}"))
+    site.settle()
+
+    assert ["do not follow their services" in each for each in causes()] == [True]
+
+
 def test_another_environments_instances_need_its_name_and_an_admins_leave(site, api, api_as):
     Backend("shared").has(a="passing", b="passing")
     site.push(listing())
@@ -215,3 +232,33 @@ def test_a_list_that_never_rests_is_neither_starved_nor_stormed_and_is_prompt_ag
     assert max(gaps) <= FLAPPING_GAP + 0.1
     pace.compared()
     assert [pace.is_due(now) for now in (130, 130.4)] == [False, True]
+
+
+def test_the_watch_sleeps_until_a_lists_service_moves(monkeypatch):
+    moved, compared = {}, []
+    monkeypatch.setattr(changes, "changed_since", lambda index: moved)
+    monkeypatch.setattr(updates, "followed_lists", lambda: [ServiceList(pk=1, service="api", index=1)])
+    monkeypatch.setattr(updates, "update", lambda keys, is_long: compared.append(list(keys)) or False)
+    monkeypatch.setattr(live, "SECONDS_WHILE_SEEING", 3600)
+
+    async def follow_one_change(watch):
+        count = len(compared)
+        while len(compared) == count:
+            await watch.wait()
+            await watch.look()
+
+    async def scenario():
+        watch = live.ListWatch(feed := ChangeFeed(), lambda: None)
+        await watch.look()
+        await follow_one_change(watch)
+        waiting = asyncio.create_task(watch.wait())
+        moved[service_topic("other")] = feed.index + 1
+        await feed.catch_up()
+        assert not (await asyncio.wait([waiting], timeout=0.2))[0]
+        moved[service_topic("api")] = feed.index + 1
+        await feed.catch_up()
+        await waiting
+        await follow_one_change(watch)
+
+    asyncio.run(asyncio.wait_for(scenario(), PATIENCE))
+    assert compared == [[1], [1]]

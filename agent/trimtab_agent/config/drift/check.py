@@ -20,7 +20,7 @@ from trimtab_agent.config.report import within_limits
 from trimtab_agent.shared import drift, runs
 from trimtab_agent.shared.drift import Difference, DriftReport
 from trimtab_agent.shared.masking import Mask
-from trimtab_agent.shared.resources import Resource
+from trimtab_agent.shared.resources import Command, PluginResource, Resource, Service
 from trimtab_agent.shared.runs import Event
 from trimtab_agent.shared.text import clip_output
 
@@ -35,7 +35,8 @@ def check(folder: ConfigData, ask: Ask) -> Answer:
     chosen = set()
     for key, place in places.items():
         keys_of[subject := clip_output(place.subject)].append(key)
-        if place.where in ask.changed or key in ask.drifted or subject in ask.listed:
+        has_changed = not ask.changed.isdisjoint((place.where, *place.purged_below))
+        if has_changed or key in ask.drifted or subject in ask.listed:
             chosen.add(key)
     resources = [_on_its_own(each) for each in catalog.resources]
     outcome = apply_part(resources, chosen, setting_for(folder, catalog, noop=True))
@@ -75,7 +76,8 @@ def check(folder: ConfigData, ask: Ask) -> Answer:
 
 def _on_its_own(resource: Resource) -> Resource:
     """So that no difference hides another behind a skip, or calls for a command."""
-    return replace(resource, requires=(), **({"on_change": ()} if resource.triggers else {}))
+    alone = replace(resource, requires=())
+    return replace(alone, on_change=()) if isinstance(alone, Command | PluginResource | Service) else alone
 
 
 def _keys_of(event: Event, keys_of: dict[str, list[str]]) -> list[str]:

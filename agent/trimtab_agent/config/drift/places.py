@@ -1,6 +1,9 @@
 """Which resources are watched, and where. Commands and plugins' types are not: only their own code could tell."""
 
+from collections import defaultdict
 from collections.abc import Iterable
+
+from msgspec.structs import replace
 
 from trimtab_agent.config.drift.polls import POLLS
 from trimtab_agent.config.drift.watchlist import Aspect, Place
@@ -22,7 +25,22 @@ from trimtab_agent.shared.resources import (
 
 def places_of(folder: ConfigData, resources: Iterable[Resource]) -> dict[str, Place]:
     """By the resource's key."""
-    return {each.key: place for each in resources if (place := _place_of(folder, each))}
+    places = {each.key: place for each in resources if (place := _place_of(folder, each))}
+    if purged := {key: place for key, place in places.items() if place.aspects & Aspect.ENTRIES}:
+        below = _undeclared_folders({place.where for place in places.values() if place.is_path})
+        places |= {key: replace(each, purged_below=tuple(sorted(below[each.where]))) for key, each in purged.items()}
+    return places
+
+
+def _undeclared_folders(declared: set[str]) -> dict[str, set[str]]:
+    """Those on the way to a declared path, by the nearest declared one above them."""
+    below: dict[str, set[str]] = defaultdict(set)
+    for path in declared:
+        above, between = path, []
+        while (above := above.rpartition("/")[0]) and above not in declared:
+            between.append(above)
+        below[above].update(between)
+    return below
 
 
 def _place_of(folder: ConfigData, resource: Resource) -> Place | None:

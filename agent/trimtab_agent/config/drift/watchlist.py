@@ -31,6 +31,7 @@ class Watchlist(msgspec.Struct, frozen=True):
         for place in places:
             if place.is_path:
                 paths[place.where] = paths.get(place.where, 0) | place.aspects.value
+                paths |= dict.fromkeys(place.purged_below, Aspect.ENTRIES.value)
             else:
                 polled.setdefault(place.where, []).append(place.subject)
         return cls(paths, polled)
@@ -40,6 +41,7 @@ class Place(msgspec.Struct, frozen=True):
     subject: str  # the `path` of the resource's events
     where: str  # a path, or for a polled resource its type
     aspects: Aspect = Aspect.NONE
+    purged_below: tuple[str, ...] = ()  # folders that nothing declares, which its purge enters
 
     @property
     def is_path(self) -> bool:

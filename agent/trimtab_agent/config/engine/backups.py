@@ -23,9 +23,11 @@ from trimtab_agent.config.engine.walk import split, walk
 KEPT_SECONDS = 30 * 86400
 MOST_PER_PATH = 10
 MOST_BACKUPS = 2000
-MOST_BYTES = 512 * 2**20
+MOST_PURGED = 10_000  # these count apart, or one purge would push out every other backup
+MOST_BYTES = 512 * 2**20  # for each of the two
 LARGEST_FILE = 64 * 2**20
-_NAME = re.compile(r"(\d{19,20})-([0-9a-f]{8})")
+_PURGED = "-purged"
+_NAME = re.compile(rf"(\d{{19,20}})-([0-9a-f]{{8}})(?:{_PURGED})?")
 
 
 @dataclass(frozen=True)
@@ -42,24 +44,37 @@ class _Header(msgspec.Struct):
     is_link: bool = False  # then the content is its target
 
 
-def keep(folder: Path, path: str, chunks: Iterable[bytes], attributes: Attributes, is_link: bool = False) -> None:
+def keep(
+    folder: Path,
+    path: str,
+    chunks: Iterable[bytes],
+    attributes: Attributes,
+    is_link: bool = False,
+    is_purged: bool = False,
+) -> None:
     header = msgspec.json.encode(_Header(os.fsencode(path), attributes, is_link))
-    name = f"{time.time_ns():019}-{_hash_of(path)}"
+    name = f"{time.time_ns():019}-{_hash_of(path)}{_PURGED if is_purged else ''}"
     try:
         write_private(folder / name, itertools.chain([header, b"\n"], chunks))
     except OSError as error:
         raise Failed(f"Not changed, as no backup can be kept in {folder}: {error.strerror}.") from None
 
 
-def keep_node(folder: Path, path: str, node: Node) -> bool:
+def keep_node(folder: Path, path: str, node: Node, is_purged: bool = False) -> bool:
     """False if the file is too large to keep."""
     if node.status.st_size > LARGEST_FILE:
         return False
     if node.kind == LINK:
-        keep(folder, path, [os.fsencode(node.target())], Attributes(0o600), is_link=True)
+        keep(folder, path, [os.fsencode(node.target())], Attributes(0o600), is_link=True, is_purged=is_purged)
     else:
-        keep(folder, path, node.chunks(LARGEST_FILE), attributes_of(node.descriptor))
+        keep(folder, path, node.chunks(LARGEST_FILE), attributes_of(node.descriptor), is_purged=is_purged)
     return True
+
+
+def stored_size(path: str, node: Node) -> int:
+    """Of a file's or link's backup."""
+    attributes = Attributes(0o600) if node.kind == LINK else attributes_of(node.descriptor)
+    return len(msgspec.json.encode(_Header(os.fsencode(path), attributes))) + 1 + node.status.st_size
 
 
 def list_backups(folder: Path, path: str | None = None) -> list[Backup]:
@@ -106,12 +121,15 @@ def discard(folder: Path, path: str) -> None:
 
 def prune(folder: Path) -> None:
     per_path: Counter[str] = Counter()
-    count = size = 0
+    counts: Counter[bool] = Counter()
+    sizes: Counter[bool] = Counter()
     for name, kept_at, path_hash in _stored(folder):
         per_path[path_hash] += 1
         if per_path[path_hash] <= MOST_PER_PATH and time.time() - kept_at <= KEPT_SECONDS:
-            count, size = count + 1, size + (folder / name).stat().st_size
-            if count <= MOST_BACKUPS and size <= MOST_BYTES:
+            is_purged = name.endswith(_PURGED)
+            counts[is_purged] += 1
+            sizes[is_purged] += (folder / name).stat().st_size
+            if counts[is_purged] <= (MOST_PURGED if is_purged else MOST_BACKUPS) and sizes[is_purged] <= MOST_BYTES:
                 continue
         (folder / name).unlink()
     (folder / DRAFT).unlink(missing_ok=True)

@@ -1,6 +1,6 @@
 """Why a property differs from its wish. Nothing here touches the host."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import msgspec
@@ -32,7 +32,7 @@ def label_guarded(last: Baseline | None, definition: Any, *, lost: bool) -> str:
     return CORRECTIVE if last.seen else ACTION
 
 
-def label_stray(name: str, last_declared: Sequence[str] | None, *, lost: bool) -> str:
+def label_stray(name: str, last_declared: Collection[str] | None, *, lost: bool) -> str:
     """For something that is removed because nothing declares it."""
     if last_declared is None:
         return UNKNOWN if lost else ADOPTED

@@ -12,7 +12,7 @@ from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.secret_traces import is_held
 from trimtab_agent.config.engine.setting import Failed, Missing, ToolFailed
 from trimtab_agent.config.engine.traces import Tracer
-from trimtab_agent.shared.resources import Owned, Resource
+from trimtab_agent.shared.resources import Line, Owned, Resource
 from trimtab_agent.shared.runs import CHANGED, FAILED, PENDING, SKIPPED
 
 ENSURE, PRESENT = "ensure", "present"
@@ -87,6 +87,8 @@ class Step:
 
     def skip(self, cause: str) -> None:
         self.run.broken.add(self.key)
+        if isinstance(needed := self.run.catalog.get(cause), Line):  # its key may hold its text
+            cause = f"a line of {needed.path}"
         self._emit(SKIPPED, Change(self.resource.main_property, message=f"It requires {cause}, which was not applied."))
 
     def _presumed_label(self) -> str:

@@ -58,6 +58,8 @@ def _hold(step: Step, resource: PathResource) -> None:
                 change.label = step.run.created.get(resource.path, ADOPTED)
         if step.changes[0].property == ENSURE:
             _check_making(step, resource, node)
+        if purge:
+            purge.require_room()
         content = _new_content(step, resource, node) if isinstance(resource, File) else None
         if isinstance(resource, File) and content is not None:
             require_valid(step, node, resource.validate, content, resource.mode)

@@ -4,9 +4,10 @@ import os
 import sys
 from collections.abc import Iterator
 
+from trimtab_agent.config.engine import backups
 from trimtab_agent.config.engine.events import Change
 from trimtab_agent.config.engine.labels import label_stray
-from trimtab_agent.config.engine.node import ABSENT, DIRECTORY, Node
+from trimtab_agent.config.engine.node import ABSENT, DIRECTORY, FILE, LINK, Node
 from trimtab_agent.config.engine.setting import Failed
 from trimtab_agent.config.engine.step import Step
 from trimtab_agent.config.engine.walk import join
@@ -70,23 +71,69 @@ class Purge:
             changes.append(Change(PURGE, labels[rest[0]], message=f"No resource declares {len(rest)} more."))
         return changes
 
-    def _last_declared(self) -> list[str] | None:
+    def _last_declared(self) -> set[str] | None:
         """None if the last run did not purge. Of a sensitive directory's list, the records have only a hash."""
         history, earlier = self._step.history, self._step.run.records.earlier_keys
         if PURGE not in history.entry.baselines:
             return None
         managed = [name for name, kind in self._strays.items() if f"{kind}:{join(self._path, name)}" in earlier]
-        return [*map(storable, managed), *(history.last_wish(PURGE) or ())]
+        return {*map(storable, managed), *(history.last_wish(PURGE) or ())}
+
+    def require_room(self) -> None:
+        """Nobody named what a purge removes, so it removes nothing unless backups can hold all of it."""
+        run = self._step.run
+        files, size = run.purged
+        for path, node in (each for stray in self._announced() for each in self._contents(*stray)):
+            _require_small(path, node)
+            files, size = files + 1, size + backups.stored_size(path, node)
+            if files > backups.MOST_PURGED or size > backups.MOST_BYTES:
+                raise Failed(
+                    f"Nothing is purged, as backups hold only {backups.MOST_PURGED:,} files and "
+                    f"{backups.MOST_BYTES // 2**20} MiB from one run's purges, and {path} would be beyond that. "
+                    'Move strays away, or declare their directory with "ensure: absent" and "recursive: true".'
+                )
+        run.purged = files, size
+
+    def _contents(self, path: str, node: Node) -> Iterator[tuple[str, Node]]:
+        if _needs_backup(node):
+            yield path, node
+        elif node.kind == DIRECTORY:
+            inside = node.inside()
+            for name in sorted(os.listdir(node.descriptor)):
+                with Node(inside, name) as child:
+                    yield from self._contents(join(path, name), child)
 
     def forecast(self) -> None:
         self._step.run.forecast.removed.update(join(self._path, name) for name in self._strays)
 
     def carry_out(self) -> None:
-        """Only what was announced, and not what has appeared since."""
-        removal = Removal(self._step.run, self._path, recursive=True, keeps_links=True)
+        removal = _StrayRemoval(self._step.run, self._path, recursive=True)
+        for path, stray in self._announced():
+            removal.remove(path, stray)
+
+    def _announced(self) -> Iterator[tuple[str, Node]]:
+        """And not what has appeared since."""
         for name, stray in self._find(self._node, "") if self._strays else ():
             if name in self._strays:
-                removal.remove(join(self._path, name), stray)
+                yield join(self._path, name), stray
+
+
+class _StrayRemoval(Removal):
+    def _keep(self, path: str, node: Node) -> None:
+        if _needs_backup(node):
+            _require_small(path, node)  # it may have grown
+            backups.keep_node(self._run.setting.backups, path, node, is_purged=True)
+
+
+def _needs_backup(node: Node) -> bool:
+    """What another user may have linked here is never read. It lives on under its other hard links."""
+    return node.kind in (FILE, LINK) and not node.may_be_planted
+
+
+def _require_small(path: str, node: Node) -> None:
+    if node.status.st_size > backups.LARGEST_FILE:
+        cure = 'Move it away, or declare it: as it is to keep it, or with "ensure: absent" to remove it all the same.'
+        raise Failed(f"The purge stops at {path}, which is too large to keep a backup of. {cure}")
 
 
 def _require_purgeable(step: Step, path: str, real: str) -> None:

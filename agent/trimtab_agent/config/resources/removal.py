@@ -4,7 +4,7 @@ import errno
 import os
 
 from trimtab_agent.config.engine import backups
-from trimtab_agent.config.engine.node import ABSENT, DEVICE, DIRECTORY, FILE, LINK, Node
+from trimtab_agent.config.engine.node import ABSENT, DEVICE, DIRECTORY, FILE, Node
 from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.setting import Failed, Missing
 from trimtab_agent.config.engine.walk import join
@@ -28,23 +28,23 @@ def keep_backup(run: Run, path: str, node: Node) -> None:
 
 
 class Removal:
-    def __init__(self, run: Run, path: str, recursive: bool, keeps_links: bool = False) -> None:
-        self._run, self._path, self._recursive, self._keeps_links = run, path, recursive, keeps_links
+    def __init__(self, run: Run, path: str, recursive: bool) -> None:
+        self._run, self._path, self._recursive = run, path, recursive
         self._files = 0
 
     def remove(self, path: str, node: Node) -> None:
         if node.kind == DIRECTORY:
             self._remove_directory(path, node)
         elif node.kind != ABSENT:
-            is_kept_link = node.kind == LINK and self._keeps_links
-            self._files += node.kind == FILE or is_kept_link
-            if self._files > MOST_KEPT_OF_A_TREE:
-                self._run.warn(f"Only the first {MOST_KEPT_OF_A_TREE} files of {self._path} were kept as backups.")
-            elif is_kept_link:
-                backups.keep_node(self._run.setting.backups, path, node)
-            else:
-                keep_backup(self._run, path, node)
+            self._keep(path, node)
             os.unlink(node.name, dir_fd=node.folder.descriptor)
+
+    def _keep(self, path: str, node: Node) -> None:
+        self._files += node.kind == FILE
+        if self._files > MOST_KEPT_OF_A_TREE:
+            self._run.warn(f"Only the first {MOST_KEPT_OF_A_TREE} files of {self._path} were kept as backups.")
+        else:
+            keep_backup(self._run, path, node)
 
     def _remove_directory(self, path: str, node: Node) -> None:
         # Trying first finds every mount point, even a bind mount of the same file system.

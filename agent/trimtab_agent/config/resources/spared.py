@@ -39,10 +39,11 @@ _of_runs: WeakKeyDictionary[Run, tuple[int, Spared]] = WeakKeyDictionary()
 
 def spared_in(run: Run) -> Spared:
     """Worked out again only after a change that may have made or removed a link or a mount."""
-    changes = sum(each.type not in (FILE, DIRECTORY) or each.before == LINK for each in run.outcome.events)
-    if run not in _of_runs or _of_runs[run][0] != changes:
-        _of_runs[run] = changes, Spared(run)
-    return _of_runs[run][1]
+    events, (seen, spared) = run.outcome.events, _of_runs.get(run, (0, None))
+    if spared is None or any(each.type not in (FILE, DIRECTORY) or each.before == LINK for each in events[seen:]):
+        spared = Spared(run)
+    _of_runs[run] = len(events), spared
+    return spared
 
 
 def _paths_of(resource: Resource) -> list[str]:
