@@ -112,23 +112,15 @@ def test_pause_keeps_a_hotfix_and_is_no_cure(server, managed):
     assert managed.conf.read_text() == "managed\n"
 
 
-def test_a_new_revisions_writes_and_an_edit_during_a_pause_open_no_finding(server, managed):
-    witness = managed.etc / "witness"
+def test_a_new_revisions_writes_open_no_finding(managed):
     managed.resources.append(managed.file("witness"))
-    managed.start()
-    managed.resources[1]["content"] = "revised\n"
+    managed.start().resources[1]["content"] = "revised\n"
     managed.push()
     until(lambda: managed.conf.read_text() == "revised\n" and len(managed.runs()) > 1, "the new revision")
-    server.api("POST", f"hosts/{managed.agent.name}/pause/", {})
-    until(lambda: server.api("GET", f"hosts/{managed.agent.name}/configuration/")["paused_until"])
 
-    managed.conf.write_text("hotfix\n")
-    managed.conf.write_text("revised\n")
-    witness.write_text("hotfix\n")
-    managed.set(noop=True)
-    server.api("DELETE", f"hosts/{managed.agent.name}/pause/")
+    (managed.etc / "witness").write_text("hotfix\n")
 
-    managed.drifted(witness)
+    managed.drifted(managed.etc / "witness")
     assert managed.findings(state="resolved") == []
 
 

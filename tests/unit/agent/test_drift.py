@@ -1,17 +1,21 @@
 """The parts of the watch for drift: where to look, what counts, and when to correct."""
 
+import asyncio
 import os
 import shutil
+from types import SimpleNamespace
 from uuid import uuid4
 
 import pytest
 
 from tests.support.catalog_desk import CatalogDesk
+from tests.support.waiting import PATIENCE
 from trimtab_agent.config import pauses, reported_run
 from trimtab_agent.config.drift import corrections, watchlist
 from trimtab_agent.config.drift.check import check
 from trimtab_agent.config.drift.corrections import Corrections
 from trimtab_agent.config.drift.messages import Ask
+from trimtab_agent.config.drift.monitor import DriftMonitor
 from trimtab_agent.config.drift.paths import PathWatch
 from trimtab_agent.config.drift.watchlist import Aspect
 from trimtab_agent.config.folder import ConfigData
@@ -131,6 +135,26 @@ def test_a_check_with_no_catalog_clears_nothing(desk):
     hold(desk, content="two")
 
     assert (bool(checked(desk).unknown), checked(desk).cleared) == (True, ())
+
+
+def test_an_edit_on_a_paused_host_is_reported_only_once_the_pause_ends(desk):
+    pauses.begin(folder := ConfigData(desk.data), Pause(2**34, "hotfix"))
+    desk.conf.write_text("hotfix")
+
+    async def two_reports():
+        sent = asyncio.Queue()
+        link = SimpleNamespace(up=asyncio.Event(), welcome=None, send=lambda _, report, *rest, **more: sent.put(report))
+        link.up.set()
+        watching = asyncio.create_task(DriftMonitor(folder, link, lambda: None, asyncio.Lock()).run())
+        during = await sent.get()
+        pauses.end(folder)
+        after = await sent.get()
+        watching.cancel()
+        return during, after
+
+    reports = asyncio.run(asyncio.wait_for(two_reports(), PATIENCE))
+
+    assert [(each.paused, each.count) for each in reports] == [(True, 0), (False, 1)]
 
 
 def test_an_ordered_pause_is_obeyed_once_and_never_replaces_a_local_one(tmp_path):
