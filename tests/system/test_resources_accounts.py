@@ -114,6 +114,17 @@ def test_a_system_directory_is_never_removed_as_a_home(site, run, user):
     run(f"id {user['name']}")
 
 
+def test_what_is_mounted_in_a_home_does_not_go_with_it(site, run, user):
+    name, gone = user["name"], user | {"ensure": "absent", "remove_home": True}
+    site.apply(user)
+    run(f"mkdir /srv/{name}; touch /srv/{name}/shared; mount --mkdir --bind /srv/{name} /home/{name}/share")
+    outcome = site.apply(gone)
+    run(f"test -e /srv/{name}/shared; umount /home/{name}/share")
+    assert outcome == ["failed ensure intentional"]
+    assert f"/home/{name}/share is a mount point" in site.message
+    assert site.apply(gone) == ["ensure intentional"]
+
+
 def test_a_declared_group_outlasts_the_user_of_its_name(site, user):
     group = {"type": "group", "name": user["name"]}
     site.apply(group, user)

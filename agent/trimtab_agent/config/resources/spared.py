@@ -19,7 +19,7 @@ class Spared:
     """By real path, since a catalog may reach one directory through several links."""
 
     def __init__(self, run: Run) -> None:
-        self.mounts = _mount_points()
+        self.mounts = mount_points()
         self.whole = set(self.mounts)  # with all that they hold
         self.declared: dict[str, set[str]] = defaultdict(set)  # names, by directory
         self.above_mounts = {join(*step) for path in self.mounts for step in _steps(path)}
@@ -63,7 +63,7 @@ def _steps(path: str) -> Iterator[tuple[str, str]]:
         yield path or "/", name
 
 
-def _mount_points() -> set[str]:
+def mount_points() -> set[str]:
     """Unlike device numbers, this shows a bind mount of the same file system."""
     rows = Path("/proc/self/mountinfo").read_bytes().split(b"\n")[:-1]
     escaped = (row.split(b" ")[4] for row in rows)

@@ -8,6 +8,7 @@ from trimtab_agent.config.engine.accounts import find_group, find_user
 from trimtab_agent.config.engine.node import ABSENT
 from trimtab_agent.config.engine.setting import Failed, Missing
 from trimtab_agent.config.engine.step import ENSURE, PRESENT, Step, Values
+from trimtab_agent.config.resources.spared import mount_points
 from trimtab_agent.config.resources.tools import call
 from trimtab_agent.shared.manifest.form import normal_path
 from trimtab_agent.shared.manifest.system_folders import is_system_folder
@@ -117,10 +118,17 @@ def _check_removal(step: Step, user: User, found: Values) -> None:
         raise Failed("The agent runs as this user, so it is not removed.")
     if not Path(home).is_dir():
         return
-    if user.remove_home and is_system_folder(home) and Path(home).parent != Path("/home"):
-        raise Failed(f"Its home is the system directory {home}, so nothing is removed. Drop remove_home.")
+    if user.remove_home:
+        _require_removable(Path(home).resolve())
     if not step.is_secret:
         step.changes[0].message = f"Its home {home} {'goes with it' if user.remove_home else 'stays'}."
+
+
+def _require_removable(home: Path) -> None:
+    if is_system_folder(str(home)) and home.parent != Path("/home"):
+        raise Failed(f"Its home is the system directory {home}, so nothing is removed. Drop remove_home.")
+    if mounts := sorted(each for each in mount_points() if Path(each).is_relative_to(home)):
+        raise Failed(f"{mounts[0]} is a mount point, which userdel would empty. Unmount it, or drop remove_home.")
 
 
 def _remove(step: Step, user: User) -> None:
