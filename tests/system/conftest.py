@@ -13,7 +13,7 @@ from tests.support.network import Target, Wire
 from tests.support.programs import PRODUCTION, Process, program
 from tests.support.smtp import MailServer
 from tests.support.throwaway import hosts as throwaway
-from tests.support.throwaway import packages
+from tests.support.throwaway.web import bare_host
 
 GRACE = 3
 
@@ -137,10 +137,8 @@ def overlay_host():
 @pytest.fixture(scope="session")
 def systemd_host():
     """It takes seconds to boot, so mark each user with `xdist_group("systemd")`, and give units names of their own."""
-    with throwaway.overlay_host() as below:
-        packages.make_bare_of_nginx(below)
-        with throwaway.booted(below) as host:
-            yield host
+    with bare_host() as host:
+        yield host
 
 
 @pytest.fixture(scope="module")

@@ -14,13 +14,13 @@ def test_a_bare_host_comes_to_serve_follows_its_backends_and_outlives_a_bad_revi
     host = systemd_host
     host.run("! command -v nginx && ! id app")
     with web_example(server, host) as web:
-        first = web.run_after("start")
+        first = web.first_run(trigger="start")
         assert (first["state"], first["counts"]["failed"]) == ("intentional", 0), first
         web.wait_until_served_by(8001, 8002)
         until(lambda: server.rows("rollouts", environment=web.environment)[0]["state"] == "complete", "the rollout")
 
         server.api("POST", f"hosts/{web.name}/run/")
-        second = web.run_after("order")
+        second = web.first_run(trigger="order")
         assert (second["state"], second["events"]) == ("unchanged", [])
 
         host.run("systemctl stop app@8002")
@@ -32,9 +32,13 @@ def test_a_bare_host_comes_to_serve_follows_its_backends_and_outlives_a_bad_revi
         good = host.run(f"cat {CONFIGURATION}")
         template = shutil.copytree(EXAMPLE, tmp_path / "web") / "files/nginx.conf.j2"
         template.write_text(template.read_text().replace("proxy_pass", "proxy_pas"))
-        pushed = web.push(tmp_path / "web", "--wait", "--timeout", "120")
-        assert pushed.returncode != 0
+        pushed = web.env("push", tmp_path / "web", "--timeout", "240")
+        assert pushed.returncode == 3, pushed.stdout
         assert "Its rollout is halted" in pushed.stdout
-        assert 'unknown directive "proxy_pas"' in pushed.stdout
+        assert 'unknown directive "proxy_pas"' in web.first_run(state="failed")["events"][0]["message"]
         assert host.run(f"cat {CONFIGURATION}") == good
         web.wait_until_served_by(8001, 8002)
+
+        rolled_back = web.env("rollback", "--timeout", "240")
+        assert rolled_back.returncode == 0, rolled_back.stdout
+        assert host.run(f"cat {CONFIGURATION}") == good

@@ -3,10 +3,10 @@
 import contextlib
 import subprocess
 import sys
-from pathlib import Path
 
 from tests.support.fleet import AGENT, TRIMTAB, unique
-from tests.support.throwaway.hosts import ADDRESS, GATEWAY, REPOSITORY, reaching
+from tests.support.throwaway.hosts import ADDRESS, GATEWAY, REPOSITORY, booted, overlay_host, reaching
+from tests.support.throwaway.packages import make_bare_of_nginx
 from tests.support.waiting import until
 
 EXAMPLE = REPOSITORY / "examples/web"
@@ -26,10 +26,12 @@ class Web:
     def __init__(self, server, host):
         self.server, self.host, self.environment, self.name = server, host, unique("web"), unique("web")
 
-    def push(self, folder: Path, *options):
+    def env(self, verb, *arguments):
+        """`trimtab env VERB` on the example's environment."""
         client = {"TRIMTAB_URL": self.server.url, "TRIMTAB_TOKEN": self.server.admin_secret}
-        command = [TRIMTAB, "env", "push", self.environment, folder, *options]
-        return subprocess.run(command, env=client, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        command = [TRIMTAB, "env", verb, self.environment, *arguments]
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        return subprocess.run(command, env=client, text=True, **streams)
 
     def start_agent(self):
         """Under the unit that Trimtab ships."""
@@ -43,15 +45,14 @@ class Web:
             systemctl start trimtab-agent
         """)
 
-    def run_after(self, trigger):
-        """Waits for the host's first run of that kind."""
+    def first_run(self, **fields):
+        """Waits for one that has these fields."""
 
         def runs():
-            return [
-                each for each in self.server.rows("runs", environment=self.environment) if each["trigger"] == trigger
-            ]
+            rows = self.server.rows("runs", environment=self.environment)
+            return [each for each in rows if fields.items() <= each.items()]
 
-        return self.server.api("GET", f"runs/{until(runs, trigger, SECONDS_TO_CONVERGE)[-1]['id']}/")
+        return self.server.api("GET", f"runs/{until(runs, f'a run with {fields}', SECONDS_TO_CONVERGE)[-1]['id']}/")
 
     def answers(self):
         """Of four requests from outside the host: the ports that nginx tried for each, and the body."""
@@ -62,14 +63,23 @@ class Web:
     def wait_until_served_by(self, *ports):
         """And by no other, not even as a first try."""
         expected = {((str(port),), f"Hello from throwaway:{port}") for port in ports}
-        until(lambda: self.answers() == expected, f"nginx to use {ports}", pause=0.1)
+        until(lambda: self.answers() == expected, f"nginx to use {ports}", SECONDS_TO_CONVERGE, pause=0.25)
+
+
+@contextlib.contextmanager
+def bare_host():
+    """It runs systemd, and nginx is in its package repository."""
+    with overlay_host() as below:
+        make_bare_of_nginx(below)
+        with booted(below) as host:
+            yield host
 
 
 @contextlib.contextmanager
 def web_example(server, host):
     """Pushed, with the agent's first run begun."""
     web = Web(server, host)
-    pushed = web.push(EXAMPLE)
+    pushed = web.env("push", EXAMPLE)
     assert pushed.returncode == 0, pushed.stdout
     with reaching(host.below, server.port):
         web.start_agent()
@@ -77,6 +87,5 @@ def web_example(server, host):
             yield web
         finally:
             log = host.run("systemctl stop trimtab-agent; journalctl --unit trimtab-agent --output cat")
-            print(log)
-            host.run("systemctl stop 'app@*' 'nginx*'")
+            print(log, file=sys.stderr)
     assert "Traceback" not in log
