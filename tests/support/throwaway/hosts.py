@@ -132,9 +132,12 @@ def overlay_host():
 @contextlib.contextmanager
 def reaching(below, port):
     """While it lasts, a host that was booted on `below` finds this loopback port at GATEWAY."""
-    door = unique("door")
-    with relay.leading_to(port, str(below.shared / door)):
-        below.run(f"{sys.executable} -P {relay.__file__} {port} /run/shared/{door} {GATEWAY}")
+    door = below.shared / f"door-{port}"
+    is_first = not door.exists()  # the relay inside lasts as long as `below`, and finds each new door by its path
+    door.unlink(missing_ok=True)
+    with relay.leading_to(port, str(door)):
+        if is_first:
+            below.run(f"{sys.executable} -P {relay.__file__} {port} /run/shared/{door.name} {GATEWAY}")
         yield
 
 
