@@ -114,7 +114,8 @@ def test_marking_a_command_erases_its_message_wherever_it_was_quoted(site):
     site.step()
     route = Route.objects.create(name="ops", recipients=["ops@example.com"])
     for channel in Channel:
-        outbox.queue(route, channel, [Message(Reason.OPENED, [Group([each])]) for each in Finding.objects.all()])
+        with writing():
+            outbox.queue(route, channel, [Message(Reason.OPENED, [Group([each])]) for each in Finding.objects.all()])
     models = (Run, Finding, FindingEvent, Rollout, Admission, Delivery)
     assert all("hunter2" in str(list(model.objects.values())) for model in models)
 

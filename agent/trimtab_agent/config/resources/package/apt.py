@@ -43,7 +43,8 @@ class Apt(Manager):
         self._native = next(architecture for name, architecture, *_ in rows if name == "dpkg")
         # What another program is upgrading just now is not broken, and a preview does not wait for it.
         is_in_flux = self.noop and _is_locked()
-        installed, provided, held = {}, set(), set()
+        provided: set[str] = set()
+        installed, held = {}, set()
         for name, architecture, status, version, provides in rows:
             key, (selection, _, state) = self._plain(f"{name}:{architecture}"), status.split()
             if selection == "hold":
