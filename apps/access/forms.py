@@ -106,7 +106,7 @@ class TokenForm(_MemberForm):
         required=False, help_text="Services that it may register, with commas between. It may then read all the others."
     )
     deploys = WordsField(required=False, label="May deploy to", help_text="Environments, with commas between.")
-    plans = WordsField(required=False, label="May plan for", help_text="Environments. Planning changes nothing.")
+    plans = WordsField(required=False, label="May plan for", help_text="Environments, with commas between.")
     puppet = Token._meta.get_field("puppet").formfield(choices=[("", "None"), *PuppetJob.choices])
     expires_at = MomentField(required=False, label="Expires (UTC)", help_text="Leave it empty for never.")
 
