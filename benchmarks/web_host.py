@@ -8,7 +8,6 @@ throwaway host, and must agree that it needs no change. It exits 1 if a target i
 """
 
 import argparse
-import json
 import os
 import re
 import shlex
@@ -72,7 +71,7 @@ def main() -> int:
 
 def _trimtab() -> Tool:
     script = f"{AGENT} apply --data {DATA} --json"
-    return Tool("trimtab-agent apply", script, lambda output: json.loads(output)["state"] == "unchanged")
+    return Tool("trimtab-agent apply", script, re.compile(r'"state": ?"unchanged"').search)
 
 
 def _copy_for_peers(host: Host) -> None:
@@ -115,7 +114,7 @@ def _drop_a_backend(web: Web) -> tuple[float, float]:
     failed = time.perf_counter()
     web.wait_until_served_by(8001)
     dropped = time.perf_counter()
-    print(f"nginx dropped a backend: {dropped - stopped:.2f} s", file=sys.stderr)
+    print(f"A backend: {failed - stopped:.2f} s to fail, {dropped - failed:.2f} s more to be dropped", file=sys.stderr)
     web.host.run("systemctl start app@8002")
     web.wait_until_served_by(8001, 8002)
     return dropped - stopped, dropped - failed

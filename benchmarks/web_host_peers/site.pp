@@ -1,5 +1,5 @@
 # examples/web for one host. Puppet has no catalog of services, so nginx.conf is a copy of the rendered one.
-$ports = [8001, 8002]
+$units = ['app@8001', 'app@8002']
 $greeting = 'Hello'
 $files = '/srv/peers'
 
@@ -10,7 +10,7 @@ file { '/opt/app': ensure => directory, mode => '0755' }
 file { '/opt/app/server.py': source => "${files}/server.py", mode => '0644' }
 file { '/etc/app.env': content => "GREETING=\"${greeting}\"\n", group => 'app', mode => '0640' }
 file { '/etc/systemd/system/app@.service': source => "${files}/app@.service", mode => '0644' }
-service { $ports.map |$port| { "app@${port}" }:
+service { $units:
   ensure    => running,
   enable    => true,
   require   => [Package['python3'], User['app']],
