@@ -32,7 +32,7 @@ from trimtab_agent.shared.abilities import ABILITIES
 
 R = TypeVar("R")
 ENVIRONMENT, SERVICE = "prod", "api"
-INSTANCES, CHANGES = 10, 5
+INSTANCES = 10
 REST_SECONDS, PATIENCE = 3.0, 120
 JOINING_AT_ONCE = 8
 MOST_GROWTH = 2
@@ -134,7 +134,7 @@ async def change(server: Server, agent: Agent, file: Path, hosts: list[Generated
     return Change(real_file, statistics.median(seconds), max(seconds), ended - began, used)
 
 
-async def measure(server: Server, agent: Agent, file: Path, count: int) -> list[Change]:
+async def measure(server: Server, agent: Agent, file: Path, count: int, rounds: int) -> list[Change]:
     secret, joining = server.join_secret(environment=ENVIRONMENT, max_uses=count), asyncio.Semaphore(JOINING_AT_ONCE)
     async with aiohttp.ClientSession(server.url, connector=aiohttp.TCPConnector(limit=0)) as http:
         hosts = [GeneratedHost(http, number) for number in range(count - 1)]
@@ -147,7 +147,7 @@ async def measure(server: Server, agent: Agent, file: Path, count: int) -> list[
 
         await asyncio.gather(*map(join, hosts))
         changes = []
-        for number in range(CHANGES):
+        for number in range(rounds):
             await asyncio.sleep(REST_SECONDS)
             changes.append(await change(server, agent, file, hosts, passes=number % 2 == 1))
         for task in living:
@@ -158,16 +158,17 @@ async def measure(server: Server, agent: Agent, file: Path, count: int) -> list[
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--hosts", type=int, nargs="+", default=[1, 100, 1000])
+    parser.add_argument("--changes", type=int, default=5)
     add_workers_option(parser)
     options = parser.parse_args()
-    print(f"Medians of {CHANGES} changes.\n")
+    print(f"Medians of {options.changes} changes.\n")
     print("| Hosts | Real agent's file | Median host | Slowest host | All reported | Web processes | For each host |")
     print("|---|---|---|---|---|---|---|")
     costs = []
     for count in sorted(options.hosts):
         with running_server(options.workers) as server:
             file = server.folder / "upstreams"
-            changes = asyncio.run(measure(server, set_up(server, file), file, count))
+            changes = asyncio.run(measure(server, set_up(server, file), file, count, options.changes))
         *times, processor = (statistics.median(getattr(each, name) for each in changes) for name in vars(changes[0]))
         cells = " | ".join(f"{seconds:.2f} s" for seconds in (*times, processor))
         print(f"| {count:,} | {cells} | {1000 * processor / count:.1f} ms |", flush=True)
