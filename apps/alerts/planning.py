@@ -13,6 +13,7 @@ from apps.alerts.message import Message, digest
 from apps.alerts.models import Channel, Delivery, Planner, Reason, Route
 from apps.alerts.outbox import queue
 from apps.core import clocks
+from apps.core.batches import batches
 from apps.core.changes import writing
 from apps.findings.models import Finding, FindingEvent, Silence
 
@@ -80,13 +81,12 @@ def _announce(evaluation: Evaluation, find: Callable[[Evaluation], list[Message]
         keys = keys[:MOST_PER_TURN]
     elif _queued(evaluation, reasons, BETWEEN_DIGESTS, is_digest=True):
         return
-    size = MOST_PER_DIGEST if is_digest else MOST_PER_WRITE
-    for first in range(0, len(keys), size):
+    for batch in batches(keys, MOST_PER_DIGEST if is_digest else MOST_PER_WRITE):
         with writing():
             route = Route.objects.filter(pk=evaluation.route.pk, enabled=True).first()
             if route is None or evaluation.channel not in channels.of(route):
                 return
-            if messages := find(replace(evaluation, route=route, keys=keys[first : first + size])):
+            if messages := find(replace(evaluation, route=route, keys=batch)):
                 messages = [digest(messages)] if is_digest else messages
                 queue(route, evaluation.channel, messages, is_digest=is_digest)
                 notices.note_queued(route, evaluation.channel, messages, evaluation.now)

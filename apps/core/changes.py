@@ -53,11 +53,13 @@ def writing() -> Iterator[None]:
             _announce(write.topics, write.last_index + 1)
 
 
-def for_each_under_lock(rows: QuerySet[Row], change: Callable[[Row], object]) -> None:
+def for_each_under_lock(
+    rows: QuerySet[Row], change: Callable[[Row], object], is_due: Callable[[Row], object] = lambda _: True
+) -> None:
     """Looks without the lock, since a job mostly finds nothing. Each row is read again in a write of its own."""
-    for (key,) in batches(list(rows.values_list("pk", flat=True)), 1):
+    for (key,) in batches([row.pk for row in rows.all() if is_due(row)], 1):
         with writing():
-            for row in rows.filter(pk=key):
+            for row in filter(is_due, rows.filter(pk=key)):
                 change(row)
 
 

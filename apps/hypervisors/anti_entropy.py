@@ -7,6 +7,7 @@ from uuid import UUID
 from apps.agents.models import HOST_TOPIC
 from apps.core import audit
 from apps.core.actor import SYSTEM
+from apps.core.batches import batches
 from apps.core.changes import following, writing
 from apps.findings.actions import report
 from apps.findings.models import Finding
@@ -23,7 +24,8 @@ Outcome, State = Attempt.Outcome, Instance.State
 def follow_hosts() -> None:
     """A report reconciles its own hypervisor. This is for those that fall silent, or are revoked or retired."""
     with following("instances", HOST_TOPIC) as changed:
-        for key in set(Hypervisor.objects.values_list("pk", flat=True)).intersection(changed) if changed else ():
+        keys = set(Hypervisor.objects.values_list("pk", flat=True)).intersection(changed) if changed else ()
+        for (key,) in batches(sorted(keys), 1):
             with writing():
                 reconcile(Hypervisor.objects.get(pk=key))
 

@@ -19,45 +19,43 @@ RESULT = 300.0
 
 def chase_builds() -> None:
     now, settings = clocks.listened(), SchedulerSettings.current()
-    first_deadline = min(settings.build_stall, settings.build_timeout)
+    fetching = F("instance__image__size") / float(2**20 * settings.least_image_rate)
     in_flight = Attempt.objects.filter(outcome=Attempt.Outcome.BUILDING).exclude(instance=None)
+    builds = in_flight.annotate(fetching=fetching)
 
-    def chase(attempt: Any) -> None:
-        fetching = attempt.size / 2**20 / settings.least_image_rate
-        age = now - attempt.started - fetching
-        if age >= settings.build_timeout:
-            attempts.abandon(attempt, f"No result in {settings.build_timeout + fetching:.0f} s.")
-        elif age >= settings.build_stall and not attempt.stalled:
-            attempts.note_stall(attempt)
+    def abandon(attempt: Any) -> None:
+        attempts.abandon(attempt, f"No result in {settings.build_timeout + attempt.fetching:.0f} s.")
 
-    slow = in_flight.filter(started__lte=now - first_deadline)
-    for_each_under_lock(slow.annotate(size=F("instance__image__size")), chase)
+    for_each_under_lock(builds.filter(started__lte=now - settings.build_timeout - fetching), abandon)
+    stalled = in_flight.filter(stalled=False, started__lte=now - settings.build_stall - fetching)
+    for_each_under_lock(stalled, attempts.note_stall)
 
 
 def chase_test_builds() -> None:
     now, settings = clocks.listened(), SchedulerSettings.current()
 
-    def chase(attempt: Attempt) -> None:
+    def allowed(attempt: Attempt) -> float:
         size = attempt.test_image.size if attempt.test_image else 0
-        allowed = settings.build_timeout + size / 2**20 / settings.least_image_rate
-        if now - attempt.started >= allowed:
-            trials.end_test_build(attempt, f"No result in {allowed:.0f} s.")
+        return settings.build_timeout + size / 2**20 / settings.least_image_rate
 
-    for_each_under_lock(trials.in_flight().filter(started__lte=now - settings.build_timeout), chase)
+    def end(attempt: Attempt) -> None:
+        trials.end_test_build(attempt, f"No result in {allowed(attempt):.0f} s.")
+
+    for_each_under_lock(trials.in_flight(), end, lambda attempt: now - attempt.started >= allowed(attempt))
 
 
 def chase_orders() -> None:
     """The order stands. It is only said to be failing, which opens a finding."""
     due = clocks.listened() - RESULT
     unanswered = Order.objects.filter(error="", given__lt=due).exclude(wish__in=[guests.BUILD, guests.CANARY])
-    for_each_under_lock(unanswered.filter(hypervisor__state_began__lt=due), _mark_failing)
+    late = unanswered.filter(hypervisor__state_began__lt=due).select_related("hypervisor__agent", "hypervisor__host")
+    for_each_under_lock(late, _mark_failing, lambda order: order.hypervisor.takes_orders)
 
 
 def _mark_failing(order: Order) -> None:
-    if order.hypervisor.takes_orders:
-        order.error = "Its agent has not carried it out in five minutes. A call to libvirt may hang."
-        order.save(update_fields=["error"])
-        reconcile(order.hypervisor)
+    order.error = "Its agent has not carried it out in five minutes. A call to libvirt may hang."
+    order.save(update_fields=["error"])
+    reconcile(order.hypervisor)
 
 
 def chase_reports() -> None:

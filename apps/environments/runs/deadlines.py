@@ -24,7 +24,7 @@ def check_deadlines() -> None:
         due = now - LONGEST_RUN - 2 * setup.run_seconds
         late = managed.filter(host__environment=setup.pk, overdue=False, awaited_from__lt=due, pause_ends__lt=due)
         if setup.environment.rollouts.exists():
-            for_each_under_lock(late, _mark_overdue)
+            for_each_under_lock(late, _mark_overdue, orders.rollout_for)
 
 
 def _stop_managing(config: HostConfig) -> None:
@@ -35,7 +35,6 @@ def _stop_managing(config: HostConfig) -> None:
 
 
 def _mark_overdue(config: HostConfig) -> None:
-    if orders.rollout_for(config):
-        config.overdue = True
-        config.save(update_fields=["overdue"])
-        report_findings(config)
+    config.overdue = True
+    config.save(update_fields=["overdue"])
+    report_findings(config)

@@ -6,14 +6,15 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from apps.agents.actions import retire_host
+from apps.agents.models import Agent
 from apps.core.actor import SYSTEM
 from apps.core.models import AuditEntry, Pulse
 from apps.core.pulses import WEB
 from apps.findings.models import Finding
-from apps.hypervisors import evidence_store
+from apps.hypervisors import deadlines, evidence_store
 from apps.hypervisors.actions.instances import delete_instance, start_instance, stop_instance
 from apps.hypervisors.anti_entropy import reconcile
-from apps.hypervisors.models import Attempt, Instance, Order
+from apps.hypervisors.models import Attempt, Instance, Order, SchedulerSettings
 from trimtab_agent.shared import guests
 
 
@@ -153,6 +154,31 @@ def test_an_order_that_a_reporting_agent_never_answers_is_a_finding(cloud, host,
 
     cloud.settle()
     assert open_findings() == []
+
+
+def test_an_order_that_waits_for_a_stopped_agent_takes_no_lock(cloud, host, instance):
+    delete_instance(instance, actor=SYSTEM)
+    Agent.objects.update(session="")
+    cloud.clock.advance(400)
+
+    with CaptureQueriesContext(connection) as queries:
+        deadlines.chase_orders()
+
+    assert Order.objects.get().error == ""
+    assert [each["sql"] for each in queries if "key_fingerprint" in each["sql"]] == []
+
+
+def test_a_build_is_locked_once_when_it_stalls_and_not_at_each_turn(cloud, host):
+    cloud.ask()
+    cloud.schedule()
+    cloud.clock.advance(SchedulerSettings.current().build_stall + 30)
+
+    with CaptureQueriesContext(connection) as queries:
+        for _ in range(3):
+            deadlines.chase_builds()
+
+    assert Attempt.objects.exclude(instance=None).get().stalled
+    assert sum(each["sql"].startswith("SELECT value, key_fingerprint") for each in queries) == 1
 
 
 def test_a_leaked_claim_is_freed_and_that_is_on_record(cloud, host):
