@@ -1,10 +1,12 @@
 """The server's data folder, and the secrets in it."""
 
+import contextlib
 import os
-import tempfile
 from pathlib import Path
 
 from django.core.exceptions import ImproperlyConfigured
+
+from trimtab_agent.system.durable import writing_whole
 
 KEY_FILE = "secret.key"
 NEXT_KEY_FILE = "secret.key.new"  # while the key is being changed
@@ -19,26 +21,8 @@ def data_folder() -> Path:
 def write_private(path: Path, text: str, *, replace: bool = True) -> None:
     """Whole or not at all, for its owner alone. Without `replace`, the first of several writers wins."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    draft = Path(name)
-    try:
-        with os.fdopen(descriptor, "w") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(descriptor)
-        if replace:
-            draft.replace(path)
-        else:
-            path.hardlink_to(draft)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)  # or a power cut could lose the name of a key that the database depends on
-        finally:
-            os.close(folder)
-    except FileExistsError:
-        pass
-    finally:
-        draft.unlink(missing_ok=True)
+    with contextlib.suppress(FileExistsError), writing_whole(path, replace=replace) as file:
+        file.write(text.encode())
 
 
 def read_key(path: Path) -> str:

@@ -19,6 +19,7 @@ from project.backups import layout, tables
 from project.commands.errors import CommandFailed
 from project.commands.keys import clear_old_copies
 from project.data_folder import MOVED_MARK, SQLITE_FILE, data_folder
+from trimtab_agent.system.durable import writing_whole
 
 
 class _Format(msgspec.Struct):
@@ -95,12 +96,8 @@ def _require_fit(manifest: layout.Manifest) -> None:
 
 def _extract(archive: zipfile.ZipFile, name: str, path: Path) -> None:
     path.parent.mkdir(mode=0o700, exist_ok=True)
-    draft = path.with_name(f".{path.name}.draft")
-    with archive.open(layout.FILES + name) as source, draft.open("wb") as target:
+    with archive.open(layout.FILES + name) as source, writing_whole(path, f".{path.name}.draft") as target:
         shutil.copyfileobj(source, target, 2**20)
-        target.flush()
-        os.fsync(target.fileno())
-    draft.replace(path)
 
 
 def _fill_database(archive: zipfile.ZipFile, manifest: layout.Manifest) -> object:

@@ -1,10 +1,7 @@
 """`trimtab backup`."""
 
-import contextlib
 import os
-import tempfile
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import django
@@ -21,6 +18,7 @@ from project.commands.errors import CommandFailed
 from project.commands.keys import require_key, stored_fingerprint
 from project.data_folder import SQLITE_FILE, data_folder
 from trimtab_agent import __version__
+from trimtab_agent.system.durable import writing_whole
 
 
 def back_up(file: Path) -> list[str]:
@@ -32,7 +30,10 @@ def back_up(file: Path) -> list[str]:
     django.setup()
     require_key()
     try:
-        with _new_archive(file) as archive:
+        with (
+            writing_whole(file) as draft,
+            zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive,
+        ):
             manifest, images = _write_tables(archive)
             missing = _write_files(archive, data, images)
             archive.writestr(layout.MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)))
@@ -46,20 +47,6 @@ def back_up(file: Path) -> list[str]:
         "It holds the server's keys and secrets. Guard it as you guard the data folder.",
         *(f"Warning: the file of the image {name} is not in {data}, so the backup lacks it." for name in missing),
     ]
-
-
-@contextlib.contextmanager
-def _new_archive(file: Path) -> Iterator[zipfile.ZipFile]:
-    """It takes its name only once it is whole and on disk."""
-    with tempfile.NamedTemporaryFile(dir=file.parent, prefix=f".{file.name}.", delete=False) as draft:
-        try:
-            with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
-                yield archive
-            draft.flush()
-            os.fsync(draft.fileno())
-            Path(draft.name).replace(file)
-        finally:
-            Path(draft.name).unlink(missing_ok=True)
 
 
 def _write_tables(archive: zipfile.ZipFile) -> tuple[layout.Manifest, dict[str, str]]:

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from trimtab_agent.runtime.errors import CannotRun
 from trimtab_agent.runtime.folder import DataFolder, try_lock
+from trimtab_agent.system.durable import sync_path
 
 T = TypeVar("T")
 RUN_LOCK = "run.lock"
@@ -51,7 +52,7 @@ class ConfigData(DataFolder):
     def forget(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             (self.path / name).unlink()
-            self.sync()
+            sync_path(self.path)
 
     @contextlib.contextmanager
     def locked(self, name: str, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:

@@ -8,8 +8,9 @@ from trimtab_agent.hypervisor.driver import MIB, Failed, Mark, NoRoom, Unavailab
 from trimtab_agent.hypervisor.host import Host
 from trimtab_agent.hypervisor.images import ImageCache, check_description
 from trimtab_agent.hypervisor.job import Job
-from trimtab_agent.hypervisor.pool import create_private, make_folder
+from trimtab_agent.hypervisor.pool import make_folder
 from trimtab_agent.shared import canary, guests
+from trimtab_agent.system.durable import create_private
 
 CANARY_SECONDS = 60.0  # when the order names no limit
 CANARY_SHARE = 0.8  # of the server's patience; the rest is for removing it and reporting

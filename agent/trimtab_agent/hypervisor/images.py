@@ -12,10 +12,11 @@ from pathlib import Path
 
 from trimtab_agent.hypervisor.blocking import in_thread
 from trimtab_agent.hypervisor.driver import Failed, explain
-from trimtab_agent.hypervisor.pool import ABSENT, Pool, create_private, entries, make_folder, sync
+from trimtab_agent.hypervisor.pool import ABSENT, Pool, entries, make_folder
 from trimtab_agent.runtime.errors import Unreachable
 from trimtab_agent.runtime.link import Link
 from trimtab_agent.shared.guests import BaseImage
+from trimtab_agent.system.durable import create_private, sync_path
 
 log = logging.getLogger(__name__)
 KEEP_UNUSED_SECONDS = 6 * 3600.0
@@ -80,7 +81,7 @@ class ImageCache:
             if size != image.size or digest.hexdigest() != image.sha256:
                 raise Failed(f"The image {image.sha256[:12]} arrived with the wrong size or checksum.")
             await in_thread(file.close)
-            await in_thread(sync, draft)
+            await in_thread(sync_path, draft)
             await in_thread(draft.replace, target)
         except Unreachable as error:
             raise Failed(f"Cannot fetch the image {image.sha256[:12]}: {str(error).rstrip('.')}.") from None

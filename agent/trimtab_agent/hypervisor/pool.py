@@ -8,11 +8,11 @@ import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 from uuid import UUID
 
 from trimtab_agent.runtime.errors import CannotRun
 from trimtab_agent.shared.guests import CONSOLE_BYTES
+from trimtab_agent.system.durable import create_private, sync_path
 
 ABSENT = (FileNotFoundError, NotADirectoryError)
 # QEMU may run as another user. It can pass through the folders, and libvirt hands it the files that it needs.
@@ -49,7 +49,7 @@ class GuestFiles:
     def record_run(self) -> None:
         if not self.has_run():
             create_private(self.folder / "has-run").close()
-            sync(self.folder)
+            sync_path(self.folder)
 
     def console(self, last_bytes: int = CONSOLE_BYTES) -> str:
         try:
@@ -147,15 +147,3 @@ def make_folder(path: Path) -> None:
     with contextlib.suppress(FileExistsError):
         path.mkdir()
         path.chmod(FOLDER_MODE)  # whatever the umask
-
-
-def create_private(path: Path) -> BinaryIO:
-    return open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600))
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -9,11 +9,12 @@ from uuid import UUID
 from msgspec.structs import replace
 
 from trimtab_agent.hypervisor.driver import GIB, MIB, Domain, Failed, Machine, Mark
-from trimtab_agent.hypervisor.pool import GuestFiles, Pool, create_private
+from trimtab_agent.hypervisor.pool import GuestFiles, Pool
 from trimtab_agent.runtime.errors import CannotRun
 from trimtab_agent.runtime.folder import DataFolder
 from trimtab_agent.shared import canary, guests
 from trimtab_agent.shared.text import quoted
+from trimtab_agent.system.durable import create_private
 
 FILE = "simulated-guests.json"
 NETWORK = "default"

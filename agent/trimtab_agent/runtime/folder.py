@@ -9,6 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from trimtab_agent.runtime.errors import CannotRun
+from trimtab_agent.system.durable import writing_whole
 
 FORMAT = 1
 T = TypeVar("T")
@@ -65,20 +66,8 @@ class DataFolder:
             raise CannotRun(f"{path} is damaged ({error}). Restore it, or move it away to start without it.") from None
 
     def write(self, name: str, value: object) -> None:
-        draft = self.path / f".{name}.new"
-        with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        with writing_whole(self.path / name, f".{name}.new") as file:
             file.write(msgspec.json.encode({"format": FORMAT, "data": value}))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.path / name)
-        self.sync()
-
-    def sync(self) -> None:
-        folder = os.open(self.path, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
 
 
 def try_lock(descriptor: int, kind: int) -> bool:

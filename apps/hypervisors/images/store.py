@@ -19,6 +19,7 @@ from django.conf import settings
 from django.db import transaction
 
 from apps.hypervisors.models import Image
+from trimtab_agent.system.durable import sync_path
 
 SPARE_BYTES = 256 * 2**20  # the database may be on the same disk
 SWEEP_AFTER_SECONDS = 300  # longer than any transaction
@@ -80,11 +81,7 @@ def write(image: Image, chunks: Iterable[bytes]) -> Written:
             size += file.write(chunk)
         file.flush()
         os.fsync(file.fileno())
-    directory = os.open(folder(), os.O_RDONLY)
-    try:
-        os.fsync(directory)
-    finally:
-        os.close(directory)
+    sync_path(folder())
     return Written(size, digest.hexdigest())
 
 

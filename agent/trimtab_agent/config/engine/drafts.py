@@ -10,9 +10,9 @@ import msgspec
 
 from trimtab_agent.config.engine.attributes import Attributes, give
 from trimtab_agent.config.engine.node import ABSENT, DIRECTORY, FILE, Node
-from trimtab_agent.config.engine.private import sync_folder
 from trimtab_agent.config.engine.setting import Failed
 from trimtab_agent.config.engine.walk import Folder, join, walk
+from trimtab_agent.system.durable import sync_path
 
 
 def draft_name() -> str:
@@ -101,7 +101,7 @@ def _drafting(node: Node, draft: str, is_directory: bool) -> Iterator[None]:
         _discard(inside, draft)
         raise
     with contextlib.suppress(PermissionError):  # a directory that can be written and not listed
-        sync_folder(".", inside)
+        sync_path(".", inside)
 
 
 def clear_draft(folder: str, draft: str) -> None:

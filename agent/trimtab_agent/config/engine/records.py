@@ -9,9 +9,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from trimtab_agent.config.engine.labels import Baseline
-from trimtab_agent.config.engine.private import sync_folder, write_private
+from trimtab_agent.config.engine.private import write_private
 from trimtab_agent.config.engine.setting import Failed, Trial
 from trimtab_agent.shared.runs import MOST_TRIALS
+from trimtab_agent.system.durable import sync_path
 
 SNAPSHOT, JOURNAL = "baselines.json", "journal.jsonl"
 MARK = "begun"  # tells a lost snapshot from a first run
@@ -203,7 +204,7 @@ class Records:
             if sync:
                 os.fdatasync(journal.fileno())
         if is_first:
-            sync_folder(self._folder)
+            sync_path(self._folder)
         self._can_append = True
         self._take(note)
 

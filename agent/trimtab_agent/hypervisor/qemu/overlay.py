@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from trimtab_agent.hypervisor.driver import GIB, Failed, NoRoom
-from trimtab_agent.hypervisor.pool import create_private
+from trimtab_agent.system.durable import create_private
 
 PATIENCE_SECONDS = 60
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pycdlib
 
-from trimtab_agent.hypervisor.pool import create_private
 from trimtab_agent.shared.guests import GuestSpec
+from trimtab_agent.system.durable import create_private
 
 
 def write_seed(spec: GuestSpec, path: Path) -> None:
