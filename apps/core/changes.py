@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import TypeVar
 
 from django.conf import settings
@@ -82,8 +81,7 @@ def _lock_index() -> int:
 def _announce(topics: set[str], index: int) -> None:
     with connection.cursor() as cursor:
         cursor.execute(f"UPDATE {_INDEX} SET value = %s", [index])
-        remaining = iter(topics)
-        while names := list(islice(remaining, _TOPICS_AT_ONCE)):
+        for names in batches(list(topics), _TOPICS_AT_ONCE):
             cursor.execute(
                 f'INSERT INTO {_TOPICS} (name, "index") VALUES {", ".join([f"(%s, {index:d})"] * len(names))} '
                 'ON CONFLICT (name) DO UPDATE SET "index" = excluded."index"',

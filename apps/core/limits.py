@@ -26,12 +26,9 @@ class Rate:
         self._credit = (burst - 0.5) * self._step
         self._paid_at: dict[Hashable, float] = {}  # when each will have its whole burst back
 
-    def is_spent(self, caller: Hashable) -> bool:
-        return self._paid_at.get(caller, 0) - time.monotonic() > self._credit
-
     def count(self, caller: Hashable) -> None:
         """Raises OverLimit. A refused request does not count, so a caller who slows down is soon served again."""
-        if self.is_spent(caller):
+        if self._paid_at.get(caller, 0) - time.monotonic() > self._credit:
             raise OverLimit(self._refusal)
         if len(self._paid_at) >= MOST_CALLERS:
             self._paid_at.clear()

@@ -65,10 +65,6 @@ def changes_in(
     ]
 
 
-def is_reported(scope: str, observations: Iterable[Observation]) -> bool:
-    return not changes_in(scope, observations)
-
-
 def store_changes(changes: list[Change]) -> None:
     """Outside a write, it commits in batches. Whatever is cut short or overtaken, the next look finds again."""
     for batch in batches(changes, FINDINGS_AT_ONCE):

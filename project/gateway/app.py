@@ -14,7 +14,7 @@ from apps.access.live import LiveTokens
 from apps.agents.heartbeats import Heartbeats
 from apps.core import storage
 from apps.core.asgi import RETRY_SOON, FileReply, Receive, Refused, Reply, Request, Scope, Send
-from apps.core.limits import OverLimit
+from apps.core.limits import Busy, OverLimit
 from apps.core.live import FOLLOW_SECONDS, ChangeFeed, write_database
 from apps.services.live import LiveCatalog
 from project.gateway.agent_api import AgentApi
@@ -75,8 +75,8 @@ class Gateway:
             await self._django.answer(request, scope, partial(self._send_djangos, request, send))
         except Refused as refusal:
             return _refusal(request, refusal.status, str(refusal))
-        except OverLimit as refusal:
-            return _refusal(request, 429, str(refusal), RETRY_SOON)
+        except (Busy, OverLimit) as refusal:
+            return _refusal(request, 503 if isinstance(refusal, Busy) else 429, str(refusal), RETRY_SOON)
         except DatabaseError as error:
             log.error("Cannot answer %s: %s", request.path, error)
             return _sending_elsewhere(_refusal(request, 503, storage.explain(error), RETRY_SOON))

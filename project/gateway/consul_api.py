@@ -4,9 +4,9 @@ from urllib.parse import urlsplit
 
 from django.conf import settings
 
-from apps.core.asgi import RETRY_SOON, Reply, Request
+from apps.core.asgi import Reply, Request
 from apps.core.errors import Forbidden
-from apps.core.limits import Busy, OverLimit, Rate
+from apps.core.limits import Rate
 from apps.services.live import LiveCatalog
 from trimtab_agent.shared.consul_answers import read_at
 from trimtab_agent.shared.tree import BadInput
@@ -21,14 +21,6 @@ class ConsulApi:
         self._constants = {"status/leader": address, "status/peers": [address], "catalog/datacenters": [DATACENTER]}
 
     async def answer(self, request: Request) -> Reply:
-        try:
-            return await self._answer(request)
-        except OverLimit as refusal:
-            return Reply.text(429, str(refusal), RETRY_SOON)
-        except Busy as refusal:
-            return Reply.text(503, str(refusal), RETRY_SOON)
-
-    async def _answer(self, request: Request) -> Reply:
         path = request.path.removeprefix("/v1/")
         if path in ("catalog/register", "catalog/deregister"):
             return Reply.text(403, NO_CATALOG_WRITES)

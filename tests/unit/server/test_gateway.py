@@ -52,7 +52,10 @@ def moment(monkeypatch):
 
 class Front:
     def __init__(self, django=None, shared_index=None, **small):
-        self.gateway = Gateway(django, Limits(**small), shared_index)
+        chosen = Limits()
+        assert small.keys() <= vars(chosen).keys()
+        vars(chosen).update(small)
+        self.gateway = Gateway(django, chosen, shared_index)
 
     def _http(self, address):
         return httpx.AsyncClient(transport=httpx.ASGITransport(self.gateway, client=(address, 1)), base_url="http://x")
