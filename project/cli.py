@@ -231,7 +231,8 @@ def _run(arguments: argparse.Namespace, rest: list[str]) -> None:
         case "web":
             from project.commands.web import run_web
 
-            run_web(*arguments.bind, arguments.workers)
+            host, port = arguments.bind
+            run_web(host, port, arguments.workers)
         case "worker":
             processes.run_worker(arguments.queues)
         case "beat":

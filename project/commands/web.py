@@ -64,7 +64,7 @@ def run_web(host: str, port: int, workers: int) -> None:
             gateway.chores.append(renewal.chore)
             gateway.while_serving = partial(_serving, port, gateway.feed.close)
             proxies = environment.text("TRIMTAB_TRUSTED_PROXIES", "127.0.0.1,::1")
-            return wrap_asgi_with_proxy_headers(Traced(gateway), proxies)
+            return partial(_unmapping_ipv4, wrap_asgi_with_proxy_headers(Traced(gateway), proxies))
 
         connections.close_all()  # none may be shared by a fork
         multiprocessing.set_start_method("fork")
@@ -100,6 +100,13 @@ def _server(address: str, port: int, workers: int, pem: Path | None) -> Any:
         log_level=LogLevels.warning,
         log_dictconfig=logs.configuration(),
     )
+
+
+def _unmapping_ipv4(application: Any, scope: Any, receive: Any, send: Any) -> Any:
+    """On `[::]` granian takes IPv4 too, and names such a caller ::ffff:192.0.2.1. The catalog would list that."""
+    if (client := scope.get("client")) and client[0].startswith("::ffff:"):
+        scope["client"] = client[0].removeprefix("::ffff:"), client[1]
+    return application(scope, receive, send)
 
 
 def _begin_web_process(main: int) -> None:

@@ -95,6 +95,16 @@ def test_a_deleted_token_is_refused_at_once_by_every_web_process(pair):
             assert {ask(each, f"{READ}?token={token.secret}").status for each in readers} == {403}
 
 
+def test_on_all_ipv6_addresses_an_ipv4_agent_keeps_its_plain_address(own_server):
+    server = own_server(TLS="off")
+    server.web = server.process("web", "--bind", f"[::]:{server.port}")
+    server.start_web()
+
+    server.agent().add("web")
+
+    assert [each["Address"] for each in server.read("catalog/service/web")] == ["127.0.0.1"]
+
+
 def test_a_second_server_never_shares_the_port(server, own_server):
     second = own_server()
     running = second.web_on(server.port, workers=2)
