@@ -19,13 +19,13 @@ MOST_ALIASES = 16
 
 
 @writing()
-def attach(kind: Agent.Kind, name: str, host: Host | None = None) -> Agent:
-    """The agent of this kind on `host`, or else on the host known by this name. Either is made if it is missing.
+def attach(kind: Agent.Kind, name: str) -> Agent:
+    """The agent of this kind on the host known by this name. Either is made if it is missing.
 
     Raises ValidationError for a name that no host can have. Callers keep `version` and `last_seen` up to date.
     An agent is revoked when its host is retired, or merged into one that has such an agent; then attach again.
     """
-    host = host or Host.objects.known_as(name) or _new_host(name, kind)
+    host = Host.objects.known_as(name) or _new_host(name, kind)
     agent = host.agents.filter(kind=kind, revoked_at=None).first()
     if agent is None:
         agent = Agent.objects.create(id=uuid4(), host=host, kind=kind, name=name[:253])

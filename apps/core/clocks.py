@@ -93,9 +93,9 @@ class Stopwatch:
     def is_running(self, at: float) -> bool:
         return self._last is not None and at - self._last.at <= self._longest_lap
 
-    def lap(self, at: float | None = None) -> float:
-        """Returns the clock's reading. `at` is on this process's monotonic clock."""
-        at = time.monotonic() if at is None else at
+    def lap(self) -> float:
+        """Returns the clock's reading."""
+        at = time.monotonic()
         seconds = _read(self._name)
         if self._last and self.is_running(at) and (own := self._last.seconds + at - self._last.at) > seconds:
             advance(self._name, seconds := own)

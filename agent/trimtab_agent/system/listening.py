@@ -12,10 +12,10 @@ class CannotListen(Exception):
     """The message names the address and the reason. The caller adds which option to change."""
 
 
-def listen_tcp(host: str, port: int, backlog: int | None = None) -> socket.socket:
+def listen_tcp(host: str, port: int) -> socket.socket:
     with _explained(host, port):
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=backlog)
+        return socket.create_server((host, port), family=family)
 
 
 def listen_tcp_and_udp(host: str, port: int) -> tuple[socket.socket, socket.socket]:
