@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from django.db.models import BigIntegerField, Case, Count, Exists, F, OuterRef, Q, QuerySet, Subquery, When
-from django.db.models.functions import Coalesce
 
 from apps.core import sight
 from apps.core.changes import snapshot
@@ -83,10 +82,10 @@ def _by_last_runs(rollout: Rollout) -> tuple[Result, str]:
     return Result.UNPROVABLE, f"No host can prove it: no agent in {rollout.environment} runs with --configure."
 
 
-def _last_real_run() -> Coalesce:
+def _last_real_run() -> Case:
     """A host's last run that was no preview. Searching every host's history would be slow in a large fleet."""
     real = Run.objects.own().filter(host=OuterRef("pk"), noop=False).values("pk")[:1]
-    return Coalesce(Case(When(last_run__noop=False, then="last_run")), Subquery(real), output_field=BigIntegerField())
+    return Case(When(last_run__noop=True, then=Subquery(real)), default="last_run", output_field=BigIntegerField())
 
 
 def _leftovers(rollout: Rollout) -> QuerySet[Leftover]:
