@@ -30,10 +30,6 @@ class LiveAgents:
             await self._feed.catch_up()  # another web process may have just enrolled or greeted it
             return await self._check(request, in_session)
 
-    def is_current(self, agent: Agent) -> bool:
-        """Whether it is unchanged since `authenticate` returned it, which would therefore do so again."""
-        return self._cache.peek(agent.topic) is agent
-
     async def _check(self, request: Request, in_session: bool) -> Agent:
         agent_id, _, secret = bearer(request.headers).partition(":")
         agent = (await self._cache.get(AGENT_TOPIC + agent_id.lower()))[1] if _ID.fullmatch(agent_id) else None

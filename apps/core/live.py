@@ -186,13 +186,6 @@ class _Cache(ABC, Generic[T]):
             self._entries.move_to_end(topic)
         return index, entry[1].result() if entry[1].done() else await asyncio.shield(entry[1])
 
-    def peek(self, topic: str) -> T | None:
-        """The value, if it is loaded and the topic has not moved since."""
-        index, loading = self._entries.get(topic, (0, None))
-        if loading is None or index != self._feed.index_of(topic) or not loading.done() or loading.exception():
-            return None
-        return loading.result()
-
     @abstractmethod
     def _begin_loading(self, topic: str) -> asyncio.Future[T]: ...
 

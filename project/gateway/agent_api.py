@@ -184,8 +184,7 @@ class AgentApi:
             await self._feed.catch_up()  # the agent has a caller who needs the present truth
         while True:
             index = self._feed.index
-            if not self._agents.is_current(agent):
-                agent = await self._agents.authenticate(request)
+            agent = await self._agents.authenticate(request)  # it may have been revoked while it waited
             news: dict[str, Any] = await self._catalog.poll_news(agent.host_id, poll)
             news |= await self._guests.poll_news(agent, poll)
             news |= await self._config.poll_news(agent, poll)
