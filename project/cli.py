@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 from django.core.exceptions import ImproperlyConfigured
@@ -60,8 +61,9 @@ def _parser() -> argparse.ArgumentParser:
     bind.add_argument(
         "--bind", type=_address, default="127.0.0.1:8000", metavar="HOST:PORT", help="default: %(default)s"
     )
+    workers = partial(_count, most=MOST_WORKERS)
     bind.add_argument(
-        "--workers", type=_workers, default=1, metavar="N", help="web processes on that port (default: %(default)s)"
+        "--workers", type=workers, default=1, metavar="N", help="web processes on that port (default: %(default)s)"
     )
 
     up = commands.add_parser("up", parents=[bind], help="run web, worker, beat and a local agent")
@@ -154,15 +156,9 @@ def _add_place(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true")
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or len(text) > 6 or int(text) < 1:
-        raise argparse.ArgumentTypeError("must be a whole number from 1 to 999999")
-    return int(text)
-
-
-def _workers(text: str) -> int:
-    if not text.isdecimal() or len(text) > 6 or not 1 <= int(text) <= MOST_WORKERS:
-        raise argparse.ArgumentTypeError(f"must be a whole number from 1 to {MOST_WORKERS}")
+def _count(text: str, most: int = 999_999) -> int:
+    if not text.isdecimal() or len(text) > 6 or not 1 <= int(text) <= most:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1 to {most}")
     return int(text)
 
 

@@ -4,6 +4,7 @@ import difflib
 import math
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -40,18 +41,15 @@ def _number(name: str, default: float) -> float:
         return math.nan
 
 
-def seconds(name: str, default: float, least: float = 0) -> float:
+def _span(name: str, default: float, least: float, most: int, unit: str) -> float:
     value = _number(name, default)
-    if not least <= value <= 86400:
-        raise ImproperlyConfigured(f"{name} must be a number of seconds from {least:g} to 86400.")
+    if not least <= value <= most:
+        raise ImproperlyConfigured(f"{name} must be a number of {unit} from {least:g} to {most}.")
     return value
 
 
-def days(name: str, default: float, least: float = 1) -> float:
-    value = _number(name, default)
-    if not least <= value <= 36500:
-        raise ImproperlyConfigured(f"{name} must be a number of days from {least:g} to 36500.")
-    return value
+seconds = partial(_span, least=0, most=86400, unit="seconds")
+days = partial(_span, least=1, most=36500, unit="days")
 
 
 def gibibytes(name: str, default: float) -> int:

@@ -49,20 +49,14 @@ class ReadOnly(admin.ModelAdmin):
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         return False
 
-    def has_module_permission(self, request: HttpRequest) -> bool:
-        return True
-
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return True  # the site admits admins only
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
+    has_module_permission = has_view_permission
+    has_add_permission = has_delete_permission = has_change_permission
 
 
 site = ReadOnlySite()

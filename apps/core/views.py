@@ -1,5 +1,3 @@
-import json
-
 from django.db import Error as DatabaseError
 from django.http import HttpRequest, JsonResponse
 
@@ -10,6 +8,7 @@ from apps.core.middleware import unlogged
 from apps.core.models import AuditEntry
 from apps.core.pages.cells import Code, Phrase, Prose
 from apps.core.pages.lists import Column, ListPage
+from apps.core.templatetags.console import plain_json
 
 
 def health(_request: HttpRequest, full: bool = False) -> JsonResponse:
@@ -36,7 +35,7 @@ def _describe(entry: AuditEntry) -> Prose:
     def plain(value: object) -> str:
         if isinstance(value, dict) and value.keys() == {"from", "to"}:
             return f"{plain(value['from'])} → {plain(value['to'])}"
-        return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
+        return plain_json(value)
 
     return Prose("; ".join(f"{name}: {plain(value)}" for name, value in entry.detail.items()))
 

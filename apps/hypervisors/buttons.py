@@ -8,25 +8,29 @@ from apps.hypervisors.models import Hypervisor, Instance
 from trimtab_agent.shared.guests import Guest
 
 
+def _for(row: Instance | Hypervisor, label: str, route: str, warning: str = "", method: str = "post") -> Button:
+    """One that an operator may press."""
+    url = reverse(f"api:{route}", args=[row.pk if isinstance(row, Instance) else row.name])
+    return Button(label, url, Role.OPERATOR, warning, method).about(row.pk)
+
+
 def start(instance: Instance) -> Button:
-    return Button("Start", reverse("api:instance-start", args=[instance.pk]), Role.OPERATOR).about(instance.pk)
+    return _for(instance, "Start", "instance-start")
 
 
 def stop(instance: Instance) -> Button:
     warning = f"Stop {instance.name}? It gets a minute to shut down, and is then powered off."
-    return Button("Stop", reverse("api:instance-stop", args=[instance.pk]), Role.OPERATOR, warning).about(instance.pk)
+    return _for(instance, "Stop", "instance-stop", warning)
 
 
 def reboot(instance: Instance) -> Button:
-    url = reverse("api:instance-reboot", args=[instance.pk])
-    return Button("Reboot", url, Role.OPERATOR, f"Reboot {instance.name}?").about(instance.pk)
+    return _for(instance, "Reboot", "instance-reboot", f"Reboot {instance.name}?")
 
 
 def delete(instance: Instance) -> Button:
     remains = instance.remains
     warning = f"Forget {instance.name}? {remains}" if remains else f"Delete {instance.name} and its disk, for good?"
-    url = reverse("api:instance-detail", args=[instance.pk])
-    return Button("Delete", url, Role.OPERATOR, warning, "delete").about(instance.pk)
+    return _for(instance, "Delete", "instance-detail", warning, "delete")
 
 
 def delete_stray(hypervisor: Hypervisor, guest: Guest) -> Button:
@@ -45,21 +49,13 @@ def remove(hypervisor: Hypervisor) -> Button:
 
 
 def maintenance(hypervisor: Hypervisor) -> Button:
-    url = reverse("api:hypervisor-maintenance", args=[hypervisor.name])
     if hypervisor.maintenance:
-        return Button("End maintenance", url, Role.OPERATOR, method="delete").about(hypervisor.pk)
+        return _for(hypervisor, "End maintenance", "hypervisor-maintenance", method="delete")
     warning = f"Give {hypervisor} no new instances? Those on it keep running."
-    return Button("Maintenance", url, Role.OPERATOR, warning).about(hypervisor.pk)
+    return _for(hypervisor, "Maintenance", "hypervisor-maintenance", warning)
 
 
 def for_evidence(hypervisor: Hypervisor) -> list[Button]:
     warning = f"Forget all evidence against {hypervisor}? It takes builds again at once."
-    return [
-        Button("Probe now", reverse("api:hypervisor-probe", args=[hypervisor.name]), Role.OPERATOR).about(
-            hypervisor.pk
-        ),
-        Button("Clear", reverse("api:hypervisor-clear", args=[hypervisor.name]), Role.OPERATOR, warning).about(
-            hypervisor.pk
-        ),
-        maintenance(hypervisor),
-    ]
+    probe = _for(hypervisor, "Probe now", "hypervisor-probe")
+    return [probe, _for(hypervisor, "Clear", "hypervisor-clear", warning), maintenance(hypervisor)]

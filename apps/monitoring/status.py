@@ -43,10 +43,7 @@ class Process:
 
 
 @dataclass(frozen=True)
-class Queue:
-    name: str
-    up: bool
-    last_pulse_at: datetime | None
+class Queue(Process):
     age_seconds: float | None  # None if it has not been served since the server was last away
     waiting: int | None  # None where the jobs keep no row for what is due
     oldest_waiting_since: datetime | None
