@@ -1,5 +1,6 @@
 """A run of some resources of the cached catalog. It asks the server nothing, and proves nothing of a revision."""
 
+import dataclasses
 import os
 import sys
 from pathlib import Path
@@ -63,7 +64,8 @@ def _catalog_for(folder: ConfigData, part: Part, result: Result) -> Catalog:
 def _apply(folder: ConfigData, catalog: Catalog, part: Part, result: Result) -> None:
     keys = {*part.keys, *(each.key for each in part.updates)}
     result.resources = len(keys)
-    setting = setting_for(folder, catalog, result.noop)
+    is_render = part.trigger == runs.SERVICES_TRIGGER
+    setting = dataclasses.replace(setting_for(folder, catalog, result.noop), is_render=is_render)
     outcome = apply_part(catalog.resources, keys, setting, () if result.noop else memory.unsettled(folder))
     result.events, result.warnings, result.gone = outcome.events, outcome.warnings, outcome.gone
     result.restart_unit = outcome.restart_unit

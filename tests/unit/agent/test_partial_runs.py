@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.catalog_desk import CatalogDesk
 from trimtab_agent.config import journal, memory, partial_run, pauses, reported_run
+from trimtab_agent.config.engine import backups
 from trimtab_agent.config.folder import ConfigData
 from trimtab_agent.config.memory import Part
 from trimtab_agent.shared.resources import Command, File
@@ -41,6 +42,21 @@ def test_only_the_part_and_what_it_triggers_is_applied(desk, tmp_path):
     desk.resources[0] = newer
     assert [each.change for each in run_all(desk).events] == ["corrective"]
     assert [(each.trigger, each.rollout) for each in desk.reports[1:]] == [("services", 0), ("apply", 1)]
+
+
+@pytest.mark.parametrize("sensitive", [False, True])
+def test_renders_do_not_push_out_the_backup_of_a_hand_edit(desk, tmp_path, sensitive):
+    path = tmp_path / "a"
+    path.write_text("hotfix")
+    for number in range(backups.MOST_PER_PATH + 1):
+        desk.resources[0] = File(path=str(path), content=f"list {number}", sensitive=sensitive)
+        partial_run.run(desk.folder, uuid4(), Part("services", 1, updates=(desk.resources[0],)))
+    assert path.read_text() == desk.resources[0].content
+    run_all(desk)  # which prunes the backups
+
+    backups.restore(desk.folder.backups, str(path))
+
+    assert path.read_text() == "hotfix"
 
 
 @pytest.mark.parametrize("is_paused", [True, False])

@@ -57,6 +57,7 @@ class Setting:
     environment: str = ""  # the catalog's. Another's secrets are removed.
     held: Mapping[str, str] = field(default_factory=dict)  # as in an Assignment
     other_records: Path | None = None  # runs from a file and from the server keep each other's secrets
+    is_render: bool = False  # the run only follows lists of services
 
 
 @dataclass

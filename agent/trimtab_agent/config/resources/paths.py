@@ -191,7 +191,8 @@ def _write(step: Step, resource: PathResource, node: Node, wishes: Values, conte
         return
     attributes = attributes_for(step, resource, node, wishes, is_rewritten=content is not None)
     if content is not None:
-        keep_backup(run, path, node)
+        if not _replaces_own_render(step):
+            keep_backup(run, path, node)
         drafts.put_file(node, draft, [content], attributes)
     elif node.kind == wishes[ENSURE]:
         give(node.descriptor, attributes)
@@ -201,6 +202,12 @@ def _write(step: Step, resource: PathResource, node: Node, wishes: Values, conte
             run.created[path.rsplit("/", depth)[0]] = INTENTIONAL
         drafts.make_rest(node.folder, draft, Attributes(0o755))
         drafts.put_directory(node, draft, attributes, inherit_setgid=resource.mode is None)
+
+
+def _replaces_own_render(step: Step) -> bool:
+    """Renders come so often that backups of them would soon push out that of a hand edit."""
+    changes = [(each.property, each.label) for each in step.changes]
+    return step.run.setting.is_render and changes == [("content", INTENTIONAL)]
 
 
 def _forecast(step: Step, resource: PathResource) -> None:
