@@ -8,7 +8,7 @@ from apps.core.changes import writing
 from apps.core.pages.cells import page_button
 from apps.environments.models import ServiceList
 from apps.environments.observations import short_subject
-from apps.findings.actions import is_reported, report
+from apps.findings.actions import changes_in, report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.findings.observations import Cause, Deliberate, Observation, Place, facts
@@ -31,7 +31,7 @@ class _KnownCause(Cause):
 
 
 def report_findings() -> None:
-    if not is_reported(SCOPE, _observed()):
+    if changes_in(SCOPE, _observed()):
         with writing():
             report(SCOPE, _observed(), _how_it_ended)
 
