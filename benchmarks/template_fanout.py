@@ -24,7 +24,7 @@ import aiohttp
 import msgspec
 
 from benchmarks.fleet.stage import cpu_seconds
-from benchmarks.servers import running_server
+from benchmarks.servers import add_workers_option, running_server
 from tests.support.fleet import Agent, Server
 from tests.support.waiting import until
 from trimtab_agent.shared import runs, wire
@@ -32,7 +32,7 @@ from trimtab_agent.shared.abilities import ABILITIES
 
 R = TypeVar("R")
 ENVIRONMENT, SERVICE = "prod", "api"
-INSTANCES, CHANGES = 10, 5
+INSTANCES = 10
 REST_SECONDS, PATIENCE = 3.0, 120
 JOINING_AT_ONCE = 8
 MOST_GROWTH = 2
@@ -100,7 +100,7 @@ class Change:
     median: float  # until a generated host has its content
     slowest: float
     all_reported: float
-    processor: float  # the web process's, with heartbeats
+    processor: float  # the web processes', with heartbeats
 
 
 def set_up(server: Server, file: Path) -> Agent:
@@ -119,7 +119,7 @@ async def change(server: Server, agent: Agent, file: Path, hosts: list[Generated
     expected = INSTANCES if passes else INSTANCES - 1
     for host in hosts:
         host.reported.clear()
-    began, used = time.monotonic(), cpu_seconds(server.web.pid)
+    began, used = time.monotonic(), cpu_seconds(*server.web.pids)
     await asyncio.to_thread(agent.mark, "pass" if passes else "fail", "api-0")
     async with asyncio.timeout(PATIENCE):
         while file.read_text().count("server") != expected:  # noqa: ASYNC110, ASYNC240 - another process writes it
@@ -127,14 +127,14 @@ async def change(server: Server, agent: Agent, file: Path, hosts: list[Generated
         real_file = time.monotonic() - began
         for host in hosts:
             await host.reported.wait()
-    ended, used = time.monotonic(), cpu_seconds(server.web.pid) - used
+    ended, used = time.monotonic(), cpu_seconds(*server.web.pids) - used
     if any(host.servers != expected for host in hosts):
         raise RuntimeError("A host was given the wrong list.")
     seconds = [host.rendered_at - began for host in hosts] or [real_file]
     return Change(real_file, statistics.median(seconds), max(seconds), ended - began, used)
 
 
-async def measure(server: Server, agent: Agent, file: Path, count: int) -> list[Change]:
+async def measure(server: Server, agent: Agent, file: Path, count: int, rounds: int) -> list[Change]:
     secret, joining = server.join_secret(environment=ENVIRONMENT, max_uses=count), asyncio.Semaphore(JOINING_AT_ONCE)
     async with aiohttp.ClientSession(server.url, connector=aiohttp.TCPConnector(limit=0)) as http:
         hosts = [GeneratedHost(http, number) for number in range(count - 1)]
@@ -147,7 +147,7 @@ async def measure(server: Server, agent: Agent, file: Path, count: int) -> list[
 
         await asyncio.gather(*map(join, hosts))
         changes = []
-        for number in range(CHANGES):
+        for number in range(rounds):
             await asyncio.sleep(REST_SECONDS)
             changes.append(await change(server, agent, file, hosts, passes=number % 2 == 1))
         for task in living:
@@ -158,14 +158,17 @@ async def measure(server: Server, agent: Agent, file: Path, count: int) -> list[
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--hosts", type=int, nargs="+", default=[1, 100, 1000])
-    print(f"Medians of {CHANGES} changes.\n")
-    print("| Hosts | Real agent's file | Median host | Slowest host | All reported | Web process | For each host |")
+    parser.add_argument("--changes", type=int, default=5)
+    add_workers_option(parser)
+    options = parser.parse_args()
+    print(f"Medians of {options.changes} changes.\n")
+    print("| Hosts | Real agent's file | Median host | Slowest host | All reported | Web processes | For each host |")
     print("|---|---|---|---|---|---|---|")
     costs = []
-    for count in sorted(parser.parse_args().hosts):
-        with running_server() as server:
+    for count in sorted(options.hosts):
+        with running_server(options.workers) as server:
             file = server.folder / "upstreams"
-            changes = asyncio.run(measure(server, set_up(server, file), file, count))
+            changes = asyncio.run(measure(server, set_up(server, file), file, count, options.changes))
         *times, processor = (statistics.median(getattr(each, name) for each in changes) for name in vars(changes[0]))
         cells = " | ".join(f"{seconds:.2f} s" for seconds in (*times, processor))
         print(f"| {count:,} | {cells} | {1000 * processor / count:.1f} ms |", flush=True)

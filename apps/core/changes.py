@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import TypeVar
 
 from django.conf import settings
@@ -53,11 +52,13 @@ def writing() -> Iterator[None]:
             _announce(write.topics, write.last_index + 1)
 
 
-def for_each_under_lock(rows: QuerySet[Row], change: Callable[[Row], object]) -> None:
+def for_each_under_lock(
+    rows: QuerySet[Row], change: Callable[[Row], object], is_due: Callable[[Row], object] = lambda _: True
+) -> None:
     """Looks without the lock, since a job mostly finds nothing. Each row is read again in a write of its own."""
-    for (key,) in batches(list(rows.values_list("pk", flat=True)), 1):
+    for (key,) in batches([row.pk for row in rows.all() if is_due(row)], 1):
         with writing():
-            for row in rows.filter(pk=key):
+            for row in filter(is_due, rows.filter(pk=key)):
                 change(row)
 
 
@@ -80,8 +81,7 @@ def _lock_index() -> int:
 def _announce(topics: set[str], index: int) -> None:
     with connection.cursor() as cursor:
         cursor.execute(f"UPDATE {_INDEX} SET value = %s", [index])
-        remaining = iter(topics)
-        while names := list(islice(remaining, _TOPICS_AT_ONCE)):
+        for names in batches(list(topics), _TOPICS_AT_ONCE):
             cursor.execute(
                 f'INSERT INTO {_TOPICS} (name, "index") VALUES {", ".join([f"(%s, {index:d})"] * len(names))} '
                 'ON CONFLICT (name) DO UPDATE SET "index" = excluded."index"',

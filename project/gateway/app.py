@@ -14,9 +14,9 @@ from apps.access.live import LiveTokens
 from apps.agents.heartbeats import Heartbeats
 from apps.core import storage
 from apps.core.asgi import RETRY_SOON, FileReply, Receive, Refused, Reply, Request, Scope, Send
-from apps.core.limits import OverLimit
+from apps.core.limits import Busy, OverLimit
 from apps.core.live import FOLLOW_SECONDS, ChangeFeed, write_database
-from apps.environments.service_lists.live import LOOK_SECONDS, ListWatch
+from apps.environments.service_lists.live import REST_SECONDS, ListWatch
 from apps.services.live import LiveCatalog
 from project.gateway.agent_api import AgentApi
 from project.gateway.chores import Chore, running
@@ -76,8 +76,8 @@ class Gateway:
             await self._django.answer(request, scope, partial(self._send_djangos, request, send))
         except Refused as refusal:
             return _refusal(request, refusal.status, str(refusal))
-        except OverLimit as refusal:
-            return _refusal(request, 429, str(refusal), RETRY_SOON)
+        except (Busy, OverLimit) as refusal:
+            return _refusal(request, 503 if isinstance(refusal, Busy) else 429, str(refusal), RETRY_SOON)
         except DatabaseError as error:
             log.error("Cannot answer %s: %s", request.path, error)
             return _sending_elsewhere(_refusal(request, 503, storage.explain(error), RETRY_SOON))
@@ -109,13 +109,14 @@ class Gateway:
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
+        lists = ListWatch(self.feed, self._lookout.blind_seconds)
         chores = [
             Chore("store heartbeats", self._heartbeats.flush, self._heartbeats.flush_seconds, is_duty=True),
             Chore("take the write lock", self._heartbeats.try_write_lock, WRITE_LOCK_SECONDS, is_duty=True),
             self._following,
             Chore("read the pulses", self._lookout.look, self._heartbeats.flush_seconds),
             Chore("store tokens' last use", lambda: write_database(usage.flush), TOKEN_USE_SECONDS),
-            Chore("keep templates' lists", ListWatch(self.feed, self._lookout.blind_seconds).look, LOOK_SECONDS),
+            Chore("keep templates' lists", lists.look, REST_SECONDS, until_needed=lists.wait),
             *self.chores,
         ]
         try:

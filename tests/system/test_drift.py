@@ -112,6 +112,18 @@ def test_pause_keeps_a_hotfix_and_is_no_cure(server, managed):
     assert managed.conf.read_text() == "managed\n"
 
 
+def test_a_new_revisions_writes_open_no_finding(managed):
+    managed.resources.append(managed.file("witness"))
+    managed.start().resources[1]["content"] = "revised\n"
+    managed.push()
+    until(lambda: managed.conf.read_text() == "revised\n" and len(managed.runs()) > 1, "the new revision")
+
+    (managed.etc / "witness").write_text("hotfix\n")
+
+    managed.drifted(managed.etc / "witness")
+    assert managed.findings(state="resolved") == []
+
+
 def test_on_drift_correct_acts_at_once_and_tells_of_a_fight(managed):
     reloaded = managed.etc / "reloaded"
     reload = {"type": "command", "name": "reload", "run": ["touch", reloaded], "on_change": managed.conf}

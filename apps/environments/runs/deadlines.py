@@ -5,6 +5,7 @@ from django.db.models import Exists, OuterRef
 from apps.core import clocks
 from apps.core.changes import for_each_under_lock
 from apps.core.models import Restore
+from apps.environments.drift import reports as drift_reports
 from apps.environments.models import HostConfig, Setup
 from apps.environments.models.hosts import live_agent
 from apps.environments.runs import orders
@@ -24,7 +25,7 @@ def check_deadlines() -> None:
         due = now - LONGEST_RUN - 2 * setup.run_seconds
         late = managed.filter(host__environment=setup.pk, overdue=False, awaited_from__lt=due, pause_ends__lt=due)
         if setup.environment.rollouts.exists():
-            for_each_under_lock(late, _mark_overdue)
+            for_each_under_lock(late, _mark_overdue, orders.rollout_for)
 
 
 def _stop_managing(config: HostConfig) -> None:
@@ -32,10 +33,10 @@ def _stop_managing(config: HostConfig) -> None:
     config.managed, config.overdue, config.paused_until = False, False, None
     config.save()
     report_findings(config)
+    drift_reports.end_abandoned([config.pk])
 
 
 def _mark_overdue(config: HostConfig) -> None:
-    if orders.rollout_for(config):
-        config.overdue = True
-        config.save(update_fields=["overdue"])
-        report_findings(config)
+    config.overdue = True
+    config.save(update_fields=["overdue"])
+    report_findings(config)

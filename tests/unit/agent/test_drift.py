@@ -1,21 +1,25 @@
 """The parts of the watch for drift: where to look, what counts, and when to correct."""
 
+import asyncio
 import os
 import shutil
+from types import SimpleNamespace
 from uuid import uuid4
 
 import pytest
 
 from tests.support.catalog_desk import CatalogDesk
+from tests.support.waiting import PATIENCE
 from trimtab_agent.config import pauses, reported_run
-from trimtab_agent.config.drift import corrections
+from trimtab_agent.config.drift import corrections, watchlist
 from trimtab_agent.config.drift.check import check
 from trimtab_agent.config.drift.corrections import Corrections
 from trimtab_agent.config.drift.messages import Ask
+from trimtab_agent.config.drift.monitor import DriftMonitor
 from trimtab_agent.config.drift.paths import PathWatch
 from trimtab_agent.config.drift.watchlist import Aspect
 from trimtab_agent.config.folder import ConfigData
-from trimtab_agent.shared.resources import File
+from trimtab_agent.shared.resources import Directory, File
 from trimtab_agent.shared.runs import Pause, PauseOrder
 
 
@@ -111,11 +115,46 @@ def test_what_cannot_be_compared_is_drift_if_it_was_right_and_is_never_cleared(d
     assert (checked(desk).differences, checked(desk).undecided) == ((), (str(desk.conf),))
 
 
+def test_a_stray_is_seen_in_every_folder_that_a_purge_enters(desk, watch):
+    top, stray = desk.conf.parent, desk.conf.parent / "conf.d/stray"
+    stray.parent.mkdir()
+    desk.resources = [Directory(path=str(top), purge=True), File(path=str(stray.with_name("mine")), content="")]
+    reported_run.run(folder := ConfigData(desk.data), uuid4(), "apply", False, lambda: None)
+    watch.follow(watchlist.read(folder).paths)
+    changes(watch)
+
+    stray.touch()
+
+    assert watch.is_due()
+    (difference,) = check(folder, Ask(frozenset(watch.changes()), frozenset(), frozenset())).report.differences
+    assert (difference.subject, difference.events[0].before) == (str(top), str(stray))
+
+
 def test_a_check_with_no_catalog_clears_nothing(desk):
     desk.rollout, desk.error = 2, "site.yaml:3: no such fact"
     hold(desk, content="two")
 
     assert (bool(checked(desk).unknown), checked(desk).cleared) == (True, ())
+
+
+def test_an_edit_on_a_paused_host_is_reported_only_once_the_pause_ends(desk):
+    pauses.begin(folder := ConfigData(desk.data), Pause(2**34, "hotfix"))
+    desk.conf.write_text("hotfix")
+
+    async def two_reports():
+        sent = asyncio.Queue()
+        link = SimpleNamespace(up=asyncio.Event(), welcome=None, send=lambda _, report, *rest, **more: sent.put(report))
+        link.up.set()
+        watching = asyncio.create_task(DriftMonitor(folder, link, lambda: None, asyncio.Lock()).run())
+        during = await sent.get()
+        pauses.end(folder)
+        after = await sent.get()
+        watching.cancel()
+        return during, after
+
+    reports = asyncio.run(asyncio.wait_for(two_reports(), PATIENCE))
+
+    assert [(each.paused, each.count) for each in reports] == [(True, 0), (False, 1)]
 
 
 def test_an_ordered_pause_is_obeyed_once_and_never_replaces_a_local_one(tmp_path):

@@ -19,7 +19,7 @@ class Spared:
     """By real path, since a catalog may reach one directory through several links."""
 
     def __init__(self, run: Run) -> None:
-        self.mounts = _mount_points()
+        self.mounts = mount_points()
         self.whole = set(self.mounts)  # with all that they hold
         self.declared: dict[str, set[str]] = defaultdict(set)  # names, by directory
         self.above_mounts = {join(*step) for path in self.mounts for step in _steps(path)}
@@ -39,10 +39,11 @@ _of_runs: WeakKeyDictionary[Run, tuple[int, Spared]] = WeakKeyDictionary()
 
 def spared_in(run: Run) -> Spared:
     """Worked out again only after a change that may have made or removed a link or a mount."""
-    changes = sum(each.type not in (FILE, DIRECTORY) or each.before == LINK for each in run.outcome.events)
-    if run not in _of_runs or _of_runs[run][0] != changes:
-        _of_runs[run] = changes, Spared(run)
-    return _of_runs[run][1]
+    events, (seen, spared) = run.outcome.events, _of_runs.get(run, (0, None))
+    if spared is None or any(each.type not in (FILE, DIRECTORY) or each.before == LINK for each in events[seen:]):
+        spared = Spared(run)
+    _of_runs[run] = len(events), spared
+    return spared
 
 
 def _paths_of(resource: Resource) -> list[str]:
@@ -62,7 +63,7 @@ def _steps(path: str) -> Iterator[tuple[str, str]]:
         yield path or "/", name
 
 
-def _mount_points() -> set[str]:
+def mount_points() -> set[str]:
     """Unlike device numbers, this shows a bind mount of the same file system."""
     rows = Path("/proc/self/mountinfo").read_bytes().split(b"\n")[:-1]
     escaped = (row.split(b" ")[4] for row in rows)
