@@ -95,6 +95,19 @@ def test_the_file_keeps_its_owner_mode_and_acl_and_is_backed_up(host, hosts, db)
     assert hosts.read_text() == "127.0.0.1 localhost\n"
 
 
+def test_many_lines_do_not_push_out_the_backup_of_the_file_as_it_was_found(host, hosts):
+    host.apply(*(Line(path=str(hosts), line=f"{number} db") for number in range(backups.MOST_PER_PATH + 1)))
+    backups.restore(host.backups, str(hosts))
+    assert hosts.read_text() == "127.0.0.1 localhost\n"
+
+
+def test_what_another_program_writes_between_two_lines_is_backed_up(host, hosts, db):
+    edit = Command(path="edit", run=shell(f"echo 1 db > {hosts}"), only_if=shell("true"))
+    host.apply(Line(path=str(hosts), line="first"), edit, db)
+    backups.restore(host.backups, str(hosts))
+    assert hosts.read_text() == "1 db\n"
+
+
 def test_a_missing_file_is_named_unless_an_earlier_resource_makes_it(host, hosts, db):
     hosts.unlink()
     assert host.apply(replace(db, absent=True)) == []

@@ -1,10 +1,10 @@
-"""Reads a file's lines, and finds or removes those that the records know only by a keyed hash."""
+"""Reads and writes a file's lines, and finds or removes those that the records know only by a keyed hash."""
 
 from collections.abc import Collection
 
 from trimtab_agent.config.engine import backups, drafts
 from trimtab_agent.config.engine.attributes import attributes_of
-from trimtab_agent.config.engine.node import FILE, Node
+from trimtab_agent.config.engine.node import FILE, Node, digest_of
 from trimtab_agent.config.engine.records import Draft, Records, Trace
 from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.setting import Failed
@@ -25,6 +25,16 @@ def lines_of(node: Node) -> TextLines:
     if b"\0" in content:
         raise Failed(f"{node.path} is binary or UTF-16, so it cannot be edited by lines.")
     return TextLines(content)
+
+
+def put_edited(run: Run, path: str, node: Node, draft: Draft, content: bytes, *, keep_backup: bool = True) -> None:
+    """A run's edits of one file share a backup, or those of many lines would push out the file as it was found."""
+    if keep_backup and run.edited.get(path) != node.digest():
+        backups.keep_node(run.setting.backups, path, node)
+    node.require_unchanged()
+    drafts.put_file(node, draft.name, [content], attributes_of(node.descriptor))
+    if keep_backup:
+        run.edited[path] = digest_of(content)
 
 
 def mark_of(records: Records, text: str) -> str:
@@ -65,8 +75,5 @@ def remove_marked(run: Run, trace: Trace, *, keep_backup: bool) -> bool:
             draft = Draft(parent, drafts.draft_name())
             # A service that was reloaded for its making has to be reloaded for its removal.
             run.records.announce({}, [key for key in trace.listeners if key in run.catalog], draft)
-            if keep_backup:
-                backups.keep_node(run.setting.backups, trace.path, node)
-            node.require_unchanged()
-            drafts.put_file(node, draft.name, [lines.edited(removed)], attributes_of(node.descriptor))
+            put_edited(run, trace.path, node, draft, lines.edited(removed), keep_backup=keep_backup)
     return bool(removed)

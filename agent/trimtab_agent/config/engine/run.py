@@ -28,6 +28,7 @@ class Run:
         self.changed: set[str] = set()  # in noop, those that would be
         self.broken: set[str] = set()  # failed or skipped
         self.created: dict[str, str] = {}  # the label of its making, by path
+        self.edited: dict[str, str] = {}  # the digest that the last edit by lines left, by path, once it has a backup
         self.purged = 0, 0  # the files and bytes that purges have added to the backups
         self.listeners: dict[str, list[str]] = defaultdict(list)
         for resource in resources:

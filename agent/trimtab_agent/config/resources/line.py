@@ -4,16 +4,14 @@ import re
 
 from trimtab_agent.config.engine import drafts
 from trimtab_agent.config.engine.accounts import user_id
-from trimtab_agent.config.engine.attributes import attributes_of
 from trimtab_agent.config.engine.events import Change
-from trimtab_agent.config.engine.line_files import lines_of
+from trimtab_agent.config.engine.line_files import lines_of, put_edited
 from trimtab_agent.config.engine.node import ABSENT, FILE, LINK, Node
 from trimtab_agent.config.engine.records import Draft
 from trimtab_agent.config.engine.setting import Failed, Missing
 from trimtab_agent.config.engine.step import ENSURE, PRESENT, Step, Values
 from trimtab_agent.config.engine.text_lines import TextLines
 from trimtab_agent.config.engine.walk import NotADirectory, split
-from trimtab_agent.config.resources.removal import keep_backup
 from trimtab_agent.config.resources.validation import require_valid
 from trimtab_agent.shared.resources import File, Line
 
@@ -85,9 +83,7 @@ def _change(step: Step, resource: Line, node: Node, wishes: Values, lines: TextL
     require_valid(step, node, resource.validate, content)
     draft = Draft(split(resource.path)[0], drafts.draft_name())
     if step.begin(wishes, draft):
-        keep_backup(step.run, resource.path, node)
-        node.require_unchanged()
-        drafts.put_file(node, draft.name, [content], attributes_of(node.descriptor))
+        put_edited(step.run, resource.path, node, draft, content)
 
 
 def _describe(change: Change, diff: str, matches: int, is_absent: bool) -> None:
