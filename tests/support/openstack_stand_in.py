@@ -54,6 +54,7 @@ class StandInCloud:
         self.migrations = []
         self.microversion = (2, 100)
         self.page_size = 1000
+        self.tick = timedelta(microseconds=1)  # between a build's attempts
         self.next_links_to = None  # another base URL
         self.is_admin = True  # else a reader whom policy lets list everything
         self.interfere = None  # given each request; it may change things, or return an answer, a status or "hang"
@@ -289,13 +290,13 @@ class StandInCloud:
             {
                 "event": "compute__do_build_and_run_instance",
                 "host": host,
-                "start_time": _naive(guest.created + timedelta(microseconds=number)),
+                "start_time": _naive(guest.created + self.tick * number),
                 "finish_time": None,
             }
             for number, host in enumerate(guest.tried)
         ]
         if ended := len(events) - (guest.status == "BUILD") if events else 0:
-            events[0]["finish_time"] = _naive(guest.created + timedelta(microseconds=ended))
+            events[0]["finish_time"] = _naive(guest.created + self.tick * ended)
         return web.json_response({"instanceAction": {**_action("create", guest.created), "events": events[::-1]}})
 
     async def _of_provider(self, request):

@@ -105,6 +105,13 @@ def test_a_host_is_probably_failing_after_one_build_and_broken_after_two(cloud, 
     assert watcher.poll().findings == []
 
 
+def test_attempts_within_one_second_keep_their_order(cloud, watcher):
+    cloud.tick *= 0
+    cloud.boot("h03", "h04")
+
+    assert summary(watcher.poll()) == {("hypervisor.degraded", "h03", True)}
+
+
 def test_a_sound_image_is_not_blamed_for_landing_on_broken_hosts(cloud, watcher):
     cloud.boot("h00", "h01", "h02")
     cloud.boot("h00", "h01", image="other", status="ERROR")

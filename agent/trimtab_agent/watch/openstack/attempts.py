@@ -19,7 +19,8 @@ def build_of(server: Server, events: list[Event], deleted_at: datetime | None, n
     Nova writes each attempt's result and finish onto the first of them. So an attempt is known to have failed because
     another followed it, and the last one is judged by the server.
     """
-    events = sorted(events, key=lambda event: event.start_time)
+    # Nova lists the newest first, and with MySQL's whole seconds only that order can settle a tie.
+    events = sorted(reversed(events), key=lambda event: event.start_time)
     attempts = [
         Attempt(event.host or "", utc(event.start_time), utc(following.start_time), "failed")
         for event, following in pairwise(events)
