@@ -168,6 +168,24 @@ def test_aborted_builds_convict_a_host_only_when_several_projects_suffer_them(cl
     assert summary(watcher.poll()) == {("hypervisor.broken", "h00", False)}
 
 
+@pytest.mark.parametrize("deleted", [False, True])
+@pytest.mark.parametrize(("images", "apart"), [("aaaa", 60), ("abcd", 1)], ids=["a repaired image", "an outage"])
+def test_builds_that_were_aborted_all_over_convict_no_host_afterwards(cloud, watcher, images, apart, deleted):
+    for image, host, project in zip(images, ["h00", "h01"] * 2, ["alpha", "alpha", "beta", "beta"], strict=True):
+        server = cloud.boot(host, image=image, project=project, status="ERROR", fault=ABORTED)
+        if deleted:
+            cloud.delete(server)
+        cloud.wait(minutes=apart)
+    for image in images:
+        cloud.boot("h11", image=image)
+    assert summary(watcher.poll()) == {("hypervisor.sidelined", "h00", True), ("hypervisor.sidelined", "h01", True)}
+
+    cloud.boot("h01")
+    cloud.wait(hours=2)
+
+    assert summary(watcher.poll_twice()) == {("hypervisor.sidelined", "h00", True)}
+
+
 def test_a_delete_in_mid_build_sidelines_the_host_and_blames_no_image(cloud, watcher):
     for host in ("h00", "h01"):
         server = cloud.boot(host)

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import pairwise
 from typing import Literal
 
 from trimtab_agent.watch.openstack.attempts import Record, records
@@ -18,6 +19,7 @@ Culprit = Literal["host", "image", "request", "delete", "unclear"]
 
 MOST_FAILURES = 50  # kept for each host and each image
 RECENT = timedelta(hours=1)  # an image is named for this long after it failed, and while a host pays for it
+_TOGETHER = timedelta(minutes=10)  # failures on two hosts that are this close may have one cause
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class Blame:
 def assign(builds: Collection[Build], test_boots: Collection[str] = ()) -> Blame:
     """`test_boots` are servers that were pinned to a host with a request known to be sound."""
     by_host, booted = records(builds), _last_boots(builds)
-    singled_out = set(_singled_out(builds))
+    accompanied = {build.server for build, _ in _companions(builds)}
+    singled_out = set(_singled_out(builds, accompanied))
     convicted = {
         host
         for host, record in by_host.items()
@@ -75,7 +78,7 @@ def assign(builds: Collection[Build], test_boots: Collection[str] = ()) -> Blame
         return "host" if build.server in singled_out else "unclear"
 
     failures = {
-        host: _with_repeats_convicted([Failure(*pair, culprit(*pair)) for pair in record.failures], booted)
+        host: _with_repeats_convicted([Failure(*pair, culprit(*pair)) for pair in record.failures], booted, accompanied)
         for host, record in by_host.items()
     }
     return Blame(by_host, failures, images, outage)
@@ -93,6 +96,8 @@ def evidence(builds: Collection[Build], hosts: Collection[str], now: datetime) -
     for image, failed in _failed_since_boot(builds, booted).items():
         if image in counted or now - ended(failed[-1]) < RECENT:
             kept += failed[-MOST_FAILURES:]
+    servers = {build.server for build in kept}
+    kept += [other for build, other in _companions(builds) if build.server in servers]
     servers = {build.server for build in kept}
     kept += [boot for failed, boot in _runs_of_failures(builds) if any(each.server in servers for each in failed)]
     newest = sorted(booted.values(), key=ended)[-1000:]  # a cloud can boot each snapshot once, without end
@@ -126,6 +131,27 @@ def _runs_of_failures(builds: Iterable[Build]) -> Iterator[tuple[list[Build], Bu
             yield runs.pop(build.image), build
 
 
+def _companions(builds: Collection[Build]) -> Iterator[tuple[Build, Build]]:
+    """Builds that failed on one host, each with one that failed on another for what may be the same reason.
+
+    That is an image which has since been repaired, or an outage. An aborted build is not retried, so these are all
+    that speak for its host.
+    """
+    for run, _ in _runs_of_failures(builds):
+        yield from _nearest_elsewhere(run)
+    failed = sorted((each for each in builds if each.attempts and each.attempts[-1].outcome == "failed"), key=ended)
+    yield from ((one, other) for one, other in _nearest_elsewhere(failed) if abs(ended(one) - ended(other)) < _TOGETHER)
+
+
+def _nearest_elsewhere(failed: list[Build]) -> Iterator[tuple[Build, Build]]:
+    for in_order in (failed, failed[::-1]):
+        other = None
+        for previous, build in pairwise(in_order):
+            other = other if _failed_on(previous) == _failed_on(build) else previous
+            if other and len(_failed_on(build)) == 1:
+                yield build, other
+
+
 def _failing_images(builds: list[Build], booted: dict[str, Build], convicted: set[str]) -> dict[str, FailingImage]:
     images = {}
     for image, failed in _failed_since_boot(builds, booted).items():
@@ -135,9 +161,13 @@ def _failing_images(builds: list[Build], booted: dict[str, Build], convicted: se
     return images
 
 
-def _with_repeats_convicted(failures: list[Failure], booted: dict[str, Build]) -> list[Failure]:
+def _with_repeats_convicted(failures: list[Failure], booted: dict[str, Build], accompanied: set[str]) -> list[Failure]:
     """One aborted build may be its owner's doing. Several owners' builds of images that boot elsewhere are not."""
-    doubtful = [each for each in failures if each.culprit == "unclear" and each.build.image in booted]
+    doubtful = [
+        each
+        for each in failures
+        if each.culprit == "unclear" and each.build.image in booted and each.build.server not in accompanied
+    ]
     if len({each.build.project for each in doubtful}) < 2:
         return failures
     return [Failure(each.attempt, each.build, "host") if each in doubtful else each for each in failures]
@@ -147,12 +177,12 @@ def _failed_on(build: Build) -> set[str]:
     return {attempt.host for attempt in build.attempts if attempt.outcome == "failed"}
 
 
-def _singled_out(builds: Iterable[Build]) -> Iterator[str]:
+def _singled_out(builds: Iterable[Build], accompanied: set[str]) -> Iterator[str]:
     """Servers that had no other host to try, as when they are pinned, and whose image then booted."""
     for failed, boot in _runs_of_failures(builds):
         if len({host for build in failed for host in _failed_on(build)}) == 1:
             for build in failed:
                 # A delete takes the fault with it. Then only its owner's own success speaks for the request.
                 retriable = build.fault.startswith("Exceeded maximum number of retries")
-                if retriable or (not build.fault and build.project == boot.project):
+                if retriable or (not build.fault and build.project == boot.project and build.server not in accompanied):
                     yield build.server
