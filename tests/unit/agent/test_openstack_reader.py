@@ -76,6 +76,16 @@ def test_one_failed_request_only_probably_convicts_its_image(cloud, watcher):
     assert ("image.failing", "bad", True) in summary(watcher.poll())
 
 
+def test_an_image_that_used_to_boot_is_only_suspected_and_not_withdrawn(cloud, watcher):
+    cloud.boot("h11", image="popular")
+    cloud.incident(image="popular")
+
+    image = watcher.poll().findings[0]
+
+    assert (image.kind, image.probable) == ("image.failing", True)
+    assert image.command == f"openstack server show -c fault {list(cloud.guests)[-1]}"
+
+
 def test_hosts_stay_sidelined_after_the_image_is_repaired(cloud, watcher):
     marked = cloud.incident()
     watcher.poll()

@@ -84,9 +84,15 @@ class Advisor:
         )
 
     def failing_image(self, image: FailingImage, sidelined: list[str]) -> Finding:
-        name, probable = shown(image.id), len(image.builds) == 1
+        name, probable = shown(image.id), len(image.builds) == 1 or image.booted_before
         projects = sorted({shown(build.project) for build in image.builds})
         toll = f" Nova now shuns {_count(len(sidelined), 'host')} for it." if sidelined else ""
+        if image.booted_before:  # a popular one must not be withdrawn for one owner's bad request, or for an outage
+            remedy = "It used to boot, so the cause may be in the requests or in a shared service. Read the fault"
+            command = f"{self._openstack} server show -c fault {_operand(image.builds[-1].server)}"
+        else:
+            remedy = "Keep it from being booted until its owner has repaired it"
+            command = f"{self._openstack} image set --deactivate {_operand(image.id)}"
         return Finding(
             "image.failing",
             "",
@@ -94,8 +100,8 @@ class Advisor:
             f"Image {name} {'probably cannot' if probable else 'does not'} boot: "
             f"{_count(len(image.builds), 'build')} by project {_some(projects)} failed on {len(image.hosts)} hosts, "
             f"and it has booted nowhere{' since' if image.booted_before else ''}.{toll}",
-            "Keep it from being booted until its owner has repaired it",
-            f"{self._openstack} image set --deactivate {_operand(image.id)}",
+            remedy,
+            command,
             {
                 "projects": projects,
                 "hosts": [shown(host) for host in image.hosts],
