@@ -367,6 +367,29 @@ def test_one_server_that_nova_fails_on_holds_up_no_other(cloud, watcher):
     assert subjects(watcher.poll(), "hypervisor.sidelined") == marked - {"h00"}
 
 
+@pytest.mark.parametrize("status", [404, 500])
+def test_old_servers_that_nova_fails_on_are_named_and_tried_again_but_blind_no_poll(cloud, watcher, status):
+    damaged = [cloud.boot("h00", "h01"), *(cloud.boot("h01") for _ in range(3))]
+    cloud.wait(days=1)
+    cloud.boot("h02")
+    cloud.interfere = lambda request: status if any(server in request.path for server in damaged) else None
+
+    during = watcher.poll_twice()
+
+    assert (during.coverage, during.undecided("hypervisor.sidelined")) == ("partial", False)
+    assert (during.verdicts["h02"].status, during.verdicts["h00"].status) == ("clear", "unknown")
+    assert f"server {damaged[0]} and 3 more" in during.why
+    cloud.interfere = None
+    after = [watcher.poll() for _ in damaged][-1]
+    assert (after.coverage, summary(after)) == ("observed", {("hypervisor.degraded", "h00", True)})
+
+
+def test_a_build_from_before_nova_recorded_hosts_is_no_obstacle(cloud, watcher):
+    cloud.change(cloud.boot("h00"), tried=(None,))
+
+    assert watcher.poll().coverage == "observed"
+
+
 def test_lists_are_paged_without_following_their_links(cloud, watcher):
     marked = cloud.incident()
     for _ in range(5):

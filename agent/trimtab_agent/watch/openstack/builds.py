@@ -11,11 +11,13 @@ from trimtab_agent.watch.openstack.attempts import BUILD_EVENT, build_of, record
 from trimtab_agent.watch.openstack.blame import evidence
 from trimtab_agent.watch.openstack.client import PAGE, Client, Spent, Unreadable, has_next, paged, segment
 from trimtab_agent.watch.openstack.known import LONG_AGO, Build, Gap, Known, Server, Walk
+from trimtab_agent.watch.text import shown
 
 _OVERLAP = timedelta(seconds=60)  # for a write that commits late, or is dated by a clock that is behind
 _LONGEST_BUILD = timedelta(minutes=30)  # servers are listed by when their builds began, not ended
 _HISTORY_PAGE = 250
 _MOST_ERRORS = 3
+_MOST_SKIPPED = 50
 
 
 def read(client: Client, known: Known) -> list[Gap]:
@@ -23,6 +25,8 @@ def read(client: Client, known: Known) -> list[Gap]:
     errors: dict[str, Unreadable] = {}
     try:
         _list_changes(client, known)
+        if longest_skipped := next(iter(known.skipped), None):
+            known.unread.setdefault(longest_skipped, known.skipped.pop(longest_skipped))
         with contextlib.suppress(Spent):
             _read_unread(client, known, errors)
             while not history.done:
@@ -36,6 +40,10 @@ def read(client: Client, known: Known) -> list[Gap]:
         raise Spent
     if known.unread or not history.done:
         return [Gap("history", "Older builds have not all been read, so Nova may shun more hosts.", pending=True)]
+    if known.skipped:
+        more = f" and {len(known.skipped) - 1} more" if len(known.skipped) > 1 else ""
+        why = f"Nova lists server {shown(min(known.skipped))}{more} but fails to show the build, so it may shun more hosts."
+        return [Gap("history", why)]
     return []
 
 
@@ -91,6 +99,9 @@ def _read_unread(client: Client, known: Known, errors: dict[str, Unreadable]) ->
         try:
             build = _read_build(client, server)
         except Unreadable as error:
+            if _may_skip(known, server, error):
+                known.skipped[server.id] = known.unread.pop(server.id)
+                continue
             errors[server.id] = error
             in_a_row += 1
             if in_a_row >= _MOST_ERRORS or not error.status or len(errors) >= _HISTORY_PAGE:
@@ -99,11 +110,18 @@ def _read_unread(client: Client, known: Known, errors: dict[str, Unreadable]) ->
         in_a_row = 0
         del known.unread[server.id]
         known.building.pop(server.id, None)
+        known.skipped.pop(server.id, None)
         if server.status == "BUILD" or (build and not build.finished):
             known.building[server.id] = known.now
         if build:
             known.builds_read += server.id not in known.builds
             known.builds[server.id] = build
+
+
+def _may_skip(known: Known, server: Server, error: Unreadable) -> bool:
+    """An old cloud has a few damaged records, such as servers with no mapping. They must not blind every poll."""
+    is_damaged = error.status in (404, 500) and known.builds_read > 0 and known.now - server.created > _LONGEST_BUILD
+    return is_damaged and len(known.skipped) < _MOST_SKIPPED
 
 
 def _read_build(client: Client, server: Server) -> Build | None:
@@ -129,8 +147,10 @@ def _read_build(client: Client, server: Server) -> Build | None:
             "Nova hides the builds of other projects from this credential (404). It needs the admin role.", 404
         ) from None
     attempts = [each for each in events or () if each.event == BUILD_EVENT]
-    if events is None or not all(each.host for each in attempts):
+    if events is None or any(each.host == "" for each in attempts):
         raise Unreadable("Nova does not name the host of a build to this credential. It needs the admin role.", 403)
+    if any(each.host is None for each in attempts):
+        return None
     deleted_at = min((shapes.utc(each.start_time) for each in actions if each.action == "delete"), default=None)
     return build_of(server, attempts, deleted_at, client.now)
 

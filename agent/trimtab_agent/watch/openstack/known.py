@@ -131,6 +131,7 @@ class Known(Struct):
     builds_read: int = 0
     building: dict[str, datetime] = {}  # servers whose build has yet to be read to its end, and when they were seen
     unread: dict[str, Server] = {}  # listed, but their attempts have not been read
+    skipped: dict[str, Server] = {}  # old ones that Nova lists but fails to show
     cursor: datetime | None = None  # every change before this has been listed
     changes: Walk | None = None  # through the changes since the cursor
     history: Walk | None = None  # through the servers from before the first poll

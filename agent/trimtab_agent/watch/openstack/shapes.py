@@ -107,7 +107,7 @@ class Event(Struct):
     event: str
     start_time: datetime
     finish_time: datetime | None = None
-    host: str | None = None
+    host: str | None = ""  # left out for a credential that may not see it, and null if Nova did not record it
 
 
 class Action(Struct):
