@@ -27,7 +27,8 @@ class Endings:
         if finding.kind == Kind.SOURCE_UNOBSERVED or self._successor(finding):
             return False
         if finding.kind in _VERDICTS and (host := self._nova_host(finding)):
-            return self._diagnosis.undecided(finding.kind) or self._diagnosis.verdicts[host].status == "unknown"
+            is_unread = self._diagnosis.verdicts[host].status == "unknown" and not self._known.hypervisors[host].is_pool
+            return is_unread or self._diagnosis.undecided(finding.kind)
         return self._diagnosis.undecided(finding.kind)
 
     def how_it_ended(self, finding: Finding) -> str:

@@ -37,6 +37,7 @@ class Guest:
     fault: str = ""
     task: str | None = None
     deleted_at: datetime | None = None
+    node: str | None = None  # if it is not named as its host is
 
 
 def provider_id(host):
@@ -49,6 +50,7 @@ class StandInCloud:
     def __init__(self, hosts=12, servers=0, tls=None):
         self.hosts = [f"h{number:02}" for number in range(hosts)] if isinstance(hosts, int) else list(hosts)
         self.down, self.disabled, self.in_down_cell = set(), set(), set()
+        self.more_nodes = {}  # {node: host}, as with Ironic; `allocations` and `leak` take a node for a host
         self.guests = {}  # by ID, oldest first
         self.allocations = defaultdict(dict)  # {host: {consumer: when it was written}}
         self.migrations = []
@@ -233,14 +235,18 @@ class StandInCloud:
     async def _hypervisors(self, request):
         def render(host):
             self._hosts[provider_id(host)] = host
-            names = {"id": provider_id(host), "hypervisor_hostname": host, "service": {"host": host}}
+            names = {
+                "id": provider_id(host),
+                "hypervisor_hostname": host,
+                "service": {"host": self.more_nodes.get(host, host)},
+            }
             return {**names, "vcpus": 64, "memory_mb": 262144, "memory_mb_used": 2048 * len(self.allocations[host])}
 
         if self.in_down_cell:
             raise web.HTTPInternalServerError
-        marker = request.query.get("marker")
-        start = self.hosts.index(self._hosts[marker]) + 1 if marker else 0
-        return self._page(request, "hypervisors", self.hosts[start:], render)
+        marker, nodes = request.query.get("marker"), [*self.hosts, *self.more_nodes]
+        start = nodes.index(self._hosts[marker]) + 1 if marker else 0
+        return self._page(request, "hypervisors", nodes[start:], render)
 
     async def _migrations(self, request):
         rows = [m for m in self.migrations if request.query["host"] in (m["source_compute"], m["dest_compute"])]
@@ -253,6 +259,8 @@ class StandInCloud:
         for name, field in {"host": "host", "uuid": "id", "task_state": "task", "status": "status"}.items():
             if (wanted := query.get(name)) and (self.is_admin or name == "status"):
                 rows = [guest for guest in rows if getattr(guest, field) == wanted]
+        if "node" in query:
+            rows = [guest for guest in rows if (guest.node or guest.host) == query["node"]]
         if "changes-since" in query:
             since = datetime.fromisoformat(query["changes-since"])
             rows = [guest for guest in rows if guest.updated >= since]
@@ -330,7 +338,7 @@ def detail(guest):
         "updated": f"{guest.updated:%Y-%m-%dT%H:%M:%SZ}",
         "OS-EXT-STS:task_state": guest.task,
         "OS-EXT-SRV-ATTR:host": guest.host,
-        "OS-EXT-SRV-ATTR:hypervisor_hostname": guest.host,
+        "OS-EXT-SRV-ATTR:hypervisor_hostname": guest.node or guest.host,
         "OS-SRV-USG:launched_at": _naive(guest.created) if guest.launched else None,
         **({"fault": {"message": guest.fault}} if guest.fault else {}),
     }

@@ -254,6 +254,16 @@ def test_hosts_that_get_no_builds_while_others_do_are_not_called_clean(cloud, wa
     assert "none on record for h00, h01, h02, h03, h04 and 6 more" in diagnosis.why
 
 
+def test_a_failure_on_one_of_ironics_nodes_is_not_held_against_them_all(cloud, watcher):
+    cloud.more_nodes = {"metal": "h00"}
+    cloud.boot("h00", "h01")
+
+    diagnosis = watcher.poll()
+
+    assert (diagnosis.findings, diagnosis.verdicts["h00"].status, diagnosis.coverage) == ([], "unknown", "partial")
+    assert "which of the nodes of h00" in diagnosis.why
+
+
 # Allocations and stuck servers
 
 
@@ -283,6 +293,18 @@ def test_work_under_way_is_no_mismatch(cloud, watcher):
     diagnosis = watcher.poll_twice()
 
     assert (diagnosis.findings, diagnosis.coverage) == ([], "observed")
+
+
+def test_a_stale_name_of_a_servers_host_or_node_makes_no_leak_and_hides_no_loss(cloud, watcher):
+    cloud.more_nodes = {"metal": "h00"}
+    taken_over, renamed = cloud.boot("h01"), cloud.boot("h02")
+    for server, node in ((taken_over, "metal"), (renamed, "h02.example.org")):
+        cloud.change(server, node=node)
+        cloud.drop(server)
+    cloud.leak("metal", taken_over)
+    cloud.more_nodes["other metal"] = "h01"
+
+    assert summary(watcher.poll_twice()) == {("allocation.missing", renamed, False)}
 
 
 def test_the_allocation_of_a_migration_that_has_ended_is_a_leak(cloud, watcher):

@@ -180,6 +180,13 @@ def test_only_a_success_cures_a_sidelined_host(incident, poll, nova):
     assert "h03" not in statuses()
 
 
+def test_a_service_that_gains_nodes_loses_its_verdict_without_a_cure(incident, poll, nova):
+    nova.more_nodes = {"metal": "h00"}
+    nova.wait(minutes=10)
+    poll()
+    assert (ended(), verdicts()["h00"]) == ({("hypervisor.sidelined", "h00"): False}, "unknown")
+
+
 def test_an_image_that_is_merely_no_longer_tried_is_not_cured(incident, poll, nova):
     for host in nova.hosts:
         nova.boot(host)

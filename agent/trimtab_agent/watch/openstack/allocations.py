@@ -30,7 +30,7 @@ def sweep(client: Client, known: Known, most_providers: int, settle: timedelta) 
 
     def examine(mismatches: list[Mismatch]) -> None:
         for mismatch in mismatches:
-            if not _still_differs(client, mismatch, nodes[mismatch.provider][1], migrations, settle):
+            if not _still_differs(client, mismatch, *nodes[mismatch.provider], migrations, settle):
                 del known.mismatches[_key(mismatch)]
 
     def compare(providers: list[str]) -> None:
@@ -64,20 +64,22 @@ def _suspects(client: Client, hypervisor: Hypervisor, node: Node) -> list[Mismat
         if error.status != 404:
             raise
         held = set()  # the provider is gone, and its allocations with it
-    query = {"host": hypervisor.host, **({"node": node.name} if len(hypervisor.nodes) > 1 else {})}
+    query = {"host": hypervisor.host, **({"node": node.name} if hypervisor.is_pool else {})}
     servers = {server.id for server in client.servers(query, path="/servers")}
     if servers - held and client.page_of_servers({"host": "no such host"}, limit=1, path="/servers")[0]:
         raise ignored_filter()
     return [Mismatch(consumer, hypervisor.host, node.id) for consumer in sorted(held ^ servers)]
 
 
-def _still_differs(client: Client, mismatch: Mismatch, node: Node, migrations: Migrations, settle: timedelta) -> bool:
+def _still_differs(
+    client: Client, mismatch: Mismatch, hypervisor: Hypervisor, node: Node, migrations: Migrations, settle: timedelta
+) -> bool:
     """Updates the mismatch with what is seen now."""
     held, written_at = client.allocations(f"/allocations/{segment(mismatch.consumer)}")
     server = _server(client, mismatch.consumer)
     mismatch.examined_at = client.now
     here = held.allocations.get(node.id)
-    belongs = bool(server and server.host == mismatch.host and server.node == node.name)
+    belongs = bool(server and _is_on(server, hypervisor, node))
     if bool(here) == belongs:
         return False
     if server and (server.task or server.status in _MOVING):
@@ -92,6 +94,11 @@ def _still_differs(client: Client, mismatch: Mismatch, node: Node, migrations: M
     mismatch.resources = here.resources if here else {}
     mismatch.held_elsewhere = bool(held.allocations.keys() - {node.id})
     return True
+
+
+def _is_on(server: Server, hypervisor: Hypervisor, node: Node) -> bool:
+    """Either name can be stale: Ironic's nodes move between services, and a host's only node can be renamed."""
+    return server.node == node.name or (server.host == hypervisor.host and not hypervisor.is_pool)
 
 
 def _server(client: Client, server_id: str) -> Server | None:

@@ -68,7 +68,7 @@ def _list_history(client: Client, known: Known, walk: Walk) -> None:
             for host, record in found.items()
             if record.success and record.success[0].ended - walk.reached > _LONGEST_BUILD
         }
-        if all(host in settled for host, each in known.hypervisors.items() if each.enabled):
+        if all(host in settled for host, each in known.hypervisors.items() if each.enabled and not each.is_pool):
             walk.done = True
             return
     # With this filter Nova lists deleted servers too.

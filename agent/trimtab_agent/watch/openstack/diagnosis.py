@@ -1,14 +1,14 @@
 """From what is known of a cloud to verdicts and findings. It is pure, and the command and the server share it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import get_args
 
 from trimtab_agent.shared import looks
 from trimtab_agent.watch.openstack.blame import RECENT, Blame, assign, ended
-from trimtab_agent.watch.openstack.findings import Advisor, Finding, Kind
-from trimtab_agent.watch.openstack.known import Gap, Known, Part
+from trimtab_agent.watch.openstack.findings import Advisor, Finding, Kind, some
+from trimtab_agent.watch.openstack.known import Gap, Hypervisor, Known, Part
 from trimtab_agent.watch.openstack.verdicts import Capacity, Verdict, in_service, judge
 from trimtab_agent.watch.text import shown
 
@@ -62,10 +62,12 @@ def diagnose(known: Known, cloud: str = "", test_boots: Collection[str] = ()) ->
     shunned = [each for each in shunned if each.status != "unknown"]
     advisor = Advisor(cloud)
     findings = [*_of_builds(known, blame, shunned, advisor), *_of_states(known, advisor)]
+    gaps = [*known.gaps, *([_RETRYING] if open_cases else [])]
+    gaps += [*_passed_over(known, [verdicts[host] for host in serving]), *_pools(serving.values())]
     return Diagnosis(
         verdicts,
         sorted(findings, key=lambda each: (get_args(Kind).index(each.kind), each.host, each.subject)),
-        [*known.gaps, *([_RETRYING] if open_cases else []), *_passed_over(known, [verdicts[host] for host in serving])],
+        gaps,
         capacity=Capacity.of(serving.values()),
         sidelined=Capacity.of([serving[each.host] for each in shunned if not each.fair]),
         failing=Capacity.of([serving[each.host] for each in shunned if each.fair]),
@@ -111,9 +113,15 @@ def _of_states(known: Known, advisor: Advisor) -> Iterator[Finding]:
 def _passed_over(known: Known, serving: list[Verdict]) -> Iterator[Gap]:
     untried = sorted(shown(each.host) for each in serving if each.status == "untried")
     if untried and known.builds_read >= _PASSED_OVER * len(serving):
-        names = ", ".join(untried[:5]) + (f" and {len(untried) - 5} more" if len(untried) > 5 else "")
         yield Gap(
             "history",
-            f"Other hosts get builds, but Nova has none on record for {names}. It may shun them for failures of "
-            "servers that have been archived. One successful build on each would settle that.",
+            f"Other hosts get builds, but Nova has none on record for {some(untried, most=5)}. It may shun them for "
+            "failures of servers that have been archived. One successful build on each would settle that.",
+        )
+
+
+def _pools(serving: Iterable[Hypervisor]) -> Iterator[Gap]:
+    if pools := sorted(shown(each.host) for each in serving if each.is_pool):
+        yield Gap(
+            "history", f"Nova does not say on which of the nodes of {some(pools)} a build failed, so it may shun some."
         )

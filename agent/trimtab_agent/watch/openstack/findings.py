@@ -24,7 +24,6 @@ Kind = Literal[
     "allocation.leaked",
     "allocation.missing",
 ]
-_MOST_NAMED = 3
 _MOST_SHOWN = 10
 _TEST_BOOT = "with $IMAGE and $FLAVOR set to a sound image and a small flavor"
 
@@ -55,7 +54,7 @@ class Advisor:
             host,
             host,
             f"Nova {'probably ' if verdict.probable else ''}shuns {host} through no fault of its own, for "
-            f"{_count(verdict.counter, 'failed build')}: {_some(reasons, '; ')}. It reads as up, but gets a server "
+            f"{_count(verdict.counter, 'failed build')}: {some(reasons, '; ')}. It reads as up, but gets a server "
             f"only when no other host fits. {_restart_caveat(verdict)}",
             f"One successful build there clears the counter. Boot a server on it, {_TEST_BOOT}",
             self._test_boot(verdict.host),
@@ -98,7 +97,7 @@ class Advisor:
             "",
             name,
             f"Image {name} {'probably cannot' if probable else 'does not'} boot: "
-            f"{_count(len(image.builds), 'build')} by project {_some(projects)} failed on {len(image.hosts)} hosts, "
+            f"{_count(len(image.builds), 'build')} by project {some(projects)} failed on {len(image.hosts)} hosts, "
             f"and it has booted nowhere{' since' if image.booted_before else ''}.{toll}",
             remedy,
             command,
@@ -275,10 +274,10 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def _some(texts: Iterable[str], separator: str = ", ") -> str:
+def some(texts: Iterable[str], separator: str = ", ", most: int = 3) -> str:
     every = list(texts)
-    more = f" and {len(every) - _MOST_NAMED} more" if len(every) > _MOST_NAMED else ""
-    return separator.join(every[:_MOST_NAMED]) + more
+    more = f" and {len(every) - most} more" if len(every) > most else ""
+    return separator.join(every[:most]) + more
 
 
 def _minute(moment: datetime) -> str:

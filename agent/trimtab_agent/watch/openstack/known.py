@@ -45,6 +45,11 @@ class Hypervisor(Struct):
     returned_at: datetime | None = None  # when it was last seen to come back up, as it does after a restart
     nodes: list[Node] = []
 
+    @property
+    def is_pool(self) -> bool:
+        """Nova counts failures for each node, but a build's events name only the service."""
+        return len(self.nodes) > 1
+
 
 class Server(Struct, frozen=True):
     id: str

@@ -8,7 +8,7 @@ from typing import Literal
 from trimtab_agent.watch.openstack.blame import Blame, Failure
 from trimtab_agent.watch.openstack.known import Hypervisor, Known
 
-# `untried`: Nova has no build on record for it. `unknown`: its builds have not been read, or have not ended.
+# `untried`: Nova has no build on record for it. `unknown`: its builds are unread, under way, or of many nodes.
 Status = Literal["clear", "sidelined", "degraded", "broken", "untried", "unknown"]
 
 
@@ -18,8 +18,8 @@ class Verdict:
     status: Status
     failures: list[Failure]  # since its last success, oldest first
     last_success: datetime | None
-    probable: bool  # the evidence is thin or incomplete
-    maybe_restarted: bool  # its service has come back up since the last failure
+    probable: bool = False  # the evidence is thin or incomplete
+    maybe_restarted: bool = False  # its service has come back up since the last failure
 
     @property
     def counter(self) -> int:
@@ -64,6 +64,9 @@ def judge(known: Known, blame: Blame) -> dict[str, Verdict]:
     }
     verdicts = {}
     for host, hypervisor in known.hypervisors.items():
+        if hypervisor.is_pool:
+            verdicts[host] = Verdict(host, "unknown", [], None)
+            continue
         failures, record = blame.failures.get(host, []), blame.records.get(host)
         last_success = record.success[0].ended if record and record.success else None
         own = sum(each.culprit == "host" for each in failures)
