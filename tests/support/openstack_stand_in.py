@@ -55,6 +55,7 @@ class StandInCloud:
         self.allocations = defaultdict(dict)  # {host: {consumer: when it was written}}
         self.migrations = []
         self.microversion = (2, 100)
+        self.regions = ["RegionOne"]
         self.page_size = 1000
         self.tick = timedelta(microseconds=1)  # between a build's attempts
         self.next_links_to = None  # another base URL
@@ -204,8 +205,12 @@ class StandInCloud:
         if given != {"id": CREDENTIAL_ID, "secret": SECRET}:
             raise web.HTTPUnauthorized
         self.tokens.add(token := secrets.token_hex())
+        public = {"interface": "public"}
         catalog = [
-            {"type": kind, "endpoints": [{"interface": "public", "region_id": "RegionOne", "url": self.url + path}]}
+            {
+                "type": kind,
+                "endpoints": [{"region_id": name, "url": self.url + path, **public} for name in self.regions],
+            }
             for kind, path in (("compute", "/compute/v2.1"), ("placement", "/placement"))
         ]
         body = {"token": {"expires_at": "2999-01-01T00:00:00Z", "catalog": catalog}}

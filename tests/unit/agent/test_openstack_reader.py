@@ -449,6 +449,15 @@ def test_an_old_nova_shows_what_it_can_and_is_not_clean(cloud, watcher, version,
     assert f"older than microversion {why}" in diagnosis.why
 
 
+def test_one_of_several_regions_must_be_named(cloud, watcher):
+    cloud.regions = ["north", "south"]
+    unnamed = watcher.poll()
+    watcher.client = Client(watcher.client.session, "south")
+
+    assert (unnamed.coverage, watcher.poll().coverage) == ("unobserved", "observed")
+    assert "several regions: north, south" in unnamed.why
+
+
 def test_what_a_down_cell_hid_is_read_when_it_returns(cloud, watcher):
     cloud.boot("h10")
     watcher.poll()

@@ -11,11 +11,13 @@ from urllib.parse import quote
 import msgspec
 from keystoneauth1 import exceptions
 from keystoneauth1.adapter import Adapter
+from keystoneauth1.identity import BaseIdentityPlugin
 from keystoneauth1.identity.v3 import ApplicationCredential
 from keystoneauth1.session import Session
 
 from trimtab_agent.watch.openstack import shapes
 from trimtab_agent.watch.openstack.known import LONG_AGO, Server
+from trimtab_agent.watch.text import shown
 
 CALL_SECONDS = 20
 PAGE = 1000
@@ -87,6 +89,20 @@ class Client:
     def sign_in(self) -> None:
         with explained("Keystone", "signing in"):
             self.session.get_token()
+
+    def require_one_region(self) -> None:
+        """Given no region, keystoneauth takes each service's first endpoint, and those may be of different clouds."""
+        if (
+            self.nova.region_name
+            or self.nova.endpoint_override
+            or not isinstance(self.session.auth, BaseIdentityPlugin)
+        ):
+            return
+        with explained("Keystone", "reading the catalog"):
+            catalog = self.session.auth.get_access(self.session).service_catalog
+            endpoints = catalog.get_endpoint_data_list("compute", self.nova.interface)
+        if len(regions := sorted({shown(each.region_name or "") for each in endpoints})) > 1:
+            raise Unreadable(f"The catalog has several regions: {', '.join(regions)}. Name one.")
 
     def compute(self, what: str, path: str, shape: type[T], query: dict[str, str] | None = None) -> T:
         answer, headers = self._get("Nova", self.nova, self.microversion, what, path, shape, query)

@@ -24,6 +24,7 @@ _NODES_PAGE = 250
 
 def read_services(client: Client, known: Known) -> list[Gap]:
     client.sign_in()
+    client.require_one_region()
     services = _services(client)
     known.microversion = client.microversion
     was = known.hypervisors
