@@ -324,6 +324,16 @@ def test_a_server_sent_to_a_dead_host_shares_its_cause(cloud, watcher):
     assert found == {("agent.silent", "h04", "host:h04"), ("instance.stuck", server, "host:h04")}
 
 
+def test_a_stuck_server_stays_stuck_while_its_delete_hangs_too(cloud, watcher):
+    server = cloud.boot("h04", status="BUILD")
+    cloud.wait(minutes=20)
+    watcher.poll()
+
+    cloud.change(server, task="deleting")
+
+    assert subjects(watcher.poll(), "instance.stuck") == {server}
+
+
 # An API that misbehaves
 
 

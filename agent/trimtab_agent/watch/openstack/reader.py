@@ -80,12 +80,12 @@ def _read_stuck(client: Client, known: Known, stuck_after: timedelta) -> None:
     building = list(client.servers({"status": "BUILD"}))
     known.building |= {server.id: known.now for server in building}
     stuck = {each.id: each for each in building if each.task != "deleting" and known.now - each.created > stuck_after}
+    hosts_found = {server.id: server.host for server in known.stuck}
     for server in client.servers({"task_state": "deleting"}):
         if server.task != "deleting":
             raise ignored_filter()
-        if known.now - server.updated > stuck_after:
+        if server.id in hosts_found or known.now - server.updated > stuck_after:  # asking for a delete cures nothing
             stuck[server.id] = server
-    hosts_found = {server.id: server.host for server in known.stuck}
     known.stuck = [
         replace(each, host=each.host or hosts_found[key]) for key, each in stuck.items() if key in hosts_found
     ]
