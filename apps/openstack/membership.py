@@ -20,7 +20,7 @@ from trimtab_agent.watch.text import shown
 
 Values = dict[str, Any]  # of a compute host's `_JUDGED` fields
 FAILURES_SHOWN = 10
-_JUDGED = ("state", "enabled", "zone", "verdict", "probable", "failed_builds", "failures", "last_success")
+_JUDGED = ("state", "enabled", "zone", "verdict", "probable", "failed_builds", "failures", "on_trial", "last_success")
 _LIVENESS = {"up": Liveness.ALIVE, "down": Liveness.SILENT, "unknown": Liveness.UNVERIFIED}
 
 
@@ -45,6 +45,7 @@ def values_by_name(
             "probable": verdict.probable,
             "failed_builds": verdict.counter,
             "failures": [_described(each) for each in verdict.failures[::-1][:FAILURES_SHOWN]],
+            "on_trial": verdict.on_trial,
             "last_success": verdict.last_success,
         }
     return listed

@@ -142,6 +142,7 @@ class ComputeHost(models.Model):
     failed_builds = models.PositiveIntegerField(default=0, help_text="The estimate of Nova's hidden counter.")
     failures = models.JSONField(default=list, help_text="The latest of those builds, newest first.")
     failed = models.FloatField(null=True, help_text="The uptime at which a poll last saw a new one.")
+    on_trial = models.BooleanField(default=False, help_text="It has failures, and a build is under way there.")
     last_success = models.DateTimeField(null=True)
 
     objects = ComputeHostQuerySet.as_manager()

@@ -48,4 +48,4 @@ def _shunned(host: ComputeHost, now: float) -> Shunned | None:
     if not penalty:
         return None
     rest = min(LONGEST_REST, FIRST_REST * 2 ** max(0, unexcused - 1))
-    return Shunned(host.name, penalty, now - (host.failed or 0) >= rest)
+    return Shunned(host.name, penalty, now - (host.failed or 0) >= rest and not host.on_trial)

@@ -372,6 +372,21 @@ def test_only_hosts_at_fault_are_shunned_and_each_failure_doubles_the_rest(site,
     assert site.shunned() == {}
 
 
+def test_a_host_gets_no_second_trial_until_the_first_has_ended_or_is_stuck(site, nova):
+    def after(seconds):
+        site.wait(seconds)
+        site.poll()
+        return site.shunned()
+
+    nova.boot("h09", "h10")
+    site.poll()
+    assert after(60) == {"h09": (0.5, True)}
+
+    nova.boot("h09", status="BUILD")
+
+    assert [after(seconds) for seconds in (0, 300, 900)] == [{"h09": (0.5, due)} for due in (False, False, True)]
+
+
 def test_a_host_that_keeps_aborting_one_owners_builds_is_avoided_until_the_image_is_blamed(site, nova):
     def abort(host):
         nova.boot(host, image="odd", status="ERROR", fault="Build of instance aborted.")

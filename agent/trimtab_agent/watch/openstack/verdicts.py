@@ -20,6 +20,7 @@ class Verdict:
     last_success: datetime | None
     probable: bool = False  # the evidence is thin or incomplete
     maybe_restarted: bool = False  # its service has come back up since the last failure
+    on_trial: bool = False  # it has failures, and a build under way that may clear them
 
     @property
     def counter(self) -> int:
@@ -62,6 +63,7 @@ def judge(known: Known, blame: Blame) -> dict[str, Verdict]:
         for server in known.building.keys() - {each.id for each in known.stuck}
         if (build := known.builds.get(server)) and build.attempts and build.attempts[-1].outcome == "running"
     }
+    busy = {known.builds[server].attempts[-1].host for server in retrying}
     verdicts = {}
     for host, hypervisor in known.hypervisors.items():
         if hypervisor.is_pool:
@@ -81,7 +83,9 @@ def judge(known: Known, blame: Blame) -> dict[str, Verdict]:
         restarted = bool(failures and returned and returned > failures[-1].attempt.ended)
         thin = own == 1 or (not own and any(each.culprit == "unclear" for each in failures))
         probable = bool(failures) and (thin or restarted or "builds" in unseen)
-        verdicts[host] = Verdict(host, status, failures, last_success, probable, restarted)
+        verdicts[host] = Verdict(
+            host, status, failures, last_success, probable, restarted, bool(failures) and host in busy
+        )
     return verdicts
 
 
