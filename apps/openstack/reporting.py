@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import timedelta
 
 from django.db.models import QuerySet
 
@@ -16,11 +15,8 @@ from apps.openstack.endings import Endings
 from apps.openstack.models import Cloud
 from trimtab_agent.watch.openstack.diagnosis import Diagnosis
 from trimtab_agent.watch.openstack.known import Known
-from trimtab_agent.watch.openstack.verdicts import Verdict
-from trimtab_agent.watch.text import shown
 
 SOURCE = "openstack"
-_LONGEST_RETRY = timedelta(minutes=2)
 
 
 def findings_of(cloud: Cloud) -> QuerySet[Finding]:
@@ -33,7 +29,7 @@ def is_unobserved(cloud: Cloud) -> bool:
 
 def changes(cloud: Cloud, known: Known, diagnosis: Diagnosis, is_unobserved: bool) -> list[Change]:
     with snapshot():
-        seen = _told_apart(cloud, list(_observed(cloud, known, diagnosis)))
+        seen = _told_apart(cloud, list(_observed(cloud, diagnosis)))
         if is_unobserved:
             seen.append(observations.unobserved(cloud, diagnosis.coverage, diagnosis.why))
         endings = Endings(cloud, known, diagnosis, seen)
@@ -49,22 +45,13 @@ def end_all(cloud: Cloud, why: str) -> None:
     report(cloud.scope, [], lambda _: Deliberate(f"{why} Whether this was cured is not known."), SOURCE)
 
 
-def _observed(cloud: Cloud, known: Known, diagnosis: Diagnosis) -> Iterator[Observation]:
-    retrying = {shown(host) for host, verdict in diagnosis.verdicts.items() if _awaits_retry(verdict, known)}
-    found = [each for each in diagnosis.findings if each.kind != Kind.HYPERVISOR_SIDELINED or each.host not in retrying]
+def _observed(cloud: Cloud, diagnosis: Diagnosis) -> Iterator[Observation]:
+    found = diagnosis.findings
     down = {each.shared_cause for each in found if each.kind == Kind.AGENT_SILENT}
     rows = cloud.hosts.filter(name__in={each.host for each in found}).select_related("agent__host__environment")
     by_name = {row.name: row for row in rows}
     for each in found:
         yield observations.described(cloud, each, by_name.get(each.host), each.shared_cause in down)
-
-
-def _awaits_retry(verdict: Verdict, known: Known) -> bool:
-    """Nova is trying the server elsewhere, which will show in a moment whose fault it was."""
-    return bool(verdict.failures) and all(
-        each.build.attempts[-1].outcome == "running" and known.now - each.attempt.ended < _LONGEST_RETRY
-        for each in verdict.failures
-    )
 
 
 def _told_apart(cloud: Cloud, seen: list[Observation]) -> list[Observation]:
