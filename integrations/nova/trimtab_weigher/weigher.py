@@ -27,7 +27,7 @@ class EvidenceWeigher(weights.BaseHostWeigher):
         if scheduler.build_failure_weight_multiplier and _WITH_NOVAS_PENALTY.intersection(scheduler.weight_classes):
             LOG.warning("Nova still sidelines hosts. Set [filter_scheduler] build_failure_weight_multiplier = 0.")
 
-    def weight_multiplier(self, host_state: Any) -> float:
+    def weight_multiplier(self, host_state: Any = None) -> float:  # before Stein, Nova gives no host
         return -self._multiplier
 
     def weigh_objects(self, weighed_obj_list: Sequence[Any], weight_properties: Any) -> List[float]:
