@@ -20,7 +20,7 @@ def build_of(server: Server, events: list[Event], deleted_at: datetime | None, n
     another followed it, and the last one is judged by the server.
     """
     # Nova lists the newest first, and with MySQL's whole seconds only that order can settle a tie.
-    events = sorted(reversed(events), key=lambda event: event.start_time)
+    events = sorted(events, key=lambda event: event.start_time, reverse=True)[::-1]
     attempts = [
         Attempt(event.host or "", utc(event.start_time), utc(following.start_time), "failed")
         for event, following in pairwise(events)

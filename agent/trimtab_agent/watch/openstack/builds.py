@@ -42,7 +42,7 @@ def read(client: Client, known: Known) -> list[Gap]:
         return [Gap("history", "Older builds have not all been read, so Nova may shun more hosts.", pending=True)]
     if known.skipped:
         more = f" and {len(known.skipped) - 1} more" if len(known.skipped) > 1 else ""
-        why = f"Nova lists server {shown(min(known.skipped))}{more} but fails to show the build, so it may shun more hosts."
+        why = f"Nova lists server {shown(min(known.skipped))}{more} but cannot show the build, so it may shun more."
         return [Gap("history", why)]
     return []
 
