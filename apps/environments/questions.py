@@ -15,6 +15,8 @@ from apps.environments.classification import membership
 from apps.environments.models import Admission, HostConfig, Rollout, Rule, Secret, Setup
 from apps.environments.models.rollouts import SOUND
 from apps.environments.secrets import secret_paths
+from apps.findings.kinds import Kind
+from apps.findings.models import Finding
 
 
 def _paused(environment: Environment) -> str:
@@ -97,6 +99,13 @@ def _differing(one: Mapping[str, object], other: Mapping[str, object]) -> list[s
 def _overlooked(halted: Sequence[Rollout]) -> Iterator[Stake]:
     harmed = Admission.objects.filter(rollout__in=halted).exclude(harm="").exclude(outcome=Admission.Outcome.EXCUSED)
     yield Stake("Hosts that came to harm, and are no longer watched", harmed.values_list("host__name", flat=True))
+
+
+@at_stake(actions.run_host)
+def _put_back(hosts: Sequence[Host]) -> Iterator[Stake]:
+    """A run is of the whole host, so correcting one file also undoes a colleague's hotfix of another."""
+    drifted = Finding.objects.open().filter(kind=Kind.RESOURCE_DRIFTED, host__in=[host.name for host in hosts])
+    yield Stake("Drift on the host", drifted.values_list("subject", flat=True))
 
 
 @at_stake(delete_environment)

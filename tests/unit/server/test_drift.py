@@ -98,6 +98,18 @@ def test_the_page_of_a_silent_host_does_not_say_that_it_is_unchanged(host, conso
     assert "Its agent is not reporting." in console.get(host.host.get_absolute_url()).text
 
 
+def test_correct_now_names_all_that_it_puts_back_and_spares_a_later_hotfix(host, api):
+    route = f"/api/v1/hosts/{host.host}/run/"
+    question = api.options(f"{route}?ask=post").json()
+    assert question["stakes"] == ["Drift on the host (1): /etc/motd."]
+
+    host.drift(EDIT, event("pending", "corrective", "/etc/issue"))
+    answer = api.post(f"{route}?seen={question['seen']}")
+
+    assert (answer.status_code, host.is_due()) == (409, False)
+    assert "(2): /etc/issue, /etc/motd." in answer.json()["detail"]
+
+
 def test_on_drift_and_a_pause_reach_the_agent_without_a_run(host, api):
     assert api.patch("/api/v1/environments/prod/", {"on_drift": "sometimes"}).status_code == 400
     api.patch("/api/v1/environments/prod/", {"on_drift": "correct"})
