@@ -9,11 +9,11 @@ router.register("openstack/test-boots", api.TestBootViewSet, "openstack-test-boo
 api_urlpatterns = [
     *router.urls,
     path(
-        "openstack/clouds/<name>/compute-hosts/<path:host>/test-boot/",
+        "openstack/clouds/<str:name>/compute-hosts/<path:host>/test-boot/",
         api.StartTestBootView.as_view({"post": "create"}),
         name="openstack-test-boot-start",
     ),
-    path("openstack/verdicts/<name>/", api.VerdictsView.as_view({"get": "retrieve"}), name="openstack-verdicts"),
+    path("openstack/verdicts/<str:name>/", api.VerdictsView.as_view({"get": "retrieve"}), name="openstack-verdicts"),
 ]
 
 _edit = views.BootCredentialEdit.as_view()
