@@ -84,6 +84,8 @@ class Cloud:
         return image
 
     def ask(self, **fields):
+        if self.clock:  # on one that stands still, PostgreSQL would give two requests in either order
+            self.clock.step(0.001)
         if "tenant" in fields:
             Tenant.objects.get_or_create(name=fields["tenant"])
         usual = {"name": f"vm-{next(self._numbers)}", "image": "debian", "vcpus": 1, "memory_mb": 1024}
