@@ -60,6 +60,7 @@ class StandInCloud:
         self.tick = timedelta(microseconds=1)  # between a build's attempts
         self.next_links_to = None  # another base URL
         self.is_admin = True  # else a reader whom policy lets list everything
+        self.access_rules = []  # as the token shows them; they are not enforced
         self.interfere = None  # given each request; it may change things, or return an answer, a status or "hang"
         self.calls = Counter()  # by method and route
         self.tokens = set()  # clear it, and they have expired
@@ -214,6 +215,8 @@ class StandInCloud:
             for kind, path in (("compute", "/compute/v2.1"), ("placement", "/placement"))
         ]
         body = {"token": {"expires_at": "2999-01-01T00:00:00Z", "catalog": catalog}}
+        if self.access_rules:
+            body["token"]["application_credential"] = {"id": CREDENTIAL_ID, "access_rules": self.access_rules}
         return web.json_response(body, status=201, headers={"X-Subject-Token": token})
 
     async def _services(self, request):

@@ -74,9 +74,12 @@ def test_three_bad_boots_sideline_the_hosts_that_nova_marks(nova, monkeypatch):
         assert (status, kinds(refused)) == (3, {"source.unobserved"})
         assert "admin role" in refused["findings"][0]["cause"]
 
-    # A pinned boot cures its host. Small pages put a deleted server, and a node, at a page's end.
+    # The printed command cures its host. Small pages put a deleted server, and a node, at a page's end.
     host = min(sidelined)
-    nova.boot(project="admin", host=host)
+    cure = sidelined[host]["command"].replace("ADMIN_CLOUD", "rig")
+    assert cure != sidelined[host]["command"]
+    nova.shell(f"IMAGE={nova.image_id('good')} FLAVOR=tiny; {cure}")
+    until(lambda: all(server["name"] == "bad" for server in nova.servers()), "its server to go")
     monkeypatch.setattr(builds, "_HISTORY_PAGE", 2)
     monkeypatch.setattr(hosts, "_NODES_PAGE", 5)
     poll(client_of(nova), known := Known(), Limits(seconds=120))

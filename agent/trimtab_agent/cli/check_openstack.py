@@ -22,23 +22,28 @@ _NO_EXTRA = (
     "pip install './agent[openstack]' in Trimtab's source."
 )
 _MOST_BUILDS_LISTED = 3
+_ADMIN_CLOUD = "ADMIN_CLOUD"  # a placeholder: with no --os-cloud, a command could go to another cloud
+_USE_AN_ADMIN = (
+    f"This credential has access rules. In a command, replace {_ADMIN_CLOUD} with an admin's entry in clouds.yaml."
+)
 
 
 def check(arguments: argparse.Namespace) -> int:
-    known, cloud = Known(), arguments.cloud or ""
+    known, cloud, is_limited = Known(), arguments.cloud or "", False
     try:
-        _read(known, arguments)
+        is_limited = _read(known, arguments)
     except Exception as error:  # only its type is shown, since its text could quote a request
         known.gaps = [Gap("hosts", f"The check broke off with {type(error).__name__}.")]
-    diagnosis = diagnose(known, cloud)
-    text = _as_json(diagnosis, known, cloud) if arguments.json else "\n".join(_as_table(diagnosis, known))
+    diagnosis = diagnose(known, _ADMIN_CLOUD if is_limited else cloud)
+    text = _as_json(diagnosis, known, cloud) if arguments.json else "\n".join(_as_table(diagnosis, known, is_limited))
     return conclude(text, bool(diagnosis.findings), diagnosis.coverage)
 
 
-def _read(known: Known, arguments: argparse.Namespace) -> None:
+def _read(known: Known, arguments: argparse.Namespace) -> bool:
+    """Returns whether the credential has access rules, which would refuse the commands that cure."""
     if not find_spec("openstack"):
         known.gaps = [Gap("hosts", _NO_EXTRA)]
-        return
+        return False
     from trimtab_agent.watch.openstack.clouds_yaml import BadCloud, connect
     from trimtab_agent.watch.openstack.reader import read_through
 
@@ -46,10 +51,11 @@ def _read(known: Known, arguments: argparse.Namespace) -> None:
         client = connect(arguments.cloud)
     except BadCloud as error:
         known.gaps = [Gap("hosts", str(error))]
-        return
+        return False
     for _ in read_through(client, known, arguments.time_limit, timedelta(seconds=arguments.stuck_after)):
         if not (so_far := progress(known)).done:
             print(f"So far: {so_far}.", file=sys.stderr)
+    return client.has_access_rules
 
 
 def _unseen(diagnosis: Diagnosis, known: Known) -> str:
@@ -81,12 +87,14 @@ def _as_json(diagnosis: Diagnosis, known: Known, cloud: str) -> str:
     return json.dumps(report, indent=2)
 
 
-def _as_table(diagnosis: Diagnosis, known: Known) -> Iterator[str]:
+def _as_table(diagnosis: Diagnosis, known: Known, is_limited: bool) -> Iterator[str]:
     if not diagnosis.findings and diagnosis.coverage != looks.OBSERVED:
         yield f"Could not tell: {_unseen(diagnosis, known)}"
         return
     if diagnosis.findings:
         yield from _findings(diagnosis)
+        if is_limited:
+            yield from ("", *indented(_USE_AN_ADMIN, ""))
     else:
         yield "Clean: Nova's records show no shunned host, stuck server, down service or wrong allocation."
         yield f"The check {progress(known)}."

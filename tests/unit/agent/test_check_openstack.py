@@ -64,6 +64,17 @@ def test_the_report_leads_with_the_idle_capacity_and_then_the_cause(cloud, check
     assert "    openstack --os-cloud=test image set --deactivate bad\n" in text
 
 
+def test_commands_do_not_name_a_credential_that_only_reads(cloud, check):
+    cloud.access_rules = [{"service": "compute", "method": "GET", "path": "/v2.1/**"}]
+    cloud.incident()
+
+    _, text = check("--cloud", "test")
+
+    assert "--os-cloud=test" not in text
+    assert "    openstack --os-cloud=ADMIN_CLOUD image set --deactivate bad\n" in text
+    assert "replace ADMIN_CLOUD" in text
+
+
 def test_the_variables_serve_in_place_of_a_file(cloud, check, monkeypatch):
     for name, value in {"auth_type": "v3applicationcredential", **cloud.credential}.items():
         monkeypatch.setenv(f"OS_{name.upper()}", value)
@@ -120,6 +131,8 @@ def test_names_cannot_disturb_a_terminal_or_a_shell(cloud, check):
         (lambda text: text.replace(SECRET, "wrong"), "Keystone refused the credential"),
         (lambda text: text.replace("auth_url", "auth_uri"), "auth_url"),
         (lambda text: text.replace("v3applicationcredential", "v3app"), "v3app"),
+        (lambda text: text.replace("auth_type: v3applicationcredential", ""), "needs auth_type"),
+        (lambda text: text.replace("http://", ""), "must begin with https://"),
         (lambda text: text + "    region_name: Elsewhere\n", "no endpoint of Nova for this region"),
         (lambda text: "- test\n", "clouds.yaml"),
     ],

@@ -86,6 +86,28 @@ def test_an_image_that_used_to_boot_is_only_suspected_and_not_withdrawn(cloud, w
     assert image.command == f"openstack server show -c fault {list(cloud.guests)[-1]}"
 
 
+@pytest.mark.parametrize("images", ["aa", "ab"], ids=["an image", "an outage"])
+@pytest.mark.parametrize(
+    ("deleted", "command"), [(0, "show -c fault {1}"), (1, "show -c fault {0}"), (2, "event list {1}")]
+)
+def test_a_fault_is_read_from_a_server_that_still_has_one(cloud, watcher, images, deleted, command):
+    for image in images:
+        cloud.boot("h11", image=image)
+    failed = [cloud.boot("h00", "h01", image=image, status="ERROR") for image in images]
+    for server in failed[2 - deleted :]:
+        cloud.delete(server)
+
+    assert watcher.poll().findings[0].command == f"openstack server {command.format(*failed)}"
+
+
+def test_a_leak_names_the_plugin_that_its_command_needs(cloud, watcher):
+    cloud.leak("h00")
+    watcher.poll()
+    cloud.wait(minutes=1)
+
+    assert "osc-placement" in watcher.poll().findings[0].remedy
+
+
 def test_hosts_stay_sidelined_after_the_image_is_repaired(cloud, watcher):
     marked = cloud.incident()
     watcher.poll()

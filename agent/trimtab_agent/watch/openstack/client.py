@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import msgspec
 from keystoneauth1 import exceptions
+from keystoneauth1.access import AccessInfoV3
 from keystoneauth1.adapter import Adapter
 from keystoneauth1.identity import BaseIdentityPlugin
 from keystoneauth1.identity.v3 import ApplicationCredential
@@ -89,6 +90,12 @@ class Client:
     def sign_in(self) -> None:
         with explained("Keystone", "signing in"):
             self.session.get_token()
+
+    @property
+    def has_access_rules(self) -> bool:
+        """By the token in hand, so it makes no call."""
+        token = self.session.auth.auth_ref if isinstance(self.session.auth, BaseIdentityPlugin) else None
+        return isinstance(token, AccessInfoV3) and bool(token.application_credential_access_rules)
 
     def require_one_region(self) -> None:
         """Given no region, keystoneauth takes each service's first endpoint, and those may be of different clouds."""

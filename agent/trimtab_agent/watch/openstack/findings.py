@@ -87,8 +87,8 @@ class Advisor:
         projects = sorted({shown(build.project) for build in image.builds})
         toll = f" Nova now shuns {_count(len(sidelined), 'host')} for it." if sidelined else ""
         if image.booted_before:  # a popular one must not be withdrawn for one owner's bad request, or for an outage
-            remedy = "It used to boot, so the cause may be in the requests or in a shared service. Read the fault"
-            command = f"{self._openstack} server show -c fault {_operand(image.builds[-1].server)}"
+            remedy, command = self._read_fault(image.builds)
+            remedy = f"It used to boot, so the cause may be in the requests or in a shared service. {remedy}"
         else:
             remedy = "Keep it from being booted until its owner has repaired it"
             command = f"{self._openstack} image set --deactivate {_operand(image.id)}"
@@ -120,8 +120,7 @@ class Advisor:
             "builds",
             f"{len(images)} images that used to boot have failed on {len(hosts)} hosts, and nothing has booted since. "
             "Probably something that the hosts share is down, such as the network, image or storage service.",
-            "Read the latest fault",
-            f"{self._openstack} server event list --long {_operand(builds[-1].server)}",
+            *self._read_fault(builds),
             {"hosts": hosts, "builds": [_build_evidence(build) for build in builds[-_MOST_SHOWN:]]},
             "outage",
             probable=True,
@@ -187,7 +186,7 @@ class Advisor:
             host,
             consumer,
             f"Placement holds {held} on {host} for {consumer}. {whose}, so the room is lost to the scheduler.",
-            remedy,
+            f"{remedy}, with a client that has the osc-placement plugin",
             command,
             _allocation_evidence(mismatch),
             "allocations:leaked",
@@ -206,6 +205,15 @@ class Advisor:
             f"nova-manage placement heal_allocations --instance={shell_word(mismatch.consumer)}{force}",
             _allocation_evidence(mismatch),
             "allocations:missing",
+        )
+
+    def _read_fault(self, builds: list[Build]) -> tuple[str, str]:
+        """A remedy and its command. Of a deleted server, Nova shows the actions but no fault."""
+        if kept := [build for build in builds if build.fault]:
+            return "Read the latest fault", f"{self._openstack} server show -c fault {_operand(kept[-1].server)}"
+        return (
+            "No fault is on record, so search nova-compute's logs for the ID of the latest create request",
+            f"{self._openstack} server event list {_operand(builds[-1].server)}",
         )
 
     def _test_boot(self, host: str) -> str:

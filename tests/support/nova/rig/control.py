@@ -36,6 +36,9 @@ class Control:
         return [json.dumps(answer).encode()]
 
     def _glance(self, path, key):
+        if path == "glance":  # the `openstack` command asks for its versions
+            link = {"rel": "self", "href": f"{self.services.plan.url('control')}/glance/v2/"}
+            return "200 OK", {"versions": [{"id": "v2.0", "status": "CURRENT", "links": [link]}]}
         image = {"id": key, "name": key, "status": "active", "visibility": "public", "size": 1}
         image |= {"disk_format": "raw", "container_format": "bare", "min_ram": 0, "min_disk": 0}
         if "/schemas/" in path:
