@@ -28,8 +28,10 @@ def pytest_xdist_auto_num_workers(config):
 
 
 def pytest_itemcollected(item):
-    """A test with the database in its own process is cheap, and is where SQL can differ."""
-    if item.get_closest_marker("django_db") or {"db", "transactional_db"} & set(item.fixturenames):
+    """A test with the database in its own process is where SQL can differ. One that plays a fleet is too slow."""
+    fixtures = set(item.fixturenames)
+    has_database = item.get_closest_marker("django_db") or {"db", "transactional_db"} & fixtures
+    if has_database and not {"cloud", "site"} & fixtures:
         item.add_marker(pytest.mark.both_stacks)
 
 

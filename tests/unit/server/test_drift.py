@@ -12,6 +12,8 @@ from apps.environments.runs import orders
 from apps.findings.models import Finding
 from tests.support.sites import event
 
+pytestmark = pytest.mark.both_stacks
+
 EDIT = event("pending", "corrective", diff="-hotfix\n+managed\n")
 
 

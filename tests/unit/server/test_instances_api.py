@@ -12,6 +12,8 @@ from apps.hypervisors.images import store
 from apps.hypervisors.models import Image, Instance
 from trimtab_agent.shared.guests import ConsoleLog
 
+pytestmark = pytest.mark.both_stacks
+
 URL = "/api/v1/instances/"
 SMALL = {"name": "web", "image": "debian", "vcpus": 1, "memory_mb": 512}
 KEY = "ssh-ed25519 " + base64.b64encode(b"\0\0\0\x0bssh-ed25519\0\0\0\x20" + bytes(32)).decode() + " ci"

@@ -7,6 +7,8 @@ from apps.findings.actions import report
 from apps.findings.models import Finding
 from tests.support.rows import observation
 
+pytestmark = pytest.mark.both_stacks
+
 
 def test_every_list_refuses_an_unknown_parameter_and_names_those_of_its_schema(api):
     paths = SchemaGenerator().get_schema(public=True)["paths"]

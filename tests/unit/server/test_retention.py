@@ -1,5 +1,6 @@
 from datetime import datetime, timedelta
 
+import pytest
 from django.apps import apps
 from django.utils import timezone
 
@@ -19,6 +20,8 @@ from apps.hypervisors.actions.instances import delete_instance
 from apps.operations.retention import expire_history
 from apps.services.anti_entropy import follow_changes
 from tests.support.rows import make_agent, make_token, observation, report_in_full, service_report, writing_to
+
+pytestmark = pytest.mark.both_stacks
 
 DAY = 86400
 

@@ -15,6 +15,8 @@ from tests.support.rows import report_in_full, say_hello, service_report
 from tests.support.sites import event, motd
 from trimtab_agent.shared import runs
 
+pytestmark = pytest.mark.both_stacks
+
 URL = "/api/v1/environments/"
 
 

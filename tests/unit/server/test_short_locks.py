@@ -25,6 +25,8 @@ from apps.services import anti_entropy
 from apps.services.models import CatalogNode
 from tests.support.rows import make_agents
 
+pytestmark = pytest.mark.both_stacks
+
 
 class Died(Exception):
     pass

@@ -16,6 +16,8 @@ from tests.support.typed_formats import FORMATS, KEY, REFUSALS, env_file, labels
 from trimtab_agent.runtime.errors import CannotRun
 from trimtab_agent.shared.credentials import bare_secret
 
+pytestmark = pytest.mark.both_stacks
+
 SAVINGS = {
     "byte-order mark": lambda text: "\ufeff" + text,
     "CRLF": lambda text: text.replace("\n", "\r\n"),
