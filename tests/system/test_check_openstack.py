@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.nova.client import Nova
 from tests.support.waiting import until
 from trimtab_agent.watch.openstack import builds, hosts
 from trimtab_agent.watch.openstack.client import Client, credential_session
@@ -126,7 +127,14 @@ def test_builds_deletes_and_a_migration_under_way_give_no_finding(nova):
     assert (seen, status, report["findings"]) == ([], 0, [])
 
 
-def test_allocations_stuck_servers_and_a_down_service_are_found(nova):
+@pytest.fixture
+def own_nova(tmp_path):
+    with Nova(tmp_path / "nova", hosts=4) as nova:
+        yield nova
+
+
+def test_allocations_stuck_servers_and_a_down_service_are_found(own_nova):
+    nova = own_nova  # hung and undelivered work would go on in the next test
     (dropped,) = nova.boot(project="admin", host="h01")
     (undeletable,) = nova.boot(project="admin", host="h02")
     nova.drop(dropped["id"])

@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[3]
 VENV = Path(os.environ.get("TRIMTAB_TEST_NOVA", "/opt/trimtab-nova"))
 HOST = "OS-EXT-SRV-ATTR:host"
 _VERSIONS = {"compute": "compute 2.74", "placement": "placement 1.28"}
-_START_SECONDS = 300
+_PATIENCE = 300
 
 
 def nova_process(module_and_arguments, log):
@@ -55,7 +55,7 @@ class Nova:
         self.process.start()
         try:
             control = self.plan.ports["control"]
-            until(lambda: not self.process.running or is_listening(control), "Nova to start", _START_SECONDS)
+            until(lambda: not self.process.running or is_listening(control), "Nova to start", _PATIENCE)
             assert self.process.running, self.process.output()
         except BaseException:
             self.__exit__()
@@ -183,7 +183,7 @@ class Nova:
     # What no API shows or does
 
     def _control(self, name, **arguments):
-        response = self._http["control"].post(name, json=arguments)
+        response = self._http["control"].post(name, json=arguments, timeout=_PATIENCE)
         assert response.is_success, response.json()
         return response.json()
 

@@ -101,9 +101,8 @@ class Control:
 
     def do_reset(self):
         services = self.services
-        for host in services.plan.hosts:
-            if host in services.stopped or services.host_modes.get(host) == "hang":
-                self.do_restart(host)  # which abandons its hung work
+        if services.stopped or "hang" in services.host_modes.values():
+            raise RuntimeError("A test that stops or hangs a host needs a cloud of its own.")
         services.host_modes.clear()
         services.image_modes.clear()
         for cell in services.cells:
