@@ -1,6 +1,6 @@
 import time
 
-PATIENCE = 45
+PATIENCE = 120  # on a crowded machine, a first start takes most of a minute to migrate
 
 
 def until(condition, what="", seconds=PATIENCE, pause=None):
