@@ -150,7 +150,7 @@ def test_a_server_outage_raises_no_silence_but_a_killed_agent_does(own_server):
     assert server.api("GET", f"hosts/{victim.name}/")["status"] == "silent"
 
     victim.start()
-    until(lambda: server.passing("web") == ["goes", "stays"])
+    until(lambda: server.passing("web") == ["goes", "stays"] and not server.findings())
     assert [(each["id"], each["host"], each["state"]) for each in server.findings(state="")] == [
         (finding["id"], victim.name, "resolved")
     ]
