@@ -9,6 +9,7 @@ import httpx
 
 from tests.support.fleet import client
 from tests.support.url_table import ADMIN_SITE, CALLS, METHODS
+from tests.support.waiting import until
 from trimtab_agent.shared import consul_reads
 
 # For the word before a route's argument: the API list that has its rows, and their field for each name of argument.
@@ -97,6 +98,8 @@ class Crawl:
             for name in {"any"} if "state" in read else {row["name"] for row in rows}:
                 self._call("admin", "GET", f"/v1/{read}", f"/v1/{read}{name}").raise_for_status()
         self._read_admin_site()
+        full = "/healthz/full"  # it fails while a crowded machine holds up a job
+        until(lambda: self._read("admin", full, full).is_success, "the server to be healthy")
         return sorted(set(reads) - self._served - NEVER_SERVED)
 
     def write_everything(self):
