@@ -6,7 +6,7 @@ from django.db.models import F, Q
 from msgspec.structs import replace
 
 from apps.agents.models import Agent, Host
-from apps.core.changes import writing
+from apps.core.changes import for_each_under_lock, writing
 from apps.core.models import Restore
 from apps.environments.drift import observations
 from apps.environments.models import HostConfig, HostDrift
@@ -85,10 +85,7 @@ def _how_it_ended(finding: Finding, report: DriftReport) -> str:
 def end_abandoned(host_ids: Collection[int] | None = None) -> None:
     """For hosts whose agent will not speak of that drift again."""
     abandoned = HostDrift.objects.filter(_NOT_WATCHED | _MOVED, has_findings=True).select_related("host__environment")
-    for key in (abandoned if host_ids is None else abandoned.filter(pk__in=host_ids)).values_list("pk", flat=True):
-        with writing():
-            if row := abandoned.filter(pk=key).first():
-                _end(row)
+    for_each_under_lock(abandoned if host_ids is None else abandoned.filter(pk__in=host_ids), _end)
 
 
 def _end(row: HostDrift) -> None:
@@ -105,12 +102,12 @@ def _end(row: HostDrift) -> None:
 
 def erase(environment: str, keys: Collection[str]) -> None:
     """What the diffs show of resources that have since been marked as sensitive."""
-    rows = HostDrift.objects.filter(environment=environment, has_findings=True)
-    for key in rows.values_list("pk", flat=True):
-        with writing():
-            if row := rows.filter(pk=key).first():
-                row.report = _hiding(row.report, keys)
-                row.save()
+
+    def hide(row: HostDrift) -> None:
+        row.report = _hiding(row.report, keys)
+        row.save()
+
+    for_each_under_lock(HostDrift.objects.filter(environment=environment, has_findings=True), hide)
 
 
 def _hiding(report: DriftReport, keys: Collection[str]) -> DriftReport:
