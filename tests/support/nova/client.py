@@ -221,10 +221,6 @@ class Nova:
     def stop_host(self, host):
         self._control("stop", host=host)
 
-    def restart_host(self, host):
-        """Also starts a stopped one."""
-        self._control("restart", host=host)
-
     def periodic(self):
         """Has each host report its resources and its counter, as Nova does each minute."""
         self._control("periodic")

@@ -81,10 +81,6 @@ class Control:
     def do_stop(self, host):
         self.services.stop_compute(host)
 
-    def do_restart(self, host):
-        self.services.stop_compute(host)
-        self.services.start_compute(host)
-
     def do_periodic(self):
         for compute in self.services.running().values():
             compute.manager.update_available_resource(context.get_admin_context())
