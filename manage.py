@@ -6,8 +6,8 @@ import sys
 
 from django.core.management import execute_from_command_line
 
-from project.commands.errors import CommandFailed
 from project.commands.processes import set_up
+from trimtab_agent.terminal.errors import CommandFailed
 
 if __name__ == "__main__":
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "project.settings")

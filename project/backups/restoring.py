@@ -16,10 +16,10 @@ from django.db.migrations.loader import MigrationLoader
 from apps.core.sealing import BrokenSeal
 from project import environment
 from project.backups import layout, tables
-from project.commands.errors import CommandFailed
 from project.commands.keys import clear_old_copies
 from project.data_folder import MOVED_MARK, SQLITE_FILE, data_folder
 from trimtab_agent.system.durable import writing_whole
+from trimtab_agent.terminal.errors import CommandFailed
 
 
 class _Format(msgspec.Struct):

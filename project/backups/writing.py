@@ -14,11 +14,11 @@ from django.utils import timezone
 
 from apps.core import sealing
 from project.backups import layout, tables
-from project.commands.errors import CommandFailed
 from project.commands.keys import require_key, stored_fingerprint
 from project.data_folder import SQLITE_FILE, data_folder
 from trimtab_agent import __version__
 from trimtab_agent.system.durable import writing_whole
+from trimtab_agent.terminal.errors import CommandFailed
 
 
 def back_up(file: Path) -> list[str]:

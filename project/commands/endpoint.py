@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 
 from project import environment
 from project.commands import tls
-from project.commands.errors import CommandFailed
 from project.data_folder import data_folder
 from trimtab_agent.shared.addresses import is_loopback, is_wildcard, join_address
 from trimtab_agent.system.listening import CannotListen, listen_tcp
+from trimtab_agent.terminal.errors import CommandFailed
 
 
 def listen(host: str, port: int) -> socket.socket:

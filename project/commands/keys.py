@@ -12,8 +12,8 @@ from django.db.migrations.executor import MigrationExecutor
 
 from apps.core import sealing
 from project import environment
-from project.commands.errors import CommandFailed
 from project.data_folder import KEY_FILE, NEXT_KEY_FILE, data_folder, read_key, write_private
+from trimtab_agent.terminal.errors import CommandFailed
 
 VARIABLE, NEW_VARIABLE = "TRIMTAB_SECRET_KEY", "TRIMTAB_NEW_SECRET_KEY"
 

@@ -12,10 +12,10 @@ from apps.agents.actions import create_join_token
 from apps.agents.models import Agent, JoinToken
 from apps.core.actor import SYSTEM
 from project.commands.endpoint import Endpoint, listen
-from project.commands.errors import CommandFailed
 from project.commands.supervisor import Child, Supervisor
 from project.data_folder import data_folder
 from trimtab_agent.shared.addresses import join_address
+from trimtab_agent.terminal.errors import CommandFailed
 
 USUAL_PORT = 8500
 DESCRIPTION = "Local agent of trimtab up"

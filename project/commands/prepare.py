@@ -10,9 +10,9 @@ from django.db import Error as DatabaseError
 from django.db import connection
 
 from project import environment
-from project.commands.errors import CommandFailed
 from project.commands.keys import clear_old_copies, require_key
 from project.data_folder import data_folder, write_private
+from trimtab_agent.terminal.errors import CommandFailed
 
 FIRST_USER = "admin"
 ADMIN_TOKEN_FILE = "admin.token"

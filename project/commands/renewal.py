@@ -23,9 +23,9 @@ from apps.agents.models import EndingCertificate
 from apps.core.live import write_database
 from project.commands import tls
 from project.commands.endpoint import Endpoint, endpoint_for
-from project.commands.errors import CommandFailed
 from project.data_folder import data_folder, write_private
 from project.gateway.chores import Chore
+from trimtab_agent.terminal.errors import CommandFailed
 
 log = logging.getLogger(__name__)
 _RENEW = "Renew the files that TRIMTAB_TLS_CERT and TRIMTAB_TLS_KEY name. The server takes them up within seconds."

@@ -12,9 +12,9 @@ from apps.hypervisors.simulator.engine import simulate
 from apps.hypervisors.simulator.policies import POLICIES
 from apps.hypervisors.simulator.reader import read_scenario, read_settings, shipped, shipped_names
 from apps.hypervisors.simulator.scenario import Scenario
-from project.commands.errors import CommandFailed
 from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES
 from trimtab_agent.shared.tree import BadInput
+from trimtab_agent.terminal.errors import CommandFailed
 
 Parsed = TypeVar("Parsed")
 

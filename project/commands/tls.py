@@ -13,9 +13,9 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from project.commands.errors import CommandFailed
 from project.data_folder import write_private
 from trimtab_agent.shared.credentials import OWN_CA_NAME
+from trimtab_agent.terminal.errors import CommandFailed
 
 CA_LIFE = timedelta(days=30 * 365)
 SERVER_LIFE = timedelta(days=820)  # some browsers refuse longer; each start issues a new one, and so does its end

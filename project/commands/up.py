@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from project.commands.endpoint import Endpoint, endpoint_for, listen
-from project.commands.errors import CommandFailed
 from project.commands.prepare import describe_login, prepare
 from project.commands.processes import SUPERVISED, loading
 from project.commands.supervisor import Child, Supervisor
 from project.data_folder import data_folder
 from trimtab_agent.shared.addresses import join_address
+from trimtab_agent.terminal.errors import CommandFailed
 
 START_SECONDS = 120
 LOCK = "up.lock"

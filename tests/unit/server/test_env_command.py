@@ -8,10 +8,10 @@ import pytest
 
 from apps.core.models import Pulse
 from project import cli
-from project.commands import env
-from project.commands.errors import CommandFailed
 from tests.support.sites import event, motd
 from trimtab_agent.system import rest_client
+from trimtab_agent.terminal import env
+from trimtab_agent.terminal.errors import CommandFailed
 
 
 @pytest.fixture

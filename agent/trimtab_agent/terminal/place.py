@@ -5,18 +5,18 @@ import json
 from http import HTTPStatus
 from typing import Any
 
-from project.commands.errors import CommandFailed
 from trimtab_agent.system import rest_client
+from trimtab_agent.terminal.errors import CommandFailed
+from trimtab_agent.terminal.verbs import PLACE_NAMES
 
 _PASSED_ON = ("image", "vcpus", "memory_mb", "disk_gb", "host")
-NAMED_OPTIONS = ("name", "tenant", "environment", "network", "bridge", "affinity", "anti_affinity")
 
 
-def place(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> int:
     """Returns the exit status: 0 if it would be built now."""
     if bad := [label for label in arguments.label if "=" not in label]:
         raise CommandFailed(f"--label {bad[0]} is not KEY=VALUE.")
-    request = {name: value for name in (*_PASSED_ON, *NAMED_OPTIONS) if (value := getattr(arguments, name)) is not None}
+    request = {name: value for name in (*_PASSED_ON, *PLACE_NAMES) if (value := getattr(arguments, name)) is not None}
     request["labels"] = dict(label.split("=", 1) for label in arguments.label)
     answer = _ask(request)
     print(json.dumps(answer, indent=2) if arguments.json else "\n".join(_describe(answer)))

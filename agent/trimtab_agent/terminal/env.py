@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from project.commands import plan
-from project.commands.errors import CommandFailed
 from trimtab_agent.shared.manifest.problems import BadRevision
 from trimtab_agent.shared.manifest.reader import read_site
-from trimtab_agent.shared.text import one_line
 from trimtab_agent.system import rest_client
 from trimtab_agent.system.site_folder import as_on_disk, read_folder
+from trimtab_agent.terminal import plan
+from trimtab_agent.terminal.errors import CommandFailed
+from trimtab_agent.terminal.screen import say
 
 NOT_COMPLETED, UNPROVABLE, TIMED_OUT = 3, 4, 5
 _STATUS_OF = {"proven": 0, "failed": NOT_COMPLETED, "unprovable": UNPROVABLE}
@@ -47,15 +47,15 @@ def run(arguments: argparse.Namespace) -> int:
             else:
                 route += f"?about={_rollout_of(environment, arguments.leaving)}"
     status, rollout = rest_client.call(route, json.dumps(body).encode())
-    _say(f"{name} {'now' if status == 201 else 'already'} has revision {rollout['revision'][:12]}.")
+    say(f"{name} {'now' if status == 201 else 'already'} has revision {rollout['revision'][:12]}.")
     if unset := rollout["unset_secrets"]:
-        _say(f"It reads secrets that are not set in {name}, so runs will fail until you set {', '.join(unset)}.")
+        say(f"It reads secrets that are not set in {name}, so runs will fail until you set {', '.join(unset)}.")
     if arguments.wait or arguments.timeout:
         return follow(rollout["id"], arguments.timeout)
     if rollout["state"] == "halted":
-        _say(f"Its rollout is halted. {rollout['reason']}")
+        say(f"Its rollout is halted. {rollout['reason']}")
         return NOT_COMPLETED
-    _say(rollout["reason"])
+    say(rollout["reason"])
     return 0
 
 
@@ -63,7 +63,7 @@ def agreed(route: str, arguments: dict[str, Any], question: str) -> str:
     """Says what is at stake and, at a terminal, waits for a yes. Returns the route that acts on just that."""
     asked = rest_client.call(f"{route}?{urlencode({'ask': 'post', **arguments})}", method="OPTIONS")[1]
     for stake in asked["stakes"]:
-        _say(stake)
+        say(stake)
     if asked["stakes"] and sys.stdin and sys.stdin.isatty():
         print(f"{question} [y/N] ", end="", flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
@@ -106,26 +106,20 @@ def follow(rollout: int, timeout: float | None) -> int:
             blind = f" Trimtab cannot tell what is wrong now. {answer['cannot_tell']}" if answer["cannot_tell"] else ""
             news, status = answer["reason"] + blind, _STATUS_OF.get(answer["verdict"])
         if news != said:
-            _say(said := news)
+            say(said := news)
         if status is not None:
             _list_leftovers(answer)
             return status
         if (left := deadline - time.monotonic()) <= 0:
-            _say(f"It is not proven after {timeout:g} s. The rollout goes on.")
+            say(f"It is not proven after {timeout:g} s. The rollout goes on.")
             return TIMED_OUT
         time.sleep(min(POLL_SECONDS, left))
 
 
 def _list_leftovers(answer: dict[str, Any]) -> None:
     if answer["leftovers"]:
-        _say("Left by a revision that never completed:")
+        say("Left by a revision that never completed:")
     for each in answer["leftovers"]:
-        _say(f"{each['host']}: {each['type']} {each['path']}: {each['why']}")
+        say(f"{each['host']}: {each['type']} {each['path']}: {each['why']}")
     if more := answer["leftover_count"] - len(answer["leftovers"]):
-        _say(f"And {more} more, on the pages of the hosts' runs.")
-
-
-def _say(text: str) -> None:
-    """Hosts write some of it, and must not be able to steer the terminal."""
-    if text:
-        print(one_line(text), flush=True)
+        say(f"And {more} more, on the pages of the hosts' runs.")

@@ -6,10 +6,10 @@ import json
 import sys
 from urllib.parse import quote
 
-from project.commands import env
-from project.commands.errors import CommandFailed
 from trimtab_agent.shared.manifest.secrets import KEY, KEY_RULE, LARGEST_SECRET, as_typed
 from trimtab_agent.system import rest_client
+from trimtab_agent.terminal import env
+from trimtab_agent.terminal.errors import CommandFailed
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -1,15 +1,14 @@
 """`trimtab env plan`: gathers the pages of a plan, and prints it."""
 
 import json
-import signal
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
-from project.commands.errors import CommandFailed
 from trimtab_agent.shared.text import one_line
 from trimtab_agent.system import rest_client
+from trimtab_agent.terminal.errors import CommandFailed
 
 NO_CHANGE, FAULT, CHANGES = 0, 1, 2
 HOSTS_NAMED = 10
@@ -22,10 +21,8 @@ _SAID = {"unmanage": "is no longer managed", "trigger": "would run", "unknown": 
 def run(name: str, files: dict[str, str], as_json: bool) -> int:
     """Returns the exit status."""
     plan = gather(name, files)
-    before = signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends it quietly
     # Hosts' facts are in it, and must not be able to steer the terminal.
     print(json.dumps(plan, indent=2) if as_json else "\n".join(map(_printable, _lines(plan))), flush=True)
-    signal.signal(signal.SIGPIPE, before)
     return {"no_change": NO_CHANGE, "fault": FAULT, "changes": CHANGES}[plan["result"]]
 
 

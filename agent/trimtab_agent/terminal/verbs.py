@@ -1,0 +1,88 @@
+"""Declares each verb. Its work is `run(arguments) -> int` in the module of its name, which loads only when used."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from trimtab_agent import __version__
+from trimtab_agent.terminal.parsing import Parser, count
+
+PLACE_NAMES = ("name", "tenant", "environment", "network", "bridge", "affinity", "anti_affinity")
+Declaration = Callable[[Parser], None]
+VERBS: dict[str, tuple[Declaration, dict[str, Any]]] = {}
+
+
+def verb(name: str, **options: Any) -> Callable[[Declaration], None]:
+    """Marks the function that adds a verb's arguments. The options are `help` and those of `Parser`."""
+    return lambda declare: VERBS.update({name: (declare, options)})
+
+
+def parser(description: str) -> tuple[Parser, "argparse._SubParsersAction[Parser]"]:
+    """With its list of verbs, to which the server adds its own."""
+    whole = Parser(prog="trimtab", description=description)
+    whole.add_argument("--version", action="version", version=__version__)
+    commands = whole.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (declare, options) in VERBS.items():
+        declare(commands.add_parser(name, **options))
+    return whole, commands
+
+
+def _rollout_arguments() -> argparse.ArgumentParser:
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument("name", metavar="NAME", help="the environment")
+    common.add_argument(
+        "--wait",
+        action="store_true",
+        help="follow the rollout; exit 0 once hosts prove it, 3 if it halts or is replaced, 4 if no host can prove it",
+    )
+    common.add_argument("--timeout", type=count, metavar="SECONDS", help="wait, but exit 5 after this long")
+    return common
+
+
+@verb("secret", help="change an environment's secrets")
+def _secret(parser: Parser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True, metavar="COMMAND")
+    setting = actions.add_parser("set", parents=[_rollout_arguments()], help="set one from standard input")
+    listing = actions.add_parser("list", help="show their keys and dates")
+    deleting = actions.add_parser("delete", help="delete one that no revision in use reads")
+    for each in (listing, deleting):
+        each.add_argument("name", metavar="NAME", help="the environment")
+    for each in (setting, deleting):
+        each.add_argument("key", metavar="KEY", help="templates read it as secrets.KEY")
+
+
+@verb("env", help="push, plan, promote or roll back an environment")
+def _env(parser: Parser) -> None:
+    common = _rollout_arguments()
+    actions = parser.add_subparsers(dest="action", required=True, metavar="COMMAND")
+    push = actions.add_parser("push", parents=[common], help="check a folder and roll it out; makes a new environment")
+    push.add_argument("folder", type=Path, metavar="FOLDER", help="holds site.yaml, files/ and plugins/")
+    push.add_argument("-m", "--message", default="", help="a line for the history")
+    plan = actions.add_parser(
+        "plan", help="show what a push would change; exits 0 (nothing), 2 (changes) or 1 (fault)", misuse=1
+    )
+    plan.add_argument("name", metavar="NAME", help="the environment")
+    plan.add_argument("folder", type=Path, metavar="FOLDER", help="holds site.yaml, files/ and plugins/")
+    plan.add_argument("--json", action="store_true", help="print it as JSON, which names every host")
+    promote = actions.add_parser("promote", parents=[common], help="roll out a revision from any environment's history")
+    promote.add_argument("revision", metavar="REVISION", help="its ID, or at least the first 7 characters")
+    rollback = actions.add_parser(
+        "rollback", parents=[common], help="go back to the last other revision that completed"
+    )
+    rollback.add_argument(
+        "--from", dest="leaving", metavar="REVISION", help="do nothing unless the environment has this one"
+    )
+
+
+@verb("place", help="ask where an instance would go, and why")
+def _place(parser: Parser) -> None:
+    parser.add_argument("image", metavar="IMAGE")
+    parser.add_argument("--vcpus", type=int, default=1, metavar="N", help="default: %(default)s")
+    parser.add_argument("--memory-mb", type=int, default=1024, metavar="N", help="default: %(default)s")
+    parser.add_argument("--disk-gb", type=int, metavar="N", help="default: the image's size")
+    parser.add_argument("--host", metavar="NAME", help="also say why not on this hypervisor")
+    parser.add_argument("--label", action="append", default=[], metavar="KEY=VALUE")
+    for name in PLACE_NAMES:
+        parser.add_argument(f"--{name.replace('_', '-')}", metavar="NAME")
+    parser.add_argument("--json", action="store_true")
