@@ -19,7 +19,7 @@ from apps.core.actor import Role
 from apps.core.extensions import app_hooks
 from apps.core.models import AuditEntry
 from apps.core.pages.base import Page, is_htmx
-from apps.core.pages.cells import Button
+from apps.core.pages.cells import Button, page_button
 from apps.environments import buttons as run_buttons
 from apps.environments.host_summary import summarise
 from apps.environments.models import Fact, HostConfig, Run
@@ -104,6 +104,7 @@ def _run_buttons(host: Host) -> list[Button]:
 
 def _host_buttons(host: Host, agent: Agent | None) -> list[Button]:
     return [
+        page_button("Timeline", reverse("host-timeline", args=[host.name])),
         *([sync_button(host)] if agent else []),
         Button("Silence…", f"{reverse('silence-new')}?{urlencode({'host': host.name})}", Role.OPERATOR, method="get"),
         Button("Edit", reverse("host-edit", args=[host.name]), Role.ADMIN, method="get"),

@@ -10,6 +10,7 @@ from apps.core.actor import Actor
 from apps.core.models import AuditEntry
 from apps.core.sealed_fields import sealed_fields
 from apps.core.snapshots import deleted_with, own_snapshot
+from apps.core.templatetags.console import plain_json
 
 _EMPTY: tuple[object, ...] = ("", None, [], {})
 
@@ -49,6 +50,15 @@ def save(row: models.Model, actor: Actor, *, host: str = "", also: dict[str, obj
 def delete(row: models.Model, actor: Actor, *, host: str = "") -> None:
     entry(actor, f"{_noun(row)}.delete", row, host, own_snapshot(row).described() | deleted_with(row)).save()
     row.delete()
+
+
+def detail_in_words(entry: AuditEntry) -> str:
+    def plain(value: object) -> str:
+        if isinstance(value, dict) and value.keys() == {"from", "to"}:
+            return f"{plain(value['from'])} → {plain(value['to'])}"
+        return plain_json(value)
+
+    return "; ".join(f"{name}: {plain(value)}" for name, value in entry.detail.items())
 
 
 def _noun(row: models.Model) -> str:

@@ -10,6 +10,8 @@ from typing import Any, Literal, NamedTuple
 
 from django.conf import settings
 
+from apps.core.timeline.entries import Strand, Subject
+
 
 class LargeBody(NamedTuple):
     """A route whose body the gateway streams to Django."""
@@ -40,6 +42,7 @@ class Hooks:
     navigation: Sequence[tuple[str, str, str]] = ()  # under "Existing tools": URL name, label and role
     host_cards: Callable[[Any], Iterable[HostCard]] = lambda _host: ()
     finding_details: Callable[[Any, Any], FindingDetails | None] = lambda _finding, _actor: None
+    timeline: Callable[[Subject], Iterable[Strand]] = lambda _subject: ()
     tenant_holdings: Callable[[Any], dict[str, int]] = lambda _tenant: {}  # by noun; any keeps it from deletion
 
 

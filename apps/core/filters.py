@@ -1,5 +1,6 @@
 """Filters that the console's lists and the API share."""
 
+from datetime import datetime
 from typing import Any
 
 import django_filters
@@ -9,6 +10,7 @@ from django.db.models import Field, Func, Q, QuerySet, TextField, Value
 from django.db.models.lookups import IContains
 
 from apps.core.models import AuditEntry
+from apps.core.periods import SINCE_HELP, UNTIL_HELP, MomentField, PeriodForm, within
 
 FEW_MATCHES = 1000
 
@@ -58,12 +60,33 @@ class SearchableFilters(django_filters.FilterSet):
         if not (self.search_fields and self.form.cleaned_data.get("q")):
             return rows
         keys = list(rows.order_by().values_list("pk", flat=True)[: FEW_MATCHES + 1])
-        return queryset.filter(pk__in=keys) if len(keys) <= FEW_MATCHES else rows
+        if len(keys) > FEW_MATCHES:
+            return rows
+        found = queryset.filter(pk__in=keys)
+        return found.order_by(*rows.query.order_by) if rows.query.order_by else found  # a filter may have set one
 
 
 def searching(*fields: str) -> type[SearchableFilters]:
     """For a list that needs no filter but the search."""
     return type("Search", (SearchableFilters,), {"search_fields": fields})
+
+
+class _Moment(django_filters.Filter):
+    field_class = MomentField
+
+
+class HistoryFilters(SearchableFilters):
+    """`since` and `until` bound `time_field`. The list is then in that order too, so that one index serves both."""
+
+    time_field: str
+    since = _Moment(method="bound", help_text=SINCE_HELP)
+    until = _Moment(method="bound", help_text=UNTIL_HELP)
+
+    def get_form_class(self) -> Any:
+        return type("Form", (super().get_form_class(), PeriodForm), {})
+
+    def bound(self, rows: QuerySet, end: str, moment: datetime) -> QuerySet:
+        return rows.filter(within(self.time_field, **{end: moment})).order_by(f"-{self.time_field}", "-pk")
 
 
 class TextAtKey(Func):
@@ -82,7 +105,7 @@ class TextAtKey(Func):
         return f"(SELECT value FROM json_each({column}) WHERE key = %s)", (*parameters, self.key)
 
 
-class _AnyOfField(forms.MultipleChoiceField):
+class AnyOfField(forms.MultipleChoiceField):
     def to_python(self, value: Any) -> list[str]:
         return [each for each in super().to_python(value) or () if each]
 
@@ -90,13 +113,14 @@ class _AnyOfField(forms.MultipleChoiceField):
 class AnyOf(django_filters.MultipleChoiceFilter):
     """One of some fixed values. Repeating the parameter means "or", and an empty one means "any"."""
 
-    field_class = _AnyOfField
+    field_class = AnyOfField
 
     def __init__(self, choices: Any, **options: Any) -> None:
         super().__init__(choices=choices, distinct=False, **options)
 
 
-class AuditFilters(SearchableFilters):
+class AuditFilters(HistoryFilters):
+    time_field = "at"
     search_fields = ("actor", "action", "target", "host")
     actor_kind = AnyOf([(kind, kind.title()) for kind in ("user", "token", "agent", "system")], label="By")
 

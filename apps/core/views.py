@@ -1,14 +1,13 @@
 from django.db import Error as DatabaseError
 from django.http import HttpRequest, JsonResponse
 
-from apps.core import pulses, queues, sight, storage
+from apps.core import audit, pulses, queues, sight, storage
 from apps.core.actor import Role
 from apps.core.filters import AuditFilters
 from apps.core.middleware import unlogged
 from apps.core.models import AuditEntry
 from apps.core.pages.cells import Code, Phrase, Prose
 from apps.core.pages.lists import Column, ListPage
-from apps.core.templatetags.console import plain_json
 
 
 def health(_request: HttpRequest, full: bool = False) -> JsonResponse:
@@ -31,15 +30,6 @@ def _pulses(names: tuple[str, ...], missing: list[str]) -> dict[str, str]:
     return {name: "no pulse" if name in missing else "ok" for name in names}
 
 
-def _describe(entry: AuditEntry) -> Prose:
-    def plain(value: object) -> str:
-        if isinstance(value, dict) and value.keys() == {"from", "to"}:
-            return f"{plain(value['from'])} → {plain(value['to'])}"
-        return plain_json(value)
-
-    return Prose("; ".join(f"{name}: {plain(value)}" for name, value in entry.detail.items()))
-
-
 class AuditList(ListPage):
     title = "Audit log"
     section = "audit"
@@ -53,6 +43,6 @@ class AuditList(ListPage):
         Column("Did", lambda entry: Code(entry.action), "action"),
         Column("To", lambda entry: Phrase(entry.target), "target"),
         Column("Host", lambda entry: entry.host, "host"),
-        Column("Detail", _describe),
+        Column("Detail", lambda entry: Prose(audit.detail_in_words(entry))),
     ]
     empty = "Nobody has changed anything yet."

@@ -3,7 +3,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from apps.agents.filters import environment_filter
 from apps.agents.models import Environment, Host
-from apps.core.filters import AnyOf, SearchableFilters, containing, searching
+from apps.core.filters import AnyOf, HistoryFilters, SearchableFilters, containing, searching
 from apps.environments.models import Correction, Rollout, Run
 from apps.environments.summaries import NO_RUN
 from trimtab_agent.shared import runs
@@ -27,7 +27,8 @@ def _keys(rows: QuerySet) -> list[int] | QuerySet:
     return few if len(few) <= _FEW_KEYS else keys
 
 
-class RunFilters(SearchableFilters):
+class RunFilters(HistoryFilters):
+    time_field = "finished_at"
     state = AnyOf(_STATES, label="State")
     environment = AnyOf(_environments_of_runs, label="Environment")
     source = AnyOf(Run.Source.choices, label="Agent")
@@ -52,7 +53,8 @@ class RunFilters(SearchableFilters):
         return rows.filter(Exists(Correction.objects.filter(run=OuterRef("pk"), path=path)))
 
 
-class RolloutFilters(SearchableFilters):
+class RolloutFilters(HistoryFilters):
+    time_field = "created_at"
     search_fields = ("revision__pk", "message", "created_by")
     state = AnyOf(Rollout.State.choices, label="State")
     environment = environment_filter("environment")

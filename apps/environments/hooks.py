@@ -1,4 +1,5 @@
 from apps.core.extensions import Hooks, LargeBody
+from apps.environments import timeline
 from apps.environments.api.environments import LARGEST_PUSH
 from apps.environments.drift import reports as drift_reports
 from apps.environments.drift import summary as drift_summary
@@ -12,4 +13,5 @@ hooks = Hooks(
     agent_calls={"drift": (DriftReport, drift_reports.take_in)},
     host_cards=drift_summary.cards,
     finding_details=drift_summary.finding_details,
+    timeline=timeline.strands,
 )

@@ -2,18 +2,23 @@ from datetime import timedelta
 from typing import Any
 
 from django.utils import timezone
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
 from rest_framework.decorators import action
+from rest_framework.generics import get_object_or_404
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.core import sight
+from apps.core.periods import PeriodForm, within
+from apps.core.rest.parameters import PERIOD, cleaned
 from apps.core.rest.policy import Pages
 from apps.core.rest.views import Editable, KnownFieldsOnly, Readable, RowSerializer, labels_field
+from apps.core.timeline.views import EntrySerializer
 from apps.findings import actions
 from apps.findings.filters import FindingFilters, SilenceFilters
 from apps.findings.models import Finding, FindingEvent, Silence
+from apps.findings.timeline import changes_before
 
 
 class RemedyActionSerializer(serializers.Serializer):
@@ -40,13 +45,18 @@ class FindingSerializer(RowSerializer):
 
 class WholeFindingSerializer(FindingSerializer):
     details = serializers.SerializerMethodField(help_text="Of open drift: its events. Diffs are for operators.")
+    changes = serializers.SerializerMethodField(help_text="What changed on its host just before it opened.")
 
     class Meta(FindingSerializer.Meta):
-        fields = [*FindingSerializer.Meta.fields, "details"]
+        fields = [*FindingSerializer.Meta.fields, "details", "changes"]
 
     def get_details(self, finding: Finding) -> dict[str, Any] | None:
         details = finding.details_for(self.context["request"].auth)
         return details.data if details else None
+
+    @extend_schema_field(EntrySerializer(many=True))
+    def get_changes(self, finding: Finding) -> Any:
+        return EntrySerializer(changes_before(finding, self.context["request"].auth), many=True).data
 
 
 class FindingEventSerializer(RowSerializer):
@@ -88,6 +98,7 @@ class FindingViewSet(Readable):
     filterset_class = FindingFilters
     pagination_class = FindingPages
     ordering_fields = ["opened_at", "resolved_at", "severity", "kind", "host"]
+    own_parameters = {"events": PERIOD}
     performs = {
         "acknowledge": actions.acknowledge,
         "acknowledge_group": actions.acknowledge_group,
@@ -125,11 +136,12 @@ class FindingViewSet(Readable):
         actions.unmute(self.get_object(), actor=self.actor)
         return self.retrieve(request)
 
-    @extend_schema(responses=FindingEventSerializer(many=True), filters=False)
+    @extend_schema(responses=FindingEventSerializer(many=True), filters=False, parameters=PERIOD)
     @action(detail=True, pagination_class=Pages)
     def events(self, request: Request, pk: str) -> Response:
-        """Its timeline, newest first."""
-        page = self.paginate_queryset(self.get_object().events.all())
+        """Its own history, newest first."""
+        finding = get_object_or_404(Finding.objects.all(), pk=pk)  # `get_object` would apply the period to findings
+        page = self.paginate_queryset(finding.events.filter(within("at", **cleaned(PeriodForm(request.query_params)))))
         return self.get_paginated_response(FindingEventSerializer(page, many=True).data)
 
 

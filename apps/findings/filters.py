@@ -1,11 +1,12 @@
-from apps.core.filters import AnyOf, SearchableFilters, searching
+from apps.core.filters import AnyOf, HistoryFilters, searching
 from apps.findings.kinds import Kind, Severity
 from apps.findings.models import Finding
 
 SilenceFilters = searching("host", "environment", "reason", "created_by")
 
 
-class FindingFilters(SearchableFilters):
+class FindingFilters(HistoryFilters):
+    time_field = "opened_at"
     search_fields = ("kind", "host", "subject", "cause", "environment")
     state = AnyOf(Finding.State.choices, label="State")
     severity = AnyOf(Severity.choices, label="Severity")

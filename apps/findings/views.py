@@ -16,8 +16,9 @@ from apps.findings import actions
 from apps.findings.filters import FindingFilters, SilenceFilters
 from apps.findings.forms import MuteForm
 from apps.findings.models import Finding, FindingEvent, Silence
+from apps.findings.timeline import changes_before
 
-TIMELINE_LENGTH = 50
+HISTORY_LENGTH = 50
 _ALL_WELL = "Nothing is wrong. A finding opens here within seconds of a fault."
 _CANNOT_TELL = "Cannot tell. No finding is open, but Trimtab would not notice a fault now."
 
@@ -96,7 +97,8 @@ class FindingPage(ShowsFindings):
             offered=_buttons(finding),
             evidence_rows=rows,
             extra=finding.details_for(self.actor),
-            events=finding.events.all()[:TIMELINE_LENGTH],
+            changes=changes_before(finding, self.actor),
+            events=finding.events.all()[:HISTORY_LENGTH],
             same_cause=Finding.objects.open().filter(group=finding.group).exclude(pk=finding.pk).count(),
             silences=silences if finding.is_quiet(silences) else [],
         )

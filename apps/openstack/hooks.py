@@ -1,7 +1,7 @@
 from apps.agents.models import Host
 from apps.core.actor import Role
 from apps.core.extensions import Hooks, HostCard
-from apps.openstack import cells
+from apps.openstack import cells, timeline
 from apps.openstack.models import ComputeHost
 
 
@@ -12,4 +12,6 @@ def _host_cards(host: Host) -> list[HostCard]:
     return [HostCard("runs", "openstack/host_card.html", {"row": row, "builds": cells.failed_builds(row), **shown})]
 
 
-hooks = Hooks(navigation=[("openstack-clouds", "OpenStack", Role.VIEWER)], host_cards=_host_cards)
+hooks = Hooks(
+    navigation=[("openstack-clouds", "OpenStack", Role.VIEWER)], host_cards=_host_cards, timeline=timeline.strands
+)

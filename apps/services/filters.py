@@ -5,7 +5,7 @@ from django.db.models import QuerySet
 
 from apps.access.models import Token
 from apps.agents.filters import environment_filter
-from apps.core.filters import AnyOf, SearchableFilters
+from apps.core.filters import AnyOf, HistoryFilters, SearchableFilters
 from apps.services.models import UNCHECKED, CheckChange, Ruling, Service, Sync
 from trimtab_agent.shared.services import STATUSES
 
@@ -27,13 +27,15 @@ class ServiceFilters(SearchableFilters):
         return services.filter(token_digest__in=Token.objects.filter(pk=token).values("digest"))
 
 
-class RulingFilters(SearchableFilters):
+class RulingFilters(HistoryFilters):
+    time_field = "decided_at"
     search_fields = ("name", "host__name", "decided_by")
     decision = AnyOf(Ruling.Decision.choices, label="Decision")
     host = django_filters.CharFilter("host__name")
 
 
-class CheckChangeFilters(SearchableFilters):
+class CheckChangeFilters(HistoryFilters):
+    time_field = "at"
     search_fields = ("check_id", "service_id", "host__name", "output")
     status = AnyOf([(each, each.title()) for each in STATUSES], label="Became")
     host = django_filters.CharFilter("host__name")

@@ -251,6 +251,10 @@ class CheckChange(History):
 
     class Meta:
         ordering = ["-id"]
+        indexes = [
+            models.Index(fields=["at"], name="check_changes_by_time"),
+            models.Index(fields=["host", "at"], name="check_changes_of_a_host"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.check_id}: {self.status}"

@@ -7,12 +7,14 @@ from apps.access.lookup import find_token
 from apps.core.actor import Role
 from apps.core.pages.cells import Badge, Button, Code, Link, Prose, host_link
 from apps.core.pages.lists import BulkAction, Column, ListPage
+from apps.core.timeline.merging import Timeline
 from apps.findings.models import Finding
 from apps.findings.views import ShowsFindings
 from apps.services import actions
 from apps.services.filters import CheckChangeFilters, RulingFilters, ServiceFilters
 from apps.services.models import CheckChange, Ruling, Service, Sync
 from apps.services.observations import approve_button, evict_button, sync_button
+from apps.services.timeline import subject_of
 
 HISTORY_LENGTH = 20
 
@@ -72,7 +74,7 @@ class ServicePage(ShowsFindings):
             ruling=ruling,
             offered=[*offered, sync_button(row.host)],
             findings=Finding.objects.open().filter(host=row.host.name, subject=row.service_id),
-            changes=CheckChange.objects.filter(host=row.host, service_id=row.service_id)[:HISTORY_LENGTH],
+            entries=Timeline(subject_of(row, self.actor))[:HISTORY_LENGTH],
         )
 
 

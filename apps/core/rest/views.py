@@ -1,7 +1,8 @@
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 from django.db import models
+from drf_spectacular.utils import OpenApiParameter
 from rest_framework import mixins, serializers, viewsets
 
 from apps.core.actor import Actor, Role
@@ -66,6 +67,7 @@ def labels_field() -> serializers.DictField:
 class Listable(Questioned, mixins.ListModelMixin, Versioned, viewsets.GenericViewSet):
     role: str = Role.VIEWER
     deployer_methods: tuple[str, ...] = ()  # open to a token that has no role but may deploy somewhere
+    own_parameters: Mapping[str, Sequence[OpenApiParameter]] = {}  # by action, for a list that has no filter set
     lookup_value_regex = "[^/]+"
     http_method_names = ["get", "post", "patch", "delete", "head", "options"]
 

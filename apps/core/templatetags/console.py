@@ -1,5 +1,6 @@
 import json
 import re
+from datetime import datetime
 from typing import Any
 
 from django import template
@@ -23,6 +24,14 @@ def show(value: object) -> SafeString:
 @register.filter
 def thousands(count: int) -> str:
     return f"{count:,}"
+
+
+@register.filter
+def before(earlier: datetime, later: datetime) -> str:
+    seconds = round((later - earlier).total_seconds())
+    if seconds < 0:
+        return "meanwhile"
+    return f"{seconds} s before" if seconds < 60 else f"{seconds // 60} min before"
 
 
 @register.filter

@@ -92,6 +92,7 @@ class Run(History):
         constraints = [models.UniqueConstraint(fields=["host", "report_id"], name="one_run_a_report")]
         indexes = [
             models.Index(fields=["agent", "ordered_at"]),
+            models.Index(fields=["host", "finished_at", "state"], name="runs_of_a_host_by_time"),
             # Counts are read from these alone.
             models.Index(fields=["finished_at", "state", "source"]),
             models.Index(fields=["environment", "finished_at", "state", "source", "host", "id"]),

@@ -52,7 +52,7 @@ class RunList(ListPage):
     empty, empty_hint, empty_command = NO_RUNS, RUN_HINT, PUSH_COMMAND
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
-        if any(self.request.GET.get(name, "").strip() for name in ("q", "revision", "corrected")):
+        if any(self.request.GET.get(name, "").strip() for name in ("q", "revision", "corrected", "since", "until")):
             return super().get_context_data(**kwargs)  # these ask for certain runs, which no tally counts
         return super().get_context_data(**kwargs) | {"chart": self._chart(), "drift": summaries.drift()[:DRIFT_SHOWN]}
 

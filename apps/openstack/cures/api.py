@@ -11,7 +11,7 @@ from rest_framework.response import Response
 from apps.access.models import weighing
 from apps.core.actor import Actor, Role
 from apps.core.errors import Forbidden
-from apps.core.filters import SearchableFilters, searching
+from apps.core.filters import HistoryFilters, searching
 from apps.core.rest.questions import Questioned
 from apps.core.rest.views import Editable, Readable, RowSerializer
 from apps.openstack.actions import SECRET
@@ -59,7 +59,8 @@ class TestBootSerializer(serializers.ModelSerializer):
         return cells.summary(boot)
 
 
-class TestBootFilters(SearchableFilters):
+class TestBootFilters(HistoryFilters):
+    time_field = "requested_at"
     search_fields = ("host", "server_id")
     cloud = django_filters.CharFilter("cloud_name")
     host = django_filters.CharFilter()

@@ -1,12 +1,16 @@
 from django.db.models import Q, QuerySet
 
-from apps.core.filters import AnyOf, SearchableFilters, searching
+from apps.core.filters import AnyOf, HistoryFilters, SearchableFilters
 from apps.puppet.models.reports import SILENT
 from trimtab_agent.shared import runs
 
 STATES = (SILENT, *runs.STATES, runs.UNCHANGED)
 ENFORCING, NOOP = "enforcing", "noop"
-UnreadableFilters = searching("node", "reason", "sender")
+
+
+class UnreadableFilters(HistoryFilters):
+    time_field = "received_at"
+    search_fields = ("node", "reason", "sender")
 
 
 class NodeFilters(SearchableFilters):
