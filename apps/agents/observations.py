@@ -36,7 +36,7 @@ def absence(host: Host, agent: Agent | None) -> Cause:
 
 def silent(agent: Agent, period: float) -> Observation:
     host = agent.host
-    status = 'Run "trimtab-agent status --data DIR" there'
+    status = "trimtab-agent status --data DIR"
     if agent.liveness == Liveness.UNVERIFIED:
         cause = (
             f"{host} stopped reporting together with over 30% of the fleet, which points to the network. "
@@ -46,11 +46,12 @@ def silent(agent: Agent, period: float) -> Observation:
     else:
         if agent.heard - max(agent.heard_in_step, agent.session_began) > LATE * period:
             what = "still sends heartbeats, but its reports do not arrive"
-            remedy = f"{status}; it gives the reason. A proxy's limit on request size can do this."
+            remedy = f"A proxy's limit on request size can do this. For the reason, run there: {status}"
         elif not agent.said_goodbye:
             what = "has stopped sending heartbeats"
             remedy = (
-                f"Check that the host is up and can reach this server. {status}. If it is gone for good, retire it."
+                "Check that the host is up and can reach this server. If it is gone for good, retire it. "
+                f"To see what its agent says, run there: {status}"
             )
         else:
             what = "was shut down"
@@ -58,7 +59,8 @@ def silent(agent: Agent, period: float) -> Observation:
         cause = f"The agent on {host} {what}, so its services are no longer served as passing."
     evidence = facts({"Last report": _utc(agent.last_in_step), "Address": host.address, "Agent": agent.pk})
     actions = [] if agent.liveness == Liveness.UNVERIFIED else [retire_button(host)]
-    return Observation(Kind.AGENT_SILENT, host.place, host.name, cause, remedy, absence(host, agent), actions, evidence)
+    shared = absence(host, agent)
+    return Observation(Kind.AGENT_SILENT, host.place, host.name, cause, remedy, shared, actions, evidence, [status])
 
 
 def revoked(agent: Agent) -> Observation:

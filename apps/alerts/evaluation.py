@@ -26,7 +26,7 @@ FLAPS = 3
 VANISHED_IS_NEWS_FOR = 86400  # it cannot clear, so nothing else would end the tries
 # Each boot of a bad image sidelines more hosts. They are no news while something that was told of that cause is open.
 _SPREADING = (Kind.HYPERVISOR_SIDELINED,)
-_FOR_WORDING = ("cause", "remedy", "group_title", "actions", "scope", "source", "acknowledged_by")
+_FOR_WORDING = ("cause", "remedy", "commands", "group_title", "actions", "scope", "source", "acknowledged_by")
 
 
 def recent_flaps(now: float) -> dict[int, list[float]]:

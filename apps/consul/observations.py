@@ -69,10 +69,12 @@ def _difference(where: Whereabouts, trouble: Trouble) -> Observation:
         remedy=f"{advice.remedy}{run}: {advice.command}{removal}",
         shared_cause=Cause(f"consul {kind} {name}", f'{kind.label}s in Consul: "{name}"'),
         evidence=comparison(_SIDES, on_agent, in_catalog),
+        commands=[advice.command, advice.removal],
     )
 
 
 def _failed_member(where: Whereabouts) -> Observation:
+    command = f"consul force-leave -prune -- {shell_word(where.node)}"
     return Observation(
         Kind.AGENT_SILENT,
         where.place,
@@ -81,7 +83,8 @@ def _failed_member(where: Whereabouts) -> Observation:
             f"The Consul cluster {where.cluster} lists {where.node} as a failed member, so its services are not "
             "served as passing. Likely its agent has stopped, or the host is down or cut off."
         ),
-        remedy=f"Start its Consul agent. If it is gone for good: consul force-leave -prune -- {shell_word(where.node)}",
+        remedy=f"Start its Consul agent. If it is gone for good: {command}",
+        commands=[command],
         shared_cause=Cause(f"consul members {where.cluster}", f"Members of the Consul cluster {where.cluster} failed"),
     )
 
@@ -139,13 +142,18 @@ def about_coverage(cluster: Cluster, unseen: Sequence[tuple[str, str]], hosts: S
 
 def blind_push(push: Push) -> Observation:
     host = push.sender.host
+    command = "trimtab-agent check-consul"
     extent = "can be read only in part" if push.coverage == looks.PARTIAL else "cannot be checked"
     return Observation(
         Kind.SOURCE_UNOBSERVED,
         host.place,
         "Consul agent",
         cause=f"The Consul agent on {host} {extent}. {push.why}",
-        remedy=f"Run trimtab-agent check-consul there, with the address and variables of its Trimtab agent. {_UNKNOWN}",
+        remedy=(
+            f"Let it read that agent. {_UNKNOWN} "
+            f"To see what it lacks, run there, with the address and variables of its Trimtab agent: {command}"
+        ),
+        commands=[command],
         shared_cause=Cause("consul pushes", "Hosts cannot fully read their Consul agents"),
     )
 

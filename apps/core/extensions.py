@@ -39,7 +39,7 @@ class Hooks:
     large_bodies: Sequence[LargeBody] = ()
     # By name: the type of an agent's message, and the function of the agent and the message that answers it.
     agent_calls: Mapping[str, tuple[type, Callable[[Any, Any], Any]]] = field(default_factory=dict)
-    navigation: Sequence[tuple[str, str, str]] = ()  # under "Existing tools": URL name, label and role
+    navigation: Sequence[tuple[str, str, str]] = ()  # tabs of "Existing tools": URL name, label and role
     host_cards: Callable[[Any], Iterable[HostCard]] = lambda _host: ()
     finding_details: Callable[[Any, Any], FindingDetails | None] = lambda _finding, _actor: None
     timeline: Callable[[Subject], Iterable[Strand]] = lambda _subject: ()

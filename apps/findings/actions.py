@@ -111,6 +111,7 @@ def _described(seen: Observation) -> dict[str, Any]:
         "severity": seen.kind.severity.value,
         "cause": seen.cause,
         "remedy": seen.remedy,
+        "commands": [each for each in seen.commands if each and each in seen.remedy],
         "actions": [asdict(action) for action in seen.actions],
         "evidence": seen.evidence,
         "group": seen.shared_cause.group,

@@ -39,7 +39,7 @@ class FindingSerializer(RowSerializer):
         fields = [
             *("id", "kind", "severity", "state", "source", "host", "environment", "subject", "group"),
             *("cause", "remedy", "runbook_url", "actions", "evidence", "opened_at", "resolved_at", "resolution"),
-            *("cured", "occurrences", "acknowledged_at", "acknowledged_by", "muted_until"),
+            *("cured", "occurrences", "acknowledged_at", "acknowledged_by", "muted_until", "commands"),
         ]
 
 

@@ -44,6 +44,7 @@ class Finding(models.Model):
     severity = models.CharField(max_length=16, choices=Severity)
     cause = models.TextField()
     remedy = models.TextField()
+    commands = models.JSONField(default=list, blank=True, help_text="The parts of the remedy that are commands.")
     actions = models.JSONField(default=list, blank=True, help_text="Routes that carry out the remedy.")
     evidence = models.JSONField(default=dict, blank=True)
     group = models.CharField(max_length=64, help_text="Findings with one cause share it.")

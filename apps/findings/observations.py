@@ -41,6 +41,7 @@ class Observation:
     shared_cause: Cause
     actions: Sequence[Button] = ()
     evidence: Mapping[str, Any] = field(default_factory=dict)
+    commands: Sequence[str] = ()  # as they stand in the remedy, each after a colon
 
 
 class Deliberate(str):

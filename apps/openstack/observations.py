@@ -42,6 +42,7 @@ def described(cloud: Cloud, finding: Finding, row: ComputeHost | None, is_down: 
         Cause(f"{cloud.scope} {cause}", _TITLES.get(sort, "").format(cloud=cloud, name=name)),
         [*test_boot, page_button("Open cloud", cloud.get_absolute_url())],
         facts({"Cloud": cloud.name, **dict(_rows(finding.evidence))}),
+        [finding.command],
     )
 
 

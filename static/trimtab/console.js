@@ -71,7 +71,9 @@ let pressing = false;
 
 // What tells an element from the others, across a refresh.
 const mark = (element) =>
-  element.id || ["href", "hx-post", "hx-delete", "value"].map((name) => element.getAttribute(name)).join();
+  element.id ||
+  element.closest(".command")?.firstElementChild.textContent ||
+  ["href", "hx-post", "hx-delete", "value"].map((name) => element.getAttribute(name)).join();
 
 function isBusy() {
   const selection = getSelection();
@@ -122,7 +124,7 @@ function afterRefresh(xhr) {
 
 // What the page showed is gone, perhaps by the button just pressed. Its list says so.
 function leave() {
-  const list = document.querySelector(".side [aria-current]");
+  const list = document.querySelector(".tabs [aria-current]");
   if (!list || list.pathname === location.pathname) return location.reload();
   const { hidden, textContent } = document.getElementById("toast");
   sessionStorage.setItem(PARTING, `${hidden ? "" : textContent} What that page showed is gone.`);
@@ -282,7 +284,6 @@ matches?.closest("form").addEventListener("input", () => {
 
 // The frame
 
-document.querySelector(".side [aria-current]")?.scrollIntoView({ block: "center" });
 document.querySelector(".menu").addEventListener("click", ({ target }) => {
   target.ariaExpanded = String(target.ariaExpanded !== "true");
 });

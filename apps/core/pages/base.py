@@ -26,7 +26,7 @@ def is_htmx(request: HttpRequest) -> bool:
 class Page(TemplateView):
     role: str = Role.VIEWER
     title = ""
-    section = ""  # the entry to mark in the navigation
+    section = ""  # its tab: see apps.console.navigation
 
     @property
     def actor(self) -> Actor:

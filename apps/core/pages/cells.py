@@ -106,8 +106,20 @@ def cell(value: object) -> Cell:
     return Cell("" if value is None else str(value))
 
 
+# A button whose label starts with one of these takes something away. It comes last, and looks unlike the others.
+_DESTROYING = ("Clear", "Delete", "Dismiss", "Evict", "Force", "Give up", "Power off", "Remove", "Retire", "Revoke")
+
+
+class Labelled:
+    label: str
+
+    @property
+    def destroys(self) -> bool:
+        return self.label.startswith(_DESTROYING)
+
+
 @dataclass(frozen=True)
-class Button:
+class Button(Labelled):
     """Calls a route of the REST API with the person's session, so it can do no more than the API lets them.
 
     `confirm` opens its question. What is at stake follows, and is fetched at the press: see `apps.core.questions`.

@@ -20,7 +20,7 @@ from apps.core.changes import writing
 from apps.core.errors import Conflict, Refusal
 from apps.core.filters import SearchableFilters
 from apps.core.pages.base import LivePage
-from apps.core.pages.cells import Button, cell
+from apps.core.pages.cells import Button, Labelled, cell
 from apps.core.paging import KeysFirstPaginator
 
 PAGE_SIZE = 50
@@ -36,7 +36,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class BulkAction:
+class BulkAction(Labelled):
     label: str
     apply: Callable[..., object]  # an action: (row, actor=...)
     role: str
@@ -129,6 +129,7 @@ class ListPage(LivePage):
         page = KeysFirstPaginator(self.matching(), PAGE_SIZE).get_page(self.request.GET.get("page"))
         self.prepare(list(page))
         rows = [self._row(row) for row in page]
+        offered = [action for action in self.bulk_actions if self.actor.has(action.role)]
         return super().get_context_data(
             page=page,
             rows=rows,
@@ -138,7 +139,7 @@ class ListPage(LivePage):
             narrowed_by=list(self._other_filters()),
             filter_errors=self.filterset.errors,
             is_narrowed=any(self.request.GET.get(name, "") != self._default(name) for name in self._given_filters()),
-            bulk_actions=[action for action in self.bulk_actions if self.actor.has(action.role)],
+            bulk_actions=sorted(offered, key=lambda action: action.destroys),
             new=self.new if self.new and self.actor.has(self.new.role) else None,
         )
 

@@ -1,14 +1,16 @@
 import json
 import re
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from django import template
+from django.template.loader import render_to_string
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from apps.core.actor import Actor
-from apps.core.pages import cells
+from apps.core.pages import cells, commands
 
 register = template.Library()
 _DIFF_HEADER = re.compile(r"\A--- .*\n\+\+\+ .*\n")
@@ -63,8 +65,23 @@ def has(actor: Actor, role: str) -> bool:
 
 
 @register.inclusion_tag("parts/buttons.html", takes_context=True)
-def buttons(context: template.Context, offered: list[Any], lead: bool = False) -> dict[str, Any]:
-    """Shows those that the person may press, but none that leads to this page. With `lead`, the first stands out."""
+def buttons(context: template.Context, offered: list[Any], *more: list[Any], lead: bool = False) -> dict[str, Any]:
+    """Shows those that the person may press, but none that leads to this page, and last those that destroy.
+
+    With `lead`, the first of `offered` stands out, unless it asks a question.
+    """
     actor, here = context["actor"], ("get", context["request"].path)
-    shown = [button for button in offered if actor.has(button.role) and (button.method, button.url) != here]
-    return {"buttons": shown, "lead": lead}
+    shown = [each for each in chain(offered, *more) if actor.has(each.role) and (each.method, each.url) != here]
+    leads = lead and shown and shown[0] in offered and not shown[0].confirm
+    return {"buttons": sorted(shown, key=lambda each: each.destroys), "lead": shown[0] if leads else None}
+
+
+@register.simple_block_tag
+def command(content: SafeString, secret: bool = False) -> SafeString:
+    """Stands alone as code, with a button that copies it. A `secret` is one that cannot be shown again."""
+    return render_to_string("parts/command.html", {"text": content, "secret": secret})
+
+
+@register.inclusion_tag("parts/remedy.html")
+def remedy(finding: Any) -> dict[str, Any]:
+    return {"parts": list(commands.apart(finding.remedy, finding.commands))}

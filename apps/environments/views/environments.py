@@ -136,7 +136,7 @@ def _by_revision(environment: Environment) -> list[tuple[str, list[tuple[str, in
 
 class RolloutList(ListPage):
     title = "Rollouts"
-    section = "environments"
+    section = "rollouts"
     intro = "Each revision, or change of variables, that an environment was given."
     queryset = Rollout.objects.select_related("environment")
     filters = RolloutFilters
@@ -153,7 +153,7 @@ class RolloutList(ListPage):
 
 class RolloutPage(LivePage):
     template_name = "environments/rollout.html"
-    section = "environments"
+    section = "rollouts"
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         rollout = get_object_or_404(Rollout, pk=kwargs["pk"])
@@ -195,7 +195,7 @@ class RolloutPage(LivePage):
 class PromotePage(Page):
     template_name = "environments/promote.html"
     title = "Promote"
-    section = "environments"
+    section = "rollouts"
     role = Role.ADMIN
     intro = "It goes to one host first. Choose its own environment to go back to it there."
 

@@ -92,7 +92,7 @@ def _last_run(config: HostConfig) -> Cell:
 
 class ConfiguredHostList(ListPage):
     title = "Configured hosts"
-    section = "runs"
+    section = "configured-hosts"
     intro = "Each host on which Trimtab's own agent makes runs, as its last one left it."
     filters = ConfiguredHostFilters
     columns = [

@@ -72,11 +72,12 @@ def revoked(hypervisor: Hypervisor) -> Observation:
 
 def not_reporting(hypervisor: Hypervisor) -> Observation:
     cause = f"The agent on {hypervisor.label} sends heartbeats, but no longer reports on its guests."
+    status = "trimtab-agent status"
     remedy = (
-        'Start it with --libvirt; if it has that, "trimtab-agent status" there gives the reason. '
-        "If the host is no longer meant to be a hypervisor, remove it as one."
+        "Start it with --libvirt. If the host is no longer meant to be a hypervisor, remove it as one. "
+        f"If it has --libvirt already, this gives the reason there: {status}"
     )
-    return _out_of_sight(hypervisor, cause, remedy, [buttons.remove(hypervisor)])
+    return replace(_out_of_sight(hypervisor, cause, remedy, [buttons.remove(hypervisor)]), commands=[status])
 
 
 def libvirt_away(hypervisor: Hypervisor) -> Observation:

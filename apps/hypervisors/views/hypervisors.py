@@ -13,7 +13,7 @@ from apps.core.actor import Role
 from apps.core.pages.base import is_htmx
 from apps.core.pages.cells import Badge, Link, Prose, page_button
 from apps.core.pages.editing import EditPage
-from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
+from apps.core.pages.lists import BulkAction, Column, ListPage
 from apps.findings.actions import OWN_SOURCE
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
@@ -54,7 +54,6 @@ class HypervisorList(ListPage):
         BulkAction("Maintenance", actions.begin_maintenance, Role.OPERATOR, "Give these no new instances?"),
         BulkAction("End maintenance", actions.end_maintenance, Role.OPERATOR),
     ]
-    new = NewLink("Scheduler settings", "scheduler-settings", Role.ADMIN)
     empty = "No host is a hypervisor."
     empty_hint = "Make a join token that allows one, then run this on the host:"
 
@@ -118,7 +117,7 @@ class SettingsPage(EditPage):
     intro = (
         "Every weight and threshold of placement and of the evidence policy. A change counts from the next decision."
     )
-    section = "hypervisors"
+    section = "scheduler-settings"
     form_class = SettingsForm
 
     def find_row(self) -> SchedulerSettings:

@@ -51,4 +51,5 @@ def _described(boot: TestBoot) -> Observation:
         facts(
             {"Cloud": boot.cloud_name, "Hypervisor": boot.host, "Server": boot.server_id, "Project": boot.project_id}
         ),
+        [command],
     )

@@ -13,6 +13,8 @@ from apps.findings.observations import Cause, Observation, Place, comparison, fa
 from apps.puppet.models import Node, UnreadableReport
 
 SOURCE = "puppet"
+_RUN_PUPPET = "puppet agent --test"
+_SHOW_FACTS = "puppet facts show"
 
 
 def failed(node: Node) -> Observation:
@@ -27,7 +29,8 @@ def failed(node: Node) -> Observation:
         host.place,
         subject=host.name,
         cause=f"The last Puppet run on {host} failed: {run.summary}",
-        remedy=f'{remedy} Then run "puppet agent --test" there, or wait for its next run.',
+        remedy=f"{remedy} Then wait for its next run, or run there: {_RUN_PUPPET}",
+        commands=[_RUN_PUPPET],
         shared_cause=Cause(f"puppet in {run.environment}: {alike}"),
         actions=[page_button("Open run", run.get_absolute_url())],
         evidence=facts({"Environment": run.environment, "Configuration": run.revision, "Events": ", ".join(run.tally)}),
@@ -41,7 +44,8 @@ def facter_failed(node: Node) -> Observation:
         host.place,
         subject=host.name,
         cause=f"In the last Puppet run on {host}, {node.facter_error}",
-        remedy="The run's log has Facter's message, and \"puppet facts show\" there repeats it. Mend the fact.",
+        remedy=f"Mend the fact. The run's log has Facter's message. To repeat it, run there: {_SHOW_FACTS}",
+        commands=[_SHOW_FACTS],
         shared_cause=Cause(f"puppet: {node.facter_error}", "Facter logs errors in Puppet's runs"),
         actions=[page_button("Open run", node.last_run.get_absolute_url())],
     )
