@@ -44,6 +44,10 @@ class Hooks:
     finding_details: Callable[[Any, Any], FindingDetails | None] = lambda _finding, _actor: None
     timeline: Callable[[Subject], Iterable[Strand]] = lambda _subject: ()
     tenant_holdings: Callable[[Any], dict[str, int]] = lambda _tenant: {}  # by noun; any keeps it from deletion
+    # For the list of tenants: a cell for each tenant's key and quota field.
+    tenant_use: Callable[[Sequence[Any]], Mapping[tuple[int, str], object]] = lambda _tenants: {}
+    # By the start of a topic: what loads that slice of the catalog, from the rest of the topic.
+    catalog_slices: Mapping[str, Callable[[str], Any]] = field(default_factory=dict)
 
 
 def app_modules(name: str) -> list[ModuleType]:

@@ -28,7 +28,7 @@ class Gauge(Cell):
         return format_html('<span class="gauge{}">{}' + bar + "</span>", tone, self.text, round(100 * self.share))
 
 
-def gauge(used: int, limit: int, unit: str = "") -> Gauge:
+def gauge(used: float, limit: int, unit: str = "") -> Gauge:
     share = min(used / limit, 1.0) if limit else float(bool(used))
     if unit == "MiB" and limit >= 10 * 1024:
         return Gauge(f"{used / 1024:,.1f} of {limit / 1024:,.0f} GiB", share)

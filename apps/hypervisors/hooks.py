@@ -1,5 +1,6 @@
 from apps.core.extensions import Hooks, LargeBody
 from apps.hypervisors import timeline
+from apps.hypervisors.views import tenants
 
 hooks = Hooks(
     large_bodies=[LargeBody("POST /api/v1/images/")],  # its limit depends on the caller
@@ -8,4 +9,5 @@ hooks = Hooks(
         "image": tenant.images.count(),
         "instance": tenant.instances.exclude(state="deleted").count(),
     },
+    tenant_use=tenants.use_of,
 )

@@ -1,5 +1,6 @@
 """What a tenant's instances take, against what it may have."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from django.db.models import Count, Sum
@@ -7,6 +8,8 @@ from django.db.models import Count, Sum
 from apps.access.models import Tenant
 from apps.core.errors import Conflict
 from apps.hypervisors.models import Instance
+
+_WORDS = {"instances": "instances", "vcpus": "vCPUs", "memory_mb": "MiB of memory", "disk_gb": "GiB of disk"}
 
 
 @dataclass(frozen=True)
@@ -17,12 +20,22 @@ class Allowance:
 
 
 def allowances(tenant: Tenant) -> dict[str, Allowance]:
+    return allowances_of_each([tenant])[tenant.pk]
+
+
+def allowances_of_each(tenants: Sequence[Tenant]) -> dict[int, dict[str, Allowance]]:
     """An instance counts from its request until it is deleted, unless it has failed."""
-    holding = Instance.objects.kept().filter(tenant=tenant).exclude(state=Instance.State.FAILED)
-    sizes = {name: Sum(name, default=0) for name in ("vcpus", "memory_mb", "disk_gb")}
-    used = holding.aggregate(instances=Count("pk"), **sizes)
-    words = {"instances": "instances", "vcpus": "vCPUs", "memory_mb": "MiB of memory", "disk_gb": "GiB of disk"}
-    return {name: Allowance(what, used[name], getattr(tenant, f"max_{name}")) for name, what in words.items()}
+    holding = Instance.objects.kept().filter(tenant__in=tenants).exclude(state=Instance.State.FAILED)
+    sizes = [Sum(name) for name in ("vcpus", "memory_mb", "disk_gb")]
+    sums = holding.order_by().values_list("tenant").annotate(Count("pk"), *sizes)
+    used = {key: dict(zip(_WORDS, figures, strict=True)) for key, *figures in sums}
+    return {
+        tenant.pk: {
+            name: Allowance(what, used.get(tenant.pk, {}).get(name, 0), getattr(tenant, f"max_{name}"))
+            for name, what in _WORDS.items()
+        }
+        for tenant in tenants
+    }
 
 
 def require_room(instance: Instance) -> None:

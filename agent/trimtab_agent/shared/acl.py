@@ -10,7 +10,7 @@ from trimtab_agent.shared.fields import Fields
 from trimtab_agent.shared.text import MAX_NAME, is_one_line, quoted
 from trimtab_agent.shared.tree import BadInput
 
-RESOURCES = ("service", "node", "agent")
+RESOURCES = ("service", "node", "agent", "tenant")
 _STRENGTH = {"read": 1, "write": 2, "deny": 3}
 _OTHER_CONSUL_RESOURCES = (
     *("key", "key_prefix", "session", "session_prefix", "event", "event_prefix", "query", "query_prefix"),

@@ -12,6 +12,8 @@ ALL_SERVICES = "catalog/services"
 ALL_CHECKS = "catalog/checks"
 SERVICE_TOPIC = "catalog/service/"
 NODE_TOPIC = "catalog/node/"
+ALL_TENANTS = "catalog/tenants"
+TENANT_TOPIC = "catalog/tenant/"
 
 
 def service_topic(name: str) -> str:
@@ -20,6 +22,10 @@ def service_topic(name: str) -> str:
 
 def node_topic(name: str) -> str:
     return NODE_TOPIC + name.lower()
+
+
+def tenant_topic(name: str) -> str:
+    return TENANT_TOPIC + name.lower()
 
 
 class ListedCheck(msgspec.Struct, frozen=True, array_like=True):
@@ -46,10 +52,17 @@ class ListedService(msgspec.Struct, frozen=True, omit_defaults=True):
     checks: tuple[ListedCheck, ...] = ()
 
 
+class ListedGuest(msgspec.Struct, frozen=True, omit_defaults=True):
+    addresses: tuple[str, ...]
+    only_on: str = ""  # its hypervisor, if they mean this guest nowhere else
+
+
 class Slice(msgspec.Struct, frozen=True, omit_defaults=True):
     nodes: dict[str, ListedNode] = {}
     services: tuple[ListedService, ...] = ()
     tags: dict[str, tuple[str, ...]] = {}  # only in ALL_SERVICES: every service's name, with its instances' tags
+    # By tenant, in lower case, and then by DNS label. ALL_TENANTS has every tenant, with no guests.
+    tenants: dict[str, dict[str, ListedGuest]] = {}
 
     def visible_to(self, readers: Sequence[Rights]) -> "Slice":
         """What at least one of these readers may see. An instance needs both its service and its node."""
@@ -62,4 +75,5 @@ class Slice(msgspec.Struct, frozen=True, omit_defaults=True):
             nodes={name: node for name, node in self.nodes.items() if any(r.may_read("node", name) for r in readers)},
             services=tuple(filter(shows, self.services)),
             tags={name: tags for name, tags in self.tags.items() if any(r.may_read("service", name) for r in readers)},
+            tenants={name: of for name, of in self.tenants.items() if any(r.may_read("tenant", name) for r in readers)},
         )

@@ -1,5 +1,7 @@
 """What the server orders of a hypervisor, and what a hypervisor reports. See docs/agent-protocol.md."""
 
+from collections.abc import Iterable
+from ipaddress import ip_address
 from typing import Annotated
 from uuid import UUID
 
@@ -8,6 +10,7 @@ import msgspec
 from trimtab_agent.shared.services import Name, Text
 
 MOST_GUESTS = 4096
+MOST_ADDRESSES = 8  # of one guest
 CONSOLE_BYTES = 64 * 1024  # the end of a serial log that is sent and kept
 Amount = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**63 - 1)]
@@ -73,6 +76,29 @@ class Result(_Part, frozen=True):
     no_room: bool = False  # a build was turned down for capacity
 
 
+class Leases(_Part, frozen=True):
+    """What libvirt's DHCP server has given to a running guest."""
+
+    addresses: Annotated[tuple[Name, ...], msgspec.Meta(max_length=MOST_ADDRESSES)] = ()
+    host_only: bool = False  # its network is isolated or behind NAT, so elsewhere these may be another guest's
+    problem: Text = ""  # why there is no telling
+
+
+def usable_addresses(claimed: Iterable[str]) -> tuple[str, ...]:
+    """Those that could lead to a guest, in their usual spelling, IPv4 first."""
+    usable = []
+    for text in claimed:
+        try:
+            ip = ip_address(text)
+        except ValueError:
+            continue
+        is_special = ip.is_unspecified or ip.is_loopback or ip.is_link_local or ip.is_multicast or ip.is_reserved
+        # After a % may come any text, and ::ffff:a.b.c.d is an IPv4 address in disguise.
+        if not (is_special or "%" in text or getattr(ip, "ipv4_mapped", None)):
+            usable.append(ip)
+    return tuple(map(str, sorted(dict.fromkeys(usable), key=lambda ip: ip.version)))[:MOST_ADDRESSES]
+
+
 class Guest(_Part, frozen=True):
     id: UUID
     name: Name
@@ -85,6 +111,7 @@ class Guest(_Part, frozen=True):
     why_off: Name = ""
     boot_failure: Name = ""
     adoptable: bool = False  # not ours by its mark, but Trimtab made it under this host's name or in its pool
+    leases: Leases | None = None  # of one that Trimtab made, while it runs; release 1 sends none
 
 
 class Capacity(_Part, frozen=True):

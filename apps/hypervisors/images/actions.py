@@ -100,7 +100,7 @@ def quota_left(tenant: Tenant) -> int | None:
     """In bytes. None with no limit."""
     if tenant.max_image_gb is None:
         return None
-    used = tenant.images.exclude(state=Image.State.REJECTED).aggregate(used=Sum("size", default=0))["used"]
+    used = tenant.images.within_quota().aggregate(used=Sum("size", default=0))["used"]
     return max(0, tenant.max_image_gb * GIB - used)
 
 

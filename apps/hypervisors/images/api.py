@@ -25,7 +25,7 @@ class ImageSerializer(RowSerializer):
     class Meta:
         model = Image
         fields = [
-            *("id", "name", "tenant", "description", "format", "state", "reason"),
+            *("id", "name", "tenant", "description", "ssh_user", "format", "state", "reason"),
             *("size", "virtual_size", "sha256", "created_at", "created_by"),
         ]
 

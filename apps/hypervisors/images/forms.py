@@ -8,6 +8,7 @@ from apps.core.actor import Actor, Role
 from apps.hypervisors.images import actions
 from apps.hypervisors.images.sizes import in_units
 from apps.hypervisors.models import Image
+from apps.hypervisors.models.images import SSH_USER_HELP
 
 
 class UploadForm(forms.Form):
@@ -20,6 +21,7 @@ class UploadForm(forms.Form):
         Tenant.objects.all(), to_field_name="name", required=False, label="Private to", empty_label="Nobody: publish it"
     )
     description = forms.CharField(max_length=256, required=False)
+    ssh_user = forms.CharField(label="SSH user", max_length=32, required=False, help_text=SSH_USER_HELP)
     sha256 = forms.CharField(
         label="SHA-256", required=False, help_text="Optional. The upload is refused if the file's differs."
     )

@@ -11,6 +11,7 @@ from apps.core.rest.views import KnownFieldsOnly
 from apps.core.validators import validate_name, validate_one_line
 from apps.hypervisors.images import actions, multipart, store
 from apps.hypervisors.models import Image
+from apps.hypervisors.models.images import SSH_USER_HELP, validate_ssh_user
 from trimtab_agent.shared.text import quoted
 
 MOST_FIELD_BYTES = 2048
@@ -25,6 +26,9 @@ class UploadSerializer(KnownFieldsOnly):
     )
     description = serializers.CharField(
         max_length=256, required=False, allow_blank=True, validators=[validate_one_line]
+    )
+    ssh_user = serializers.CharField(
+        max_length=32, required=False, allow_blank=True, validators=[validate_ssh_user], help_text=SSH_USER_HELP
     )
     sha256 = serializers.RegexField(
         r"\A[0-9a-fA-F]{64}\Z",
@@ -98,5 +102,6 @@ def _validated(fields: dict[str, str], *, partial: bool = False) -> dict[str, An
 
 def _describe(image: Image, values: dict[str, Any], actor: Actor) -> Image:
     image.name, image.format, image.description = values["name"], values["format"], values.get("description", "")
+    image.ssh_user = values.get("ssh_user", "")
     image.tenant = actions.owner_for(actor, values.get("tenant", ""))
     return image

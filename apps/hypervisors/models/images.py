@@ -2,6 +2,7 @@ import math
 import uuid
 from collections.abc import Iterable
 
+from django.core.validators import RegexValidator
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
@@ -11,12 +12,21 @@ from apps.core.actor import Actor, Role
 from apps.core.validators import validate_name, validate_one_line
 
 GIB = 2**30
+SSH_USER_HELP = "The account that gets an instance's SSH keys, such as debian."
+validate_ssh_user = RegexValidator(
+    r"\A[A-Za-z_][A-Za-z0-9._-]*\Z",
+    "A user's name has letters, digits, dots, dashes and underscores, and starts with a letter.",
+)
 
 
 class ImageQuerySet(models.QuerySet["Image"]):
     def visible_to(self, actor: Actor) -> "ImageQuerySet":
         images = self.select_related("tenant")
         return images if actor.has(Role.VIEWER) else images.filter(Q(tenant=None) | Q(tenant__name=actor.tenant))
+
+    def within_quota(self) -> "ImageQuerySet":
+        """Those whose files count against their tenants' quotas."""
+        return self.exclude(state=Image.State.REJECTED)
 
     def named_for(self, tenant: Tenant, name: str) -> "Image | None":
         named = self.filter(Q(tenant=tenant) | Q(tenant=None), name=name).select_related("tenant").order_by()
@@ -46,6 +56,9 @@ class Image(models.Model):
         Tenant, models.PROTECT, null=True, blank=True, related_name="images", help_text="Empty for a published image."
     )
     description = models.CharField(max_length=256, blank=True, validators=[validate_one_line])
+    ssh_user = models.CharField(
+        "SSH user", max_length=32, blank=True, validators=[validate_ssh_user], help_text=SSH_USER_HELP
+    )
     format = models.CharField(max_length=8, choices=Format)
     size = models.BigIntegerField(editable=False, help_text="Of the file, in bytes.")
     virtual_size = models.BigIntegerField(default=0, editable=False, help_text="Of the disk, in bytes.")

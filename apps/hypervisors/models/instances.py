@@ -1,5 +1,6 @@
 import uuid
 
+import msgspec
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
@@ -10,13 +11,16 @@ from django.utils import timezone
 from apps.access.models import Tenant
 from apps.core import clocks
 from apps.core.actor import Actor, Role
+from apps.core.changes import touch
 from apps.core.sealed_fields import SealedTextField
 from apps.core.validators import validate_labels, validate_name
+from apps.hypervisors.addresses import Addresses, judge
 from apps.hypervisors.models.hypervisors import Hypervisor
 from apps.hypervisors.models.images import Image
 from apps.hypervisors.models.observed import Observed, ObservedQuerySet
 from apps.hypervisors.scheduler.inputs import Resources
 from apps.hypervisors.ssh_keys import validate_ssh_keys
+from trimtab_agent.shared import catalog, guests
 
 MOST_USER_DATA = 64 * 1024
 validate_instance_name = RegexValidator(
@@ -98,6 +102,8 @@ class Instance(Observed, models.Model):
     reason = models.TextField(blank=True, editable=False)
     hypervisor = models.ForeignKey(Hypervisor, models.SET_NULL, null=True, editable=False, related_name="instances")
     refusal = models.JSONField(null=True, editable=False, help_text="When and why the scheduler gave up.")
+    leases = models.JSONField(null=True, editable=False, help_text="As last reported, while its guest ran.")
+    dns_label = models.CharField(max_length=63, blank=True, editable=False)
 
     objects = InstanceQuerySet.as_manager()
 
@@ -136,6 +142,26 @@ class Instance(Observed, models.Model):
         return self.hypervisor is not None and self.hypervisor.is_simulated
 
     @property
+    def addresses(self) -> Addresses:
+        return self._addresses_when(self.state)
+
+    @property
+    def shown_addresses(self) -> Addresses:
+        """Agents go on answering with `addresses` while Trimtab is blind, as they do while it is away."""
+        is_in_doubt = self.is_in_doubt or (self.addresses.ips and self.is_blind)
+        return self._addresses_when(self.State.UNKNOWN if is_in_doubt else self.state)
+
+    def _addresses_when(self, state: str) -> Addresses:
+        leases = None if self.leases is None else msgspec.convert(self.leases, guests.Leases)
+        return judge(state, self.network, self.bridge, leases)
+
+    @property
+    def dns_name(self) -> str | None:
+        """None where DNS cannot carry its tenant's name."""
+        is_named = self.dns_label and self.state != self.State.DELETED and all(self.tenant.name.split("."))
+        return f"{self.dns_label}.{self.tenant.name.lower()}.instance.consul" if is_named else None
+
+    @property
     def remains(self) -> str:
         """What deleting it cannot remove, as a sentence. Empty if nothing."""
         if self.hypervisor is None or not self.hypervisor.host.retired_at:
@@ -151,10 +177,25 @@ class Instance(Observed, models.Model):
 
     def become(self, state: str, reason: str = "", **also: object) -> None:
         since = self.state_since if state == self.state else timezone.now()
-        values = {"state": state, "state_since": since, "reason": reason, **also}
+        self._change(state=state, state_since=since, reason=reason, **also)
+
+    def note_leases(self, guest: guests.Guest | None) -> None:
+        """Takes its guest as a report lists it. A lease outlasts a guest's run, so only a running one's counts."""
+        leases = None
+        if guest and guest.leases is not None and guest.power == guests.RUNNING:
+            usable = guests.usable_addresses(guest.leases.addresses)
+            leases = msgspec.structs.asdict(guest.leases) | {"addresses": list(usable)}
+        if leases != self.leases:
+            self._change(leases=leases)
+
+    def _change(self, **values: object) -> None:
+        """Tells the agents' DNS of whatever that does to its addresses."""
+        before = self.addresses
         for name, value in values.items():
             setattr(self, name, value)
         self.save(update_fields=values)
+        if (before.ips or self.addresses.ips) and before != self.addresses:
+            touch(catalog.tenant_topic(self.tenant.name))
 
 
 class AttemptQuerySet(models.QuerySet["Attempt"]):
