@@ -45,7 +45,22 @@ class Timing:
     queries: list[dict[str, str]]
 
 
-def prepare(hosts: int) -> None:
+@contextlib.contextmanager
+def scratch_install(url: str | None) -> Iterator[None]:
+    """Sets Django up on that database, or on a new one."""
+    with contextlib.ExitStack() as stack:
+        if PRODUCTION and not url:
+            url = stack.enter_context(contextlib.contextmanager(Postgres.running)()).fresh_url()
+        data = stack.enter_context(tempfile.TemporaryDirectory())
+        os.environ |= {"TRIMTAB_DATA": data, "DJANGO_SETTINGS_MODULE": "project.settings"}
+        os.environ["TRIMTAB_DATABASE_URL"] = url or ""
+        os.environ["TRIMTAB_SECRET_KEY"] = "the same each time, so that a filled database opens again"
+        django.setup()
+        stack.callback(connection.close)
+        yield
+
+
+def prepare(hosts: int, days: int = 1) -> None:
     from apps.access.models import User
     from apps.agents.models import Host
     from tests.support.large_fleet import Fleet
@@ -57,7 +72,7 @@ def prepare(hosts: int) -> None:
         sys.exit("This database is in use. Name an empty one, or one that this benchmark has filled.")
     with transaction.atomic():
         User.objects.create(username=USER, role="admin", password="!")
-        Fleet(hosts)
+        Fleet(hosts, runs_a_host=48 * days).add_earlier_days(days - 1)
     if connection.vendor == "postgresql":
         connection.cursor().execute("VACUUM ANALYZE")  # as autovacuum would have
 
@@ -204,15 +219,7 @@ def main() -> int:
     parser.add_argument("--by-cpu", action="store_true", help="judge by CPU time, on a busy machine")
     parser.add_argument("--queries", action="store_true", help="show the slow queries of slow requests")
     arguments = parser.parse_args()
-    with contextlib.ExitStack() as stack:
-        url = arguments.database or ""
-        if PRODUCTION and not url:
-            url = stack.enter_context(contextlib.contextmanager(Postgres.running)()).fresh_url()
-        data = stack.enter_context(tempfile.TemporaryDirectory())
-        os.environ |= {"TRIMTAB_DATA": data, "TRIMTAB_DATABASE_URL": url, "DJANGO_SETTINGS_MODULE": "project.settings"}
-        os.environ["TRIMTAB_SECRET_KEY"] = "the same each time, so that a filled database opens again"
-        django.setup()
-        stack.callback(connection.close)
+    with scratch_install(arguments.database):
         prepare(arguments.hosts)
         return measure(arguments)
 

@@ -12,7 +12,7 @@ from apps.core.actor import Actor
 from apps.core.timeline.entries import EntryKind, OfService, Strand, Subject, Words, first_line
 from apps.core.timeline.views import TimelinePage, TimelineViewSet
 from apps.services.models import CheckChange, Service
-from trimtab_agent.shared.services import LIVENESS_CHECK
+from trimtab_agent.shared.services import LIVENESS_CHECK, is_maintenance
 from trimtab_agent.shared.text import quoted
 
 
@@ -28,6 +28,9 @@ def _describe(change: CheckChange) -> Words:
     check, said = f"The check {quoted(change.check_id)}", first_line(change.output)
     if change.previous:
         text = f"{check} went from {change.previous} to {change.status}" + (f": {said}" if said else ".")
+    elif is_maintenance(change.check_id):
+        what = f"The service {quoted(change.service_id)}" if change.service_id else "The host"
+        text = f"{what} was put in maintenance."
     else:
         text = f"{check} was added."
     history = urlencode({"host": change.host.name, "check_id": change.check_id, "until": change.at.isoformat()})

@@ -140,7 +140,7 @@ class Fleet:
             made |= {"created_by": "ci", "message": f"Greet with version {version} of the message of the day"}
             self.rollouts = {each.pk: Rollout.objects.create(environment=each, **made) for each in self.environments}
             for key, rollout in self.rollouts.items():
-                passed = {"batch": 1, "at": self.now, "outcome": "passed"}
+                passed = {"batch": 1, "at": self.now, "outcome": "passed", "fetched": True}
                 _derive(Admission, self.in_fleet.filter(environment=key), rollout=rollout.pk, host=F("pk"), **passed)
         _insert(Rule(position=1, environment=each, labels={"stage": each.name}) for each in self.environments)
 
@@ -271,6 +271,29 @@ class Fleet:
         for action in ("service.register", "service.update"):
             entry = {"actor_kind": "token", "actor": "Services", "action": action, "detail": {"port": 8000}}
             _derive(AuditEntry, services, target=F("service_id"), host=F("host__name"), **entry)
+
+    def add_earlier_days(self, days):
+        """Each is like the last but for its runs, which `runs_a_host` gives. The fourth host has a check that flaps."""
+        if not days:
+            return
+        flapping = Service.objects.filter(host=self.hosts[3]).latest("pk").service_id
+        where, states = {"host": self.hosts[3], "service_id": flapping, "check_id": flapping}, ("passing", "critical")
+        _insert(
+            CheckChange(
+                at=self.now - timedelta(minutes=ago), previous=states[ago % 2], status=states[~ago % 2], **where
+            )
+            for ago in range(24 * 60)
+        )
+        of_a_day = (CheckChange.objects.exclude(previous=""), AuditEntry.objects.all(), FindingEvent.objects.all())
+        patterns = [rows.filter(pk__lte=rows.latest("pk").pk) for rows in of_a_day]
+        for earlier in (timedelta(days=day + 1) for day in range(days)):
+            for pattern in patterns:
+                _copy(pattern, at=F("at") - earlier)
+            for rollout in self.rollouts.values():
+                older = Rollout.objects.create(
+                    environment=rollout.environment, revision=rollout.revision, created_at=self.now - earlier
+                )
+                _copy(rollout.admissions.all(), rollout=older.pk, at=F("at") - earlier)
 
 
 def silence_hosts(count):

@@ -154,6 +154,7 @@ def test_every_page_is_accessible_fits_a_phone_and_shows_markup_as_text(page, se
     paths += [f"/consul/clusters/{name}/", "/manual/runbook.md", "/login/"]
     paths += [f"/findings/{finding['id']}/", f"/findings/{finding['id']}/mute/", f"/services/{key}/"]
     paths += [f"/hosts/{agent.name}/", f"/hosts/{agent.name}/edit/", "/search/?q=img", "/environments/default/secret/"]
+    paths += [f"/hosts/{agent.name}/timeline/", f"/services/{key}/timeline/"]
     paths += [f"/deliveries/{delivery['id']}/", f"/tokens/{token.id}/delete/"]
 
     small, large = (add_hypervisor(server, f"simulated://?memory_mb={size}") for size in (520, 8192))

@@ -26,7 +26,7 @@ def test_every_list_refuses_an_unknown_parameter_and_names_those_of_its_schema(a
         assert api.get(path, {"page": 1, "page_size": 5}).status_code == 200, path
 
 
-@pytest.mark.parametrize("query", ["status=failed", "hots=web-1", "since=2031-01-01", "state=failed&since="])
+@pytest.mark.parametrize("query", ["status=failed", "hots=web-1", "after=2031-01-01", "state=failed&after="])
 def test_a_filter_that_runs_do_not_have_does_not_give_every_run(api, query):
     answer = api.get(f"/api/v1/runs/?{query}")
     assert (answer.status_code, list(answer.json())) == (400, re.findall(r"(\w+)=", query)[-1:])
@@ -35,9 +35,10 @@ def test_a_filter_that_runs_do_not_have_does_not_give_every_run(api, query):
 def test_a_list_under_a_row_takes_no_filter_of_its_parent(api, cloud):
     report("a", [observation()])
     cloud.add("hv-1")
-    for path in f"findings/{Finding.objects.get().pk}/events", f"instances/{cloud.launch().pk}/decisions":
+    events, decisions = f"findings/{Finding.objects.get().pk}/events", f"instances/{cloud.launch().pk}/decisions"
+    for path, own in (events, ", since, until"), (decisions, ""):
         assert api.get(f"/api/v1/{path}/?page_size=1").json()["count"] == 1
-        assert api.get(f"/api/v1/{path}/?q=").json()["q"][0].endswith("Use: page, page_size.")
+        assert api.get(f"/api/v1/{path}/?q=").json()["q"][0].endswith(f"Use: page, page_size{own}.")
 
 
 def test_a_filter_that_would_use_only_its_last_value_cannot_be_repeated(api):
