@@ -6,7 +6,9 @@ from apps.agents.models import Agent, Environment, HostStatus
 from apps.agents.versions import is_behind
 from apps.core.filters import AnyOf, SearchableFilters, TextAtKey, searching
 
-JoinTokenFilters = searching("description", "name", "environment__name", "created_by", "owner__username")
+JoinTokenFilters = searching(
+    "description", "name", "labels__as_shown", "environment__name", "created_by", "owner__username"
+)
 
 
 def environment_filter(field: str) -> django_filters.Filter:
@@ -15,7 +17,7 @@ def environment_filter(field: str) -> django_filters.Filter:
 
 
 class HostFilters(SearchableFilters):
-    search_fields = ("name", "address", "labels", "environment__name")
+    search_fields = ("name", "address", "labels__as_shown", "environment__name")
     status = AnyOf(HostStatus.choices, label="Status")
     environment = environment_filter("environment")
     label = django_filters.CharFilter(method="with_label", help_text="key=value")

@@ -99,3 +99,10 @@ def places_of(actor: Actor) -> list[Place]:
     """With only the tabs that the role may open."""
     places = (replace(place, tabs=[tab for tab in place.tabs if actor.has(tab.role)]) for place in PLACES)
     return [place for place in places if place.tabs]
+
+
+def tabs_named(text: str, actor: Actor) -> list[tuple[Place, Tab]]:
+    """For someone who knows what a page is called, but not which place has it."""
+    words = text.casefold().split()
+    named = {f"{place.label} {tab.label}".casefold(): (place, tab) for place in places_of(actor) for tab in place.tabs}
+    return [found for name, found in named.items() if all(word in name for word in words)]

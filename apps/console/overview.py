@@ -4,12 +4,14 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from django.conf import settings
 from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils import timezone
 
 from apps.agents.models import HostStatus
+from apps.console.first_steps import first_steps
 from apps.console.host_map import Region, host_map
 from apps.core import sight
 from apps.core.actor import Role
@@ -50,7 +52,11 @@ class Overview(ShowsFindings):
         load_leads(groups[:MOST_GROUPS])
         regions = host_map(HostStatus.UNKNOWN if sight.why_blind() else HostStatus.HEALTHY)
         opened = FindingEvent.objects.filter(kind=FindingEvent.Kind.OPENED)
+        steps = first_steps(now) if self.actor.has(Role.ADMIN) else []
         return super().get_context_data(
+            steps=steps,
+            next_step=next((step for step in steps if not step.is_done), None),
+            alert_grace=settings.ALERT_GRACE,
             tiles=_tiles(findings, regions),
             groups=groups[:MOST_GROUPS],
             more_groups=len(groups[MOST_GROUPS:]),

@@ -15,6 +15,7 @@ from apps.access.models import Token
 from apps.agents.filters import HostFilters
 from apps.agents.models import Agent, Host
 from apps.agents.observations import retire_button, revoke_button
+from apps.console.navigation import tabs_named
 from apps.core.actor import Role
 from apps.core.extensions import app_hooks
 from apps.core.models import AuditEntry
@@ -123,6 +124,7 @@ class Search(Page):
             return super().get_context_data()
         return super().get_context_data(
             words=words["q"],
+            tabs=tabs_named(words["q"], self.actor),
             hosts=HostFilters(words, Host.objects.in_service().with_status()).qs[:HISTORY_LENGTH],
             services=ServiceFilters(words, Service.objects.in_fleet()).qs[:HISTORY_LENGTH],
             instances=InstanceFilters(words, Instance.objects.visible_to(self.actor)).qs[:HISTORY_LENGTH],

@@ -1,12 +1,13 @@
 """Filters that the console's lists and the API share."""
 
+import re
 from datetime import datetime
 from typing import Any
 
 import django_filters
 from django import forms
 from django.db import connection
-from django.db.models import Field, Func, Q, QuerySet, TextField, Value
+from django.db.models import Field, Func, JSONField, Q, QuerySet, TextField, Transform, Value
 from django.db.models.lookups import IContains
 
 from apps.core.models import AuditEntry
@@ -29,9 +30,25 @@ class _ContainsAscii(IContains):
 Field.register_lookup(_ContainsAscii, "contains_ascii")
 
 
+@JSONField.register_lookup
+class _AsShown(Transform):
+    """Labels as pages show them, `key=value`, a line each. The JSON has quotes and escapes that nobody would type."""
+
+    lookup_name = "as_shown"
+    template = "(SELECT string_agg(key || '=' || value, chr(10)) FROM jsonb_each_text(%(expressions)s))"
+    output_field = TextField()
+
+    def as_sqlite(self, compiler: Any, connection: Any, **extra: Any) -> Any:
+        template = "(SELECT group_concat(key || '=' || value, char(10)) FROM json_each(%(expressions)s))"
+        return self.as_sql(compiler, connection, template=template, **extra)
+
+
 def containing(word: str, field: str) -> Q:
-    """In either case."""
-    lookup = "contains_ascii" if word.isascii() and connection.vendor == "postgresql" else "icontains"
+    """In either case. Beyond ASCII both are spelt out, since SQLite folds none, and PostgreSQL as its locale does."""
+    if not word.isascii():
+        cases = ("|".join(map(re.escape, sorted({each, each.lower(), each.upper()}))) for each in word)
+        return Q((f"{field}__regex", "".join(f"(?:{each})" for each in cases)))
+    lookup = "contains_ascii" if connection.vendor == "postgresql" else "icontains"
     return Q((f"{field}__{lookup}", word))
 
 

@@ -9,7 +9,7 @@ from apps.environments.summaries import NO_RUN
 from trimtab_agent.shared import runs
 
 EnvironmentFilters = searching("name", "description")
-RuleFilters = searching("description", "name", "labels", "facts", "environment__name")
+RuleFilters = searching("description", "name", "labels__as_shown", "facts__as_shown", "environment__name")
 _FEW_KEYS = 200
 _STATES = [(each, each.title()) for each in (*runs.STATES, runs.UNCHANGED)]
 

@@ -9,6 +9,7 @@ from apps.core.pages.cells import page_button
 from apps.environments import buttons
 from apps.environments.models import Rollout, Run
 from apps.environments.models.rollouts import SOUND
+from apps.environments.rollouts.failed_runs import failed_run
 from apps.findings.kinds import Kind
 from apps.findings.observations import Cause, Observation, Place, facts
 
@@ -113,7 +114,9 @@ def drifting(host: Host, kind: str, path: str, times: int, of: int) -> Observati
 
 def halted(rollout: Rollout) -> Observation:
     environment = rollout.environment
-    harmed = list(rollout.admissions.exclude(harm="").exclude(outcome="excused").select_related("host")[:HOSTS_SHOWN])
+    admissions = rollout.admissions.exclude(harm="").exclude(outcome="excused").select_related("host")
+    harmed = list(admissions.annotate(run=failed_run())[:HOSTS_SHOWN])
+    to_run = [page_button("Open failed run", reverse("run", args=[each.run])) for each in harmed if each.run][:1]
     sound = environment.rollouts.filter(SOUND)
     secrets = ", ".join(rollout.only_secrets_changed())
     back = [buttons.roll_back(rollout)] if not (rollout.returns_to_id or secrets) and sound.exists() else []
@@ -129,6 +132,11 @@ def halted(rollout: Rollout) -> Observation:
         if secrets
         else "Push a fix, or roll back. If the revision is not at fault, resume the rollout.",
         shared_cause=Cause(f"runs of {rollout.pk} in {environment}"),
-        actions=[page_button("Open rollout", rollout.get_absolute_url()), *back, buttons.resume_rollout(rollout)],
+        actions=[
+            page_button("Open rollout", rollout.get_absolute_url()),
+            *back,
+            buttons.resume_rollout(rollout),
+            *to_run,
+        ],
         evidence=facts({"Pushed by": rollout.created_by} | {f"Host {each.host}": each.harm for each in harmed}),
     )

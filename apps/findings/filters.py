@@ -2,7 +2,7 @@ from apps.core.filters import AnyOf, HistoryFilters, searching
 from apps.findings.kinds import Kind, Severity
 from apps.findings.models import Finding
 
-SilenceFilters = searching("host", "environment", "reason", "created_by")
+SilenceFilters = searching("host", "labels__as_shown", "environment", "reason", "created_by")
 
 
 class FindingFilters(HistoryFilters):

@@ -11,7 +11,7 @@ def _state_filter(choices: list[tuple[str, str]]) -> AnyOf:
 
 
 class HypervisorFilters(SearchableFilters):
-    search_fields = ("host__name", "host__labels", "driver", "reason")
+    search_fields = ("host__name", "host__labels__as_shown", "driver", "reason")
     state = _state_filter(Hypervisor.State.choices)
     environment = environment_filter("host__environment")
 

@@ -1,4 +1,3 @@
-import json
 from typing import Any
 
 from django import forms
@@ -10,7 +9,7 @@ from apps.core.actor import Actor, Role
 from apps.core.pages.fields import LabelsField
 from apps.core.pages.tickets import new_nonce
 from apps.hypervisors.actions.instances import Launch
-from apps.hypervisors.models import Hypervisor, Image, SchedulerSettings
+from apps.hypervisors.models import Hypervisor, Image
 from apps.hypervisors.models.images import by_name_for
 
 
@@ -111,20 +110,3 @@ class LaunchForm(forms.Form):
         values["ssh_keys"] = [line for line in lines if line and not line.startswith("#")]
         values["user_data"] = values["user_data"].replace("\r\n", "\n")  # browsers add the CR, and scripts choke on it
         return Launch(**values, **({kind: name} if name else {}))
-
-
-class SettingsForm(forms.ModelForm):
-    document = _code_box(
-        "Settings",
-        "JSON. Times are in seconds, and one that is left out takes its default. "
-        "Try a change first: trimtab simulate SCENARIO --settings FILE",
-        36,
-    )
-
-    class Meta:
-        model = SchedulerSettings
-        fields: list[str] = []
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.initial["document"] = json.dumps(self.instance.tracked_values(), indent=2)

@@ -143,8 +143,7 @@ def edits():
             "classes": To({"ntp": {"key": MARKER}}, logged={"changed": ["ntp"]}),
             "parameters": To({"key": MARKER}, logged={"added": ["key"]}),
         },
-        "scheduler-settings": {name: _near(value) for name, value in scheduler.items()}
-        | {"document": To({"half_life": scheduler["half_life"] + 1}, field="half_life")},
+        "scheduler-settings": {name: _near(value) for name, value in scheduler.items()},
     }
     return {
         kind: {name: each if isinstance(each, To) else To(each) for name, each in fields.items()}

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -13,12 +14,19 @@ from tests.support.accessibility import OF_APPEARANCE, serious_violations
 from tests.support.addresses import page_views
 from tests.support.compute import add_hypervisor, launch, reach, upload
 from tests.support.openstack_boots import BootableCloud
+from tests.support.smtp import body
 from tests.support.waiting import PATIENCE, until
 
 pytestmark = pytest.mark.xdist_group("browser")  # so that only one worker starts Chromium
 expect.set_options(timeout=PATIENCE * 1000)
 MARKUP = '<img src=x onerror="document.title=1">'
 HIDES_A_COLUMN = "[...document.querySelectorAll('.scroll:has(.records)')].some((e) => e.scrollWidth > e.clientWidth)"
+
+
+def log_in(page, password):
+    page.get_by_label("Username").fill("admin")
+    page.get_by_label("Password").fill(password)
+    page.get_by_role("button", name="Log in").click()
 
 
 @pytest.fixture
@@ -29,9 +37,7 @@ def page(browser, server):
     page.on("pageerror", lambda error: page.faults.append(str(error)))
     page.on("console", lambda message: "Content Security" in message.text and page.faults.append(message.text))
     page.goto("/")
-    page.get_by_label("Username").fill("admin")
-    page.get_by_label("Password").fill(server.admin_password)
-    page.get_by_role("button", name="Log in").click()
+    log_in(page, server.admin_password)
     expect(page).to_have_title("Overview · Trimtab")
     yield page
     context.close()
@@ -51,6 +57,78 @@ def test_a_zombie_appears_with_no_reload_and_the_button_clears_it(page, server, 
     expect(page.get_by_role("heading", name="Nothing is wrong")).to_be_visible()
     assert page.evaluate("window.neverReloaded")
     assert server.passing(name) == [name]
+
+
+def test_an_alerts_link_leads_through_the_login_to_the_cure_in_two_clicks(page, server, smtp, name, request):
+    """One click is the cure's button, and the other answers its question, if it asks one."""
+    address = f"{name}@example.org"
+    route = server.api("POST", "alert-routes/", {"name": name, "recipients": [address], "environments": [name]})
+    request.addfinalizer(lambda: server.api("DELETE", f"alert-routes/{route['id']}/"))
+    push(server, name, "true")
+    server.api("PATCH", f"environments/{name}/", {"soak_seconds": 0})
+    agent = server.agent("--configure", "--allow-plain-http", environment=name)
+    broken, _control = (add_hypervisor(server, environment=name) for _ in range(2))
+    until(lambda: server.rows("runs", host=agent.name), "a run of the good revision")
+    blocker = broken.data / "pool" / "guests"
+    blocker.write_text("")
+    server.api("POST", f"hypervisors/{broken.name}/probe/")
+    push(server, name, "false")
+    agent.write_file(name)
+    agent.reload()
+    page.on("dialog", lambda dialog: dialog.accept())
+
+    def follow(title, kind, button, on_the_host=lambda: None):
+        mail = until(lambda: [each for each in smtp.mail_for(address) if title in each["Subject"]], title)[0]
+        finding = server.finding(kind, environment=name)
+        on_the_host()
+        page.context.clear_cookies()
+        page.goto(re.search(r'href="([^"]*)"[^>]*>Open in Trimtab', body(mail, "html"))[1])
+        log_in(page, server.admin_password)
+        expect(page).to_have_url(f"/findings/{finding['id']}/#cure")
+        cure = page.locator("#cure").get_by_role("button", name=button)
+        for part in (page.get_by_role("heading", level=1), page.get_by_text(finding["cause"]).first, cure):
+            expect(part).to_be_in_viewport(ratio=1)
+        cure.click()
+        until(lambda: server.api("GET", f"findings/{finding['id']}/")["cured"] is not None, f"the end of {kind}")
+
+    follow("Zombie service", "service.zombie", "Approve")
+    follow("Halted rollout", "rollout.halted", "Roll back")
+    follow("Broken hypervisor", "hypervisor.broken", "Probe now", blocker.unlink)
+
+    assert server.passing(name) == [name]
+    until(lambda: server.rows("runs", host=agent.name)[0]["state"] != "failed", "a run of the good revision again")
+    assert server.api("GET", f"hypervisors/{broken.name}/")["state"] == "healthy"
+
+
+def push(server, environment, command, name="step"):
+    manifest = f"resources:\n  - {{type: command, name: '{name}', run: '{command}', creates: /nowhere}}\n"
+    files = {"site.yaml": base64.b64encode(manifest.encode()).decode()}
+    return server.api("POST", f"environments/{environment}/revisions/", {"files": files, "message": name})
+
+
+def test_the_menu_fits_and_the_keyboard_reaches_a_tab_and_copies_a_command(page):
+    page.context.grant_permissions(["clipboard-read"])
+    for place in page.get_by_role("navigation", name="Places").get_by_role("link").all():
+        expect(place).to_be_in_viewport(ratio=1)
+    page.set_viewport_size({"width": 390, "height": 800})
+
+    def tab_to(role, name):
+        target = page.get_by_role(role, name=name, exact=True)
+        for _ in range(30):
+            page.keyboard.press("Tab")
+            if target.evaluate("element => element === document.activeElement"):
+                return page.keyboard.press("Enter")
+        pytest.fail(f"Tab never reached {name}")
+
+    tab_to("button", "Menu")
+    tab_to("link", "Existing tools")
+    page.wait_for_url("/consul/clusters/")
+    tab_to("link", "OpenStack")
+    page.wait_for_url("/openstack/clouds/")
+    tab_to("button", "Copy")
+
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    assert page.evaluate("navigator.clipboard.readText()") == "trimtab-agent check-openstack --cloud NAME"
 
 
 def test_a_list_keeps_ticks_focus_and_scroll_as_it_refreshes_and_its_filters_in_the_url(page, server, agent, name):
@@ -206,9 +284,7 @@ def openstack_pages(server, name, request):
 
 
 def configuration_pages(server):
-    manifest = f"resources:\n  - {{type: command, name: '{MARKUP}', run: 'false', creates: /nowhere}}\n"
-    body = {"files": {"site.yaml": base64.b64encode(manifest.encode()).decode()}, "message": MARKUP}
-    rollout = server.api("POST", "environments/pages/revisions/", body)["id"]
+    rollout = push(server, "pages", "false", MARKUP)["id"]
     host = server.agent("--configure", "--allow-plain-http", "--environment", MARKUP, environment="pages").name
     (run,) = until(lambda: server.rows("runs", host=host))
     pages = ["/environments/pages/", f"/rollouts/{rollout}/", f"/rollouts/{rollout}/promote/"]

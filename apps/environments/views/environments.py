@@ -31,6 +31,7 @@ from apps.environments.models.rollouts import UNTRIED
 from apps.environments.questions import against_promoting, replaced
 from apps.environments.revisions import diffs
 from apps.environments.rollouts import checks, verdicts
+from apps.environments.rollouts.failed_runs import failed_run
 from apps.environments.views.runs import run_chart
 from apps.findings.models import Finding
 from apps.findings.views import ShowsFindings
@@ -169,6 +170,9 @@ class RolloutPage(LivePage):
         passed_last = Case(When(shown=Admission.Outcome.PASSED, then=1), default=0)
         batches = admissions.values("batch", "shown").annotate(count=Count("pk")).order_by("-batch", "shown")
         admitted = sum(each["count"] for each in batches)
+        listed = list(
+            admissions.annotate(run=failed_run()).order_by("-harm", passed_last, "-batch", "id")[:HOSTS_SHOWN]
+        )
         others = Rollout.objects.exclude(pk=rollout.pk).select_related("environment")
         return super().get_context_data(
             rollout=rollout,
@@ -176,7 +180,8 @@ class RolloutPage(LivePage):
             other=other,
             others=others[:ROWS_SHOWN],
             offered=[*mending, promoting],
-            admissions=admissions.order_by("-harm", passed_last, "-batch", "id")[:HOSTS_SHOWN],
+            admissions=listed,
+            first_failure=next((each for each in listed if each.run), None) if is_halted else None,
             batches=batches,
             admitted=admitted,
             unlisted=max(admitted - HOSTS_SHOWN, 0),

@@ -3,7 +3,6 @@ from typing import Any
 
 from django.conf import settings
 from django.db.models import Q, QuerySet
-from django.forms import ModelForm
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
@@ -22,9 +21,9 @@ from apps.hypervisors import buttons, charts, history, usage
 from apps.hypervisors.actions import hypervisors as actions
 from apps.hypervisors.dates import expected, moment
 from apps.hypervisors.filters import HypervisorFilters
-from apps.hypervisors.forms import SettingsForm
 from apps.hypervisors.models import Hypervisor, SchedulerSettings
 from apps.hypervisors.scheduler.evidence.records import Stage
+from apps.hypervisors.settings_form import SettingsForm
 
 MOST_ROWS = 100
 BUILDS_SHOWN = 10
@@ -114,14 +113,12 @@ class HypervisorPage(ShowsFindings):
 class SettingsPage(EditPage):
     noun = "settings"
     title = "Scheduler settings"
-    intro = (
-        "Every weight and threshold of placement and of the evidence policy. A change counts from the next decision."
-    )
+    template_name = "hypervisors/settings.html"
     section = "scheduler-settings"
     form_class = SettingsForm
 
     def find_row(self) -> SchedulerSettings:
         return SchedulerSettings.row()
 
-    def save(self, form: ModelForm) -> None:
-        actions.save_settings((form.cleaned_data["document"] or "{}").encode(), actor=self.actor)
+    def save(self, form: Any) -> None:
+        actions.save_settings(form.document(), actor=self.actor)

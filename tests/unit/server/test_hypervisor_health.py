@@ -10,9 +10,9 @@ from apps.core.actor import SYSTEM
 from apps.core.models import Restore
 from apps.findings.models import Finding
 from apps.hypervisors.fleet import FleetView
-from apps.hypervisors.models import Hypervisor, Instance
+from apps.hypervisors.models import Hypervisor, Instance, SchedulerSettings
 from apps.hypervisors.scheduling import schedule_pending
-from tests.support.edits import post_form
+from tests.support.edits import Tab
 from tests.support.rows import say_hello
 from trimtab_agent.shared import guests
 
@@ -204,9 +204,16 @@ def test_settings_take_effect_at_once_and_a_bad_one_changes_nothing(cloud, api, 
     assert {str(cloud.launch().hypervisor) for _ in range(3)} == {"a"}
     assert api.get("/api/v1/hypervisors/a/").json()["vcpus"] == {"used": 3, "limit": 16, "physical": 8}
 
-    assert post_form(console, "/scheduler-settings/", {"document": '{"half_lif": 1}'}).status_code == 400
-    assert post_form(console, "/scheduler-settings/", {"document": ""}).status_code == 302
-    assert api.get(url).json()["strategy"] == "spread"
+    form = Tab(console, "/scheduler-settings/")
+    assert (form.data["cpu_ratio"], form.inputs.keys()) == (["2"], api.get(url).json().keys())
+    assert "default 4</span>" in form.response.text
+    refused = form.send(half_life=0, max_attempts=1.5, patience="nan")
+    assert (refused.status, refused.response.context["form"].errors.keys()) == (
+        400,
+        {"half_life", "max_attempts", "patience"},
+    )
+    assert form.send(cpu_ratio="", half_life=60).status == 302
+    assert SchedulerSettings.row().changed == {"strategy": "pack", "half_life": 60}
 
 
 def test_a_fleet_in_which_nothing_changes_is_watched_without_the_write_lock(cloud, monkeypatch):

@@ -82,9 +82,8 @@ class Watch:
         if to.logged:
             assert logged == to.logged, name
         else:
-            new = to.value[field] if name == "document" else to.value
             assert to_the_second(logged["from"]) == to_the_second(self.before[field]), name
-            assert logged["to"] == new != logged["from"], name
+            assert logged["to"] == to.value != logged["from"], name
 
 
 def test_every_form_that_posts_is_an_edit_page_or_edits_no_row():
