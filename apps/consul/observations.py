@@ -69,6 +69,7 @@ def _difference(where: Whereabouts, trouble: Trouble) -> Observation:
         remedy=f"{advice.remedy}{run}: {advice.command}{removal}",
         shared_cause=Cause(f"consul {kind} {name}", f'{kind.label}s in Consul: "{name}"'),
         evidence=comparison(_SIDES, on_agent, in_catalog),
+        service=shown(trouble.service),
         commands=[advice.command, advice.removal],
     )
 
@@ -101,6 +102,7 @@ def _failing(where: Whereabouts, subject: str, checks: list[Trouble]) -> Observa
         remedy="Look at what the check probes. For planned work, use consul maint.",
         shared_cause=Cause(f"consul health of {name}", f'Checks of "{name}" fail in Consul'),
         evidence=facts({shown(each.check_id): shown(each.note, 600) or "no output" for each in checks[:_MOST_NAMED]}),
+        service=shown(first.service),
     )
 
 

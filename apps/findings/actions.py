@@ -118,6 +118,7 @@ def _described(seen: Observation) -> dict[str, Any]:
         "group_title": seen.shared_cause.title,
         "environment": seen.place.environment,
         "labels": seen.place.labels,
+        "service": seen.service.lower(),
         "spans": list(seen.place.spans),
     }
 

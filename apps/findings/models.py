@@ -51,6 +51,7 @@ class Finding(models.Model):
     group_title = models.TextField(blank=True)
     environment = models.CharField(max_length=253, blank=True)
     labels = models.JSONField(default=dict, blank=True)
+    service = models.TextField(blank=True, help_text="The name of the service that it is about, in lower case.")
     spans = models.JSONField(default=list, blank=True, help_text="With no host of its own: those that it concerns.")
 
     state = models.CharField(max_length=16, choices=State, default=State.OPEN)

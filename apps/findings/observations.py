@@ -42,6 +42,7 @@ class Observation:
     actions: Sequence[Button] = ()
     evidence: Mapping[str, Any] = field(default_factory=dict)
     commands: Sequence[str] = ()  # as they stand in the remedy, each after a colon
+    service: str = ""  # the name of the service that it is about, which routes match
 
 
 class Deliberate(str):

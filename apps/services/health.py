@@ -160,6 +160,7 @@ def _failing(checks: list[CatalogCheck], causes: _Causes) -> Observation:
         remedy=f"{cure}. {WITHDRAWN if service and service.withdrawn else planned}",
         shared_cause=causes.of(first),
         evidence=facts({check.check_id: check.output or "no output" for check in checks}),
+        service=service.name_key if service else "",
     )
 
 
@@ -215,6 +216,7 @@ def _down(name: str, instances: list[_Instance], agents: dict[int, Agent], cause
         remedy=remedy,
         shared_cause=shared_cause,
         evidence=facts({f"{each.row.service_id} on {each.host}": _summary(each.critical[0]) for each in shown}),
+        service=name,
     )
 
 

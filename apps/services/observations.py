@@ -133,6 +133,7 @@ def _without_the_right(host: Host, row: Service, reason: str, credential: Creden
         shared_cause=shared_cause,
         actions=[approve_button(row), evict_button(row, host), *([sync_button(host)] if row.file else [])],
         evidence=comparison(_SIDES, asked, found),
+        service=row.name,
     )
 
 
@@ -148,6 +149,7 @@ def _orphan(host: Host, row: Service) -> Observation:
         evidence=comparison(
             _SIDES, {"Listed": "no agent says so"}, {"Listed": "yes", **_described(row.listing().service)}
         ),
+        service=row.name,
     )
 
 
@@ -162,6 +164,7 @@ def _stale(host: Host, row: Service, reason: str, faulty: str) -> Observation:
         shared_cause=_faulty_file(faulty),
         actions=[sync_button(host)],
         evidence=comparison(_SIDES, {"File": "cannot be used"}, last_good),
+        service=row.name,
     )
 
 
