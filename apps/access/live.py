@@ -26,6 +26,9 @@ class LiveTokens:
     def __init__(self, feed: ChangeFeed) -> None:
         self._cache = KeyedCache(feed, TOKEN_TOPIC, _load)
 
+    async def load_all(self) -> None:
+        await self._cache.load_ahead(Token.objects.filter(deleted_at=None).values_list("digest", flat=True))
+
     async def get(self, digest: str) -> tuple[int, KnownToken]:
         return await self._cache.get(TOKEN_TOPIC + digest)
 

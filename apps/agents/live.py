@@ -20,6 +20,9 @@ class LiveAgents:
         self._bad_credentials = bad_credentials
         self._cache = KeyedCache(feed, AGENT_TOPIC, _load)
 
+    async def load_all(self) -> None:
+        await self._cache.load_ahead(Agent.objects.own().values_list("pk", flat=True))
+
     async def authenticate(self, request: Request, *, in_session: bool = True) -> Agent:
         """Good credentials pass, however many bad ones have come from the same address."""
         try:

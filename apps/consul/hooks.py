@@ -1,10 +1,10 @@
-from apps.consul import host_summary, pushes
+from apps.consul import host_summary
+from apps.consul.live import LiveConsul
 from apps.core.actor import Role
 from apps.core.extensions import Hooks
-from trimtab_agent.shared.looks import Look
 
 hooks = Hooks(
-    agent_calls={"consul": (Look, pushes.take_in)},
+    agent_section=LiveConsul,
     navigation=[("consul-clusters", "Consul", Role.VIEWER)],
     host_cards=host_summary.cards,
 )

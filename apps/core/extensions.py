@@ -37,8 +37,7 @@ class FindingDetails(NamedTuple):
 @dataclass(frozen=True)
 class Hooks:
     large_bodies: Sequence[LargeBody] = ()
-    # By name: the type of an agent's message, and the function of the agent and the message that answers it.
-    agent_calls: Mapping[str, tuple[type, Callable[[Any, Any], Any]]] = field(default_factory=dict)
+    agent_section: type | None = None  # its part of their protocol: a subclass of `agents.sections.Section`
     navigation: Sequence[tuple[str, str, str]] = ()  # tabs of "Existing tools": URL name, label and role
     host_cards: Callable[[Any], Iterable[HostCard]] = lambda _host: ()
     finding_details: Callable[[Any, Any], FindingDetails | None] = lambda _finding, _actor: None

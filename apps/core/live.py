@@ -8,10 +8,11 @@ from collections import OrderedDict, deque
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from django.db import Error as DatabaseError
 from django.db import connection
+from django.db.models import QuerySet
 
 from apps.core import changes, notifications
 from apps.core.connections import drop_if_spent
@@ -204,7 +205,7 @@ class TopicCache(_Cache[T]):
 class KeyedCache(_Cache[T]):
     """For the topics PREFIX + KEY, whose values are small. Those that are wanted together are loaded together.
 
-    After a restart that is the whole fleet's. `load` must answer for every key.
+    `load` must answer for every key.
     """
 
     def __init__(self, feed: ChangeFeed, prefix: str, load: Callable[[list[str]], Mapping[str, T]]) -> None:
@@ -213,6 +214,11 @@ class KeyedCache(_Cache[T]):
         self._load_many = changes.snapshot()(load)
         self._wanted: dict[str, asyncio.Future[T]] = {}
         self._loader: asyncio.Task[None] | None = None
+
+    async def load_ahead(self, keys: QuerySet[Any, Any]) -> None:
+        """A fleet returns from a restart one agent at a time. A query for each would fill a core."""
+        listed = await read_database(lambda: list(keys.order_by()[:MOST_CACHED]))
+        await asyncio.gather(*(self.get(f"{self._prefix}{key}") for key in listed))
 
     def _begin_loading(self, topic: str) -> asyncio.Future[T]:
         if self._loader is None or self._loader.done():

@@ -1,9 +1,11 @@
 from apps.core.extensions import Hooks, LargeBody
 from apps.hypervisors import timeline
+from apps.hypervisors.live import LiveGuests
 from apps.hypervisors.views import tenants
 
 hooks = Hooks(
     large_bodies=[LargeBody("POST /api/v1/images/")],  # its limit depends on the caller
+    agent_section=LiveGuests,
     timeline=timeline.strands,
     tenant_holdings=lambda tenant: {
         "image": tenant.images.count(),

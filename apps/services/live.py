@@ -56,6 +56,11 @@ class LiveCatalog:
         self._orders = KeyedCache(feed, ORDERS_TOPIC, _load_orders)
         self._digests = KeyedCache(feed, DIGEST_TOPIC, _load_digests)
 
+    async def load_all(self) -> None:
+        """What every heartbeat and poll needs. Slices and orders are loaded only for an agent that lacks them."""
+        await self._digests.load_ahead(HostReport.objects.values_list("host", flat=True))
+        await self._tokens.load_all()
+
     async def read(self, read: Read, request: Request) -> Reply:
         digest, topic = digest_of(consul_secret(dict(request.query), request.headers)), read.question.topic
         if read.consistent:

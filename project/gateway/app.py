@@ -120,6 +120,8 @@ class Gateway:
             *self.chores,
         ]
         try:
+            await self._following.do()
+            await Chore("load the fleet", self._agent_api.load_fleet, 0).do()
             async with running(chores), self.feed.following(), self.while_serving():
                 await send({"type": "lifespan.startup.complete"})
                 await receive()

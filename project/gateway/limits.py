@@ -1,5 +1,6 @@
 """How much the gateway takes from whom. Nothing that succeeds is counted by address, so a fleet may share one."""
 
+from apps.agents.sections import Patience
 from apps.core.limits import Places, Rate, share_of_files
 from trimtab_agent.shared import wire
 
@@ -14,8 +15,4 @@ class Limits:
         self.django_requests = Places("open requests", each=512)
         self.bad_credentials = Rate("requests with bad credentials from this address", per_second=20, burst=500)
         self.body_seconds = 30.0  # for a body of up to 512 KiB to arrive
-        # Seconds that a write may wait for its turn. Each is less than the agent waits, or the work is for nobody.
-        self.write_patience = 3.0
-        self.large_fleet_sync_patience = 8.0
-        self.assignment_patience = 8.0
-        self.run_patience = 45.0
+        self.patience = Patience()

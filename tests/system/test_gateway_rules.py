@@ -18,7 +18,8 @@ AGENT_RULES = {
     **{call: {"agent in session"} for call in ("heartbeat", "sync", "poll", "config", "hypervisor", "console")},
     **{call: {"agent in session"} for call in ("consul", "drift", "goodbye")},
 }
-OPEN_CALLS = {("GET", wire.PREFIX + "ca"), ("POST", wire.PREFIX + "enrol")}  # a join token goes in the body
+DOWNLOAD_RULES = {"file/": {"agent", "agent in session"}, "image/": {"agent in session"}}
+OPEN_CALLS = {("GET", "ca"), ("POST", "enrol")}  # a join token goes in the body
 OPEN_READS = {"status/leader", "status/peers", "catalog/datacenters"}
 READ_RULES = {
     **dict.fromkeys(("agent/members", "catalog/nodes", "catalog/services"), ""),
@@ -30,12 +31,10 @@ READ_RULES = {
 
 def test_each_route_has_a_rule():
     api = agent_api.AgentApi(Mock(), Mock(), Mock(), Mock())
-    prefixes = {name for name in vars(agent_api) if name.endswith("_PREFIX")}
 
-    assert {path.removeprefix(wire.PREFIX) for path in api._handlers} == AGENT_RULES.keys()
+    assert api._routes.keys() == {("POST", call) for call in AGENT_RULES} | {("GET", call) for call in DOWNLOAD_RULES}
     assert api._open_calls.keys() == OPEN_CALLS
     assert ConsulApi(Mock(), Mock())._constants.keys() == OPEN_READS
-    assert prefixes == {"IMAGE_PREFIX", "FILE_PREFIX"}
     assert consul_reads._ROUTES.keys() == READ_RULES.keys()
 
 
@@ -72,7 +71,7 @@ def test_only_an_agent_speaks_the_agents_protocol_and_only_a_join_token_enrols(s
     def answers(method, call):
         return {name: server.http.request(method, wire.PREFIX + call, headers=each) for name, each in callers.items()}
 
-    for call, agents in (("file/", {"agent", "agent in session"}), ("image/", {"agent in session"})):
+    for call, agents in DOWNLOAD_RULES.items():
         statuses = {name: each.status_code for name, each in answers("GET", call + "0" * 64).items()}
         assert {name for name, status in statuses.items() if status not in (401, 409)} == agents
         assert {statuses[name] for name in agents} == {403}  # no order or catalog of this host names it

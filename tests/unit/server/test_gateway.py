@@ -14,6 +14,7 @@ from django.test.utils import CaptureQueriesContext
 
 from apps.agents import heartbeats
 from apps.agents.models import Agent
+from apps.agents.sections import Patience
 from apps.core import limits, live
 from apps.core.changes import touch, writing
 from apps.core.limits import Places, Rate
@@ -178,7 +179,7 @@ def test_a_runaway_agent_is_slowed_and_its_neighbour_is_not(moment):
 def test_one_agent_cannot_fill_the_queue_and_a_write_that_waits_too_long_is_refused_meanwhile(database_thread):
     agent, free = make_agent(), threading.Event()
     Agent.objects.update(heard_in_step=-100)
-    front = Front(agent_calls=Places("calls", each=1), write_patience=0.3)
+    front = Front(agent_calls=Places("calls", each=1), patience=Patience(write=0.3))
 
     async def scene():
         await front.send(agent, "poll", wire.Poll())  # so that it is known without the database
