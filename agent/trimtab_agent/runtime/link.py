@@ -95,7 +95,7 @@ class Link:
         except aiohttp.ClientPayloadError:
             raise Unreachable(f"{self.url} broke off the download") from None
         except (aiohttp.ClientError, OSError) as error:
-            raise Unreachable(f"{self.url} {_describe(error, plain=self._tls is None)}") from None
+            raise Unreachable(f"{self.url} {self._describe(error)}") from None
 
     async def request(
         self,
@@ -117,7 +117,7 @@ class Link:
                 return response.status, response.headers, await response.read()
         except (aiohttp.ClientError, OSError) as error:
             kind = NobodyListens if getattr(error, "errno", None) == errno.ECONNREFUSED else Unreachable
-            raise kind(f"{self.url} {_describe(error, plain=self._tls is None)}") from None
+            raise kind(f"{self.url} {self._describe(error)}") from None
 
     async def wait_to_resend(self, due: asyncio.Event, seconds: float, error: Unreachable) -> None:
         """Until there is more to send, or else at least this long and until heartbeats find the server back.
@@ -144,6 +144,9 @@ class Link:
         self.up.clear()
         self.down.set()
 
+    def _describe(self, error: Exception) -> str:
+        return _describe(error, may_want_tls=self._tls is None and self.welcome is None)
+
     def _credentials(self) -> dict[str, str]:
         bearer = f"Bearer {self.identity.agent_id}:{self.identity.secret}"
         return {"Authorization": bearer, wire.SESSION_HEADER: self.session}
@@ -160,7 +163,7 @@ class Link:
             raise Unreachable(problem, status=status) from None
 
 
-def _describe(error: Exception, *, plain: bool) -> str:
+def _describe(error: Exception, *, may_want_tls: bool) -> str:
     if isinstance(error, TimeoutError):
         return "did not answer in time"
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
@@ -172,4 +175,4 @@ def _describe(error: Exception, *, plain: bool) -> str:
         return "has a name that does not resolve"
     if isinstance(error, aiohttp.ClientConnectorError) and error.errno:
         return f"cannot be reached ({os.strerror(error.errno).lower()})"
-    return "closed the connection without an answer" + ("; if it speaks TLS, use https://" if plain else "")
+    return "closed the connection without an answer" + ("; if it speaks TLS, use https://" if may_want_tls else "")
