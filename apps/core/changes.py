@@ -20,6 +20,8 @@ FIRST_INDEX = 1
 EVERYTHING = "*"  # a topic that moves all others with it, also those that have no row
 # These statements are plain SQL because every write and every look runs them, and the ORM would cost ten times as much.
 _INDEX, _TOPICS = ChangeIndex._meta.db_table, Topic._meta.db_table
+# Those who wait for a row that keeps changing can be overtaken for ever. An advisory lock serves them in order.
+_IN_TURN = f", pg_advisory_xact_lock('{_INDEX}'::regclass::bigint) FOR UPDATE OF {_INDEX}"
 _TOPICS_AT_ONCE = 400
 
 
@@ -64,7 +66,7 @@ def for_each_under_lock(
 
 def _lock_index() -> int:
     """Also keeps out a process whose key has been replaced: nobody could read what it wrote."""
-    lock = " FOR UPDATE" if connection.vendor == "postgresql" else ""  # on SQLite, beginning the transaction took it
+    lock = _IN_TURN if connection.vendor == "postgresql" else ""  # on SQLite, beginning the transaction took it
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT value, key_fingerprint FROM {_INDEX}{lock}")
         row = cursor.fetchone()

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from datetime import datetime
 
 from django.db.models import Q
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 JOB = "anti-entropy"
 ROUND_TURNS = 60
 MOST_PER_TURN = 25
+LONGEST_TURN = 1.0  # seconds; on a busy server the lock is better spent on news
 TOPICS_PER_TURN = 200
 MOST_INDEXES_BEHIND = 100  # with nothing for it among them, before the cursor is worth a write
 
@@ -65,9 +67,12 @@ class Rounds:
         hosts = Host.objects.filter(Q(retired_at=None) | Q(pk__in=CatalogNode.objects.values("host")))
         keys = hosts.order_by("pk").values_list("pk", flat=True)
         share = min(math.ceil(keys.count() / ROUND_TURNS), MOST_PER_TURN)
-        turn = list(keys.filter(pk__gt=self._last)[:share]) or list(keys[:share])
-        _reconcile(turn)
-        self._last = max(turn, default=0)
+        deadline = time.monotonic() + LONGEST_TURN
+        for turn in batches(list(keys.filter(pk__gt=self._last)[:share]) or list(keys[:share]), 1):
+            _reconcile(turn)
+            self._last = turn[0]
+            if time.monotonic() > deadline:
+                break
 
 
 def _reconcile(host_ids: list[int]) -> None:

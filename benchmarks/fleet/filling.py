@@ -105,6 +105,6 @@ def _listed(node: CatalogNode, report: ServiceReport) -> CatalogService:
 
 def _check(node: CatalogNode, service: CatalogService | None, check: Check) -> CatalogCheck:
     result = {"name": check.name, "type": check.type, "status": check.status, "output": check.output}
-    return CatalogCheck(
-        node=node, service=service, check_id=check.id, status_since=timezone.now(), **result, **_INDEXES
-    )
+    row = CatalogCheck(node=node, service=service, check_id=check.id, status_since=timezone.now(), **result, **_INDEXES)
+    row.endpoint = f"port {plan.PORT}" if service else ""  # not an argument, since release 1 has no such field
+    return row

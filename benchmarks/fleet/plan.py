@@ -12,6 +12,7 @@ SERVICES_EACH = WATCHES_EACH = 5
 ENVIRONMENT = "production"
 POPULAR = "popular"  # the service that every agent comes to watch
 POPULAR_INSTANCES = 20
+PORT = 8080
 _FACTS = built_in()
 
 
@@ -68,4 +69,4 @@ def token_secret(name: str) -> str:
 def service(name: str) -> ServiceReport:
     output = "HTTP GET http://localhost:8080/health: 200 OK"
     check = Check(f"service:{name}", f"Service '{name}' check", "http", "passing", output)
-    return ServiceReport(Service(name, name, port=8080, tags=("v1",)), (check,), proof_of(token_secret(name)))
+    return ServiceReport(Service(name, name, port=PORT, tags=("v1",)), (check,), proof_of(token_secret(name)))

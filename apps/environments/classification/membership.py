@@ -91,8 +91,8 @@ def apply_rules(environment_id: int) -> None:
     reclassify(Host.objects.filter(pk__in=first))
 
 
-def is_up_to_date(host_id: int) -> bool:
-    return not _out_of_date(Host.objects.filter(pk=host_id))
+def is_up_to_date(host: Host) -> bool:
+    return not (_has_new_basis(host) if host.pinned else _out_of_date(Host.objects.filter(pk=host.pk)))
 
 
 def _out_of_date(hosts: QuerySet[Host]) -> list[int]:

@@ -118,7 +118,7 @@ def _as_before(agent: Agent, said: dict[str, object]) -> _Given | None:
     given = _Given.to(config)
     if _differing(config, given.downloads()) or given.is_first_fetch():
         return None
-    return given if membership.is_up_to_date(agent.host_id) else None
+    return given if membership.is_up_to_date(config.host) else None
 
 
 @writing()

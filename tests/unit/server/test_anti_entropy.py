@@ -9,6 +9,7 @@ from apps.core.changes import changed_since, current_index, touch, writing
 from apps.core.models import AuditEntry
 from apps.findings.groups import grouped
 from apps.findings.models import Finding, Silence
+from apps.services import anti_entropy
 from apps.services.actions import sync_now
 from apps.services.anti_entropy import follow_changes
 from apps.services.health import report_health
@@ -17,7 +18,7 @@ from apps.services.slices import load_slice
 from apps.services.sync import take_in
 from apps.services.tasks import make_rounds
 from tests.support.jobs import judge_services
-from tests.support.rows import make_agent, make_token, report_in_full, service_report, writing_to
+from tests.support.rows import make_agent, make_agents, make_token, report_in_full, service_report, writing_to
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.catalog import service_topic
 from trimtab_agent.shared.services import NODE_MAINTENANCE, Check, FileProblem
@@ -68,6 +69,18 @@ def test_the_job_repairs_a_catalog_that_was_changed_behind_its_back(token, damag
 
     assert instances("web") == before
     assert list(CatalogService.objects.values_list("service_id", flat=True)) == ["web"]
+
+
+def test_a_slow_round_gives_way_and_goes_on_where_it_stopped(monkeypatch):
+    hosts, seen, rounds = [agent.host_id for agent in make_agents(3)], [], anti_entropy.Rounds()
+    monkeypatch.setattr(anti_entropy, "ROUND_TURNS", 1)
+    monkeypatch.setattr(anti_entropy, "LONGEST_TURN", -1)
+    monkeypatch.setattr(anti_entropy, "reconcile_host", seen.append)
+
+    for _ in range(4):
+        rounds.take_turn()
+
+    assert seen == [*hosts, hosts[0]]
 
 
 def test_a_lost_report_changes_the_digest_so_the_next_heartbeat_brings_a_full_one(token):

@@ -1,5 +1,6 @@
 """Work on many hosts goes in bounded writes, and is right whatever happens between two of them."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ from apps.agents.failure_detector import watch_agents
 from apps.agents.models import Agent, Environment, Host
 from apps.core import batches, changes, clocks
 from apps.core.actor import SYSTEM
+from apps.core.sql import fetch
 from apps.environments.actions.environments import save_rule
 from apps.environments.actions.rollouts import roll_back
 from apps.environments.classification import membership
@@ -24,7 +26,12 @@ from apps.findings.models import Finding
 from apps.services import anti_entropy
 from apps.services.models import CatalogNode
 from tests.support.rows import make_agents
+from tests.support.waiting import until
 
+WAITING = (
+    "SELECT COUNT(*) FROM pg_locks JOIN pg_database ON pg_database.oid = database "
+    "WHERE NOT granted AND datname = current_database()"
+)
 pytestmark = pytest.mark.both_stacks
 
 
@@ -218,3 +225,24 @@ def test_on_sqlite_the_lock_is_left_free_between_batches(monkeypatch):
 
     assert list(batches.batches(range(5), 2)) == [[0, 1], [2, 3], [4]]
     assert [call.args for call in time.sleep.call_args_list] == [(2,), (2,)]
+
+
+@pytest.mark.production_only
+@pytest.mark.django_db(transaction=True)
+def test_writers_get_the_lock_in_the_order_that_they_came():
+    served = []
+
+    def write(name):
+        for _ in range(3):
+            with changes.writing():
+                changes.touch("anything")
+                served.append(name)
+        connection.close()
+
+    with ThreadPoolExecutor(5) as pool, changes.writing():
+        changes.touch("anything")
+        for name in range(5):
+            pool.submit(write, name)
+            until(lambda count=name + 1: fetch(WAITING) == [(count,)], "it to wait")
+
+    assert served[:5] == [0, 1, 2, 3, 4]
