@@ -8,9 +8,12 @@ from apps.core.pages.cells import Button
 from apps.core.questions import digest
 from apps.environments.models import HostConfig, Rollout, Secret, Setup
 
+PUTS_BACK = "That puts back whatever was changed there by hand."
+
 
 def run_now(host: Host) -> Button:
-    return Button("Run now", reverse("api:host-run", args=[host.name]), Role.OPERATOR).about(host.pk)
+    question = f"Have {host} run now? {PUTS_BACK}"
+    return Button("Run now", reverse("api:host-run", args=[host.name]), Role.OPERATOR, question).about(host.pk)
 
 
 def correct_now(host: Host) -> Button:
@@ -53,7 +56,8 @@ def pause(setup: Setup) -> Button:
 
 def run_all(environment: Environment) -> Button:
     url = reverse("api:environment-run", args=[environment.name])
-    return Button("Run now", url, Role.OPERATOR).about(environment.pk)
+    question = f"Have every host of {environment} run now? {PUTS_BACK}"
+    return Button("Run now", url, Role.OPERATOR, question).about(environment.pk)
 
 
 def roll_back(rollout: Rollout) -> Button:

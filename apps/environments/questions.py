@@ -108,6 +108,21 @@ def _put_back(hosts: Sequence[Host]) -> Iterator[Stake]:
     yield Stake("Drift on the host", drifted.values_list("subject", flat=True))
 
 
+@at_stake(actions.run_configured)
+def _put_back_on_ticked(configs: Sequence[HostConfig]) -> Iterator[Stake]:
+    return _hosts_with_drift(host__in=[config.host.name for config in configs])
+
+
+@at_stake(actions.run_environment)
+def _put_back_everywhere(environments: Sequence[Environment]) -> Iterator[Stake]:
+    return _hosts_with_drift(environment__in=[environment.name for environment in environments])
+
+
+def _hosts_with_drift(**among: list[str]) -> Iterator[Stake]:
+    drifted = Finding.objects.open().filter(kind=Kind.RESOURCE_DRIFTED, **among)
+    yield Stake("Hosts with drift", set(drifted.values_list("host", flat=True)))
+
+
 @at_stake(delete_environment)
 def _history(environments: Sequence[Environment]) -> Iterator[Stake | str]:
     rollouts = Rollout.objects.filter(environment__in=environments).select_related("environment")

@@ -87,6 +87,10 @@ def run_host(host: Host, *, actor: Actor) -> None:
     audit.record(actor, "host.run", host, host=host.name)
 
 
+def run_configured(config: HostConfig, *, actor: Actor) -> None:
+    run_host(config.host, actor=actor)
+
+
 @writing()
 def set_noop(host: Host, noop: bool, *, actor: Actor) -> None:
     """An operator may put the brake on. Taking it off lets a revision in, which is for those who may deploy."""

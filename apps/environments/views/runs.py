@@ -107,7 +107,9 @@ class ConfiguredHostList(ListPage):
             lambda row: Prose(row.pause_reason if row.is_paused else row.last_run.summary if row.last_run else ""),
         ),
     ]
-    bulk_actions = [BulkAction("Run now", lambda row, actor: actions.run_host(row.host, actor=actor), Role.OPERATOR)]
+    bulk_actions = [
+        BulkAction("Run now", actions.run_configured, Role.OPERATOR, f"Have these hosts run now? {buttons.PUTS_BACK}")
+    ]
     empty, empty_hint, empty_command = NO_RUNS, RUN_HINT, PUSH_COMMAND
 
     def rows(self) -> QuerySet:

@@ -100,6 +100,14 @@ def test_the_page_of_a_silent_host_does_not_say_that_it_is_unchanged(host, conso
     assert "Its agent is not reporting." in console.get(host.host.get_absolute_url()).text
 
 
+def test_a_run_of_the_environment_names_the_hosts_whose_hotfix_it_undoes(site, host, api):
+    site.add(1)
+
+    question = api.options(f"/api/v1/environments/{host.host.environment}/run/?ask=post").json()
+
+    assert question["stakes"] == [f"Hosts with drift (1): {host.host}."]
+
+
 def test_correct_now_names_all_that_it_puts_back_and_spares_a_later_hotfix(host, api):
     route = f"/api/v1/hosts/{host.host}/run/"
     question = api.options(f"{route}?ask=post").json()

@@ -37,7 +37,7 @@ APPS = Path(apps.__path__[0])
 # Anything else must ask. These take nothing away, and another button undoes them or they only ask for a look.
 HARMLESS = {
     *("Acknowledge", "Mute for an hour", "Unmute", "Approve", "Allow", "Start", "Pause", "Unpause", "End maintenance"),
-    *("Run now", "Probe", "Probe now", "Sync now", "Send test", "Unblock", "Lift quarantine"),
+    *("Probe", "Probe now", "Sync now", "Send test", "Unblock", "Lift quarantine"),
 }
 # Pressed twice, or for a namesake, these harm nothing.
 NAMELESS = {"Sync now", "Send test", "Unblock", "Lift quarantine"}
