@@ -7,7 +7,7 @@ from rest_framework.response import Response
 from apps.alerts import actions
 from apps.alerts.filters import DeliveryFilters, RouteFilters
 from apps.alerts.models import Bounce, Delivery, Route
-from apps.core.rest.views import Editable, Readable, RowSerializer
+from apps.core.rest.views import Editable, Readable, RowSerializer, labels_field
 from apps.findings.kinds import Kind
 
 
@@ -28,17 +28,24 @@ class RouteSerializer(RowSerializer):
         allow_null=True,
         help_text="Empty has a new one made, as does a first URL without one. Only that answer shows it.",
     )
+    routing_key = serializers.CharField(
+        write_only=True, required=False, allow_blank=True, help_text="PagerDuty's Integration Key. Never shown."
+    )
+    has_routing_key = serializers.BooleanField(read_only=True)
     bounces = BounceSerializer(many=True, read_only=True, help_text="Addresses that the mail server last refused.")
     has_webhook = serializers.BooleanField(read_only=True)
     environments = serializers.ListField(child=serializers.CharField(), required=False)
     kinds = serializers.ListField(child=serializers.ChoiceField(Kind.choices), required=False)
+    services = serializers.ListField(child=serializers.CharField(), required=False)
+    labels = labels_field()
+    selectors = ("labels",)
 
     class Meta:
         model = Route
         fields = [
-            *("id", "name", "recipients", "environments", "kinds", "severity"),
+            *("id", "name", "recipients", "environments", "kinds", "labels", "services", "severity"),
             *("repeat_seconds", "ceiling", "enabled", "from_settings", "webhook_url", "webhook_secret", "has_webhook"),
-            "bounces",
+            *("webhook_format", "routing_key", "has_routing_key", "bounces"),
         ]
 
 
@@ -62,7 +69,7 @@ class RouteViewSet(Editable):
     filterset_class = RouteFilters
     ordering_fields = ["name"]
     save_action = actions.save_route
-    action_arguments = ("webhook_url", "webhook_secret")
+    action_arguments = ("webhook_url", "webhook_secret", "routing_key")
     delete_action = actions.delete_route
 
     @extend_schema(request=None, responses={202: DeliverySerializer(many=True)})

@@ -32,7 +32,7 @@ def claim_ping() -> bool:
 
 def ping() -> None:
     try:
-        status = call("GET", settings.DEADMAN_URL)
+        status = call("GET", settings.DEADMAN_URL).status
         error = "" if 200 <= status < 300 else f"The dead-man URL answered {status}."
     except NoAnswer as why:
         error = f"The dead-man URL {why}."

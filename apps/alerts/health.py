@@ -5,7 +5,7 @@ from django.db.models import OuterRef, Q, QuerySet, Subquery
 
 from apps.alerts import channels
 from apps.alerts.channels import NOTIFIERS
-from apps.alerts.models import Bounce, Channel, Delivery, Notice, Reason, Route
+from apps.alerts.models import PARTING, Bounce, Channel, Delivery, Notice, Reason, Route
 from apps.core import clocks, sight
 
 State = Delivery.State
@@ -17,7 +17,7 @@ def why_alerts_are_stuck() -> str:
     """Empty when, as far as can be seen, mail and webhooks are going out, and to everyone."""
     if trouble := _trouble_with_routes():
         return trouble
-    if retried := _retried(Delivery.objects.all()):
+    if retried := _retried(_relied_on()):
         return retried
     if bounce := Bounce.objects.filter(route__enabled=True).select_related("route").first():
         return f"Mail of the route {bounce.route} does not reach everyone. {bounce.error}"
@@ -28,9 +28,14 @@ def why_alerting_is_down() -> str:
     """Empty while a new fault would be noticed and reported. Retries count at once if nobody has got the alert."""
     if why := sight.why_blind():
         return why
-    if Delivery.objects.filter(state=State.PENDING, queued_uptime__lt=clocks.uptime() - STUCK).exists():
+    if _relied_on().filter(state=State.PENDING, queued_uptime__lt=clocks.uptime() - STUCK).exists():
         return "A delivery has waited for more than 5 minutes."
     return _trouble_with_routes() or _retried(Delivery.objects.filter(reason=Reason.OPENED, only_for=""))
+
+
+def _relied_on() -> QuerySet[Delivery]:
+    """A receiver is often left because it is dead, and no alert depends on it then."""
+    return Delivery.objects.exclude(only_for__startswith=PARTING)
 
 
 def _retried(deliveries: QuerySet[Delivery]) -> str:
@@ -40,7 +45,7 @@ def _retried(deliveries: QuerySet[Delivery]) -> str:
 
 
 def _trouble_with_routes() -> str:
-    ended = Delivery.objects.filter(route=OuterRef("pk")).exclude(state=State.PENDING)
+    ended = _relied_on().filter(route=OuterRef("pk")).exclude(state=State.PENDING)
     ended = ended.filter(Q(only_for="") | Q(state=State.SENT))  # one recipient's failure is not the route's
     last = {
         f"{channel}_{field}": Subquery(ended.filter(channel=channel).values(field)[:1])

@@ -2,35 +2,54 @@
 
 import asyncio
 import os
+import re
 import socket
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import aiohttp
+from django.utils import timezone
+from django.utils.http import parse_http_date_safe
 
 from trimtab_agent import __version__
 
 TIME_LIMIT = 15.0
+LONGEST_RETRY_AFTER = 900  # a wrong header must not hold back alerts for days
+
+
+class Answer(NamedTuple):
+    status: int
+    retry_after: float  # seconds; 0 if it named none
 
 
 class NoAnswer(Exception):
     """Its words hold no part of the URL, which aiohttp's own errors do."""
 
 
-def call(method: str, url: str, body: bytes | None = None, headers: Mapping[str, str] | None = None) -> int:
-    """Returns the status. It follows no redirect, and reads no body."""
+def call(method: str, url: str, body: bytes | None = None, headers: Mapping[str, str] | None = None) -> Answer:
+    """It follows no redirect, and reads no body."""
 
-    async def ask() -> int:
+    async def ask() -> Answer:
         limit, agent = aiohttp.ClientTimeout(total=TIME_LIMIT), {"User-Agent": f"Trimtab/{__version__}"}
         async with (
             aiohttp.ClientSession(timeout=limit, headers=agent) as session,
             session.request(method, url, data=body, headers=headers, allow_redirects=False) as response,
         ):
-            return response.status
+            return Answer(response.status, _seconds_until(response.headers.get("Retry-After", "")))
 
     try:
         return asyncio.run(ask())
     except (aiohttp.ClientError, OSError, ValueError) as error:
         raise NoAnswer(_describe(error)) from None
+
+
+def _seconds_until(retry_after: str) -> float:
+    """The header holds seconds or a date."""
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after):
+        seconds = float(retry_after)
+    else:
+        seconds = (parse_http_date_safe(retry_after) or 0) - timezone.now().timestamp()
+    return min(max(seconds, 0), LONGEST_RETRY_AFTER)
 
 
 def _describe(error: Exception) -> str:

@@ -3,12 +3,15 @@
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from django.urls import reverse
 
-from apps.alerts.models import Reason, Route
+from apps.alerts.models import Incident, Reason, Route
+from apps.core.timeline.entries import Entry
 from apps.findings.groups import Group
 from apps.findings.models import Finding
+from apps.findings.timeline import changes_before
 
 MOST_LISTED = 25
 DIGEST = "digest-"  # how a digest's key begins
@@ -22,6 +25,8 @@ class Message:
     still_open: int = 0
     follows: frozenset[uuid.UUID] = frozenset()  # if any: it is only for those who got one of these messages
     id: uuid.UUID = field(default_factory=uuid.uuid4, compare=False)
+    incident: Incident | None = None  # for a receiver that keeps them
+    note: str = ""  # what the findings do not say of that incident
 
     @property
     def findings(self) -> list[Finding]:
@@ -35,7 +40,30 @@ class Message:
     def url(self) -> str:
         if len(self.causes) == 1:
             return self.causes[0].url
-        return f"{reverse('findings')}?state=" if self.causes else reverse("routes")
+        if self.causes or (self.incident and self.incident.labels["kind"] != "test"):
+            return f"{reverse('findings')}?state="
+        return reverse("routes")
+
+    @property
+    def is_ending(self) -> bool:
+        return self.reason in (Reason.CLEARED, Reason.ENDED)
+
+    @property
+    def has_cure(self) -> bool:
+        """Whether it is about one cause, and that still needs curing."""
+        if len(self.causes) != 1 or self.is_ending:
+            return False
+        return self.reason == Reason.FLAPPING or not self.causes[0].lead.resolution
+
+    @property
+    def cure_url(self) -> str:
+        """The link for a person to follow."""
+        return f"{self.causes[0].lead.get_absolute_url()}#cure" if self.has_cure else self.url
+
+    @cached_property
+    def changes(self) -> list[Entry]:
+        """What changed just before the first cause began."""
+        return changes_before(self.causes[0].lead) if self.causes and not self.is_ending else []
 
     @property
     def state(self) -> str:
@@ -44,8 +72,10 @@ class Message:
         return words.get(self.reason, self.reason.value).upper()
 
     def title(self, route: Route) -> str:
+        if self.reason == Reason.RESENT:
+            return "All that is still firing"
         if not self.causes:
-            return f"The route {route} works"
+            return self.incident.title if self.incident else f"The route {route} works"
         lead, count, left = self.causes[0].title, len(self.findings), self.still_open
         title = lead if len(self.causes) == 1 else f"Digest of {len(self.causes)} causes, led by {lead}"
         tallies = [f"{count} findings"] * (count > 1) + [f"{left} more still open"] * bool(left)

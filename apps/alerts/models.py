@@ -1,18 +1,22 @@
 import uuid
+from dataclasses import dataclass
 
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, validate_email
 from django.db import models
+from django.db.models.lookups import Exact
 from django.utils import timezone
 
+from apps.core.filters import TextAtKey
 from apps.core.names import CaselessName
-from apps.core.sealed_fields import SealedTextField
-from apps.core.validators import validate_names, validate_one_line
+from apps.core.sealed_fields import SealedJSONField, SealedTextField
+from apps.core.validators import validate_labels, validate_names, validate_one_line
 from apps.findings.kinds import Kind, Severity
 from apps.findings.models import Finding, FindingQuerySet
-from trimtab_agent.shared.text import quoted
+from trimtab_agent.shared.text import MAX_NAME, is_one_line, lookalike, quoted
 
 ROUTES_TOPIC, DELIVERIES_TOPIC = "alert-routes", "alert-deliveries"
+PARTING = "former receiver "  # how `only_for` begins in a parting delivery
 
 
 def validate_recipients(addresses: object) -> None:
@@ -30,23 +34,54 @@ def validate_kinds(kinds: object) -> None:
         raise ValidationError(f"This must be a list out of: {', '.join(Kind.values)}.")
 
 
+def validate_services(names: object) -> None:
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise ValidationError("This must be a list of names.")
+    for name in names:
+        if not 0 < len(name) <= MAX_NAME or not is_one_line(name):
+            raise ValidationError(f"{quoted(name)} is not a service's name.")
+        if cause := lookalike(name) or ("*" in name and "it is a pattern; give each name"):
+            raise ValidationError(f"{quoted(name)} would match no service: {cause}.")
+
+
 class Channel(models.TextChoices):
     EMAIL = "email"
     WEBHOOK = "webhook"
 
 
+class WebhookFormat(models.TextChoices):
+    TRIMTAB = "trimtab", "Trimtab's signed JSON"
+    SLACK = "slack", "Slack"
+    PAGERDUTY = "pagerduty", "PagerDuty"
+    ALERTMANAGER = "alertmanager", "Alertmanager"
+
+
+@dataclass(frozen=True, repr=False)
+class Receiver:
+    """Where a webhook's posts go. All but the format is secret."""
+
+    format: str
+    url: str
+    secret: str
+    routing_key: str
+
+
 class Route(CaselessName):
-    """Who is told of which findings. An empty list of environments or kinds means all."""
+    """Who is told of which findings. An empty list of environments, kinds or services means all."""
 
     name = models.CharField(max_length=100, unique=True, validators=[validate_one_line])
     recipients = models.JSONField(default=list, blank=True, validators=[validate_recipients])
+    webhook_format = models.CharField(max_length=16, choices=WebhookFormat, default=WebhookFormat.TRIMTAB)
     sealed_webhook_url = SealedTextField(blank=True, editable=False)
     sealed_webhook_secret = SealedTextField(blank=True, editable=False)
+    sealed_routing_key = SealedTextField(blank=True, editable=False)
     webhook_is_lost = models.BooleanField(
         default=False, editable=False, help_text="It was stored under an earlier key."
     )
     environments = models.JSONField(default=list, blank=True, validators=[validate_names])
     kinds = models.JSONField(default=list, blank=True, validators=[validate_kinds])
+    labels = models.JSONField(default=dict, blank=True, validators=[validate_labels])
+    services = models.JSONField(default=list, blank=True, validators=[validate_services])
     severity = models.CharField(
         max_length=16, choices=Severity, default=Severity.WARNING, help_text="This severity and worse."
     )
@@ -78,6 +113,14 @@ class Route(CaselessName):
     def has_webhook(self) -> bool:
         return bool(self.sealed_webhook_url)
 
+    @property
+    def has_routing_key(self) -> bool:
+        return bool(self.sealed_routing_key)
+
+    @property
+    def receiver(self) -> Receiver:
+        return Receiver(self.webhook_format, *self.webhook(), self.sealed_routing_key)
+
     def webhook(self) -> tuple[str, str]:
         """Its URL and its secret, unless they are lost."""
         return ("", "") if self.webhook_is_lost else (self.sealed_webhook_url, self.sealed_webhook_secret)
@@ -91,6 +134,10 @@ class Route(CaselessName):
             findings = findings.filter(environment__in=["", *self.environments])
         if self.kinds:
             findings = findings.filter(kind__in=self.kinds)
+        if self.services:
+            findings = findings.filter(service__in=[name.lower() for name in self.services])
+        for key, value in self.labels.items():
+            findings = findings.filter(Exact(TextAtKey("labels", key), value))
         return findings.filter(severity=Severity.CRITICAL) if self.severity == Severity.CRITICAL else findings
 
 
@@ -101,6 +148,8 @@ class Reason(models.TextChoices):
     FLAPPING = "flapping"
     REMINDER = "reminder"
     TEST = "test"
+    ACKNOWLEDGED = "acknowledged"
+    RESENT = "resent"
 
 
 class NoticeQuerySet(models.QuerySet["Notice"]):
@@ -164,12 +213,14 @@ class Delivery(models.Model):
     channel = models.CharField(max_length=16, choices=Channel, default=Channel.EMAIL)
     reason = models.CharField(max_length=16, choices=Reason)
     recipients = models.JSONField(default=list, help_text="As of the last try. Once it is sent: those who took it.")
-    only_for = models.TextField(blank=True, help_text="In a copy for a recipient whom the mail server put off.")
+    only_for = models.TextField(blank=True, help_text="A recipient who was put off, or a former receiver.")
     subject = models.TextField()
     text = models.TextField(help_text="Of a post: its JSON body.")
     html = models.TextField(blank=True)
     message_id = models.UUIDField(default=uuid.uuid4, db_index=True)
     follows = models.JSONField(default=list, help_text="If any: it is only for those who got one of these messages.")
+    incident = models.CharField(max_length=64, blank=True, help_text="The key of the one that it is about.")
+    sealed_receiver = SealedJSONField(default=dict, editable=False, help_text="Of a parting one, while it waits.")
     is_digest = models.BooleanField(default=False, help_text="It went beyond the route's ceiling.")
     state = models.CharField(max_length=16, choices=State, default=State.PENDING)
     attempts = models.PositiveIntegerField(default=0)
@@ -188,8 +239,33 @@ class Delivery(models.Model):
         return self.subject
 
     @property
+    def is_parting(self) -> bool:
+        """It resolves an incident at a receiver that its route has left, so nothing about the route bears on it."""
+        return self.only_for.startswith(PARTING)
+
+    @property
     def result(self) -> str:
         return "partial" if self.state == self.State.SENT and self.error else self.state
+
+
+class Incident(models.Model):
+    """What a route's receiver holds open until it is told otherwise. The row goes when its resolve is queued."""
+
+    route = models.ForeignKey(Route, models.CASCADE, related_name="incidents")
+    key = models.CharField(max_length=64, unique=True)
+    title = models.TextField()
+    labels = models.JSONField(help_text="Fixed at its opening, since Alertmanager knows it by them.")
+    since = models.DateTimeField()
+    last_post = models.ForeignKey(
+        Delivery, models.SET_NULL, null=True, related_name="+", help_text="The last that told the receiver it is open."
+    )
+    hold = models.FloatField(default=0, help_text="Seconds for which it stays open after that, even with no findings.")
+    held_until = models.FloatField(null=True, help_text="In uptime.")
+    is_acknowledged = models.BooleanField(default=False)
+    uncured = models.TextField(blank=True, help_text="How a part of it ended, if that was without a cure.")
+
+    def __str__(self) -> str:
+        return self.title
 
 
 class Planner(models.Model):

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from uuid import UUID
 
-from django.db.models import Max, QuerySet
+from django.db.models import F, Max, QuerySet
 
 from apps.alerts.message import Message
-from apps.alerts.models import Channel, Delivery, Notice, Reason, Route
+from apps.alerts.models import Channel, Delivery, Incident, Notice, Reason, Route
 from apps.core import clocks
 from apps.findings.models import Finding
 
@@ -55,6 +55,10 @@ def note_sent(delivery: Delivery) -> None:
     told.filter(message_id=delivery.message_id, reason=Reason.ENDED).delete()
     told.filter(message_id=delivery.message_id).exclude(refusals=0).update(refusals=0, owed_from=None)
     cut_pauses_short(told)
+    if delivery.incident and delivery.reason != Reason.ACKNOWLEDGED:
+        Incident.objects.filter(key=delivery.incident).update(
+            last_post=delivery, held_until=F("hold") + clocks.uptime()
+        )
 
 
 def note_failed(channel: str, message_id: UUID) -> None:

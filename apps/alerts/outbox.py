@@ -1,12 +1,17 @@
 """Queues deliveries, and ends those that their route no longer wants, which would otherwise wait for ever."""
 
+import secrets
 from collections.abc import Sequence
+from dataclasses import asdict
+
+from django.db.models import QuerySet
 
 from apps.alerts import channels, notices
 from apps.alerts.channels import NOTIFIERS
 from apps.alerts.message import Message
-from apps.alerts.models import DELIVERIES_TOPIC, Channel, Delivery, Reason, Route
+from apps.alerts.models import DELIVERIES_TOPIC, PARTING, Channel, Delivery, Reason, Route
 from apps.core import clocks
+from apps.core.batches import batches
 from apps.core.changes import touch
 from trimtab_agent.shared.text import one_line
 
@@ -21,6 +26,16 @@ def queue(route: Route, channel: Channel, messages: Sequence[Message], *, is_dig
     for delivery in deliveries:
         delivery.queued_uptime, delivery.next_attempt, delivery.is_digest = now, now, is_digest
     return Delivery.objects.bulk_create(deliveries)
+
+
+def queue_parting(
+    route: Route, messages: Sequence[Message], *, taking: QuerySet[Delivery] | None = None, not_before: float = 0
+) -> None:
+    """For a receiver that the route is leaving. They wait in a line of their own, along with those in `taking`."""
+    own = {"only_for": PARTING + secrets.token_hex(4), "sealed_receiver": asdict(route.receiver)}
+    deliveries = [*(taking or ()), *queue(route, Channel.WEBHOOK, messages)]
+    for batch in batches([each.pk for each in deliveries], 500):
+        Delivery.objects.filter(pk__in=batch).update(**own, next_attempt=not_before, queued_uptime=clocks.uptime())
 
 
 def _compose(route: Route, channel: Channel, message: Message) -> Delivery:
@@ -48,20 +63,33 @@ def why_unwanted(route: Route | None, channel: str, reason: str, only_for: str) 
 
 def drop_unwanted(route: Route) -> None:
     """Within `writing`, once the route has changed."""
-    waiting = route.deliveries.filter(state=State.PENDING).order_by()
+    waiting = _waiting(route)
     for sort in list(waiting.values("channel", "reason", "only_for").distinct()):
         if why := why_unwanted(route, **sort):
-            dropped = waiting.filter(**sort)
-            messages = set(dropped.values_list("message_id", flat=True))
-            dropped.update(state=State.FAILED, error=why)
-            for message in messages:
-                notices.note_failed(sort["channel"], message)
+            _drop(waiting.filter(**sort), why)
     route.notices.exclude(channel__in=channels.of(route)).delete()
     for notifier in NOTIFIERS.values():
         notifier.route_changed(route)
     notices.cut_pauses_short(route.notices.all())
 
 
+def start_webhook_afresh(route: Route, why: str) -> None:
+    """What waits was not meant for the webhook's next receiver, which has heard of nothing that is open."""
+    _drop(_waiting(route).filter(channel=Channel.WEBHOOK), why)
+    route.notices.filter(channel=Channel.WEBHOOK).exclude(reason=Reason.ENDED).delete()
+
+
+def _waiting(route: Route) -> QuerySet[Delivery]:
+    return route.deliveries.filter(state=State.PENDING).exclude(only_for__startswith=PARTING).order_by()
+
+
+def _drop(deliveries: QuerySet[Delivery], why: str) -> None:
+    messages = set(deliveries.values_list("channel", "message_id"))
+    deliveries.update(state=State.FAILED, error=why)
+    for channel, message in messages:
+        notices.note_failed(channel, message)
+
+
 def drop_all(route: Route) -> None:
     """Before the route is deleted."""
-    route.deliveries.filter(state=State.PENDING).update(state=State.FAILED, error=DELETED)
+    _waiting(route).update(state=State.FAILED, error=DELETED)

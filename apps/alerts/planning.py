@@ -7,7 +7,7 @@ from datetime import datetime
 from django.conf import settings
 from django.db.models import Max, QuerySet
 
-from apps.alerts import channels, notices
+from apps.alerts import channels, incidents, notices
 from apps.alerts.evaluation import LONGEST_HOLD, SETTLE, Evaluation, recent_flaps
 from apps.alerts.message import Message, digest
 from apps.alerts.models import Channel, Delivery, Planner, Reason, Route
@@ -32,9 +32,11 @@ def plan_alerts(date: datetime, usable: Collection[Channel] = tuple(Channel)) ->
     followed = Planner.current().last_event
     if _vanished_since(followed).exists() or FindingEvent.objects.filter(pk__gt=followed + MOST_EVENTS_BEHIND).exists():
         _follow_events(silences, usable)
-    for route in Route.objects.filter(enabled=True):
-        for channel in channels.of(route, usable):
+    for route in Route.objects.all():
+        for channel in channels.of(route, usable) if route.enabled else ():
             _plan(Evaluation(route, channel, now, date, silences, flaps))
+        if incidents.are_kept(route):  # one that is off may have a test's
+            incidents.follow(route, now)
 
 
 def has_recent_changes() -> bool:
@@ -86,7 +88,11 @@ def _announce(evaluation: Evaluation, find: Callable[[Evaluation], list[Message]
             route = Route.objects.filter(pk=evaluation.route.pk, enabled=True).first()
             if route is None or evaluation.channel not in channels.of(route):
                 return
-            if messages := find(replace(evaluation, route=route, keys=batch)):
+            if not (messages := find(replace(evaluation, route=route, keys=batch))):
+                continue
+            if incidents.are_kept(route, evaluation.channel):
+                incidents.tell(route, messages, evaluation.now, is_digest=is_digest)
+            else:
                 messages = [digest(messages)] if is_digest else messages
                 queue(route, evaluation.channel, messages, is_digest=is_digest)
                 notices.note_queued(route, evaluation.channel, messages, evaluation.now)
@@ -94,7 +100,7 @@ def _announce(evaluation: Evaluation, find: Callable[[Evaluation], list[Message]
 
 def _exceeds_ceiling(evaluation: Evaluation, reasons: Collection[Reason], count: int) -> bool:
     """Each sort of message has its own allowance, so that reminders and good news never delay an alert."""
-    if channels.NOTIFIERS[evaluation.channel].never_digested.issuperset(reasons):
+    if channels.NOTIFIERS[evaluation.channel].never_digested(evaluation.route).issuperset(reasons):
         return False
     return count + _queued(evaluation, reasons, CEILING_WINDOW, is_digest=False) > evaluation.route.ceiling
 

@@ -12,17 +12,18 @@ from django.db.models import Min, QuerySet
 from django.utils import timezone
 
 from apps.alerts import channels, notices
-from apps.alerts.channels import NOTIFIERS
+from apps.alerts.channels import NOTIFIERS, webhook
 from apps.alerts.channels.base import Outcome
-from apps.alerts.models import Channel, Delivery, Route
+from apps.alerts.models import Channel, Delivery, Receiver, Route
 from apps.alerts.outbox import why_unwanted
 from apps.alerts.threads import KeyedThreads, in_thread, is_stopping
-from apps.core import clocks
+from apps.core import clocks, pulses
 from apps.core.changes import writing
 from trimtab_agent.shared.text import one_line
 
 log = logging.getLogger(__name__)
 LONGEST_RETRY_SECONDS = 30
+PARTING_IS_TRIED_FOR = 3600  # nobody can correct a former receiver's address
 LEASE = 20.0  # renewed while its sender lives; after that, any worker may take the delivery up
 State = Delivery.State
 _threads = {channel: KeyedThreads(most=notifier.threads) for channel, notifier in NOTIFIERS.items()}
@@ -31,7 +32,7 @@ _threads = {channel: KeyedThreads(most=notifier.threads) for channel, notifier i
 def start_sending() -> None:
     """Returns at once. The line that has waited longest goes first.
 
-    Each route's channel is a line of its own, and so is each recipient who was put off.
+    Each route's channel is a line of its own, and so is each recipient who was put off, and each former receiver.
     """
     for channel in channels.usable():
         pending = Delivery.objects.filter(state=State.PENDING, channel=channel)
@@ -66,9 +67,11 @@ def _attempt(delivery: Delivery) -> None:
     result = {"state": outcome.state, "error": error, "recipients": delivery.recipients}
     if outcome.state == State.PENDING:
         pause = min(2**delivery.attempts, LONGEST_RETRY_SECONDS)
+        if outcome.retry_after:  # the clock moves in steps, and may be one behind
+            pause = max(pause, outcome.retry_after + pulses.PERIOD)
         _unchanged(delivery).update(**result, next_attempt=clocks.uptime() + pause)
     else:
-        _finish(delivery, outcome, result)
+        _finish(delivery, outcome, result | {"sealed_receiver": {}})
     if outcome.state == State.SENT:
         log.info("Delivery %s was sent by %s.", delivery.pk, delivery.channel)
     elif outcome.state:
@@ -81,7 +84,8 @@ def _finish(delivery: Delivery, outcome: Outcome, result: dict[str, Any]) -> Non
     if outcome.state == State.SENT:
         _copy_for(outcome.put_off, Delivery.objects.filter(pk=delivery.pk, state=State.PENDING))
         Delivery.objects.filter(pk=delivery.pk).update(**result, sent_at=timezone.now())
-        notices.note_sent(delivery)
+        if not delivery.is_parting:
+            notices.note_sent(delivery)
         _note_bounces(delivery, outcome)
         return
     _copy_for(outcome.put_off, _unchanged(delivery))
@@ -102,6 +106,8 @@ def _note_bounces(delivery: Delivery, outcome: Outcome) -> None:
 
 
 def _try(delivery: Delivery) -> Outcome:
+    if delivery.is_parting:
+        return _try_parting(delivery)
     route = delivery.route
     if (why := why_unwanted(route, delivery.channel, delivery.reason, delivery.only_for)) or route is None:
         return Outcome(State.FAILED, why)
@@ -111,6 +117,20 @@ def _try(delivery: Delivery) -> Outcome:
         return outcome
     # This is a test. Left waiting, it would withhold the dead-man ping for a route that nobody relies on.
     return replace(outcome, state=State.SENT if outcome.state == State.SENT else State.FAILED, put_off={})
+
+
+def _try_parting(delivery: Delivery) -> Outcome:
+    with _keeping_lease(delivery):
+        outcome = webhook.post(Receiver(**delivery.sealed_receiver), delivery)
+    if outcome.state == State.PENDING and clocks.uptime() - delivery.queued_uptime > PARTING_IS_TRIED_FOR:
+        return Outcome(State.FAILED, f"{outcome.error} If the incident is still open there, resolve it by hand.")
+    return outcome
+
+
+def hasten(route: Route) -> None:
+    """A pause that the webhook's last receiver asked for does not bind its next. No claim lasts this long."""
+    soon = clocks.uptime() + LONGEST_RETRY_SECONDS
+    route.deliveries.filter(state=State.PENDING, only_for="", next_attempt__gt=soon).update(next_attempt=soon)
 
 
 def _copy_for(put_off: dict[str, str], original: QuerySet[Delivery]) -> None:

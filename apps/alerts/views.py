@@ -6,7 +6,7 @@ from django.urls import reverse
 
 from apps.alerts import actions, channels
 from apps.alerts.filters import DeliveryFilters, RouteFilters
-from apps.alerts.models import Channel, Delivery, Notice, Route
+from apps.alerts.models import PARTING, Channel, Delivery, Notice, Route
 from apps.core.actor import Role
 from apps.core.pages.base import LivePage
 from apps.core.pages.cells import Badge, Button, Link, Prose
@@ -14,7 +14,7 @@ from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from trimtab_agent.shared.durations import describe_seconds
 
 State = Delivery.State
-_LATEST = Delivery.objects.filter(route=OuterRef("pk"))
+_LATEST = Delivery.objects.filter(route=OuterRef("pk")).exclude(only_for__startswith=PARTING)
 
 
 def _last_delivery(route: Any) -> object:
@@ -32,6 +32,12 @@ def _addressees(route: Route) -> list[str]:
     return [each for channel in channels.of(route) for each in channels.NOTIFIERS[channel].addressees(route)]
 
 
+def _selection(route: Route) -> object:
+    labels = [f"{key}={value}" for key, value in route.labels.items()]
+    services = [f"service {name}" for name in route.services]
+    return [*labels, *services, *route.kinds] or "all"
+
+
 class RouteList(ListPage):
     title = "Alert routes"
     section = "routes"
@@ -45,7 +51,7 @@ class RouteList(ListPage):
         Column("Route", lambda route: route.name, "name"),
         Column("To", _addressees),
         Column("Environments", lambda route: route.environments or "all"),
-        Column("Kinds", lambda route: route.kinds or "all"),
+        Column("Findings", _selection),
         Column("Severity", lambda route: "critical" if route.severity == "critical" else "all", "severity"),
         Column("Repeats", lambda route: describe_seconds(route.repeat_seconds) if route.repeat_seconds else "never"),
         Column("State", lambda route: Badge("active" if route.enabled else "off"), "enabled"),
@@ -68,7 +74,7 @@ class DeliveryList(ListPage):
     title = "Deliveries"
     section = "deliveries"
     intro = "Every mail and webhook post, sent or not."
-    queryset = Delivery.objects.select_related("route").defer("text", "html")
+    queryset = Delivery.objects.select_related("route").defer("text", "html", "sealed_receiver")
     filters = DeliveryFilters
     columns = [
         Column("Queued", lambda each: each.created_at, "created_at"),

@@ -10,7 +10,7 @@ from apps.alerts import actions
 from apps.alerts.forms import RouteForm
 from apps.alerts.models import Route
 from apps.core.pages.matches import ShowsMatches
-from apps.core.questions import Stake
+from apps.core.questions import NAMES_SHOWN, Stake
 
 
 class RouteEdit(ShowsMatches):
@@ -19,13 +19,16 @@ class RouteEdit(ShowsMatches):
     queryset = Route.objects.all()
     form_class = RouteForm
     save_action = actions.save_route
-    action_arguments = ("webhook_url", "webhook_secret")
-    matching_fields = ("environments", "kinds", "severity")
+    action_arguments = ("webhook_url", "webhook_secret", "routing_key")
+    matching_fields = ("environments", "labels", "services", "kinds", "severity")
 
     def matches(self, row: Route) -> tuple[bool, list[object]]:
         known = set(Environment.objects.values_list("name", flat=True))
         unknown = Stake("Environments that do not exist", set(row.environments) - known)
-        return not unknown, [f"Open findings that it matches: {row.wanted().open().count():,}.", unknown]
+        findings = row.wanted().open().order_by("severity", "-opened_at").only("kind", "host", "subject")
+        count, worst = findings.count(), [str(each) for each in findings[:NAMES_SHOWN]]
+        names = "; ".join(worst) + (f"; and {count - len(worst):,} more" if count > len(worst) else "")
+        return not unknown, [f"Open findings that it matches: {count:,}.", names and f"{names}.", unknown]
 
     def saved(self, row: Any) -> HttpResponse:
         if row.webhook_secret:

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from apps.access.models import Token
 from apps.agents.models import Agent, Host, JoinToken
-from apps.alerts.models import Delivery, Notice
+from apps.alerts.models import Delivery, Incident, Notice
 from apps.core import clocks
 from apps.core.batches import batches
 from apps.core.changes import writing
@@ -40,7 +40,8 @@ def _of_findings(old: datetime, now: datetime) -> Iterator[QuerySet]:
     yield resolved.exclude(muted_until__gt=now)  # a mute covers recurrences
     began = Q(finding__state=Finding.State.OPEN, at=F("finding__opened_at"))
     yield FindingEvent.objects.filter(at__lt=old).exclude(began)
-    yield Delivery.objects.filter(created_at__lt=old).exclude(state=Delivery.State.PENDING)
+    is_resent = Exists(Incident.objects.filter(last_post=OuterRef("pk")))
+    yield Delivery.objects.filter(~is_resent, created_at__lt=old).exclude(state=Delivery.State.PENDING)
     yield Silence.objects.filter(ends_at__lt=old)
 
 

@@ -38,6 +38,9 @@ class Receiver(_Background, http.server.ThreadingHTTPServer):
         self.answering.set()
         super().shutdown()
 
+    def answer(self, _call):
+        return self.status, {"Location": "/elsewhere"}
+
     def handle_error(self, *_):
         pass  # a caller that gave up
 
@@ -45,10 +48,13 @@ class Receiver(_Background, http.server.ThreadingHTTPServer):
 class _Take(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.calls.append(Call(self.path, {key.lower(): value for key, value in self.headers.items()}, body))
+        call = Call(self.path, {key.lower(): value for key, value in self.headers.items()}, body)
+        self.server.calls.append(call)
         self.server.answering.wait()
-        self.send_response(self.server.status)
-        self.send_header("Location", "/elsewhere")
+        status, headers = self.server.answer(call)
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
         self.end_headers()
 
     do_GET = do_POST

@@ -16,9 +16,9 @@ class MailServer:
         self._received = []
         self._controller = None
 
-    def start(self):
+    def start(self, **options):
         self._controller = Controller(
-            self, hostname="127.0.0.1", port=self.port, server_hostname="mail", ready_timeout=30
+            self, hostname="127.0.0.1", port=self.port, server_hostname="mail", ready_timeout=30, **options
         )
         self._controller.start()
         return self

@@ -35,7 +35,7 @@ def test_a_zombie_sends_one_mail_and_its_cure_one_more(server, smtp, name):
     opened, cleared = all_mail(server, smtp, route, address)
     assert opened["Subject"] == f"[Trimtab] CRITICAL: Zombie service: {name} on {agent.name}"
     assert cleared["Subject"] == f"[Trimtab] CLEARED: Zombie service: {name} on {agent.name}"
-    link = f"{server.url}/findings/{finding['id']}/"
+    link = f"{server.url}/findings/{finding['id']}/#cure"
     for words in (finding["cause"], finding["remedy"], link):
         assert words in body(opened, "plain")
     assert f'href="{link}"' in body(opened, "html")

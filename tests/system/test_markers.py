@@ -12,6 +12,7 @@ from tests.support.compute import add_hypervisor, launch, reach, upload
 from tests.support.fleet import AGENT, READ_ALL, TRIMTAB, client
 from tests.support.markers import Crawl, Markers, logged_in
 from tests.support.openstack_boots import BootableCloud
+from tests.support.pagers import PagerDuty
 from tests.support.receiver import Receiver
 from tests.support.smtp import body
 from tests.support.stand_in_consul import StandInCluster
@@ -266,6 +267,12 @@ def hook():
 
 
 @pytest.fixture
+def pagerduty():
+    with PagerDuty() as stand_in:
+        yield stand_in
+
+
+@pytest.fixture
 def consul():
     with StandInCluster(1) as cluster:
         yield cluster
@@ -278,7 +285,9 @@ def openstack():
         yield cloud
 
 
-def test_no_secret_is_shown_logged_sent_or_stored_in_clear(own_server, smtp, hook, consul, openstack, target, tmp_path):
+def test_no_secret_is_shown_logged_sent_or_stored_in_clear(
+    own_server, smtp, hook, pagerduty, consul, openstack, target, tmp_path
+):
     mark, root = Markers(), tmp_path / "hosts"
     root.mkdir()
     pinged = f"{target.url}/{mark('dead-man URL')}"
@@ -287,6 +296,9 @@ def test_no_secret_is_shown_logged_sent_or_stored_in_clear(own_server, smtp, hoo
     signing_key = "whsec_" + base64.b64encode(mark("webhook's key").encode()).decode()
     route = {"webhook_url": f"http://{hook.address}/{mark('webhook URL')}", "webhook_secret": signing_key}
     server.api("POST", "alert-routes/", {"name": "ops", "recipients": [OPS], "ceiling": 1000, **route})
+    routing_key = mark("routing key") + "0" * 8
+    paging = {"webhook_format": "pagerduty", "webhook_url": pagerduty.url, "routing_key": routing_key}
+    server.api("POST", "alert-routes/", {"name": "pager", **paging})
     fleet = Fleet(server, mark, root, target)
     set_secrets(server, admin, mark)
     alerts = Alerts(smtp, hook)
@@ -307,6 +319,8 @@ def test_no_secret_is_shown_logged_sent_or_stored_in_clear(own_server, smtp, hoo
     server.stop()
     mark.search("mail", alerts.mail())
     mark.search("webhook", alerts.posts())
+    assert ({call.event["routing_key"] for call in pagerduty.calls}, pagerduty.refusals) == ({routing_key}, [])
+    mark.search("PagerDuty", str([call.event | {"routing_key": ""} for call in pagerduty.calls]))
     mark.search_files("log", server.folder.rglob("*.log"))
 
     leaks = {

@@ -17,13 +17,13 @@ class Outcome:
     error: str = ""
     put_off: dict[str, str] = field(default_factory=dict)  # recipients to try again though the rest is done, and why
     bounced: dict[str, str] = field(default_factory=dict)  # recipients who were refused for good, and why
+    retry_after: float = 0  # seconds, if the other end named any
 
 
 class Notifier(ABC):
     """Words and sends the deliveries of one channel."""
 
     threads: int  # how many deliveries a worker may have on the wire
-    never_digested: frozenset[Reason] = frozenset()
     # For the sentences that say why alerts are not arriving.
     name: str
     delivery_name: str
@@ -40,6 +40,9 @@ class Notifier(ABC):
     @abstractmethod
     def send(self, route: Route, delivery: Delivery) -> Outcome:
         """Uses the route's present settings, so that correcting them frees what waits."""
+
+    def never_digested(self, route: Route) -> frozenset[Reason]:
+        return frozenset()
 
     def addressees(self, route: Route) -> list[str]:
         return [self.name]

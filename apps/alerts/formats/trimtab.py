@@ -7,25 +7,37 @@ import base64
 import hmac
 import json
 import secrets
-from datetime import UTC, datetime
 from typing import Any
 
 from django.conf import settings
 from django.utils import timezone
 
+from apps.alerts.formats.base import FOLLOW_UPS, Format, timestamp
 from apps.alerts.message import MOST_LISTED, Message
-from apps.alerts.models import Delivery, Route
+from apps.alerts.models import Delivery, Receiver, Route
 from apps.findings.groups import Group
 from apps.findings.models import Finding
 
 VERSION = 1
-FINAL_STATUSES = {400, 410, 413, 422}  # a wrong address or secret can be put right, so other answers are retried
 _PREFIX = "whsec_"
 _KEY_BYTES = range(24, 65)
 SECRET_RULE = f"{_PREFIX} and then 24 to 64 random bytes in base64"
 
 
-def body(route: Route, message: Message) -> str:
+class Trimtab(Format):
+    name = "webhook"
+    final_statuses = {400, 410, 413, 422}  # a wrong address or secret can be put right
+    never_digested = FOLLOW_UPS
+
+    def body(self, route: Route, message: Message) -> str:
+        return json.dumps(_event(route, message), indent=2)
+
+    def headers(self, receiver: Receiver, delivery: Delivery) -> dict[str, str]:
+        now = int(timezone.now().timestamp())
+        return signed_headers(receiver.secret, f"msg_{delivery.message_id.hex}", now, delivery.text.encode())
+
+
+def _event(route: Route, message: Message) -> dict[str, Any]:
     findings = message.findings
     data = {
         "route": route.name,
@@ -33,13 +45,17 @@ def body(route: Route, message: Message) -> str:
         "severity": message.severity,
         "group": message.key or None,
         "url": settings.PUBLIC_URL + message.url,
+        "cure_url": settings.PUBLIC_URL + message.cure_url,
         "count": len(findings),
         "still_open": message.still_open,
         "findings": [_described(finding) for finding in findings[:MOST_LISTED]],
         "causes": [_summary(cause) for cause in message.causes],
+        "changes": [
+            {"at": timestamp(each.at), "kind": each.kind, "text": each.text, "url": settings.PUBLIC_URL + each.url}
+            for each in message.changes
+        ],
     }
-    event = {"version": VERSION, "type": f"alert.{message.reason}", "timestamp": _time(timezone.now()), "data": data}
-    return json.dumps(event, indent=2)
+    return {"version": VERSION, "type": f"alert.{message.reason}", "timestamp": timestamp(timezone.now()), "data": data}
 
 
 def _summary(cause: Group) -> dict[str, Any]:
@@ -52,26 +68,17 @@ def _described(finding: Finding) -> dict[str, Any]:
     return {
         **{name: getattr(finding, name) for name in plain},
         "cured": finding.cured,
-        "opened_at": _time(finding.opened_at),
-        "resolved_at": finding.resolved_at and _time(finding.resolved_at),
+        "opened_at": timestamp(finding.opened_at),
+        "resolved_at": finding.resolved_at and timestamp(finding.resolved_at),
         "url": settings.PUBLIC_URL + finding.get_absolute_url(),
     }
 
 
-def _time(moment: datetime) -> str:
-    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def headers(secret: str, delivery: Delivery) -> dict[str, str]:
-    now = int(timezone.now().timestamp())
-    return signed_headers(secret, f"msg_{delivery.message_id.hex}", now, delivery.text.encode())
-
-
-def signed_headers(secret: str, message_id: str, timestamp: int, content: bytes) -> dict[str, str]:
-    signature = hmac.digest(_key(secret), f"{message_id}.{timestamp}.".encode() + content, "sha256")
+def signed_headers(secret: str, message_id: str, now: int, content: bytes) -> dict[str, str]:
+    signature = hmac.digest(_key(secret), f"{message_id}.{now}.".encode() + content, "sha256")
     return {
         "webhook-id": message_id,
-        "webhook-timestamp": str(timestamp),
+        "webhook-timestamp": str(now),
         "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
     }
 

@@ -1,5 +1,6 @@
 """A failed run's summary quotes a resource's message, and findings, rollouts and alerts quote the summary."""
 
+import html
 import json
 import re
 from collections.abc import Callable, Iterable
@@ -47,9 +48,10 @@ def _erase(environment: str, lead: str) -> None:
     if events.exists():
         _rewrite(events, lead, text=in_text)
         mails = Delivery.objects.filter(channel=Channel.EMAIL, text__contains=lead)
-        posts = Delivery.objects.filter(channel=Channel.WEBHOOK, text__contains=json.dumps(lead)[1:-1])
         _rewrite(mails, lead, text=in_text, html=_in_html)
-        _rewrite(posts, lead, text=_in_json)
+        for posted in {lead, html.escape(lead, quote=False)}:  # the second is Slack's
+            posts = Delivery.objects.filter(channel=Channel.WEBHOOK, text__contains=json.dumps(posted)[1:-1])
+            _rewrite(posts, posted, text=_in_json)
 
 
 def _rewrite(rows: QuerySet[Any], lead: str, **cleaners: Callable[[Any, str], Any]) -> None:

@@ -82,6 +82,8 @@ def test_posts_need_no_smtp_and_wait_in_order_under_one_id_while_the_receiver_fa
         "severity": "critical",
         "group": finding.group,
         "url": link,
+        "cure_url": f"{link}#cure",
+        "changes": [],
         "count": 1,
         "still_open": 0,
         "causes": [{"title": "Zombie service: café on web-1", "severity": "critical", "count": 1, "url": link}],
