@@ -92,6 +92,7 @@ INSTALLED_APPS = [
     "apps.agents",
     "apps.services",
     "apps.environments",
+    "apps.maintenance",
     "apps.hypervisors",
     "apps.consul",
     "apps.puppet",

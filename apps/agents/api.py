@@ -13,6 +13,13 @@ from apps.core.actor import Role
 from apps.core.rest.views import Readable, RowSerializer, labels_field
 
 
+class MaintenanceSerializer(serializers.Serializer):
+    since = serializers.DateTimeField()
+    until = serializers.DateTimeField(allow_null=True)
+    reason = serializers.CharField()
+    by = serializers.CharField(help_text="Who began it, or last changed it.")
+
+
 class HostSerializer(RowSerializer):
     environment = serializers.SlugRelatedField(
         slug_field="name",
@@ -25,10 +32,11 @@ class HostSerializer(RowSerializer):
         child=serializers.CharField(), source="alias_names", required=False, help_text="Its other names."
     )
     status = serializers.ChoiceField(HostStatus.choices, read_only=True)
+    maintenance = MaintenanceSerializer(read_only=True, allow_null=True)
 
     class Meta:
         model = Host
-        fields = ["name", "environment", "pinned", "labels", "aliases", "status", "address", "joined_at"]
+        fields = ["name", "environment", "pinned", "labels", "aliases", "status", "maintenance", "address", "joined_at"]
         read_only_fields = ["pinned"]
 
 

@@ -40,7 +40,10 @@ def _judged(clock: Clock) -> list[tuple[Agent, LivenessState]]:
     if not (in_doubt := list(agents.filter(~Q(liveness=Liveness.ALIVE) | Q(heard_in_step__lt=clock.late_before)))):
         return []
     last_return = agents.aggregate(last=Max("returned"))["last"]
-    doubted = [Doubted(_state_of(agent), agent.heard_in_step, agent.said_goodbye) for agent in in_doubt]
+    resting = set(Host.objects.in_maintenance().values_list("pk", flat=True))
+    doubted = [
+        Doubted(_state_of(each), each.heard_in_step, each.said_goodbye or each.host_id in resting) for each in in_doubt
+    ]
     return list(zip(in_doubt, judge(doubted, agents.count(), last_return, clock, timezone.now()), strict=True))
 
 

@@ -22,5 +22,6 @@ def retire(host: Host, actor: Actor, **detail: object) -> None:
         host.contenders.all().delete()
         host.aliases.all().delete()
         end_quiet(host.name, actor=actor)
+        host.store_maintenance(None)
         touch(host.topic)
         audit.record(actor, "host.retire", host, host=host.name, **detail)

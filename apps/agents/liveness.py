@@ -52,7 +52,7 @@ class Doubted:
 
     state: LivenessState
     heard: float
-    said_goodbye: bool = False  # then its silence is no mystery, and no sign of a bad network
+    is_expected: bool = False  # it said goodbye or is in maintenance, so its silence is no sign of a bad network
 
 
 def judge(
@@ -71,7 +71,7 @@ def judge(
     waited = not just_returned and (last_return is None or clock.missed(last_return) > MISSED_HEARTBEATS)
     # The late count too: a mass silence is stored in batches, and they may be its rest.
     late = [i for i, state in enumerate(states) if state.liveness == Liveness.ALIVE and not back[i]]
-    if waited and not _is_suspicious(len(unverified) + sum(not agents[i].said_goodbye for i in late), fleet_size):
+    if waited and not _is_suspicious(len(unverified) + sum(not agents[i].is_expected for i in late), fleet_size):
         for i in unverified:
             if clock.missed(agents[i].heard) > MISSED_HEARTBEATS:
                 states[i] = LivenessState(Liveness.SILENT, states[i].onset)
@@ -91,7 +91,7 @@ def _declare_overdue(
     since = min(recent, default=Onset(clock.now, today))
     # Hosts that are cut off together run out of heartbeats over one period, so the late ones count too.
     together = [i for i, each in enumerate(states) if each.onset == since or missed.get(i, 0) > LATE]
-    suspects = [i for i in together if not agents[i].said_goodbye]
+    suspects = [i for i in together if not agents[i].is_expected]
     for i in overdue:
         states[i] = LivenessState(Liveness.SILENT, since)
     if _is_suspicious(len(suspects), fleet_size):

@@ -1,4 +1,5 @@
-from datetime import datetime, timedelta
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django.core.validators import MaxValueValidator, MinValueValidator
@@ -58,11 +59,32 @@ class HostStatus(models.TextChoices):
     DEGRADED = "degraded"
     SILENT = "silent"
     UNKNOWN = "unknown"  # nothing is known against it, but Trimtab is blind
+    MAINTENANCE = "maintenance"
+
+
+@dataclass(frozen=True)
+class Maintenance:
+    """Planned work on a host. `apps.maintenance` begins and ends it."""
+
+    since: datetime
+    until: datetime | None  # only a hypervisor's own route can leave it open
+    reason: str
+    by: str
+
+    def __str__(self) -> str:
+        return f"In maintenance {self.term}, set by {self.by}" + (f": {self.reason}" if self.reason else ".")
+
+    @property
+    def term(self) -> str:
+        return f"until {self.until.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if self.until else "with no end"
 
 
 class HostQuerySet(models.QuerySet["Host"]):
     def in_service(self) -> "HostQuerySet":
         return self.filter(retired_at=None).select_related("environment")
+
+    def in_maintenance(self) -> "HostQuerySet":
+        return self.filter(maintenance_since__isnull=False)
 
     def known_as(self, name: str) -> "Host | None":
         """The host that has this name or alias, in any case."""
@@ -78,6 +100,7 @@ class HostQuerySet(models.QuerySet["Host"]):
         troubled = Finding.objects.open().filter(host=OuterRef("name"))
         return self.annotate(
             status=Case(
+                When(maintenance_since__isnull=False, then=Value(HostStatus.MAINTENANCE)),
                 When(~Exists(reporting), then=Value(HostStatus.SILENT)),
                 When(Exists(troubled) | Exists(agents.filter(unobserved)), then=Value(HostStatus.DEGRADED)),
                 default=Value(HostStatus.UNKNOWN if sight.why_blind() else HostStatus.HEALTHY),
@@ -96,6 +119,12 @@ class Host(models.Model):
     address = models.CharField(max_length=64, blank=True, editable=False)
     joined_at = models.DateTimeField(default=timezone.now, editable=False)
     retired_at = models.DateTimeField(null=True, blank=True, editable=False)
+
+    # Columns and no table, so that whatever has a host knows of its maintenance with no query.
+    maintenance_since = models.DateTimeField(null=True, blank=True, editable=False, db_index=True)
+    maintenance_until = models.DateTimeField(null=True, blank=True, editable=False)
+    maintenance_reason = models.TextField(blank=True, editable=False)
+    maintenance_by = models.TextField(blank=True, editable=False)
 
     objects = HostQuerySet.as_manager()
     tracked = Tracked(parts=("aliases",))
@@ -122,6 +151,18 @@ class Host(models.Model):
     @property
     def alias_names(self) -> list[str]:
         return [alias.name for alias in self.aliases.all()]
+
+    @property
+    def maintenance(self) -> Maintenance | None:
+        """It stands until a write ends it, so that all its effects end together."""
+        if self.maintenance_since is None:
+            return None
+        return Maintenance(self.maintenance_since, self.maintenance_until, self.maintenance_reason, self.maintenance_by)
+
+    def store_maintenance(self, new: Maintenance | None) -> None:
+        self.maintenance_since, self.maintenance_until = (new.since, new.until) if new else (None, None)
+        self.maintenance_reason, self.maintenance_by = (new.reason, new.by) if new else ("", "")
+        self.save(update_fields=["maintenance_since", "maintenance_until", "maintenance_reason", "maintenance_by"])
 
     def own_agent(self) -> "Agent | None":
         return self.agents.own().first()

@@ -18,9 +18,19 @@ def retire_button(host: Host) -> Button:
     return Button("Retire host", reverse("api:host-retire", args=[host.name]), Role.OPERATOR, warning).about(host.pk)
 
 
+def maintenance_button(host: Host) -> Button:
+    label = "Extend maintenance…" if host.maintenance else "Maintenance…"
+    return Button(label, reverse("host-maintenance", args=[host.name]), Role.OPERATOR, method="get")
+
+
 def revoke_button(agent: Agent, host: Host) -> Button:
     url = reverse("api:host-revoke", args=[host.name])
     return Button("Revoke agent", url, Role.OPERATOR, f"Lock out the agent of {host}?").about(agent.pk)
+
+
+def ways_out(host: Host) -> list[Button]:
+    """A host in maintenance is meant to come back."""
+    return [maintenance_button(host), *([] if host.maintenance else [retire_button(host)])]
 
 
 def absence(host: Host, agent: Agent | None) -> Cause:
@@ -58,7 +68,9 @@ def silent(agent: Agent, period: float) -> Observation:
             remedy = "Start the agent again. If the host is gone for good, retire it."
         cause = f"The agent on {host} {what}, so its services are no longer served as passing."
     evidence = facts({"Last report": _utc(agent.last_in_step), "Address": host.address, "Agent": agent.pk})
-    actions = [] if agent.liveness == Liveness.UNVERIFIED else [retire_button(host)]
+    actions = [] if agent.liveness == Liveness.UNVERIFIED and not host.maintenance else ways_out(host)
+    if host.maintenance:
+        remedy = f"Nothing yet: {host} is in maintenance {host.maintenance.term}. Start its agent before that ends."
     shared = absence(host, agent)
     return Observation(Kind.AGENT_SILENT, host.place, host.name, cause, remedy, shared, actions, evidence, [status])
 
@@ -72,7 +84,7 @@ def revoked(agent: Agent) -> Observation:
         cause=f"The agent of {host} is locked out, so nothing reports from there: {agent.revoked_why}.",
         remedy="Start its agent with a new --join secret and approve the takeover. If the host is gone, retire it.",
         shared_cause=absence(host, None),
-        actions=[retire_button(host)],
+        actions=ways_out(host),
         evidence=facts({"Last report": _utc(agent.last_in_step), "Address": host.address, "Agent": agent.pk}),
     )
 

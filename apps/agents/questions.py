@@ -20,6 +20,7 @@ define(actions.revoke_join_token, done=lambda token: token.revoked_at and f"The 
 @at_stake(actions.retire_host)
 def _what_ends_with(hosts: Sequence[Host]) -> Iterator[Stake]:
     yield Stake("Aliases that are dropped", Alias.objects.filter(host__in=hosts))
+    yield Stake("Maintenances that end", (host for host in hosts if host.maintenance))
     yield Stake("Silences that end", Silence.objects.naming([host.name for host in hosts]))
 
 

@@ -14,7 +14,6 @@ api_urlpatterns = [
 ]
 
 urlpatterns = [
-    path("hosts/", views.HostList.as_view(), name="hosts"),
     path("hosts/<name>/edit/", views.HostEdit.as_view(), name="host-edit"),
     path("hosts/<name>/timeline/", timeline.HostTimelinePage.as_view(), name="host-timeline"),
     path("agents/", views.AgentList.as_view(), name="agents"),

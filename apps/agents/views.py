@@ -1,49 +1,24 @@
 from django.conf import settings
-from django.db.models import Model, QuerySet
+from django.db.models import Model
 from django.http import HttpResponse
 from django.shortcuts import render
 
 from apps.access.views import TAKE_OVER
 from apps.agents import actions
-from apps.agents.filters import AgentFilters, HostFilters, JoinTokenFilters
+from apps.agents.cells import host_cell
+from apps.agents.filters import AgentFilters, JoinTokenFilters
 from apps.agents.forms import HostForm, JoinTokenForm
 from apps.agents.models import Agent, Host, JoinToken
 from apps.core.actor import Role
-from apps.core.pages.cells import Badge, Code, host_link
+from apps.core.pages.cells import Badge, Code
 from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
-from apps.findings.views import ShowsFindings
 from trimtab_agent import __version__
 
 JOIN_HOST = NewLink("Join a host", "join-token-new", Role.ADMIN)
 NO_HOSTS = "No host has joined."
 JOIN_HINT = "Make a join token, then run this on the host:"
 JOIN_COMMAND = f"trimtab-agent run --server {settings.PUBLIC_URL} --data /var/lib/trimtab-agent --join SECRET"
-
-
-class HostList(ShowsFindings, ListPage):
-    title = "Hosts"
-    section = "hosts"
-    intro = "Silent while no agent reports, degraded while it has an open finding, else healthy if Trimtab can tell."
-    queryset = Host.objects.in_service()
-    filters = HostFilters
-    columns = [
-        Column("Host", lambda host: host_link(host.name), "name"),
-        Column("Status", lambda host: Badge(host.status), "status"),
-        Column("Environment", lambda host: host.environment.name, "environment__name"),
-        Column("Address", lambda host: Code(host.address), "address"),
-        Column("Labels", lambda host: host.labels),
-        Column("Joined", lambda host: host.joined_at, "joined_at"),
-    ]
-    bulk_actions = [
-        BulkAction("Revoke", actions.revoke_host, Role.OPERATOR, "Lock out the agents of these hosts?"),
-        BulkAction("Retire", actions.retire_host, Role.OPERATOR, "Retire these hosts? Their agents must join again."),
-    ]
-    new = JOIN_HOST
-    empty, empty_hint, empty_command = NO_HOSTS, JOIN_HINT, JOIN_COMMAND
-
-    def rows(self) -> QuerySet[Host]:
-        return self.queryset.with_status()
 
 
 class HostEdit(EditPage):
@@ -65,7 +40,7 @@ class AgentList(ListPage):
     queryset = Agent.objects.filter(revoked_at=None).select_related("host")
     filters = AgentFilters
     columns = [
-        Column("Host", lambda agent: host_link(agent.host.name), "host__name"),
+        Column("Host", lambda agent: host_cell(agent.host), "host__name"),
         Column("State", lambda agent: Badge(agent.state), "liveness"),
         Column("Last seen", lambda agent: agent.last_seen, "last_seen"),
         Column("Kind", lambda agent: agent.kind, "kind"),

@@ -45,10 +45,13 @@ def set_liveness(agent: Agent, liveness: Liveness, since: datetime | None = None
 
 @writing()
 def detach(agent: Agent, why: str) -> None:
-    """A host that only this agent spoke for leaves with it, unless a person has set something on it."""
-    host = agent.host
     withdraw(agent, why)
-    is_bare = not (host.pinned or host.labels or host.aliases.exists())
+    retire_if_abandoned(agent.host, why)
+
+
+def retire_if_abandoned(host: Host, why: str) -> None:
+    """A host that only watched agents spoke for leaves with the last, unless a person has set something on it."""
+    is_bare = not (host.pinned or host.labels or host.maintenance or host.aliases.exists())
     if is_bare and host.is_only_watched() and not host.agents.filter(revoked_at=None).exists():
         retire(host, SYSTEM, why=why)
 
@@ -79,6 +82,8 @@ def _absorb(other: Host, host: Host, name: str, actor: Actor) -> None:
         raise ValidationError(f"{other} has a Trimtab agent. Make {host} an alias of that host, or retire it first.")
     if (other.pinned and other.environment != host.environment) or not other.labels.items() <= host.labels.items():
         raise ValidationError(f"{other} has a pin or labels that this host lacks. Make the two alike first.")
+    if other.maintenance and not host.maintenance:
+        raise ValidationError(f"{other} is in maintenance, and this host is not. Make the two alike first.")
     if other.aliases.exists():
         raise ValidationError(f"{other} has aliases of its own. Remove them first.")
     for agent in other.agents.filter(revoked_at=None):

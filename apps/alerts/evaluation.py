@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from django.conf import settings
-from django.db.models import Count, Max, Q, QuerySet
+from django.db.models import Count, Exists, Max, OuterRef, Q, QuerySet
 
 from apps.alerts.message import DIGEST, Message
 from apps.alerts.models import Channel, Delivery, Notice, Reason, Route
@@ -140,6 +140,18 @@ class Evaluation:
             if any(each.told_uptime <= long_ago for each in loud):
                 messages.append(Message(Reason.REMINDER, _causes(key, [each.finding for each in loud]), key))
         return messages
+
+    def outlasting(self) -> list[Message]:
+        """One reminder of what was told before its host's maintenance, and is still open a grace after that."""
+        ends = FindingEvent.objects.filter(kind=FindingEvent.Kind.UNMUTED, uptime__lte=self.now - settings.ALERT_GRACE)
+        told = self.notices.filter(reason=Reason.OPENED, owed_from=None, finding__in=ends.values("finding"))
+        told = told if self.keys is None else told.filter(group__in=self.keys)
+        ended_since = Exists(ends.filter(finding=OuterRef("finding"), uptime__gt=OuterRef("told_uptime")))
+        return [
+            Message(Reason.REMINDER, _causes(key, loud), key)
+            for key, notices in self._by_key(told.filter(ended_since, finding__state=Finding.State.OPEN)).items()
+            if (loud := [each.finding for each in notices if not each.finding.is_quiet(self.silences)])
+        ]
 
     @cached_property
     def _told_flapping(self) -> list[int]:

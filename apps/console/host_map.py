@@ -9,7 +9,7 @@ from apps.agents.models import Host, HostStatus
 
 MOST_CELLS = 400
 MOST_TROUBLED = 42  # of one environment: two rows
-_WORST_FIRST = (HostStatus.SILENT, HostStatus.DEGRADED, HostStatus.UNKNOWN, HostStatus.HEALTHY)
+_WORST_FIRST = (HostStatus.SILENT, HostStatus.DEGRADED, HostStatus.MAINTENANCE, HostStatus.UNKNOWN, HostStatus.HEALTHY)
 
 
 @dataclass(frozen=True)
@@ -56,5 +56,5 @@ def host_map(untroubled: HostStatus) -> list[Region]:
         region.cells.sort()
         if not is_whole:
             region.counts[untroubled] = max(0, region.count - len(region.cells))
-            region.cells = sorted(region.cells, key=lambda cell: cell[1] != HostStatus.SILENT)[:MOST_TROUBLED]
+            region.cells = sorted(region.cells, key=lambda cell: _WORST_FIRST.index(cell[1]))[:MOST_TROUBLED]
     return list(regions.values())

@@ -1,11 +1,12 @@
 from django.urls import path
 
-from apps.console import admin, manual, overview, routes, silences, views
+from apps.console import admin, hosts, manual, overview, routes, silences, views
 
 urlpatterns = [
     path("", overview.Overview.as_view(), name="overview"),
     path("search/", views.Search.as_view(), name="search"),
-    path("hosts/<name>/", views.HostPage.as_view(), name="host"),
+    path("hosts/", hosts.HostList.as_view(), name="hosts"),
+    path("hosts/<name>/", hosts.HostPage.as_view(), name="host"),
     path("tokens/<uuid:pk>/delete/", views.TokenDeletion.as_view(), name="token-delete"),
     path("silences/new/", silences.SilenceEdit.as_view(), name="silence-new"),
     path("silences/<int:pk>/", silences.SilenceEdit.as_view(), name="silence-edit"),

@@ -9,6 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
+from apps.agents.cells import host_cell
 from apps.consul import actions, coverage
 from apps.consul.coverage import CoverageBadge
 from apps.consul.filters import ClusterFilters, NodeFilters
@@ -18,7 +19,7 @@ from apps.consul.reporting import findings_of
 from apps.core import sight
 from apps.core.actor import Role
 from apps.core.pages.base import Page
-from apps.core.pages.cells import Badge, Button, Link, Prose, host_link
+from apps.core.pages.cells import Badge, Button, Link, Prose
 from apps.core.pages.editing import EditPage, show_on
 from apps.core.pages.lists import Column, ListPage, NewLink
 from apps.findings.views import ShowsFindings
@@ -70,7 +71,7 @@ class ClusterPage(ShowsFindings, ListPage):
     filters = NodeFilters
     columns = [
         Column("Node", lambda node: node.name, "name"),
-        Column("Host", lambda node: host_link(node.host.name if node.host else "")),
+        Column("Host", lambda node: host_cell(node.host)),
         Column("Member", lambda node: Badge(node.member), "member"),
         Column("Address", lambda node: node.url or node.address),
         Column("Coverage", lambda node: CoverageBadge(node.seen), "seen"),

@@ -121,6 +121,10 @@ def require_seen(action: Action | None, rows: Sequence[Any], seen: str, actor: A
         raise refusal(f"What is at stake has changed since you were asked. {now}")
 
 
+def stakes_of(action: Action | None, rows: Sequence[Any]) -> list[Stake | str]:
+    return [stake for source in terms_of(action).stakes for stake in source(rows) if stake] if rows else []
+
+
 def _stakes(action: Action | None, rows: Sequence[Any]) -> tuple[list[str], str]:
-    stakes = [stake for source in terms_of(action).stakes for stake in source(rows) if stake] if rows else []
+    stakes = stakes_of(action, rows)
     return list(map(str, stakes)), digest((sorted(str(row.pk) for row in rows), stakes))

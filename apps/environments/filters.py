@@ -63,7 +63,11 @@ class RolloutFilters(HistoryFilters):
 class ConfiguredHostFilters(SearchableFilters):
     search_fields = ("host_name", "last_revision", "pause_reason")
     state = AnyOf(
-        [*_STATES, ("silent", "Silent"), ("overdue", "Overdue"), ("paused", "Paused"), (NO_RUN, "No run")],
+        [
+            *_STATES,
+            *((each, each.title()) for each in ("silent", "overdue", "paused", "maintenance")),
+            (NO_RUN, "No run"),
+        ],
         field_name="run_state",
         label="State",
     )

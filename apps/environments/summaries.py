@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from apps.agents.models import Environment
 from apps.environments.models import Correction, HostConfig, Rollout, Run
-from apps.environments.models.hosts import live_agent
+from apps.environments.models.hosts import IN_MAINTENANCE, live_agent
 from apps.environments.models.rollouts import GIVEN_TO_ALL
 from apps.environments.models.runs import MAY_HAVE_CORRECTIONS
 
@@ -37,6 +37,7 @@ def configured_hosts() -> QuerySet:
     of_last_run = {f"last_{name}": _of_last_run(name) for name in ("revision", "finished_at")}
     return configs.alias(host_name=F("host__name"), **of_last_run).annotate(
         run_state=Case(
+            When(IN_MAINTENANCE, then=Value("maintenance")),
             When(~Exists(live_agent("pk")), then=Value("silent")),
             When(overdue=True, then=Value("overdue")),
             When(paused_until__isnull=False, then=Value("paused")),

@@ -194,6 +194,25 @@ def mute_for_an_hour(finding: Finding, *, actor: Actor) -> None:
     mute(finding, until, actor=actor)
 
 
+def note_maintenance(host: str, description: str, *, actor: Actor) -> None:
+    _note_on_open(host, kind=Event.MUTED, text=description, actor=actor.name)
+
+
+@writing()
+def note_end_of_maintenance(host: str, *, actor: Actor) -> None:
+    """What is still open gets its grace anew, and is then alerted, even if it was before the maintenance."""
+    now = clocks.uptime()
+    Finding.objects.open().filter(host=host).update(opened_uptime=now)
+    _note_on_open(host, kind=Event.UNMUTED, text="Its host's maintenance has ended.", actor=actor.name, uptime=now)
+
+
+@writing()
+def _note_on_open(host: str, **event: object) -> None:
+    keys = Finding.objects.open().filter(host=host).values_list("pk", flat=True)
+    FindingEvent.objects.bulk_create(FindingEvent(finding_id=key, **event) for key in keys)
+    touch(FINDINGS_TOPIC)
+
+
 @writing()
 def end_quiet(host: str, *, actor: Actor) -> None:
     """For a host that is retired: its silences and mutes must not pass to the next of its name."""

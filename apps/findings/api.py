@@ -1,4 +1,5 @@
 from datetime import timedelta
+from functools import cached_property
 from typing import Any
 
 from django.utils import timezone
@@ -17,7 +18,7 @@ from apps.core.rest.views import Editable, KnownFieldsOnly, Readable, RowSeriali
 from apps.core.timeline.views import EntrySerializer
 from apps.findings import actions
 from apps.findings.filters import FindingFilters, SilenceFilters
-from apps.findings.models import Finding, FindingEvent, Silence
+from apps.findings.models import Finding, FindingEvent, Silence, hosts_in_maintenance
 from apps.findings.timeline import changes_before
 
 
@@ -33,14 +34,32 @@ class FindingSerializer(RowSerializer):
     cured = serializers.BooleanField(
         read_only=True, allow_null=True, help_text="Null while it is open. If false, `resolution` says how it ended."
     )
+    in_maintenance = serializers.SerializerMethodField(
+        help_text="It is open, and its host's maintenance holds its alerts."
+    )
 
     class Meta:
         model = Finding
         fields = [
             *("id", "kind", "severity", "state", "source", "host", "environment", "subject", "group"),
             *("cause", "remedy", "runbook_url", "actions", "evidence", "opened_at", "resolved_at", "resolution"),
-            *("cured", "occurrences", "acknowledged_at", "acknowledged_by", "muted_until", "commands"),
+            *(
+                "cured",
+                "occurrences",
+                "acknowledged_at",
+                "acknowledged_by",
+                "muted_until",
+                "in_maintenance",
+                "commands",
+            ),
         ]
+
+    @cached_property
+    def _maintained(self) -> frozenset[str]:
+        return hosts_in_maintenance()
+
+    def get_in_maintenance(self, finding: Finding) -> bool:
+        return finding.is_in_maintenance(self._maintained)
 
 
 class WholeFindingSerializer(FindingSerializer):

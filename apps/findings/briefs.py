@@ -34,6 +34,7 @@ class _Brief:
 
     is_open = True
     is_muted, hosts, is_quiet = Finding.is_muted, Finding.hosts, Finding.is_quiet
+    is_in_maintenance = Finding.is_in_maintenance
 
     @property
     def labels(self) -> Any:

@@ -21,6 +21,7 @@ _ROOTS = {Kind.ROLLOUT_HALTED.value, Kind.ENVIRONMENT_LOOP.value, Kind.IMAGE_FAI
 class Group:
     findings: list[Finding]  # the one that best explains the others comes first
     is_quiet: bool = False
+    in_maintenance: bool = False  # all its hosts are
 
     @property
     def lead(self) -> Finding:
@@ -87,7 +88,11 @@ def loud_then_quiet(findings: Iterable[Finding], silences: Collection[Silence]) 
     quiet: list[Finding] = []
     for finding in findings:
         (quiet if finding.is_quiet(silences) else loud).append(finding)
-    return [*grouped(loud), *(Group(group.findings, is_quiet=True) for group in grouped(quiet))]
+    maintained = frozenset[str]().union(*(each.maintained for each in silences))
+    return grouped(loud) + [
+        Group(group.findings, True, all(each.is_in_maintenance(maintained) for each in group.findings))
+        for group in grouped(quiet)
+    ]
 
 
 def group_of(finding: Finding) -> Group:

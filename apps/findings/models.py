@@ -124,6 +124,9 @@ class Finding(models.Model):
         """All else is what Trimtab observes."""
         return {"muted_until": self.muted_until}
 
+    def is_in_maintenance(self, maintained: frozenset[str]) -> bool:
+        return self.is_open and maintained.issuperset(self.hosts)
+
     def is_quiet(self, silences: Collection["Silence"]) -> bool:
         """A quiet finding sends no alert. It is still open, and its host is still degraded."""
         return self.is_muted or all(any(each.covers(self, host) for each in silences) for host in self.hosts)
@@ -154,9 +157,18 @@ class FindingEvent(models.Model):
         return "ended without a cure" if self.kind == self.Kind.RESOLVED and self.text else self.kind
 
 
+def hosts_in_maintenance() -> frozenset[str]:
+    return frozenset(name for hooks in app_hooks() for name in hooks.hosts_in_maintenance())
+
+
 class SilenceQuerySet(models.QuerySet["Silence"]):
-    def in_force(self, now: datetime) -> "SilenceQuerySet":
-        return self.filter(starts_at__lte=now, ends_at__gt=now)
+    def in_force(self, now: datetime) -> list["Silence"]:
+        """With one more, which is not stored, for all the hosts in maintenance."""
+        silences = list(self.filter(starts_at__lte=now, ends_at__gt=now))
+        if names := hosts_in_maintenance():
+            silences.append(Silence(ends_at=now))
+            silences[-1].maintained = names
+        return silences
 
     def naming(self, hosts: Collection[str]) -> "SilenceQuerySet":
         """Those that have not ended, and name one of these hosts outright."""
@@ -179,6 +191,7 @@ class Silence(models.Model):
     created_by = models.TextField(blank=True, editable=False)
 
     objects = SilenceQuerySet.as_manager()
+    maintained: frozenset[str] = frozenset()  # if it stands for the hosts in maintenance: their names
 
     class Meta:
         ordering = ["-ends_at", "-id"]
@@ -207,6 +220,8 @@ class Silence(models.Model):
         return self.kind in ("", finding.kind) and self.covers_place(host, finding.environment, finding.labels)
 
     def covers_place(self, host: str, environment: str, labels: Mapping[str, str]) -> bool:
+        if self.maintained:
+            return host in self.maintained
         return (
             (not self.host or (bool(host) and fnmatchcase(host.lower(), self.host.lower())))
             and self.labels.items() <= labels.items()

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 from django.db.models import Max, Model
@@ -15,7 +16,7 @@ from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from apps.findings import actions
 from apps.findings.filters import FindingFilters, SilenceFilters
 from apps.findings.forms import MuteForm
-from apps.findings.models import Finding, FindingEvent, Silence
+from apps.findings.models import Finding, FindingEvent, Silence, hosts_in_maintenance
 from apps.findings.timeline import changes_before
 
 HISTORY_LENGTH = 50
@@ -23,9 +24,11 @@ _ALL_WELL = "Nothing is wrong. A finding opens here within seconds of a fault."
 _CANNOT_TELL = "Cannot tell. No finding is open, but Trimtab would not notice a fault now."
 
 
-def _state(finding: Finding) -> Badge:
+def _state(finding: Finding, in_maintenance: bool) -> Badge:
     if finding.resolution:
         return Badge("ended")
+    if in_maintenance:
+        return Badge("maintenance")
     if finding.is_open and finding.is_muted:
         return Badge("muted")
     return Badge("acknowledged" if finding.is_open and finding.acknowledged_at else finding.state)
@@ -69,12 +72,17 @@ class FindingList(ShowsFindings, ListPage):
         Column("Host", lambda finding: host_link(finding.host), "host"),
         Column("Cause", lambda finding: Prose(finding.cause)),
         Column("Opened", lambda finding: finding.opened_at, "opened_at"),
-        Column("State", _state, "state"),
+        Column("State", lambda finding: _state(finding, finding.in_maintenance), "state"),
     ]
     bulk_actions = [
         BulkAction("Acknowledge", actions.acknowledge, Role.OPERATOR),
         BulkAction("Mute for an hour", actions.mute_for_an_hour, Role.OPERATOR),
     ]
+
+    def prepare(self, rows: Sequence[Any]) -> None:
+        maintained = hosts_in_maintenance()
+        for row in rows:
+            row.in_maintenance = row.is_in_maintenance(maintained)
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         self.empty = _CANNOT_TELL if sight.why_blind() else _ALL_WELL
@@ -93,7 +101,7 @@ class FindingPage(ShowsFindings):
         silences = [each for each in in_force if any(each.covers(finding, host) for host in finding.hosts)]
         return super().get_context_data(
             finding=finding,
-            state=_state(finding),
+            state=_state(finding, any(finding.is_in_maintenance(each.maintained) for each in silences)),
             offered=_buttons(finding),
             evidence_rows=rows,
             extra=finding.details_for(self.actor),

@@ -5,6 +5,7 @@ from django.urls import reverse
 from apps.core.actor import Role
 from apps.core.pages.cells import Button
 from apps.hypervisors.models import Hypervisor, Instance
+from apps.maintenance import buttons as maintenance
 from trimtab_agent.shared.guests import Guest
 
 
@@ -48,14 +49,8 @@ def remove(hypervisor: Hypervisor) -> Button:
     return Button("Remove as hypervisor", url, Role.ADMIN, warning, "delete").about(hypervisor.pk)
 
 
-def maintenance(hypervisor: Hypervisor) -> Button:
-    if hypervisor.maintenance:
-        return _for(hypervisor, "End maintenance", "hypervisor-maintenance", method="delete")
-    warning = f"Give {hypervisor} no new instances? Those on it keep running."
-    return _for(hypervisor, "Maintenance", "hypervisor-maintenance", warning)
-
-
 def for_evidence(hypervisor: Hypervisor) -> list[Button]:
     warning = f"Forget all evidence against {hypervisor}? It takes builds again at once."
     probe = _for(hypervisor, "Probe now", "hypervisor-probe")
-    return [probe, _for(hypervisor, "Clear", "hypervisor-clear", warning), maintenance(hypervisor)]
+    clear = _for(hypervisor, "Clear", "hypervisor-clear", warning)
+    return [*([] if hypervisor.maintenance else [probe]), clear, *maintenance.offered(hypervisor.host)]

@@ -4,19 +4,19 @@ from collections.abc import Iterator, Sequence
 
 from apps.agents.actions import retire_host
 from apps.agents.models import Host
-from apps.core.questions import Stake, at_stake, define
+from apps.core.questions import Stake, at_stake, define, stakes_of
 from apps.hypervisors.actions import hypervisors, instances
 from apps.hypervisors.images.actions import delete_image
 from apps.hypervisors.models import Hypervisor, Image, Instance
+from apps.maintenance import actions as maintenance
+from apps.maintenance.questions import already_in, not_in
 
 State, Goal = Instance.State, Instance.Goal
 
 define(hypervisors.admit, done=lambda row: row.admitted and f"{row} is allowed already.")
-define(
-    hypervisors.begin_maintenance,
-    done=lambda row: row.maintenance and f"{row} is in maintenance already ({row.maintenance.rstrip('.')}).",
-)
-define(hypervisors.end_maintenance, done=lambda row: not row.maintenance and f"{row} is not in maintenance.")
+define(hypervisors.begin_maintenance, done=lambda row: already_in(row.host))
+define(hypervisors.begin_usual_maintenance, done=lambda row: already_in(row.host))
+define(hypervisors.end_maintenance, done=lambda row: not_in(row.host))
 define(instances.reboot_instance, done=lambda row: row.state == State.REBOOTING and f"{row} is rebooting already.")
 define(
     instances.stop_instance,
@@ -31,6 +31,23 @@ def _guests_on(hosts: Sequence[Host]) -> Iterator[Stake]:
     yield Stake(
         "Guests that keep running, but are lost until their host joins again", held.exclude(state=State.BUILDING)
     )
+
+
+@at_stake(maintenance.set_maintenance, maintenance.begin_usual)
+def _out_of_placement(hosts: Sequence[Host]) -> Iterator[Stake]:
+    rows = Hypervisor.objects.in_fleet().filter(host__in=hosts)
+    yield Stake("Hypervisors that get no new instances", rows)
+    yield Stake("Guests that stay there", Instance.objects.kept().filter(hypervisor__in=rows).select_related("tenant"))
+
+
+@at_stake(hypervisors.begin_maintenance, hypervisors.begin_usual_maintenance)
+def _as_hosts_begin(rows: Sequence[Hypervisor]) -> list[Stake | str]:
+    return stakes_of(maintenance.begin_usual, [row.host for row in rows])
+
+
+@at_stake(hypervisors.end_maintenance)
+def _as_hosts_end(rows: Sequence[Hypervisor]) -> list[Stake | str]:
+    return stakes_of(maintenance.end_maintenance, [row.host for row in rows])
 
 
 @at_stake(hypervisors.remove)

@@ -9,8 +9,9 @@ from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 from django.utils import timezone
 
+from apps.agents.cells import host_cell
 from apps.core.actor import Role
-from apps.core.pages.cells import Button, Cell, Link, Prose
+from apps.core.pages.cells import Button, Link, Prose
 from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import Column, ListPage, NewLink
 from apps.findings.groups import loud_then_quiet
@@ -57,16 +58,12 @@ class CloudList(ListPage):
         return [edit, Button("Remove", url, Role.ADMIN, warning, "delete").about(row.pk)]
 
 
-def _name(row: ComputeHost) -> Cell:
-    return Link(row.name, row.host.get_absolute_url()) if row.host else Cell(row.name)
-
-
 class CloudPage(ShowsFindings, ListPage):
     template_name = "openstack/cloud.html"
     section = "openstack-clouds"
     filters = ComputeHostFilters
     _columns = [
-        Column("Hypervisor", _name, "name"),
+        Column("Hypervisor", lambda row: host_cell(row.host, row.name), "name"),
         Column("Service", cells.service, "current_state"),
         Column("Verdict", cells.verdict, "current_verdict"),
         Column("Estimated penalty", cells.penalty, "failed_builds"),

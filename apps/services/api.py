@@ -5,6 +5,7 @@ from rest_framework.decorators import action, api_view
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.agents.api import MaintenanceSerializer
 from apps.agents.models import Host
 from apps.core.actor import Actor
 from apps.core.rest.views import Deletable, Readable, RowSerializer
@@ -30,12 +31,13 @@ class ServiceSerializer(RowSerializer):
     tags = serializers.ListField(source="report.service.tags", child=serializers.CharField())
     meta = serializers.DictField(source="report.service.meta", child=serializers.CharField())
     checks = CheckSerializer(source="report.checks", many=True)
+    maintenance = MaintenanceSerializer(source="host.maintenance", allow_null=True, help_text="That of its host.")
 
     class Meta:
         model = Service
         fields = [
             *("key", "host", "id", "name", "status", "sync", "reason", "sync_since"),
-            *("file", "address", "port", "tags", "meta", "checks"),
+            *("file", "address", "port", "tags", "meta", "checks", "maintenance"),
         ]
 
 

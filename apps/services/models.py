@@ -109,6 +109,11 @@ class Service(models.Model):
         return msgspec.convert(self.reported | allowed, shared.ServiceReport)
 
     @property
+    def shown_status(self) -> str:
+        """For people. To the catalog's readers, and in the API, maintenance is critical."""
+        return "maintenance" if self.granted and self.host.maintenance else self.status
+
+    @property
     def endpoint(self) -> str:
         service = self.report().service
         return (service.address or self.host.address) + (f":{service.port}" if service.port else "")

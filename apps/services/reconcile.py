@@ -16,7 +16,7 @@ from apps.services.claims import Claims
 from apps.services.models import UNCHECKED, Grant, HostReport, Ruling, Service, Sync, digest_topic, orders_topic
 from apps.services.verdicts import judge
 from trimtab_agent.shared import wire
-from trimtab_agent.shared.services import LIVENESS_CHECK, Check, Status, host_digest, worst
+from trimtab_agent.shared.services import LIVENESS_CHECK, NODE_MAINTENANCE, Check, Status, host_digest, worst
 
 SILENT_OUTPUT = "The agent has stopped reporting"
 
@@ -51,7 +51,7 @@ def reconcile(
     Returns the verdicts on all that are out of sync.
     """
     reporter = agent if agent and report.agent_id in (agent.pk, None) else None
-    node_checks = (_liveness_check(reporter), *report.checks())
+    node_checks = (_liveness_check(reporter), *_with_maintenance(host, report.checks()))
     node_status = worst(check.status for check in node_checks)
     for row, claim in claims.of(rows):
         _record(row, judge(claim, vouched_for=reporter is not None), node_status)
@@ -110,6 +110,15 @@ def _liveness_check(agent: Agent | None) -> Check:
         None: ("critical", "The agent that reported on this host is revoked"),
     }
     return Check(LIVENESS_CHECK, "Agent liveness", "", *results[agent.liveness if agent else None])
+
+
+def _with_maintenance(host: Host, reported: tuple[Check, ...]) -> tuple[Check, ...]:
+    """It is the check that an agent's own node maintenance makes, so every reader of the catalog knows it already."""
+    if (maintenance := host.maintenance) is None:
+        return reported
+    output, notes = f"In maintenance {maintenance.term}", maintenance.reason
+    check = Check(NODE_MAINTENANCE, "Node Maintenance Mode", "maintenance", "critical", output, notes)
+    return (*(each for each in reported if each.id != NODE_MAINTENANCE), check)
 
 
 def _refresh_digest(report: HostReport, digests: list[str]) -> None:

@@ -26,7 +26,10 @@ def strands(subject: Subject) -> Iterator[Strand]:
 
 def _describe(change: CheckChange) -> Words:
     check, said = f"The check {quoted(change.check_id)}", first_line(change.output)
-    if change.previous:
+    status = change.status
+    if is_maintenance(change.check_id):
+        text, status = f"{change.service_id or 'The host'} left discovery.", "maintenance"
+    elif change.previous:
         text = f"{check} went from {change.previous} to {change.status}" + (f": {said}" if said else ".")
     elif is_maintenance(change.check_id):
         what = f"The service {quoted(change.service_id)}" if change.service_id else "The host"
@@ -34,7 +37,7 @@ def _describe(change: CheckChange) -> Words:
     else:
         text = f"{check} was added."
     history = urlencode({"host": change.host.name, "check_id": change.check_id, "until": change.at.isoformat()})
-    return Words(change.host.name, text, f"{reverse('check-changes')}?{history}", change.status)
+    return Words(change.host.name, text, f"{reverse('check-changes')}?{history}", status)
 
 
 def subject_of(service: Service, reader: Actor) -> Subject:

@@ -35,7 +35,7 @@ class ServiceList(ShowsFindings, ListPage):
         Column("ID", lambda row: Link(row.service_id, row.get_absolute_url()), "service_id"),
         Column("Name", lambda row: row.name, "name_key"),
         Column("Host", lambda row: host_link(row.host.name), "host__name"),
-        Column("Health", lambda row: Badge(row.status), "status"),
+        Column("Health", lambda row: Badge(row.shown_status), "status"),
         Column("Sync", lambda row: Badge(row.sync), "sync"),
         Column("Address", lambda row: Code(row.endpoint)),
         Column("Reason", lambda row: Prose(row.reason)),

@@ -48,6 +48,8 @@ RULES = [
     (OPERATOR | MEMBERS, "Start,Stop,Delete /instances/"),
     (OPERATOR, "Revoke,Retire,Approve,Evict,Lift,Acknowledge,Mute-for-an-hour /(hosts|services|rulings|findings)/"),
     (OPERATOR, "Probe,Maintenance,End-maintenance,Run-now,Pause,Unpause /(hypervisors|configured-hosts|environments)/"),
+    (OPERATOR, "Maintenance,End-maintenance /hosts/"),
+    (OPERATOR, "GET,POST,DELETE (/api/v1)?/hosts/*/maintenance/"),
     (OPERATOR, "Delete,Dismiss /(images|silences|puppet/unreadable-reports)/"),
     (ADMIN, "Delete,Revoke /(users|join-tokens|alert-routes|environments|rules|puppet/classes)/"),
     # The REST API
@@ -100,6 +102,7 @@ RULES = [
 LATER = "2100-01-01T00:00:00Z"
 BODIES = {
     "POST /api/v1/findings/*/mute/": {"until": LATER},
+    "POST /api/v1/hosts/*/maintenance/": {"seconds": 60},
     "POST /api/v1/silences/": {"host": "web", "ends_at": LATER},
     "POST /api/v1/alert-routes/": {"name": "new", "recipients": ["ops@example.org"]},
     "PATCH /api/v1/hosts/*/": {"labels": {"tier": "front"}},

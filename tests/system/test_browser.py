@@ -239,6 +239,8 @@ def test_every_page_is_accessible_fits_a_phone_and_shows_markup_as_text(page, se
     instance = launch(server, upload(server))
     refused = launch(server, upload(server), labels={"tier": MARKUP})
     reach(server, instance, "running")
+    server.api("POST", f"hosts/{small.name}/maintenance/", {"reason": MARKUP, "seconds": 3600})
+    paths += [f"/hosts/{small.name}/maintenance/"]
     paths += [f"/{instance}", f"/{refused}", f"/hypervisors/{large.name}/", f"/hosts/{small.name}/"]
 
     paths += configuration_pages(server) + openstack_pages(server, name, request)
@@ -280,7 +282,7 @@ def openstack_pages(server, name, request):
         cloud.broken.add(f"{name}-0")
         server.api("POST", f"openstack/clouds/{name}/compute-hosts/{name}-0/test-boot/")
         until(lambda: [boot["state"] for boot in server.rows("openstack/test-boots", cloud=name)] == ["done"] * 2)
-    return [f"/openstack/clouds/{name}/", f"/hosts/{name}-0/"]
+    return [f"/openstack/clouds/{name}/", f"/hosts/{name}-0/", f"/hosts/{name}-0/maintenance/"]
 
 
 def configuration_pages(server):

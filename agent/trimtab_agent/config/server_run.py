@@ -197,4 +197,4 @@ class ServerRun:
 
 def _obey_orders(orders: runs.ConfigOrders) -> None:
     if orders.paused:
-        raise Paused(f"This host's environment is paused: {orders.paused}")
+        raise Paused(f"The server holds this host's runs: {orders.paused}")

@@ -80,7 +80,7 @@ class ConfigStatus(msgspec.Struct, frozen=True):
             ("Revision", self.revision[:12] or "none"),
             ("Last run", f"{describe_moment(last.finished)}, {last.describe()}" if last else "none"),
             ("Paused", describe_pause(self.pause) if self.pause else ""),
-            ("Paused", self.environment_pause and f"with its environment: {one_line(self.environment_pause)}"),
+            ("Paused", self.environment_pause and f"by the server: {one_line(self.environment_pause)}"),
             ("Reports", f"{self.reports_waiting} waiting for the server" if self.reports_waiting else ""),
         ]
         return ["", *aligned([row for row in rows if row[1]])]

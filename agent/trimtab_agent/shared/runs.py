@@ -108,7 +108,7 @@ class ConfigOrders(_Part, frozen=True):
     run: int  # a run is due when this is above the last one that the agent has had
     seconds_between: float
     noop: bool = False
-    paused: str = ""  # who paused its environment, and why
+    paused: str = ""  # why the server holds its runs: its environment's pause, say, or its maintenance
     leave: bool = False  # it has moved, and is to give up its last environment's secrets and services even if paused
     render: int = 0  # changes when a list of services that its templates read has
     on_drift: Name = "report"

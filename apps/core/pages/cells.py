@@ -18,6 +18,7 @@ _TONES = {
     "warn": "warning degraded unauthorized unverified corrective both paused halted partial quarantined drifted behind",
     "unknown": "unknown",
     "pending": "pending",
+    "maintenance": "maintenance",
     "intentional": "intentional",
     "bad": "critical silent zombie orphan stale failed broken lost rejected refused stray overdue unbootable missing",
 }

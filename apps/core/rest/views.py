@@ -64,7 +64,9 @@ def labels_field() -> serializers.DictField:
     return serializers.DictField(child=serializers.CharField(allow_blank=True), required=False)
 
 
-class Listable(Questioned, mixins.ListModelMixin, Versioned, viewsets.GenericViewSet):
+class Acting(Questioned, Versioned):
+    """Routes that act on a row. Mix it into a `GenericViewSet`."""
+
     role: str = Role.VIEWER
     deployer_methods: tuple[str, ...] = ()  # open to a token that has no role but may deploy somewhere
     own_parameters: Mapping[str, Sequence[OpenApiParameter]] = {}  # by action, for a list that has no filter set
@@ -74,14 +76,6 @@ class Listable(Questioned, mixins.ListModelMixin, Versioned, viewsets.GenericVie
     def has_version(self) -> bool:
         return bool(self.detail) and (hasattr(self, "update") or hasattr(self, "partial_update"))
 
-    def versioned_row(self) -> models.Model:
-        return self.get_object()
-
-    def paginate_queryset(self, queryset: Any) -> Any:
-        """Every list comes through here, also one that an action serves."""
-        check_parameters(self.request.query_params, list_parameters(self))
-        return super().paginate_queryset(queryset)
-
     @property
     def actor(self) -> Actor:
         return cast(Actor, self.request.auth)
@@ -90,6 +84,16 @@ class Listable(Questioned, mixins.ListModelMixin, Versioned, viewsets.GenericVie
         reader = serializer(data=self.request.data)
         reader.is_valid(raise_exception=True)
         return reader.validated_data
+
+
+class Listable(Acting, mixins.ListModelMixin, viewsets.GenericViewSet):
+    def versioned_row(self) -> models.Model:
+        return self.get_object()
+
+    def paginate_queryset(self, queryset: Any) -> Any:
+        """Every list comes through here, also one that an action serves."""
+        check_parameters(self.request.query_params, list_parameters(self))
+        return super().paginate_queryset(queryset)
 
 
 class Readable(mixins.RetrieveModelMixin, Listable):

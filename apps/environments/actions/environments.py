@@ -78,6 +78,8 @@ def run_host(host: Host, *, actor: Actor) -> None:
     config = HostConfig.of(host)
     if not config.managed:
         raise Conflict(f"The agent on {host} runs without --configure, so it makes no runs.")
+    if host.maintenance:
+        raise Conflict(f"{host} runs once its maintenance ends. {host.maintenance}")
     if config.is_paused:
         raise Conflict(f'{host} is paused ({config.pause_reason}). "trimtab-agent resume" there ends that.')
     _require_unpaused(host.environment)

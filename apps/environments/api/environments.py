@@ -116,6 +116,7 @@ class RolloutVerdictSerializer(serializers.Serializer):
     cannot_tell = serializers.CharField(help_text="Why Trimtab would not notice a fault now; empty while it would.")
     leftovers = LeftoverSerializer(many=True, help_text="The first 100 things that replaced revisions left on hosts.")
     leftover_count = serializers.IntegerField()
+    in_maintenance = serializers.CharField(help_text="The first few hosts that it leaves out for that, or empty.")
 
 
 class PushSerializer(serializers.Serializer):

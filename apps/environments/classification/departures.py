@@ -66,6 +66,8 @@ def why_not_left(config: HostConfig) -> str:
     if not config.leaving:
         return ""
     stay = "the sensitive files and services of its former environment stay on it, and so do their backups"
+    if config.host.maintenance:
+        return f"While the host is in maintenance, {stay}."
     if config.is_paused:
         return f"While the host is paused, {stay}."
     if config.noop or Setup.of(config.host.environment).noop:

@@ -64,16 +64,17 @@ def _store(host_id: int, report: DriftReport) -> None:
     findings.report(
         _scope(host_id),
         observed,
-        lambda finding: _how_it_ended(finding, report),
+        lambda finding: _how_it_ended(finding, report, host),
         undecided=lambda finding: bool(report.unknown) or finding.subject in undecided,
     )
     row.has_findings = Finding.objects.open().filter(scope=_scope(host_id)).exists()
     row.save()
 
 
-def _how_it_ended(finding: Finding, report: DriftReport) -> str:
+def _how_it_ended(finding: Finding, report: DriftReport, host: Host) -> str:
     if report.paused:
-        return Deliberate("The host was paused, so Trimtab has stopped looking. Nothing has put it right.")
+        what = "put in maintenance" if host.maintenance else "paused"
+        return Deliberate(f"The host was {what}, so Trimtab has stopped looking. Nothing has put it right.")
     if finding.subject in map(short_subject, report.unmanaged):
         return Deliberate("The host's catalog no longer has it, so it stays as it is.")
     is_all_listed = report.count <= len(report.differences)

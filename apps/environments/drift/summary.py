@@ -34,7 +34,9 @@ def cards(host: Host) -> list[HostCard]:
 
 def _summary(host: Host, config: HostConfig, row: HostDrift) -> DriftSummary:
     report, agent = row.report, host.own_agent()
-    if not (agent and agent.liveness == Liveness.ALIVE and agent.session):
+    if host.maintenance:
+        state, note = "paused", "Nothing is compared during maintenance."
+    elif not (agent and agent.liveness == Liveness.ALIVE and agent.session):
         state, note = "unknown", "Its agent is not reporting."
     elif row.environment != host.environment.name:
         state, note = "unknown", f"It has yet to run in {host.environment}."

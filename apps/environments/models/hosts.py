@@ -12,6 +12,7 @@ from apps.environments.models.runs import Run
 
 CONFIG_TOPIC = "config-orders/"
 RULES_TOPIC = "rules/"  # and the environment whose rule, or openness to claims, changed
+IN_MAINTENANCE = models.Q(host__maintenance_since__isnull=False)  # for any row of a host
 
 
 class Rule(models.Model):

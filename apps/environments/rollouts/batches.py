@@ -5,6 +5,7 @@ from collections import Counter
 from django.db.models import Exists, OuterRef, QuerySet
 
 from apps.environments.models import Admission, HostConfig, Rollout, Run
+from apps.environments.models.hosts import IN_MAINTENANCE
 from apps.environments.revisions.storage import site_of
 from trimtab_agent.shared import runs
 
@@ -29,7 +30,7 @@ def next_batch(rollout: Rollout, ready: QuerySet[HostConfig]) -> list[int]:
     def groups_of(name: str, labels: dict[str, str]) -> tuple[bool, ...]:
         return tuple(match.selects(name, labels) for match in matches)
 
-    passed = rollout.admissions.filter(outcome=Admission.Outcome.PASSED)
+    passed = rollout.admissions.filter(~IN_MAINTENANCE, outcome=Admission.Outcome.PASSED)
     proofs = Counter(groups_of(*host) for host in passed.values_list("host__name", "host__labels"))
     taken: Counter[tuple[bool, ...]] = Counter()
     batch = []

@@ -3,6 +3,7 @@
 from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, Value, When
 
 from apps.environments.models import Admission, Rollout
+from apps.environments.models.hosts import IN_MAINTENANCE
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding, FindingEvent
 
@@ -40,7 +41,11 @@ def never_recovered(rollout: Rollout) -> str:
 
 def with_shown_outcome(rollout: Rollout) -> QuerySet:
     """A host whose run went well has not passed while its checks say otherwise."""
-    cases = [When(~Q(outcome=Outcome.PASSED), then=F("outcome")), When(~Q(harm=""), then=Value("failed"))]
+    is_open = Q(outcome=Outcome.WAITING) if rollout.completed_at else Q(outcome__in=(Outcome.WAITING, Outcome.PASSED))
+    cases = [When(is_open & IN_MAINTENANCE & Q(harm=""), then=Value("maintenance"))]
+    if rollout.completed_at:  # it went on without this host
+        cases.append(When(is_open, then=Value("unverified")))
+    cases += [When(~Q(outcome=Outcome.PASSED), then=F("outcome")), When(~Q(harm=""), then=Value("failed"))]
     if rollout.completed_at is None:
         cases.append(When(Exists(failing("last_stable_event")), then=Value("waiting")))
     cases.append(When(Exists(_uncured(rollout)), then=Value("unverified")))

@@ -8,14 +8,14 @@ from typing import Any
 from django.db.models import Exists, F, Max, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from apps.agents.models import Agent, Environment
+from apps.agents.models import Agent, Environment, Host
 from apps.core import clocks
 from apps.core.batches import batches as in_batches
 from apps.core.changes import snapshot, writing
 from apps.core.models import Restore
 from apps.environments import observations
 from apps.environments.models import Admission, HostConfig, Rollout, Run, Setup
-from apps.environments.models.hosts import live_agent, running_agent
+from apps.environments.models.hosts import IN_MAINTENANCE, live_agent, running_agent
 from apps.environments.rollouts import batches, checks, rollbacks
 from apps.environments.runs import orders
 from apps.findings.actions import Change, changes_in, store_changes
@@ -62,6 +62,20 @@ def note_fetch(rollout: Rollout, host_id: int) -> None:
         admission.last_stable_event = event
     admission.fetched, admission.last_event = True, event
     admission.save()
+
+
+def judge_host(host: Host) -> None:
+    """Within `writing`. Halts a rollout that has harmed it, without waiting for the job."""
+    for rollout in Rollout.objects.filter(state=State.ROLLING, admissions__host=host):
+        if _harmed(rollout, clocks.listened()).filter(host=host).exists():
+            _halt(rollout)
+
+
+def watch_again(host: Host) -> None:
+    """Within `writing`, as its maintenance ends. It has missed no deadline, and its soak begins anew."""
+    admissions, now = host.admissions.filter(rollout__state=State.ROLLING), clocks.listened()
+    admissions.filter(outcome=Outcome.WAITING).update(admitted=now)
+    admissions.exclude(reported=None).update(reported=now)
 
 
 def advance_all() -> bool:
@@ -137,7 +151,7 @@ def ready_hosts(environment: Environment) -> QuerySet[HostConfig]:
     configs = orders.configs_in(environment)
     if _why_held(Setup.of(environment)):
         return configs.none()
-    return configs.filter(Exists(running_agent("host")), managed=True, noop=False, paused_until=None)
+    return configs.filter(Exists(running_agent("host")), ~IN_MAINTENANCE, managed=True, noop=False, paused_until=None)
 
 
 def _next_batch(rollout: Rollout, ready: QuerySet[HostConfig]) -> list[int]:
@@ -151,23 +165,30 @@ def _next_batch(rollout: Rollout, ready: QuerySet[HostConfig]) -> list[int]:
 def _conclusion(rollout: Rollout) -> Step:
     """Every host that can run it has."""
     has_passed = _watched(rollout).filter(outcome=Outcome.PASSED).exists()
-    others = batches.untried(rollout, orders.configs_in(rollout.environment).filter(managed=True))
+    managed = orders.configs_in(rollout.environment).filter(managed=True)
     earlier = rollout.returns_to if rollout.for_all else None
-    if not (has_passed or earlier) and others.exists():
-        return partial(_wait, rollout, "No host can try it: each is silent, paused or in noop.", stalled=True)
-    if away := host_names(batches.untried(rollout, rollbacks.hosts_to_roll_back(rollout))):
+    if not (has_passed or earlier) and (
+        batches.untried(rollout, managed).exists() or managed.filter(IN_MAINTENANCE).exists()
+    ):
+        why = "No host can try it: each is silent, paused, in maintenance or in noop."
+        return partial(_wait, rollout, why, stalled=True)
+    have_run = rollout.admissions.exclude(outcome=Outcome.WAITING).values("host")
+    if away := host_names(rollbacks.hosts_to_roll_back(rollout).exclude(pk__in=have_run)):
         if not rollout.for_all:
             return partial(give_to_all, rollout)
-        why = "A host that is silent, paused, in noop or without --configure keeps what the replaced revision did."
+        why = (
+            "A host that is silent, paused, in maintenance, in noop or without --configure "
+            "keeps what the replaced revision did."
+        )
         return partial(_wait, rollout, f"Not yet back on it: {away}. {why}", stalled=True)
     is_proof_intact = bool(earlier and not earlier.untried) and not rollout.admissions.exists()
     return partial(_complete, rollout, has_passed or is_proof_intact)
 
 
 def _watched(rollout: Rollout) -> QuerySet[Admission]:
-    """A retired or moved host no longer counts."""
+    """A retired or moved host no longer counts. Nor does one in maintenance, unless its run has failed."""
     present = rollout.admissions.filter(host__environment=rollout.environment_id, host__retired_at=None)
-    return present.exclude(outcome=Outcome.EXCUSED)
+    return present.filter(~IN_MAINTENANCE | Q(outcome=Outcome.FAILED)).exclude(outcome=Outcome.EXCUSED)
 
 
 def _harmed(rollout: Rollout, now: float) -> QuerySet[Any]:

@@ -30,11 +30,11 @@ def hosts_to_roll_back(rollout: Rollout) -> QuerySet[HostConfig]:
 
 
 def _may_have_run(rollouts: list[Rollout], admissions: QuerySet[Admission]) -> Q:
-    """A host takes a stable rollout without an admission. Only one in noop, or unheard all along, is known not to."""
+    """A host takes a stable rollout without an admission. Only one in noop, or unheard or held all along, has not."""
     since, began = min(each.created_at for each in rollouts), admissions.aggregate(first=Min("admitted"))["first"]
     if began is None or since < timezone.now() - timedelta(days=settings.KEEP_RUN_DAYS):  # no record can clear it
         return Q(managed=True)
     of_them = Q(rollout__in=rollouts) | Q(rollout=None, received_at__gte=since)  # a run that was killed names none
     ran = Exists(Run.objects.own().whole().filter(of_them, host=OuterRef("pk"), noop=False))
     was_heard = Exists(Agent.objects.own().filter(host=OuterRef("pk"), heard__gte=began))
-    return Q(ran) | Q(was_heard, noop=False)
+    return Q(ran) | (Q(was_heard, noop=False) & ~Q(host__maintenance_since__lt=since))

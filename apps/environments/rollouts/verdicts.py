@@ -8,7 +8,7 @@ from django.db.models import BigIntegerField, Case, Count, Exists, F, OuterRef, 
 from apps.core import sight
 from apps.core.changes import snapshot
 from apps.environments.models import Leftover, Rollout, Run
-from apps.environments.models.hosts import live_agent
+from apps.environments.models.hosts import IN_MAINTENANCE, live_agent
 from apps.environments.rollouts import checks, progress
 from apps.environments.runs import orders
 from trimtab_agent.shared import runs
@@ -31,6 +31,7 @@ class Verdict:
     cannot_tell: str
     leftovers: list[Leftover]
     leftover_count: int
+    in_maintenance: str  # the first few hosts that it leaves out for now
 
 
 @snapshot()
@@ -40,7 +41,13 @@ def verdict_on(rollout: Rollout) -> Verdict:
         reason = f"{reason} But {gone}"
     if blind and result in (Result.PROVEN, Result.UNPROVABLE):  # both rest on which hosts are alive now
         result, reason = Result.WAITING, f"Waiting until Trimtab can see again. By what it last knew: {reason}"
-    return Verdict(result, reason, blind, list(left[:LEFTOVERS_SHOWN]), left.count())
+    return Verdict(result, reason, blind, list(left[:LEFTOVERS_SHOWN]), left.count(), _in_maintenance(rollout))
+
+
+def _in_maintenance(rollout: Rollout) -> str:
+    if rollout.environment.rollouts.filter(pk__gt=rollout.pk).exists():
+        return ""
+    return progress.host_names(orders.configs_in(rollout.environment).filter(IN_MAINTENANCE, managed=True))
 
 
 def _judge(rollout: Rollout) -> tuple[Result, str]:
@@ -59,7 +66,8 @@ def _by_last_runs(rollout: Rollout) -> tuple[Result, str]:
     hosts = orders.configs_in(rollout.environment).filter(managed=True)
     last_runs = Run.objects.filter(pk__in=hosts.values(run=_last_real_run()))
     on_it, failed = Q(rollout__in=[each.pk for each in twins if each.content == rollout.content]), Q(state=runs.FAILED)
-    lost, well = failed & Q(rollout=None, environment=rollout.environment.name), on_it & Q(Exists(live_agent("host")))
+    lost = failed & Q(rollout=None, environment=rollout.environment.name)
+    well = on_it & Q(Exists(live_agent("host"))) & ~IN_MAINTENANCE
     counts = last_runs.aggregate(
         failing=Count("pk", filter=on_it & failed), lost=Count("pk", filter=lost), well=Count("pk", filter=well)
     )
@@ -78,7 +86,10 @@ def _by_last_runs(rollout: Rollout) -> tuple[Result, str]:
     if awaited := progress.host_names(about_to_run):
         return Result.WAITING, f"Waiting for the runs of {awaited}."
     if hosts.exists():
-        return Result.UNPROVABLE, "No host can prove it: each is silent, paused, in noop or unable to run."
+        return (
+            Result.UNPROVABLE,
+            "No host can prove it: each is silent, paused, in maintenance, in noop or unable to run.",
+        )
     return Result.UNPROVABLE, f"No host can prove it: no agent in {rollout.environment} runs with --configure."
 
 

@@ -7,7 +7,7 @@ from apps.core.changes import for_each_under_lock
 from apps.core.models import Restore
 from apps.environments.drift import reports as drift_reports
 from apps.environments.models import HostConfig, Setup
-from apps.environments.models.hosts import live_agent
+from apps.environments.models.hosts import IN_MAINTENANCE, live_agent
 from apps.environments.runs import orders
 from apps.environments.runs.health import report_findings
 
@@ -25,7 +25,7 @@ def check_deadlines() -> None:
         due = now - LONGEST_RUN - 2 * setup.run_seconds
         late = managed.filter(host__environment=setup.pk, overdue=False, awaited_from__lt=due, pause_ends__lt=due)
         if setup.environment.rollouts.exists():
-            for_each_under_lock(late, _mark_overdue, orders.rollout_for)
+            for_each_under_lock(late.exclude(IN_MAINTENANCE), _mark_overdue, orders.rollout_for)
 
 
 def _stop_managing(config: HostConfig) -> None:

@@ -54,6 +54,7 @@ def orders_of(config: HostConfig) -> ConfigOrders:
 def _orders(config: HostConfig, why_held: str) -> ConfigOrders:
     setup = Setup.of(config.host.environment)
     noop = setup.noop or config.noop
+    why_held = why_held or str(config.host.maintenance or "")
     leave = config.leaving and not (noop or why_held)  # a restored server may have the host in the wrong environment
     return ConfigOrders(
         config.run_order,

@@ -16,12 +16,13 @@ from apps.access.models import Tenant
 from apps.core.actor import Actor, Role
 from apps.core.questions import refusal
 from apps.core.rest.versions import Versioned
-from apps.core.rest.views import Deletable, ReasonSerializer, RowSerializer
+from apps.core.rest.views import Deletable, RowSerializer
 from apps.hypervisors import dates, history, quotas, usage
 from apps.hypervisors.actions import hypervisors as actions
 from apps.hypervisors.filters import HypervisorFilters
 from apps.hypervisors.models import Hypervisor, Order, SchedulerSettings
 from apps.hypervisors.models.observed import UNKNOWN
+from apps.maintenance.api import OpenMaintenanceSerializer
 from trimtab_agent.shared.guests import DELETE
 
 SAMPLES_SHOWN = 500
@@ -130,11 +131,11 @@ class HypervisorViewSet(Deletable):
         actions.admit(self.get_object(), actor=self.actor)
         return self.retrieve(request)
 
-    @extend_schema(request=ReasonSerializer)
+    @extend_schema(request=OpenMaintenanceSerializer)
     @action(detail=True, methods=["post"])
     def maintenance(self, request: Request, name: str) -> Response:
-        """Give it no new instances. Those on it keep running."""
-        actions.begin_maintenance(self.get_object(), actor=self.actor, **self.validated(ReasonSerializer))
+        """Put its host in maintenance. Unlike the host's own route, this one needs no end."""
+        actions.begin_maintenance(self.get_object(), actor=self.actor, **self.validated(OpenMaintenanceSerializer))
         return self.retrieve(request)
 
     @extend_schema(request=None, responses={204: None})

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 from django.urls import reverse
 
-from apps.agents.observations import absence, retire_button
+from apps.agents.observations import absence, maintenance_button, retire_button
 from apps.core.actor import Role
 from apps.core.pages.cells import Button, page_button
 from apps.findings.kinds import Kind
@@ -83,7 +83,7 @@ def not_reporting(hypervisor: Hypervisor) -> Observation:
 def libvirt_away(hypervisor: Hypervisor) -> Observation:
     cause = f"{hypervisor.label} takes no builds, and its guests cannot be seen: {hypervisor.problem}"
     remedy = "Check libvirtd there, and the URI in --libvirt. Running guests are not affected by a restart of libvirtd."
-    return _out_of_sight(hypervisor, cause, remedy, [buttons.maintenance(hypervisor)])
+    return _out_of_sight(hypervisor, cause, remedy, [maintenance_button(hypervisor.host)])
 
 
 def pool_nearly_full(hypervisor: Hypervisor) -> Observation:
@@ -91,7 +91,7 @@ def pool_nearly_full(hypervisor: Hypervisor) -> Observation:
         f"The pool of {hypervisor.label} is over 95% full. When it fills, guests that write to their disks will pause."
     )
     remedy = f"Free space on the file system of {hypervisor.pool}, or delete instances there."
-    return _about(hypervisor, Kind.HYPERVISOR_DEGRADED, cause, remedy, [buttons.maintenance(hypervisor)])
+    return _about(hypervisor, Kind.HYPERVISOR_DEGRADED, cause, remedy, [maintenance_button(hypervisor.host)])
 
 
 def convicted(hypervisor: Hypervisor, health: Health, error: str) -> Observation:

@@ -24,6 +24,7 @@ from apps.hypervisors.filters import HypervisorFilters
 from apps.hypervisors.models import Hypervisor, SchedulerSettings
 from apps.hypervisors.scheduler.evidence.records import Stage
 from apps.hypervisors.settings_form import SettingsForm
+from apps.maintenance.buttons import BEGIN_TICKED, END_TICKED
 
 MOST_ROWS = 100
 BUILDS_SHOWN = 10
@@ -50,8 +51,8 @@ class HypervisorList(ListPage):
     ]
     bulk_actions = [
         BulkAction("Probe", actions.probe, Role.OPERATOR, outcome=lambda _: "asked"),
-        BulkAction("Maintenance", actions.begin_maintenance, Role.OPERATOR, "Give these no new instances?"),
-        BulkAction("End maintenance", actions.end_maintenance, Role.OPERATOR),
+        BulkAction("Maintenance", actions.begin_usual_maintenance, Role.OPERATOR, BEGIN_TICKED),
+        BulkAction("End maintenance", actions.end_maintenance, Role.OPERATOR, END_TICKED),
     ]
     empty = "No host is a hypervisor."
     empty_hint = "Make a join token that allows one, then run this on the host:"

@@ -5,7 +5,7 @@ from dataclasses import replace
 from django.conf import settings
 from django.urls import reverse
 
-from apps.agents.observations import retire_button
+from apps.agents.observations import ways_out
 from apps.core.pages.cells import page_button
 from apps.environments.classification.rules import EnvironmentChoice
 from apps.findings.kinds import Kind
@@ -75,7 +75,7 @@ def silent(node: Node) -> Observation:
             "Check that the host is up, and that its Puppet agent runs and is not disabled. "
             "If it is gone for good, retire it."
         )
-        shared, actions = Cause(f"puppet is silent on {node.pk}"), [retire_button(host)]
+        shared, actions = Cause(f"puppet is silent on {node.pk}"), ways_out(host)
     evidence = {
         "Last report": f"{node.agent.last_seen:%Y-%m-%d %H:%M:%S} UTC, {node.last_run.state}",
         "Expected every": f"{settings.PUPPET_RUN_SECONDS:g} s",

@@ -7,9 +7,10 @@ from django.db.models import QuerySet
 from django.template.defaultfilters import filesizeformat
 from django.urls import reverse
 
+from apps.agents.cells import host_cell
 from apps.core import clocks, sight
 from apps.core.actor import Role
-from apps.core.pages.cells import Badge, Button, Link, Prose, host_link
+from apps.core.pages.cells import Badge, Button, Link, Prose
 from apps.core.pages.lists import BulkAction, Column, ListPage
 from apps.puppet.models import Node, UnreadableReport, WaitingReport
 from apps.puppet.reports import unreadable
@@ -31,7 +32,7 @@ class NodeList(ListPage):
     intro = "Each node as its newest report left it. A failed compile is a failed run, even if a cached catalog ran."
     filters = NodeFilters
     columns = [
-        Column("Host", lambda node: host_link(node.host.name), "agent__host__name"),
+        Column("Host", lambda node: host_cell(node.host), "agent__host__name"),
         Column("State", lambda node: Badge(node.state), "state"),
         Column("Last report", lambda node: node.agent.last_seen, "agent__last_seen"),
         Column("Ran in", lambda node: node.last_run.environment, "last_run__environment"),

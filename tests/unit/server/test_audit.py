@@ -2,6 +2,8 @@
 
 import base64
 import io
+import re
+from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -10,11 +12,11 @@ from django.utils import timezone
 
 from apps.access.login import passwords
 from apps.access.models import Tenant, Token, User
+from apps.agents.models import Host
 from apps.core.actor import NOBODY, SYSTEM
 from apps.core.models import AuditEntry, Restore
 from apps.environments.models import Rollout, Setup
-from apps.hypervisors.actions.hypervisors import begin_maintenance
-from apps.hypervisors.models import Hypervisor
+from apps.maintenance.actions import begin_usual
 from tests.support.cloud import StandIn
 from tests.support.edits import API_EDITS, CREATE_FORMS, EDIT_FORMS, LATER, MARKER, VIEWS
 from tests.support.route_rules import BODIES
@@ -59,6 +61,7 @@ def bodies():
         "PUT /v1/acl/policy/*": {"Name": "new"},
         "PUT /v1/acl/policy/name/*": {"Name": "new"},
         "POST /rollouts/*/promote/": {"environment": SPARE_ENVIRONMENT},
+        "POST /hosts/*/maintenance/": {"reason": "new disks", "until": timezone.now() + timedelta(hours=1)},
         "POST /instances/new/": {"name": "new", "image": "debian", "vcpus": 1, "memory_mb": 512, "key": "new"},
         "POST /environments/*/secret/": {"key": "NEW", "value": MARKER},
         "POST /api/v1/tokens/*/hand-over/": {"to": "admin"},
@@ -84,8 +87,9 @@ def prepare(call, admin):
             Setup.objects.update(paused="Paused.")
         case "POST /api/v1/rollouts/*/resume/":
             Rollout.objects.filter(pk=Rollout.objects.first().pk).update(state=Rollout.State.HALTED)
-        case "DELETE /api/v1/hypervisors/*/maintenance/" | "End-maintenance /hypervisors/":
-            begin_maintenance(Hypervisor.objects.get(), actor=SYSTEM)
+        case _ if re.fullmatch("End-maintenance .*|DELETE .*/maintenance/", call):
+            for host in Host.objects.in_service():
+                begin_usual(host, actor=SYSTEM)
         case "POST /api/v1/restores/approve-zombies/" | "POST /api/v1/restores/resume/":
             Restore.objects.create(backup_taken_at=timezone.now(), index=1)
     return None

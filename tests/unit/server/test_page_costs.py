@@ -84,7 +84,7 @@ def test_no_change_in_a_finding_waits_for_a_rest_to_end(poll, clock, path):
     assert poll(path)[1] > 4
     report("test", [])
     status, _, text = poll(path)
-    assert (status, "It is refused." in text) == (200, False)
+    assert (status, "<p>It is refused.</p>" in text) == (200, False)
 
 
 def test_other_filters_or_a_garbled_header_end_a_rest(poll, console):
@@ -219,6 +219,7 @@ def test_a_large_rollout_counts_every_host_and_lists_those_that_it_waits_for(con
     Fleet(4, runs_a_host=1)
     last = Admission.objects.filter(rollout=Rollout.objects.filter(environment__name="production")[0]).last()
     Admission.objects.filter(pk=last.pk).update(outcome="waiting")
+    Rollout.objects.filter(pk=last.rollout_id).update(state="rolling", completed_at=None)
 
     page = console.get(last.rollout.get_absolute_url())
 

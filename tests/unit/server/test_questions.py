@@ -36,7 +36,7 @@ from tests.support.url_table import CALLS
 APPS = Path(apps.__path__[0])
 # Anything else must ask. These take nothing away, and another button undoes them or they only ask for a look.
 HARMLESS = {
-    *("Acknowledge", "Mute for an hour", "Unmute", "Approve", "Allow", "Start", "Pause", "Unpause", "End maintenance"),
+    *("Acknowledge", "Mute for an hour", "Unmute", "Approve", "Allow", "Start", "Pause", "Unpause"),
     *("Probe", "Probe now", "Sync now", "Send test", "Unblock", "Lift quarantine"),
 }
 # Pressed twice, or for a namesake, these harm nothing.

@@ -90,6 +90,7 @@ def test_every_form_that_posts_is_an_edit_page_or_edits_no_row():
     assert {starred(path) for path in edits.OTHER_FORMS} == {
         *("/login/", "/logout/", "/password/", "/password/reset/", "/password/set/"),
         *("/instances/new/", "/rollouts/*/promote/", "/tokens/*/delete/", "/consul/clusters/*/test/"),
+        "/hosts/*/maintenance/",  # it has a mark of its own: see test_maintenance.py
         "/environments/*/secret/",  # its row depends on what is typed: see the next test
     }
 
