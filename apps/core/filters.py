@@ -88,7 +88,7 @@ def searching(*fields: str) -> type[SearchableFilters]:
     return type("Search", (SearchableFilters,), {"search_fields": fields})
 
 
-class _Moment(django_filters.Filter):
+class _Moment(django_filters.CharFilter):
     field_class = MomentField
 
 

@@ -31,9 +31,6 @@ def _describe(change: CheckChange) -> Words:
         text, status = f"{change.service_id or 'The host'} left discovery.", "maintenance"
     elif change.previous:
         text = f"{check} went from {change.previous} to {change.status}" + (f": {said}" if said else ".")
-    elif is_maintenance(change.check_id):
-        what = f"The service {quoted(change.service_id)}" if change.service_id else "The host"
-        text = f"{what} was put in maintenance."
     else:
         text = f"{check} was added."
     history = urlencode({"host": change.host.name, "check_id": change.check_id, "until": change.at.isoformat()})
