@@ -17,11 +17,11 @@ def test_a_zombie_fires_stays_firing_through_alertmanagers_restart_and_resolves(
         assert (alert["labels"]["host"], alert["labels"]["service"]) == (agent.name, name)
         assert (alert["annotations"]["cause"], alert["annotations"]["cure"]) == (finding["cause"], finding["remedy"])
         assert alert["generatorURL"] == f"{server.url}/findings/{finding['id']}/#cure"
+        until(lambda: alertmanager.passed_on("firing"))
 
         alertmanager.restart()
-        pager.calls.clear()
-        (again,) = until(lambda: alertmanager.passed_on("firing"), seconds=90)
-        assert again["fingerprint"] == alert["fingerprint"]
+        (again,) = until(alertmanager.firing, seconds=90)
+        assert (again["fingerprint"], alertmanager.passed_on("resolved")) == (alert["fingerprint"], [])
 
         server.press(finding, "Approve")
         (resolved,) = until(lambda: alertmanager.passed_on("resolved"))

@@ -225,7 +225,7 @@ def test_writing_a_secret_again_does_not_bring_its_version_back(api, specimens, 
         for name in edits.writable_fields(template):
             if (to := table[kind_of(template)][name]).logged == "set":
                 guesses = (to.value, to.value[:-1] + "B", to.value)
-                tried.append(len({send(path, {name: guess})["ETag"] for guess in guesses}))
+                tried.append(len({send(path, {name: guess, **to.along})["ETag"] for guess in guesses}))
     assert set(tried) == {3}
 
 
@@ -320,16 +320,17 @@ def test_a_secret_typed_in_a_form_that_comes_back_is_kept_or_asked_for_again(con
         for name in secret:
             editable = [each for each, field in tab.fields.items() if not field.disabled]
             other = next(each for each in ("name", "username", "application_credential_id") if each in editable)
-            value = next(fields[name].value for fields in table.values() if name in fields)
+            to = next(fields[name] for fields in table.values() if name in fields)
+            value = to.value
             with undone():
-                returned = tab.send(**NEW_ROWS.get(template, {}) | {name: value, other: ""})
+                returned = tab.send(**NEW_ROWS.get(template, {}) | to.along | {name: value, other: ""})
                 assert RETYPE in returned.response.text
                 assert value not in returned.response.text
                 without = returned.send(**{other: "new"})
                 assert (without.status, without.response.context["form"].errors[name]) == (400, [RETYPE])
                 assert without.send(**{name: value}).status in (200, 302)
             asked.add(name)
-    assert asked >= {"password", "token", "webhook_secret"}
+    assert asked >= {"password", "token", "webhook_secret", "routing_key"}
 
 
 def test_enter_in_the_launch_form_is_a_dry_run(console, cloud):
