@@ -6,18 +6,19 @@ Times are readings of `clocks.uptime`.
 
 from collections import defaultdict
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 
 from django.conf import settings
-from django.db.models import Count, Exists, Max, OuterRef, Q, QuerySet
+from django.db.models import Count, Max, Q, QuerySet
 
 from apps.alerts.message import DIGEST, Message
 from apps.alerts.models import Channel, Delivery, Notice, Reason, Route
 from apps.findings.groups import Group, grouped
 from apps.findings.kinds import Kind, Severity
-from apps.findings.models import Finding, FindingEvent, FindingQuerySet, Silence
+from apps.findings.models import Finding, FindingEvent, FindingQuerySet, Silence, maintained_in
 
 # One cause's findings come from different jobs, a moment apart. A message waits until its group stops changing.
 SETTLE = 2.5
@@ -92,10 +93,13 @@ class Evaluation:
         return self.now >= ripe_at and (self._has_settled(changes) or self.now >= ripe_at + LONGEST_HOLD)
 
     def closings(self) -> list[Message]:
-        """One message for a whole group. If part of it stays open, the rest is reported after a while."""
+        """One message for a whole group. If part of it stays open, the rest is reported after a while.
+
+        Maintenance ends an alert though its finding stays open. Pagers stop, and ring again if the fault outlasts it.
+        """
         told = self.notices.filter(reason=Reason.OPENED, owed_from=None)
-        is_open = Q(finding__state=Finding.State.OPEN)
-        ended = told.filter(finding__state=Finding.State.RESOLVED)
+        is_open = Q(finding__state=Finding.State.OPEN) & ~Q(pk__in=self._in_maintenance(told))
+        ended = told.exclude(is_open)
         ended = ended if self.keys is None else ended.filter(group__in=self.keys)
         if not ended.exists():
             return []
@@ -108,7 +112,9 @@ class Evaluation:
             and self.now - last_end >= (max(settings.ALERT_GRACE, LONGEST_HOLD) if left else SETTLE)
         }
         by_key = self._by_key(ended) if still_open else {}
-        return [_closing(key, notices, still_open[key]) for key, notices in by_key.items() if key in still_open]
+        return [
+            _closing(key, notices, still_open[key], self.date) for key, notices in by_key.items() if key in still_open
+        ]
 
     def flapping(self) -> list[Message]:
         often = [finding for finding, ends in self.flaps.items() if len(ends) >= FLAPS]
@@ -141,17 +147,13 @@ class Evaluation:
                 messages.append(Message(Reason.REMINDER, _causes(key, [each.finding for each in loud]), key))
         return messages
 
-    def outlasting(self) -> list[Message]:
-        """One reminder of what was told before its host's maintenance, and is still open a grace after that."""
-        ends = FindingEvent.objects.filter(kind=FindingEvent.Kind.UNMUTED, uptime__lte=self.now - settings.ALERT_GRACE)
-        told = self.notices.filter(reason=Reason.OPENED, owed_from=None, finding__in=ends.values("finding"))
-        told = told if self.keys is None else told.filter(group__in=self.keys)
-        ended_since = Exists(ends.filter(finding=OuterRef("finding"), uptime__gt=OuterRef("told_uptime")))
-        return [
-            Message(Reason.REMINDER, _causes(key, loud), key)
-            for key, notices in self._by_key(told.filter(ended_since, finding__state=Finding.State.OPEN)).items()
-            if (loud := [each.finding for each in notices if not each.finding.is_quiet(self.silences)])
-        ]
+    def _in_maintenance(self, told: QuerySet[Notice]) -> list[int]:
+        """Those of open findings whose hosts are all in it."""
+        if not (maintained := maintained_in(self.silences)):
+            return []
+        near = told.filter(finding__state=Finding.State.OPEN, finding__host__in=[*maintained, ""])
+        places = near.values_list("pk", "finding__host", "finding__spans")
+        return [pk for pk, host, spans in places if maintained.issuperset(spans or [host])]
 
     @cached_property
     def _told_flapping(self) -> list[int]:
@@ -189,13 +191,21 @@ class Evaluation:
         return self.now - max(changes) >= SETTLE
 
 
-def _closing(key: str, notices: list[Notice], still_open: int) -> Message:
+def _closing(key: str, notices: list[Notice], still_open: int, date: datetime) -> Message:
     """It says "cleared" only if all were cured. A vanishing is news even to those who missed the opening."""
-    findings = [notice.finding for notice in notices]
+    findings = [_as_ended(each.finding, date) if each.finding.is_open else each.finding for each in notices]
     reason = Reason.CLEARED if all(each.cured for each in findings) else Reason.ENDED
     earlier = frozenset(id_ for notice in notices for id_ in (notice.message_id, notice.reminder_id) if id_)
     follows = frozenset() if any(each.has_vanished for each in findings) else earlier
     return Message(reason, _causes(key, findings), key, still_open, follows)
+
+
+def _as_ended(in_maintenance: Finding, date: datetime) -> Finding:
+    """A copy to be told of, and never saved."""
+    ended = copy(in_maintenance)
+    ended.state, ended.resolved_at, ended.ended_deliberately = Finding.State.RESOLVED, date, True
+    ended.resolution = "Its host was put in maintenance. It is alerted again if it outlasts that."
+    return ended
 
 
 def _causes(key: str, findings: list[Finding]) -> list[Group]:

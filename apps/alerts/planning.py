@@ -71,7 +71,6 @@ def _plan(evaluation: Evaluation) -> None:
     _announce(evaluation, Evaluation.closings, Reason.CLEARED, Reason.ENDED)
     _announce(evaluation, Evaluation.openings, Reason.OPENED)
     _announce(evaluation, Evaluation.flapping, Reason.FLAPPING)
-    _announce(evaluation, Evaluation.outlasting, Reason.REMINDER)
     waiting = evaluation.deliveries.filter(state=Delivery.State.PENDING)
     if evaluation.route.repeat_seconds and not waiting.exists():  # none pile up behind a receiver that is down
         _announce(evaluation, Evaluation.reminders, Reason.REMINDER)

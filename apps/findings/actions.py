@@ -200,10 +200,11 @@ def note_maintenance(host: str, description: str, *, actor: Actor) -> None:
 
 @writing()
 def note_end_of_maintenance(host: str, *, actor: Actor) -> None:
-    """What is still open gets its grace anew, and is then alerted, even if it was before the maintenance."""
-    now = clocks.uptime()
-    Finding.objects.open().filter(host=host).update(opened_uptime=now)
-    _note_on_open(host, kind=Event.UNMUTED, text="Its host's maintenance has ended.", actor=actor.name, uptime=now)
+    """What is still open is news again: it gets its grace anew, and nobody has acknowledged it."""
+    Finding.objects.open().filter(host=host).update(
+        opened_uptime=clocks.uptime(), acknowledged_at=None, acknowledged_by=""
+    )
+    _note_on_open(host, kind=Event.UNMUTED, text="Its host's maintenance has ended.", actor=actor.name)
 
 
 @writing()

@@ -12,7 +12,7 @@ from apps.core.actor import Role
 from apps.core.pages.cells import Button
 from apps.core.questions import digest
 from apps.findings.kinds import Kind
-from apps.findings.models import Finding, Silence
+from apps.findings.models import Finding, Silence, maintained_in
 
 _ROOTS = {Kind.ROLLOUT_HALTED.value, Kind.ENVIRONMENT_LOOP.value, Kind.IMAGE_FAILING.value}
 
@@ -88,7 +88,7 @@ def loud_then_quiet(findings: Iterable[Finding], silences: Collection[Silence]) 
     quiet: list[Finding] = []
     for finding in findings:
         (quiet if finding.is_quiet(silences) else loud).append(finding)
-    maintained = frozenset[str]().union(*(each.maintained for each in silences))
+    maintained = maintained_in(silences)
     return grouped(loud) + [
         Group(group.findings, True, all(each.is_in_maintenance(maintained) for each in group.findings))
         for group in grouped(quiet)

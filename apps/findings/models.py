@@ -161,6 +161,11 @@ def hosts_in_maintenance() -> frozenset[str]:
     return frozenset(name for hooks in app_hooks() for name in hooks.hosts_in_maintenance())
 
 
+def maintained_in(silences: Collection["Silence"]) -> frozenset[str]:
+    """The same names, from the silences in force."""
+    return frozenset[str]().union(*(each.maintained for each in silences))
+
+
 class SilenceQuerySet(models.QuerySet["Silence"]):
     def in_force(self, now: datetime) -> list["Silence"]:
         """With one more, which is not stored, for all the hosts in maintenance."""

@@ -16,7 +16,7 @@ from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from apps.findings import actions
 from apps.findings.filters import FindingFilters, SilenceFilters
 from apps.findings.forms import MuteForm
-from apps.findings.models import Finding, FindingEvent, Silence, hosts_in_maintenance
+from apps.findings.models import Finding, FindingEvent, Silence, hosts_in_maintenance, maintained_in
 from apps.findings.timeline import changes_before
 
 HISTORY_LENGTH = 50
@@ -101,7 +101,7 @@ class FindingPage(ShowsFindings):
         silences = [each for each in in_force if any(each.covers(finding, host) for host in finding.hosts)]
         return super().get_context_data(
             finding=finding,
-            state=_state(finding, any(finding.is_in_maintenance(each.maintained) for each in silences)),
+            state=_state(finding, finding.is_in_maintenance(maintained_in(silences))),
             offered=_buttons(finding),
             evidence_rows=rows,
             extra=finding.details_for(self.actor),

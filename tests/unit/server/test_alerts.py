@@ -352,7 +352,7 @@ def test_a_turn_with_nothing_due_takes_no_lock_and_loads_no_finding(route, see, 
         plan_alerts(clock.now)
     post_init.disconnect(note, Finding)
 
-    assert (loaded, len(queries)) == ([], 15)
+    assert (loaded, len(queries)) == ([], 14)
 
 
 def test_a_flood_is_told_in_short_writes_over_several_turns_and_each_finding_once(route, see, monkeypatch):

@@ -11,15 +11,17 @@ from django.db.migrations.operations import RunPython
 from apps.agents import watched
 from apps.agents.failure_detector import watch_agents
 from apps.agents.models import Agent, Host
-from apps.alerts.models import Delivery, Notice, Route
+from apps.alerts.actions import save_route
+from apps.alerts.models import Delivery, Incident, Notice, Route
 from apps.alerts.planning import plan_alerts
 from apps.core import clocks
+from apps.core.actor import SYSTEM
 from apps.core.models import AuditEntry
 from apps.environments.models import Rollout
 from apps.environments.rollouts import checks
 from apps.environments.rollouts.verdicts import verdict_on
 from apps.environments.runs import orders
-from apps.findings.actions import report
+from apps.findings.actions import acknowledge, report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.maintenance.actions import end_those_due
@@ -172,19 +174,28 @@ def test_a_hypervisor_whose_agent_stops_pages_only_after_the_end_and_is_not_offe
     assert [each.label for each in Finding.objects.get(kind="agent.silent").buttons] == ["Maintenance…", "Retire host"]
 
 
-@pytest.mark.parametrize(("is_mended", "then"), [(False, "reminder"), (True, "cleared")])
-def test_what_was_alerted_before_it_is_told_once_more_if_it_outlasts_it(begin, wait, is_mended, then):
+@pytest.mark.parametrize("is_mended", [False, True])
+@pytest.mark.parametrize("webhook_format", ["trimtab", "pagerduty"])
+def test_an_earlier_alert_ends_uncured_and_returns_if_its_fault_outlasts_it(begin, wait, webhook_format, is_mended):
+    route = Route.objects.get()
+    route.recipients, route.webhook_format = [], webhook_format
+    key = {"routing_key": "0" * 32} if webhook_format == "pagerduty" else {}
+    save_route(route, actor=SYSTEM, webhook_url="http://receiver.invalid/", **key)
     make_agent()
-    report("test", [observation(kind=Kind.RUN_DRIFT)])
+    report("test", [observation()])
     wait(70)
+    acknowledge(Finding.objects.get(), actor=SYSTEM)
     begin()
-    wait(HOUR, 30)
-    assert alerts() == ["opened"]
+    wait(5, 70)
+    assert (alerts(), Finding.objects.get().is_open, Incident.objects.count()) == (["opened", "ended"], True, 0)
+    assert "put in maintenance" in Delivery.objects.get(reason="ended").text
 
+    wait(HOUR, 30)
+    assert (len(alerts()), Finding.objects.get().acknowledged_at) == (2, None)
     if is_mended:
         report("test", [])
-    wait(40, 70, HOUR)
-    assert alerts() == ["opened", then]
+    wait(40, 70)
+    assert alerts()[2:] == ([] if is_mended else ["opened"])
 
 
 def test_it_holds_no_other_hosts_alerts(begin, wait):
