@@ -30,7 +30,7 @@ RULES = [
     (VIEWER, "GET /(search|silences|alert-routes|agents|rulings|check-changes|rules|configured-hosts|facts|puppet)/"),
     (VIEWER, "GET /puppet/unreadable-reports/"),
     (VIEWER, "GET /(api/v1/)?(hosts|services)/*/timeline/"),
-    (VIEWER, "GET /system/ /api/v1/system/ /metrics"),
+    (VIEWER, "GET /system/ /api/v1/(status|system)/ /metrics"),
     (VIEWER, "GET /openstack/clouds/(*/)? /api/v1/openstack/(clouds|clouds/*|hypervisors)/"),
     (ADMIN, "GET,POST /openstack/(new|clouds/*/edit)/"),
     (ADMIN, "POST,PATCH,DELETE /api/v1/openstack/clouds/(*/)?"),

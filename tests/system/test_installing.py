@@ -41,6 +41,9 @@ def test_the_agents_wheel_holds_and_needs_nothing_of_the_server(tmp_path):
     subprocess.run([commands / "trimtab-agent", "apply", site, "--data", "data"], cwd=tmp_path, env={}, check=True)
 
     assert (tmp_path / "motd").read_text() == "Hello"
+    for verb, status, words in (("status", 3, "Set TRIMTAB_URL"), ("up", 1, "comes with the server's package")):
+        done = subprocess.run([commands / "trimtab", verb], cwd=tmp_path, env={}, capture_output=True, text=True)
+        assert (done.returncode, words in done.stdout + done.stderr) == (status, True)
     with zipfile.ZipFile(wheel) as files:
         (about,) = [name for name in files.namelist() if name.endswith("/METADATA")]
         assert {name.split("/")[0] for name in files.namelist()} == {"trimtab_agent", about.split("/")[0]}

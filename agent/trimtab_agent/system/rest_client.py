@@ -7,6 +7,7 @@ import re
 import ssl
 import urllib.error
 import urllib.request
+from functools import cache
 from typing import Any
 
 from trimtab_agent.shared.credentials import bare_secret
@@ -29,6 +30,17 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         """The token would go along."""
 
 
+@cache
+def _trust(ca_file: str | None) -> ssl.SSLContext:
+    """Reading the system's authorities takes longer than most calls."""
+    return ssl.create_default_context(cafile=ca_file)
+
+
+def address_of(path: str) -> str:
+    """Of a page of the console, as this caller reaches it."""
+    return bare_secret(os.environ.get("TRIMTAB_URL", "")).rstrip("/") + path
+
+
 def call(route: str, body: bytes | None = None, timeout: float = 120, method: str | None = None) -> tuple[int, Any]:
     """By default a POST if there is a body. Returns the status, which is one of success, and the answer."""
     url, token = (bare_secret(os.environ.get(name, "")) for name in ("TRIMTAB_URL", "TRIMTAB_TOKEN"))
@@ -42,8 +54,10 @@ def call(route: str, body: bytes | None = None, timeout: float = 120, method: st
         raise CallFailed("Set TRIMTAB_URL to the server, such as http://127.0.0.1:8000, and TRIMTAB_TOKEN to a token.")
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
     try:
-        tls = ssl.create_default_context(cafile=os.environ.get("TRIMTAB_TLS_CA") or None)
-        opener = urllib.request.build_opener(_NoRedirects, urllib.request.HTTPSHandler(context=tls))
+        handlers: list[Any] = [_NoRedirects]
+        if url.startswith("https://"):
+            handlers.append(urllib.request.HTTPSHandler(context=_trust(os.environ.get("TRIMTAB_TLS_CA") or None)))
+        opener = urllib.request.build_opener(*handlers)
         request = urllib.request.Request(f"{url.rstrip('/')}/api/v1/{route}", body, headers, method=method)
         with opener.open(request, timeout=timeout) as response:
             return response.status, None if response.status == 204 else json.load(response)

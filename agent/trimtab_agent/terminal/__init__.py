@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import signal
 import sys
@@ -22,6 +23,8 @@ def main() -> int:
         )
         return 1
     arguments = _parse()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a letter that the locale lacks must not hide a fault
     try:
         status = importlib.import_module(f"{__name__}.{arguments.command}").run(arguments)
         sys.stdout.flush()

@@ -4,19 +4,17 @@ import argparse
 import base64
 import json
 import math
-import sys
 import time
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 from trimtab_agent.shared.manifest.problems import BadRevision
-from trimtab_agent.shared.manifest.reader import read_site
 from trimtab_agent.system import rest_client
-from trimtab_agent.system.site_folder import as_on_disk, read_folder
 from trimtab_agent.terminal import plan
+from trimtab_agent.terminal.asking import agreed
 from trimtab_agent.terminal.errors import CommandFailed
-from trimtab_agent.terminal.screen import say
+from trimtab_agent.terminal.screen import reporting, say
 
 NOT_COMPLETED, UNPROVABLE, TIMED_OUT = 3, 4, 5
 _STATUS_OF = {"proven": 0, "failed": NOT_COMPLETED, "unprovable": UNPROVABLE}
@@ -27,11 +25,16 @@ LONGEST_OUTAGE = 120.0  # a restart of the server is no reason to fail a deploym
 
 def run(arguments: argparse.Namespace) -> int:
     """Returns the exit status."""
+    if arguments.action == "plan":
+        return plan.run(arguments.name, _files_in(arguments.folder, "planned"), arguments.json)
+    with reporting(arguments.json) as report:
+        return _roll_out(arguments, report)
+
+
+def _roll_out(arguments: argparse.Namespace, report: dict[str, Any]) -> int:
     name = arguments.name
     environment = f"environments/{quote(name, safe='')}/"
     match arguments.action:
-        case "plan":
-            return plan.run(name, _files_in(arguments.folder, "planned"), arguments.json)
         case "push":
             route, body = (
                 f"{environment}revisions/",
@@ -47,28 +50,17 @@ def run(arguments: argparse.Namespace) -> int:
             else:
                 route += f"?about={_rollout_of(environment, arguments.leaving)}"
     status, rollout = rest_client.call(route, json.dumps(body).encode())
+    report |= {"rollout": rollout, "is_new": status == 201, "verdict": None}
     say(f"{name} {'now' if status == 201 else 'already'} has revision {rollout['revision'][:12]}.")
     if unset := rollout["unset_secrets"]:
         say(f"It reads secrets that are not set in {name}, so runs will fail until you set {', '.join(unset)}.")
     if arguments.wait or arguments.timeout:
-        return follow(rollout["id"], arguments.timeout)
+        return follow(rollout["id"], arguments.timeout, report)
     if rollout["state"] == "halted":
         say(f"Its rollout is halted. {rollout['reason']}")
         return NOT_COMPLETED
     say(rollout["reason"])
     return 0
-
-
-def agreed(route: str, arguments: dict[str, Any], question: str) -> str:
-    """Says what is at stake and, at a terminal, waits for a yes. Returns the route that acts on just that."""
-    asked = rest_client.call(f"{route}?{urlencode({'ask': 'post', **arguments})}", method="OPTIONS")[1]
-    for stake in asked["stakes"]:
-        say(stake)
-    if asked["stakes"] and sys.stdin and sys.stdin.isatty():
-        print(f"{question} [y/N] ", end="", flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise CommandFailed("Nothing was done.")
-    return f"{route}?seen={asked['seen']}"
 
 
 def _rollout_of(environment: str, revision: str) -> int:
@@ -81,6 +73,10 @@ def _rollout_of(environment: str, revision: str) -> int:
 
 
 def _files_in(folder: Path, done: str) -> dict[str, str]:
+    # Imported here, since a rollback should not wait for Jinja and YAML to load.
+    from trimtab_agent.shared.manifest.reader import read_site
+    from trimtab_agent.system.site_folder import as_on_disk, read_folder
+
     try:
         files = read_folder(folder)
         read_site(files)  # the server checks again; this saves the upload
@@ -90,7 +86,8 @@ def _files_in(folder: Path, done: str) -> dict[str, str]:
     return {path: base64.b64encode(content).decode() for path, content in files.items()}
 
 
-def follow(rollout: int, timeout: float | None) -> int:
+def follow(rollout: int, timeout: float | None, report: dict[str, Any]) -> int:
+    """Returns the exit status, and leaves the last verdict in `report`."""
     answered = time.monotonic()
     deadline, said = answered + (timeout or math.inf), ""
     while True:
@@ -102,7 +99,7 @@ def follow(rollout: int, timeout: float | None) -> int:
                 raise
             news, status = f"Cannot tell how the rollout is going. {error}", None
         else:
-            answered = time.monotonic()
+            answered, report["verdict"] = time.monotonic(), answer
             blind = f" Trimtab cannot tell what is wrong now. {answer['cannot_tell']}" if answer["cannot_tell"] else ""
             news, status = answer["reason"] + blind, _STATUS_OF.get(answer["verdict"])
         if news != said:

@@ -1,8 +1,14 @@
 """The parser of a verb's arguments, and their types."""
 
 import argparse
+import re
 import sys
 from typing import Any, NoReturn
+
+from trimtab_agent.shared.durations import parse_duration
+
+_DAY = 86400
+_MOST_DAYS = 366
 
 
 class Parser(argparse.ArgumentParser):
@@ -25,3 +31,27 @@ def count(text: str, most: int = 999_999) -> int:
     if not text.isdecimal() or len(text) > 6 or not 1 <= int(text) <= most:
         raise argparse.ArgumentTypeError(f"must be a whole number from 1 to {most}")
     return int(text)
+
+
+def row_id(text: str) -> int:
+    if not re.fullmatch("#?[1-9][0-9]{0,17}", text):
+        raise argparse.ArgumentTypeError("must be a number, as `trimtab status` shows it")
+    return int(text.removeprefix("#"))
+
+
+def label(text: str) -> str:
+    if "=" not in text:
+        raise argparse.ArgumentTypeError("must be KEY=VALUE")
+    return text
+
+
+def seconds(text: str) -> int:
+    """A duration as Consul writes it, which may begin with days."""
+    days, rest = found.groups() if (found := re.fullmatch("([0-9]{1,9})d(.*)", text)) else ("0", text)
+    try:
+        total = int(days) * _DAY + round(parse_duration(rest or "0"))
+    except ValueError:
+        raise argparse.ArgumentTypeError("must be a length of time such as 30m, 1h30m or 2d") from None
+    if not 1 <= total <= _MOST_DAYS * _DAY:
+        raise argparse.ArgumentTypeError(f"must be from 1s to {_MOST_DAYS}d")
+    return total

@@ -7,6 +7,7 @@ from typing import Any
 
 from trimtab_agent.system import rest_client
 from trimtab_agent.terminal.errors import CommandFailed
+from trimtab_agent.terminal.screen import printable
 from trimtab_agent.terminal.verbs import PLACE_NAMES
 
 _PASSED_ON = ("image", "vcpus", "memory_mb", "disk_gb", "host")
@@ -19,7 +20,7 @@ def run(arguments: argparse.Namespace) -> int:
     request = {name: value for name in (*_PASSED_ON, *PLACE_NAMES) if (value := getattr(arguments, name)) is not None}
     request["labels"] = dict(label.split("=", 1) for label in arguments.label)
     answer = _ask(request)
-    print(json.dumps(answer, indent=2) if arguments.json else "\n".join(_describe(answer)))
+    print(json.dumps(answer, indent=2) if arguments.json else "\n".join(map(printable, _describe(answer))))
     return 0 if answer["outcome"] == "build" else 3
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
-from trimtab_agent.shared.text import one_line
 from trimtab_agent.system import rest_client
 from trimtab_agent.terminal.errors import CommandFailed
+from trimtab_agent.terminal.screen import printable
 
 NO_CHANGE, FAULT, CHANGES = 0, 1, 2
 HOSTS_NAMED = 10
@@ -21,7 +21,6 @@ _SAID = {"unmanage": "is no longer managed", "trigger": "would run", "unknown": 
 def run(name: str, files: dict[str, str], as_json: bool) -> int:
     """Returns the exit status."""
     plan = gather(name, files)
-    # Hosts' facts are in it, and must not be able to steer the terminal.
     print(json.dumps(plan, indent=2) if as_json else "\n".join(map(_printable, _lines(plan))), flush=True)
     return {"no_change": NO_CHANGE, "fault": FAULT, "changes": CHANGES}[plan["result"]]
 
@@ -131,4 +130,4 @@ def _count(hosts: int) -> str:
 
 
 def _printable(line: str) -> str:
-    return one_line(line.expandtabs())
+    return printable(line.expandtabs())

@@ -2,12 +2,14 @@
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from trimtab_agent import __version__
-from trimtab_agent.terminal.parsing import Parser, count
+from trimtab_agent.terminal.parsing import Parser, count, label, row_id, seconds
 
+CANNOT_TELL = 3
 PLACE_NAMES = ("name", "tenant", "environment", "network", "bridge", "affinity", "anti_affinity")
 Declaration = Callable[[Parser], None]
 VERBS: dict[str, tuple[Declaration, dict[str, Any]]] = {}
@@ -28,6 +30,77 @@ def parser(description: str) -> tuple[Parser, "argparse._SubParsersAction[Parser
     return whole, commands
 
 
+def _add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the outcome as JSON")
+
+
+def _add_selectors(parser: Parser) -> None:
+    parser.add_argument("--environment", default="", metavar="NAME", help="only its hosts")
+    parser.add_argument(
+        "--label", type=label, action="append", default=[], metavar="KEY=VALUE", help="only hosts that have it"
+    )
+
+
+def _add_term(parser: Parser) -> None:
+    parser.add_argument(
+        "--for", dest="seconds", type=seconds, default="2h", metavar="TIME", help="30m, 4h or 2d (default: %(default)s)"
+    )
+    parser.add_argument("--reason", default="", metavar="TEXT", help="for the next person")
+
+
+@verb("status", help="show what is wrong, worst first, with cause and cure", misuse=CANNOT_TELL, fault=CANNOT_TELL)
+def _status(parser: Parser) -> None:
+    parser.epilog = "Exits 0 when all is well, 1 on warnings, 2 on anything critical, and 3 when it cannot tell."
+    parser.add_argument("--host", default="", metavar="PATTERN", help="only these hosts: a name, or such as 'web-*'")
+    _add_selectors(parser)
+    parser.add_argument("--all", action="store_true", help="show every cause, and not only the worst")
+    parser.add_argument("--skip-quiet", action="store_true", help="leave out what is muted, silenced or in maintenance")
+    parser.add_argument(
+        "--timeout", type=count, default=20, metavar="SECONDS", help="to wait for the server (default: %(default)s)"
+    )
+    _add_json(parser)
+
+
+@verb("host", help="show a host: what is wrong there, its services and its timeline")
+def _host(parser: Parser) -> None:
+    parser.add_argument("name", metavar="NAME")
+    events = partial(count, most=1000)
+    parser.add_argument("-n", "--events", type=events, default=15, metavar="N", help="to show (default: %(default)s)")
+    _add_json(parser)
+
+
+@verb("ack", help="acknowledge a cause: say that you are on it, which stops reminders")
+def _ack(parser: Parser) -> None:
+    parser.add_argument("ids", type=row_id, nargs="+", metavar="ID", help="of any of its findings, as status shows")
+    _add_json(parser)
+
+
+@verb("silence", help="hold back alerts for a while, list what is held back, or end that")
+def _silence(parser: Parser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True, metavar="COMMAND")
+    add = actions.add_parser("add", help="hold back the alerts of hosts that match all that is given")
+    add.add_argument("host", nargs="?", default="", metavar="HOST", help="a name, or a pattern such as 'web-*'")
+    _add_selectors(add)
+    add.add_argument("--kind", default="", metavar="KIND", help="only findings of this kind, such as check.failing")
+    _add_term(add)
+    add.add_argument("--force", action="store_true", help="add it even if it matches no host yet")
+    listing = actions.add_parser("list", help="show those in force")
+    end = actions.add_parser("end", help="end one now")
+    end.add_argument("id", type=row_id, metavar="ID")
+    for each in (add, listing, end):
+        _add_json(each)
+
+
+@verb("maintenance", help="take a host out of service for a while, or put it back")
+def _maintenance(parser: Parser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True, metavar="COMMAND")
+    start = actions.add_parser("start", help="take it out of discovery and placement, and hold its runs and alerts")
+    _add_term(start)
+    for each in (start, actions.add_parser("end", help="put it back now")):
+        each.add_argument("name", metavar="HOST")
+        _add_json(each)
+
+
 def _rollout_arguments() -> argparse.ArgumentParser:
     common = argparse.ArgumentParser(add_help=False)
     common.add_argument("name", metavar="NAME", help="the environment")
@@ -37,6 +110,7 @@ def _rollout_arguments() -> argparse.ArgumentParser:
         help="follow the rollout; exit 0 once hosts prove it, 3 if it halts or is replaced, 4 if no host can prove it",
     )
     common.add_argument("--timeout", type=count, metavar="SECONDS", help="wait, but exit 5 after this long")
+    _add_json(common)
     return common
 
 
@@ -48,6 +122,7 @@ def _secret(parser: Parser) -> None:
     deleting = actions.add_parser("delete", help="delete one that no revision in use reads")
     for each in (listing, deleting):
         each.add_argument("name", metavar="NAME", help="the environment")
+        _add_json(each)
     for each in (setting, deleting):
         each.add_argument("key", metavar="KEY", help="templates read it as secrets.KEY")
 

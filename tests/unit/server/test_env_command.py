@@ -154,7 +154,7 @@ def test_a_fault_is_placed_in_the_manifest_under_its_own_name(given, manifest, t
     (tmp_path / manifest).write_text("resources: []\ncolour: red")
 
     with pytest.raises(CommandFailed, match=f"Nothing was pushed.\n{manifest}:2: "):
-        env.run(Namespace(action="push", name="prod", folder=tmp_path / given))
+        env.run(Namespace(action="push", name="prod", folder=tmp_path / given, json=False))
 
 
 @pytest.mark.parametrize(

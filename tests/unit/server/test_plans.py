@@ -183,7 +183,8 @@ def test_an_empty_environment_says_that_nothing_was_planned(site, command):
 
 def test_every_fault_exits_1(site, command, api):
     site.push(folder(MOTD))
-    assert command(folder(MOTD), "--jsno")[0] == 1
+    with pytest.raises(SystemExit, match=r"^1$"):
+        command(folder(MOTD), "--jsno")
     assert command(folder({"type": "fiel"}))[0] == 1
     assert command(folder(MOTD), name="prdo", api=api)[0] == 1
     assert not Environment.objects.filter(name="prdo").exists()

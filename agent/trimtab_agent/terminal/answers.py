@@ -1,0 +1,130 @@
+"""What the verbs of a night read of the server's answers. An answer of another shape is refused, not misread."""
+
+from datetime import datetime
+from http import HTTPStatus
+from typing import Any, Literal, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+
+from trimtab_agent.system import rest_client
+from trimtab_agent.terminal.errors import CommandFailed
+
+Shape = TypeVar("Shape")
+PATIENCE = 20
+
+
+class Action(msgspec.Struct):
+    url: str
+
+
+class Step(msgspec.Struct):
+    text: str
+    command: str
+
+
+class Entry(msgspec.Struct):
+    at: datetime
+    kind: str
+    text: str
+    status: str
+
+
+class Maintenance(msgspec.Struct):
+    until: datetime | None
+    reason: str
+    by: str
+
+
+class Host(msgspec.Struct):
+    name: str
+    status: str
+    environment: str
+    address: str
+    labels: dict[str, str]
+    maintenance: Maintenance | None
+
+
+class Cause(msgspec.Struct):
+    id: int
+    severity: str
+    title: str
+    since: datetime
+    cause: str
+    steps: list[Step]
+    actions: list[Action]
+    url: str
+    finding_count: int
+    tally: list[str]
+    hosts: list[str]
+    host_count: int
+    quiet: bool
+    acknowledged_by: str
+    changes: list[Entry] | None
+    mark: str
+
+
+class Notice(msgspec.Struct):
+    text: str
+    is_warning: bool
+
+
+class Tally(msgspec.Struct):
+    label: str
+    severity: str
+    count: int
+
+
+class Silence(msgspec.Struct):
+    id: int
+    host: str
+    labels: dict[str, str]
+    environment: str
+    kind: str
+    ends_at: datetime
+    reason: str
+    created_by: str
+
+
+class Counts(msgspec.Struct):
+    critical: int
+    warning: int
+    quiet: int
+
+
+class Status(msgspec.Struct):
+    at: datetime  # by the server's clock, which a laptop's may not match
+    result: Literal["ok", "warning", "critical", "unknown"]
+    cannot_tell: str
+    notices: list[Notice]
+    hosts: dict[str, int]
+    findings: Counts
+    kinds: list[Tally]
+    cause_count: int
+    causes: list[Cause]
+    silences: list[Silence]
+
+
+def read(answer: Any, shape: type[Shape]) -> Shape:
+    try:
+        return msgspec.convert(answer, shape)
+    except msgspec.ValidationError as error:
+        raise CommandFailed(f"TRIMTAB_URL did not answer as this version of Trimtab does: {error}.") from None
+
+
+def get(route: str, patience: float = PATIENCE, **query: object) -> Any:
+    given = urlencode({name: value for name, value in query.items() if value not in (None, "")}, doseq=True)
+    return rest_client.call(f"{route}?{given}" if given else route, timeout=patience)[1]
+
+
+def get_status(patience: float = PATIENCE, **query: Any) -> Any:
+    try:
+        return get("status/", patience, **query)
+    except rest_client.CallFailed as error:
+        if error.status == HTTPStatus.UNAUTHORIZED:
+            raise CommandFailed(f"TRIMTAB_TOKEN was refused. {error}") from None
+        if error.status == HTTPStatus.FORBIDDEN:
+            raise CommandFailed(f"This token sees only part of the fleet, or none of it. {error}") from None
+        if error.status == HTTPStatus.NOT_FOUND and "No such route" in str(error):
+            raise CommandFailed("The server is older than this command, or TRIMTAB_URL has a path too many.") from None
+        raise

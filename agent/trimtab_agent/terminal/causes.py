@@ -1,0 +1,64 @@
+"""Prints what is wrong: one entry for one cause."""
+
+import re
+import shlex
+from datetime import datetime
+from urllib.parse import unquote
+
+from trimtab_agent.system.rest_client import address_of
+from trimtab_agent.terminal.answers import Cause, Silence, Status
+from trimtab_agent.terminal.screen import Toned, field, line, paragraph, state
+from trimtab_agent.terminal.words import between, clipped, counted, utc
+
+MOST_CAUSES, MOST_CHANGES = 20, 3
+LONGEST_TITLE, LONGEST_CAUSE = 200, 600  # a check's output can be in them
+
+
+def print_causes(status: Status, for_the_rest: str) -> None:
+    """`for_the_rest` is the command that shows those that were left out."""
+    for cause in status.causes:
+        line()
+        _print_cause(cause, status.at)
+    if more := status.cause_count - len(status.causes):
+        line()
+        line(Toned("strong", f"And {counted(more, 'more cause')}."), f"`{for_the_rest}` shows them. By kind, in all:")
+        for each in status.kinds:
+            line(" ", state(each.severity, each.severity.ljust(8)), f"{each.count:6,}", each.label)
+
+
+def _print_cause(cause: Cause, now: datetime) -> None:
+    marks = [f"ID {cause.id}", f"for {between(cause.since, now)}"]
+    marks += [f"acknowledged by {cause.acknowledged_by}"] if cause.acknowledged_by else []
+    marks += ["alerts held back"] if cause.quiet else []
+    severity = cause.severity.upper().ljust(10)
+    line(
+        Toned("faint", severity) if cause.quiet else state(cause.severity, severity),
+        Toned("strong", clipped(cause.title, LONGEST_TITLE)),
+        f"({', '.join(marks)})",
+    )
+    paragraph("Cause", clipped(cause.cause, LONGEST_CAUSE))
+    if cause.finding_count > 1:
+        paragraph("Findings", ", ".join(cause.tally).replace("\N{MULTIPLICATION SIGN}", "x"))
+    if cause.host_count > 1:
+        more = cause.host_count - len(cause.hosts)
+        paragraph("Hosts", ", ".join(cause.hosts) + (f" and {more:,} more" if more else ""))
+    for number, change in enumerate((cause.changes or [])[:MOST_CHANGES]):
+        paragraph("" if number else "Changed", f"{between(change.at, now)} ago: {change.text}")
+    for number, step in enumerate(cause.steps):
+        if step.text:
+            paragraph("" if number else "Cure", step.text)
+        if step.command:
+            field("Command", Toned("strong", step.command))
+    for action in cause.actions:
+        if found := re.match("/api/v1/environments/([^/]+)/rollback/", action.url):
+            field("Command", Toned("strong", f"trimtab env rollback {shlex.quote(unquote(found[1]))} --wait"))
+    field("Page", address_of(cause.url))
+
+
+def describe_silence(silence: Silence, now: datetime) -> str:
+    labels = [f"{key}={value}" for key, value in silence.labels.items()]
+    scope = [silence.host, *labels, silence.environment and f"environment {silence.environment}", silence.kind]
+    return (
+        f"{', '.join(filter(None, scope))} until {utc(silence.ends_at)} ({between(now, silence.ends_at)} more), "
+        f"by {silence.created_by}{f': {silence.reason}' if silence.reason else ''}"
+    )

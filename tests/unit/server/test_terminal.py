@@ -1,0 +1,298 @@
+"""The verbs of a night, against the real API."""
+
+import io
+import json
+import re
+import sys
+import urllib.error
+import urllib.request
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from apps.agents.models import Agent, Host
+from apps.alerts.models import Route
+from apps.core.models import Pulse, Restore
+from apps.findings.actions import report
+from apps.findings.kinds import Kind
+from apps.findings.models import Finding, Silence
+from project import cli
+from tests.support.rows import make_agent, make_token, observation
+from tests.support.sites import event
+
+URL = "http://trimtab.invalid"
+WARNING = Kind.CHECK_FAILING
+STEERING = "\x1b]0;title\x07\x9b2J\r\nOK: Nothing is wrong.\u202e"
+
+
+@pytest.fixture
+def trimtab(client, monkeypatch, capsys):
+    """Returns the exit status, stdout and stderr. Django's test client stands in for the socket alone."""
+
+    def fetch(_opener, request, timeout):
+        path, headers = request.full_url.removeprefix(URL), {"Authorization": request.get_header("Authorization")}
+        answer = client.generic(request.get_method(), path, request.data or b"", "application/json", headers=headers)
+        if answer.status_code >= 400:
+            raise urllib.error.HTTPError(request.full_url, answer.status_code, "", {}, io.BytesIO(answer.content))
+        return urllib.request.addinfourl(io.BytesIO(answer.content), {}, request.full_url, answer.status_code)
+
+    def trimtab(*words, token=None, terminal=False):
+        monkeypatch.setenv("TRIMTAB_TOKEN", token or admin)
+        monkeypatch.setattr(sys, "argv", ["trimtab", *map(str, words)])
+        monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
+        try:
+            status = cli.main()
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    admin = make_token(role="admin").secret
+    monkeypatch.setenv("TRIMTAB_URL", URL)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.setattr(urllib.request.OpenerDirector, "open", fetch)
+    return trimtab
+
+
+def titles(text):
+    return re.findall(r"^(?:CRITICAL|WARNING) +(.*) \(ID", text, re.MULTILINE)
+
+
+def test_status_gives_each_cause_once_worst_first_and_exits_by_the_worst(trimtab):
+    make_agent()
+    status, said, _ = trimtab("status")
+    assert (status, said.splitlines()[:2]) == (0, ["OK: Nothing is wrong.", "1 host: 1 healthy."])
+    assert "Note: Nobody is alerted" in said
+
+    report("b", [observation("one", group="same"), observation("two", group="same", host="web-2")])
+    report("a", [observation("disk", WARNING)])
+    status, said, _ = trimtab("status")
+
+    assert (status, titles(said)) == (2, ["Zombie service: one on web-1 and 1 more", "Failing check: disk on web-1"])
+    assert said.startswith("CRITICAL: 3 findings (2 critical, 1 warning), from 2 causes.")
+    for words in ("Cause    It is refused.", "Cure     Approve it.", "Hosts    web-1, web-2", f"{URL}/findings/"):
+        assert words in said
+    report("b", [])
+    status, said, _ = trimtab("status", "--json")
+    assert (status, json.loads(said)["result"], len(json.loads(said)["causes"])) == (1, "warning", 1)
+
+
+@pytest.mark.parametrize("findings", [[], [observation()]])
+def test_a_blind_server_cannot_tell_whatever_it_lists(trimtab, findings):
+    make_agent()
+    report("a", findings)
+    Pulse.objects.all().delete()
+    status, said, _ = trimtab("status")
+
+    assert (status, len(titles(said))) == (3, len(findings))
+    assert said.startswith("UNKNOWN: Cannot tell what is wrong. No pulse")
+    assert "cannot tell" in trimtab("host", "web-1")[1]
+    assert "healthy" not in said + trimtab("host", "web-1")[1]
+
+
+def test_a_token_that_does_not_see_the_fleet_gets_no_good_news(trimtab, api):
+    make_agent("web-1", "prod")
+    api.post("/api/v1/tenants/", {"name": "blue"})
+    for rights in ({"role": "tenant", "tenant": "blue"}, {"deploys": ["prod"]}, {}):
+        secret = api.post("/api/v1/tokens/", {"description": "partial", **rights}).json()["secret"]
+        status, said, _ = trimtab("status", token=secret)
+        assert (status, "sees only part" in said) == (3, True)
+
+    status, said, _ = trimtab("status", "--json", token="mistyped")
+    assert (status, json.loads(said)["result"], "was refused" in said) == (3, "unknown", True)
+    assert trimtab("status", token=make_token(role="viewer").secret)[0] == 0
+
+
+@pytest.mark.parametrize(
+    "words", [["--jsno"], ["extra"], ["--timeout", "0"], ["--label", "tier"], ["--host", "a,b"], ["--host", "wbe-1"]]
+)
+def test_a_mistyped_status_cannot_tell(trimtab, words):
+    make_agent()
+    assert trimtab("status", *words)[0] == 3
+
+
+@pytest.mark.parametrize("body", [b"{}", b"[]", b"null", b'{"result": "ok"}', b"<html>"])
+def test_an_answer_that_is_not_trimtabs_cannot_tell(trimtab, monkeypatch, body):
+    answer = urllib.request.addinfourl(io.BytesIO(body), {}, URL, 200)
+    monkeypatch.setattr(urllib.request.OpenerDirector, "open", lambda *_, **__: answer)
+
+    assert trimtab("status")[0] == 3
+
+
+@pytest.mark.parametrize(
+    ("trouble", "words"),
+    [
+        (lambda: Restore.objects.create(backup_taken_at=timezone.now(), index=1), "was restored"),
+        (lambda: Route.objects.create(name="ops", recipients=["ops@example.org"]), "TRIMTAB_EMAIL_URL"),
+        (lambda: Agent.objects.update(liveness="silent"), "no finding of their own: 1"),
+    ],
+)
+def test_trouble_that_is_no_finding_is_a_warning(trimtab, settings, trouble, words):
+    settings.EMAIL_HOST = ""
+    make_agent()
+    trouble()
+    status, said, _ = trimtab("status")
+
+    assert (status, words in said, "Nothing is wrong" in said) == (1, True, False)
+
+
+def test_a_part_of_the_fleet_has_its_own_findings_and_those_that_span_it(trimtab):
+    make_agent("web-1", "prod", labels={"tier": "front"})
+    make_agent("db-1", "staging")
+    down = observation("api", Kind.SERVICE_DOWN, host="", environment="", spans=["web-1", "web-2"])
+    report("a", [down, observation("disk", WARNING, host="db-1", environment="staging")])
+
+    for part in (["--host", "WEB-*"], ["--environment", "prod"], ["--label", "tier=front"]):
+        status, said, _ = trimtab("status", *part)
+        assert (status, titles(said)) == (2, ["Service down: api"])
+    assert trimtab("status", "--environment", "staging")[0] == 1
+
+
+def test_many_causes_are_cut_short_but_all_counted(trimtab):
+    report("a", [observation(f"service-{number}") for number in range(30)] + [observation("disk", WARNING)])
+    said = trimtab("status")[1]
+
+    assert (len(titles(said)), "And 11 more causes." in said) == (20, True)
+    assert re.search(r"critical +30 Zombie service\n +warning +1 Failing check", said)
+    assert len(titles(trimtab("status", "--all")[1])) == len(json.loads(trimtab("status", "--json")[1])["causes"]) == 31
+
+
+def test_a_command_in_a_cure_stands_alone_and_is_never_wrapped(trimtab):
+    command = "consul services deregister" + " -id=web" * 30
+    report("a", [replace(observation(cause="long " * 60), remedy=f"Remove it: {command}", commands=[command])])
+    said = re.sub(r"\x1b\[[0-9;]+m", "", trimtab("status", terminal=True)[1])
+
+    assert [line for line in said.splitlines() if len(line) > 120] == [f"  Command  {command}"]
+
+
+def test_colour_is_for_a_terminal_that_wants_it(trimtab, monkeypatch):
+    report("a", [observation()])
+
+    assert "\x1b[1;31mCRITICAL" in trimtab("status", terminal=True)[1]
+    assert "\x1b" not in trimtab("status")[1]
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert "\x1b" not in trimtab("status", terminal=True)[1]
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_others_text_cannot_steer_the_terminal_or_forge_a_line(trimtab, terminal):
+    make_agent()
+    Agent.objects.update(version=STEERING)
+    Host.objects.update(labels={"tier": STEERING}, address=STEERING)
+    report("a", [replace(observation(STEERING, cause=STEERING), remedy=STEERING)])
+    later = timezone.now() + timedelta(hours=1)
+    Silence.objects.create(host="web-1", reason=STEERING, created_by=STEERING, ends_at=later)
+    finding = Finding.objects.get().pk
+
+    for words in (["status"], ["host", "web-1"], ["silence", "list"], ["ack", finding], ["status", "--json"]):
+        said = re.sub(r"\x1b\[[0-9;]+m" if terminal else "^", "", "".join(trimtab(*words, terminal=terminal)[1:]))
+        assert "title" in said
+        assert all(line.isprintable() and not line.startswith("OK") for line in said.split("\n")), said
+
+
+def test_a_halted_rollout_comes_with_what_changed_and_a_command_that_cures_it(trimtab, site):
+    (host,) = site.add()
+    good = site.push("good")
+    site.settle()
+    host.events = lambda _: [event("failed")]
+    bad = site.push("bad")
+    site.settle()
+    (command,) = re.findall("Command +trimtab (.*) --wait", trimtab("status")[1])
+    assert bad.revision_id[:7] in trimtab("host", "host-00")[1].partition("Timeline")[2]
+
+    status, said, talk = trimtab(*command.split(), "--json")
+
+    assert (status, json.loads(said)["rollout"]["revision"]) == (0, good.revision_id)
+    assert "prod now has revision" in talk
+
+
+def test_status_says_what_changed_just_before(trimtab, site):
+    (host,) = site.add()
+    host.events = lambda _: [event()]
+    site.push("new")
+    site.settle()
+    report("a", [observation("web", WARNING, host="host-00")])
+
+    assert re.search("Changed +.* ago: .*/etc/motd", trimtab("status")[1])
+
+
+def test_a_host_shows_only_its_own_faults_and_a_slip_gets_a_hint(trimtab):
+    make_agent("web-1.example.org", labels={"tier": "front"})
+    report("a", [observation(host="web-1.example.org"), observation(host="web-2")])
+    status, said, _ = trimtab("host", "web-1.example.org")
+
+    assert (status, titles(said)) == (0, ["Zombie service: web on web-1.example.org"])
+    assert said.startswith("web-1.example.org: degraded")
+    assert "tier=front" in said
+    assert json.loads(trimtab("host", "web-1.example.org", "--json", "-n", 1)[1])["timeline"][0]["kind"] == "finding"
+    status, _, complaint = trimtab("host", "web-1")
+    assert (status, "Did you mean web-1.example.org?" in complaint) == (1, True)
+
+
+def test_ack_takes_a_whole_cause_by_any_of_its_findings_and_can_be_repeated(trimtab):
+    report("a", [observation("one", group="same"), observation("two", group="same"), observation("three")])
+    two = Finding.objects.get(subject="two").pk
+
+    assert trimtab("ack", two, 999_999)[0] == trimtab("ack", two, token=make_token(role="viewer").secret)[0] == 1
+    assert not Finding.objects.exclude(acknowledged_at=None)
+    status, said, _ = trimtab("ack", two)
+
+    assert (status, said.startswith("Acknowledged 2 findings")) == (0, True)
+    assert Finding.objects.get(acknowledged_at=None).subject == "three"
+    assert json.loads(trimtab("ack", two, "--json")[1])["causes"][0]["already"]
+    assert trimtab("status")[1].count("acknowledged by") == 1
+
+
+def test_a_silence_runs_by_the_servers_clock_hides_nothing_and_ends(trimtab, clock):
+    clock.step(-86400)
+    make_agent()
+    report("a", [observation()])
+    status, said, _ = trimtab("silence", "add", "web-*", "--for", "1d2h", "--reason", "new disks", "--json")
+    silence = Silence.objects.get()
+
+    assert (status, json.loads(said)["host_count"], silence.ends_at) == (0, 1, clock.now + timedelta(hours=26))
+    assert f"ID {silence.pk}: web-* until" in trimtab("silence", "list")[1]
+    assert "new disks" in trimtab("host", "web-1")[1]
+    assert trimtab("status")[0] == 2
+    status, said, _ = trimtab("status", "--skip-quiet")
+    assert (status, "left out here: 1 finding" in said, "Nothing is wrong" in said) == (0, True, False)
+    assert trimtab("silence", "end", silence.pk)[0] == 0
+    assert trimtab("status", "--skip-quiet")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "why"),
+    [
+        (["wbe-1"], 1, "matches no host"),
+        (["web-1,web-2"], 1, "is a list"),
+        (["web-1", "--kind", "nonsense"], 1, "kind: "),
+        (["--label", "a=1", "--label", "a=2", "--force"], 1, "one value for each key"),
+        (["web-1", "--for", "2"], 2, "such as 30m"),
+        (["web-1", "--for", "999d"], 2, "366d"),
+        ([], 2, "name a host"),
+    ],
+)
+def test_a_silence_that_would_not_do_what_was_meant_is_refused(trimtab, words, status, why):
+    make_agent()
+    got, _, complaint = trimtab("silence", "add", *words)
+
+    assert (got, why in complaint, Silence.objects.count()) == (status, True, 0)
+
+
+def test_maintenance_starts_shows_and_ends(trimtab, clock):
+    make_agent()
+    report("a", [observation()])
+    status, said, _ = trimtab("maintenance", "start", "web-1", "--for", "90m", "--reason", "new disks")
+
+    assert (status, "web-1 is in maintenance until" in said) == (0, True)
+    assert Host.objects.get().maintenance.until == clock.now + timedelta(minutes=90)
+    assert "This replaces" in trimtab("maintenance", "start", "web-1", "--for", "3h")[1]
+    assert re.search("in maintenance until .*: new disks", trimtab("host", "web-1")[1])
+    status, said, _ = trimtab("status", "--skip-quiet")
+    assert (status, "1 in maintenance" in said) == (0, True)
+    assert trimtab("silence", "list")[1] == "No silence is in force.\n"
+
+    assert json.loads(trimtab("maintenance", "end", "web-1", "--json")[1])["host"]["maintenance"] is None
+    assert trimtab("maintenance", "end", "web-1")[:2] == (0, "web-1 is not in maintenance.\n")
