@@ -215,7 +215,7 @@ def test_status_says_what_changed_just_before(trimtab, site):
     site.settle()
     report("a", [observation("web", WARNING, host="host-00")])
 
-    assert re.search("Changed +.* ago: .*/etc/motd", trimtab("status")[1])
+    assert re.search("Changed .* ago: .*/etc/motd.*Cure", trimtab("status")[1], re.DOTALL)
 
 
 def test_a_host_shows_only_its_own_faults_and_a_slip_gets_a_hint(trimtab):
@@ -246,7 +246,7 @@ def test_ack_takes_a_whole_cause_by_any_of_its_findings_and_can_be_repeated(trim
 
 
 def test_a_silence_runs_by_the_servers_clock_hides_nothing_and_ends(trimtab, clock):
-    clock.step(-86400)
+    clock.step(86400)
     make_agent()
     report("a", [observation()])
     status, said, _ = trimtab("silence", "add", "web-*", "--for", "1d2h", "--reason", "new disks", "--json")
