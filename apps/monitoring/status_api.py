@@ -16,12 +16,13 @@ from apps.core.timeline.views import EntrySerializer
 from apps.core.validators import validate_host_pattern, validate_name
 from apps.findings.api import RemedyActionSerializer, SilenceSerializer
 from apps.findings.groups import Group
-from apps.findings.models import Silence
+from apps.findings.models import Finding, Silence
 from apps.findings.timeline import changes_before
 from apps.monitoring.fleet_status import Result, read_status
 from trimtab_agent.shared.text import quoted
 
 CAUSES_TRACED = 5  # each takes about ten queries
+OTHERS_NAMED = 3
 
 
 class StatusQuerySerializer(serializers.Serializer):
@@ -63,6 +64,7 @@ class CauseSerializer(serializers.Serializer):
     actions = RemedyActionSerializer(source="lead.buttons", many=True, help_text="Those of the first finding.")
     url = serializers.CharField(help_text="Its page in the console.")
     finding_count = serializers.SerializerMethodField()
+    others = serializers.SerializerMethodField(help_text=f"The titles of its next {OTHERS_NAMED} findings.")
     tally = serializers.ListField(child=serializers.CharField(), help_text="Its findings, counted by kind.")
     hosts = serializers.SerializerMethodField(help_text=f"The first {NAMES_SHOWN}.")
     host_count = serializers.SerializerMethodField()
@@ -79,6 +81,10 @@ class CauseSerializer(serializers.Serializer):
 
     def get_finding_count(self, group: Group) -> int:
         return len(group.findings)
+
+    def get_others(self, group: Group) -> list[str]:
+        briefs = group.findings[1 : 1 + OTHERS_NAMED]
+        return [str(Finding(kind=each.kind, host=each.host, subject=each.subject)) for each in briefs]
 
     def get_hosts(self, group: Group) -> list[str]:
         return sorted(_hosts(group))[:NAMES_SHOWN]

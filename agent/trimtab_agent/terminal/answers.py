@@ -55,6 +55,7 @@ class Cause(msgspec.Struct):
     actions: list[Action]
     url: str
     finding_count: int
+    others: list[str]
     tally: list[str]
     hosts: list[str]
     host_count: int

@@ -37,11 +37,7 @@ def _print_cause(cause: Cause, now: datetime) -> None:
         f"({', '.join(marks)})",
     )
     paragraph("Cause", clipped(cause.cause, LONGEST_CAUSE))
-    if cause.finding_count > 1:
-        paragraph("Findings", ", ".join(cause.tally).replace("\N{MULTIPLICATION SIGN}", "x"))
-    if cause.host_count > 1:
-        more = cause.host_count - len(cause.hosts)
-        paragraph("Hosts", ", ".join(cause.hosts) + (f" and {more:,} more" if more else ""))
+    _print_reach(cause)
     for number, change in enumerate((cause.changes or [])[:MOST_CHANGES]):
         paragraph("" if number else "Changed", f"{between(change.at, now)} ago: {change.text}")
     for number, step in enumerate(cause.steps):
@@ -53,6 +49,18 @@ def _print_cause(cause: Cause, now: datetime) -> None:
         if found := re.match("/api/v1/environments/([^/]+)/rollback/", action.url):
             field("Command", Toned("strong", f"trimtab env rollback {shlex.quote(unquote(found[1]))} --wait"))
     field("Page", address_of(cause.url))
+
+
+def _print_reach(cause: Cause) -> None:
+    """A few findings are named, and many are counted."""
+    if cause.finding_count <= 1 + len(cause.others):
+        for number, title in enumerate(cause.others):
+            paragraph("" if number else "With it", clipped(title, LONGEST_TITLE))
+        return
+    paragraph("Findings", ", ".join(cause.tally).replace("\N{MULTIPLICATION SIGN}", "x"))
+    more = cause.host_count - len(cause.hosts)
+    if cause.hosts:
+        paragraph("Hosts", ", ".join(cause.hosts) + (f" and {more:,} more" if more else ""))
 
 
 def describe_silence(silence: Silence, now: datetime) -> str:

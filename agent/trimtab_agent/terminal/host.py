@@ -85,7 +85,7 @@ def _print_head(sheet: Sheet) -> None:
         field("Labels", *(f"{key}={value}" for key, value in host.labels.items()))
     for agent in sheet.agents:
         field("Agent", agent.kind, agent.version, state(agent.state), f"(heard {between(agent.last_seen, now)} ago)")
-    if config.state:
+    if config.state and not host.maintenance:
         terms = [f"is given revision {config.revision[:12]}" if config.revision else "is given no revision"]
         terms += ["noop"] * config.noop + [f"paused: {config.pause_reason}"] * bool(config.pause_reason)
         field("Runs", state(config.state), f"({'; '.join(terms)})")

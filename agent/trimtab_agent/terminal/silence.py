@@ -3,6 +3,7 @@
 import argparse
 import json
 from datetime import timedelta
+from http import HTTPStatus
 from typing import Any
 
 from trimtab_agent.system import rest_client
@@ -57,7 +58,12 @@ def _list(as_json: bool) -> None:
 
 
 def _end(key: int) -> dict[str, Any]:
-    answer = answers.get(f"silences/{key}/")
+    try:
+        answer = answers.get(f"silences/{key}/")
+    except rest_client.CallFailed as error:
+        if error.status == HTTPStatus.NOT_FOUND:
+            raise CommandFailed(f"No silence has the ID {key}. `trimtab silence list` shows them.") from None
+        raise
     if answer["state"] == "ended":  # its record stays
         say(f"Silence {key} has ended already.")
     else:

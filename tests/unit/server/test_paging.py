@@ -378,8 +378,14 @@ def test_alertmanager_has_labels_to_route_by_and_users_text_as_it_is(alertmanage
     see([replace(observation(cause=HOSTILE, labels={"app.example/tier-1": HOSTILE, "empty": ""}), service="web")])
     (alert,) = alertmanager.firing()
     assert alert["labels"] == {
-        "alertname": "service.zombie", "severity": "critical", "source": "trimtab", "route": "ops",
-        "host": "web-1", "service": "web", "environment": "production", "label_app_example_tier_1": HOSTILE,
+        "alertname": "service.zombie",
+        "severity": "critical",
+        "source": "trimtab",
+        "route": "ops",
+        "host": "web-1",
+        "service": "web",
+        "environment": "production",
+        "label_app_example_tier_1": HOSTILE,
         "incident": Incident.objects.get().key,
     }
     assert alert["annotations"].items() >= {("cause", HOSTILE), ("cure", "Approve it.")}

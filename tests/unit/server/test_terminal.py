@@ -72,7 +72,7 @@ def test_status_gives_each_cause_once_worst_first_and_exits_by_the_worst(trimtab
 
     assert (status, titles(said)) == (2, ["Zombie service: one on web-1 and 1 more", "Failing check: disk on web-1"])
     assert said.startswith("CRITICAL: 3 findings (2 critical, 1 warning), from 2 causes.")
-    for words in ("Cause    It is refused.", "Cure     Approve it.", "Hosts    web-1, web-2", f"{URL}/findings/"):
+    for words in ("Cause    It is refused.", "Cure     Approve it.", "With it  Zombie service: two on web-2", URL):
         assert words in said
     report("b", [])
     status, said, _ = trimtab("status", "--json")
@@ -157,6 +157,13 @@ def test_many_causes_are_cut_short_but_all_counted(trimtab):
     assert (len(titles(said)), "And 11 more causes." in said) == (20, True)
     assert re.search(r"critical +30 Zombie service\n +warning +1 Failing check", said)
     assert len(titles(trimtab("status", "--all")[1])) == len(json.loads(trimtab("status", "--json")[1])["causes"]) == 31
+
+
+def test_a_cause_with_many_findings_is_one_short_entry(trimtab):
+    report("a", [observation(group="same", host=f"web-{number:02}") for number in range(30)])
+    entry = trimtab("status")[1].split("\n\n")[1]
+
+    assert (len(entry.splitlines()), "30 x zombie service" in entry, "web-07 and 22 more" in entry) == (6, True, True)
 
 
 def test_a_command_in_a_cure_stands_alone_and_is_never_wrapped(trimtab):
@@ -260,6 +267,7 @@ def test_a_silence_runs_by_the_servers_clock_hides_nothing_and_ends(trimtab, clo
     assert (status, "left out here: 1 finding" in said, "Nothing is wrong" in said) == (0, True, False)
     assert trimtab("silence", "end", silence.pk)[0] == 0
     assert trimtab("status", "--skip-quiet")[0] == 2
+    assert "No silence has the ID" in trimtab("silence", "end", silence.pk)[2]
 
 
 @pytest.mark.parametrize(
