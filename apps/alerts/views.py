@@ -35,7 +35,7 @@ def _addressees(route: Route) -> list[str]:
 def _selection(route: Route) -> object:
     labels = [f"{key}={value}" for key, value in route.labels.items()]
     services = [f"service {name}" for name in route.services]
-    return [*labels, *services, *route.kinds] or "all"
+    return [*labels, *services] or "all"
 
 
 class RouteList(ListPage):
@@ -51,7 +51,8 @@ class RouteList(ListPage):
         Column("Route", lambda route: route.name, "name"),
         Column("To", _addressees),
         Column("Environments", lambda route: route.environments or "all"),
-        Column("Findings", _selection),
+        Column("Hosts and services", _selection),
+        Column("Kinds", lambda route: route.kinds or "all"),
         Column("Severity", lambda route: "critical" if route.severity == "critical" else "all", "severity"),
         Column("Repeats", lambda route: describe_seconds(route.repeat_seconds) if route.repeat_seconds else "never"),
         Column("State", lambda route: Badge("active" if route.enabled else "off"), "enabled"),
