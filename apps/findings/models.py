@@ -169,7 +169,7 @@ def maintained_in(silences: Collection["Silence"]) -> frozenset[str]:
 class SilenceQuerySet(models.QuerySet["Silence"]):
     def in_force(self, now: datetime) -> list["Silence"]:
         """With one more, which is not stored, for all the hosts in maintenance."""
-        silences = list(self.filter(starts_at__lte=now, ends_at__gt=now))
+        silences: list[Silence] = list(self.filter(starts_at__lte=now, ends_at__gt=now))
         if names := hosts_in_maintenance():
             silences.append(Silence(ends_at=now))
             silences[-1].maintained = names
