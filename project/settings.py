@@ -1,5 +1,6 @@
 """Settings come from TRIMTAB_ variables, which docs/server.md lists."""
 
+import os
 import socket
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -8,6 +9,9 @@ from django.core.exceptions import ImproperlyConfigured
 
 from project import environment, logs
 from project.data_folder import KEY_FILE, data_folder, read_key
+
+# Or numpy would start a thread for each core in every process, for linear algebra that the scheduler never does.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 DATA_DIR = data_folder()
 # A wheel carries templates, static files and docs inside this package; a checkout has them beside it.
