@@ -1,12 +1,19 @@
+import gc
 import os
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from django.conf import settings as django_settings
 from hypothesis import HealthCheck, is_hypothesis_test, settings
 
+from tests.support import migrated
 from tests.support.programs import MOST_WORKERS
 from tests.support.stack import PRODUCTION, Postgres, Redis
+
+# Each of hundreds of processes would parse the system's CAs, which sign nothing here.
+os.environ["SSL_CERT_FILE"] = os.devnull
 
 # Seeded, and with no deadline: a busy machine must not fail a property.
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -41,8 +48,24 @@ def pytest_collection_modifyitems(config, items):
         left_out = [item for item in items if item.get_closest_marker("production_only")]
         config.hook.pytest_deselected(items=left_out)
         items[:] = [item for item in items if item not in left_out]
+    items.sort(key=_turn)
+
+
+def _turn(item):
+    """Shared servers take processor time while idle, so their tests are together. Short tests even out the end."""
     # Hypothesis takes constants from the loaded modules, so earlier tests would change its examples.
-    items.sort(key=lambda item: not is_hypothesis_test(getattr(item, "obj", None)))
+    if is_hypothesis_test(getattr(item, "obj", None)):
+        return 0, False
+    if item.path.parent.name != "system":
+        return 3, False
+    is_alone = not item.get_closest_marker("xdist_group")  # a group is long, and cannot be shared out
+    return 2 if "shared_server" in item.fixturenames else 1, is_alone
+
+
+def pytest_collection_finish():
+    """As in the web process. Or the collector would go over every imported module again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -66,5 +89,15 @@ def redis():
 
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings(postgres):
+    """Django then finds the tests' database migrated."""
+    database = django_settings.DATABASES["default"]
     if postgres:
-        django_settings.DATABASES["default"]["PORT"] = postgres.port
+        migrated.fill_postgres(url := postgres.fresh_url())
+        database["PORT"], database["TEST"]["TEMPLATE"] = postgres.port, url.rpartition("/")[2]
+        yield
+    else:
+        database["TEST"]["NAME"] = name = "file:tests?mode=memory&cache=shared"
+        with closing(sqlite3.connect(name, uri=True)) as in_memory:
+            with closing(sqlite3.connect(f"file:{migrated.sqlite_file()}?immutable=1", uri=True)) as original:
+                original.backup(in_memory)
+            yield

@@ -6,6 +6,7 @@ import re
 import redis
 
 from tests.support.fleet import TRIMTAB, Server
+from tests.support.migrated import fill_postgres
 from tests.support.nginx import nginx
 from tests.support.programs import Process, stop_together
 from tests.support.smtp import MailServer, body
@@ -103,7 +104,7 @@ class Cluster(Server):
 
 
 @contextlib.contextmanager
-def running_cluster(folder, env=None, database_folder=None):
+def running_cluster(folder, env=None, database_folder=None, migrated=False):
     with contextlib.ExitStack() as stack:
         postgres = stack.enter_context(contextlib.contextmanager(Postgres.running)(database_folder))
         broker = stack.enter_context(contextlib.contextmanager(Redis.running)())
@@ -111,4 +112,6 @@ def running_cluster(folder, env=None, database_folder=None):
         stack.callback(smtp.stop)
         cluster = Cluster(folder, postgres, broker, smtp, env or {})
         stack.callback(cluster.stop)
+        if migrated:
+            fill_postgres(cluster.env["TRIMTAB_DATABASE_URL"])
         yield cluster.start()

@@ -4,7 +4,6 @@ import itertools
 import json
 import os
 import re
-import shutil
 import signal
 import ssl
 import subprocess
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import httpx
 
+from tests.support.migrated import fill_if_empty
 from tests.support.programs import Process, free_port, is_listening, open_files, stop_together
 from tests.support.waiting import until
 
@@ -62,9 +62,9 @@ class ConsulCaller:
 
 
 class Server(ConsulCaller):
-    def __init__(self, folder, env=None, scheme="http", database=None, data=None, workers=1):
-        """`database` is a SQLite file. A first start of the web process begins with a copy of it."""
-        self._database = database
+    def __init__(self, folder, env=None, scheme="http", migrated=False, data=None, workers=1):
+        """With `migrated`, a web process that would first find its database empty finds a migrated one."""
+        self._wants_copy = migrated
         self.folder, self.data, self.port = folder, data or folder / "data", free_port()
         self.url = f"{scheme}://127.0.0.1:{self.port}"
         self.http = client(self.url)
@@ -88,9 +88,9 @@ class Server(ConsulCaller):
         return self
 
     def start_web(self):
-        if self._database and not (self.data / self._database.name).exists():
-            self.data.mkdir(mode=0o700, parents=True, exist_ok=True)
-            shutil.copy(self._database, self.data)
+        if self._wants_copy:
+            self._wants_copy = False
+            fill_if_empty(self.data, self.env.get("TRIMTAB_DATABASE_URL"))
         self.web.start()
         until(lambda: not self.web.running or self.is_healthy(), "the web process")
         assert self.web.running, self.web.output()

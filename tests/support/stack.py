@@ -14,7 +14,11 @@ import psycopg
 from tests.support.programs import PRODUCTION, Process, free_port, is_listening, program
 from tests.support.waiting import until
 
-__all__ = ["PRODUCTION", "Postgres", "Redis", "read_only"]
+__all__ = ["PRODUCTION", "Postgres", "Redis", "postgres_program", "read_only"]
+
+
+def postgres_program(name):
+    return program(name, "postgresql", sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))
 
 
 class _Server:
@@ -50,8 +54,7 @@ class _Server:
 
 class Postgres(_Server):
     def start(self, folder):
-        debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-        initdb, postgres = (program(name, "postgresql", debian) for name in ("initdb", "postgres"))
+        initdb, postgres = postgres_program("initdb"), postgres_program("postgres")
         options = {"cwd": folder}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
             shutil.chown(folder, "nobody")

@@ -13,4 +13,4 @@ def until(condition, what="", seconds=PATIENCE, pause=None):
         now = time.monotonic()
         assert now - began < seconds, f"gave up waiting for {what or condition.__code__}"
         # Asking takes processor time from the programs that are waited for, so a costly question rests longer.
-        time.sleep(pause or min(0.02 + (now - began) / 8 + (now - asked), 0.4))
+        time.sleep(pause or min(0.02 + (now - began) / 8 + (now - asked), 1))

@@ -1,17 +1,16 @@
 """Tests here run real processes. Most share one server, and use names of their own on it."""
 
 import contextlib
-import fcntl
 import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.support.fleet import TRIMTAB, Server, unique
+from tests.support.fleet import Server, unique
 from tests.support.host import real_user, scratch_host
 from tests.support.network import Target, Wire
 from tests.support.nova.client import Nova
-from tests.support.programs import PRODUCTION, Process, program
+from tests.support.programs import program
 from tests.support.smtp import MailServer
 from tests.support.throwaway import hosts as throwaway
 from tests.support.throwaway.web import bare_host
@@ -46,10 +45,10 @@ def _looked_after(server):
     assert not traceback, rest[:6000]
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def shared_server(tmp_path_factory, stack_env, smtp):
     env = {**stack_env(), "TRIMTAB_EMAIL_URL": smtp.url, "TRIMTAB_ALERT_GRACE": str(GRACE)}
-    with _looked_after(Server(tmp_path_factory.mktemp("server"), env, workers=2)) as server:
+    with _looked_after(Server(tmp_path_factory.mktemp("server"), env, migrated=True, workers=2)) as server:
         yield server.start()
 
 
@@ -63,31 +62,14 @@ def server(shared_server):
         shared_server.api("POST", f"hosts/{host['name']}/retire/")
 
 
-@pytest.fixture(scope="session")
-def _migrated(tmp_path_factory, worker_id):
-    """A SQLite file for `own_server` to copy, made once for all workers. Other servers migrate from nothing."""
-    if PRODUCTION:
-        return None  # it has too few servers to repay the making
-    base = tmp_path_factory.getbasetemp()
-    folder = (base if worker_id == "master" else base.parent) / "migrated"
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
-            draft = tmp_path_factory.mktemp("draft")
-            process = Process([TRIMTAB, "manage", "--data", draft, "migrate", "--skip-checks"], draft / "log")
-            assert process.start().wait() == 0, process.output()
-            draft.rename(folder)
-    return folder / "trimtab.sqlite3"
-
-
 @pytest.fixture
-def own_server(tmp_path, stack_env, _migrated):
+def own_server(tmp_path, stack_env):
     """Makes a server for this test alone, not yet started."""
     with contextlib.ExitStack() as servers:
 
         def make(scheme="http", env=None, data=None, workers=1, **settings):
             env = stack_env() | (env or {}) | {f"TRIMTAB_{name}": str(value) for name, value in settings.items()}
-            server = Server(tmp_path / unique("server"), env, scheme, _migrated, data, workers)
+            server = Server(tmp_path / unique("server"), env, scheme, migrated=True, data=data, workers=workers)
             return servers.enter_context(_looked_after(server))
 
         yield make
@@ -135,14 +117,14 @@ def overlay_host():
         yield host
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def systemd_host():
     """It takes seconds to boot, so mark each user with `xdist_group("systemd")`, and give units names of their own."""
     with bare_host() as host:
         yield host
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def _shared_nova(tmp_path_factory):
     with Nova(tmp_path_factory.mktemp("nova")) as nova:
         yield nova
@@ -158,7 +140,8 @@ def nova(_shared_nova):
 @pytest.fixture(scope="module")
 def browser():
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    unaccelerated = ["--disable-gpu", "--disable-software-rasterizer"]  # or it would emulate a graphics card
     # The shell is the same engine without the browser's own windows, which are costly to draw.
     chromium = shutil.which("chromium-headless-shell") or program("chromium", "chromium-headless-shell")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
+        yield playwright.chromium.launch(executable_path=chromium, args=quiet + unaccelerated)

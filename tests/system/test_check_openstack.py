@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -121,6 +121,7 @@ def test_builds_deletes_and_a_migration_under_way_give_no_finding(nova):
         while not work.done():
             poll(client, known)
             seen += diagnose(known).findings
+            wait([work], 0.5)  # polls with no rest would starve the builds
         work.result()
     status, report = check(nova, "--cloud", "rig")
 

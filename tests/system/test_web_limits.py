@@ -18,7 +18,8 @@ MIB = 2**20
 
 @pytest.fixture(scope="module")
 def web(tmp_path_factory, stack_env):
-    server = Server(tmp_path_factory.mktemp("limits"), {**stack_env(), "TRIMTAB_UPLOAD_STALL": "2"}, workers=2)
+    env = {**stack_env(), "TRIMTAB_UPLOAD_STALL": "2"}
+    server = Server(tmp_path_factory.mktemp("limits"), env, migrated=True, workers=2)
     try:
         server.start_web()
         until(lambda: len(server.web_processes()) == 2, "both web processes")

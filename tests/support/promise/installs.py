@@ -41,7 +41,8 @@ def embedded(folder):
     with contextlib.ExitStack() as stack:
         stack.callback(smtp.stop)
         disk = stack.enter_context(small_disk())
-        server = Server(folder, _SETTINGS | clock.env | {"TRIMTAB_EMAIL_URL": smtp.url}, data=disk.path / "data")
+        env = _SETTINGS | clock.env | {"TRIMTAB_EMAIL_URL": smtp.url}
+        server = Server(folder, env, migrated=True, data=disk.path / "data")
         stack.callback(server.stop)
         processes = {"web": [server.web], "worker": [server.worker], "beat": [server.beat]}
         yield Install(server.start(), processes, {}, smtp, clock, disk, lambda: _locked(server.data))
@@ -50,7 +51,7 @@ def embedded(folder):
 @contextlib.contextmanager
 def production(folder):
     clock = WallClock(folder)
-    with small_disk() as disk, running_cluster(folder, _SETTINGS | clock.env, disk.path) as cluster:
+    with small_disk() as disk, running_cluster(folder, _SETTINGS | clock.env, disk.path, migrated=True) as cluster:
         processes = {"web": [each.web for each in cluster.webs], "worker": cluster.workers, "beat": cluster.beats}
         stores, url = {"postgres": cluster.postgres, "redis": cluster.redis}, cluster.env["TRIMTAB_DATABASE_URL"]
         yield Install(cluster, processes, stores, cluster.smtp, clock, disk, lambda: read_only(url))
