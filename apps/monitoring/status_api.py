@@ -139,7 +139,7 @@ class StatusView(APIView):
     def get(self, request: Request) -> Response:
         """What is wrong now, by cause, with one result for it all."""
         query = StatusQuerySerializer(data=request.query_params)
-        check_parameters(request.query_params, {name: name == "label" for name in query.fields})
+        check_parameters(request.query_params, dict.fromkeys(query.get_fields(), False) | {"label": True})
         query.is_valid(raise_exception=True)
         asked: dict[str, Any] = dict(query.validated_data)
         labels = dict(label.split("=", 1) for label in asked.pop("label"))

@@ -13,7 +13,7 @@ from project.data_folder import data_folder
 from trimtab_agent.shared.addresses import split_address
 from trimtab_agent.terminal import verbs
 from trimtab_agent.terminal.errors import CommandFailed
-from trimtab_agent.terminal.parsing import count
+from trimtab_agent.terminal.parsing import Parser, count
 
 MOST_WORKERS = 64
 
@@ -45,9 +45,9 @@ def _parse() -> tuple[argparse.Namespace, list[str]]:
 
 def _parser() -> argparse.ArgumentParser:
     parser, commands = verbs.parser("The Trimtab server, and the verbs that call the one at TRIMTAB_URL.")
-    data = argparse.ArgumentParser(add_help=False)
+    data = Parser(add_help=False)
     data.add_argument("--data", metavar="DIR", help="database, keys and queue (default: TRIMTAB_DATA, or ./data)")
-    bind = argparse.ArgumentParser(add_help=False, parents=[data])
+    bind = Parser(add_help=False, parents=[data])
     bind.add_argument(
         "--bind", type=_address, default="127.0.0.1:8000", metavar="HOST:PORT", help="default: %(default)s"
     )

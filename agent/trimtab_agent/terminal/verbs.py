@@ -30,7 +30,7 @@ def parser(description: str) -> tuple[Parser, "argparse._SubParsersAction[Parser
     return whole, commands
 
 
-def _add_json(parser: argparse.ArgumentParser) -> None:
+def _add_json(parser: Parser) -> None:
     parser.add_argument("--json", action="store_true", help="print the outcome as JSON")
 
 
@@ -101,8 +101,8 @@ def _maintenance(parser: Parser) -> None:
         _add_json(each)
 
 
-def _rollout_arguments() -> argparse.ArgumentParser:
-    common = argparse.ArgumentParser(add_help=False)
+def _rollout_arguments() -> Parser:
+    common = Parser(add_help=False)
     common.add_argument("name", metavar="NAME", help="the environment")
     common.add_argument(
         "--wait",
