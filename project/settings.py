@@ -101,6 +101,7 @@ INSTALLED_APPS = [
     "apps.consul",
     "apps.puppet",
     "apps.openstack",
+    "apps.settings_file",
     "apps.operations",
     "apps.monitoring",
     "apps.console",

@@ -88,6 +88,7 @@ RULES = [
     (ADMIN, "Take-over /(tokens|join-tokens)/"),
     (ADMIN, "POST,PATCH,DELETE /api/v1/(tenants|alert-routes|rules|consul/clusters)/(*/)? /api/v1/scheduler-settings/"),
     (ADMIN, "GET,PATCH /api/v1/join-tokens/(*/)?"),
+    (ADMIN, "GET,POST /api/v1/settings/(apply/)?"),
     (ADMIN, "POST /api/v1/(environments|hypervisors/*/admit|consul/(clusters/*/)?test|restores/resume)/"),
     (ADMIN, "DELETE /api/v1/(environments|hypervisors)/*/"),
     (ADMIN | {"reports"}, "POST /api/v1/puppet/reports/?"),
@@ -129,5 +130,6 @@ BODIES = {
         "flavor": "1",
     },
     "POST /api/v1/puppet/classes/": {"environment": "spare"},
+    "POST /api/v1/settings/apply/": {"text": "policies: [{name: new}]"},
     "PUT /v1/acl/policy": {"Name": "new"},
 }

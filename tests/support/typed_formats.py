@@ -4,14 +4,18 @@ import os
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import yaml
 from django.core.exceptions import ValidationError
 
+from apps.core.actor import SYSTEM
 from apps.core.pages.fields import LabelsField, ObjectField
 from apps.core.validators import validate_labels
 from apps.hypervisors.simulator.reader import read_scenario
 from apps.hypervisors.user_data import clean_user_data
+from apps.settings_file import reading
+from apps.settings_file.api import sections_for
 from trimtab_agent.cli.env_file import read_env_file
 from trimtab_agent.runtime.errors import CannotRun
 from trimtab_agent.services.files import ConfigFolder
@@ -19,7 +23,7 @@ from trimtab_agent.shared.acl import parse_policy
 from trimtab_agent.shared.credentials import split_join_secret
 from trimtab_agent.shared.documents import decode
 from trimtab_agent.shared.manifest.compiler import Subject, compile_catalog
-from trimtab_agent.shared.manifest.problems import BadRevision
+from trimtab_agent.shared.manifest.problems import BadRevision, Problems
 from trimtab_agent.shared.manifest.reader import read_site
 from trimtab_agent.shared.tree import BadInput
 from trimtab_agent.watch.consul.endpoint import BadSetting, from_environment
@@ -59,6 +63,11 @@ def role(raw):
 def template(raw):
     site = read_site({"site.yaml": b"resources: [{type: file, path: /a, template: a}]", "files/a": raw})
     return compile_catalog(site, Subject("web1", "production", {}))[0].content.split()
+
+
+def settings_file(raw):
+    parts = reading.read(raw, sections_for(SimpleNamespace(auth=SYSTEM)), Problems(main="settings.yaml"))
+    return {part.section.key: [entry.values for entry in part.entries] for part in parts}
 
 
 def labels(raw):
@@ -110,6 +119,11 @@ FORMATS = {
         'resources:\n  - type: line\n    path: /etc/hosts\n    line: "10.0.0.9 db"\n    match: " db$"\n'
         '    validate: "grep -q db %s"\n  - type: directory\n    path: /srv/www\n    source: www\n    purge: true\n',
         role,
+    ),
+    "settings.yaml": (
+        'environments:\n  - name: shop\n    description: "café"\n    noop: true\n    variables:\n      port: 8080\n'
+        'rules:\n  - position: 10\n    environment: shop\n    labels:\n      tier: "front"\nwhole: true\n',
+        settings_file,
     ),
     "template.j2": ('{% if host %}\n  name = {{ vars.name | default("café") }}\n{% endif %}\n', template),
     "variables.json": (

@@ -14,8 +14,14 @@ def agreed(route: str, arguments: dict[str, Any], question: str) -> str:
     asked = rest_client.call(f"{route}?{urlencode({'ask': 'post', **arguments})}", method="OPTIONS")[1]
     for stake in asked["stakes"]:
         say(stake)
-    if asked["stakes"] and sys.stdin and sys.stdin.isatty():
+    if asked["stakes"]:
+        confirm(question)
+    return f"{route}?seen={asked['seen']}"
+
+
+def confirm(question: str) -> None:
+    """At a terminal, waits for a yes."""
+    if sys.stdin and sys.stdin.isatty():
         print(f"{question} [y/N] ", end="", flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise CommandFailed("Nothing was done.")
-    return f"{route}?seen={asked['seen']}"

@@ -161,3 +161,19 @@ def _place(parser: Parser) -> None:
     for name in PLACE_NAMES:
         parser.add_argument(f"--{name.replace('_', '-')}", metavar="NAME")
     parser.add_argument("--json", action="store_true")
+
+
+@verb("export", help="write the server's settings as YAML, with no secret")
+def _export(parser: Parser) -> None:
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help="such as alert_routes; default: all")
+    parser.add_argument("--json", action="store_true", help="write JSON, which apply also reads")
+
+
+@verb("apply", help="apply a file of settings, whole or not at all", misuse=1)
+def _apply(parser: Parser) -> None:
+    parser.add_argument("file", metavar="FILE", help="as export writes it; - is standard input")
+    parser.add_argument(
+        "--plan", action="store_true", help="only show what would change; exits 0 (nothing), 2 (changes) or 1 (fault)"
+    )
+    parser.add_argument("--prune", action="store_true", help="also remove what the file's sections lack")
+    parser.add_argument("--json", action="store_true", help="print the outcome as JSON")

@@ -115,13 +115,13 @@ class Editable(mixins.CreateModelMixin, mixins.UpdateModelMixin, Deletable):
 
     def perform_create(self, serializer: serializers.BaseSerializer) -> None:
         row = self.get_queryset().model()
-        self._save(serializer, row)
+        self.save_row(serializer, row)
         self.headers["ETag"] = etag_of(row)
 
     def perform_update(self, serializer: serializers.BaseSerializer) -> None:
-        self._save(serializer, cast(models.Model, serializer.instance))  # `Versioned` holds the write lock
+        self.save_row(serializer, cast(models.Model, serializer.instance))  # `Versioned` holds the write lock
 
-    def _save(self, serializer: serializers.BaseSerializer, row: models.Model) -> None:
+    def save_row(self, serializer: serializers.BaseSerializer, row: models.Model) -> None:
         values = dict(serializer.validated_data)
         arguments = {name: values.pop(name) for name in self.action_arguments if name in values}
         for name, value in values.items():

@@ -1,6 +1,8 @@
 """Keeps each host in the environment that classification gives it."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from math import inf
 from typing import Any
 
@@ -27,6 +29,7 @@ from apps.environments.secrets import secret_paths
 from apps.findings.observations import Deliberate
 
 HOSTS_AT_ONCE = 25  # in one write; a move takes a dozen queries
+_held: ContextVar[set[int]] = ContextVar("held")
 
 
 def explain(host: Host) -> EnvironmentChoice:
@@ -87,6 +90,29 @@ def _follow_hosts(keys: list[int]) -> None:
 def apply_rules(environment_id: int) -> None:
     """Within the write that changes them. That moves the first hosts, and `follow_changes` the rest."""
     touch(f"{RULES_TOPIC}{environment_id}")
+    if (held := _held.get(None)) is None:
+        _move_first_hosts()
+    else:
+        held.add(environment_id)
+
+
+@contextlib.contextmanager
+def holding_moves() -> Iterator[set[int]]:
+    """Within a write that changes several rules, so that no host follows a half-made list of them.
+
+    Gives the environments whose rules have changed so far.
+    """
+    held: set[int] = set()
+    entered = _held.set(held)
+    try:
+        yield held
+    finally:
+        _held.reset(entered)
+    if held:
+        _move_first_hosts()
+
+
+def _move_first_hosts() -> None:
     first = Host.objects.in_service().filter(pinned=False).values("pk")[:HOSTS_AT_ONCE]
     reclassify(Host.objects.filter(pk__in=first))
 

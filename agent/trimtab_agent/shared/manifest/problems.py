@@ -34,9 +34,9 @@ def is_manifest(path: str) -> bool:
 class Problems:
     """Gathers faults, so that one push shows them all."""
 
-    def __init__(self, *, is_stored: bool = False) -> None:
+    def __init__(self, *, is_stored: bool = False, main: str = MANIFEST) -> None:
         self.is_stored = is_stored
-        self.file = MANIFEST  # of a fault that names none
+        self.file = self._main = main  # of a fault that names none
         self._found: dict[tuple[str, int, str], None] = {}  # an alias would repeat its anchor's faults
 
     def within(self, file: str) -> "Problems":
@@ -48,7 +48,7 @@ class Problems:
     def add(self, line: int, message: str, file: str = "") -> None:
         self._found[file or self.file, line, message] = None
         if len(self._found) >= MOST_PROBLEMS:
-            raise BadRevision([*self.refusal().problems, f"{MANIFEST}:1: there may be more; mend these first"])
+            raise BadRevision([*self.refusal().problems, f"{self._main}:1: there may be more; mend these first"])
 
     def add_unless_stored(self, line: int, message: str, file: str = "") -> None:
         """For what can be compiled, but is hardly meant. A revision that was once accepted stays readable."""
@@ -56,7 +56,7 @@ class Problems:
             self.add(line, message, file)
 
     def refusal(self) -> BadRevision:
-        found = sorted(self._found, key=lambda problem: (problem[0] != MANIFEST, *problem[:2]))
+        found = sorted(self._found, key=lambda problem: (problem[0] != self._main, *problem[:2]))
         return BadRevision(one_line(f"{file[:1024]}:{line}: {message}") for file, line, message in found)
 
     def raise_any(self) -> None:

@@ -1,0 +1,18 @@
+"""What `trimtab export`, `trimtab apply` and the server agree on about a file of settings."""
+
+import re
+
+LARGEST_FILE = 1024 * 1024
+TOO_LARGE = "the file is larger than the limit of 1 MiB; split it by section"
+# With a prefix, a file cannot have `apply` send away the job's other variables, such as its token.
+PREFIX = "TRIMTAB_APPLY_"
+VARIABLE = re.compile(rf"{PREFIX}[A-Z0-9_]+")
+# YAML that is cut off between two lines is still valid, so a file says where it ends.
+END = "whole"
+HEADER = f'# Trimtab\'s settings, for `trimtab apply`. Keep "{END}: true" as the last line.'
+# Unquoted, each is text to some readers of YAML, and a number or a truth value to others.
+AMBIGUOUS = re.compile(
+    r"(?:yes|no|on|off|[-+]?(?:0x[0-9a-f_]+|0[ob][0-9_]+|\.inf|\.nan|[0-9]+(?::[0-5]?[0-9])+"
+    r"|(?:[0-9][0-9_]*(?:\.[0-9_]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?))\Z",
+    re.IGNORECASE,
+)
