@@ -32,7 +32,7 @@ def list_parameters(view: Any) -> dict[str, bool]:
 
 def cleaned(form: Form) -> dict[str, Any]:
     if not form.is_valid():
-        raise ValidationError({name: list(errors) for name, errors in form.errors.items()})
+        raise ValidationError({name: [str(each) for each in errors] for name, errors in form.errors.items()})
     return form.cleaned_data
 
 
