@@ -111,7 +111,7 @@ async def run(options: Options) -> bool:
         )
         hypervisor = _hypervisor(options, folder, link)
         consul = _consul(options, link)
-        dns = _dns(dns_port, options.dns_token, services)
+        dns = _dns(dns_port, options.dns_token, services, identity)
         joining = Joining(options.name or identity.host or socket.gethostname(), options.advertise, options.join)
         presence = Presence(link, folder, joining, {"services": services.syncer})
 
@@ -190,12 +190,12 @@ def _consul(options: Options, link: Link) -> "ConsulPush | None":
     return ConsulPush(link, options.watch_consul)
 
 
-def _dns(port: DnsPort, token: str, services: Services) -> "Dns | None":
+def _dns(port: DnsPort, token: str, services: Services, identity: identities.Identity) -> "Dns | None":
     if port.sockets is None:
         return None
     from trimtab_agent.services.dns.feature import Dns
 
-    return Dns(*port.sockets, token, services.copy, services.syncer)
+    return Dns(*port.sockets, token, services.copy, services.syncer, identity)
 
 
 def _client(force_close: bool = False) -> aiohttp.ClientSession:

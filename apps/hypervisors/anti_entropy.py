@@ -105,7 +105,7 @@ def _status_of(
 
 def bury(instance: Instance) -> None:
     Console.objects.filter(instance=instance).delete()
-    instance.become(State.DELETED, instance.remains, user_data="")
+    instance.become(State.DELETED, instance.remains, user_data="", leases=None)
 
 
 def _settle_strays(hypervisor: Hypervisor, claims: list[Attempt], ordered: dict[UUID, Order]) -> Iterator[Observation]:

@@ -24,6 +24,11 @@ def stop(instance: Instance) -> Button:
     return _for(instance, "Stop", "instance-stop", warning)
 
 
+def force_stop(instance: Instance) -> Button:
+    warning = f"Power {instance.name} off at once? Its system is not asked, and loses what it has not written to disk."
+    return _for(instance, "Force stop", "instance-force-stop", warning)
+
+
 def reboot(instance: Instance) -> Button:
     return _for(instance, "Reboot", "instance-reboot", f"Reboot {instance.name}?")
 

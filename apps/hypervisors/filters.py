@@ -17,7 +17,7 @@ class HypervisorFilters(SearchableFilters):
 
 
 class InstanceFilters(SearchableFilters):
-    search_fields = ("name", "id", "tenant__name", "image_name", "hypervisor__host__name")
+    search_fields = ("name", "id", "tenant__name", "image_name", "hypervisor__host__name", "leases__addresses")
     state = _state_filter(Instance.State.choices)
     name = django_filters.CharFilter()
     tenant = django_filters.CharFilter("tenant__name")

@@ -1,3 +1,5 @@
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from django import forms
@@ -22,6 +24,10 @@ def _ready(images: list[Image]) -> list[Image]:
     return [image for image in images if image.state == Image.State.READY]
 
 
+def _links(networks: Iterable[str], bridges: Iterable[str]) -> list[str]:
+    return [*(f"network {name}" for name in networks), *(f"bridge {name}" for name in bridges)]
+
+
 class LaunchForm(forms.Form):
     name = forms.CharField(required=False)  # a dry run needs none
     image = forms.ChoiceField()
@@ -29,8 +35,8 @@ class LaunchForm(forms.Form):
     vcpus = forms.IntegerField(label="vCPUs", initial=1)
     memory_mb = forms.IntegerField(label="Memory (MiB)", initial=1024)
     disk_gb = forms.IntegerField(label="Disk (GiB)", required=False, help_text="Empty for the image's size.")
-    link = forms.ChoiceField(label="Network", required=False)
-    ssh_keys = _code_box("SSH keys", "One public key a line.", 2)
+    link = forms.ChoiceField(label="Network", required=False, help_text="With none, it cannot be reached.")
+    ssh_keys = _code_box("SSH keys", "One public key a line. With none, you cannot log in to a cloud image.", 2)
     user_data = _code_box("User data", "For cloud-init. It is never shown again.", 3, strip=False)
     environment = forms.CharField(required=False, help_text="Only on hypervisors in this one.")
     labels = LabelsField(help_text="Only on hypervisors with these. One key=value a line.")
@@ -57,7 +63,6 @@ class LaunchForm(forms.Form):
         self._offer("image", [(str(image), str(image)) for image in images])
         if actor.has(Role.VIEWER):
             self._preselect(images)
-            offered = Hypervisor.objects.in_fleet().values_list("networks", "bridges")
             self._offer(
                 "tenant",
                 [("", DEFAULT_TENANT), *Tenant.objects.exclude(name=DEFAULT_TENANT).values_list("name", "name")],
@@ -65,11 +70,23 @@ class LaunchForm(forms.Form):
             environments = [("", "Any"), *Environment.objects.values_list("name", "name")]
             self.fields["environment"].widget = forms.Select(choices=environments)
         else:
-            offered = Tenant.objects.filter(name=actor.tenant).values_list("networks", "bridges")  # type: ignore[assignment]
             del self.fields["tenant"], self.fields["host"]
-        links = {f"network {name}" for networks, _ in offered for name in networks}
-        links |= {f"bridge {name}" for _, bridges in offered for name in bridges}
-        self._offer("link", [("", "None"), *((each, each) for each in sorted(links))])
+        self._offer_links()
+
+    def _offer_links(self) -> None:
+        """Picks the network that most hypervisors have. A bridge may lead anywhere, so only a tenant's own will do."""
+        reported = Hypervisor.objects.in_fleet().values_list("networks", "bridges")
+        hosts_with = Counter(link for each in reported for link in _links(*each))
+        if self._own_tenant is None:
+            offered = sorted(hosts_with)
+            fit = [link for link in offered if link.startswith("network ")]
+        else:
+            allowed = Tenant.objects.filter(name=self._own_tenant).values_list("networks", "bridges")
+            offered = sorted({link for each in allowed for link in _links(*each)})
+            fit = [link for link in offered if hosts_with[link]]
+        self._offer("link", [("", "None"), *((each, each) for each in offered)])
+        ranks = {link: (link.startswith("network "), hosts_with[link], link == "network default") for link in fit}
+        self.initial.setdefault("link", max(fit, key=ranks.__getitem__, default=""))
 
     def _usable_by(self, tenant: str) -> list[Image]:
         meant = by_name_for(tenant, self._visible)

@@ -43,6 +43,7 @@ def take_back(hypervisor: Hypervisor, retired: Hypervisor) -> None:
         attempt.save(update_fields=["hypervisor", "claims", "power", "why_off", "boot_failure"])
         instance.hypervisor = hypervisor
         instance.save(update_fields=["hypervisor"])
+        instance.note_leases(guest)
         if instance.goal == Instance.Goal.RUNNING and not guest.has_run:  # the retirement cancelled its first start
             orders.give(hypervisor.pk, attempt.pk, guests.START)
         audit.record(SYSTEM, "instance.return", instance, host=hypervisor.name, retired_host=retired.name)

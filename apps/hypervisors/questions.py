@@ -7,9 +7,10 @@ from apps.agents.models import Host
 from apps.core.questions import Stake, at_stake, define, stakes_of
 from apps.hypervisors.actions import hypervisors, instances
 from apps.hypervisors.images.actions import delete_image
-from apps.hypervisors.models import Hypervisor, Image, Instance
+from apps.hypervisors.models import Hypervisor, Image, Instance, Order
 from apps.maintenance import actions as maintenance
 from apps.maintenance.questions import already_in, not_in
+from trimtab_agent.shared import guests
 
 State, Goal = Instance.State, Instance.Goal
 
@@ -23,6 +24,16 @@ define(
     done=lambda row: row.goal == Goal.STOPPED and row.state == State.STOPPING and f"{row} is stopping already.",
 )
 define(instances.delete_instance, done=lambda row: row.goal == Goal.DELETED and f"{row} is being deleted already.")
+
+
+def _is_off_already(row: Instance) -> str:
+    if row.state == State.STOPPED:
+        return f"{row} has stopped already."
+    forced = Order.objects.filter(guest__in=row.attempts.values("pk"), wish=guests.STOP, force=True)
+    return f"{row} is being powered off already." if forced.exists() else ""
+
+
+define(instances.force_stop_instance, done=_is_off_already)
 
 
 @at_stake(retire_host)

@@ -4,6 +4,7 @@ from uuid import UUID
 
 import msgspec
 from django.utils import timezone
+from msgspec.structs import replace
 
 from apps.agents.models import Agent
 from apps.core import clocks
@@ -16,6 +17,7 @@ from trimtab_agent.shared import guests
 from trimtab_agent.shared.text import storable
 
 NOT_ADMITTED = "This host's join token did not allow a hypervisor. An admin can allow it, from its finding."
+_UNTRUSTED = guests.Leases(problem="Its host's new agent is not allowed as a hypervisor yet, so it is not believed.")
 _PLAIN_REASONS = (guests.SHUT_DOWN, guests.CRASHED, guests.DESTROYED)
 
 
@@ -116,8 +118,12 @@ def _take_inventory(hypervisor: Hypervisor, report: guests.HypervisorReport, lis
         setattr(hypervisor, name, value)
     hypervisor.pool, hypervisor.networks, hypervisor.bridges = report.pool, [*report.networks], [*report.bridges]
     unclaimed = dict(listed)
-    for attempt in hypervisor.attempts.claiming().defer("decision"):
+    for attempt in (
+        hypervisor.attempts.claiming().select_related("instance").defer("decision")
+    ):
         guest = unclaimed.pop(attempt.pk, None)
+        if attempt.instance and attempt.outcome == Attempt.Outcome.BUILT:
+            attempt.instance.note_leases(guest if hypervisor.admitted else guest and replace(guest, leases=_UNTRUSTED))
         power, why_off, boot_failure = (guest.power, guest.why_off, guest.boot_failure) if guest else ("", "", "")
         if boot_failure != attempt.boot_failure:
             attempt.boot_failure = boot_failure

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from apps.core.extensions import app_hooks
 from apps.core.sql import fetch, one_of
 from apps.services.models import CatalogService
 from trimtab_agent.shared import catalog
@@ -38,6 +39,9 @@ def load_slice(topic: str) -> Slice:
         return _slice(fetch(_NODES), fetch(_SERVICES), fetch(_CHECKS))
     if topic == catalog.ALL_NODES:
         return _slice(fetch(_NODES), (), fetch(f"{_CHECKS} WHERE service_id IS NULL"))
+    for start, load in (each for hooks in app_hooks() for each in hooks.catalog_slices.items()):
+        if topic.startswith(start):
+            return load(topic.removeprefix(start))
     return _names_and_tags() if topic == catalog.ALL_SERVICES else Slice()
 
 

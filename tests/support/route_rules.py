@@ -58,7 +58,7 @@ RULES = [
     (OPERATOR | MEMBERS, "POST /api/v1/(images|instances)/"),
     (VIEWER, "POST /api/v1/instances/dry-run/"),
     (OPERATOR | {"member"}, "DELETE /api/v1/(images|instances)/*/"),
-    (OPERATOR | {"member"}, "GET,POST /api/v1/instances/*/(console|reboot|start|stop)/"),
+    (OPERATOR | {"member"}, "GET,POST /api/v1/instances/*/(console|force-stop|reboot|start|stop)/"),
     (VIEWER, "GET /api/v1/(findings|silences|alert-routes|deliveries|hosts|agents|services|rulings|rules|runs)/(*/)?"),
     (VIEWER, "GET /api/v1/(check-changes|hypervisors|consul/clusters|puppet/unreadable-reports)/(*/)?"),
     (VIEWER, "GET /api/v1/(facts|drift|scheduler-settings|consul/nodes|puppet/nodes|restores)/"),

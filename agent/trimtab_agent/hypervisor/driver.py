@@ -1,5 +1,6 @@
 """What the order logic needs of a hypervisor. Every call may block, so none is made on the event loop."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 from uuid import UUID
@@ -7,7 +8,7 @@ from uuid import UUID
 import msgspec
 
 from trimtab_agent.hypervisor.pool import GuestFiles
-from trimtab_agent.shared.guests import GuestSpec
+from trimtab_agent.shared.guests import GuestSpec, Leases
 
 MIB, GIB = 2**20, 2**30
 
@@ -51,6 +52,8 @@ class Domain(msgspec.Struct, frozen=True):
     why_off: str = ""
     mark: Mark | None = None
     disk_files: tuple[str, ...] = ()
+    network: str = ""  # the libvirt network of its first interface
+    mac: str = ""  # of that interface
 
     @property
     def own_mark(self) -> Mark | None:
@@ -75,6 +78,9 @@ class Driver(Protocol):
     def domains(self) -> list[Domain]: ...
 
     def find(self, guest: UUID) -> Domain | None: ...
+
+    def leases(self, running: Sequence[Domain]) -> dict[UUID, Leases]:
+        """For each of them."""
 
     def written_bytes(self, domain: Domain) -> int:
         """What its disks hold of the pool's file system."""

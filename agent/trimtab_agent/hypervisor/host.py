@@ -89,7 +89,8 @@ class Host:
         domains = [each for each in self.driver.domains() if not (each.mark and each.mark.canary)]
         # What a disk holds beyond its size is not covered by its booking.
         written = sum(min(self.driver.written_bytes(each), each.disk_gb * GIB) for each in domains)
-        machine, listed = self.driver.machine(), [self._describe(each) for each in domains]
+        leases = self.driver.leases([each for each in domains if each.own_mark and each.power == guests.RUNNING])
+        machine, listed = self.driver.machine(), [self._describe(each, leases.get(each.id)) for each in domains]
         if len(listed) > guests.MOST_GUESTS:  # a list cut short would make the rest look lost
             raise Failed(f"libvirt has more than {guests.MOST_GUESTS} domains, which is more than can be reported.")
         return guests.HypervisorReport(
@@ -121,7 +122,7 @@ class Host:
         is_left_here = mark.install in ("", self.identity.install) and self.pool.holds(domain.id)
         return is_left_here or self._our_mark(domain) is not None
 
-    def _describe(self, domain: Domain) -> guests.Guest:
+    def _describe(self, domain: Domain, leases: guests.Leases | None) -> guests.Guest:
         mark, adoptable = self._our_mark(domain), self._adoptable_mark(domain)
         runs_for_us = mark is not None and domain.power == guests.RUNNING
         return guests.Guest(
@@ -136,6 +137,7 @@ class Host:
             why_off=domain.why_off,
             boot_failure=firmware.boot_failure(self.pool.files(domain.id)) if runs_for_us else "",
             adoptable=adoptable is not None,
+            leases=leases if mark or adoptable else None,
         )
 
     def _has_run(self, domain: Domain, mark: Mark) -> bool:

@@ -2,6 +2,8 @@
 
 import re
 import threading
+from collections.abc import Sequence
+from ipaddress import IPv4Network
 from typing import Any
 from urllib.parse import parse_qsl
 from uuid import UUID
@@ -18,6 +20,7 @@ from trimtab_agent.system.durable import create_private
 
 FILE = "simulated-guests.json"
 NETWORK = "default"
+ADDRESSES = IPv4Network("198.18.0.0/15")  # set aside for tests by RFC 2544
 
 
 class SimulatedDriver:
@@ -50,6 +53,11 @@ class SimulatedDriver:
 
     def find(self, guest: UUID) -> Domain | None:
         return self._domains.get(guest)
+
+    def leases(self, running: Sequence[Domain]) -> dict[UUID, guests.Leases]:
+        """As on a routed network. The server knows which of the guests have no interface."""
+        hosts = ADDRESSES.num_addresses - 2
+        return {each.id: guests.Leases((str(ADDRESSES[1 + each.id.int % hosts]),)) for each in running}
 
     def written_bytes(self, domain: Domain) -> int:
         return domain.disk_gb * GIB // 4  # overlays are thin

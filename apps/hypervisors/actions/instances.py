@@ -10,12 +10,12 @@ from apps.core import audit
 from apps.core.actor import Actor, Role
 from apps.core.changes import touch, writing
 from apps.core.errors import Conflict, Forbidden
-from apps.hypervisors import attempts, orders, quotas
+from apps.hypervisors import attempts, dns, orders, quotas
 from apps.hypervisors.anti_entropy import bury, reconcile
 from apps.hypervisors.images import store
 from apps.hypervisors.models import Attempt, Image, Instance
 from apps.hypervisors.user_data import clean_user_data
-from trimtab_agent.shared import guests
+from trimtab_agent.shared import catalog, guests
 from trimtab_agent.shared.credentials import sha256
 from trimtab_agent.shared.text import quoted
 
@@ -54,6 +54,9 @@ def create_instance(launch: Launch, *, actor: Actor, key: str = "") -> tuple[Ins
     actor.require_owner(launch.tenant or actor.tenant)
     instance, is_new = _admit(launch, actor, key)
     if is_new:
+        if not instance.tenant.instances.exists():
+            touch(catalog.ALL_TENANTS)  # an agent's DNS asks only about the tenants that it knows of
+        instance.dns_label = dns.label_for(instance)
         instance.save(force_insert=True)
         image, size = instance.image_name, instance.size_in_words
         audit.record(actor, "instance.create", instance, id=instance.pk, image=image, size=size)
@@ -138,6 +141,10 @@ def start_instance(instance: Instance, *, actor: Actor) -> None:
 
 def stop_instance(instance: Instance, *, actor: Actor, force: bool = False) -> None:
     _switch(instance, guests.STOP, Goal.STOPPED, force, actor)
+
+
+def force_stop_instance(instance: Instance, *, actor: Actor) -> None:
+    stop_instance(instance, actor=actor, force=True)
 
 
 def reboot_instance(instance: Instance, *, actor: Actor, force: bool = False) -> None:

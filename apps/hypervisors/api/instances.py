@@ -16,6 +16,7 @@ from apps.core.rest.views import KnownFieldsOnly, Readable, RowSerializer, label
 from apps.core.validators import validate_one_line
 from apps.hypervisors import explanations, history, scheduling
 from apps.hypervisors.actions import instances as actions
+from apps.hypervisors.addresses import STATES as ADDRESS_STATES
 from apps.hypervisors.filters import InstanceFilters
 from apps.hypervisors.models import Console, Instance
 
@@ -56,11 +57,21 @@ class InstanceSerializer(RowSerializer):
     reason = serializers.CharField(source="shown_reason")
     host = serializers.CharField(source="hypervisor.name", allow_null=True)
     simulated = serializers.BooleanField(source="is_simulated")
+    addresses = serializers.ListField(
+        child=serializers.CharField(), source="shown_addresses.ips", help_text="Leased to its running guest."
+    )
+    address_state = serializers.ChoiceField(ADDRESS_STATES, source="shown_addresses.state")
+    address_reason = serializers.CharField(source="shown_addresses.reason", help_text="Why it shows no address.")
+    host_only = serializers.BooleanField(
+        source="shown_addresses.host_only", help_text="Its addresses can be reached only from its hypervisor."
+    )
+    dns_name = serializers.CharField(allow_null=True)
 
     class Meta:
         model = Instance
         fields = [
             *("id", "name", "tenant", "image", "state", "state_since", "reason", "host", "simulated"),
+            *("addresses", "address_state", "address_reason", "host_only", "dns_name"),
             *("vcpus", "memory_mb", "disk_gb", "network", "bridge", "ssh_keys"),
             *("environment", "labels", "affinity", "anti_affinity", "created_at", "created_by"),
         ]
@@ -78,7 +89,12 @@ class InstanceViewSet(Readable):
     serializer_class = InstanceSerializer
     filterset_class = InstanceFilters
     delete_action = actions.delete_instance
-    performs = {"start": actions.start_instance, "stop": actions.stop_instance, "reboot": actions.reboot_instance}
+    performs = {
+        "start": actions.start_instance,
+        "stop": actions.stop_instance,
+        "force_stop": actions.force_stop_instance,
+        "reboot": actions.reboot_instance,
+    }
     ordering_fields = ["name", "state", "created_at"]
 
     def get_queryset(self) -> QuerySet[Instance]:
@@ -127,6 +143,12 @@ class InstanceViewSet(Readable):
     def stop(self, request: Request, pk: str) -> Response:
         """Ask it to shut down, and power it off after a minute. It keeps its capacity."""
         return self._accepted(actions.stop_instance, **self.validated(ForceSerializer))
+
+    @extend_schema(request=None, responses={202: InstanceSerializer})
+    @action(detail=True, methods=["post"], url_path="force-stop")
+    def force_stop(self, request: Request, pk: str) -> Response:
+        """Power it off at once, as `stop` does with `force`, even while it is stopping."""
+        return self._accepted(actions.force_stop_instance)
 
     @extend_schema(request=ForceSerializer, responses={202: InstanceSerializer})
     @action(detail=True, methods=["post"])

@@ -18,13 +18,15 @@ from apps.core.pages.tickets import submission_key
 from apps.findings.actions import OWN_SOURCE
 from apps.findings.models import Finding
 from apps.findings.views import ShowsFindings
-from apps.hypervisors import buttons, charts, explanations, history, quotas, scheduling
+from apps.hypervisors import addresses, buttons, charts, explanations, history, quotas, scheduling
 from apps.hypervisors.actions import instances as actions
 from apps.hypervisors.filters import InstanceFilters
 from apps.hypervisors.forms import LaunchForm
 from apps.hypervisors.models import Console, Hypervisor, Instance
+from apps.hypervisors.ssh_command import login_to
 
 State = Instance.State
+_POWER_THESE_OFF = "Power these instances off at once? They lose what they have not written to disk."
 _DELETE_THESE = "Delete these instances and their disks, for good? On a retired host, guest and disk remain."
 
 
@@ -58,6 +60,7 @@ class InstanceList(ListPage):
         return [
             Column("Instance", lambda row: Link(row.name, row.get_absolute_url()), "name"),
             Column("State", lambda row: Badge(row.shown_state), "state"),
+            Column("Addresses", _addresses),
             Column("Tenant", lambda row: row.tenant.name, "tenant__name"),
             Column("Hypervisor", self._hypervisor, "hypervisor__host__name"),
             Column("Image", lambda row: row.image_name, "image_name"),
@@ -72,6 +75,7 @@ class InstanceList(ListPage):
         return [
             BulkAction("Start", actions.start_instance, role, outcome=_outcome),
             BulkAction("Stop", actions.stop_instance, role, "Stop these instances?", _outcome),
+            BulkAction("Force stop", actions.force_stop_instance, role, _POWER_THESE_OFF, _outcome),
             BulkAction("Delete", actions.delete_instance, role, _DELETE_THESE, _outcome),
         ]
 
@@ -95,12 +99,20 @@ class InstancePage(ShowsFindings):
         findings = Finding.objects.open().filter(source=OWN_SOURCE, kind__startswith="instance.", subject=str(instance))
         return super().get_context_data(
             instance=instance,
+            login=None
+            if instance.state == State.FAILED or instance.goal == Instance.Goal.DELETED
+            else login_to(instance),
             offered=[replace(button, role=Role.TENANT) for button in _buttons(instance)] if is_owner else [],
             findings=findings if self.actor.has(Role.VIEWER) and instance.state != State.DELETED else [],
             serial_log=Console.of(instance) if is_owner else None,
             placements=[(each, each.decision and charts.decision_chart(each.decision)) for each in placements],
             simulated=any(each.hypervisor.is_simulated for each in instance.attempts.select_related("hypervisor")),
         )
+
+
+def _addresses(instance: Instance) -> Cell:
+    seen = instance.shown_addresses
+    return Badge(seen.state) if seen.state == addresses.UNKNOWN else Cell(", ".join(seen.ips))
 
 
 def _outcome(instance: Instance) -> str:
@@ -115,9 +127,11 @@ def _may_act(actor: Actor) -> bool:
 
 def _buttons(instance: Instance) -> list[Button]:
     switches = {
-        State.RUNNING: [buttons.reboot, buttons.stop],
+        State.RUNNING: [buttons.reboot, buttons.stop, buttons.force_stop],
+        State.REBOOTING: [buttons.force_stop],
+        State.STOPPING: [buttons.force_stop],
         State.STOPPED: [buttons.start],
-        State.UNBOOTABLE: [buttons.stop],
+        State.UNBOOTABLE: [buttons.stop, buttons.force_stop],
         State.LOST: [] if instance.remains else [buttons.start, buttons.stop],
     }.get(State(instance.state), [])
     return [] if instance.goal == Instance.Goal.DELETED else [each(instance) for each in (*switches, buttons.delete)]

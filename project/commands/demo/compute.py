@@ -1,5 +1,10 @@
 """The demo's hypervisors, tenants and instances."""
 
+from dataclasses import replace
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
 from apps.access.actions import save_tenant
 from apps.access.models import Tenant
 from apps.core import clocks
@@ -23,6 +28,7 @@ _SIMULATED = {
 }
 # Tenant, image and instance.
 _WORK = [("shop", "storefront", "shop-1"), ("search", "indexer", "index-1"), ("reports", "batch", "nightly")]
+NETWORK = "default"  # every simulated hypervisor has it
 PATIENCE = 60
 
 
@@ -34,7 +40,7 @@ def start_hypervisors(supervisor: Supervisor, endpoint: Endpoint, libvirt: str |
             (folder_of(host) / "pool").write_text("The demo put this file where the pool should be. Remove it.\n")
         supervisor.start(child)
     for tenant, image, _ in _WORK:
-        save_tenant(Tenant(name=tenant, max_instances=10, max_memory_mb=16384), actor=SYSTEM)
+        save_tenant(Tenant(name=tenant, max_instances=10, max_memory_mb=16384, networks=[NETWORK]), actor=SYSTEM)
         described = Image(name=image, format=Image.Format.RAW, description="A boot sector that prints one line")
         add_image(described, boot_sector(f"Hello from the demo's {image} image."), actor=SYSTEM)
 
@@ -48,7 +54,8 @@ def stage(supervisor: Supervisor, libvirt: str | None) -> list[str]:
     supervisor.run_until(broken.filter(state=Hypervisor.State.BROKEN).exists, PATIENCE)
     sizes = (1, 32, 1) if libvirt else (2, 4096, 40)
     for tenant, image, name in _WORK:
-        create_instance(Launch(image, sizes[0], sizes[1], name, sizes[2], tenant), actor=SYSTEM)
+        launch = Launch(image, sizes[0], sizes[1], name, sizes[2], tenant)
+        create_instance(launch if libvirt else replace(launch, network=NETWORK, ssh_keys=[_key()]), actor=SYSTEM)
         supervisor.run_until(_all_is_settled, PATIENCE)
     if libvirt:
         return [
@@ -57,6 +64,11 @@ def stage(supervisor: Supervisor, libvirt: str | None) -> list[str]:
     return [
         f"         The hypervisors are simulated. The pool of {BROKEN} cannot be written, and {FLAKY} fails builds."
     ]
+
+
+def _key() -> str:
+    """Its private half is not kept."""
+    return Ed25519PrivateKey.generate().public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
 
 
 def _all_is_settled() -> bool:

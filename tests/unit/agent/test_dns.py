@@ -64,7 +64,7 @@ class Site:
         self.current, self.hangs, self.rules = True, False, (READ_SERVICES, READ_NODES)
         self.written_index = 0
         self.copy, self.access = CatalogCopy(DataFolder(folder), self), Access("")
-        self.resolve = Resolver(Directory(self.copy, self.access, lambda: self.written_index)).resolve
+        self.resolve = Resolver(Directory(self.copy, self.access, lambda: self.written_index), lambda: "hv-1").resolve
 
     async def refresh(self):
         assert self.current, "a query hurried the poller during an outage"

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from uuid import UUID
 
@@ -14,9 +14,10 @@ from trimtab_agent.hypervisor.pool import GuestFiles, Pool
 from trimtab_agent.hypervisor.qemu import domain_xml
 from trimtab_agent.hypervisor.qemu.connection import Connection, ignoring
 from trimtab_agent.hypervisor.qemu.inspection import best_kind, has_serial_bios, read_domain, uses_selinux
+from trimtab_agent.hypervisor.qemu.leases import read_leases
 from trimtab_agent.hypervisor.qemu.overlay import make_overlay
 from trimtab_agent.hypervisor.qemu.seed import write_seed
-from trimtab_agent.shared.guests import GuestSpec
+from trimtab_agent.shared.guests import GuestSpec, Leases
 
 REREAD_SECONDS = 15.0  # how soon an edit that leaves a domain's power alone is noticed
 _GONE, _WRONG_STATE = libvirt.VIR_ERR_NO_DOMAIN, libvirt.VIR_ERR_OPERATION_INVALID
@@ -56,6 +57,9 @@ class LibvirtDriver:
             domain = connection.lookupByUUIDString(str(guest))
             return read_domain(domain, *domain.state())
         return None
+
+    def leases(self, running: Sequence[Domain]) -> dict[UUID, Leases]:
+        return read_leases(self._connection, running)
 
     def written_bytes(self, domain: Domain) -> int:
         return self._pool.space_held_by(domain.disk_files)

@@ -40,6 +40,7 @@ def read_domain(domain: libvirt.virDomain, state: int, reason: int) -> Domain:
     if power != guests.OFF:
         description = fromstring(domain.XMLDesc())
     vcpus = description.find("vcpu")
+    source, mac = (description.find(f"devices/interface[1]/{part}") for part in ("source", "mac"))
     return Domain(
         id=UUID(domain.UUIDString()),
         name=domain.name(),
@@ -50,6 +51,8 @@ def read_domain(domain: libvirt.virDomain, state: int, reason: int) -> Domain:
         why_off=why_off,
         mark=mark,
         disk_files=tuple(each.attrib["file"] for each in description.findall(f"{_DISKS}/source[@file]")),
+        network="" if source is None else source.get("network", ""),
+        mac="" if mac is None else mac.get("address", ""),
     )
 
 

@@ -24,6 +24,8 @@ class Access:
             return
         self._judged = rights
         lacking = " or ".join(f"{kind}:read" for kind in ("service", "node") if not rights.may_read_some(kind))
+        if rights.may_read_some("tenant") and not rights.may_read_some("service"):
+            lacking = ""  # it is meant for guests alone
         self._report(lacking and f"DNS finds no service, because {self._token} has no {lacking}. {self._remedy}")
 
     def note_refusal(self, refusal: str) -> None:

@@ -1,4 +1,4 @@
-"""Looks services and nodes up in the agent's copy, with the rights of the DNS token.
+"""Looks services, nodes and guests up in the agent's copy, with the rights of the DNS token.
 
 A name is first sought in the list of all names. So one that does not exist costs the server nothing, and takes no
 place in the copy from one that does.
@@ -15,7 +15,7 @@ from trimtab_agent.services.dns.access import Access
 from trimtab_agent.services.ledger import Refused
 from trimtab_agent.shared import catalog
 from trimtab_agent.shared.acl import Rights
-from trimtab_agent.shared.catalog import ListedNode, Slice
+from trimtab_agent.shared.catalog import ListedGuest, ListedNode, Slice
 
 PATIENCE = 2.0  # a new name takes two questions to the server, and clients give up after about 5 s
 REVIEW_SECONDS = 10.0  # a token expires without any word from the server
@@ -49,6 +49,15 @@ class Directory:
         everything, names = await self._list(catalog.ALL_NODES)
         if name in names:
             return everything.nodes[names[name]]
+        self._insist_on_contact()
+        return None
+
+    async def guest(self, tenant: str, label: str) -> ListedGuest | None:
+        await self._rights_to_read("tenant", tenant)
+        topic = catalog.tenant_topic(tenant)
+        exists = self._copy.holds(topic) or tenant in (await self._slice(catalog.ALL_TENANTS)).tenants
+        if exists and (listed := (await self._slice(topic)).tenants.get(tenant, {}).get(label)):
+            return listed
         self._insist_on_contact()
         return None
 

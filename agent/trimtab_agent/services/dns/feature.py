@@ -5,6 +5,7 @@ import contextlib
 import logging
 import socket
 
+from trimtab_agent.runtime.identity import Identity
 from trimtab_agent.services.copy import CatalogCopy
 from trimtab_agent.services.dns.access import Access
 from trimtab_agent.services.dns.directory import Directory
@@ -18,7 +19,10 @@ FIRST_CONTACT_SECONDS = 2.0
 
 
 class Dns:
-    def __init__(self, tcp: socket.socket, udp: socket.socket, secret: str, copy: CatalogCopy, syncer: Syncer) -> None:
+    def __init__(
+        self, tcp: socket.socket, udp: socket.socket, secret: str, copy: CatalogCopy, syncer: Syncer, identity: Identity
+    ) -> None:
+        self._identity = identity
         self._tcp = tcp
         self._udp = udp
         self._copy = copy
@@ -37,7 +41,7 @@ class Dns:
                 await tried.wait()
                 await self._copy.catch_up()
         log.info("Serving DNS on %s.", self.address)
-        resolve = Resolver(self._directory).resolve
+        resolve = Resolver(self._directory, lambda: self._identity.host).resolve
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._directory.watch_rights())
             tasks.create_task(serve_udp(self._udp, resolve))

@@ -10,7 +10,7 @@ from dns.name import Name
 from trimtab_agent.shared.consul_shapes import DATACENTER
 
 DOMAIN = Name([b"consul", b""])
-_KINDS = ("service", "node", "addr")
+_KINDS = ("service", "node", "instance", "addr")
 _UNSUPPORTED_KINDS = ("query", "connect", "virtual", "ingress")
 Ip = IPv4Address | IPv6Address
 
@@ -24,6 +24,14 @@ class ServiceName:
 @dataclass(frozen=True)
 class NodeName:
     node: str
+
+
+@dataclass(frozen=True)
+class GuestName:
+    """The guest has one label and its tenant the rest, so dots in names cannot make two tenants' alike."""
+
+    label: str
+    tenant: str
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class Unsupported:
     kind: str
 
 
-Meaning = ServiceName | NodeName | Ip | Branch | OtherDatacenter | Unsupported | None
+Meaning = ServiceName | NodeName | GuestName | Ip | Branch | OtherDatacenter | Unsupported | None
 
 
 def meaning_of(name: Name) -> Meaning:
@@ -58,7 +66,7 @@ def _has_kind(labels: Sequence[str]) -> bool:
 
 def _within_datacenter(labels: Sequence[str]) -> Meaning:
     match labels:
-        case [] | ["service" | "node" | "addr"] | ["_tcp"] | ["_tcp", "service"]:
+        case [] | ["service" | "node" | "addr"] | ["_tcp"] | ["_tcp", "service"] | ["instance"] | [_, "instance"]:
             return Branch()
         case [*rest, "service"] if _is_rfc_2782(rest):
             return _rfc_2782(*rest)
@@ -66,6 +74,8 @@ def _within_datacenter(labels: Sequence[str]) -> Meaning:
             return ServiceName(service, ".".join(tag))
         case [*node, "node"]:
             return NodeName(".".join(node))
+        case [label, *tenant, "instance"]:
+            return GuestName(label, ".".join(tenant))
         case [digits, "addr"]:
             return _ip_from_hex(digits)
         case [*_, kind] if kind in _UNSUPPORTED_KINDS:

@@ -2,7 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from ipaddress import ip_address
 
 from dns.edns import EDECode
 from dns.name import Name, from_wire
@@ -25,11 +26,13 @@ from trimtab_agent.services.ledger import Refused
 from trimtab_agent.shared.consul_shapes import DATACENTER
 
 MOST_ALIASES = 3
+_HOST_ONLY = "its network is private to its hypervisor, so only that host's agent gives its address"
 
 
 class Resolver:
-    def __init__(self, directory: Directory) -> None:
+    def __init__(self, directory: Directory, this_host: Callable[[], str]) -> None:
         self._directory = directory
+        self._this_host = this_host
 
     async def resolve(self, name: Name, wanted: RdataType) -> Answer:
         if not name.is_subdomain(names.DOMAIN):
@@ -55,6 +58,11 @@ class Resolver:
                 listed = await self._directory.node(node)
                 address = parse_address(listed.address) if listed else None
                 return _addresses(name, wanted, [address] if address else [])
+            case names.GuestName(label, tenant):
+                guest = await self._directory.guest(tenant, label)
+                if guest and guest.only_on.lower() not in ("", self._this_host().lower()):
+                    return _no_such_name((EDECode.FILTERED, _HOST_ONLY))
+                return _addresses(name, wanted, [ip_address(each) for each in guest.addresses] if guest else [])
             case names.Branch():
                 is_soa = name == names.DOMAIN and wanted in (RdataType.SOA, RdataType.ANY)
                 return _found([soa_record(time.time())] if is_soa else [])
