@@ -12,6 +12,7 @@ from apps.access.forms import PolicyForm, TenantForm, TokenForm, UserForm
 from apps.access.login import throttle
 from apps.access.models import DEFAULT_TENANT, Policy, Tenant, Token, User
 from apps.core.actor import Role
+from apps.core.extensions import app_hooks
 from apps.core.pages.cells import Badge, Button, Code, Link, Phrase, Prose
 from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
@@ -22,14 +23,14 @@ TAKE_OVER = BulkAction(
 
 
 def _quota_column(title: str, field: str) -> Column:
-    return Column(title, lambda tenant: "no limit" if (most := getattr(tenant, field)) is None else most, field)
+    return Column(title, lambda tenant: tenant.use[tenant.pk, field], field)
 
 
 class TenantList(ListPage):
     title = "Tenants"
     section = "tenants"
     role = Role.TENANT
-    intro = "A tenant owns instances and private images, up to these quotas."
+    intro = "A tenant owns instances and private images, and uses this much of its quotas."
     filters = TenantFilters
     columns = [
         Column("Tenant", lambda tenant: tenant.name, "name"),
@@ -46,6 +47,11 @@ class TenantList(ListPage):
 
     def rows(self) -> QuerySet:
         return Tenant.objects.visible_to(self.actor)
+
+    def prepare(self, rows: Sequence[Any]) -> None:
+        use = {key: cell for hooks in app_hooks() for key, cell in hooks.tenant_use(rows).items()}
+        for tenant in rows:
+            tenant.use = use
 
     def buttons(self, row: Tenant) -> list[Button]:
         edit = Button("Edit", reverse("tenant-edit", args=[row.pk]), Role.ADMIN, method="get")

@@ -1,5 +1,5 @@
 from apps.core.extensions import Hooks, LargeBody
-from apps.hypervisors import timeline
+from apps.hypervisors import dns, timeline
 from apps.hypervisors.live import LiveGuests
 from apps.hypervisors.views import tenants
 
@@ -11,5 +11,6 @@ hooks = Hooks(
         "image": tenant.images.count(),
         "instance": tenant.instances.exclude(state="deleted").count(),
     },
+    catalog_slices=dns.SLICES,
     tenant_use=tenants.use_of,
 )

@@ -118,9 +118,7 @@ def _take_inventory(hypervisor: Hypervisor, report: guests.HypervisorReport, lis
         setattr(hypervisor, name, value)
     hypervisor.pool, hypervisor.networks, hypervisor.bridges = report.pool, [*report.networks], [*report.bridges]
     unclaimed = dict(listed)
-    for attempt in (
-        hypervisor.attempts.claiming().select_related("instance").defer("decision")
-    ):
+    for attempt in hypervisor.attempts.claiming().select_related("instance").defer("decision"):
         guest = unclaimed.pop(attempt.pk, None)
         if attempt.instance and attempt.outcome == Attempt.Outcome.BUILT:
             attempt.instance.note_leases(guest if hypervisor.admitted else guest and replace(guest, leases=_UNTRUSTED))

@@ -33,6 +33,8 @@ class _Loaded(Answers):
         return msgspec.Raw(msgspec.json.encode(self.slice.visible_to(readers)))
 
     def _is_open_to(self, rights: Rights) -> bool:
+        if self.slice.tenants:  # such a slice holds nothing else
+            return all(rights.may_read("tenant", name) for name in self.slice.tenants)
         return rights.may_read_all("node") and all(rights.may_read("service", name) for name in self._names)
 
     @cached_property

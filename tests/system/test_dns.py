@@ -4,39 +4,22 @@ import contextlib
 import json
 import re
 import socket
-import subprocess
 import sys
-from dataclasses import dataclass
 
 import dns.message
 import dns.query
 import dns.rcode
 import pytest
 
+from tests.support.dig import Dig
 from tests.support.fleet import READ_ALL, unique
-from tests.support.programs import free_port, program
 from tests.support.waiting import until
 from trimtab_agent.services.dns.transports import MOST_CONNECTIONS
 
 
-@dataclass
-class Dig:
-    port: int
-
-    def output(self, *question):
-        command = [program("dig", "bind9-dnsutils"), "-r", "@127.0.0.1", "-p", str(self.port), *question]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
-
-    def short(self, *question):
-        return sorted(self.output("+short", *question).splitlines())
-
-    def status(self, *question):
-        return re.search(r"status: (\w+)", self.output(*question)).group(1)
-
-
 @pytest.fixture
 def dig():
-    return Dig(free_port())
+    return Dig()
 
 
 def dns_agent(server, dig, token, **options):

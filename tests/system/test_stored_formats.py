@@ -48,6 +48,7 @@ def test_a_releases_backup_and_agents_open_whole(own_server, stored, tmp_path):
 
     server.start_web()
     assert [len(server.rows(route)) for route in ("hosts", "runs", "instances", "images")] == [9, 7, 3, 3]
+    assert "nightly.reports.instance.consul" in [row["dns_name"] for row in server.rows("instances")]
 
     api = stored_agent(server, stored, "api-1").start()
     assert "billing" in api.services()  # registered through the API, so only its state knows of it

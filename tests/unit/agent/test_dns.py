@@ -16,7 +16,7 @@ from trimtab_agent.services.dns.packets import reply_to
 from trimtab_agent.services.dns.resolver import Resolver
 from trimtab_agent.shared import catalog, wire
 from trimtab_agent.shared.acl import Rule
-from trimtab_agent.shared.catalog import ListedCheck, ListedNode, ListedService, Slice
+from trimtab_agent.shared.catalog import ListedCheck, ListedGuest, ListedNode, ListedService, Slice
 from trimtab_agent.shared.services import Check, Service
 
 READ_SERVICES, READ_NODES = Rule("service", "", True, "read"), Rule("node", "", True, "read")
@@ -55,6 +55,14 @@ INSTANCES = [
     instance("long", node="n" * 64),
     *(instance("many", f"10.1.0.{number}") for number in range(60)),
 ]
+GUESTS = {
+    "acme": {
+        "web": ListedGuest(("10.2.0.1", "2001:db8::2")),
+        "here": ListedGuest(("192.168.122.5",), "HV-1"),
+        "elsewhere": ListedGuest(("192.168.122.5",), "hv-2"),
+    },
+    "rival.org": {"web": ListedGuest(("10.2.0.2",))},
+}
 
 
 class Site:
@@ -76,6 +84,10 @@ class Site:
         self.copy.receive(wire.PollReply(1, tokens=tokens, topics=topics))
 
     def slice(self, topic):
+        if topic == catalog.ALL_TENANTS:
+            return Slice(tenants={name: {} for name in GUESTS})
+        if topic.startswith(catalog.TENANT_TOPIC):
+            return Slice(tenants={name: of for name, of in GUESTS.items() if catalog.tenant_topic(name) == topic})
         if topic == catalog.ALL_SERVICES:
             return Slice(tags={each.service.name: () for each in INSTANCES})
         return Slice(NODES, tuple(each for each in INSTANCES if catalog.service_topic(each.service.name) == topic))
@@ -203,3 +215,33 @@ def test_a_lack_of_rights_is_told_once_and_forgotten_when_mended(site, caplog, r
     site.rules = (READ_SERVICES, READ_NODES)
     asyncio.run(site.refresh())
     assert (code(site.ask("web.service.consul")), site.access.problem) == ("NOERROR", "")
+
+
+def test_a_guest_answers_within_its_tenant_and_a_private_address_only_on_its_host(site):
+    site.rules = (Rule("tenant", "", True, "read"),)
+    names = ["WEB.Acme.instance", "web.rival.org.instance.dc1", "here.acme.instance"]
+
+    assert [values(site.ask(f"{name}.consul").answer) for name in names] == [
+        ["10.2.0.1"],
+        ["10.2.0.2"],
+        ["192.168.122.5"],
+    ]
+    assert values(site.ask("web.acme.instance.consul", "AAAA").answer) == ["2001:db8::2"]
+    elsewhere = site.ask("elsewhere.acme.instance.consul", use_edns=0)
+    assert (code(elsewhere), "private to its hypervisor" in elsewhere.options[0].text) == ("NXDOMAIN", True)
+    others = ["no.acme.instance", "web.nobody.instance", "acme.instance", "nobody.instance", "web.acme.instance.dc2"]
+    assert [code(site.ask(f"{name}.consul")) for name in others] == [*["NXDOMAIN"] * 2, *["NOERROR"] * 2, "SERVFAIL"]
+    assert (site.copy.holds(catalog.tenant_topic("nobody")), site.access.problem) == (False, "")
+
+    site.current = False
+    assert values(site.ask("web.acme.instance.consul").answer) == ["10.2.0.1"]
+    assert code(site.ask("new.acme.instance.consul")) == "SERVFAIL"
+
+
+def test_a_guest_needs_the_right_to_its_tenant_and_a_refusal_tells_nothing_of_it(site):
+    site.rules += (Rule("tenant", "acme", False, "read"),)
+    replies = [site.ask(f"{name}.rival.org.instance.consul", use_edns=0) for name in ("web", "absent")]
+
+    lack = 'the anonymous token lacks tenant:read on "rival.org"'
+    assert [(code(reply), reply.options[0].text) for reply in replies] == [("NXDOMAIN", lack)] * 2
+    assert values(site.ask("web.acme.instance.consul").answer) == ["10.2.0.1"]
