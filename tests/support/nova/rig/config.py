@@ -31,6 +31,7 @@ def _settings(plan):
     return {
         "keystone": {
             "database": database("keystone"),
+            "cache": {"enabled": True, "backend": "dogpile.cache.memory_pickle"},  # in place of memcached
             "identity": {"password_hash_rounds": 4},
             "fernet_tokens": keys,
             "fernet_receipts": keys,

@@ -12,6 +12,7 @@ from oslo_log import log
 from paste import deploy
 
 from tests.support.nova.rig.plan import FLAVORS
+from tests.support.nova.rig.pooling import keep_connections
 
 HOST_SIZE = (64, 262144, 4096)  # vCPUs, MiB, GiB
 
@@ -25,6 +26,7 @@ class Services:
         """Does all that needs neither Keystone nor Placement."""
         self.plan, self.computes, self.guests = plan, {}, {}
         self.stopped, self.host_modes, self.image_modes = set(), {}, {}
+        keep_connections()
         objects.register_all()
         config.parse_args(["nova"], default_config_files=[str(plan.folder / "nova.conf")])
         log.setup(config.CONF, "nova")

@@ -9,6 +9,7 @@ from pathlib import Path
 from wsgiref.simple_server import WSGIServer, make_server
 
 from tests.support.nova.rig.plan import PROJECTS, REGION, Plan
+from tests.support.nova.rig.pooling import keep_connections
 
 
 def keystone_app(plan):
@@ -78,6 +79,7 @@ def main():
     del sys.argv[1:]  # OpenStack's libraries read the command line too
     threading.Thread(target=_leave_with_parent, daemon=True).start()
     plan = Plan.load(Path(folder))
+    keep_connections()
     gc.disable()  # a start makes many objects and frees few
     app = {"identity": keystone_app, "placement": placement_app}[service](plan)
     gc.freeze()
