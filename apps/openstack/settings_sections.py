@@ -1,3 +1,5 @@
+from collections.abc import Collection
+
 from apps.core.rest.sections import UNUSABLE, Section
 from apps.openstack.actions import SECRET
 from apps.openstack.api import CloudViewSet
@@ -16,6 +18,10 @@ class Clouds(Section):
     viewset = CloudViewSet
     queryset = Cloud.objects.all()
     secrets = {SECRET: lambda cloud: cloud.sealed_application_credential_secret}
+
+    def stakes_of_changing(self, row: Cloud, keys: Collection[str]) -> list[str]:
+        stale = [each for each in BootCredential.objects.filter(cloud=row) if not each.is_usable]
+        return [f"Test boots in {row} stop unless the boot credential's secret is given again."] if stale else []
 
 
 class BootCredentials(Section):

@@ -44,9 +44,11 @@ class Entry:
         line = node.line
         for step in path:
             if isinstance(node, Pairs) and isinstance(step, str) and step in node.values:
-                node, line = node.values[step], node.lines[step]
+                line = node.lines[step]
+                node = node.values[step]
             elif isinstance(node, Items) and isinstance(step, int) and step < len(node.items):
-                node, line = node.items[step], node.items[step].line
+                node = node.items[step]
+                line = node.line
         return line
 
 

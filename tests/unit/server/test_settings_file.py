@@ -288,7 +288,8 @@ def test_a_stored_secret_never_follows_a_new_address(apply, filled):
     ]
     assert "Enter it again" in apply("consul_clusters: [{name: dc1, url: 'http://elsewhere.invalid'}]", status=1)
     with undone():
-        apply(EVERYTHING.replace("keystone.invalid", "elsewhere.invalid"), **{again: SECRETS[again]})
+        done = apply(EVERYTHING.replace("keystone.invalid", "elsewhere.invalid"), **{again: SECRETS[again]})
+        assert "Test boots in east stop" in done
         assert not BootCredential.objects.get().is_usable
     apply(moved, **SECRETS)
     assert (Cluster.objects.get().url, BootCredential.objects.get().is_usable) == (
