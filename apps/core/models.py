@@ -129,6 +129,7 @@ class AuditEntry(History):
 
     class Meta:
         ordering = ["-id"]
+        indexes = [models.Index(fields=["host", "at"], name="audit_of_a_host")]
         verbose_name_plural = "audit entries"
 
     def __str__(self) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import zip_longest
+from typing import Any
 
 from apps.core.extensions import app_hooks
 from apps.core.timeline.entries import Entry, Strand, Subject
@@ -30,14 +31,23 @@ class Timeline:
     def __len__(self) -> int:
         return sum(self._counts)
 
-    def __getitem__(self, part: slice) -> list[Entry]:
+    def _keys(self, count: int, newest: bool) -> list[tuple[datetime, int, Any]]:
+        """So many, from one end inwards."""
         keys = [
             (at, strand, key)
             for strand, rows in enumerate(self._rows)
             if self._counts[strand]
-            for at, key in rows.values_list("entry_at", "pk")[: part.stop]
+            for at, key in (rows if newest else rows.reverse()).values_list("entry_at", "pk")[:count]
         ]
-        shown, wanted = sorted(keys, reverse=True)[part], defaultdict(list)
+        return sorted(keys, reverse=newest)[:count]
+
+    def __getitem__(self, part: slice) -> list[Entry]:
+        start, stop, _ = part.indices(len(self))
+        if start <= len(self) / 2:
+            shown = self._keys(stop, newest=True)[start:]
+        else:
+            shown = self._keys(len(self) - start, newest=False)[::-1][: stop - start]
+        wanted = defaultdict(list)
         for _, strand, key in shown:
             wanted[strand].append(key)
         entries = {
