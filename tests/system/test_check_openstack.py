@@ -130,7 +130,8 @@ def test_builds_deletes_and_a_migration_under_way_give_no_finding(nova):
 
 @pytest.fixture
 def own_nova(tmp_path):
-    with Nova(tmp_path / "nova", hosts=4) as nova:
+    soon_down = {"DEFAULT": {"report_interval": 5, "service_down_time": 15}}
+    with Nova(tmp_path / "nova", hosts=4, nova_conf=soon_down) as nova:
         yield nova
 
 

@@ -2,5 +2,5 @@
 
 Real: Keystone, Placement, and Nova's API, conductor, scheduler and compute managers, with their default policies.
 Fake: the hypervisors (Nova's fake driver), Glance, Neutron and the message bus. The databases are SQLite.
-Periodic tasks run only on request, quotas are off, and a silent service is down after 15 s instead of 60.
+Periodic tasks run only on request, quotas are off, and services report every 20 s instead of 10.
 """
