@@ -30,15 +30,16 @@ def pytest_xdist_auto_num_workers(config):
     paths = [Path(argument.partition("::")[0]).absolute() for argument in config.args]
     if len(paths) == 1 and paths[0].is_file():
         return 0
-    only_unit = all(path.is_relative_to(config.rootpath / "tests/unit") for path in paths)
-    return min(len(os.sched_getaffinity(0)) + (0 if only_unit else 1), MOST_WORKERS)
+    system = config.rootpath / "tests/system"
+    has_system = any(path.is_relative_to(system) or system.is_relative_to(path) for path in paths)
+    return min(len(os.sched_getaffinity(0)) + has_system, MOST_WORKERS)
 
 
 def pytest_itemcollected(item):
     """A test with the database in its own process is where SQL can differ. One that plays a fleet is too slow."""
     fixtures = set(item.fixturenames)
     has_database = item.get_closest_marker("django_db") or {"db", "transactional_db"} & fixtures
-    if has_database and not {"cloud", "site"} & fixtures:
+    if has_database and not {"cloud", "site"} & fixtures and not item.get_closest_marker("one_stack"):
         item.add_marker(pytest.mark.both_stacks)
 
 

@@ -101,6 +101,7 @@ def ways_into(path):
     return ["token", "login"] if path.startswith(("/api/v1/", "/metrics")) else ["login"]
 
 
+@pytest.mark.one_stack  # other tests run each route's SQL on both
 def test_every_route_serves_those_that_its_rule_names_and_refuses_all_others(client, specimens, callers):
     """Each caller comes the route's usual way. One also comes the other way: an admin, where that must open nothing."""
     wrong = []

@@ -17,7 +17,7 @@ from tests.support.sites import Site
 
 
 @pytest.fixture(autouse=True)
-def _database(db):
+def pulsing_database(db):
     pulse_for_ever()
     yield
     storage.duties.end()  # a gateway that was never started has none the less done one
