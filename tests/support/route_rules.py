@@ -45,7 +45,7 @@ RULES = [
     (ADMIN, "GET,POST /(tenants|users|policies|tokens|alert-routes|rules|puppet/classes)/(new|*)/ /tokens/*/delete/"),
     (ADMIN, "GET,POST /(hosts|environments|consul/clusters)/*/edit/ /(join-tokens|consul)/new/ /new-environment/"),
     (ADMIN, "GET,POST /rollouts/*/promote/ /scheduler-settings/ /consul/clusters/*/test/"),
-    (OPERATOR | MEMBERS, "Start,Stop,Delete /instances/"),
+    (OPERATOR | MEMBERS, "Start,Stop,Force-stop,Delete /instances/"),
     (OPERATOR, "Revoke,Retire,Approve,Evict,Lift,Acknowledge,Mute-for-an-hour /(hosts|services|rulings|findings)/"),
     (OPERATOR, "Probe,Maintenance,End-maintenance,Run-now,Pause,Unpause /(hypervisors|configured-hosts|environments)/"),
     (OPERATOR, "Maintenance,End-maintenance /hosts/"),
