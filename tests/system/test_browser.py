@@ -64,15 +64,15 @@ def test_an_alerts_link_leads_through_the_login_to_the_cure_in_two_clicks(page, 
     address = f"{name}@example.org"
     route = server.api("POST", "alert-routes/", {"name": name, "recipients": [address], "environments": [name]})
     request.addfinalizer(lambda: server.api("DELETE", f"alert-routes/{route['id']}/"))
-    push(server, name, "true")
+    push(server, name)
     server.api("PATCH", f"environments/{name}/", {"soak_seconds": 0})
     agent = server.agent("--configure", "--allow-plain-http", environment=name)
     broken, _control = (add_hypervisor(server, environment=name) for _ in range(2))
-    until(lambda: server.rows("runs", host=agent.name), "a run of the good revision")
+    assert until(lambda: server.rows("runs", host=agent.name), "a first run")[0]["state"] == "unchanged"
     blocker = broken.data / "pool" / "guests"
     blocker.write_text("")
     server.api("POST", f"hypervisors/{broken.name}/probe/")
-    push(server, name, "false")
+    push(server, name, failing="step")
     agent.write_file(name)
     agent.reload()
     page.on("dialog", lambda dialog: dialog.accept())
@@ -100,10 +100,12 @@ def test_an_alerts_link_leads_through_the_login_to_the_cure_in_two_clicks(page, 
     assert server.api("GET", f"hypervisors/{broken.name}/")["state"] == "healthy"
 
 
-def push(server, environment, command, name="step"):
-    manifest = f"resources:\n  - {{type: command, name: '{name}', run: '{command}', creates: /nowhere}}\n"
+def push(server, environment, failing=""):
+    """A revision that does nothing, or one whose command of that name fails."""
+    resource = failing and f"{{type: command, name: '{failing}', run: 'false', creates: /nowhere}}"
+    manifest = f"resources: [{resource}]"
     files = {"site.yaml": base64.b64encode(manifest.encode()).decode()}
-    return server.api("POST", f"environments/{environment}/revisions/", {"files": files, "message": name})
+    return server.api("POST", f"environments/{environment}/revisions/", {"files": files, "message": failing})
 
 
 def test_the_menu_fits_and_the_keyboard_reaches_a_tab_and_copies_a_command(page):
@@ -286,7 +288,7 @@ def openstack_pages(server, name, request):
 
 
 def configuration_pages(server):
-    rollout = push(server, "pages", "false", MARKUP)["id"]
+    rollout = push(server, "pages", failing=MARKUP)["id"]
     host = server.agent("--configure", "--allow-plain-http", "--environment", MARKUP, environment="pages").name
     (run,) = until(lambda: server.rows("runs", host=host))
     pages = ["/environments/pages/", f"/rollouts/{rollout}/", f"/rollouts/{rollout}/promote/"]
