@@ -89,7 +89,8 @@ def test_an_alerts_link_leads_through_the_login_to_the_cure_in_two_clicks(page, 
         for part in (page.get_by_role("heading", level=1), page.get_by_text(finding["cause"]).first, cure):
             expect(part).to_be_in_viewport(ratio=1)
         cure.click()
-        until(lambda: server.api("GET", f"findings/{finding['id']}/")["cured"] is not None, f"the end of {kind}")
+        expect(page.get_by_role("heading", name="It was")).to_be_visible()
+        assert server.findings(kind=kind, environment=name) == []
 
     follow("Zombie service", "service.zombie", "Approve")
     follow("Halted rollout", "rollout.halted", "Roll back")
