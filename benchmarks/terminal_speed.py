@@ -21,6 +21,7 @@ VERBS = (
     "status",
     "host web-1",
     "ack 1",
+    "cure 1 approve",
     "silence add web-1",
     "maintenance end web-1",
     "env rollback prod",

@@ -12,7 +12,7 @@ from apps.core.sealed_fields import sealed_fields
 from apps.core.snapshots import deleted_with, own_snapshot
 from apps.core.templatetags.console import plain_json
 
-_EMPTY: tuple[object, ...] = ("", None, [], {})
+EMPTY: tuple[object, ...] = ("", None, [], {})
 
 
 def record(actor: Actor, action: str, target: object, *, host: str = "", **detail: object) -> None:
@@ -37,7 +37,7 @@ def save(row: models.Model, actor: Actor, *, host: str = "", also: dict[str, obj
     stored = None if row._state.adding else type(row)._default_manager.get(pk=row.pk)
     if stored is None:
         row.save()
-        detail = {name: value for name, value in own_snapshot(row).described().items() if value not in _EMPTY}
+        detail = {name: value for name, value in own_snapshot(row).described().items() if value not in EMPTY}
     else:
         before = own_snapshot(stored)
         row.save(update_fields=_to_write(row, stored))
@@ -52,13 +52,13 @@ def delete(row: models.Model, actor: Actor, *, host: str = "") -> None:
     row.delete()
 
 
-def detail_in_words(entry: AuditEntry) -> str:
+def in_words(detail: Mapping[str, object]) -> str:
     def plain(value: object) -> str:
         if isinstance(value, dict) and value.keys() == {"from", "to"}:
             return f"{plain(value['from'])} → {plain(value['to'])}"
         return plain_json(value)
 
-    return "; ".join(f"{name}: {plain(value)}" for name, value in entry.detail.items())
+    return "; ".join(f"{name}: {plain(value)}" for name, value in detail.items())
 
 
 def _noun(row: models.Model) -> str:

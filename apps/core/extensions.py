@@ -42,6 +42,8 @@ class Hooks:
     host_cards: Callable[[Any], Iterable[HostCard]] = lambda _host: ()
     finding_details: Callable[[Any, Any], FindingDetails | None] = lambda _finding, _actor: None
     timeline: Callable[[Subject], Iterable[Strand]] = lambda _subject: ()
+    # For a finding that names no host: the hosts on which to look for what changed before it.
+    hosts_behind: Callable[[Any], Iterable[str]] = lambda _finding: ()
     hosts_in_maintenance: Callable[[], Iterable[str]] = lambda: ()  # by name; their findings send no alert
     tenant_holdings: Callable[[Any], dict[str, int]] = lambda _tenant: {}  # by noun; any keeps it from deletion
     # For the list of tenants: a cell for each tenant's key and quota field.

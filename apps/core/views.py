@@ -43,6 +43,6 @@ class AuditList(ListPage):
         Column("Did", lambda entry: Code(entry.action), "action"),
         Column("To", lambda entry: Phrase(entry.target), "target"),
         Column("Host", lambda entry: entry.host, "host"),
-        Column("Detail", lambda entry: Prose(audit.detail_in_words(entry))),
+        Column("Detail", lambda entry: Prose(audit.in_words(entry.detail))),
     ]
     empty = "Nobody has changed anything yet."

@@ -13,4 +13,5 @@ hooks = Hooks(
     host_cards=drift_summary.cards,
     finding_details=drift_summary.finding_details,
     timeline=timeline.strands,
+    hosts_behind=timeline.harmed_hosts,
 )

@@ -6,11 +6,13 @@ from typing import Any
 
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
-from apps.agents.timeline import host_keys
+from apps.agents.timeline import environment_actions, host_keys
 from apps.core.timeline.entries import EntryKind, Strand, Subject, Words, first_line
-from apps.environments.models import Admission, Run
+from apps.environments.models import Admission, Rollout, Run
 from apps.environments.rollouts.progress import UNDER_WAY
 from apps.environments.runs.deadlines import LONGEST_RUN
+from apps.findings.kinds import Kind
+from apps.findings.models import Finding
 from trimtab_agent.shared import runs
 from trimtab_agent.shared.text import quoted
 
@@ -28,6 +30,18 @@ def strands(subject: Subject) -> Iterator[Strand]:
     told, of_drift = _worth_telling(hosts), Q(trigger=runs.DRIFT_TRIGGER)
     yield Strand(EntryKind.RUN, told.exclude(of_drift), "finished_at", _describe_run, _CHANGED, lag)
     yield Strand(EntryKind.DRIFT, told.filter(of_drift), "finished_at", _describe_run, _CHANGED, lag)
+    yield from environment_actions(subject)
+
+
+def harmed_hosts(finding: Finding) -> list[str]:
+    """Of a halted rollout. They are not its `spans`, or silencing them would silence the halt."""
+    if finding.kind != Kind.ROLLOUT_HALTED:
+        return []
+    halted = Rollout.objects.filter(environment__name=finding.environment, created_at__lte=finding.opened_at)
+    harmed = Admission.objects.filter(rollout=halted.values("pk")[:1]).exclude(harm="")
+    if finding.is_open:  # those of an earlier halt, which was resumed
+        harmed = harmed.exclude(outcome=Admission.Outcome.EXCUSED)
+    return list(harmed.values_list("host__name", flat=True))
 
 
 def _worth_telling(hosts: list[int]) -> QuerySet[Run]:

@@ -27,6 +27,8 @@ class RemedyActionSerializer(serializers.Serializer):
     method = serializers.CharField()
     url = serializers.CharField()
     role = serializers.CharField()
+    confirm = serializers.CharField(help_text="What to ask a person first. It may be empty.")
+    destroys = serializers.BooleanField(help_text="It takes something away.")
 
 
 class FindingSerializer(RowSerializer):

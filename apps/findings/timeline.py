@@ -10,6 +10,7 @@ from django.db.models import Q, QuerySet, TextField
 from django.db.models.functions import Cast
 
 from apps.core.actor import Actor, Role
+from apps.core.extensions import app_hooks
 from apps.core.timeline import merging
 from apps.core.timeline.entries import Entry, EntryKind, Strand, Subject, Words, first_line
 from apps.findings.kinds import Kind
@@ -25,12 +26,17 @@ _AN_ALERTS_READER = Actor("system", "an alert's reader", Role.VIEWER)  # viewers
 
 def changes_before(finding: Finding, reader: Actor = _AN_ALERTS_READER) -> list[Entry]:
     """Newest first. Read at each call and never stored, since a run is often reported after the fault that it made."""
-    if not (hosts := [name for name in finding.hosts[:MOST_HOSTS] if name]):
+    named = [name for name in finding.hosts if name]
+    if not (hosts := (named or [name for hooks in app_hooks() for name in hooks.hosts_behind(finding)])[:MOST_HOSTS]):
         return []
     changes = merging.changes_before(
         Subject(hosts, reader), finding.opened_at, JUST_BEFORE, MOST_CHANGES, but_for=finding.get_absolute_url()
     )
-    return changes if finding.host else [replace(each, text=f"{each.host}: {each.text}") for each in changes]
+    return [each if each.host in (finding.host, "") else _with_host(each) for each in changes]
+
+
+def _with_host(entry: Entry) -> Entry:
+    return replace(entry, text=f"{entry.host}: {entry.text}")
 
 
 def strands(subject: Subject) -> Iterator[Strand]:

@@ -18,6 +18,9 @@ from apps.findings.groups import Group, loud_then_quiet
 from apps.findings.kinds import Kind, Severity
 from apps.findings.models import Finding, Silence
 
+NO_HOST = "No host is in service, so nothing is watched."
+_OF_EVERY_HOST = (Kind.SOURCE_UNOBSERVED, Kind.CERTIFICATE_EXPIRING)  # where they name none: any host may be unseen
+
 
 class Result(models.TextChoices):
     OK = "ok"
@@ -63,9 +66,9 @@ def read_status(
     """`part` is not saved, and selects as a silence does. `finding` keeps only the cause that it belongs to."""
     now = timezone.now()
     is_whole = not (part.host or part.labels or part.environment)
-    hosts, findings, silences = _hosts_in(part), open_briefs(), list(Silence.objects.in_force(now))
-    names = {name for name, *_ in hosts}
-    findings = [each for each in findings if is_whole or _concerns(each, part, names)]
+    hosts, everywhere, silences = _hosts_in(part), open_briefs(), list(Silence.objects.in_force(now))
+    names, environments = {name for name, *_ in hosts}, {environment for _, environment, *_ in hosts}
+    findings = [each for each in everywhere if is_whole or _concerns(each, part, names, environments)]
     groups = loud_then_quiet(findings, silences)
     if finding is not None:
         groups = [group for group in groups if any(each.pk == finding for each in group.findings)]
@@ -75,8 +78,13 @@ def read_status(
 
     counted = [each for group in groups for each in group.findings]
     severities, statuses = Counter(each.severity for each in counted), Counter(status for *_, status in hosts)
-    notices = _notices(unexplained=0 if findings else statuses[HostStatus.SILENT] + statuses[HostStatus.DEGRADED])
-    cannot_tell = sight.why_blind() or ("" if is_whole or hosts or findings else f"No host matches {part}.")
+    unwell = {name for name, *_, status in hosts if status in (HostStatus.SILENT, HostStatus.DEGRADED)}
+    notices = _notices(
+        unexplained=len(unwell - {each.host for each in findings}),
+        left_out=sum(map(_is_nowhere, everywhere)) - sum(map(_is_nowhere, findings)),
+    )
+    nothing_seen = NO_HOST if is_whole else f"No host matches {part}."
+    cannot_tell = sight.why_blind() or ("" if hosts or findings else nothing_seen)
     stored = [each for each in silences if each.pk]  # one that is not stands for the hosts in maintenance
     return FleetStatus(
         at=now,
@@ -98,17 +106,27 @@ def _hosts_in(part: Silence) -> list[tuple[str, str, dict[str, str], str]]:
     return [row for row in rows if part.covers_place(*row[:3])]
 
 
-def _concerns(finding: Finding, part: Silence, hosts: set[str]) -> bool:
-    """One that spans hosts concerns a part that has any of them."""
-    return not hosts.isdisjoint(finding.hosts) or part.covers(finding, finding.host)
+def _concerns(finding: Finding, part: Silence, hosts: set[str], environments: set[str]) -> bool:
+    """One that spans hosts concerns a part that has any of them, and one of an environment each of its hosts."""
+    if not hosts.isdisjoint(finding.hosts) or part.covers(finding, finding.host):
+        return True
+    if any(finding.hosts):
+        return False
+    return finding.environment in environments or (bool(hosts) and finding.kind in _OF_EVERY_HOST)
 
 
-def _notices(unexplained: int) -> list[Notice]:
+def _is_nowhere(finding: Finding) -> bool:
+    return not (finding.environment or any(finding.hosts))
+
+
+def _notices(unexplained: int, left_out: int) -> list[Notice]:
     notices = [Notice(Restore.why_held())]
     # To alert nobody may be a choice. A route that does not work is not.
     notices.append(Notice(why_alerts_are_stuck(), is_warning=Route.objects.filter(enabled=True).exists()))
     if unexplained:
         notices.append(Notice(f"Hosts that are silent or degraded, with no finding of their own: {unexplained:,}."))
+    if left_out:
+        notices.append(Notice(f"Open findings of no host or environment, left out here: {left_out:,}.", False))
     return [each for each in notices if each.text]
 
 

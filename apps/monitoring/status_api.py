@@ -21,7 +21,7 @@ from apps.findings.timeline import changes_before
 from apps.monitoring.fleet_status import Result, read_status
 from trimtab_agent.shared.text import quoted
 
-CAUSES_TRACED = 5  # each takes about ten queries
+CAUSES_TRACED = 5  # each takes about a dozen queries
 OTHERS_NAMED = 3
 
 

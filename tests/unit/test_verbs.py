@@ -22,7 +22,11 @@ def test_no_verb_that_calls_a_server_loads_django_or_aiohttp():
 
 
 def test_the_verbs_of_a_night_load_no_manifest_machinery():
-    assert not loaded_by(["status", "host", "ack", "silence", "maintenance", "env"]) & {"jinja2", "yaml", "asyncio"}
+    assert not loaded_by(["status", "host", "ack", "cure", "silence", "maintenance", "env"]) & {
+        "jinja2",
+        "yaml",
+        "asyncio",
+    }
 
 
 def test_the_agents_package_knows_each_verb_that_it_lacks(monkeypatch, capsys):

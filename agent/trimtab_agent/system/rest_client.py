@@ -60,7 +60,8 @@ def call(route: str, body: bytes | None = None, timeout: float = 120, method: st
         opener = urllib.request.build_opener(*handlers)
         request = urllib.request.Request(f"{url.rstrip('/')}/api/v1/{route}", body, headers, method=method)
         with opener.open(request, timeout=timeout) as response:
-            return response.status, None if response.status == 204 else json.load(response)
+            content = response.read()
+            return response.status, None if response.status in (202, 204) and not content else json.loads(content)
     except urllib.error.HTTPError as error:
         raise _failure(error) from None
     except (OSError, http.client.HTTPException) as error:

@@ -1,5 +1,6 @@
 """What the verbs of a night read of the server's answers. An answer of another shape is refused, not misread."""
 
+import re
 from datetime import datetime
 from http import HTTPStatus
 from typing import Any, Literal, TypeVar
@@ -12,10 +13,27 @@ from trimtab_agent.terminal.errors import CommandFailed
 
 Shape = TypeVar("Shape")
 PATIENCE = 20
+_API = "/api/v1/"
 
 
 class Action(msgspec.Struct):
+    """A finding's button."""
+
+    label: str
+    method: str
     url: str
+    confirm: str
+    destroys: bool
+
+    @property
+    def word(self) -> str:
+        """Its name for `trimtab cure`."""
+        return "-".join(re.findall("[a-z0-9]+", self.label.lower()))
+
+    @property
+    def route(self) -> str:
+        """Empty if it only opens a page."""
+        return self.url.removeprefix(_API) if self.url.startswith(_API) and self.method != "get" else ""
 
 
 class Step(msgspec.Struct):
@@ -113,9 +131,15 @@ def read(answer: Any, shape: type[Shape]) -> Shape:
         raise CommandFailed(f"TRIMTAB_URL did not answer as this version of Trimtab does: {error}.") from None
 
 
+def with_query(route: str, query: dict[str, Any]) -> str:
+    """An argument that is not UTF-8 goes as it was typed, for the server to refuse."""
+    added = urlencode(query, doseq=True, errors="surrogateescape")
+    return f"{route}{'&' if '?' in route else '?'}{added}" if added else route
+
+
 def get(route: str, patience: float = PATIENCE, **query: object) -> Any:
-    given = urlencode({name: value for name, value in query.items() if value not in (None, "")}, doseq=True)
-    return rest_client.call(f"{route}?{given}" if given else route, timeout=patience)[1]
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return rest_client.call(with_query(route, given), timeout=patience)[1]
 
 
 def get_status(patience: float = PATIENCE, **query: Any) -> Any:

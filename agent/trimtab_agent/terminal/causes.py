@@ -6,16 +6,16 @@ from datetime import datetime
 from urllib.parse import unquote
 
 from trimtab_agent.system.rest_client import address_of
-from trimtab_agent.terminal.answers import Cause, Silence, Status
+from trimtab_agent.terminal.answers import Action, Cause, Silence, Status
 from trimtab_agent.terminal.screen import Toned, field, line, paragraph, state
 from trimtab_agent.terminal.words import between, clipped, counted, utc
 
-MOST_CAUSES, MOST_CHANGES = 20, 3
+MOST_CAUSES = 20
 LONGEST_TITLE, LONGEST_CAUSE = 200, 600  # a check's output can be in them
 
 
 def print_causes(status: Status, for_the_rest: str) -> None:
-    """`for_the_rest` is the command that shows those that were left out."""
+    """`for_the_rest` is the command or option that shows those that were left out."""
     for cause in status.causes:
         line()
         _print_cause(cause, status.at)
@@ -38,17 +38,24 @@ def _print_cause(cause: Cause, now: datetime) -> None:
     )
     paragraph("Cause", clipped(cause.cause, LONGEST_CAUSE))
     _print_reach(cause)
-    for number, change in enumerate((cause.changes or [])[:MOST_CHANGES]):
+    for number, change in enumerate(cause.changes or []):
         paragraph("" if number else "Changed", f"{between(change.at, now)} ago: {change.text}")
     for number, step in enumerate(cause.steps):
         if step.text:
             paragraph("" if number else "Cure", step.text)
         if step.command:
             field("Command", Toned("strong", step.command))
-    for action in cause.actions:
-        if found := re.match("/api/v1/environments/([^/]+)/rollback/", action.url):
-            field("Command", Toned("strong", f"trimtab env rollback {shlex.quote(unquote(found[1]))} --wait"))
+    for action in sorted(cause.actions, key=lambda each: each.destroys):
+        if action.route:
+            field("Destroys" if action.destroys else "Command", Toned("strong", _command(cause, action)))
     field("Page", address_of(cause.url))
+
+
+def _command(cause: Cause, action: Action) -> str:
+    """A rollback has a verb of its own, which can follow it."""
+    if found := re.match("environments/([^/]+)/rollback/", action.route):
+        return f"trimtab env rollback {shlex.quote(unquote(found[1]))} --wait"
+    return f"trimtab cure {cause.id} {action.word}"
 
 
 def _print_reach(cause: Cause) -> None:

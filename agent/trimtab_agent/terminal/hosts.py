@@ -14,7 +14,7 @@ MOST_SUGGESTED = 5
 
 
 def route_of(name: str) -> str:
-    return f"hosts/{quote(name, safe='')}/"
+    return f"hosts/{quote(name, safe='', errors='surrogateescape')}/"
 
 
 def get_host(name: str) -> Any:

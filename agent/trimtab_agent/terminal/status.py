@@ -53,7 +53,7 @@ def _print(status: Status, arguments: argparse.Namespace) -> None:
         line(f"Muted, silenced or in maintenance, and {how}: {counted(status.findings.quiet, 'finding')}.")
     for notice in status.notices:
         line(Toned("warn", "Warning:") if notice.is_warning else "Note:", notice.text)
-    print_causes(status, "trimtab status --all")
+    print_causes(status, "--all")
     if len(status.causes) > 3:  # the top has scrolled away
         line()
         line(headline)
@@ -76,4 +76,4 @@ def _headline(status: Status, where: str) -> str:
         return f"Nothing is open{where} but what is muted, silenced or in maintenance."
     if status.result != "ok":
         return f"No finding is open{where}, but not all is well."
-    return f"Nothing is wrong{where}." if any(status.hosts.values()) else "No host has joined yet."
+    return f"Nothing is wrong{where}."

@@ -75,6 +75,13 @@ def _ack(parser: Parser) -> None:
     _add_json(parser)
 
 
+@verb("cure", help="press one of a finding's buttons, such as Approve or Evict")
+def _cure(parser: Parser) -> None:
+    parser.add_argument("id", type=row_id, metavar="ID", help="of the finding, as status shows")
+    parser.add_argument("action", metavar="ACTION", help="as status shows: approve, evict, run-now, ...")
+    _add_json(parser)
+
+
 @verb("silence", help="hold back alerts for a while, list what is held back, or end that")
 def _silence(parser: Parser) -> None:
     actions = parser.add_subparsers(dest="action", required=True, metavar="COMMAND")

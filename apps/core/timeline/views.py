@@ -27,7 +27,7 @@ class TimelineForm(PeriodForm):
 class EntrySerializer(serializers.Serializer):
     at = serializers.DateTimeField()
     kind = serializers.CharField(help_text=f"One of: {', '.join(EntryKind.values)}.")
-    host = serializers.CharField()
+    host = serializers.CharField(help_text="Empty for what was done to its whole environment.")
     text = serializers.CharField(help_text="One line, for people.")
     url = serializers.CharField(help_text="The path of the console's page with the rest.")
     status = serializers.CharField(help_text="Such as failed, critical or resolved. It may be empty.")

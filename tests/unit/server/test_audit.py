@@ -15,6 +15,7 @@ from apps.access.models import Tenant, Token, User
 from apps.agents.models import Host
 from apps.core.actor import NOBODY, SYSTEM
 from apps.core.models import AuditEntry, Restore
+from apps.core.timeline.deeds import ON_A_HOST
 from apps.environments.models import Rollout, Setup
 from apps.maintenance.actions import begin_usual
 from tests.support.cloud import StandIn
@@ -118,4 +119,6 @@ def test_every_write_leaves_an_entry_that_names_its_actor_and_holds_no_secret(ap
             entries = AuditEntry.objects.filter(pk__gt=last)
             if not entries.filter(actor=actor) or MARKER in str([each.detail for each in entries]):
                 wrong.append(f"{call}: {answer.status_code} {answer.text[:200]}")
+            told = entries.exclude(host="").exclude(action__startswith="finding.")
+            wrong += [f"{each.action} has no words for a timeline" for each in told.exclude(action__in=ON_A_HOST)]
     assert not wrong, "\n".join(wrong)

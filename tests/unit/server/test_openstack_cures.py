@@ -111,6 +111,18 @@ def test_a_press_says_what_it_will_boot_is_audited_and_boots_once(site, api, nov
     assert BOOTS.get().sealed_access == []
 
 
+def test_a_test_boot_is_in_the_timeline_of_its_host_alone(site, api_as):
+    def guests(host):
+        found = api_as("viewer").get(f"/api/v1/hosts/{host}/timeline/?kind=guest").json()["results"]
+        return [(each["text"], each["url"]) for each in found]
+
+    site.press()
+    assert guests("h00") == []
+    site.work()
+
+    assert (guests("h00"), guests("h01")) == ([("A test boot ended. Booted.", "/openstack/clouds/east/")], [])
+
+
 def test_with_no_boot_credential_there_is_no_button_and_nothing_is_written(site, api, nova, console):
     assert "Test boot</button>" in console.get("/openstack/clouds/east/").text
     api.delete(site.credential)

@@ -8,18 +8,22 @@ import urllib.error
 import urllib.request
 from dataclasses import replace
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from django.utils import timezone
 
 from apps.agents.models import Agent, Host
 from apps.alerts.models import Route
+from apps.core import audit
+from apps.core.actor import SYSTEM
 from apps.core.models import Pulse, Restore
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding, Silence
+from apps.services.models import Ruling
 from project import cli
-from tests.support.rows import make_agent, make_token, observation
+from tests.support.rows import make_agent, make_token, observation, report_in_full, service_report
 from tests.support.sites import event
 
 URL = "http://trimtab.invalid"
@@ -106,14 +110,39 @@ def test_a_token_that_does_not_see_the_fleet_gets_no_good_news(trimtab, api):
 
 
 @pytest.mark.parametrize(
-    "words", [["--jsno"], ["extra"], ["--timeout", "0"], ["--label", "tier"], ["--host", "a,b"], ["--host", "wbe-1"]]
+    "words",
+    [
+        ["--jsno"],
+        ["extra"],
+        ["--timeout", "0"],
+        ["--label", "tier"],
+        ["--host", "a,b"],
+        ["--host", "wbe-1"],
+        ["--host", "w\udcff"],
+    ],
 )
 def test_a_mistyped_status_cannot_tell(trimtab, words):
     make_agent()
+    report("a", [observation("east", Kind.SOURCE_UNOBSERVED, host="", environment="")])
     assert trimtab("status", *words)[0] == 3
 
 
-@pytest.mark.parametrize("body", [b"{}", b"[]", b"null", b'{"result": "ok"}', b"<html>"])
+def test_a_server_with_no_host_gives_no_good_news(trimtab):
+    status, said, _ = trimtab("status")
+    assert (status, "No host is in service" in said) == (3, True)
+
+
+def test_a_quiet_finding_on_one_host_does_not_explain_the_silence_of_another(trimtab):
+    make_agent()
+    Agent.objects.filter(pk=make_agent("web-2").pk).update(liveness="silent")
+    report("a", [observation()])
+    trimtab("silence", "add", "web-1")
+    status, said, _ = trimtab("status", "--skip-quiet")
+
+    assert (status, "no finding of their own: 1" in said) == (1, True)
+
+
+@pytest.mark.parametrize("body", [b"{}", b"", b"[]", b"null", b'{"result": "ok"}', b"<html>"])
 def test_an_answer_that_is_not_trimtabs_cannot_tell(trimtab, monkeypatch, body):
     answer = urllib.request.addinfourl(io.BytesIO(body), {}, URL, 200)
     monkeypatch.setattr(urllib.request.OpenerDirector, "open", lambda *_, **__: answer)
@@ -148,6 +177,21 @@ def test_a_part_of_the_fleet_has_its_own_findings_and_those_that_span_it(trimtab
         status, said, _ = trimtab("status", *part)
         assert (status, titles(said)) == (2, ["Service down: api"])
     assert trimtab("status", "--environment", "staging")[0] == 1
+
+
+def test_a_part_has_the_findings_of_its_environments_and_those_that_may_hide_its_faults(trimtab):
+    make_agent("web-1", "prod", labels={"tier": "front"})
+    halts = [observation(name, Kind.ROLLOUT_HALTED, host="", environment=name) for name in ("prod", "staging")]
+    nowhere = [
+        observation("east", kind, host="", environment="") for kind in (Kind.SOURCE_UNOBSERVED, Kind.SERVICE_ZOMBIE)
+    ]
+    report("a", halts + nowhere)
+
+    for part in (["--host", "web-1"], ["--environment", "prod"], ["--label", "tier=front"]):
+        status, said, _ = trimtab("status", *part)
+        assert (status, sorted(titles(said))) == (1, ["Halted rollout: prod", "Not observed: east"])
+        assert "Note: Open findings of no host or environment, left out here: 1." in said
+    assert "left out" not in trimtab("status")[1]
 
 
 def test_many_causes_are_cut_short_but_all_counted(trimtab):
@@ -206,7 +250,9 @@ def test_a_halted_rollout_comes_with_what_changed_and_a_command_that_cures_it(tr
     host.events = lambda _: [event("failed")]
     bad = site.push("bad")
     site.settle()
-    (command,) = re.findall("Command +trimtab (.*) --wait", trimtab("status")[1])
+    said = trimtab("status")[1]
+    (command,) = re.findall("Command +trimtab (.*) --wait", said)
+    assert re.search(f"Changed .*host-00: Got revision {bad.short_revision}", said)
     assert bad.revision_id[:7] in trimtab("host", "host-00")[1].partition("Timeline")[2]
 
     status, said, talk = trimtab(*command.split(), "--json")
@@ -220,9 +266,56 @@ def test_status_says_what_changed_just_before(trimtab, site):
     host.events = lambda _: [event()]
     site.push("new")
     site.settle()
+    for number in range(5):
+        audit.record(SYSTEM, "service.register", number, host="host-00")
     report("a", [observation("web", WARNING, host="host-00")])
 
     assert re.search("Changed .* ago: .*/etc/motd.*Cure", trimtab("status")[1], re.DOTALL)
+
+
+@pytest.fixture
+def zombie():
+    report_in_full(make_agent(), service_report("web"))
+    return Finding.objects.get(kind=Kind.SERVICE_ZOMBIE).pk
+
+
+@pytest.mark.parametrize(("word", "decision"), [("approve", "approved"), ("evict", "evicted")])
+def test_a_zombie_is_cured_by_the_command_that_status_gives(trimtab, zombie, word, decision):
+    assert re.findall("(Command|Destroys) +trimtab (.*)", trimtab("status")[1]) == [
+        ("Command", f"cure {zombie} approve"),
+        ("Command", f"cure {zombie} sync-now"),
+        ("Destroys", f"cure {zombie} evict"),
+    ]
+    assert trimtab("cure", zombie, "sync-now")[0] == 0
+    status, said, talk = trimtab("cure", zombie, word, "--json")
+
+    assert (status, json.loads(said)["answer"]["decision"], f"that are {decision} (1)" in talk) == (0, decision, True)
+    assert trimtab("status")[0] == 0
+    status, _, complaint = trimtab("cure", zombie, word)
+    assert (status, "no longer open" in complaint) == (1, True)
+
+
+def test_a_cure_that_is_mistyped_forbidden_declined_or_overtaken_does_nothing(trimtab, zombie, monkeypatch):
+    def typing(line):
+        monkeypatch.setattr(sys, "stdin", SimpleNamespace(isatty=lambda: True, readline=line))
+
+    def yes_but_it_has_changed():
+        report_in_full(Agent.objects.get(), service_report("web", port=1), seq=2)
+        return "y\n"
+
+    assert "It has approve, evict, sync-now." in trimtab("cure", zombie, "aprove")[2]
+    assert "No finding has the ID" in trimtab("cure", 999_999, "approve")[2]
+    assert "operator role" in trimtab("cure", zombie, "approve", token=make_token(role="viewer").secret)[2]
+    for line, word in ((lambda: "\n", "evict"), (lambda: "n\n", "sync-now"), (yes_but_it_has_changed, "approve")):
+        typing(line)
+        status, _, complaint = trimtab("cure", zombie, word)
+        assert (status, "Nothing was done." in complaint) == (1, True)
+    assert not Ruling.objects.exists()
+
+    Finding.objects.update(actions=[each | {"confirm": STEERING} for each in Finding.objects.get().actions])
+    typing(lambda: "n\n")
+    said = trimtab("cure", zombie, "sync-now")[1]
+    assert ("title" in said, "\x1b" in said) == (True, False)
 
 
 def test_a_host_shows_only_its_own_faults_and_a_slip_gets_a_hint(trimtab):

@@ -98,7 +98,8 @@ def test_it_merges_every_sort_newest_first_in_pages_and_periods(api, console, si
         f"A run of revision {revision} changed file /etc/motd.",
         f"Got revision {revision} of prod from Trimtab.",
     ]
-    assert (found[0]["text"].split()[0], found[1]["url"]) == ("host.noop", finding.get_absolute_url())
+    assert found[0]["text"].startswith("The host was put in noop by token ")
+    assert found[1]["url"] == finding.get_absolute_url()
     assert [each for each in found if console.get(each["url"]).status_code != 200] == []
     assert "1 row<" in console.get(found[0]["url"]).text
     assert [each for page in (1, 2, 3) for each in entries(api, since="1h", page=page, page_size=2)] == found
@@ -159,7 +160,7 @@ def test_a_service_has_its_own_entries_and_not_its_neighbours(api):
     found = texts(api, f"services/{Service.objects.get(name='web').pk}")
 
     assert found[:3] == [
-        "service.approve of web by Trimtab",
+        "The service web was approved by Trimtab.",
         "Service down (web) opened: It is refused.",
         'The check "service:web" went from passing to critical.',
     ]
@@ -179,10 +180,66 @@ def test_a_viewer_gets_no_action_and_nobody_a_value(api_as, console_as, host, cl
         assert "<b>" not in "".join(pages)
 
 
+def test_what_was_done_to_its_environment_shows_from_when_the_host_came_into_it(api, api_as, console, site, clock):
+    def act(method, path, body=None):
+        clock.advance(1)
+        assert getattr(api, method)(f"/api/v1/{path}/", body, format="json").status_code < 300
+
+    site.add(environment="staging")
+    site.add()
+    act("post", "environments/prod/pause")
+    act("patch", f"hosts/{HOST}", {"environment": "prod"})
+    since = clock.now + timedelta(seconds=1)
+    act("post", "environments/staging/pause")
+    act("delete", "environments/prod/pause")
+    act("patch", "environments/prod", {"variables": {"port": "hunter2"}})
+    act("put", "environments/prod/secrets/DB", {"value": "hunter2"})
+    act("post", "puppet/classes", {"environment": "prod", "classes": ["ntp"], "parameters": {"key": "hunter2"}})
+    finding = fail()
+
+    found = entries(api, since=since.isoformat(), kind="action")
+
+    assert [each["text"].partition(" by ")[0] for each in found] == [
+        "Puppet classes were given to the environment prod",
+        "The secret DB in prod was set",
+        "The settings of the environment prod were changed",
+        "The environment prod was unpaused",
+    ]
+    assert ("port" in found[2]["text"], "hunter2" in str(found)) == (True, False)
+    assert "environment.unpause" in console.get(found[3]["url"]).text
+    assert "was paused" not in str(texts(api))
+    assert changes(api, finding)[:3] == [each["text"] for each in found[:3]]
+    assert texts(api_as("viewer"), kind="action") == changes(api_as("viewer"), finding) == []
+
+
+def test_an_action_that_has_no_words_is_told_by_its_name(api):
+    make_agent()
+    audit.record(SYSTEM, "service.{0}", "{web}", host="web-1", reason="", id=7, forced=False)
+    assert texts(api, "hosts/web-1")[0] == "service.{0} was done to {web} by Trimtab (forced: false)."
+
+
+def test_a_halted_rollout_names_what_it_changed_on_the_hosts_that_it_harmed(api, console, site, host, clock):
+    site.add()
+    clock.advance(4000)
+    revision = site.push("bad").short_revision
+    run(host, clock, event(path="/etc/a"), event("failed", "", message="hunter2"))
+    halt = Finding.objects.get(kind=Kind.ROLLOUT_HALTED)
+    wanted = [
+        f"{HOST}: A run of revision {revision} changed file /etc/a, and failed at file /etc/motd.",
+        f"{HOST}: Got revision {revision} of prod from Trimtab.",
+    ]
+
+    assert changes(api, halt) == wanted
+    assert wanted[0] in console.get(halt.get_absolute_url()).text
+    clock.advance(60)
+    site.push("fix")
+    assert changes(api, halt) == wanted
+
+
 def test_a_retired_host_keeps_its_timeline_and_an_unknown_one_has_none(api):
     make_agent()
     api.post("/api/v1/hosts/web-1/retire/")
-    assert texts(api, "hosts/web-1", kind="action")[0].startswith("host.retire by ")
+    assert texts(api, "hosts/web-1", kind="action")[0].startswith("The host was retired by ")
     assert api.get("/api/v1/hosts/web-2/timeline/").status_code == 404
 
 
