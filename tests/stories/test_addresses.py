@@ -15,10 +15,10 @@ from apps.core.actor import SYSTEM
 from apps.hypervisors.actions.instances import delete_instance, start_instance, stop_instance
 from apps.hypervisors.models import Hypervisor, Image, Instance
 from apps.services.slices import load_slice
+from tests.stories.test_instances_api import KEY
 from tests.support.fleet import READ_ALL
 from tests.support.rows import make_token
 from tests.unit.server.test_gateway import Front
-from tests.unit.server.test_instances_api import KEY
 from trimtab_agent.shared import catalog, wire
 from trimtab_agent.shared.catalog import ListedGuest
 from trimtab_agent.shared.credentials import proof_of
