@@ -14,8 +14,8 @@ from functools import cached_property
 from django.conf import settings
 from django.db.models import Count, Max, Q, QuerySet
 
-from apps.alerts.message import DIGEST, Message
-from apps.alerts.models import Channel, Delivery, Notice, Reason, Route
+from apps.alerts.message import DIGEST, ChangesOf, Message
+from apps.alerts.models import VANISHED_IS_NEWS_FOR, Channel, Delivery, Notice, Reason, Route
 from apps.findings.groups import Group, grouped
 from apps.findings.kinds import Kind, Severity
 from apps.findings.models import Finding, FindingEvent, FindingQuerySet, Silence, maintained_in
@@ -24,7 +24,6 @@ from apps.findings.models import Finding, FindingEvent, FindingQuerySet, Silence
 SETTLE = 2.5
 LONGEST_HOLD = 30
 FLAPS = 3
-VANISHED_IS_NEWS_FOR = 86400  # it cannot clear, so nothing else would end the tries
 # Each boot of a bad image sidelines more hosts. They are no news while something that was told of that cause is open.
 _SPREADING = (Kind.HYPERVISOR_SIDELINED,)
 _FOR_WORDING = ("cause", "remedy", "commands", "group_title", "actions", "scope", "source", "acknowledged_by")
@@ -50,6 +49,7 @@ class Evaluation:
     date: datetime  # for mutes, whose ends people typed
     silences: list[Silence]
     flaps: dict[int, list[float]]
+    changes_of: ChangesOf  # keeps its answers for the turn
     keys: list[str] | None = None
 
     @property
@@ -133,7 +133,7 @@ class Evaluation:
         ]
 
     def reminders(self) -> list[Message]:
-        unheeded = self.route.wanted().open().filter(severity=Severity.CRITICAL, acknowledged_at=None)
+        unheeded = self._wanted.open().filter(severity=Severity.CRITICAL, acknowledged_at=None)
         told = self.notices.filter(reason=Reason.OPENED, owed_from=None, finding__in=unheeded)
         told = told if self.keys is None else told.filter(group__in=self.keys)
         long_ago = self.now - (self.route.repeat_seconds or 0)
@@ -156,6 +156,10 @@ class Evaluation:
         return [pk for pk, host, spans in places if maintained.issuperset(spans or [host])]
 
     @cached_property
+    def _wanted(self) -> FindingQuerySet:
+        return self.route.wanted()
+
+    @cached_property
     def _told_flapping(self) -> list[int]:
         return list(self.notices.filter(reason=Reason.FLAPPING).values_list("finding", flat=True))
 
@@ -171,7 +175,7 @@ class Evaluation:
         return recent.filter(pk__in=self._owed().values("finding"))
 
     def _unmuted(self) -> FindingQuerySet:
-        findings = self.route.wanted().filter(Q(muted_until=None) | Q(muted_until__lte=self.date))
+        findings = self._wanted.filter(Q(muted_until=None) | Q(muted_until__lte=self.date))
         return findings if self.keys is None else findings.filter(group__in=self.keys)
 
     def _loud(self, findings: QuerySet[Finding]) -> list[Finding]:

@@ -32,7 +32,9 @@ class RouteForm(forms.ModelForm):
     renew_secret = forms.BooleanField(label="Make a new webhook secret", required=False)
     remove_webhook = forms.BooleanField(label="Remove the webhook", required=False)
     environments = WordsField(required=False, help_text="Names, with commas between. Leave it empty for all.")
-    labels = LabelsField(label="Hosts' labels", help_text="One key=value a line. A finding's host must have them all.")
+    labels = LabelsField(
+        label="Hosts' labels", help_text="One key=value a line. One of a finding's hosts must have them all."
+    )
     services = WordsField(required=False, help_text="Names, with commas between. Leave it empty for all findings.")
     kinds = forms.MultipleChoiceField(
         choices=Kind.choices, required=False, widget=forms.CheckboxSelectMultiple, help_text="Tick none for all."
@@ -46,6 +48,10 @@ class RouteForm(forms.ModelForm):
             *("kinds", "severity", "repeat_seconds", "ceiling", "enabled"),
         ]
         labels = {"repeat_seconds": "Repeat every (seconds)"}
+        help_texts = {
+            "ceiling": "At most this many alerts in 10 minutes. Any more come as a digest, once a minute. "
+            "PagerDuty and Alertmanager get every cause by itself."
+        }
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

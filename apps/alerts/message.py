@@ -1,7 +1,7 @@
 """What a route is told at one time, on one channel."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -15,6 +15,7 @@ from apps.findings.timeline import changes_before
 
 MOST_LISTED = 25
 DIGEST = "digest-"  # how a digest's key begins
+ChangesOf = Callable[[Finding], list[Entry]]
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Message:
     id: uuid.UUID = field(default_factory=uuid.uuid4, compare=False)
     incident: Incident | None = None  # for a receiver that keeps them
     note: str = ""  # what the findings do not say of that incident
+    changes_of: ChangesOf = field(default=changes_before, compare=False)
 
     @property
     def findings(self) -> list[Finding]:
@@ -63,7 +65,7 @@ class Message:
     @cached_property
     def changes(self) -> list[Entry]:
         """What changed just before the first cause began."""
-        return changes_before(self.causes[0].lead) if self.causes and not self.is_ending else []
+        return self.changes_of(self.causes[0].lead) if self.causes and not self.is_ending else []
 
     @property
     def state(self) -> str:
@@ -94,4 +96,5 @@ def digest(messages: Sequence[Message]) -> Message:
         DIGEST + uuid.uuid4().hex[:16],
         sum(each.still_open for each in messages),
         frozenset() if is_for_all else frozenset().union(*(each.follows for each in messages)),
+        changes_of=messages[0].changes_of,
     )

@@ -7,6 +7,8 @@ from django.db import models
 from django.db.models.lookups import Exact
 from django.utils import timezone
 
+from apps.core import clocks
+from apps.core.extensions import app_hooks
 from apps.core.filters import TextAtKey
 from apps.core.names import CaselessName
 from apps.core.sealed_fields import SealedJSONField, SealedTextField
@@ -17,6 +19,7 @@ from trimtab_agent.shared.text import MAX_NAME, is_one_line, lookalike, quoted
 
 ROUTES_TOPIC, DELIVERIES_TOPIC = "alert-routes", "alert-deliveries"
 PARTING = "former receiver "  # how `only_for` begins in a parting delivery
+VANISHED_IS_NEWS_FOR = 86400  # it cannot clear, so nothing else would end the tries
 
 
 def validate_recipients(addresses: object) -> None:
@@ -136,9 +139,27 @@ class Route(CaselessName):
             findings = findings.filter(kind__in=self.kinds)
         if self.services:
             findings = findings.filter(service__in=[name.lower() for name in self.services])
-        for key, value in self.labels.items():
-            findings = findings.filter(Exact(TextAtKey("labels", key), value))
-        return findings.filter(severity=Severity.CRITICAL) if self.severity == Severity.CRITICAL else findings
+        if self.severity == Severity.CRITICAL:
+            findings = findings.filter(severity=Severity.CRITICAL)
+        if self.labels:
+            has_them = models.Q(*(Exact(TextAtKey("labels", key), value) for key, value in self.labels.items()))
+            findings = findings.filter(has_them | models.Q(pk__in=self._touching_its_hosts(findings)))
+        return findings
+
+    def _touching_its_hosts(self, findings: FindingQuerySet) -> list[int]:
+        """One with no host of its own concerns those that it spans, or else all those of its environment."""
+        is_news = models.Q(state=Finding.State.OPEN) | models.Q(
+            resolved_uptime__gt=clocks.uptime() - VANISHED_IS_NEWS_FOR
+        )
+        if not (hostless := list(findings.filter(is_news, host="").values_list("pk", "spans", "environment"))):
+            return []
+        hosts = dict(host for hooks in app_hooks() for host in hooks.hosts_with_labels(self.labels))
+        environments = set(hosts.values())
+        return [
+            pk
+            for pk, spans, environment in hostless
+            if (any(name in hosts for name in spans) if spans else environment in environments)
+        ]
 
 
 class Reason(models.TextChoices):
@@ -181,6 +202,7 @@ class Notice(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["route", "channel", "finding", "reason"], name="one_notice")]
+        indexes = [models.Index(fields=["route", "channel", "group"], name="notices_of_a_group")]
 
     def __str__(self) -> str:
         return f"{self.reason} to {self.route}"
@@ -262,6 +284,7 @@ class Incident(models.Model):
     hold = models.FloatField(default=0, help_text="Seconds for which it stays open after that, even with no findings.")
     held_until = models.FloatField(null=True, help_text="In uptime.")
     is_acknowledged = models.BooleanField(default=False)
+    is_silenced = models.BooleanField(default=False, help_text="It was acknowledged there since all of it was quiet.")
     uncured = models.TextField(blank=True, help_text="How a part of it ended, if that was without a cure.")
 
     def __str__(self) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from datetime import datetime
+from functools import cache
 
 from django.conf import settings
 from django.db.models import Max, QuerySet
@@ -16,6 +17,7 @@ from apps.core import clocks
 from apps.core.batches import batches
 from apps.core.changes import writing
 from apps.findings.models import Finding, FindingEvent, Silence
+from apps.findings.timeline import changes_before
 
 MOST_PER_WRITE = 20
 MOST_PER_TURN = 200  # of one route and reason, so that a flood holds up no other
@@ -32,11 +34,12 @@ def plan_alerts(date: datetime, usable: Collection[Channel] = tuple(Channel)) ->
     followed = Planner.current().last_event
     if _vanished_since(followed).exists() or FindingEvent.objects.filter(pk__gt=followed + MOST_EVENTS_BEHIND).exists():
         _follow_events(silences, usable)
+    changes_of = cache(changes_before)
     for route in Route.objects.all():
         for channel in channels.of(route, usable) if route.enabled else ():
-            _plan(Evaluation(route, channel, now, date, silences, flaps))
+            _plan(Evaluation(route, channel, now, date, silences, flaps, changes_of))
         if incidents.are_kept(route):  # one that is off may have a test's
-            incidents.follow(route, now)
+            incidents.follow(route, now, silences)
 
 
 def has_recent_changes() -> bool:
@@ -77,25 +80,36 @@ def _plan(evaluation: Evaluation) -> None:
 
 
 def _announce(evaluation: Evaluation, find: Callable[[Evaluation], list[Message]], *reasons: Reason) -> None:
-    if not (keys := [message.key for message in find(evaluation)]):
+    if not (due := find(evaluation)):
         return
-    if not (is_digest := _exceeds_ceiling(evaluation, reasons, len(keys))):
-        keys = keys[:MOST_PER_TURN]
+    is_digest = False
+    if incidents.are_kept(evaluation.route, evaluation.channel):
+        due = due[: incidents.room(evaluation.route, reasons)]
+    elif not (is_digest := _exceeds_ceiling(evaluation, reasons, len(due))):
+        due = due[:MOST_PER_TURN]
     elif _queued(evaluation, reasons, BETWEEN_DIGESTS, is_digest=True):
         return
-    for batch in batches(keys, MOST_PER_DIGEST if is_digest else MOST_PER_WRITE):
+    for batch in batches(due, MOST_PER_DIGEST if is_digest else MOST_PER_WRITE):
+        for message in batch[:1] if is_digest else batch:
+            if not message.is_ending:
+                evaluation.changes_of(message.causes[0].lead)  # now, to keep its many queries out of the write
         with writing():
-            route = Route.objects.filter(pk=evaluation.route.pk, enabled=True).first()
-            if route is None or evaluation.channel not in channels.of(route):
-                return
-            if not (messages := find(replace(evaluation, route=route, keys=batch))):
-                continue
-            if incidents.are_kept(route, evaluation.channel):
-                incidents.tell(route, messages, evaluation.now, is_digest=is_digest)
-            else:
-                messages = [digest(messages)] if is_digest else messages
-                queue(route, evaluation.channel, messages, is_digest=is_digest)
-                notices.note_queued(route, evaluation.channel, messages, evaluation.now)
+            _queue(replace(evaluation, keys=[message.key for message in batch]), find, is_digest)
+
+
+def _queue(evaluation: Evaluation, find: Callable[[Evaluation], list[Message]], is_digest: bool) -> None:
+    route = Route.objects.filter(pk=evaluation.route.pk, enabled=True).first()
+    if route is None or evaluation.channel not in channels.of(route):
+        return
+    messages = [replace(each, changes_of=evaluation.changes_of) for each in find(replace(evaluation, route=route))]
+    if not messages:
+        return
+    if incidents.are_kept(route, evaluation.channel):
+        incidents.tell(route, messages, evaluation.now)
+    else:
+        messages = [digest(messages)] if is_digest else messages
+        queue(route, evaluation.channel, messages, is_digest=is_digest)
+        notices.note_queued(route, evaluation.channel, messages, evaluation.now)
 
 
 def _exceeds_ceiling(evaluation: Evaluation, reasons: Collection[Reason], count: int) -> bool:

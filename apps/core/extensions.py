@@ -45,6 +45,8 @@ class Hooks:
     # For a finding that names no host: the hosts on which to look for what changed before it.
     hosts_behind: Callable[[Any], Iterable[str]] = lambda _finding: ()
     hosts_in_maintenance: Callable[[], Iterable[str]] = lambda: ()  # by name; their findings send no alert
+    # The name and the environment of each host in service that has all these labels.
+    hosts_with_labels: Callable[[Mapping[str, str]], Iterable[tuple[str, str]]] = lambda _labels: ()
     tenant_holdings: Callable[[Any], dict[str, int]] = lambda _tenant: {}  # by noun; any keeps it from deletion
     # For the list of tenants: a cell for each tenant's key and quota field.
     tenant_use: Callable[[Sequence[Any]], Mapping[tuple[int, str], object]] = lambda _tenants: {}

@@ -9,24 +9,27 @@ import pytest
 from django.utils import timezone
 from django.utils.http import http_date
 
+from apps.agents.models import Host
 from apps.alerts import sending
 from apps.alerts.actions import delete_route, save_route, send_test
 from apps.alerts.channels import webhook
+from apps.alerts.formats import FORMATS
 from apps.alerts.health import why_alerting_is_down, why_alerts_are_stuck
 from apps.alerts.models import Channel, Delivery, Incident, Route
 from apps.alerts.planning import plan_alerts
-from apps.core import clocks
+from apps.core import changes, clocks
 from apps.core.actor import SYSTEM
+from apps.core.timeline import merging
 from apps.environments.secrets import quotes
-from apps.findings.actions import acknowledge, mute, report
+from apps.findings.actions import acknowledge, mute, report, save_silence
 from apps.findings.kinds import Kind
-from apps.findings.models import Finding
+from apps.findings.models import Finding, Silence
 from apps.findings.observations import Deliberate
 from apps.operations.retention import expire_history
 from tests.support.edits import post_form
 from tests.support.pagers import Alertmanager, PagerDuty, Slack
 from tests.support.receiver import Receiver
-from tests.support.rows import as_stored, observation
+from tests.support.rows import as_stored, make_agent, observation
 from tests.support.waiting import until
 
 ROUTES = "/api/v1/alert-routes/"
@@ -152,22 +155,43 @@ def test_a_warning_that_turns_critical_pages_again(pagerduty):
     assert new.state == "resolved"
 
 
-def test_a_digest_is_one_incident_until_all_its_causes_have_cleared(pagerduty):
+def test_past_the_ceiling_each_cause_is_still_its_own_incident(pagerduty):
     edit(ceiling=2)
     faults = many(4)
     see(faults)
-    faults.append(observation("late", group="service-0"))
-    see(faults)
-    (incident,) = pagerduty.incidents
-    assert incident.summary.startswith("CRITICAL: Digest of 4 causes")
+    acknowledge(Finding.objects.get(subject="service-1"), actor=SYSTEM)
+    see(faults[1:], 10)
+    assert {each.events[0]["links"][0]["href"]: each.state for each in pagerduty.incidents} == {
+        cure_url("service-0"): "resolved",
+        cure_url("service-1"): "acknowledged",
+        cure_url("service-2"): "triggered",
+        cure_url("service-3"): "triggered",
+    }
 
-    acknowledge(Finding.objects.get(subject="service-3"), actor=SYSTEM)
-    wait(10)
-    assert incident.state == "triggered"
-    see(faults[3:4], 140)
-    assert incident.state == "acknowledged"
-    see([])
-    assert pagerduty.states == ["resolved"]
+
+def test_a_storm_holds_up_no_critical_cause_as_it_begins_or_ends(pagerduty, monkeypatch):
+    monkeypatch.setattr(FORMATS["pagerduty"], "most_waiting", 2)
+    storm, first, second = many(9, kind=Kind.CHECK_FAILING), observation("first"), observation("second")
+
+    def posts_before(subject):
+        events = [call.event for call in pagerduty.calls]
+        return next(number for number, each in enumerate(events) if each["client_url"] == cure_url(subject))
+
+    pagerduty.outage = 503, {}
+    see(storm, 140)
+    see([*storm, first], 140)
+    pagerduty.outage = None
+    pagerduty.calls.clear()
+    wait(180, turns=6)
+    assert (posts_before("first"), pagerduty.states) == (2, ["triggered"] * 10)
+
+    pagerduty.outage = 503, {}
+    see([first], 10)
+    see([first, second], 140)
+    pagerduty.outage = None
+    pagerduty.calls.clear()
+    wait(180, turns=6)
+    assert (posts_before("second"), pagerduty.states.count("resolved")) == (2, 9)
 
 
 @pytest.mark.parametrize("stays", [False, True])
@@ -184,20 +208,54 @@ def test_flapping_is_one_incident_which_resolves_once_it_is_calm(pagerduty, stay
     assert pagerduty.states == ["resolved"]
 
 
-@pytest.mark.parametrize(
-    "quieten",
-    [
-        lambda: mute(Finding.objects.get(), timezone.now() + timedelta(days=1), actor=SYSTEM),
-        lambda: edit(kinds=["run.failed"], name="renamed"),
-    ],
-)
-def test_what_is_silenced_or_no_longer_matches_stays_open_and_resolves_when_it_clears(pagerduty, quieten):
+def test_what_no_longer_matches_stays_open_and_resolves_when_it_clears(pagerduty):
     see([observation()])
-    quieten()
+    edit(kinds=["run.failed"], name="renamed")
     wait(100)
     assert pagerduty.states == ["triggered"]
     see([])
     assert pagerduty.states == ["resolved"]
+
+
+def silence(host):
+    save_silence(Silence(host=host, ends_at=timezone.now() + timedelta(days=1)), actor=SYSTEM)
+    wait(10)
+
+
+def test_a_mute_stops_the_escalation_and_what_outlasts_it_pages_again(pagerduty):
+    see([observation()])
+    mute(Finding.objects.get(), timezone.now() + timedelta(days=1), actor=SYSTEM)
+    wait(100, turns=4)
+    assert [call.event["event_action"] for call in pagerduty.calls] == ["trigger", "acknowledge"]
+    mute(Finding.objects.get(), None, actor=SYSTEM)
+    wait(10)
+    assert pagerduty.states == ["resolved", "triggered"]
+    assert pagerduty.incidents[0].summary.startswith("ENDED without a cure")
+
+
+def test_a_silence_stops_it_only_if_it_covers_all_and_hides_no_host_that_joins(pagerduty):
+    faults = [observation(host=host) for host in ("web-1", "web-2", "db-1")]
+    see(faults[:2])
+    silence("web-1")
+    assert pagerduty.states == ["triggered"]
+    silence("web-2")
+    assert pagerduty.states == ["acknowledged"]
+    see(faults)
+    wait(10)
+    assert pagerduty.states == ["resolved", "triggered"]
+
+
+@pytest.mark.parametrize(("is_cured", "state"), [(True, "resolved"), (False, "acknowledged")])
+def test_the_end_of_a_silence_does_not_page_for_what_is_cured_or_acknowledged(pagerduty, is_cured, state):
+    see([observation()])
+    silence("web-1")
+    if is_cured:
+        report("test", [])
+    else:
+        acknowledge(Finding.objects.get(), actor=SYSTEM)
+    Silence.objects.all().delete()
+    wait(4, turns=4)
+    assert (pagerduty.states, pagerduty.incidents[0].summary.startswith("CLEARED")) == ([state], is_cured)
 
 
 @pytest.mark.parametrize("ended", [REMOVED, RETIRED])
@@ -351,8 +409,7 @@ def test_users_text_stays_text_in_pagerduty(pagerduty):
     assert (HOSTILE in incident.summary, "\n" in incident.summary, incident.details["cause"]) == (True, False, HOSTILE)
 
 
-@pytest.mark.parametrize("receiver", ["slack", "pagerduty"])
-@pytest.mark.parametrize("group", ["one", None])
+@pytest.mark.parametrize(("receiver", "group"), [("slack", "one"), ("slack", None), ("pagerduty", "one")])
 def test_the_longest_texts_and_largest_digests_fit(request, receiver, group):
     receiver, text = request.getfixturevalue(receiver), "&<🔥" * 20_000
     see([replace(observation(f"{n}{text[:1500]}", group=group, cause=text), remedy=text) for n in range(40)])
@@ -365,6 +422,22 @@ def test_each_format_says_what_changed_just_before(request, receiver):
     edit(severity="critical")
     see([observation("/etc/app.conf", Kind.RESOURCE_DRIFTED, cause="/etc/app.conf was edited."), observation()])
     assert "UTC  /etc/app.conf was edited." in Delivery.objects.get(state="sent").text
+
+
+@pytest.mark.parametrize(("receiver", "ceiling", "looks"), [("pagerduty", 30, 3), ("slack", 30, 3), ("slack", 1, 1)])
+def test_what_changed_is_looked_up_once_for_all_routes_and_outside_the_write_lock(
+    request, monkeypatch, receiver, ceiling, looks
+):
+    request.getfixturevalue(receiver)
+    is_locked = []
+    edit(ceiling=ceiling)
+    with Receiver() as other:
+        save_route(Route(name="other", ceiling=ceiling), actor=SYSTEM, webhook_url=other.url)
+        monkeypatch.setattr(
+            merging, "changes_before", lambda *_, **__: is_locked.append(bool(changes._write.get(None))) or []
+        )
+        see(many(3))
+    assert is_locked == [False] * looks
 
 
 def test_what_is_marked_sensitive_later_is_erased_from_slacks_escaped_posts_too(slack):
@@ -447,6 +520,28 @@ def test_routes_choose_by_label_and_service_and_their_form_names_what_they_would
         "/alert-routes/new/?matches", {"severity": "warning", "labels": "tier=front", "services": "web"}
     )
     assert shown.json()["text"] == "Open findings that it matches: 1. Zombie service: web-a on web-1."
+
+
+def test_a_finding_with_no_host_goes_to_the_routes_of_the_hosts_that_it_concerns():
+    for name, labels in {"web-1": {"tier": "front"}, "web-2": {"rack": "7"}, "db-1": {"tier": "db"}}.items():
+        Host.objects.filter(pk=make_agent(name).host_id).update(labels=labels)
+    environment = Host.objects.get(name="web-1").environment.name
+    faults = [
+        observation("down", Kind.SERVICE_DOWN, host="", environment=environment, spans=["web-1", "web-2"]),
+        observation("halted", Kind.ROLLOUT_HALTED, host="", environment=environment),
+        observation("elsewhere", Kind.ROLLOUT_HALTED, host="", environment="staging"),
+        observation("image", Kind.IMAGE_QUARANTINED, host="", environment=""),
+    ]
+    report("test", faults)
+
+    def subjects(**labels):
+        return sorted(Route(labels=labels).wanted().values_list("subject", flat=True))
+
+    assert subjects(tier="front") == subjects(rack="7") == ["down", "halted"]
+    assert subjects(tier="db") == ["halted"]
+    assert subjects(tier="front", rack="7") == []
+    report("test", [], lambda _: REMOVED)
+    assert subjects(tier="front") == ["down", "halted"], "a vanishing is news too"
 
 
 def test_the_routing_key_is_sealed_never_shown_and_kept_by_an_edit(api, console):

@@ -26,7 +26,6 @@ class Alertmanager(Format):
     name = "Alertmanager"
     final_statuses = {400, 413, 422}
     hints = {404: _WRONG_PATH, 405: _WRONG_PATH, 410: _WRONG_PATH}
-    never_digested = frozenset(Reason)  # it groups by itself
     keeps_incidents = True
     resend_seconds = 30
 

@@ -7,9 +7,6 @@ from datetime import UTC, datetime
 from apps.alerts.message import Message
 from apps.alerts.models import Delivery, Reason, Receiver, Route
 
-# Each of these refers to one earlier post, so they cannot be merged.
-FOLLOW_UPS = frozenset({Reason.CLEARED, Reason.ENDED, Reason.REMINDER})
-
 
 class Format(ABC):
     name: str
@@ -19,6 +16,7 @@ class Format(ABC):
     never_digested: frozenset[Reason] = frozenset()
     # Of a receiver that holds an incident open until it is told otherwise. Its messages have an `incident`.
     keeps_incidents = False
+    most_waiting = 100  # posts of one sort. It gets no digests, so this keeps a storm from holding up what comes next
     acknowledges = False
     resend_seconds: float | None = None  # if it needs what is open again and again
 

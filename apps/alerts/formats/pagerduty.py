@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from django.conf import settings
 
 from apps.alerts.formats import wording
-from apps.alerts.formats.base import FOLLOW_UPS, Format, timestamp
+from apps.alerts.formats.base import Format, timestamp
 from apps.alerts.message import Message
 from apps.alerts.models import Delivery, Reason, Receiver, Route
 
@@ -19,8 +19,8 @@ class PagerDuty(Format):
     final_statuses = {400}
     hints = {400: "Check the routing key."}
     spacing = 0.5  # 120 a minute
-    never_digested = FOLLOW_UPS
     keeps_incidents = acknowledges = True
+    most_waiting = 20
 
     def body(self, route: Route, message: Message) -> str:
         assert message.incident

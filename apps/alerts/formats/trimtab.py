@@ -12,9 +12,9 @@ from typing import Any
 from django.conf import settings
 from django.utils import timezone
 
-from apps.alerts.formats.base import FOLLOW_UPS, Format, timestamp
+from apps.alerts.formats.base import Format, timestamp
 from apps.alerts.message import MOST_LISTED, Message
-from apps.alerts.models import Delivery, Receiver, Route
+from apps.alerts.models import Delivery, Reason, Receiver, Route
 from apps.findings.groups import Group
 from apps.findings.models import Finding
 
@@ -27,7 +27,7 @@ SECRET_RULE = f"{_PREFIX} and then 24 to 64 random bytes in base64"
 class Trimtab(Format):
     name = "webhook"
     final_statuses = {400, 410, 413, 422}  # a wrong address or secret can be put right
-    never_digested = FOLLOW_UPS
+    never_digested = frozenset({Reason.CLEARED, Reason.ENDED, Reason.REMINDER})  # each refers to one earlier post
 
     def body(self, route: Route, message: Message) -> str:
         return json.dumps(_event(route, message), indent=2)

@@ -34,9 +34,9 @@ def sections(message: Message) -> dict[str, str]:
     found = {"note": message.note or _NOTES.get(message.reason, "")}
     if len(message.causes) == 1:
         found |= _of_cause(message.causes[0], message.has_cure)
+        found["changes"] = "\n".join(f"{each.at:%H:%M:%S} UTC  {each.text}" for each in message.changes)
     else:
         found["causes"] = _listed(map(_cause_line, message.causes), len(message.causes))
-    found["changes"] = "\n".join(f"{each.at:%H:%M:%S} UTC  {each.text}" for each in message.changes)
     return {name: clip(text, LONGEST_SECTION) for name, text in found.items() if text}
 
 
