@@ -16,7 +16,7 @@ class Format(ABC):
     never_digested: frozenset[Reason] = frozenset()
     # Of a receiver that holds an incident open until it is told otherwise. Its messages have an `incident`.
     keeps_incidents = False
-    most_waiting = 100  # posts of one sort. It gets no digests, so this keeps a storm from holding up what comes next
+    most_waiting = 50  # posts of one sort. It gets no digests, so this keeps a storm from holding up what comes next
     acknowledges = False
     resend_seconds: float | None = None  # if it needs what is open again and again
 
