@@ -1,9 +1,10 @@
 import contextlib
+import shlex
 from collections.abc import Collection, Iterator
 
 from apps.agents.models import DEFAULT_ENVIRONMENT, Environment
 from apps.core.questions import Stake
-from apps.core.rest.sections import Section
+from apps.core.rest.sections import Section, Values
 from apps.environments.api.environments import EnvironmentViewSet, RuleViewSet
 from apps.environments.classification import membership
 from apps.environments.models import Rule
@@ -24,8 +25,21 @@ class Rules(Section):
     key = "rules"
     viewset = RuleViewSet
     queryset = Rule.objects.select_related("environment__setup")
-    named_by = ("position",)
-    is_sequence = True
+    named_by = ("name", "labels", "facts")
+    ordered_by = "position"
+
+    def name_of(self, values: Values) -> str:
+        """What it selects, as in `web-* tier=front fact:os=Debian`."""
+        words = [
+            str(values.get("name") or ""),
+            *_pairs(values.get("labels"), ""),
+            *_pairs(values.get("facts"), "fact:"),
+        ]
+        return " ".join(filter(None, words))
+
+    def stakes_of_deleting(self, rows: list[Rule]) -> list[str]:
+        """The moves are told once, for all the changes."""
+        return []
 
     @contextlib.contextmanager
     def during_apply(self, stakes: list[str]) -> Iterator[None]:
@@ -33,6 +47,12 @@ class Rules(Section):
             yield
             if changed and (moves := Stake("Hosts that move", membership.moves_under(self.rows()))):
                 stakes.append(str(moves))
+
+
+def _pairs(given: object, prefix: str) -> list[str]:
+    if not isinstance(given, dict):  # saving says what is wrong with it
+        return [str(given)] if given else []
+    return [f"{prefix}{shlex.quote(key)}={shlex.quote(str(value))}" for key, value in sorted(given.items())]
 
 
 SECTIONS = [Environments, Rules]

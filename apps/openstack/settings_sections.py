@@ -29,6 +29,7 @@ class BootCredentials(Section):
     viewset = BootCredentialViewSet
     queryset = BootCredential.objects.select_related("cloud")
     named_by = ("cloud",)
+    rests_on = Clouds.key
     secrets = {SECRET: _boot_secret}
 
 

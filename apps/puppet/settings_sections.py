@@ -10,6 +10,7 @@ class ClassSets(Section):
     queryset = ClassSet.objects.select_related("environment")
     named_by = ("environment", "host")
     free_form = ("classes", "parameters")
+    holds_passwords = True
 
     def exported(self, values: Values) -> Values:
         return {key: value for key, value in values.items() if value or key not in self.named_by}

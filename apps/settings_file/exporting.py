@@ -10,15 +10,19 @@ from apps.core.actor import Actor, Role
 from apps.core.changes import snapshot
 from apps.core.questions import digest
 from apps.core.rest.sections import Section, Values
-from trimtab_agent.shared.settings_file import END, PREFIX
+from trimtab_agent.shared.settings_file import PREFIX
 
-# Nothing marks a variable or a Puppet parameter as a password, so it is told by its name or by its look.
+# Puppet's nodes cannot read an environment's secrets, so their passwords are among their parameters, with no mark.
 _SECRET_NAME = re.compile(
     r"(password|passwd|passphrase|secret|token|credential|(api|access|private|secret|license|master)[_-]?key"
     r"|(\A|[_.-])(pass|pwd?))(s|_hash)?\Z",
     re.IGNORECASE,
 )
 _SECRET_TEXT = re.compile(rf"://[^/\s:@]*:[^/\s@]+@|PRIVATE KEY-----|\A\$\{{?{PREFIX}")
+_IN_CLEAR = (
+    "Variables and Puppet parameters that are written out: {:,}. Read them before you commit. "
+    "A password for a template belongs in `trimtab secret set`."
+)
 
 
 @dataclass(frozen=True)
@@ -31,13 +35,8 @@ def export(sections: Sequence[Section], *, actor: Actor) -> dict[str, Any]:
     exporter = _Exporter()
     with snapshot():
         settings = {section.key: exporter.part(section) for section in sections}
-    notes = []
-    if exporter.in_clear:
-        notes.append(
-            f"Variables and Puppet parameters that are written out as text: {exporter.in_clear:,}. "
-            "None has a password's name or look, but read them before you commit."
-        )
-    return {"settings": _with_references(settings, exporter.variables()) | {END: True}, "notes": notes}
+    notes = [_IN_CLEAR.format(exporter.in_clear)] if exporter.in_clear else []
+    return {"settings": _with_references(settings, exporter.variables()), "notes": notes}
 
 
 class _Exporter:
@@ -66,10 +65,16 @@ class _Exporter:
             path = (section.key, name, key)
             if isinstance(value, dict):
                 value = dict(sorted(value.items()))  # deeper ones keep their order, which a template can see
-            if key not in section.secrets:
-                item[key] = self._screened(value, path, False) if key in section.free_form else value
-            elif value:
-                item[key] = self._withhold(path)
+            if key in section.secrets:
+                if value:
+                    item[key] = self._withhold(path)
+            elif key not in section.free_form:
+                item[key] = value
+            elif section.holds_passwords:
+                item[key] = self._screened(value, path, False)
+            else:
+                item[key] = value
+                self.in_clear += len(value)
         return item
 
     def _screened(self, value: Any, path: tuple[str, ...], is_secret: bool) -> Any:

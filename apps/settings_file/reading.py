@@ -15,7 +15,7 @@ from trimtab_agent.shared.manifest.form import Form
 from trimtab_agent.shared.manifest.includes import decode
 from trimtab_agent.shared.manifest.nodes import Items, Node, Pairs, Scalar, scalar_value
 from trimtab_agent.shared.manifest.problems import Problem, Problems
-from trimtab_agent.shared.settings_file import AMBIGUOUS, END, HEADER, LARGEST_FILE, PREFIX, TOO_LARGE, VARIABLE
+from trimtab_agent.shared.settings_file import AMBIGUOUS, FOOTER, HEADER, LARGEST_FILE, PREFIX, TOO_LARGE, VARIABLE
 
 MOST_OBJECTS = 5000
 MOST_VALUES = 200_000
@@ -61,14 +61,14 @@ class Part:
     entries: list[Entry]
 
 
-def read(raw: bytes, sections: Sequence[Section], problems: Problems, *, prune: bool = False) -> list[Part]:
+def read(raw: bytes, sections: Sequence[Section], problems: Problems) -> list[Part]:
     """In the order of `sections`. Raises BadRevision."""
     try:
-        top = _top(raw, problems, prune)
+        top = _top(raw, problems)
     except Problem as problem:
         problems.add(problem.line, problem.message)
         raise problems.refusal() from None
-    top.allow_only([*(section.key for section in sections), END])
+    top.allow_only([section.key for section in sections])
     parts = [
         Part(section, top.line(section.key), _entries(section, top))
         for section in sections
@@ -78,7 +78,7 @@ def read(raw: bytes, sections: Sequence[Section], problems: Problems, *, prune: 
     return parts
 
 
-def _top(raw: bytes, problems: Problems, prune: bool) -> Form:
+def _top(raw: bytes, problems: Problems) -> Form:
     if len(raw) > LARGEST_FILE:
         raise Problem(1, TOO_LARGE)
     text, size = decode(raw), Size()
@@ -93,25 +93,25 @@ def _top(raw: bytes, problems: Problems, prune: bool) -> Form:
             )
     if not isinstance(root, Pairs):
         raise Problem(root.line, 'the file must be a mapping of sections, such as "policies:"')
-    if not root.values.keys() - {END}:
+    if not root.values:
         raise Problem(root.line, _EMPTY)
     if sum(len(node.items) for node in root.values.values() if isinstance(node, Items)) > MOST_OBJECTS:
         raise Problem(1, f"the file has more than the limit of {MOST_OBJECTS:,} objects; split it by section")
-    top = Form(root, problems)
-    if END in root.values:
-        if not top.flag(END) or list(root.values)[-1] != END:
-            raise Problem(top.line(END), f'"{END}: true" must be the last line, to show that nothing was cut off')
-    elif prune or HEADER in text:
-        cure = f'if it is not, add "{END}: true" as its last line'
-        raise Problem(text.rstrip().count("\n") + 1, f"the file may be cut off here; {cure}")
-    return top
+    if HEADER in text and FOOTER not in text:
+        cure = f'if it is not, add "{FOOTER}" as its last line'
+        raise Problem(text.rstrip().count("\n") + 1, f"the export may be cut off here; {cure}")
+    return Form(root, problems)
 
 
 def _entries(section: Section, top: Form) -> list[Entry]:
     forms = [top.form(section.key)] if section.is_single else top.forms(section.key)
-    stated = [section.normalised(dict(_values(section, form))) for form in forms]
+    stated = [(form, section.normalised(dict(_values(section, form)))) for form in forms]
+    if order := section.ordered_by:
+        for form in forms:
+            form.require(order)
+        stated.sort(key=lambda each: place if isinstance(place := each[1].get(order), int) else 0)
     entries: dict[str, Entry] = {}
-    for name, form, values in zip(section.names_of(stated), forms, stated, strict=True):
+    for name, (form, values) in zip(section.names_of(values for _, values in stated), stated, strict=True):
         for key in section.free_form:
             if not isinstance(values.get(key, {}), dict):  # or a reference could become a name, and names are shown
                 form.refuse(key, "must be a mapping of names to values, or {} for none")
@@ -135,7 +135,7 @@ def _values(section: Section, form: Form) -> Iterator[tuple[str, Any]]:
         elif key in section.secrets:
             yield key, _secret(section, form, key)
         elif key in section.free_form:
-            yield key, _free(node, form.problems)
+            yield key, _free(node, section, form.problems)
         else:
             yield key, _typed(node, section.fields[key], form.problems)
 
@@ -174,23 +174,27 @@ def _typed(node: Node, field: object, problems: Problems) -> Any:
     if node.is_null:
         return None
     if _reference(node):
-        problems.add(node.line, "only a secret, a variable or a Puppet parameter can come from the environment")
+        problems.add(node.line, "only a secret or a Puppet parameter can come from the environment")
     if isinstance(field, _PLAIN_FIELDS):
         with contextlib.suppress(serializers.ValidationError):  # saving says it again, with all else that is wrong
             return field.to_internal_value(node.text)
     return node.text
 
 
-def _free(node: Node, problems: Problems) -> Any:
+def _free(node: Node, section: Section, problems: Problems) -> Any:
     """No field says what is meant here, so what could be meant in two ways is refused."""
     if isinstance(node, Items):
-        return [_free(item, problems) for item in node.items]
+        return [_free(item, section, problems) for item in node.items]
     if isinstance(node, Pairs):
-        return {key: _free(value, problems) for key, value in node.values.items()}
-    if reference := _reference(node):
-        return reference
+        return {key: _free(value, section, problems) for key, value in node.values.items()}
     if node.text.startswith((f"${PREFIX}", f"${{{PREFIX}")):
-        problems.add(node.line, f"a reference stands alone, and is ${PREFIX} and then capitals, digits and underscores")
+        if not section.holds_passwords:  # the next export would write it out
+            problems.add(node.line, "a variable is no secret; write its value, or use `trimtab secret set`")
+        elif reference := _reference(node):
+            return reference
+        else:
+            form = f"${PREFIX} and then capitals, digits and underscores"
+            problems.add(node.line, f"a reference stands alone, and is {form}")
     if not (node.plain and AMBIGUOUS.match(node.text)):
         return scalar_value(node)
     with contextlib.suppress(ValueError):

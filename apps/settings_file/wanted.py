@@ -26,7 +26,7 @@ class Wanted:
                 is_fixed = key in section.secrets and not is_removable(section, key)
                 if is_fixed or not differ(was, section.defaults[key]):
                     continue
-                if prune or section.is_sequence:
+                if prune:
                     values[key] = section.defaults[key]
                 else:
                     self.left_out.append(key)

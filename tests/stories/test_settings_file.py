@@ -1,6 +1,8 @@
 """`trimtab export` and `trimtab apply` against the real API."""
 
+import contextlib
 import io
+import itertools
 import json
 import re
 import sys
@@ -14,9 +16,11 @@ from apps.access.models import Policy, Tenant, Token
 from apps.agents.models import Environment, Host
 from apps.alerts.models import Route
 from apps.consul.models import Cluster
+from apps.core import changes
 from apps.core.actor import SYSTEM
 from apps.core.changes import current_index
 from apps.core.models import AuditEntry
+from apps.core.rest.sections import Section
 from apps.core.snapshots import differ
 from apps.environments.models import Rollout, Rule, Setup
 from apps.hypervisors.models import SchedulerSettings
@@ -29,8 +33,6 @@ from tests.support.settings_files import EVERYTHING, SECRETS
 from tests.support.specimens import undone
 from trimtab_agent.shared.manifest.problems import BadRevision, Problems
 from trimtab_agent.system import rest_client
-
-WHOLE = "\nwhole: true\n"
 
 
 @pytest.fixture
@@ -57,6 +59,7 @@ def trimtab(api, tmp_path, monkeypatch, capsys):
     Environment.default()
     Policy.objects.filter(tokens__role="admin").delete()  # the fixture's own
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(applying, "time", SimpleNamespace(monotonic=lambda: 0))  # however crowded the machine is
     monkeypatch.setattr(rest_client, "call", call)
     return trimtab
 
@@ -170,22 +173,34 @@ def test_an_export_is_sorted_and_a_change_is_one_line_of_it(trimtab, api, filled
     assert [new for old, new in zip(before, after, strict=True) if old != new] == ['        policy = "read"']
     routes = yaml.safe_load(trimtab("export", "alert_routes").out)
     assert (list(routes), [each["name"] for each in routes["alert_routes"]]) == (
-        ["alert_routes", "whole"],
+        ["alert_routes"],
         ["hook", "mail", "pager"],
     )
     assert "is not one of: policies" in trimtab("export", "routes").err
 
 
-def test_an_export_withholds_what_looks_like_a_password_and_gives_each_its_own_variable(trimtab, apply, api):
+def test_an_export_withholds_puppets_passwords_and_gives_each_its_own_variable(trimtab, apply, api):
     held = {"db": {"a-b": {"pw": "hidden-1"}, "a_b": {"pw": "hidden-2"}}, "apiKeys": ["hidden-3"], "bypass": "a"}
     held |= {"dsn": "postgres://app:hidden@db/app", "password_file": "/etc/pw"}
-    api.post("/api/v1/environments/", {"name": "prod", "variables": held})
+    api.post("/api/v1/puppet/classes/", {"host": "db-1", "parameters": held})
 
     exported = trimtab("export")
 
     assert len(set(re.findall(r"\$TRIMTAB_APPLY_\w+", exported.out))) == 4
-    assert "written out as text: 2." in exported.err
+    assert "written out: 2." in exported.err
     assert apply(exported.out, "--prune").endswith("Nothing to change.\n")
+
+
+def test_variables_are_exported_whatever_their_names_and_secrets_never(trimtab, apply, api):
+    variables = {"csrf_token": "header", "first_pass": "lint"}
+    with undone():
+        api.post("/api/v1/environments/", {"name": "prod", "variables": variables})
+        assert api.put("/api/v1/environments/prod/secrets/KEY/", {"value": "hidden"}).status_code < 300
+        exported = trimtab("export")
+
+    apply(exported.out)
+
+    assert (variables_of("prod"), "written out: 2." in exported.err) == (variables, True)
 
 
 def test_every_field_that_the_api_never_shows_is_a_secret():
@@ -223,12 +238,16 @@ FAULTS = [
     ("environments:\n  - name: a\n    variables:\n      debug: no", 6, "or write true or false"),
     ("environments:\n  - name: a\n    variables:\n      version: 1.10", 6, "put the value in quotes"),
     ("environments:\n  - name: a\n    variables: [a]", 5, "must be a mapping"),
-    ("environments:\n  - name: a\n    variables: {a: $TRIMTAB_APPLY_a}", 5, "a reference stands alone"),
+    ("environments:\n  - name: a\n    variables: {a: $TRIMTAB_APPLY_BAD}", 5, "a variable is no secret"),
+    ("puppet_classes:\n  - host: a\n    parameters: {a: $TRIMTAB_APPLY_a}", 5, "a reference stands alone"),
+    ("rules:\n  - {name: a, environment: default}", 4, "position is missing"),
+    ("rules:\n  - {name: a, environment: default, position: [1]}", 4, "valid integer"),
+    ("rules:\n  - {position: 1, environment: default}", 4, "needs its name or labels or facts"),
+    ("rules:\n  - position: 1\n    environment: default\n    labels: tier=front", 6, "Expected a dictionary"),
     ("environments:\n  - name: a\n    run_seconds: 1", 5, "greater than or equal to 5"),
     ("puppet_classes:\n  - host: a\n    parameters: {mode: 0644}", 5, "read in two ways"),
     ("puppet_classes:\n  - host: a\n    classes: [$TRIMTAB_APPLY_BAD]", 5, "must be a mapping"),
     ("scheduler:\n  strategy: pack\n  cpu_ratio: 0", 5, "cpu_ratio"),
-    ("whole: true\ntenants: []", 3, "must be the last line"),
     ("---\ntenants: []", 3, "second YAML document"),
 ]
 
@@ -262,16 +281,56 @@ def test_a_file_saved_on_windows_is_the_clean_one(apply, filled, encoding):
     assert apply(EVERYTHING.replace("\n", "\r\n").encode(encoding), "--prune", **SECRETS) == "Nothing to change.\n"
 
 
-def test_what_is_past_a_limit_is_refused(apply, monkeypatch):
+def test_what_is_past_a_limit_is_refused(apply):
     aliases = "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]\n" for n in range(9))
-    monkeypatch.setattr(applying, "MOST_CHANGES", 2)
 
     assert "limit of 1 MiB" in apply("#" * 2**20 + "\n", status=1)
     assert "limit of 5,000 objects" in apply("tenants:\n" + "- a\n" * 5001, status=1)
     assert "with its aliases written out, the file" in apply(f"a0: &a0 a\n{aliases}", status=1)
-    assert "at most 2 objects" in apply("tenants: [{name: a}, {name: b}]\npolicies: [{name: a}]", status=1)
-    monkeypatch.setattr(applying, "time", SimpleNamespace(monotonic=iter([0, 1, 9]).__next__))
-    assert "s.yaml:3: the changes up to here took over 8 s" in apply("tenants:\n- name: a\n- name: b", status=1)
+
+
+def test_changes_take_long_only_on_a_server_with_no_agent_to_keep_waiting(apply, monkeypatch):
+    monkeypatch.setattr(applying, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+    text = "tenants:\n" + "".join(f"- name: t{number}\n" for number in range(5))
+    with undone():
+        assert apply(text).endswith("5 added.\n")
+
+    Host.objects.create(name="web-1", environment=Environment.default())
+    assert "s.yaml:4: other writes can wait for only 2.5 s, in which 2 changes fit" in apply(text, status=1)
+
+
+def test_what_does_not_change_is_not_read_under_the_write_lock(trimtab, filled, monkeypatch):
+    locked, values_of = set(), Section.values_of
+
+    def noting(section, row):
+        if changes._write.get(None):
+            locked.add(section.key)
+        return values_of(section, row)
+
+    monkeypatch.setattr(Section, "values_of", noting)
+    Path("s.yaml").write_text(trimtab("export").out.replace("max_vcpus: 8", "max_vcpus: 9"))
+
+    assert trimtab("apply", "s.yaml", "--prune").out.endswith("1 changed.\n")
+    assert locked == {"tenants", "rules", "environments"}  # for the order of a tie, and the names that routes give
+
+
+def test_what_is_written_while_the_file_is_compared_is_not_lost_or_doubled(apply, api, filled, monkeypatch):
+    def meanwhile(write):
+        @contextlib.contextmanager
+        def then_write():
+            yield
+            write()
+
+        monkeypatch.setattr(applying, "snapshot", then_write)
+
+    rule = {"position": 5, "environment": "prod", "name": "db-*"}
+    meanwhile(lambda: api.post("/api/v1/rules/", rule))
+    apply(json.dumps({"rules": [rule]}))
+    assert Rule.objects.filter(name="db-*").count() == 1
+
+    meanwhile(lambda: Cluster.objects.update(problem="found by a poll"))
+    apply("consul_clusters: [{name: dc1, tls_server_name: a, token: $TRIMTAB_APPLY_T}]", TRIMTAB_APPLY_T="hidden")
+    assert Cluster.objects.values_list("problem", "tls_server_name").get() == ("found by a poll", "a")
 
 
 def test_a_stored_secret_never_follows_a_new_address(apply, filled):
@@ -302,7 +361,7 @@ def test_a_secret_is_rotated_by_its_variable_and_removed_only_on_request(apply, 
     rotated = apply(EVERYTHING, TRIMTAB_APPLY_CONSUL_CLUSTERS_DC1_TOKEN="hidden-2\r\n")
     assert rotated.startswith("~ consul_clusters/dc1\n    token: replaced\n")
 
-    bare = "consul_clusters: [{name: dc1, url: 'http://consul.invalid:8500'}]" + WHOLE
+    bare = "consul_clusters: [{name: dc1, url: 'http://consul.invalid:8500'}]"
     assert "only --prune would remove: token." in apply(bare)
     assert Cluster.objects.get().sealed_token == "hidden-2"
     assert "token: removed" in apply(bare, "--prune")
@@ -310,7 +369,7 @@ def test_a_secret_is_rotated_by_its_variable_and_removed_only_on_request(apply, 
 
 
 def test_a_signing_secret_that_the_server_makes_is_not_printed_and_stays(apply):
-    text = "alert_routes: [{name: a, environments: [prd], webhook_url: $TRIMTAB_APPLY_URL}]" + WHOLE
+    text = "alert_routes: [{name: a, environments: [prd], webhook_url: $TRIMTAB_APPLY_URL}]"
 
     done = apply(text, TRIMTAB_APPLY_URL="https://hooks.invalid/hidden")
 
@@ -320,7 +379,7 @@ def test_a_signing_secret_that_the_server_makes_is_not_printed_and_stays(apply):
 
 
 def test_a_password_in_a_list_does_not_pass_to_another_item(apply):
-    text = "environments: [{name: a, variables: {dbs: [{host: one, password: $TRIMTAB_APPLY_PW}]}}]"
+    text = "puppet_classes: [{host: a, parameters: {dbs: [{host: one, password: $TRIMTAB_APPLY_PW}]}}]"
     apply(text, TRIMTAB_APPLY_PW="hidden")
 
     assert apply(text).endswith("Nothing to change.\n")
@@ -330,7 +389,7 @@ def test_a_password_in_a_list_does_not_pass_to_another_item(apply):
 def test_only_prune_removes_and_only_within_the_files_sections(apply, filled):
     Token.objects.get(role="admin").policies.add(Policy.objects.get(name="web"))
     Route.objects.create(name="default", recipients=["a@example.org"], from_settings=True)
-    text = "policies: []\nalert_routes: []\nenvironments: [{name: prod, variables: {port: 80}}]" + WHOLE
+    text = "policies: []\nalert_routes: []\nenvironments: [{name: prod, variables: {port: 80}}]"
 
     kept = apply(text)
     assert "policies keeps what only --prune would delete: web." in kept
@@ -347,19 +406,19 @@ def test_only_prune_removes_and_only_within_the_files_sections(apply, filled):
 
 def test_what_the_file_or_the_fleet_still_needs_is_not_pruned(apply, filled):
     assert "s.yaml:1: environments/prod is not in the file, and cannot" in apply(
-        "environments: []" + WHOLE, "--prune", status=1
+        "environments: []", "--prune", status=1
     )
 
-    text = "environments: []\nrules: []\npuppet_classes: [{environment: prod, classes: [ntp]}]" + WHOLE
+    text = "environments: []\nrules: []\npuppet_classes: [{environment: prod, classes: [ntp]}]"
     assert "s.yaml:3: puppet_classes/environment prod belongs to" in apply(text, "--prune", status=1)
 
 
 def test_an_empty_or_cut_file_removes_nothing(trimtab, apply, filled):
-    for empty in "", "# nothing\n", "---\n", "{}", WHOLE:
+    for empty in "", "# nothing\n", "---\n", "{}":
         assert "s.yaml:" in apply(empty, "--prune", status=1)
-    assert "may be cut off" in apply("policies: []\n", "--prune", status=1)
 
     exported, every = trimtab("export").out.rstrip().encode(), sections()
+    assert "may be cut off" in apply(exported.partition(b"tenants:")[0], "--prune", status=1)
     for length in [*range(0, len(exported), 7), *range(len(exported) - 12, len(exported))]:
         with pytest.raises(BadRevision):
             reading.read(exported[:length], every, Problems())
@@ -377,14 +436,14 @@ def test_prune_does_only_what_was_agreed_to(apply, trimtab, monkeypatch):
 
     Tenant.objects.create(name="old")
     monkeypatch.setattr(sys, "stdin", Terminal("\n"))
-    assert "Nothing was done" in apply("tenants: []" + WHOLE, "--prune", status=1)
+    assert "Nothing was done" in apply("tenants: []", "--prune", status=1)
 
     monkeypatch.setattr(sys, "stdin", Slow())
     assert "no longer what you were shown" in trimtab("apply", "s.yaml", "--prune").err
     assert Tenant.objects.count() == 2
 
     monkeypatch.setattr(sys, "stdin", Terminal("y\n"))
-    assert json.loads(apply("tenants: []" + WHOLE, "--prune", "--json"))["summary"] == "2 deleted."
+    assert json.loads(apply("tenants: []", "--prune", "--json"))["summary"] == "2 deleted."
 
 
 def test_hosts_follow_only_the_final_rules(apply):
@@ -393,10 +452,33 @@ def test_hosts_follow_only_the_final_rules(apply):
     text = "environments: [{{name: prod}}, {{name: other}}]\nrules: [{{position: 1, {}}}, {{position: 2, {}}}]".format
 
     assert "Hosts that move (1): web-1 from default to prod." in apply(text(front, zone))
-    assert "move" not in apply(text("environment: prod, name: db-1", front))  # half-way, the second would take it
+    later = text("environment: other, name: db-1", front).replace("position: 2", "position: 3")
+    assert "move" not in apply(later, "--prune")  # half-way, the zone's rule would take it
 
-    assert (Host.objects.get().environment.name, Rule.objects.first().labels) == ("prod", {})
+    assert (Host.objects.get().environment.name, Rule.objects.count()) == ("prod", 2)
     assert AuditEntry.objects.filter(action="host.classify").count() == 1
+
+
+def rules(*each):
+    return json.dumps({"rules": [{"environment": "default", "position": at, "name": name} for at, name in each]})
+
+
+def test_a_rule_is_known_by_what_it_selects(apply):
+    apply(rules((10, "web-*")))
+
+    assert "rules keeps what only --prune would delete: web-*." in apply(rules((10, "db-*")))
+    assert apply(rules((10, "db-*"), (30, "web-*"))) == "~ rules/web-*\n    position: 10 -> 30\n1 changed.\n"
+    assert list(Rule.objects.values_list("position", "name")) == [(10, "db-*"), (30, "web-*")]
+
+    twice = rules((20, "a"), (10, "a"))
+    apply(twice, "--prune")
+    assert apply(twice, "--prune") == "Nothing to change.\n"
+
+
+def test_rules_that_share_a_position_are_never_left_in_another_order_than_the_files(apply):
+    apply(rules((10, "a"), (10, "b")))
+
+    assert "rules/b would come after the older one" in apply(rules((10, "b"), (10, "a")), status=1)
 
 
 def test_new_variables_roll_out_once_and_never_for_a_plan(apply, site):

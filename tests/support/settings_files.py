@@ -60,5 +60,4 @@ openstack_boot_credentials:
     application_credential_secret: $TRIMTAB_APPLY_OPENSTACK_BOOT_CREDENTIALS_EAST_APPLICATION_CREDENTIAL_SECRET
     image: 00000000-0000-0000-0000-000000000008
     flavor: 1
-whole: true
 """

@@ -122,7 +122,7 @@ FORMATS = {
     ),
     "settings.yaml": (
         'environments:\n  - name: shop\n    description: "café"\n    noop: true\n    variables:\n      port: 8080\n'
-        'rules:\n  - position: 10\n    environment: shop\n    labels:\n      tier: "front"\nwhole: true\n',
+        'rules:\n  - position: 10\n    environment: shop\n    labels:\n      tier: "front"\n',
         settings_file,
     ),
     "template.j2": ('{% if host %}\n  name = {{ vars.name | default("café") }}\n{% endif %}\n', template),

@@ -26,7 +26,8 @@ SHOWN = {
     # As in Consul, this call repeats the token that it was made with.
     **{f"{role}'s token": f"{role} GET /v1/acl/token/self" for role in ("admin", "operator", "viewer")},
     "deploy token": "deployer GET /v1/acl/token/self",
-    "variable": r"admin (GET|PATCH|POST) (/api/v1/environments/(\{name\}/(pause/)?)?|/environments/\{name\}/edit/)",
+    "variable": r"admin (GET|PATCH|POST) (/api/v1/environments/(\{name\}/(pause/)?)?|/environments/\{name\}/edit/)"
+    "|admin GET /api/v1/settings/",
     "puppet parameter": r"(admin|deployer) \w+ (/api/v1)?/puppet/(classes|enc)/.*",
     "puppet diff": r"(operator|admin) GET (/api/v1)?/runs/\{pk\}/",
     "unreadable report": r"(operator|admin) GET /api/v1/puppet/unreadable-reports/\{pk\}/body/",
@@ -237,6 +238,9 @@ def fill_the_rest(server, mark, consul, openstack):
     for report in diff.replace(puppet_reports.SECRET, mark("puppet diff")), f"a: [{mark('unreadable report')}":
         headers = {**server.as_admin, "Content-Type": "application/x-yaml"}
         server.http.post("/api/v1/puppet/reports/", content=report, headers=headers)
+    standby = "alert_routes: [{name: standby, enabled: false, webhook_url: $TRIMTAB_APPLY_URL}]"
+    order = {"text": standby, "variables": {"TRIMTAB_APPLY_URL": f"http://hooks.invalid/{mark('applied URL')}"}}
+    mark.search("answer", str(server.api("POST", "settings/apply/", order)))
     server.api("POST", "silences/", {"host": "web-2", "ends_at": "2100-01-01T00:00:00Z"})
     server.api("POST", "rules/", {"environment": "staging", "labels": {"tier": "test"}})
     join = server.join_secret(environment="prod")

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 import yaml
 
-from trimtab_agent.shared.settings_file import AMBIGUOUS, HEADER, LARGEST_FILE, TOO_LARGE
+from trimtab_agent.shared.settings_file import AMBIGUOUS, FOOTER, HEADER, LARGEST_FILE, TOO_LARGE
 from trimtab_agent.shared.text import is_one_line, lookalike
 from trimtab_agent.system import rest_client
 from trimtab_agent.terminal.screen import complain, print_json
@@ -33,7 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def as_yaml(settings: dict[str, Any]) -> str:
     text = yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=sys.maxsize)
-    return HEADER + "\n" + re.sub(r"^(?=\w)", "\n", text, flags=re.MULTILINE)
+    spaced = re.sub(r"^(?=\w)", "\n", text, flags=re.MULTILINE)
+    return f"{HEADER}\n{spaced}\n{FOOTER}\n"
 
 
 class _Dumper(yaml.SafeDumper):

@@ -27,10 +27,12 @@ class Section:
     named_by: ClassVar[tuple[str, ...]] = ("name",)
     permanent: ClassVar[tuple[str, ...]] = ()  # names that are never pruned
     is_single: ClassVar[bool] = False  # one mapping with no name, in place of a list
-    is_sequence: ClassVar[bool] = False  # its items keep their order, may share a name, and are replaced whole
+    ordered_by: ClassVar[str] = ""  # the key that gives its items an order. They may then share a name
+    rests_on: ClassVar[str] = ""  # a section whose changes can alter this one's stored values
     secrets: ClassVar[Mapping[str, Callable[[Any], str]]] = {}  # by key: what reads the stored one
     generated: ClassVar[tuple[str, ...]] = ()  # secrets that the server makes if none is given
-    free_form: ClassVar[tuple[str, ...]] = ()  # keys that hold any JSON, and so perhaps a password
+    free_form: ClassVar[tuple[str, ...]] = ()  # keys that hold any JSON, whose values no plan shows
+    holds_passwords: ClassVar[bool] = False  # in those keys, since they have no other place
     mentions: ClassVar[Mapping[str, str]] = {}  # by key: the section whose names it lists, though they need not exist
 
     def __init__(self, request: Request) -> None:
@@ -71,7 +73,7 @@ class Section:
         times = Counter[str]()
         for name in map(self.name_of, items):
             times[name] += 1
-            yield f"{name} ({times[name]})" if self.is_sequence and name and times[name] > 1 else name
+            yield f"{name} ({times[name]})" if self.ordered_by and name and times[name] > 1 else name
 
     def label(self, name: str) -> str:
         return f"{self.key}/{name[:300]}" if name else self.key
@@ -83,10 +85,11 @@ class Section:
         """By name, in an order that no database's collation decides."""
         found = [(row, self.values_of(row)) for row in self.rows()]
         named = dict(zip(self.names_of(values for _, values in found), found, strict=True))
-        return named if self.is_sequence else {name: named[name] for name in sorted(named)}
+        return named if self.ordered_by else {name: named[name] for name in sorted(named)}
 
     def save(self, row: Any, values: Values) -> Values:
         """As a PATCH does or, with no row, a POST. Returns all its values as they are stored then."""
+        row = row and self.queryset.get(pk=row.pk)  # a poll may have written to it since it was read
         serializer = self._serializer(row, data=values, partial=row is not None)
         serializer.selectors = tuple(values)  # a merge patch could not say null
         serializer.is_valid(raise_exception=True)
