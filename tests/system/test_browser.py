@@ -81,6 +81,7 @@ def test_an_alerts_link_leads_through_the_login_to_the_cure_in_two_clicks(page, 
         mail = until(lambda: [each for each in smtp.mail_for(address) if title in each["Subject"]], title)[0]
         finding = server.finding(kind, environment=name)
         on_the_host()
+        page.goto("about:blank")  # or the last page, on losing its session, would reload itself
         page.context.clear_cookies()
         page.goto(re.search(r'href="([^"]*)"[^>]*>Open in Trimtab', body(mail, "html"))[1])
         log_in(page, server.admin_password)
