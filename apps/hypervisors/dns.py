@@ -1,5 +1,7 @@
 """Instances' names in DNS, and the slices of the catalog from which agents answer for them."""
 
+from django.db.models.functions import Lower
+
 from apps.access.models import Tenant
 from apps.hypervisors.models import Instance
 from trimtab_agent.shared import catalog
@@ -19,7 +21,8 @@ def load_tenants(_rest: str) -> Slice:
 
 
 def load_guests(tenant: str) -> Slice:
-    leased = Instance.objects.kept().filter(tenant__name__iexact=tenant, leases__isnull=False)
+    """Rights are checked on the name as asked, so only that spelling may match. `iexact` takes a long s for an s."""
+    leased = Instance.objects.kept().alias(owner=Lower("tenant__name")).filter(owner=tenant, leases__isnull=False)
     rows = leased.select_related("hypervisor__host").only(
         "dns_label", "state", "network", "bridge", "leases", "hypervisor__host__name"
     )
