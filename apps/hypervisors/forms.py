@@ -74,16 +74,20 @@ class LaunchForm(forms.Form):
         self._offer_links()
 
     def _offer_links(self) -> None:
-        """Picks the network that most hypervisors have. A bridge may lead anywhere, so only a tenant's own will do."""
+        """Picks the network that most hypervisors have, and for a tenant only among those that it lists.
+
+        A bridge may lead anywhere, so it is picked only from such a list.
+        """
         reported = Hypervisor.objects.in_fleet().values_list("networks", "bridges")
         hosts_with = Counter(link for each in reported for link in _links(*each))
-        if self._own_tenant is None:
-            offered = sorted(hosts_with)
-            fit = [link for link in offered if link.startswith("network ")]
+        tenant = self._own_tenant or self.initial.get("tenant") or DEFAULT_TENANT
+        lists = Tenant.objects.filter(name=tenant).values_list("networks", "bridges")
+        listed = sorted({link for each in lists for link in _links(*each)})
+        offered = listed if self._own_tenant else sorted(hosts_with)
+        if self._own_tenant or tenant != DEFAULT_TENANT:
+            fit = [link for link in listed if hosts_with[link]]
         else:
-            allowed = Tenant.objects.filter(name=self._own_tenant).values_list("networks", "bridges")
-            offered = sorted({link for each in allowed for link in _links(*each)})
-            fit = [link for link in offered if hosts_with[link]]
+            fit = [link for link in offered if link.startswith("network ")]
         self._offer("link", [("", "None"), *((each, each) for each in offered)])
         ranks = {link: (link.startswith("network "), hosts_with[link], link == "network default") for link in fit}
         self.initial.setdefault("link", max(fit, key=ranks.__getitem__, default=""))

@@ -27,7 +27,7 @@ define(instances.delete_instance, done=lambda row: row.goal == Goal.DELETED and 
 
 
 def _is_off_already(row: Instance) -> str:
-    if row.state == State.STOPPED:
+    if row.state == State.STOPPED and row.goal == Goal.STOPPED:  # otherwise it would start again with its host
         return f"{row} has stopped already."
     forced = Order.objects.filter(guest__in=row.attempts.values("pk"), wish=guests.STOP, force=True)
     return f"{row} is being powered off already." if forced.exists() else ""

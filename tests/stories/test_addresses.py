@@ -19,7 +19,7 @@ from tests.stories.test_instances_api import KEY
 from tests.support.fleet import READ_ALL
 from tests.support.rows import make_token
 from tests.unit.server.test_gateway import Front
-from trimtab_agent.shared import catalog, wire
+from trimtab_agent.shared import catalog, guests, wire
 from trimtab_agent.shared.catalog import ListedGuest
 from trimtab_agent.shared.credentials import proof_of
 from trimtab_agent.shared.guests import Leases
@@ -98,6 +98,12 @@ def test_an_agent_is_sent_a_tenants_guests_only_for_a_token_that_may_read_them(w
         assert [bool(news[topic]["slice"]) for topic in topics] == [sent, sent]
 
     front.run(scene)
+
+
+def test_another_spelling_of_a_tenant_does_not_get_round_a_rule_that_denies_it(cloud, host):
+    lease(host, cloud.launch(name="web", tenant="Shop", network="lan"), IP)
+    spellings = ["shop", "SHOP", "\N{LATIN SMALL LETTER LONG S}hop"]
+    assert [list(load_slice(catalog.TENANT_TOPIC + each).tenants) for each in spellings] == [["shop"], [], []]
 
 
 def _stop(cloud, host, instance):
@@ -218,6 +224,7 @@ def test_the_launch_form_picks_the_commonest_network_that_one_may_use(cloud, con
     assert (picked(console), picked(console, "?link=")) == ("network lan", "")
     assert picked(member_of(Tenant.objects.create(name="some", networks=["absent"], bridges=["br0"]))) == "bridge br0"
     assert picked(member_of(Tenant.objects.create(name="none"))) == ""
+    assert [picked(console, f"?tenant={name}") for name in ("some", "none")] == ["bridge br0", ""]
 
 
 def test_the_console_forces_a_stop_that_is_under_way_and_only_once(cloud, host, web, console):
@@ -226,6 +233,17 @@ def test_the_console_forces_a_stop_that_is_under_way_and_only_once(cloud, host, 
 
     assert [console.post(button[1]).status_code for _ in range(2)] == [202, 409]
     assert [(order.wish, order.force) for order in host.orders()] == [("stop", True)]
+
+
+def test_a_forced_stop_keeps_a_guest_off_that_has_just_shut_itself_down(cloud, host, web, console):
+    url = re.search(r'hx-post="([^"]*force-stop[^"]*)"', page_of(console, web))[1]
+    host.change(web.attempts.get().pk, power=guests.OFF, why_off=guests.SHUT_DOWN)
+    host.report()
+
+    assert console.post(url).status_code == 202
+    cloud.settle()
+    web.refresh_from_db()
+    assert (web.goal, web.state, console.post(url).status_code) == ("stopped", "stopped", 409)
 
 
 def test_tenants_shows_use_beside_quota(cloud, host, console):
