@@ -1,5 +1,7 @@
 """Judges the agents' liveness from their stored heartbeats, and reports on silence and conflicts."""
 
+import math
+import time
 from collections import defaultdict
 
 from django.conf import settings
@@ -17,6 +19,7 @@ from apps.findings.models import Finding
 from apps.findings.observations import Deliberate, Observation
 
 AGENTS_AT_ONCE = 100
+MANY, REST_FOR_MANY = 500, 5.0  # for each so many silent agents, the seconds between reports if none has changed
 CONTENDER_PATIENCE = 15  # a contender asks again within 5 s, whatever the heartbeat period
 
 
@@ -24,14 +27,34 @@ def watch_agents() -> None:
     """It looks without the lock, and commits in batches. What a turn leaves undone, the next one finds again."""
     with snapshot():
         clock = Clock(clocks.listened(), settings.HEARTBEAT_SECONDS)
-        moves = [(agent, state) for agent, state in _judged(clock) if _state_of(agent) != state]
+        judged = _judged(clock)
+    moves = [(agent, state) for agent, state in judged if _state_of(agent) != state]
     for batch in batches(moves, AGENTS_AT_ONCE):
         if not _store_states(batch, clock):
             break
-    with snapshot():
-        changes = changes_in("agents", _silences(clock), _how_it_ended)
-    store_changes(changes)
+    if moves or _reporter.has_rested(len(judged)):
+        _reporter.report(clock)
     _judge_contenders(clock)
+
+
+class _Reporter:
+    """Wording thousands of findings takes seconds, which the catalog needs in order to follow that same silence."""
+
+    def __init__(self) -> None:
+        self._finished = -math.inf
+
+    def has_rested(self, in_doubt: int) -> bool:
+        return time.monotonic() - self._finished >= in_doubt // MANY * REST_FOR_MANY
+
+    def report(self, clock: Clock) -> None:
+        self._finished = -math.inf  # one that is cut short is made again at the next look
+        with snapshot():
+            changes = changes_in("agents", _silences(clock), _how_it_ended)
+        store_changes(changes)
+        self._finished = time.monotonic()
+
+
+_reporter = _Reporter()
 
 
 def _judged(clock: Clock) -> list[tuple[Agent, LivenessState]]:

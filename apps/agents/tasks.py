@@ -7,8 +7,6 @@ from apps.agents.models import HOST_TOPIC, Agent, Contender
 from apps.core import clocks, queues
 from apps.core.jobs import SOON, job
 
-SILENT_READ_A_SECOND = 500  # each look reads them all, and the jobs that act on their silence need the processor too
-
 
 @job(every=4, topics=[HOST_TOPIC], queue=queues.ANTI_ENTROPY)
 def watch_agents() -> float | None:
@@ -17,7 +15,7 @@ def watch_agents() -> float | None:
     is_away = ~Q(liveness=Liveness.ALIVE)
     fleet = Agent.objects.own().aggregate(oldest=Min("heard_in_step"), away=Count("pk", filter=is_away))
     if fleet["away"] or Contender.objects.exists():
-        return SOON * (1 + fleet["away"] // SILENT_READ_A_SECOND)
+        return SOON * (1 + fleet["away"] // failure_detector.MANY)  # each look reads them all
     if fleet["oldest"] is None:
         return None
     left = fleet["oldest"] + MISSED_HEARTBEATS * settings.HEARTBEAT_SECONDS - clocks.listened()

@@ -10,7 +10,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from apps.agents import failure_detector
+from apps.agents import failure_detector, observations
 from apps.agents.failure_detector import watch_agents
 from apps.agents.models import Agent, Environment, Host
 from apps.core import batches, changes, clocks
@@ -116,6 +116,20 @@ def test_a_mass_silence_keeps_its_one_cause_if_the_worker_dies_between_batches(c
 
     assert unverified() == 10
     assert list(Finding.objects.values_list("group", "occurrences")) == [(Finding.objects.first().group, 1)] * 10
+
+
+def test_a_mass_silence_is_not_worded_again_until_a_host_returns(cut_off, clock, monkeypatch):
+    monkeypatch.setattr(failure_detector, "MANY", 5)
+    monkeypatch.setattr(failure_detector, "REST_FOR_MANY", 3600)
+    monkeypatch.setattr(observations, "silent", Mock(wraps=observations.silent))
+
+    for _ in range(3):
+        watch_agents()
+    assert observations.silent.call_count == 10
+
+    hear(cut_off[:1])
+    watch_agents()
+    assert Finding.objects.open().count() == 9
 
 
 def test_a_host_that_speaks_between_the_look_and_the_commit_is_not_silent(cut_off):
