@@ -1,7 +1,6 @@
-import threading
+from unittest.mock import Mock
 
 import pytest
-from django.db import connections
 
 from apps.alerts import channels, http_client, sending
 from apps.alerts.actions import save_route, send_test
@@ -10,7 +9,6 @@ from apps.alerts.formats import trimtab
 from apps.alerts.health import why_alerts_are_stuck
 from apps.alerts.models import Channel, Delivery, Route
 from apps.alerts.planning import plan_alerts
-from apps.core import clocks
 from apps.core.actor import SYSTEM
 from apps.findings.actions import report
 from apps.findings.models import Finding
@@ -18,7 +16,6 @@ from tests.support.edits import post_form
 from tests.support.programs import free_port
 from tests.support.receiver import Receiver
 from tests.support.rows import as_stored, observation
-from tests.support.waiting import until
 
 ROUTES = "/api/v1/alert-routes/"
 URL = "https://private-host.invalid/private-path"
@@ -176,30 +173,24 @@ def test_reminders_go_on_by_mail_while_the_webhook_is_down(clock):
 
 
 def test_a_sender_that_outlasts_its_lease_keeps_the_delivery(clock, monkeypatch):
-    shared, tries = connections["default"], []
-
-    def on_this_connection(work):
-        thread = threading.Thread(target=lambda: (connections.__setitem__("default", shared), work()))
-        thread.start()
-        return thread
+    renewers, tries = [], []
 
     def slow(_, delivery):
         tries.append(delivery.pk)
         clock.advance(60)
-        until(Delivery.objects.filter(next_attempt__gt=clocks.uptime()).exists)
+        renewers.pop()()  # here, since a thread would share the test's connection
         post_due(route)  # as another worker would
         return Outcome(Delivery.State.SENT)
 
     route = hooked(URL)
     send_test(route, actor=SYSTEM)
-    monkeypatch.setattr(sending, "LEASE", 0.04)
-    monkeypatch.setattr(sending, "in_thread", on_this_connection)
+    for_one_renewal = Mock(wait=Mock(side_effect=[False, True]))
+    monkeypatch.setattr(sending, "threading", Mock(Event=lambda: for_one_renewal))
+    monkeypatch.setattr(sending, "in_thread", lambda renew: renewers.append(renew) or Mock())
     monkeypatch.setattr(channels.NOTIFIERS[Channel.WEBHOOK], "send", slow)
-    shared.inc_thread_sharing()
-    try:
-        post_due(route)
-    finally:
-        shared.dec_thread_sharing()
+
+    post_due(route)
+
     assert (len(tries), Delivery.objects.get().state) == (1, "sent")
 
 
