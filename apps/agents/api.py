@@ -15,7 +15,7 @@ from apps.core.rest.views import Readable, RowSerializer, labels_field
 
 class MaintenanceSerializer(serializers.Serializer):
     since = serializers.DateTimeField()
-    until = serializers.DateTimeField(allow_null=True)
+    until = serializers.DateTimeField()
     reason = serializers.CharField()
     by = serializers.CharField(help_text="Who began it, or last changed it.")
 

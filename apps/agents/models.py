@@ -67,7 +67,7 @@ class Maintenance:
     """Planned work on a host. `apps.maintenance` begins and ends it."""
 
     since: datetime
-    until: datetime | None  # only a hypervisor's own route can leave it open
+    until: datetime
     reason: str
     by: str
 
@@ -76,7 +76,7 @@ class Maintenance:
 
     @property
     def term(self) -> str:
-        return f"until {self.until.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if self.until else "with no end"
+        return f"until {self.until.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
 class HostQuerySet(models.QuerySet["Host"]):
@@ -155,7 +155,7 @@ class Host(models.Model):
     @property
     def maintenance(self) -> Maintenance | None:
         """It stands until a write ends it, so that all its effects end together."""
-        if self.maintenance_since is None:
+        if self.maintenance_since is None or self.maintenance_until is None:
             return None
         return Maintenance(self.maintenance_since, self.maintenance_until, self.maintenance_reason, self.maintenance_by)
 

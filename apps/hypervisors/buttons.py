@@ -54,8 +54,22 @@ def remove(hypervisor: Hypervisor) -> Button:
     return Button("Remove as hypervisor", url, Role.ADMIN, warning, "delete").about(hypervisor.pk)
 
 
+def _cordon(hypervisor: Hypervisor) -> Button:
+    if hypervisor.cordon:
+        return _for(
+            hypervisor, "Uncordon", "hypervisor-maintenance", f"Give {hypervisor} new instances again?", "delete"
+        )
+    warning = f"Give {hypervisor} no new instances, until somebody uncordons it? All that is on it keeps running."
+    return _for(hypervisor, "Cordon", "hypervisor-maintenance", warning)
+
+
 def for_evidence(hypervisor: Hypervisor) -> list[Button]:
     warning = f"Forget all evidence against {hypervisor}? It takes builds again at once."
     probe = _for(hypervisor, "Probe now", "hypervisor-probe")
     clear = _for(hypervisor, "Clear", "hypervisor-clear", warning)
-    return [*([] if hypervisor.maintenance else [probe]), clear, *maintenance.offered(hypervisor.host)]
+    return [
+        *([] if hypervisor.maintenance else [probe]),
+        clear,
+        _cordon(hypervisor),
+        *maintenance.offered(hypervisor.host),
+    ]

@@ -57,7 +57,7 @@ def report_health(fleet: FleetView) -> bool:
 
 def _store(hypervisor: Hypervisor, values: dict[str, Any]) -> None:
     """Unless someone has changed it since it was judged. The next turn judges it again."""
-    as_judged = {name: getattr(hypervisor, name) for name in values}
+    as_judged = {name: getattr(hypervisor, name) for name in ("cordon", *values)}
     if Hypervisor.objects.filter(pk=hypervisor.pk, **as_judged).update(**values) and "score" in values:
         PenaltySample.objects.create(hypervisor=hypervisor, score=values["score"], penalty=values["penalty"])
 
@@ -68,6 +68,7 @@ def _in_doubt(evidence: Evidence) -> QuerySet[Hypervisor]:
     plainly_healthy = Q(
         state=Hypervisor.State.HEALTHY,
         admitted=True,
+        cordon="",
         host__maintenance_since=None,
         problem="",
         score=0,
@@ -117,7 +118,7 @@ def _new_state(
     hypervisor: Hypervisor, judged: Health, troubles: list[Observation], fleet: FleetRecord, now: float
 ) -> dict[str, Any]:
     if hypervisor.maintenance:
-        state, reason = Hypervisor.State.MAINTENANCE, str(hypervisor.maintenance)
+        state, reason = Hypervisor.State.MAINTENANCE, hypervisor.maintenance
     elif hypervisor.agent.liveness != Liveness.ALIVE:  # with no instances, `agent.silent` is its only finding
         state, reason = Hypervisor.State.BROKEN, "Its agent is silent."
     elif troubles and troubles[0].kind == Kind.HYPERVISOR_BROKEN:
@@ -152,7 +153,7 @@ def _outage(evidence: Evidence) -> Iterator[Observation]:
     fleet = evidence.fleet
     if fleet.outage_since is None:
         return
-    tried = Hypervisor.objects.in_fleet().filter(host__name__in=fleet.failing, host__maintenance_since=None)
+    tried = Hypervisor.objects.in_fleet().filter(host__name__in=fleet.failing, cordon="", host__maintenance_since=None)
     if hosts := [each.name for each in tried]:
         yield observations.outage(hosts, _last_error(Attempt.objects.filter(instance=None, hypervisor__in=tried)))
 

@@ -15,15 +15,22 @@ from trimtab_agent.shared import guests
 State, Goal = Instance.State, Instance.Goal
 
 define(hypervisors.admit, done=lambda row: row.admitted and f"{row} is allowed already.")
-define(hypervisors.begin_maintenance, done=lambda row: already_in(row.host))
+define(hypervisors.cordon, done=lambda row: row.cordon and f"{row} is cordoned already ({row.cordon.rstrip('.')}).")
+define(hypervisors.uncordon, done=lambda row: not row.cordon and f"{row} is not cordoned.")
 define(hypervisors.begin_usual_maintenance, done=lambda row: already_in(row.host))
-define(hypervisors.end_maintenance, done=lambda row: not_in(row.host))
 define(instances.reboot_instance, done=lambda row: row.state == State.REBOOTING and f"{row} is rebooting already.")
 define(
     instances.stop_instance,
     done=lambda row: row.goal == Goal.STOPPED and row.state == State.STOPPING and f"{row} is stopping already.",
 )
 define(instances.delete_instance, done=lambda row: row.goal == Goal.DELETED and f"{row} is being deleted already.")
+
+
+def _has_none_to_end(row: Hypervisor) -> str:
+    return f"{row} is only cordoned. Press Uncordon." if row.cordon and not row.host.maintenance else not_in(row.host)
+
+
+define(hypervisors.end_maintenance, done=_has_none_to_end)
 
 
 def _is_off_already(row: Instance) -> str:
@@ -51,7 +58,7 @@ def _out_of_placement(hosts: Sequence[Host]) -> Iterator[Stake]:
     yield Stake("Guests that stay there", Instance.objects.kept().filter(hypervisor__in=rows).select_related("tenant"))
 
 
-@at_stake(hypervisors.begin_maintenance, hypervisors.begin_usual_maintenance)
+@at_stake(hypervisors.begin_usual_maintenance)
 def _as_hosts_begin(rows: Sequence[Hypervisor]) -> list[Stake | str]:
     return stakes_of(maintenance.begin_usual, [row.host for row in rows])
 

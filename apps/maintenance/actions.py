@@ -26,11 +26,11 @@ USUAL, LONGEST = timedelta(hours=2), timedelta(days=366)
 
 
 @writing()
-def set_maintenance(host: Host, *, actor: Actor, until: datetime | None, reason: str = "") -> None:
+def set_maintenance(host: Host, *, actor: Actor, until: datetime, reason: str = "") -> None:
     """Begins one, or moves the end of the present one. That keeps its reason, unless another is given."""
     actor.require(Role.OPERATOR)
     now = timezone.now()
-    if until and not now < until <= now + LONGEST:
+    if not now < until <= now + LONGEST:
         problem = "This time has passed." if until <= now else f"A maintenance lasts at most {LONGEST.days} days."
         raise ValidationError({"until": problem})
     host.refresh_from_db()
@@ -62,10 +62,10 @@ def end_maintenance(host: Host, *, actor: Actor) -> None:
     host.refresh_from_db()
     if (ended := host.maintenance) is None:
         return
+    findings.note_end_of_maintenance(host.name, actor=actor)  # first, while it can tell what the maintenance held
     _store(host, None)
     orders.order_runs([host.pk])
     progress.watch_again(host)
-    findings.note_end_of_maintenance(host.name, actor=actor)
     audit.record(actor, "host.end-maintenance", host, host=host.name, since=ended.since, reason=ended.reason)
     watched.retire_if_abandoned(host, "It left the watched system during its maintenance.")
 

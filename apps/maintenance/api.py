@@ -15,7 +15,7 @@ from apps.core.rest.views import Acting, ReasonSerializer
 from apps.maintenance import actions
 
 
-class OpenMaintenanceSerializer(ReasonSerializer):
+class MaintenanceWishSerializer(ReasonSerializer):
     until = serializers.DateTimeField(required=False)
     seconds = serializers.IntegerField(required=False, min_value=1, max_value=int(actions.LONGEST.total_seconds()))
 
@@ -24,14 +24,9 @@ class OpenMaintenanceSerializer(ReasonSerializer):
             if "until" in attrs:
                 raise serializers.ValidationError({"until": "Give either until or seconds, not both."})
             attrs["until"] = timezone.now() + timedelta(seconds=seconds)
-        return attrs
-
-
-class MaintenanceWishSerializer(OpenMaintenanceSerializer):
-    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        if "until" not in (wish := super().validate(attrs)):
+        elif "until" not in attrs:
             raise serializers.ValidationError({"until": "A maintenance needs an end. Give either until or seconds."})
-        return wish
+        return attrs
 
 
 class HostMaintenanceViewSet(Acting, viewsets.GenericViewSet):

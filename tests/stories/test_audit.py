@@ -17,6 +17,7 @@ from apps.core.actor import NOBODY, SYSTEM
 from apps.core.models import AuditEntry, Restore
 from apps.core.timeline.deeds import ON_A_HOST
 from apps.environments.models import Rollout, Setup
+from apps.hypervisors.models import Hypervisor
 from apps.maintenance.actions import begin_usual
 from tests.support.cloud import StandIn
 from tests.support.edits import API_EDITS, CREATE_FORMS, EDIT_FORMS, LATER, MARKER, VIEWS
@@ -88,6 +89,8 @@ def prepare(call, admin):
             Setup.objects.update(paused="Paused.")
         case "POST /api/v1/rollouts/*/resume/":
             Rollout.objects.filter(pk=Rollout.objects.first().pk).update(state=Rollout.State.HALTED)
+        case "DELETE /api/v1/hypervisors/*/maintenance/" | "Uncordon /hypervisors/":
+            Hypervisor.objects.update(cordon="Set by admin.")
         case _ if re.fullmatch("End-maintenance .*|DELETE .*/maintenance/", call):
             for host in Host.objects.in_service():
                 begin_usual(host, actor=SYSTEM)

@@ -223,7 +223,7 @@ def test_a_refusal_says_what_was_needed_against_what_there_is(cloud):
     assert "No host is a hypervisor" in cloud.launch().reason
     cloud.add("small", memory_mb=512, labels={"ssd": "yes"})
     cloud.add("plain")
-    operate.begin_maintenance(cloud.add("resting").row, actor=SYSTEM)
+    operate.cordon(cloud.add("resting").row, actor=SYSTEM)
 
     assert cloud.launch(labels={"ssd": "yes"}).reason == (
         "No host fits: 1 in maintenance; 1 missing the label (needs ssd=yes); "
@@ -260,8 +260,8 @@ def test_the_kept_view_of_the_fleet_always_equals_a_fresh_one(cloud):
         lambda: first.report(capacity=guests.Capacity(8, 8192, 100, 1)),
         lambda: first.report(guests=(guests.Guest(first.agent.pk, "theirs", "running", 1, 1, 1),)),
         lambda: first.report(problem="libvirt is away"),
-        lambda: operate.begin_maintenance(cloud.hosts["b"].row, actor=SYSTEM),
-        lambda: operate.end_maintenance(cloud.hosts["b"].row, actor=SYSTEM),
+        lambda: operate.cordon(cloud.hosts["b"].row, actor=SYSTEM),
+        lambda: operate.uncordon(cloud.hosts["b"].row, actor=SYSTEM),
         lambda: cloud.add("c"),
         lambda: (cloud.ask(), cloud.schedule()),
         lambda: operate.clear(first.row, actor=SYSTEM),

@@ -1,12 +1,8 @@
 """Each effect of a host's maintenance, and its end."""
 
 from datetime import timedelta
-from importlib import import_module
 
 import pytest
-from django.db import connection
-from django.db.migrations.loader import MigrationLoader
-from django.db.migrations.operations import RunPython
 
 from apps.agents import watched
 from apps.agents.failure_detector import watch_agents
@@ -229,36 +225,30 @@ def test_a_hypervisor_gets_no_instance_until_the_end(api, cloud, begin, wait):
     assert (cloud.hosts["web-1"].row.state, str(cloud.launch().hypervisor)) == ("healthy", "web-1")
 
 
-def test_the_hypervisors_route_is_the_same_maintenance_and_needs_no_end(api, cloud, begin, wait):
+def test_the_hypervisors_own_route_has_no_end_and_so_holds_nothing_but_placement(api, console, cloud, wait, token):
+    agent = cloud.add("web-1", vcpus=64, memory_mb=65536).agent
+    cloud.add("small")
+    report_in_full(agent, service_report("web", token))
+    assert api.post("/api/v1/hypervisors/web-1/maintenance/").json()["state"] == "maintenance"
+    assert str(cloud.launch().hypervisor) == "small"
+
+    report("test", [observation()])
+    wait(70)
+    assert (node_maintenance(), orders.as_sent(agent.host_id).paused, alerts()) == ([], "", ["opened"])
+    assert "web-1 is cordoned" in console.get("/hypervisors/web-1/").text
+
+
+@pytest.mark.parametrize("first", ["hosts", "hypervisors"])
+def test_a_cordon_and_a_maintenance_each_outlast_the_other(api, cloud, begin, first):
     cloud.add("web-1")
-    route = "/api/v1/hypervisors/web-1/maintenance/"
-    api.post(route)
-    wait(1000 * HOUR)
-    assert Host.objects.get().maintenance.until is None
-
     begin()
-    api.post(route)
-    assert Host.objects.get().maintenance.until == cloud.clock.now + timedelta(hours=1)
-    api.delete(route)
-    assert Host.objects.get().maintenance is None
-
-
-@pytest.mark.parametrize(("text", "by", "reason"), [("Set by a.b.", "a.b", ""), ("Set by a: b: c.", "a", "b: c.")])
-def test_a_hypervisor_that_was_in_maintenance_before_the_upgrade_stays_so(cloud, token, text, by, reason):
-    report_in_full(cloud.add("web-1", "other").agent, service_report("web", token))
-    judge_services()
-    migration = import_module("apps.hypervisors.migrations.0007_maintenance_of_the_host").Migration
-    connection.check_constraints()  # PostgreSQL alters no table that has checks pending
-    with connection.cursor() as cursor:
-        cursor.execute("ALTER TABLE hypervisors_hypervisor ADD COLUMN maintenance text NOT NULL DEFAULT ''")
-        key = cloud.hosts["web-1"].agent.host_id
-        cursor.execute("UPDATE hypervisors_hypervisor SET maintenance = %s WHERE host_id = %s", [text, key])
-    (step,) = (each for each in migration.operations if isinstance(each, RunPython))
-    step.code(MigrationLoader(None).project_state(migration.dependencies).apps, None)
-
-    judge_services()
-    kept = Host.objects.in_maintenance().get().maintenance
-    assert ((kept.by, kept.reason, kept.until), node_maintenance()) == ((by, reason, None), [("critical", reason)])
+    api.post("/api/v1/hypervisors/web-1/maintenance/")
+    states = []
+    for route in (first, *{"hosts", "hypervisors"} - {first}):
+        api.delete(f"/api/v1/{route}/web-1/maintenance/")
+        cloud.wait(1)
+        states.append(cloud.hosts["web-1"].row.state)
+    assert states == ["maintenance", "healthy"]
 
 
 @pytest.fixture

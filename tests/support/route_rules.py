@@ -49,6 +49,7 @@ RULES = [
     (OPERATOR, "Revoke,Retire,Approve,Evict,Lift,Acknowledge,Mute-for-an-hour /(hosts|services|rulings|findings)/"),
     (OPERATOR, "Probe,Maintenance,End-maintenance,Run-now,Pause,Unpause /(hypervisors|configured-hosts|environments)/"),
     (OPERATOR, "Maintenance,End-maintenance /hosts/"),
+    (OPERATOR, "Cordon,Uncordon /hypervisors/"),
     (OPERATOR, "GET,POST,DELETE (/api/v1)?/hosts/*/maintenance/"),
     (OPERATOR, "Delete,Dismiss /(images|silences|puppet/unreadable-reports)/"),
     (ADMIN, "Delete,Revoke /(users|join-tokens|alert-routes|environments|rules|puppet/classes)/"),

@@ -49,7 +49,7 @@ class Entry(msgspec.Struct):
 
 
 class Maintenance(msgspec.Struct):
-    until: datetime | None
+    until: datetime
     reason: str
     by: str
 

@@ -29,5 +29,5 @@ def get_host(name: str) -> Any:
 
 
 def describe_maintenance(maintenance: answers.Maintenance) -> str:
-    term = f"until {utc(maintenance.until)}" if maintenance.until else "with no end"
+    term = f"until {utc(maintenance.until)}"
     return f"{term}, by {maintenance.by}{f': {maintenance.reason}' if maintenance.reason else ''}"

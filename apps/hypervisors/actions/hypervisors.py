@@ -1,8 +1,8 @@
-from datetime import datetime
 from uuid import UUID
 
 import msgspec
 from django.core.exceptions import ValidationError
+from django.utils import timezone
 
 from apps.access.models import Tenant
 from apps.core import audit, clocks
@@ -45,12 +45,23 @@ def _set_admitted(hypervisor: Hypervisor, admitted: bool) -> None:
     reconcile(hypervisor)
 
 
-def begin_maintenance(hypervisor: Hypervisor, *, actor: Actor, reason: str = "", until: datetime | None = None) -> None:
-    """That of its host. Without `until` one that is under way keeps its end, and a new one has none."""
-    host = hypervisor.host
-    with writing():
-        host.refresh_from_db()
-        maintenance.set_maintenance(host, actor=actor, until=until or host.maintenance_until, reason=reason)
+@writing()
+def cordon(hypervisor: Hypervisor, *, actor: Actor, reason: str = "") -> None:
+    """It gets no new instances and raises no finding of its own. It has no end, so it holds nothing else."""
+    actor.require(Role.OPERATOR)
+    said = f"Set by {actor.name}" + (f": {reason}" if reason else ".")
+    values = {"state": Hypervisor.State.MAINTENANCE, "state_since": timezone.now(), "reason": said}
+    Hypervisor.objects.filter(pk=hypervisor.pk).update(cordon=said, state_began=clocks.listened(), **values)
+    touch(hypervisor.topic)
+    audit.record(actor, "hypervisor.maintenance", hypervisor, host=hypervisor.name, reason=reason)
+
+
+@writing()
+def uncordon(hypervisor: Hypervisor, *, actor: Actor) -> None:
+    actor.require(Role.OPERATOR)
+    if Hypervisor.objects.filter(pk=hypervisor.pk).exclude(cordon="").update(cordon=""):
+        touch(hypervisor.topic)
+        audit.record(actor, "hypervisor.end-maintenance", hypervisor, host=hypervisor.name)
 
 
 def begin_usual_maintenance(hypervisor: Hypervisor, *, actor: Actor) -> None:

@@ -16,13 +16,12 @@ from apps.access.models import Tenant
 from apps.core.actor import Actor, Role
 from apps.core.questions import refusal
 from apps.core.rest.versions import Versioned
-from apps.core.rest.views import Deletable, RowSerializer
+from apps.core.rest.views import Deletable, ReasonSerializer, RowSerializer
 from apps.hypervisors import dates, history, quotas, usage
 from apps.hypervisors.actions import hypervisors as actions
 from apps.hypervisors.filters import HypervisorFilters
 from apps.hypervisors.models import Hypervisor, Order, SchedulerSettings
 from apps.hypervisors.models.observed import UNKNOWN
-from apps.maintenance.api import OpenMaintenanceSerializer
 from trimtab_agent.shared.guests import DELETE
 
 SAMPLES_SHOWN = 500
@@ -81,8 +80,8 @@ class HypervisorViewSet(Deletable):
         "probe": actions.probe,
         "clear": actions.clear,
         "admit": actions.admit,
-        "maintenance": actions.begin_maintenance,
-        "end_maintenance": actions.end_maintenance,
+        "maintenance": actions.cordon,
+        "end_maintenance": actions.uncordon,
         "stray": actions.delete_stray,
     }
 
@@ -131,18 +130,18 @@ class HypervisorViewSet(Deletable):
         actions.admit(self.get_object(), actor=self.actor)
         return self.retrieve(request)
 
-    @extend_schema(request=OpenMaintenanceSerializer)
+    @extend_schema(request=ReasonSerializer)
     @action(detail=True, methods=["post"])
     def maintenance(self, request: Request, name: str) -> Response:
-        """Put its host in maintenance. Unlike the host's own route, this one needs no end."""
-        actions.begin_maintenance(self.get_object(), actor=self.actor, **self.validated(OpenMaintenanceSerializer))
+        """Cordon it: it gets no new instances, and those on it keep running. For planned work, use the host's route."""
+        actions.cordon(self.get_object(), actor=self.actor, **self.validated(ReasonSerializer))
         return self.retrieve(request)
 
     @extend_schema(request=None, responses={204: None})
     @maintenance.mapping.delete
     def end_maintenance(self, request: Request, name: str) -> Response:
-        """Put it back in service."""
-        actions.end_maintenance(self.get_object(), actor=self.actor)
+        """Lift its cordon. A maintenance of its host goes on."""
+        actions.uncordon(self.get_object(), actor=self.actor)
         return Response(status=204)
 
     @extend_schema(responses={202: None}, parameters=[OpenApiParameter("guest", UUID, OpenApiParameter.PATH)])

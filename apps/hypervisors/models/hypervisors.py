@@ -8,7 +8,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from apps.agents.liveness import Liveness
-from apps.agents.models import Agent, Host, Maintenance
+from apps.agents.models import Agent, Host
 from apps.core import clocks
 from apps.hypervisors.models.observed import Observed, ObservedQuerySet
 from trimtab_agent.shared import guests
@@ -44,6 +44,7 @@ class Hypervisor(Observed, models.Model):
     host = models.OneToOneField(Host, models.CASCADE, primary_key=True, related_name="hypervisor")
     agent = models.ForeignKey(Agent, models.CASCADE, related_name="+")
     admitted = models.BooleanField(default=False, help_text="Whether that agent may be given guests.")
+    cordon = models.TextField(blank=True, help_text="Who set it, and why; empty while it is in service.")
     state = models.CharField(max_length=16, choices=State, default=State.HEALTHY)
     state_since = models.DateTimeField(default=timezone.now)
     state_began = models.FloatField(default=clocks.listened, editable=False)
@@ -87,8 +88,9 @@ class Hypervisor(Observed, models.Model):
         return self.host.name
 
     @property
-    def maintenance(self) -> Maintenance | None:
-        return self.host.maintenance
+    def maintenance(self) -> str:
+        """Why it is in that state: its host's maintenance, or a cordon, which affects nothing else on the host."""
+        return str(self.host.maintenance or self.cordon)
 
     @property
     def shown_state(self) -> str:
@@ -97,7 +99,7 @@ class Hypervisor(Observed, models.Model):
 
     @property
     def shown_reason(self) -> str:
-        return str(self.maintenance or super().shown_reason)
+        return self.maintenance or super().shown_reason
 
     @property
     def label(self) -> str:

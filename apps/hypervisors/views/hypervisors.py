@@ -53,6 +53,8 @@ class HypervisorList(ListPage):
         BulkAction("Probe", actions.probe, Role.OPERATOR, outcome=lambda _: "asked"),
         BulkAction("Maintenance", actions.begin_usual_maintenance, Role.OPERATOR, BEGIN_TICKED),
         BulkAction("End maintenance", actions.end_maintenance, Role.OPERATOR, END_TICKED),
+        BulkAction("Cordon", actions.cordon, Role.OPERATOR, "Give these no new instances, until they are uncordoned?"),
+        BulkAction("Uncordon", actions.uncordon, Role.OPERATOR, "Give these new instances again?"),
     ]
     empty = "No host is a hypervisor."
     empty_hint = "Make a join token that allows one, then run this on the host:"
