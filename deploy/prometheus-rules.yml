@@ -66,7 +66,7 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the hosts are silent."
 
       - alert: TrimtabCriticalFindings
-        expr: max by (kind) (trimtab_findings_open{severity="critical"}) > 0
+        expr: max by (kind) (trimtab_findings_open{severity="critical"} - trimtab_findings_in_maintenance) > 0
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -19,7 +19,7 @@ from apps.core.pages.chart import count_by_hour, day_chart
 from apps.findings.briefs import load_leads, open_briefs
 from apps.findings.groups import loud_then_quiet
 from apps.findings.kinds import Kind, Severity
-from apps.findings.models import Finding, FindingEvent, Silence
+from apps.findings.models import Finding, FindingEvent, Silence, maintained_in
 from apps.findings.views import ShowsFindings
 from apps.services.models import Service
 
@@ -57,7 +57,7 @@ class Overview(ShowsFindings):
             steps=steps,
             next_step=next((step for step in steps if not step.is_done), None),
             alert_grace=settings.ALERT_GRACE,
-            tiles=_tiles(findings, regions),
+            tiles=_tiles(findings, regions, maintained_in(silences)),
             groups=groups[:MOST_GROUPS],
             more_groups=len(groups[MOST_GROUPS:]),
             kinds=_kinds(findings),
@@ -76,8 +76,8 @@ def _kinds(findings: list[Finding]) -> list[tuple[str, Kind, int]]:
     return [(severity, Kind(kind), count) for (severity, kind), count in counts]
 
 
-def _tiles(findings: list[Finding], regions: list[Region]) -> list[Tile]:
-    kinds = Counter(each.kind for each in findings)
+def _tiles(findings: list[Finding], regions: list[Region], maintained: frozenset[str]) -> list[Tile]:
+    kinds = Counter(each.kind for each in findings if not each.is_in_maintenance(maintained))
 
     def of_kind(label: str, kind: Kind) -> Tile:
         return Tile(label, kinds[kind], f"{reverse('findings')}?kind={kind}", "bad")

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from django.core.exceptions import ValidationError
+from django.db.models import Q
 from django.utils import timezone
 
 from apps.core import audit, clocks
@@ -14,7 +15,7 @@ from apps.core.errors import Conflict
 from apps.core.models import AuditEntry
 from apps.core.sql import select
 from apps.findings.groups import group_of
-from apps.findings.models import FINDINGS_TOPIC, Finding, FindingEvent, Silence
+from apps.findings.models import FINDINGS_TOPIC, Finding, FindingEvent, FindingQuerySet, Silence, hosts_in_maintenance
 from apps.findings.observations import Deliberate, Observation
 
 OWN_SOURCE = "trimtab"
@@ -195,21 +196,28 @@ def mute_for_an_hour(finding: Finding, *, actor: Actor) -> None:
 
 
 def note_maintenance(host: str, description: str, *, actor: Actor) -> None:
-    _note_on_open(host, kind=Event.MUTED, text=description, actor=actor.name)
+    _note(_held_for(host), kind=Event.MUTED, text=description, actor=actor.name)
 
 
 @writing()
 def note_end_of_maintenance(host: str, *, actor: Actor) -> None:
-    """What is still open is news again: it gets its grace anew, and nobody has acknowledged it."""
-    Finding.objects.open().filter(host=host).update(
-        opened_uptime=clocks.uptime(), acknowledged_at=None, acknowledged_by=""
-    )
-    _note_on_open(host, kind=Event.UNMUTED, text="Its host's maintenance has ended.", actor=actor.name)
+    """Just before it. What is still open is news again: it gets its grace anew, and nobody has acknowledged it."""
+    held = _held_for(host)
+    held.update(opened_uptime=clocks.uptime(), acknowledged_at=None, acknowledged_by="")
+    _note(held, kind=Event.UNMUTED, text="Its host's maintenance has ended.", actor=actor.name)
+
+
+def _held_for(host: str) -> FindingQuerySet:
+    """For a host in maintenance: its open findings, and those that span it and only others in maintenance."""
+    findings, maintained = Finding.objects.open().order_by(), hosts_in_maintenance()
+    spanning = findings.filter(host="", spans__icontains=f'"{host}"').values_list("pk", "spans")
+    keys = [key for key, spans in spanning if host in spans and maintained.issuperset(spans)]
+    return findings.filter(Q(host=host) | Q(pk__in=keys))
 
 
 @writing()
-def _note_on_open(host: str, **event: object) -> None:
-    keys = Finding.objects.open().filter(host=host).values_list("pk", flat=True)
+def _note(findings: FindingQuerySet, **event: object) -> None:
+    keys = findings.values_list("pk", flat=True)
     FindingEvent.objects.bulk_create(FindingEvent(finding_id=key, **event) for key in keys)
     touch(FINDINGS_TOPIC)
 

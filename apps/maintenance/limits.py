@@ -20,7 +20,7 @@ class Limit(NamedTuple):
 LIMITS: dict[str, Limit] = {
     Agent.Kind.CONSUL: Limit(
         "Consul goes on serving the services that are registered there",
-        "on the host",
+        "on the host, with a token that may write its node",
         "consul maint -enable",
         "consul maint -disable",
     ),
@@ -31,6 +31,6 @@ LIMITS: dict[str, Limit] = {
         "openstack compute service set --enable {name} nova-compute",
     ),
     Agent.Kind.PUPPET: Limit(
-        "Puppet's runs go on", "on the host", "puppet agent --disable maintenance", "puppet agent --enable"
+        "Puppet's runs go on", "as root on the host", "puppet agent --disable maintenance", "puppet agent --enable"
     ),
 }

@@ -11,7 +11,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import connection
-from django.db.models import Count, Min, QuerySet
+from django.db.models import Count, Min, Q, QuerySet
 from django.db.models.functions import Greatest
 from django.utils import timezone
 
@@ -157,9 +157,12 @@ def deadman(alerting_is_down: bool) -> Deadman:
     return Deadman(state, last.answered_at, last.error)
 
 
-def open_findings() -> dict[Kind, int]:
-    counts = dict(Finding.objects.open().order_by().values_list("kind").annotate(Count("pk")))
-    return {kind: counts.get(kind.value, 0) for kind in Kind}
+def open_findings() -> tuple[dict[Kind, int], dict[Kind, int]]:
+    """All, and those of them whose host is in maintenance."""
+    held = Q(host__in=Host.objects.in_maintenance().values("name"))
+    rows = Finding.objects.open().order_by().values_list("kind").annotate(n=Count("pk"), held=Count("pk", filter=held))
+    counts = {kind.value: (0, 0) for kind in Kind} | {kind: (n, of_them) for kind, n, of_them in rows}
+    return {kind: counts[kind][0] for kind in Kind}, {kind: counts[kind][1] for kind in Kind}
 
 
 def hosts() -> dict[str, int]:

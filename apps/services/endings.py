@@ -18,6 +18,10 @@ instance_faults = CatalogService.objects.annotate(
     own_fault=Exists(_critical.filter(service=OuterRef("pk"))),
     host_fault=Exists(_critical.filter(node=OuterRef("node"), service=None)),
 ).values_list("own_fault", "host_fault")
+_IS_DROPPED = Q(check_id="")
+_is_back = Exists(CatalogService.objects.filter(node=OuterRef("host"), service_id=OuterRef("service_id")))
+# These are kept until the maintenance ends, or nobody would be told that the host has come back without them.
+dropped_in_maintenance = Removal.objects.filter(_IS_DROPPED, ~_is_back, host__maintenance_since__isnull=False)
 
 
 class Endings:
@@ -27,7 +31,8 @@ class Endings:
         self._by_subject: dict[tuple[str, str], Removal] = {}
         self._by_name: dict[str, list[Removal]] = defaultdict(list)
         self._of_hosts: dict[str, Removal] = {}
-        for each in Removal.objects.select_related("host"):
+        removals = Removal.objects.exclude(_IS_DROPPED & _is_back).exclude(pk__in=dropped_in_maintenance.values("pk"))
+        for each in removals.select_related("host"):
             self._by_subject[each.host.name, each.service_id or each.check_id] = each
             if each.service_id:
                 self._by_name[each.name_key].append(each)

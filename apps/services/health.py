@@ -18,7 +18,7 @@ from apps.findings.actions import changes_in, store_changes
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.findings.observations import Cause, Observation, Place, facts
-from apps.services.endings import Endings, instance_faults
+from apps.services.endings import Endings, dropped_in_maintenance, instance_faults
 from apps.services.models import CatalogCheck, CatalogService, Removal
 from apps.services.reconcile import SILENT_OUTPUT
 from trimtab_agent.shared.services import LIVENESS_CHECK, WITHDRAWN, is_maintenance
@@ -51,8 +51,9 @@ class _Instance:
 
 def report_health() -> None:
     with snapshot():
-        removals, unsettled = list(Removal.objects.values_list("pk", flat=True)), _hosts_no_longer_silent()
-        seen = [each for each in _observe() if unsettled.isdisjoint(each.place.spans)]
+        kept, unsettled = dropped_in_maintenance.select_related("host__environment"), _hosts_no_longer_silent()
+        removals = list(Removal.objects.exclude(pk__in=kept.values("pk")).values_list("pk", flat=True))
+        seen = [each for each in (*_observe(), *map(_dropped, kept)) if unsettled.isdisjoint(each.place.spans)]
         changes = changes_in(
             SCOPE, seen, Endings().how_it_ended, undecided=lambda finding: not unsettled.isdisjoint(finding.spans)
         )
@@ -161,6 +162,19 @@ def _failing(checks: list[CatalogCheck], causes: _Causes) -> Observation:
         shared_cause=causes.of(first),
         evidence=facts({check.check_id: check.output or "no output" for check in checks}),
         service=service.name_key if service else "",
+    )
+
+
+def _dropped(removal: Removal) -> Observation:
+    return Observation(
+        Kind.CHECK_FAILING,
+        removal.host.place,
+        removal.service_id,
+        cause="The agent removed it during maintenance while it was critical, perhaps by "
+        "DeregisterCriticalServiceAfter.",
+        remedy="Register it again before the maintenance ends, or an alert goes out then.",
+        shared_cause=Cause(f"health of {removal.name_key}"),
+        service=removal.name_key,
     )
 
 

@@ -17,10 +17,14 @@ from apps.environments.models import Rollout
 from apps.environments.rollouts import checks
 from apps.environments.rollouts.verdicts import verdict_on
 from apps.environments.runs import orders
+from apps.environments.service_lists import updates
+from apps.environments.tasks import tend_service_lists
 from apps.findings.actions import acknowledge, report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.maintenance.actions import end_those_due
+from apps.monitoring.metrics import exposition
+from apps.services.models import Removal
 from apps.services.slices import load_slice
 from tests.support.jobs import judge_services
 from tests.support.rows import make_agent, make_agents, make_token, observation, report_in_full, service_report
@@ -194,6 +198,27 @@ def test_an_earlier_alert_ends_uncured_and_returns_if_its_fault_outlasts_it(begi
     assert alerts()[2:] == ([] if is_mended else ["opened"])
 
 
+@pytest.mark.parametrize("is_back", [False, True])
+def test_a_service_that_is_dropped_in_it_is_a_finding_and_alerts_if_the_end_finds_it_gone(
+    api, begin, wait, token, is_back
+):
+    agent = make_agent()
+    report_in_full(agent, service_report("web", token, "passing", file=""))
+    begin()
+    report_in_full(agent, service_report("web", token, "critical", file=""), seq=2)
+    wait(60)
+    report_in_full(agent, seq=3)
+    wait(5, 70)
+    assert ("DeregisterCriticalServiceAfter" in Finding.objects.open().get().cause, alerts()) == (True, [])
+
+    if is_back:
+        report_in_full(agent, service_report("web", token, "passing", file=""), seq=4)
+    api.delete(url())
+    wait(0, 5, 70)
+    assert (Finding.objects.get().cured, alerts()) == (is_back, [] if is_back else ["opened"])
+    assert not Removal.objects.exists()
+
+
 def test_it_holds_no_other_hosts_alerts(begin, wait):
     make_agent()
     begin()
@@ -339,6 +364,40 @@ def test_a_rollback_waits_for_it_only_if_it_had_the_bad_revision(api, site, host
     assert (latest().state, "host-00" in latest().reason) == (("rolling", True) if had_it else ("complete", False))
 
 
+@pytest.mark.parametrize("is_mended", [False, True])
+def test_templates_that_keep_its_last_instance_alert_only_a_grace_after_the_end(
+    api, site, begin, wait, token, is_mended
+):
+    def follow(*spans):
+        for seconds in spans:
+            updates.update([row.pk for row in updates.followed_lists()])
+            tend_service_lists()
+            wait(seconds)
+
+    def told():
+        return Notice.objects.filter(finding__kind=Kind.TEMPLATE_HELD).exists()
+
+    backend = make_agent("web-1", "prod")
+    report_in_full(backend, service_report("web", token, "passing"))
+    site.push(
+        {"site.yaml": b"resources: [{type: file, path: /lb, template: lb}]", "files/lb": b"{{ services('web') }}"}
+    )
+    site.settle()
+    site.add()
+    begin()
+    report_in_full(backend, service_report("web", token, "critical"), seq=2)
+    follow(70, 70)
+    held = Finding.objects.open().get(kind=Kind.TEMPLATE_HELD)
+    assert ("are in maintenance" in held.cause, alerts()) == (True, [])
+
+    api.delete(url())
+    follow(5, 5)
+    assert not told()
+    report_in_full(backend, service_report("web", token, "passing" if is_mended else "critical"), seq=3)
+    follow(70, 70)
+    assert told() is not is_mended
+
+
 def test_the_form_says_what_applies_and_acts_on_what_its_author_saw(console, clock, begin, token):
     report_in_full(make_agent(), service_report("web", token))
     watched.attach(Agent.Kind.OPENSTACK, "web-1")
@@ -369,6 +428,14 @@ def test_it_shows_wherever_the_host_does(console, cloud, begin, token):
     for path in ("/", "/hosts/", "/agents/", "/hypervisors/", "/services/", "/findings/", finding, "/search/?q=web-1"):
         assert '<span class="badge maintenance">' in console.get(path).text, path
     assert 'title="web-1: maintenance"' in console.get("/").text
+
+
+def test_the_overviews_tiles_and_the_metrics_tell_its_findings_from_the_rest(console, begin):
+    make_agent()
+    begin()
+    report("test", [observation(kind=Kind.AGENT_SILENT, host=host) for host in ("web-1", "web-2", "web-3")])
+    assert {tile.label: tile.count for tile in console.get("/").context["tiles"]}["Silent agents"] == 2
+    assert b'in_maintenance{kind="agent.silent",severity="critical"} 1.0' in exposition()
 
 
 def test_a_silenced_host_says_so_on_its_page(api, console, clock):

@@ -1,6 +1,6 @@
 """The findings on lists that do not follow the catalog. Each is one finding, however many hosts read the list."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from django.urls import reverse
 
@@ -10,7 +10,7 @@ from apps.environments.models import ServiceList
 from apps.environments.observations import short_subject
 from apps.findings.actions import changes_in, report
 from apps.findings.kinds import Kind
-from apps.findings.models import Finding
+from apps.findings.models import Finding, hosts_in_maintenance
 from apps.findings.observations import Cause, Deliberate, Observation, Place, facts
 from apps.services.models import CatalogService
 from trimtab_agent.shared.addresses import join_address
@@ -74,7 +74,7 @@ def _kept(row: ServiceList) -> dict[str, object]:
 
 
 def _emptied(row: ServiceList) -> Observation:
-    return Observation(
+    emptied = Observation(
         Kind.TEMPLATE_HELD,
         _place(row),
         _subject(row),
@@ -84,6 +84,15 @@ def _emptied(row: ServiceList) -> Observation:
         shared_cause=_why_down(row),
         actions=[page_button("Open services", reverse("services"))],
         evidence=_kept(row),
+    )
+    if not (hosts := {each["host"] for each in row.instances}) <= hosts_in_maintenance():
+        return emptied
+    return replace(  # it then concerns those hosts, so their maintenance holds its alerts
+        emptied,
+        place=Place(environment=row.environment.name, spans=sorted(hosts)),
+        cause=f"The last instances of {_what(row)} in {row.source} are in maintenance, and the templates of "
+        f"{row.environment} keep them.",
+        remedy="Start another instance, or end the maintenance.",
     )
 
 
