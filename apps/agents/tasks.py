@@ -10,7 +10,7 @@ from apps.core.jobs import SOON, job
 
 @job(every=4, topics=[HOST_TOPIC], queue=queues.ANTI_ENTROPY)
 def watch_agents() -> float | None:
-    """Heartbeats move no topic. So it looks when the first agent could fall silent, and each second while one is."""
+    """Heartbeats move no topic. So it looks when the first agent could fall silent, and often while one is."""
     failure_detector.watch_agents()
     is_away = ~Q(liveness=Liveness.ALIVE)
     fleet = Agent.objects.own().aggregate(oldest=Min("heard_in_step"), away=Count("pk", filter=is_away))

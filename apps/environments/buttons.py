@@ -8,7 +8,7 @@ from apps.core.pages.cells import Button
 from apps.core.questions import digest
 from apps.environments.models import HostConfig, Rollout, Secret, Setup
 
-PUTS_BACK = "That puts back whatever was changed there by hand."
+PUTS_BACK = "That undoes changes by hand to what Trimtab manages there."
 
 
 def run_now(host: Host) -> Button:

@@ -160,7 +160,7 @@ async def _call(call: Call, request: Request, agent: Agent) -> Reply:
 
 
 async def _download(download: Download, request: Request, agent: Agent) -> Reply | FileReply:
-    return await download.answer(agent, request.path.rpartition("/")[2], request)
+    return await download.answer(agent, request.path.removeprefix(wire.PREFIX).partition("/")[2], request)
 
 
 async def _read(request: Request, kind: type[M], limit: int = SMALL_MESSAGE_BYTES) -> M:

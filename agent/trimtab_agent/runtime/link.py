@@ -42,6 +42,7 @@ class Link:
         self.down.set()
         self.up = asyncio.Event()
         self._http = http
+        self._has_answered = False
         self._tls = trust.tls_context(identity.ca) if url.startswith("https") else None
 
     async def pin(self, fingerprint: str) -> None:
@@ -114,6 +115,7 @@ class Link:
                     method, self.url + path, headers=headers, data=body, ssl=tls, allow_redirects=False
                 ) as response,
             ):
+                self._has_answered = True
                 return response.status, response.headers, await response.read()
         except (aiohttp.ClientError, OSError) as error:
             kind = NobodyListens if getattr(error, "errno", None) == errno.ECONNREFUSED else Unreachable
@@ -145,7 +147,7 @@ class Link:
         self.down.set()
 
     def _describe(self, error: Exception) -> str:
-        return _describe(error, may_want_tls=self._tls is None and self.welcome is None)
+        return _describe(error, may_want_tls=self._tls is None and not self._has_answered)
 
     def _credentials(self) -> dict[str, str]:
         bearer = f"Bearer {self.identity.agent_id}:{self.identity.secret}"

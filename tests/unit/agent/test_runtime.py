@@ -108,18 +108,26 @@ def test_a_refused_connection_is_told_from_other_failures():
     assert isinstance(asyncio.run(failure()), NobodyListens)
 
 
-@pytest.mark.parametrize("was_welcomed", [False, True])
-def test_a_dropped_connection_points_to_tls_only_if_the_server_never_answered(was_welcomed):
+@pytest.mark.parametrize("answers", [0, 1])
+def test_a_dropped_connection_points_to_tls_only_if_the_server_never_answered(answers):
+    replies = [b"HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n"] * answers
+
+    async def serve(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(replies.pop() if replies else b"")
+        writer.close()
+
     async def failure():
-        server = await asyncio.start_server(lambda _, writer: writer.close(), "127.0.0.1")
+        server = await asyncio.start_server(serve, "127.0.0.1")
         async with server, aiohttp.ClientSession() as http:
             link = Link(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", Identity(uuid.uuid4(), "s"), http)
-            link.welcome = wire.Welcome("web-1", "default", 10) if was_welcomed else None
+            for _ in range(answers):
+                await link.request("POST", "/")
             with pytest.raises(Unreachable, match="closed the connection") as raised:
                 await link.request("POST", "/")
             return str(raised.value)
 
-    assert ("https://" in asyncio.run(failure())) != was_welcomed
+    assert ("https://" in asyncio.run(failure())) == (answers == 0)
 
 
 @pytest.mark.parametrize(

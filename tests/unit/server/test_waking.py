@@ -177,6 +177,10 @@ def test_agents_are_judged_when_the_first_could_fall_silent_and_each_second_whil
     assert [each.args[1] for each in waker.call_in.mock_calls] == [29, 9, 1]
     assert Agent.objects.get().liveness == "silent"
 
+    monkeypatch.setattr("apps.agents.failure_detector.MANY", 1)
+    watch_agents()
+    assert waker.call_in.call_args.args[1] == 2
+
 
 @pytest.mark.parametrize("path", ["/", "/hosts/", "/findings/", "/system/", "/api/v1/system/", "/healthz/full"])
 def test_an_answer_asks_once_whether_trimtab_is_blind(console, path):
