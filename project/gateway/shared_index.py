@@ -4,6 +4,8 @@ import fcntl
 import mmap
 import os
 
+from trimtab_agent.system.memory_files import memory_file
+
 
 class SharedIndex:
     """The highest change index that any of them has answered from, in memory that a fork shares.
@@ -13,7 +15,7 @@ class SharedIndex:
     """
 
     def __init__(self) -> None:
-        self._file = os.memfd_create("change index")
+        self._file = memory_file("change index")
         os.ftruncate(self._file, 8)
         self._cell = memoryview(mmap.mmap(self._file, 8)).cast("q")
 

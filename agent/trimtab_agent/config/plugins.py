@@ -13,6 +13,7 @@ import msgspec
 from trimtab_agent.config.engine.setting import Failed
 from trimtab_agent.config.resources.process import finish
 from trimtab_agent.shared.resources import PluginResource, Resource
+from trimtab_agent.system.memory_files import memory_file
 
 SECONDS = 30.0
 SECONDS_VARIABLE = "TRIMTAB_PLUGIN_SECONDS"
@@ -61,7 +62,7 @@ class Plugins:
             "caller": os.getpid(),
         }
         # A file in memory, unlike a pipe, cannot be held open by a process that the plugin leaves behind.
-        with os.fdopen(os.memfd_create("plugin"), "w+b") as exchange:
+        with os.fdopen(memory_file("plugin"), "w+b") as exchange:
             exchange.write(msgspec.json.encode(call))
             exchange.seek(0)
             status, said = _run_host(exchange.fileno(), seconds)

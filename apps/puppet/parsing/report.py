@@ -7,6 +7,7 @@ import msgspec
 
 from apps.puppet.parsing import failures, logs, values
 from apps.puppet.parsing.events import read_events
+from apps.puppet.parsing.logs import LogLine
 from apps.puppet.parsing.plain_yaml import Unreadable, load
 from trimtab_agent.shared import runs
 from trimtab_agent.shared.text import HOST_NAME, HOST_NAME_RULE
@@ -36,7 +37,7 @@ class Report(msgspec.Struct, frozen=True):
     summary: str
     warnings: list[str]
     events: list[runs.Event]
-    logs: list[logs.LogLine]
+    logs: list[LogLine]
 
 
 def read_report(body: bytes, *, keep_diffs: bool = True) -> Report:
@@ -119,7 +120,7 @@ def _counts(events: list[runs.Event], metrics: dict[str, float]) -> dict[str, in
 
 
 def _failure(
-    document: dict[str, Any], metrics: dict[str, float], events: list[runs.Event], log: list[logs.LogLine], failed: int
+    document: dict[str, Any], metrics: dict[str, float], events: list[runs.Event], log: list[LogLine], failed: int
 ) -> tuple[str, str]:
     """The error and the summary. Both are empty for a run that did not fail."""
     errors = [line for line in log if line.is_error and not line.is_from_facter]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from trimtab_agent.config.engine.setting import Missing, ToolFailed
 from trimtab_agent.config.resources.process import KEPT_OUTPUT, PATH
+from trimtab_agent.system.memory_files import memory_file
 
 _PASSED_ON = ("home", "http_proxy", "https_proxy", "no_proxy")
 
@@ -38,7 +39,7 @@ def call(*arguments: str, seconds: float = 60.0, env: Mapping[str, str] | None =
     """Only the time limit kills it. A transaction outlives a run that is stopped, so it writes to no pipe."""
     tool = arguments[0]
     passed_on = {name: value for name, value in os.environ.items() if name.lower() in _PASSED_ON}
-    with open(os.memfd_create("output"), "rb") as output, open(os.memfd_create("errors"), "rb") as errors:
+    with open(memory_file("output"), "rb") as output, open(memory_file("errors"), "rb") as errors:
         try:
             process = subprocess.Popen(
                 arguments,
