@@ -8,7 +8,7 @@ from apps.alerts import actions
 from apps.alerts.filters import DeliveryFilters, RouteFilters
 from apps.alerts.models import Bounce, Delivery, Route
 from apps.core.rest.views import Editable, Readable, RowSerializer, labels_field
-from apps.findings.kinds import Kind
+from apps.findings.api import KindField
 
 
 class BounceSerializer(RowSerializer):
@@ -35,7 +35,7 @@ class RouteSerializer(RowSerializer):
     bounces = BounceSerializer(many=True, read_only=True, help_text="Addresses that the mail server last refused.")
     has_webhook = serializers.BooleanField(read_only=True)
     environments = serializers.ListField(child=serializers.CharField(), required=False)
-    kinds = serializers.ListField(child=serializers.ChoiceField(Kind.choices), required=False)
+    kinds = serializers.ListField(child=KindField(), required=False)
     services = serializers.ListField(child=serializers.CharField(), required=False)
     labels = labels_field()
     selectors = ("labels",)

@@ -20,6 +20,7 @@ from apps.alerts.models import Channel, Delivery, Incident, Notice, Reason, Rout
 from apps.core.batches import batches
 from apps.core.changes import writing
 from apps.findings.groups import Group, grouped
+from apps.findings.kinds import Kind
 from apps.findings.models import Finding, Silence
 
 State = Delivery.State
@@ -96,11 +97,15 @@ def _create(route: Route, message: Message, hold: float) -> Incident:
 
 
 def _labels(route: Route, message: Message) -> dict[str, str]:
-    """Those that all its findings have in common."""
+    """Those that all its findings have in common, but for a service that is down because of the others.
+
+    That one has no host, and whether it opens before the incident or after must not decide the labels.
+    """
+    findings = [each for each in message.findings if each.kind != Kind.SERVICE_DOWN] or message.findings
     places = [
         {"host": each.host, "service": each.service, "environment": each.environment}
         | {f"label_{key}": value for key, value in each.labels.items()}
-        for each in message.findings
+        for each in findings
     ] or [{}]
     shared = {key: value for key, value in places[0].items() if value and all(p.get(key) == value for p in places)}
     kind = message.causes[0].lead.kind if message.causes else "test"
@@ -119,8 +124,8 @@ def _leave(route: Route, incident: Incident, message: Message) -> None:
     members.filter(reason=Reason.OPENED, finding__in=message.findings).delete()
     _note_uncured(incident, message.findings)
     if not members.exists():
-        is_said = message.reason == Reason.ENDED
-        reason = Reason.ENDED if incident.uncured else Reason.CLEARED
+        is_said = _first_uncured(message.findings) is not None
+        reason = Reason.ENDED if incident.uncured else message.reason
         _post(route, Message(reason, message.causes, incident=incident, note="" if is_said else incident.uncured))
         incident.delete()
     elif FORMATS[route.webhook_format].resend_seconds:  # or it would go on being sent the cause of what has ended
@@ -128,8 +133,13 @@ def _leave(route: Route, incident: Incident, message: Message) -> None:
         _post(route, _as_it_stands(route, incident, replace(message, reason=reason)))
 
 
+def _first_uncured(findings: Sequence[Finding]) -> Finding | None:
+    """After a halt, it is the findings of its harm that show whether the remedy has worked."""
+    return next((each for each in findings if each.resolution and not each.ends_by_remedy), None)
+
+
 def _note_uncured(incident: Incident, findings: Sequence[Finding]) -> None:
-    if uncured := next((each for each in findings if each.resolution), None):
+    if uncured := _first_uncured(findings):
         incident.uncured = f"{uncured}. {uncured.resolution}"
         incident.save(update_fields=["uncured"])
 

@@ -8,23 +8,25 @@ from django import forms
 from django.db.models import Q
 from django.utils import timezone
 
+from trimtab_agent.shared.durations import parse_typed_duration
 from trimtab_agent.shared.text import quoted
 
 _EXAMPLES = "2027-01-31T06:00:00Z, a date, or an age such as 30m, 2h or 7d"
 SINCE_HELP = f"At or after this time: {_EXAMPLES}. A time with no zone is UTC."
 UNTIL_HELP = "At or before this time, written like `since`."
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_AGE = re.compile(r"(\d{1,9}) ?([smhdw])", re.ASCII)
+_AGE = re.compile(r"\d.*[a-z]", re.ASCII)  # a bare 0 is more likely the epoch than an age
 _DATED = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)  # Python would also read some counts of milliseconds as dates
 _LOST_PLUS = re.compile(r"(:\d\d(?:\.\d+)?) (\d\d(?::?\d\d)?)$")  # a URL turns an unescaped + into a space
 
 
 def parse_moment(text: str) -> datetime:
     """Raises ValueError, or OverflowError for one beyond the calendar."""
-    if age := _AGE.fullmatch(text):
-        return timezone.now() - timedelta(**{_UNITS[age[2]]: int(age[1])})
+    if text.lower() == "now":
+        return timezone.now()
     if not _DATED.match(text):
-        raise ValueError(text)
+        if not _AGE.fullmatch(text):
+            raise ValueError(text)
+        return timezone.now() - timedelta(seconds=parse_typed_duration(text))
     moment = datetime.fromisoformat(_LOST_PLUS.sub(r"\1+\2", text.upper().replace(" UTC", "Z")))
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 

@@ -120,6 +120,9 @@ def halted(rollout: Rollout) -> Observation:
     sound = environment.rollouts.filter(SOUND)
     secrets = ", ".join(rollout.only_secrets_changed())
     back = [buttons.roll_back(rollout)] if not (rollout.returns_to_id or secrets) and sound.exists() else []
+    # Unless a rollback leaves the revision, --from would let a second one go further back.
+    has_command = back and not sound.filter(revision=rollout.revision_id).exists()
+    command = f"trimtab env rollback {environment} --from {rollout.short_revision} --wait" if has_command else ""
     what = "has gone to every host of {}, but not well" if rollout.for_all else "goes to no more hosts of {}"
     return Observation(
         Kind.ROLLOUT_HALTED,
@@ -130,7 +133,9 @@ def halted(rollout: Rollout) -> Observation:
         if rollout.returns_to_id
         else f"Only secrets changed: {secrets}. Set the right value. If that is not at fault, resume the rollout."
         if secrets
-        else "Push a fix, or roll back. If the revision is not at fault, resume the rollout.",
+        else "Push a fix, or roll back. If the revision is not at fault, resume the rollout."
+        + (command and f" To roll back from a terminal: {command}"),
+        commands=[command],
         shared_cause=Cause(f"runs of {rollout.pk} in {environment}"),
         actions=[
             page_button("Open rollout", rollout.get_absolute_url()),

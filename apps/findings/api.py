@@ -18,8 +18,12 @@ from apps.core.rest.views import Editable, KnownFieldsOnly, Readable, RowSeriali
 from apps.core.timeline.views import EntrySerializer
 from apps.findings import actions
 from apps.findings.filters import FindingFilters, SilenceFilters
+from apps.findings.kinds import Kind
 from apps.findings.models import Finding, FindingEvent, Silence, hosts_in_maintenance
 from apps.findings.timeline import changes_before
+from trimtab_agent.shared.text import did_you_mean, quoted
+
+_ALL_KINDS = "the runbook lists them."
 
 
 class RemedyActionSerializer(serializers.Serializer):
@@ -166,7 +170,22 @@ class FindingViewSet(Readable):
         return self.get_paginated_response(FindingEventSerializer(page, many=True).data)
 
 
+class KindField(serializers.ChoiceField):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(Kind.choices, **options)
+
+    def to_internal_value(self, data: Any) -> Any:
+        try:
+            return super().to_internal_value(data)
+        except serializers.ValidationError:
+            word = str(data)
+        holding = [quoted(kind) for kind in Kind.values if word.lower() in kind.split(".")]
+        hint = f"did you mean {' or '.join(holding)}?" if holding else did_you_mean(word, Kind.values, _ALL_KINDS)
+        raise serializers.ValidationError(f"{quoted(word)} is not a kind of finding; {hint}")
+
+
 class SilenceSerializer(RowSerializer):
+    kind = KindField(required=False, allow_blank=True)
     labels = labels_field()
     selectors = ("labels",)
     state = serializers.CharField(read_only=True)

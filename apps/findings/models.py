@@ -13,7 +13,7 @@ from apps.core.actor import Actor
 from apps.core.extensions import FindingDetails, app_hooks
 from apps.core.pages.cells import Button
 from apps.core.validators import blaming, validate_host_pattern, validate_labels, validate_one_line
-from apps.findings.kinds import Severity, kind_choices
+from apps.findings.kinds import Kind, Severity, kind_choices
 from trimtab_agent.shared.text import HOST_NAME
 
 FINDINGS_TOPIC = "findings"
@@ -102,6 +102,16 @@ class Finding(models.Model):
         return None if self.is_open else not self.resolution
 
     @property
+    def ends_by_remedy(self) -> bool:
+        """A halt ends as its remedy begins. That is not yet a cure, nor the lack of one: the next runs will tell."""
+        return self.kind == Kind.ROLLOUT_HALTED
+
+    @property
+    def ending(self) -> str:
+        """The words that go before a `resolution`."""
+        return "ended" if self.ends_by_remedy else "ended without a cure"
+
+    @property
     def is_muted(self) -> bool:
         return self.muted_until is not None and self.muted_until > timezone.now()
 
@@ -154,7 +164,7 @@ class FindingEvent(models.Model):
         indexes = [models.Index(fields=["kind", "at"]), models.Index(fields=["uptime"])]
 
     def __str__(self) -> str:
-        return "ended without a cure" if self.kind == self.Kind.RESOLVED and self.text else self.kind
+        return self.finding.ending if self.kind == self.Kind.RESOLVED and self.text else self.kind
 
 
 def hosts_in_maintenance() -> frozenset[str]:

@@ -26,10 +26,12 @@ def judge(state: str, network: str, bridge: str, leases: Leases | None) -> Addre
         return Addresses(NONE, "It has no network. An instance gets one only when it is launched.")
     if state == "unknown":
         return Addresses(UNKNOWN, "Trimtab cannot see its guest now, so its addresses may have changed.")
-    if state not in _MAY_RUN or (state != "running" and leases is None):
+    if state not in _MAY_RUN or (state == "starting" and leases is None):
         return Addresses(NONE, _WHY_NONE.get(state, "It is not running."))
     if bridge:
         return Addresses(UNKNOWN, f"libvirt gives no leases on the bridge {bridge}. Ask that network's DHCP server.")
+    if leases is None and state != "running":  # its guest is off by now, or the agent is too old to say
+        return Addresses(UNKNOWN, f"It is {state}, and its hypervisor reports no addresses for it.")
     if leases is None:
         return Addresses(UNKNOWN, "Its hypervisor's agent is too old to report addresses. Upgrade that agent.")
     if leases.problem:

@@ -8,9 +8,8 @@ from apps.agents.models import Agent, Host
 from apps.core.questions import Stake, at_stake, define
 from apps.environments.models import HostConfig
 from apps.findings.models import Finding
-from apps.maintenance import actions, buttons
+from apps.maintenance import actions, buttons, services
 from apps.maintenance.limits import LIMITS
-from apps.services.endings import instance_faults
 from apps.services.models import CatalogCheck, CatalogService
 
 
@@ -32,12 +31,8 @@ define(actions.end_maintenance, mark=buttons.mark, changed=changed, done=not_in)
 
 @at_stake(actions.set_maintenance, actions.begin_usual)
 def what_stops(hosts: Sequence[Host]) -> Iterator[Stake]:
-    listed = CatalogService.objects.filter(node__host__in=hosts, withdrawn=False)
-    names = set(listed.values_list("name_key", flat=True))
-    elsewhere = instance_faults.filter(name_key__in=listed.values("name_key"), own_fault=False, host_fault=False)
-    served = elsewhere.exclude(node__host__in=hosts).values_list("name_key", flat=True)
-    yield Stake("Services that leave discovery there", names)
-    yield Stake("Services that no other host serves", names.difference(served))
+    yield Stake("Services that leave discovery there", services.served_on(hosts))
+    yield Stake("Services that no other host serves", services.served_only_on(hosts))
     yield Stake("Hosts whose runs, templates and drift correction are held", _managed(hosts))
 
 

@@ -13,10 +13,12 @@ from apps.alerts.models import Route
 from apps.core import sight
 from apps.core.changes import snapshot
 from apps.core.models import Restore
+from apps.core.questions import Stake
 from apps.findings.briefs import load_leads, open_briefs
 from apps.findings.groups import Group, loud_then_quiet
 from apps.findings.kinds import Kind, Severity
 from apps.findings.models import Finding, Silence
+from apps.maintenance.services import served_only_on
 
 NO_HOST = "No host is in service, so nothing is watched."
 _OF_EVERY_HOST = (Kind.SOURCE_UNOBSERVED, Kind.CERTIFICATE_EXPIRING)  # where they name none: any host may be unseen
@@ -83,6 +85,7 @@ def read_status(
         unexplained=len(unwell - {each.host for each in findings}),
         left_out=sum(map(_is_nowhere, everywhere)) - sum(map(_is_nowhere, findings)),
     )
+    notices += _of_maintenance({name for name, *_, status in hosts if status == HostStatus.MAINTENANCE})
     nothing_seen = NO_HOST if is_whole else f"No host matches {part}."
     cannot_tell = sight.why_blind() or ("" if hosts or findings else nothing_seen)
     stored = [each for each in silences if each.pk]  # one that is not stands for the hosts in maintenance
@@ -96,7 +99,7 @@ def read_status(
         kinds=_kinds(counted),
         cause_count=len(groups),
         causes=groups[:limit],
-        silences=[each for each in stored if is_whole or any(each.covers_place(*host[:3]) for host in hosts)],
+        silences=[each for each in stored if is_whole or _overlaps(each, part, hosts)],
     )
 
 
@@ -115,6 +118,12 @@ def _concerns(finding: Finding, part: Silence, hosts: set[str], environments: se
     return finding.environment in environments or (bool(hosts) and finding.kind in _OF_EVERY_HOST)
 
 
+def _overlaps(silence: Silence, part: Silence, hosts: list[tuple[str, str, dict[str, str], str]]) -> bool:
+    """On a host, or on one of that description that has yet to join."""
+    covers_all = silence.covers_place(part.host, part.environment, part.labels)
+    return covers_all or any(silence.covers_place(*host[:3]) for host in hosts)
+
+
 def _is_nowhere(finding: Finding) -> bool:
     return not (finding.environment or any(finding.hosts))
 
@@ -128,6 +137,18 @@ def _notices(unexplained: int, left_out: int) -> list[Notice]:
     if left_out:
         notices.append(Notice(f"Open findings of no host or environment, left out here: {left_out:,}.", False))
     return [each for each in notices if each.text]
+
+
+def _of_maintenance(names: set[str]) -> list[Notice]:
+    """It was planned, and so is no warning. But no finding says that these services are down."""
+    if not names:
+        return []
+    hosts = [host for host in Host.objects.in_maintenance() if host.name in names]
+    stakes = [
+        Stake("Hosts in maintenance", names),
+        Stake("Services of theirs with no healthy instance left", served_only_on(hosts)),
+    ]
+    return [Notice(str(each), is_warning=False) for each in stakes if each]
 
 
 def _result(cannot_tell: str, severities: Counter[str], notices: list[Notice]) -> Result:

@@ -21,9 +21,18 @@ let serverAhead = 0; // the reader's clock may be wrong
 function relative(moment) {
   const seconds = (Date.now() + serverAhead - moment) / 1000;
   if (Math.abs(seconds) < 3) return "just now";
-  const [size, unit] = UNITS.find(([size]) => Math.abs(seconds) >= size);
-  const amount = `${Math.floor(Math.abs(seconds) / size)} ${unit}`;
-  return seconds > 0 ? `${amount} ago` : `in ${amount}`;
+  if (seconds < 0) return `in ${timeLeft(-seconds)}`;
+  const [size, unit] = UNITS.find(([size]) => seconds >= size);
+  return `${Math.floor(seconds / size)} ${unit} ago`;
+}
+
+// Rounded, or two days would be one a moment after they were set.
+function timeLeft(seconds) {
+  const unitFor = (length) => UNITS.find(([size]) => length >= 2 * size);
+  const [step] = unitFor(seconds);
+  const rounded = Math.round(seconds / step) * step;
+  const [size, unit] = unitFor(rounded);
+  return `${rounded / size} ${unit}`;
 }
 
 function showTimes() {

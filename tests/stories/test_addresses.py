@@ -13,6 +13,7 @@ from apps.agents.actions import retire_host
 from apps.core import changes, sight
 from apps.core.actor import SYSTEM
 from apps.hypervisors.actions.instances import delete_instance, start_instance, stop_instance
+from apps.hypervisors.addresses import judge
 from apps.hypervisors.models import Hypervisor, Image, Instance
 from apps.services.slices import load_slice
 from tests.stories.test_instances_api import KEY
@@ -255,3 +256,9 @@ def test_tenants_shows_use_beside_quota(cloud, host, console):
         'acme,,1 of 3,"2, no limit","1,024, no limit","1, no limit",0.1 of 2,',
         'idle,,"0, no limit",0 of 0,"0, no limit","0, no limit","0, no limit",',
     ]
+
+
+@pytest.mark.parametrize("state", ["rebooting", "stopping"])
+def test_a_guest_that_may_run_is_not_called_off_for_want_of_leases(state):
+    judged = judge(state, "default", "", None)
+    assert (judged.state, judged.reason.partition(",")[0]) == ("unknown", f"It is {state}")

@@ -390,6 +390,37 @@ def test_slack_is_told_how_it_ended(slack, ended, words):
     assert (text.startswith(words), ended in text, "Approve it." in text) == (True, True, False)
 
 
+@pytest.mark.parametrize(
+    ("ends_of_the_run", "words"),
+    [
+        ({"with": ""}, "ENDED: Halted rollout: prod (2 findings). ann rolled it back to revision 3f9c2ab."),
+        ({"after": ""}, "CLEARED: Failed run: web-1"),
+        ({"before": RETIRED}, "ENDED without a cure: Halted rollout: prod"),
+        ({"with": RETIRED}, "ENDED without a cure: Halted rollout: prod (2 findings)"),
+        ({"after": RETIRED}, "ENDED without a cure: Failed run: web-1"),
+    ],
+)
+def test_a_rollback_is_told_as_neither_a_cure_nor_the_lack_of_one(pagerduty, ends_of_the_run, words):
+    report("run", [observation("web-1", Kind.RUN_FAILED, "runs")])
+    see([observation("prod", Kind.ROLLOUT_HALTED, "runs", host="")])
+    for turn in ("before", "with", "after"):
+        if turn in ends_of_the_run:
+            report("run", [], lambda _, turn=turn: ends_of_the_run[turn])
+        if turn == "with":
+            report("test", [], lambda _: Deliberate("ann rolled it back to revision 3f9c2ab."))
+        wait(140)
+
+    assert [(each.state, each.summary) for each in pagerduty.incidents] == [("resolved", words)]
+
+
+def test_a_service_that_is_down_with_its_host_leaves_the_incident_that_hosts_labels(pagerduty):
+    down = observation("redis", Kind.SERVICE_DOWN, "absent", host="", environment="", spans=["web-1", "web-2"])
+    see([observation("web-1", Kind.AGENT_SILENT, "absent", labels={"tier": "data"}), down])
+
+    labels = Incident.objects.get().labels
+    assert labels.items() >= {("host", "web-1"), ("environment", "production"), ("label_tier", "data")}
+
+
 def test_an_archived_channel_is_named(slack):
     slack.outage = 410, {}
     see([observation()])

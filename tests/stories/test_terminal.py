@@ -18,7 +18,7 @@ from apps.alerts.models import Route
 from apps.core import audit
 from apps.core.actor import SYSTEM
 from apps.core.models import Pulse, Restore
-from apps.findings.actions import report
+from apps.findings.actions import acknowledge, report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding, Silence
 from apps.services.models import Ruling
@@ -259,6 +259,30 @@ def test_a_halted_rollout_comes_with_what_changed_and_a_command_that_cures_it(tr
 
     assert (status, json.loads(said)["rollout"]["revision"]) == (0, good.revision_id)
     assert "prod now has revision" in talk
+    halt = Finding.objects.get(kind=Kind.ROLLOUT_HALTED)
+    assert (halt.cured, halt.ending) == (False, "ended")
+    assert halt.resolution.endswith(f" rolled it back to revision {good.short_revision}.")
+
+
+def test_the_rollback_that_status_gives_asks_first_and_goes_back_only_once(trimtab, site, monkeypatch):
+    (host,) = site.add()
+    for name in ("older", "good"):
+        good = site.push(name)
+        site.settle()
+    sound, host.events = host.events, lambda _: [event("failed")]
+    bad = site.push("bad")
+    site.settle()
+    (command,) = re.findall("Command +trimtab (.*roll.*) --wait", said := trimtab("status")[1])
+    assert (command, "roll-back" in said) == (f"env rollback prod --from {bad.short_revision}", False)
+    host.events = sound
+
+    statuses = []
+    for typed in ("n", "y", "y"):
+        monkeypatch.setattr(sys, "stdin", SimpleNamespace(isatty=lambda: True, readline=lambda typed=typed: typed))
+        statuses.append(trimtab(*command.split())[0])
+        site.settle()
+
+    assert (statuses, good.environment.rollouts.first().revision_id) == ([1, 0, 1], good.revision_id)
 
 
 def test_status_says_what_changed_just_before(trimtab, site):
@@ -369,6 +393,8 @@ def test_a_silence_runs_by_the_servers_clock_hides_nothing_and_ends(trimtab, clo
         (["wbe-1"], 1, "matches no host"),
         (["web-1,web-2"], 1, "is a list"),
         (["web-1", "--kind", "nonsense"], 1, "kind: "),
+        (["web-1", "--kind", "zombie"], 1, 'did you mean "service.zombie"?'),
+        (["web-1", "--kind", "check.faling"], 1, 'did you mean "check.failing"?'),
         (["--label", "a=1", "--label", "a=2", "--force"], 1, "one value for each key"),
         (["web-1", "--for", "2"], 2, "such as 30m"),
         (["web-1", "--for", "999d"], 2, "366d"),
@@ -397,3 +423,76 @@ def test_maintenance_starts_shows_and_ends(trimtab, clock):
 
     assert json.loads(trimtab("maintenance", "end", "web-1", "--json")[1])["host"]["maintenance"] is None
     assert trimtab("maintenance", "end", "web-1")[:2] == (0, "web-1 is not in maintenance.\n")
+
+
+def test_status_notes_a_maintenance_and_the_services_that_it_leaves_with_no_instance(trimtab):
+    report_in_full(make_agent("db-1"), service_report("db"), service_report("web"))
+    report_in_full(make_agent("web-1"), service_report("web"))
+    for key in list(Finding.objects.values_list("pk", flat=True)):
+        trimtab("cure", key, "approve")
+    trimtab("maintenance", "start", "db-1")
+    status, said, _ = trimtab("status", "--host", "db-1")
+
+    assert (status, said.splitlines()[0]) == (0, "OK: No finding is open in db-1, with 1 host in maintenance.")
+    assert "Note: Hosts in maintenance (1): db-1.\n" in said
+    assert "Note: Services of theirs with no healthy instance left (1): db.\n" in said
+    assert "maintenance" not in trimtab("status", "--host", "web-1")[1]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["ack 9", "host no", "cure 9 evict", "silence end 9", "maintenance end no", "env rollback no", "secret list no"],
+)
+def test_a_refused_verb_prints_one_document_too(trimtab, line):
+    status, said, complaint = trimtab(*line.split(), "--json")
+
+    problem = complaint.removeprefix("trimtab: ").rstrip()
+    assert (status, json.loads(said)) == (1, {"result": "fault", "problems": [problem]})
+
+
+def test_place_prints_nothing_when_refused_as_in_release_1(trimtab):
+    assert trimtab("place", "image", "--json", token="mistyped")[:2] == (1, "")
+
+
+def test_the_slower_of_two_acks_is_told_who_has_it(trimtab, monkeypatch):
+    def overtaken(opener, request, timeout):
+        if request.data:
+            acknowledge(finding, actor=SYSTEM)
+        return fetch(opener, request, timeout)
+
+    report("a", [observation()])
+    finding, fetch = Finding.objects.get(), urllib.request.OpenerDirector.open
+    monkeypatch.setattr(urllib.request.OpenerDirector, "open", overtaken)
+
+    assert trimtab("ack", finding.pk)[:2] == (0, f"Already acknowledged by Trimtab: {finding}.\n")
+
+
+@pytest.mark.parametrize("place", [["web-1"], ["new-*", "--force"]])
+def test_a_silence_names_the_others_that_hold_there(trimtab, clock, place):
+    make_agent("web-1")
+    make_agent("db-1")
+    trimtab("silence", "add", "db-1")
+    assert "in force" not in trimtab("silence", "add", *place, "--for", "1w")[1]
+    clock.step(5)
+    said = trimtab("silence", "add", *place)[1]
+    _, first, second = Silence.objects.order_by("pk").values_list("pk", flat=True)
+
+    assert re.findall(r"Also in force there is ID (\d+).*\((.*) more", said) == [(str(first), "7 days")]
+    assert f"Still in force there is ID {second}:" in trimtab("silence", "end", first)[1]
+    assert "in force" not in trimtab("silence", "end", second)[1]
+
+
+def test_a_refusal_names_the_role_that_would_be_enough(trimtab, api):
+    make_agent("web-1", "prod")
+    api.post("/api/v1/tenants/", {"name": "blue"})
+    tenant = api.post("/api/v1/tokens/", {"description": "shop", "role": "tenant", "tenant": "blue"}).json()["secret"]
+
+    for line, token, role in (
+        ("maintenance start web-1", tenant, "operator"),
+        ("ack 1", tenant, "operator"),
+        ("silence add web-1", tenant, "operator"),
+        ("silence list", tenant, "viewer"),
+        ("env rollback prod", tenant, "admin"),
+        ("env rollback prod", make_token(role="viewer").secret, "admin"),
+    ):
+        assert re.findall(r"needs the (\w+) role", trimtab(*line.split(), token=token)[2]) == [role], line

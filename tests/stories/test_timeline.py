@@ -12,7 +12,7 @@ from apps.alerts.models import Delivery, Route
 from apps.alerts.planning import plan_alerts
 from apps.core import audit
 from apps.core.actor import SYSTEM
-from apps.core.periods import PeriodForm
+from apps.core.periods import PeriodForm, parse_moment
 from apps.findings.actions import report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
@@ -297,11 +297,23 @@ def test_drift_that_is_seen_a_moment_late_explains_a_finding_but_not_itself(api,
 def test_a_time_can_be_written_in_the_usual_ways(clock):
     clock.now = datetime(2027, 1, 31, 8, tzinfo=UTC)
     spellings = ["2027-01-31T06:00:00Z", "2027-01-31t06:00:00.000z", " 2027-01-31 06:00 ", "2027-01-31 06:00:00 UTC"]
-    for text in [*spellings, "2027-01-31T07:00+01:00", "2027-01-31T07:00:00 01:00", "2h", "120m"]:
+    for text in [*spellings, "2027-01-31T07:00+01:00", "2027-01-31T07:00:00 01:00", "2h", "120m", "1h60m", "2 h"]:
         form = PeriodForm({"since": text})
         assert form.is_valid(), text
         assert form.cleaned_data["since"] == clock.now - timedelta(hours=2), text
-    for text in ("yesterday", "2027-02-30", "1712121212000", "-2h", "999999999w", "0001-01-01T00:00+05:00", "2h\0"):
+    assert parse_moment("1w 1d") == parse_moment("now") - timedelta(days=8) == clock.now - timedelta(days=8)
+    for text in (
+        "0",
+        "+2h",
+        "1 30m",
+        "yesterday",
+        "2027-02-30",
+        "1712121212000",
+        "-2h",
+        "999999999w",
+        "0001-01-01T00:00+05:00",
+        "2h\0",
+    ):
         assert "is not a time. Give one like 2027" in PeriodForm({"since": text}).errors["since"][0]
     assert PeriodForm({"since": "1h", "until": "2h"}).errors == {
         "until": ["This is before since, which is 2027-01-31 07:00:00 UTC."]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trimtab_agent import __version__
 from trimtab_agent.shared.addresses import join_address, split_address
-from trimtab_agent.shared.durations import parse_duration
+from trimtab_agent.shared.durations import parse_typed_duration
 from trimtab_agent.shared.text import HOST_NAME, HOST_NAME_RULE, MAX_NAME, is_one_line, is_storable
 
 LONGEST_REASON = 1000
@@ -164,7 +164,7 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
 
 def _duration(text: str) -> float:
     try:
-        seconds = parse_duration(text)
+        seconds = parse_typed_duration(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
     if not seconds:

@@ -4,13 +4,14 @@ import argparse
 import importlib
 import io
 import os
+import re
 import signal
 import sys
 
 from trimtab_agent.system.rest_client import CallFailed
 from trimtab_agent.terminal import verbs
 from trimtab_agent.terminal.errors import CommandFailed
-from trimtab_agent.terminal.screen import complain
+from trimtab_agent.terminal.screen import complain, print_json
 
 SERVER_VERBS = ("up", "web", "worker", "beat", "backup", "restore", "change-key", "manage", "simulate")
 
@@ -29,7 +30,7 @@ def main() -> int:
         status = importlib.import_module(f"{__name__}.{arguments.command}").run(arguments)
         sys.stdout.flush()
     except (CallFailed, CommandFailed) as error:
-        complain(str(error))
+        _report_fault(str(error), arguments)
         return arguments.parser.fault
     except BrokenPipeError:  # as after `| head`. Python would flush again at its exit, and complain
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -37,6 +38,14 @@ def main() -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return status
+
+
+def _report_fault(message: str, arguments: argparse.Namespace) -> None:
+    if needs := arguments.parser.needs:  # the server names the role for the call that it refused, often a mere look
+        message = re.sub("This needs the (viewer|operator) role,", f"This needs {needs},", message)
+    complain(message)
+    if arguments.json and arguments.command != "place":  # which has only ever printed an answer
+        print_json({"result": "fault", "problems": message.split("\n")})
 
 
 def _parse() -> argparse.Namespace:

@@ -1,6 +1,7 @@
 """`trimtab ack`: acknowledges causes."""
 
 import argparse
+from http import HTTPStatus
 
 from trimtab_agent.system import rest_client
 from trimtab_agent.terminal import answers
@@ -26,7 +27,12 @@ def _acknowledge(cause: Cause) -> dict[str, object]:
         say(f"Already acknowledged by {who}: {cause.title}.")
     else:
         route = f"findings/{cause.id}/acknowledge-group/?about={cause.mark}"
-        who = rest_client.call(route, b"{}", answers.PATIENCE)[1]["acknowledged_by"]
+        try:
+            who = rest_client.call(route, b"{}", answers.PATIENCE)[1]["acknowledged_by"]
+        except rest_client.CallFailed as error:
+            if error.status == HTTPStatus.CONFLICT and (now := _cause_of(cause.id)).acknowledged_by:
+                return _acknowledge(now)  # somebody was quicker
+            raise
         say(f"Acknowledged {counted(cause.finding_count, 'finding')}: {cause.title}.")
     return {
         "id": cause.id,

@@ -17,20 +17,15 @@ from trimtab_agent.system import rest_client
 from trimtab_agent.terminal.asking import confirm
 from trimtab_agent.terminal.errors import CommandFailed
 from trimtab_agent.terminal.plan import CHANGES, NO_CHANGE
-from trimtab_agent.terminal.screen import print_json, reporting, say
+from trimtab_agent.terminal.screen import reporting, say
 
 _SIGNS = {"add": "+", "change": "~", "delete": "-"}
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Returns the exit status."""
-    try:
-        with reporting(arguments.json) as report:
-            report |= _apply(_order(arguments.file) | {"prune": arguments.prune}, arguments.plan)
-    except (rest_client.CallFailed, CommandFailed) as error:
-        if arguments.json:
-            print_json({"result": "fault", "problems": str(error).split("\n")})
-        raise
+    with reporting(arguments.json) as report:
+        report |= _apply(_order(arguments.file) | {"prune": arguments.prune}, arguments.plan)
     return CHANGES if arguments.plan and report["changes"] else NO_CHANGE
 
 

@@ -1,14 +1,11 @@
 """Prints what is wrong: one entry for one cause."""
 
-import re
-import shlex
 from datetime import datetime
-from urllib.parse import unquote
 
 from trimtab_agent.system.rest_client import address_of
 from trimtab_agent.terminal.answers import Action, Cause, Silence, Status
 from trimtab_agent.terminal.screen import Toned, field, line, paragraph, state
-from trimtab_agent.terminal.words import between, clipped, counted, utc
+from trimtab_agent.terminal.words import between, clipped, counted, time_left, utc
 
 MOST_CAUSES = 20
 LONGEST_TITLE, LONGEST_CAUSE = 200, 600  # a check's output can be in them
@@ -46,16 +43,15 @@ def _print_cause(cause: Cause, now: datetime) -> None:
         if step.command:
             field("Command", Toned("strong", step.command))
     for action in sorted(cause.actions, key=lambda each: each.destroys):
-        if action.route:
-            field("Destroys" if action.destroys else "Command", Toned("strong", _command(cause, action)))
+        if action.route and not _is_a_step(action, cause):
+            command = f"trimtab cure {cause.id} {action.word}"
+            field("Destroys" if action.destroys else "Command", Toned("strong", command))
     field("Page", address_of(cause.url))
 
 
-def _command(cause: Cause, action: Action) -> str:
+def _is_a_step(action: Action, cause: Cause) -> bool:
     """A rollback has a verb of its own, which can follow it."""
-    if found := re.match("environments/([^/]+)/rollback/", action.route):
-        return f"trimtab env rollback {shlex.quote(unquote(found[1]))} --wait"
-    return f"trimtab cure {cause.id} {action.word}"
+    return action.word == "roll-back" and any(step.command.startswith("trimtab env rollback ") for step in cause.steps)
 
 
 def _print_reach(cause: Cause) -> None:
@@ -74,6 +70,6 @@ def describe_silence(silence: Silence, now: datetime) -> str:
     labels = [f"{key}={value}" for key, value in silence.labels.items()]
     scope = [silence.host, *labels, silence.environment and f"environment {silence.environment}", silence.kind]
     return (
-        f"{', '.join(filter(None, scope))} until {utc(silence.ends_at)} ({between(now, silence.ends_at)} more), "
+        f"{', '.join(filter(None, scope))} until {utc(silence.ends_at)} ({time_left(now, silence.ends_at)} more), "
         f"by {silence.created_by}{f': {silence.reason}' if silence.reason else ''}"
     )

@@ -45,10 +45,9 @@ def _roll_out(arguments: argparse.Namespace, report: dict[str, Any]) -> int:
             route = agreed(f"{environment}promote/", body, f"Roll it out to {name}?")
         case _:
             body, route = {}, f"{environment}rollback/"
-            if arguments.leaving is None:
-                route = agreed(route, {}, f"Roll {name} back?")
-            else:
+            if arguments.leaving is not None:
                 route += f"?about={_rollout_of(environment, arguments.leaving)}"
+            route = agreed(route, {}, f"Roll {name} back?")
     status, rollout = rest_client.call(route, json.dumps(body).encode())
     report |= {"rollout": rollout, "is_new": status == 201, "verdict": None}
     say(f"{name} {'now' if status == 201 else 'already'} has revision {rollout['revision'][:12]}.")

@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Any, NoReturn
 
-from trimtab_agent.shared.durations import parse_duration
+from trimtab_agent.shared.durations import parse_typed_duration
 
 _DAY = 86400
 _MOST_DAYS = 366
@@ -14,12 +14,13 @@ _MOST_DAYS = 366
 class Parser(argparse.ArgumentParser):
     """Knows its verb's exit statuses: `misuse` for bad arguments, and `fault` for a failure.
 
-    A verb whose 1 or 2 is an answer, such as "there are changes", gives other ones.
+    A verb whose 1 or 2 is an answer, such as "there are changes", gives other ones. `needs` is the rights that
+    it takes, if looking is not enough.
     """
 
-    def __init__(self, *, misuse: int = 2, fault: int = 1, **options: Any) -> None:
+    def __init__(self, *, misuse: int = 2, fault: int = 1, needs: str = "", **options: Any) -> None:
         super().__init__(**options)
-        self.misuse, self.fault = misuse, fault
+        self.misuse, self.fault, self.needs = misuse, fault, needs
         self.set_defaults(parser=self)
 
     def error(self, message: str) -> NoReturn:
@@ -46,10 +47,8 @@ def label(text: str) -> str:
 
 
 def seconds(text: str) -> int:
-    """A duration as Consul writes it, which may begin with days."""
-    days, rest = found.groups() if (found := re.fullmatch("([0-9]{1,9})d(.*)", text)) else ("0", text)
     try:
-        total = int(days) * _DAY + round(parse_duration(rest or "0"))
+        total = round(parse_typed_duration(text))
     except ValueError:
         raise argparse.ArgumentTypeError("must be a length of time such as 30m, 1h30m or 2d") from None
     if not 1 <= total <= _MOST_DAYS * _DAY:

@@ -1,6 +1,7 @@
 """`trimtab silence`: adds, lists and ends silences."""
 
 import argparse
+import contextlib
 import json
 from datetime import timedelta
 from http import HTTPStatus
@@ -42,7 +43,15 @@ def _add(arguments: argparse.Namespace) -> dict[str, Any]:
     silence = answers.read(answer, Silence)
     say(f"Silenced {describe_silence(silence, matched.at)}")
     say(f"It matches {counted(hosts, 'host')}. To end it sooner: trimtab silence end {silence.id}")
+    _tell_of_others("Also in force", silence, matched)
     return {"silence": answer, "host_count": hosts}
+
+
+def _tell_of_others(lead: str, silence: Silence, there: Status) -> None:
+    """Those that hold back some of the same alerts."""
+    for each in there.silences:
+        if each.id != silence.id and (not silence.kind or each.kind in ("", silence.kind)):
+            say(f"{lead} there is ID {each.id}: {describe_silence(each, there.at)}")
 
 
 def _list(as_json: bool) -> None:
@@ -69,4 +78,9 @@ def _end(key: int) -> dict[str, Any]:
     else:
         rest_client.call(f"silences/{key}/", timeout=answers.PATIENCE, method="DELETE")
         say(f"Ended silence {key}. What is still open, and not otherwise quiet, will be alerted.")
+    ended = answers.read(answer, Silence)
+    labels = [f"{name}={value}" for name, value in ended.labels.items()]
+    with contextlib.suppress(rest_client.CallFailed):  # it has ended all the same
+        there = answers.get_status(host=ended.host, environment=ended.environment, label=labels, limit=0)
+        _tell_of_others("Still in force", ended, answers.read(there, Status))
     return {"silence": answer | {"state": "ended"}}

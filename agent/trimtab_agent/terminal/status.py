@@ -76,4 +76,6 @@ def _headline(status: Status, where: str) -> str:
         return f"Nothing is open{where} but what is muted, silenced or in maintenance."
     if status.result != "ok":
         return f"No finding is open{where}, but not all is well."
+    if held := status.hosts.get("maintenance"):
+        return f"No finding is open{where}, with {counted(held, 'host')} in maintenance."
     return f"Nothing is wrong{where}."

@@ -11,6 +11,8 @@ from trimtab_agent.terminal.parsing import Parser, count, label, row_id, seconds
 
 CANNOT_TELL = 3
 PLACE_NAMES = ("name", "tenant", "environment", "network", "bridge", "affinity", "anti_affinity")
+_OPERATOR = "the operator role"
+_DEPLOYER = "the admin role or a token that may deploy there"
 Declaration = Callable[[Parser], None]
 VERBS: dict[str, tuple[Declaration, dict[str, Any]]] = {}
 
@@ -69,13 +71,13 @@ def _host(parser: Parser) -> None:
     _add_json(parser)
 
 
-@verb("ack", help="acknowledge a cause: say that you are on it, which stops reminders")
+@verb("ack", help="acknowledge a cause: say that you are on it, which stops reminders", needs=_OPERATOR)
 def _ack(parser: Parser) -> None:
     parser.add_argument("ids", type=row_id, nargs="+", metavar="ID", help="of any of its findings, as status shows")
     _add_json(parser)
 
 
-@verb("cure", help="press one of a finding's buttons, such as Approve or Evict")
+@verb("cure", help="press one of a finding's buttons, such as Approve or Evict", needs=f"at least {_OPERATOR}")
 def _cure(parser: Parser) -> None:
     parser.add_argument("id", type=row_id, metavar="ID", help="of the finding, as status shows")
     parser.add_argument("action", metavar="ACTION", help="as status shows: approve, evict, run-now, ...")
@@ -85,14 +87,14 @@ def _cure(parser: Parser) -> None:
 @verb("silence", help="hold back alerts for a while, list what is held back, or end that")
 def _silence(parser: Parser) -> None:
     actions = parser.add_subparsers(dest="action", required=True, metavar="COMMAND")
-    add = actions.add_parser("add", help="hold back the alerts of hosts that match all that is given")
+    add = actions.add_parser("add", help="hold back the alerts of hosts that match all that is given", needs=_OPERATOR)
     add.add_argument("host", nargs="?", default="", metavar="HOST", help="a name, or a pattern such as 'web-*'")
     _add_selectors(add)
     add.add_argument("--kind", default="", metavar="KIND", help="only findings of this kind, such as check.failing")
     _add_term(add)
     add.add_argument("--force", action="store_true", help="add it even if it matches no host yet")
     listing = actions.add_parser("list", help="show those in force")
-    end = actions.add_parser("end", help="end one now")
+    end = actions.add_parser("end", help="end one now", needs=_OPERATOR)
     end.add_argument("id", type=row_id, metavar="ID")
     for each in (add, listing, end):
         _add_json(each)
@@ -101,9 +103,11 @@ def _silence(parser: Parser) -> None:
 @verb("maintenance", help="take a host out of service for a while, or put it back")
 def _maintenance(parser: Parser) -> None:
     actions = parser.add_subparsers(dest="action", required=True, metavar="COMMAND")
-    start = actions.add_parser("start", help="take it out of discovery and placement, and hold its runs and alerts")
+    start = actions.add_parser(
+        "start", help="take it out of discovery and placement, and hold its runs and alerts", needs=_OPERATOR
+    )
     _add_term(start)
-    for each in (start, actions.add_parser("end", help="put it back now")):
+    for each in (start, actions.add_parser("end", help="put it back now", needs=_OPERATOR)):
         each.add_argument("name", metavar="HOST")
         _add_json(each)
 
@@ -124,9 +128,11 @@ def _rollout_arguments() -> Parser:
 @verb("secret", help="change an environment's secrets")
 def _secret(parser: Parser) -> None:
     actions = parser.add_subparsers(dest="action", required=True, metavar="COMMAND")
-    setting = actions.add_parser("set", parents=[_rollout_arguments()], help="set one from standard input")
+    setting = actions.add_parser(
+        "set", parents=[_rollout_arguments()], help="set one from standard input", needs=_DEPLOYER
+    )
     listing = actions.add_parser("list", help="show their keys and dates")
-    deleting = actions.add_parser("delete", help="delete one that no revision in use reads")
+    deleting = actions.add_parser("delete", help="delete one that no revision in use reads", needs=_DEPLOYER)
     for each in (listing, deleting):
         each.add_argument("name", metavar="NAME", help="the environment")
         _add_json(each)
@@ -138,7 +144,9 @@ def _secret(parser: Parser) -> None:
 def _env(parser: Parser) -> None:
     common = _rollout_arguments()
     actions = parser.add_subparsers(dest="action", required=True, metavar="COMMAND")
-    push = actions.add_parser("push", parents=[common], help="check a folder and roll it out; makes a new environment")
+    push = actions.add_parser(
+        "push", parents=[common], help="check a folder and roll it out; makes a new environment", needs=_DEPLOYER
+    )
     push.add_argument("folder", type=Path, metavar="FOLDER", help="holds site.yaml, files/ and plugins/")
     push.add_argument("-m", "--message", default="", help="a line for the history")
     plan = actions.add_parser(
@@ -147,10 +155,12 @@ def _env(parser: Parser) -> None:
     plan.add_argument("name", metavar="NAME", help="the environment")
     plan.add_argument("folder", type=Path, metavar="FOLDER", help="holds site.yaml, files/ and plugins/")
     plan.add_argument("--json", action="store_true", help="print it as JSON, which names every host")
-    promote = actions.add_parser("promote", parents=[common], help="roll out a revision from any environment's history")
+    promote = actions.add_parser(
+        "promote", parents=[common], help="roll out a revision from any environment's history", needs=_DEPLOYER
+    )
     promote.add_argument("revision", metavar="REVISION", help="its ID, or at least the first 7 characters")
     rollback = actions.add_parser(
-        "rollback", parents=[common], help="go back to the last other revision that completed"
+        "rollback", parents=[common], help="go back to the last other revision that completed", needs=_DEPLOYER
     )
     rollback.add_argument(
         "--from", dest="leaving", metavar="REVISION", help="do nothing unless the environment has this one"

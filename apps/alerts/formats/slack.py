@@ -12,7 +12,7 @@ from apps.alerts.models import Route
 
 LONGEST_HEADER, LONGEST_TEXT = 150, 3000
 _LABELS = {
-    "ended": "Ended without a cure",
+    "ended": "How it ended",
     "cause": "Cause",
     "cure": "Cure",
     "findings": "All with this cause",

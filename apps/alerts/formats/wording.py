@@ -20,8 +20,14 @@ _NOTES = {
 
 def headline(route: Route, message: Message) -> str:
     """A receiver has only one word for an incident that is over, so this says whether anything was cured."""
-    state = "ENDED without a cure" if message.reason == Reason.ENDED else message.state
-    return clip(one_line(f"{state}: {message.title(route)}"), 1000)
+    state, title = message.state, message.title(route)
+    if message.reason == Reason.ENDED:
+        ended = [each for each in message.findings if each.resolution]
+        if message.note or not ended or not all(each.ends_by_remedy for each in ended):
+            state = "ENDED without a cure"
+        elif len(ended) == 1:
+            title += f". {ended[0].resolution}"
+    return clip(one_line(f"{state}: {title}"), 1000)
 
 
 def link(message: Message) -> tuple[str, str]:
@@ -58,7 +64,7 @@ def _remedy_lines(remedy: str, commands: list[str]) -> Iterator[str]:
 
 def _cause_line(cause: Group) -> str:
     lead = cause.lead
-    return f"{cause.title}. " + (f"Ended without a cure: {lead.resolution}" if lead.resolution else lead.cause)
+    return f"{cause.title}. " + (f"{lead.ending.capitalize()}: {lead.resolution}" if lead.resolution else lead.cause)
 
 
 def _listed(lines: Iterable[str], count: int) -> str:

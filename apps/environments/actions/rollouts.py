@@ -160,7 +160,8 @@ def _begin(
     touch(progress.ROLLOUTS_TOPIC)
     erasures.begin(rollout)
     audit.record(actor, action, environment, revision=rollout.short_revision, message=message)
-    progress.report_halts(f"{actor.name} replaced it with revision {rollout.short_revision}.")
+    how = "rolled it back to" if returns_to else "replaced it with"
+    progress.report_halts(f"{actor.name} {how} revision {rollout.short_revision}.")
     if is_revert:  # most hosts have it still
         progress.give_to_all(rollout)
     else:

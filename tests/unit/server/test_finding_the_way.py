@@ -1,5 +1,6 @@
 """The console's menu, search and first steps, and how it shows commands and buttons."""
 
+import html
 import re
 from dataclasses import replace
 from html import unescape
@@ -82,6 +83,21 @@ def test_the_first_steps_are_ticked_by_what_has_happened(console):
     assert done() == ["host", "route", "finding"]
     Delivery.objects.create(route=route, reason="opened", state="sent")
     assert "First steps" not in console.get("/").text
+
+
+def test_the_first_steps_make_the_folder_that_they_later_write_to(console):
+    page = html.unescape(console.get("/").text)
+    (folder,) = set(re.findall(r"mkdir -p (\S+) && trimtab-agent run .*?--config-dir \1 ", page))
+
+    assert f"> {folder}/trial.hcl" in page
+
+
+@pytest.mark.parametrize("path", ["/search/", "/hosts/"])
+def test_a_search_with_a_nul_is_refused_and_not_dropped(console, path):
+    make_agent()
+    answer = console.get(f"{path}?q=db%00")
+
+    assert (answer.status_code, answer.text) == (400, "The request holds a NUL or a broken character.")
 
 
 def test_the_first_steps_do_not_return_when_an_old_install_has_a_quiet_month(console):
