@@ -252,9 +252,9 @@ def test_tenants_shows_use_beside_quota(cloud, host, console):
     cloud.launch(tenant="acme", vcpus=2), cloud.launch(tenant="acme", vcpus=200)  # the second fails, and holds nothing
     cloud.image("own", "acme")
 
-    assert console.get("/tenants/?export=csv").text.splitlines()[1:] == [
-        'acme,,1 of 3,"2, no limit","1,024, no limit","1, no limit",0.1 of 2,',
-        'idle,,"0, no limit",0 of 0,"0, no limit","0, no limit","0, no limit",',
+    assert re.findall(r">([\d.,]+ of \d+|[\d,]+, no limit)<", console.get("/tenants/").text) == [
+        *("1 of 3", "2, no limit", "1,024, no limit", "1, no limit", "0.1 of 2"),
+        *("0, no limit", "0 of 0", "0, no limit", "0, no limit", "0, no limit"),
     ]
 
 

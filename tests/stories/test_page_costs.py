@@ -10,7 +10,6 @@ from apps.console import host_map, overview
 from apps.core import filters, paging
 from apps.core.models import AuditEntry
 from apps.core.pages import base
-from apps.core.pages.cells import cell
 from apps.environments.models import Admission, Rollout, Run
 from apps.environments.revisions.storage import site_of
 from apps.environments.views import environments
@@ -229,7 +228,8 @@ def test_a_large_rollout_counts_every_host_and_lists_those_that_it_waits_for(con
     assert "3 more" in page.text
 
 
-def test_a_number_has_separators_on_a_page_and_none_in_csv():
-    number = cell(100_000)
+def test_a_number_has_separators_on_a_page_and_none_in_csv(console):
+    Fleet(2, runs_a_host=1)
 
-    assert ("100,000" in number.html(), number.text) == (True, "100000")
+    assert "100,000" in console.get("/tenants/").text
+    assert ",100000," in console.get("/tenants/?export=csv").text

@@ -1,8 +1,10 @@
 """What the list of tenants shows beside each quota."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from django.db.models import Sum
+from django.utils.safestring import SafeString
 
 from apps.access.models import Tenant
 from apps.core.pages.cells import Cell
@@ -10,6 +12,16 @@ from apps.hypervisors import quotas
 from apps.hypervisors.charts import gauge
 from apps.hypervisors.models import Image
 from apps.hypervisors.models.images import GIB
+
+
+@dataclass(frozen=True)
+class _Quota(Cell):
+    """In CSV it is the quota alone, so that a spreadsheet has a number."""
+
+    with_use: Cell
+
+    def html(self) -> SafeString:
+        return self.with_use.html()
 
 
 def use_of(tenants: Sequence[Tenant]) -> dict[tuple[int, str], Cell]:
@@ -28,4 +40,4 @@ def use_of(tenants: Sequence[Tenant]) -> dict[tuple[int, str], Cell]:
 
 
 def _against(used: float, limit: int | None) -> Cell:
-    return Cell(f"{used:,}, no limit") if limit is None else gauge(used, limit)
+    return _Quota("no limit", Cell(f"{used:,}, no limit")) if limit is None else _Quota(str(limit), gauge(used, limit))
