@@ -15,6 +15,7 @@ from apps.agents.failure_detector import watch_agents
 from apps.agents.models import Agent, Environment, Host
 from apps.core import batches, changes, clocks
 from apps.core.actor import SYSTEM
+from apps.core.models import ChangeIndex
 from apps.core.sql import fetch
 from apps.environments.actions.environments import save_rule
 from apps.environments.actions.rollouts import roll_back
@@ -245,6 +246,7 @@ def test_on_sqlite_the_lock_is_left_free_between_batches(monkeypatch):
 @pytest.mark.django_db(transaction=True)
 def test_writers_get_the_lock_in_the_order_that_they_came():
     served = []
+    ChangeIndex.objects.get_or_create(pk=1)  # an earlier test that commits has emptied the tables
 
     def write(name):
         for _ in range(3):
