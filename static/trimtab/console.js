@@ -233,7 +233,11 @@ document.addEventListener("htmx:confirm", (event) => {
 // Listens on the request itself, because a refresh may replace the button before its answer comes.
 document.addEventListener("htmx:beforeRequest", ({ detail: { elt, xhr } }) => {
   const label = elt.dataset.label ?? elt.textContent;
-  xhr.addEventListener("loadend", () => (elt === live ? afterRefresh(xhr) : afterPress(xhr, label)));
+  xhr.addEventListener("loadend", () => {
+    if (elt === live) afterRefresh(xhr);
+    // An answer that is drawn on the page may be bad news, so no "done" goes with it.
+    else if (xhr.status !== 200 || !elt.matches("button[hx-target]")) afterPress(xhr, label);
+  });
 });
 
 // Filters live in the URL

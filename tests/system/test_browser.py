@@ -186,6 +186,17 @@ def test_a_silence_shows_what_it_matches_as_it_is_typed(page, agent):
     expect(page.get_by_text(f"Hosts that it matches (1): {agent.name}.")).to_be_visible()
 
 
+def test_a_failed_connection_test_is_not_called_done(page, server, name):
+    page.goto("/consul/new/")
+    page.get_by_label("Name", exact=True).fill(name)
+    page.get_by_label("URL", exact=True).fill(server.url)
+
+    page.get_by_role("button", name="Test connection").click()
+
+    expect(page.locator("#trial")).to_contain_text("failed")
+    assert page.locator("#toast").text_content() == ""
+
+
 def test_a_page_says_so_while_the_server_is_not_answering(page, server):
     notice = page.get_by_text("The server is not answering")
     server.web.send(signal.SIGSTOP)
