@@ -142,6 +142,15 @@ def get(route: str, patience: float = PATIENCE, **query: object) -> Any:
     return rest_client.call(with_query(route, given), timeout=patience)[1]
 
 
+def get_row(route: str, if_missing: str) -> Any:
+    try:
+        return get(route)
+    except rest_client.CallFailed as error:
+        if error.status == HTTPStatus.NOT_FOUND:
+            raise CommandFailed(if_missing) from None
+        raise
+
+
 def get_status(patience: float = PATIENCE, **query: Any) -> Any:
     try:
         return get("status/", patience, **query)

@@ -1,7 +1,6 @@
 """`trimtab cure`: presses one of a finding's buttons."""
 
 import argparse
-from http import HTTPStatus
 
 import msgspec
 
@@ -38,12 +37,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _open_finding(key: int) -> Finding:
-    try:
-        finding = answers.read(answers.get(f"findings/{key}/"), Finding)
-    except rest_client.CallFailed as error:
-        if error.status == HTTPStatus.NOT_FOUND:
-            raise CommandFailed(f"No finding has the ID {key}. `trimtab status` shows them.") from None
-        raise
+    missing = f"No finding has the ID {key}. `trimtab status` shows them."
+    finding = answers.read(answers.get_row(f"findings/{key}/", missing), Finding)
     if finding.state != "open":
         raise CommandFailed(f"Finding {key} is no longer open. Nothing was done.")
     return finding

@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import json
 from datetime import timedelta
-from http import HTTPStatus
 from typing import Any
 
 from trimtab_agent.system import rest_client
@@ -67,12 +66,7 @@ def _list(as_json: bool) -> None:
 
 
 def _end(key: int) -> dict[str, Any]:
-    try:
-        answer = answers.get(f"silences/{key}/")
-    except rest_client.CallFailed as error:
-        if error.status == HTTPStatus.NOT_FOUND:
-            raise CommandFailed(f"No silence has the ID {key}. `trimtab silence list` shows them.") from None
-        raise
+    answer = answers.get_row(f"silences/{key}/", f"No silence has the ID {key}. `trimtab silence list` shows them.")
     if answer["state"] == "ended":  # its record stays
         say(f"Silence {key} has ended already.")
     else:
