@@ -39,7 +39,8 @@ def follow_changes() -> bool:
     last = moved.order_by("index").values_list("index", flat=True)[TOPICS_PER_TURN - 1 :].first()
     index = min(newest, last or newest)
     hosts = _hosts_touched(list(moved.filter(index__lte=index).values_list("name", flat=True)), cursor.at, now)
-    _reconcile(sorted(hosts))
+    for (host_id,) in batches(sorted(hosts), 1):
+        _reconcile(host_id)
     if hosts or last or index > cursor.index + MOST_INDEXES_BEHIND:
         Cursor(job=JOB, index=index, at=now).save()
     return index < newest
@@ -68,18 +69,17 @@ class Rounds:
         keys = hosts.order_by("pk").values_list("pk", flat=True)
         share = min(math.ceil(keys.count() / ROUND_TURNS), MOST_PER_TURN)
         deadline = time.monotonic() + LONGEST_TURN
-        for turn in batches(list(keys.filter(pk__gt=self._last)[:share]) or list(keys[:share]), 1):
-            _reconcile(turn)
-            self._last = turn[0]
+        for (host_id,) in batches(list(keys.filter(pk__gt=self._last)[:share]) or list(keys[:share]), 1):
+            _reconcile(host_id)
+            self._last = host_id
             if time.monotonic() > deadline:
                 break
 
 
-def _reconcile(host_ids: list[int]) -> None:
-    for (host_id,) in batches(host_ids, 1):
-        try:
-            reconcile_host(host_id)
-        except UNUSABLE:
-            raise  # the database is away; the cursor stays, and the next run takes these up again
-        except Exception:  # one host's trouble must not jam the rest; the rounds come back to it
-            log.exception("Cannot reconcile host %s.", host_id)
+def _reconcile(host_id: int) -> None:
+    try:
+        reconcile_host(host_id)
+    except UNUSABLE:
+        raise  # the database is away; the cursor stays, and the next run takes these up again
+    except Exception:  # one host's trouble must not jam the rest; the rounds come back to it
+        log.exception("Cannot reconcile host %s.", host_id)
