@@ -68,7 +68,7 @@ def read_status(
     """`part` is not saved, and selects as a silence does. `finding` keeps only the cause that it belongs to."""
     now = timezone.now()
     is_whole = not (part.host or part.labels or part.environment)
-    hosts, everywhere, silences = _hosts_in(part), open_briefs(), list(Silence.objects.in_force(now))
+    hosts, everywhere, silences = _hosts_in(part), open_briefs(), Silence.objects.in_force(now)
     names, environments = {name for name, *_ in hosts}, {environment for _, environment, *_ in hosts}
     findings = [each for each in everywhere if is_whole or _concerns(each, part, names, environments)]
     groups = loud_then_quiet(findings, silences)
