@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
@@ -27,17 +27,31 @@ _STORABLE = r"\A[^\x00]*\Z"
 Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME, pattern=_STORABLE)]
 CheckName = Annotated[str, msgspec.Meta(max_length=MAX_CHECK_ID, pattern=_STORABLE)]
 Text = Annotated[str, msgspec.Meta(max_length=MAX_OUTPUT_BYTES, pattern=_STORABLE)]
+Port = Annotated[int, msgspec.Meta(ge=0, le=65535)]
+
+
+class TaggedAddress(NamedTuple):
+    address: Name
+    port: Port
+
+
+class NamedPort(NamedTuple):
+    name: Name
+    port: Port
+    default: bool = False
 
 
 class Service(msgspec.Struct, frozen=True, omit_defaults=True):
     id: Name
     name: Name
     address: Name = ""
-    port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 0
+    port: Port = 0  # with named ports, the default one
     tags: tuple[Text, ...] = ()
     meta: dict[Name, Text] = {}
     weights: tuple[int, int] = (1, 1)
     enable_tag_override: bool = False
+    tagged_addresses: dict[Name, TaggedAddress] = {}  # only those that were given, such as "wan"
+    ports: tuple[NamedPort, ...] = ()
 
 
 class Check(msgspec.Struct, frozen=True, omit_defaults=True):
