@@ -96,6 +96,16 @@ def header(name: str, default: str) -> str:
     return value
 
 
+def datacenter(name: str, default: str) -> str:
+    """Consul takes it in any case, and uses it in lower case. It is a label in DNS, beside `service` and its like."""
+    value = text(name, default).lower()
+    if not re.fullmatch(r"[a-z0-9_-]{1,63}", value):
+        raise ImproperlyConfigured(f"{name} must be up to 63 letters, digits, - and _, such as {default}.")
+    if value in ("service", "node", "instance", "addr"):
+        raise ImproperlyConfigured(f"{name} cannot be service, node, instance or addr, which have a meaning in DNS.")
+    return value
+
+
 def group_roles(name: str) -> list[tuple[str, tuple[str, str]]]:
     """Each group, with its role and that role's tenant."""
     grants = []

@@ -9,6 +9,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from project import environment, logs
 from project.data_folder import KEY_FILE, data_folder, read_key
+from trimtab_agent.shared.datacenter import DEFAULT_DATACENTER
 
 # Or numpy would start a thread for each core in every process, for linear algebra that the scheduler never does.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -21,6 +22,7 @@ _ASSETS = _PACKAGE.parent if (_PACKAGE.parent / "manage.py").exists() else _PACK
 PUBLIC_URL = environment.url("TRIMTAB_PUBLIC_URL", ("http", "https"), "https://trimtab.example.org").rstrip("/")
 PUBLIC_URL = PUBLIC_URL or "http://127.0.0.1:8000"
 HEARTBEAT_SECONDS = environment.seconds("TRIMTAB_HEARTBEAT", 10, least=0.5)
+DATACENTER = environment.datacenter("TRIMTAB_DATACENTER", DEFAULT_DATACENTER)
 ALERT_GRACE = environment.seconds("TRIMTAB_ALERT_GRACE", 60)
 ALERT_TO = environment.addresses("TRIMTAB_ALERT_TO")
 MAX_IMAGE_BYTES = environment.gibibytes("TRIMTAB_MAX_IMAGE_GB", 100)

@@ -6,6 +6,7 @@ import uuid
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
@@ -24,6 +25,7 @@ from apps.core.errors import Forbidden, Refusal
 from trimtab_agent.shared.acl import Rights
 from trimtab_agent.shared.consul_reads import read_headers
 from trimtab_agent.shared.credentials import ANONYMOUS_SECRET, consul_secret, digest_of
+from trimtab_agent.shared.datacenter import require_datacenter
 from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES, decode, parse_json
 from trimtab_agent.shared.fields import Fields
 from trimtab_agent.shared.text import quoted
@@ -52,9 +54,9 @@ class AclView(View):
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         try:
-            refuse_parameters(
-                [(key, value) for key, values in request.GET.lists() for value in values], self.parameters
-            )
+            query = [(key, value) for key, values in request.GET.lists() for value in values]
+            require_datacenter(query, settings.DATACENTER)
+            refuse_parameters(query, self.parameters)
             if request.GET.get("index", "") not in ("", "0"):  # answering at once would make a watcher spin
                 raise unsupported_parameter("index")
             if request.method == "GET":

@@ -169,7 +169,7 @@ def _note_contender(host: Host, agent_id: UUID, place: str, machine: str, addres
 
 
 def _welcome(host: Host) -> wire.Welcome:
-    return wire.Welcome(host.name, host.environment.name, settings.HEARTBEAT_SECONDS)
+    return wire.Welcome(host.name, host.environment.name, settings.HEARTBEAT_SECONDS, settings.DATACENTER)
 
 
 def _page(host: Host) -> str:

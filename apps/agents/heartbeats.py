@@ -61,7 +61,12 @@ class Heartbeats:
 
     def reply(self, out_of_step: tuple[str, ...] = (), is_direct: bool = True) -> wire.HeartbeatReply:
         return wire.HeartbeatReply(
-            settings.HEARTBEAT_SECONDS, out_of_step, self.return_seconds, is_direct, self._blind_seconds()
+            settings.HEARTBEAT_SECONDS,
+            out_of_step,
+            self.return_seconds,
+            is_direct,
+            self._blind_seconds(),
+            settings.DATACENTER,
         )
 
     def require_storing(self) -> None:

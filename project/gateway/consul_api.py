@@ -9,8 +9,9 @@ from apps.core.errors import Forbidden
 from apps.core.limits import Rate
 from apps.services.live import LiveCatalog
 from trimtab_agent.shared.consul_answers import read_at
+from trimtab_agent.shared.datacenter import require_datacenter
 from trimtab_agent.shared.tree import BadInput
-from trimtab_agent.shared.unsupported import DATACENTER, NO_CATALOG_WRITES, refuse_parameters, unserved
+from trimtab_agent.shared.unsupported import NO_CATALOG_WRITES, refuse_parameters, unserved
 
 
 class ConsulApi:
@@ -18,7 +19,12 @@ class ConsulApi:
         self._bad_credentials = bad_credentials
         self._catalog = catalog
         address = urlsplit(settings.PUBLIC_URL).netloc
-        self._constants = {"status/leader": address, "status/peers": [address], "catalog/datacenters": [DATACENTER]}
+        self._datacenter: str = settings.DATACENTER
+        self._constants = {
+            "status/leader": address,
+            "status/peers": [address],
+            "catalog/datacenters": [self._datacenter],
+        }
 
     async def answer(self, request: Request) -> Reply:
         path = request.path.removeprefix("/v1/")
@@ -29,7 +35,8 @@ class ConsulApi:
                 404, "This is the server. Send /v1/agent/ calls to a host's agent, by default on port 8500."
             )
         try:
-            read = read_at(path, request.raw_query)
+            require_datacenter(request.query, self._datacenter)
+            read = read_at(path, request.raw_query, self._datacenter)
             if read is None and path not in self._constants:
                 return Reply.text(*unserved(path))
             if request.method != "GET":

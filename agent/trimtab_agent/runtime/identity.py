@@ -9,6 +9,7 @@ import msgspec
 from trimtab_agent.runtime.errors import CannotRun
 from trimtab_agent.runtime.folder import DataFolder
 from trimtab_agent.shared.credentials import sha256
+from trimtab_agent.shared.datacenter import DEFAULT_DATACENTER
 
 FILE = "identity.json"
 
@@ -21,6 +22,7 @@ class Identity(msgspec.Struct):
     ca: str = ""  # the pinned certificate, as PEM
     run: int = 0
     install: str = ""  # the server's ID, once it has answered a hypervisor's report
+    datacenter: str = DEFAULT_DATACENTER  # as the server last named it
 
     def renew(self) -> None:
         """Starts over as an agent that the server has never seen."""

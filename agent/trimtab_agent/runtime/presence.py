@@ -1,6 +1,7 @@
 """Enrols the agent, opens its session and keeps it alive with heartbeats."""
 
 import asyncio
+import logging
 import random
 import time
 from collections.abc import Mapping
@@ -17,6 +18,8 @@ from trimtab_agent.runtime.waiting import Backoff, Reconnection, wait_for
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.abilities import ABILITIES
 from trimtab_agent.shared.credentials import sha256, split_join_secret
+
+log = logging.getLogger(__name__)
 
 
 class Reporter(Protocol):
@@ -45,6 +48,7 @@ class Presence:
         self._reporters = reporters
         self._reconnection = Reconnection()
         self._is_direct = False
+        self._saved_datacenter = self._identity.datacenter
         self.tried = asyncio.Event()
 
     async def run(self) -> None:
@@ -92,6 +96,7 @@ class Presence:
     async def _beat(self) -> float:
         digests = {name: digest for name, reporter in self._reporters.items() if (digest := reporter.digest())}
         reply = await self._link.send("heartbeat", wire.Heartbeat(digests), wire.HeartbeatReply)
+        self._learn_datacenter(reply.datacenter)
         for name, reporter in self._reporters.items():
             if name in reply.out_of_step and reporter.digest() == digests.get(name):
                 reporter.report_all()
@@ -100,6 +105,17 @@ class Presence:
         self._is_direct, self._link.return_seconds = reply.is_direct, reply.return_seconds
         self._link.slack = min(reply.return_seconds, reply.heartbeat_seconds)
         return reply.heartbeat_seconds
+
+    def _learn_datacenter(self, name: str) -> None:
+        """It is kept on disk, for a start while the server is away. A write that fails is tried at each heartbeat."""
+        self._identity.datacenter = name
+        if name != self._saved_datacenter:
+            try:
+                self._folder.write(identities.FILE, self._identity)
+            except OSError as error:
+                log.warning("Cannot save the datacenter's name, %s: %s.", name, error.strerror)
+            else:
+                self._saved_datacenter = name
 
     def _has_unused_join_secret(self) -> bool:
         """The secret that enrolled this agent does not count, or a retired host would walk straight back in."""
@@ -130,6 +146,7 @@ class Presence:
             elif error.code == wire.REVOKED:
                 raise CannotRun(str(error)) from None
             raise
+        self._learn_datacenter(self._link.welcome.datacenter)
         for reporter in self._reporters.values():
             reporter.report_all()
 

@@ -20,7 +20,7 @@ from trimtab_agent.services.copy import CatalogCopy
 from trimtab_agent.services.files import ConfigFolder
 from trimtab_agent.services.http.fleet import FleetApi
 from trimtab_agent.services.http.local import LocalApi
-from trimtab_agent.services.http.requests import plain_errors
+from trimtab_agent.services.http.requests import IDENTITY, plain_errors
 from trimtab_agent.services.probes import Prober
 from trimtab_agent.services.registry import HeldCheck
 from trimtab_agent.services.store import Store
@@ -56,6 +56,7 @@ class Services:
             self._runner.doubt_stored_results()
         actions = Actions(self._store, link, self.syncer, self._runner, self.copy)
         self.app = web.Application(middlewares=[plain_errors], client_max_size=MAX_DOCUMENT_BYTES + 1)
+        self.app[IDENTITY] = link.identity
         self.app.add_routes(
             LocalApi(link.identity, self._store.registry, actions, self.copy, config.allow_scripts).routes()
         )

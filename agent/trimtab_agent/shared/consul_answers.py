@@ -15,14 +15,14 @@ LONGEST_URL_KEPT = 1024
 _BYTES_PER_CHARACTER = 16  # about what a parsed question takes at worst, against its repr
 
 
-def read_at(path: str, raw_query: str) -> Read | None:
+def read_at(path: str, raw_query: str, datacenter: str, here: str = "") -> Read | None:
     """Like `parse_read`, given the query as it is in the URL."""
     parse = _parse_once if len(path) + len(raw_query) <= LONGEST_URL_KEPT else _parse
-    return parse(path, raw_query)
+    return parse(path, raw_query, datacenter, here)
 
 
-def _parse(path: str, raw_query: str) -> Read | None:
-    return parse_read(path, parse_qsl(raw_query, keep_blank_values=True))
+def _parse(path: str, raw_query: str, datacenter: str, here: str) -> Read | None:
+    return parse_read(path, parse_qsl(raw_query, keep_blank_values=True), datacenter, here)
 
 
 _parse_once = functools.lru_cache(maxsize=512)(_parse)

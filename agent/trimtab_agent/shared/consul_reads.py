@@ -27,6 +27,7 @@ class Question:
     """What a read asks. The same question on the same slice, with the same rights, has the same answer."""
 
     route: str
+    datacenter: str
     name: str = ""
     tags: frozenset[str] = frozenset()
     node_meta: frozenset[tuple[str, str]] = frozenset()
@@ -49,8 +50,8 @@ class Read:
     consistent: bool = False
 
 
-def parse_read(path: str, query: Query) -> Read | None:
-    """`path` is what follows /v1/. Returns None if it is no catalog or health read."""
+def parse_read(path: str, query: Query, datacenter: str, here: str = "") -> Read | None:
+    """`path` is what follows /v1/, and `here` the agent's host. Returns None if it is no catalog or health read."""
     section, _, rest = path.partition("/")
     kind, slash, name = rest.partition("/")
     route = f"{section}/{kind}{slash}"
@@ -68,6 +69,7 @@ def parse_read(path: str, query: Query) -> Read | None:
         raise BadInput("stale and consistent cannot be used together")
     question = Question(
         route,
+        datacenter,
         name,
         tags=frozenset(value.lower() for key, value in query if key == "tag" and value),
         node_meta=frozenset(value.partition(":")[::2] for key, value in query if key == "node-meta" and value),
@@ -145,27 +147,35 @@ def _catalog_services(visible: Slice, question: Question) -> object:
 
 
 def _catalog_nodes(visible: Slice, question: Question) -> object:
-    return _matching(question, map(shapes.catalog_node, _nodes(visible, question).values()))
+    return _matching(
+        question, (shapes.catalog_node(node, question.datacenter) for node in _nodes(visible, question).values())
+    )
 
 
 def _members(visible: Slice, question: Question) -> object:
-    return _matching(question, map(shapes.member, visible.nodes.values()))
+    return _matching(question, (shapes.member(node, question.datacenter) for node in visible.nodes.values()))
 
 
 def _catalog_service(visible: Slice, question: Question) -> list[shapes.Json]:
-    return _matching(question, (shapes.flat_service(node, listed) for node, listed in _instances(visible, question)))
+    return _matching(
+        question,
+        (shapes.flat_service(node, listed, question.datacenter) for node, listed in _instances(visible, question)),
+    )
 
 
 def _catalog_node(visible: Slice, question: Question) -> object:
     for node in visible.nodes.values():
         services = _matching(question, map(shapes.catalog_service, visible.services))
-        return {"Node": shapes.catalog_node(node), "Services": {service["ID"]: service for service in services}}
+        return {
+            "Node": shapes.catalog_node(node, question.datacenter),
+            "Services": {service["ID"]: service for service in services},
+        }
     return None
 
 
 def _health_service(visible: Slice, question: Question) -> object:
     entries = (
-        shapes.health_entry(node, listed)
+        shapes.health_entry(node, listed, question.datacenter)
         for node, listed in _instances(visible, question)
         if not question.passing or all(each.check.status == "passing" for each in node.checks + listed.checks)
     )

@@ -5,7 +5,6 @@ from typing import Any
 
 from trimtab_agent.shared.catalog import ListedCheck, ListedNode, ListedService
 from trimtab_agent.shared.services import LIVENESS_CHECK, Check, Service
-from trimtab_agent.shared.unsupported import DATACENTER
 
 Json = dict[str, Any]
 _ALIVE, _FAILED = 1, 4
@@ -57,25 +56,25 @@ def agent_check(node: str, check: Check, service: Service | None) -> Json:
     }
 
 
-def member(node: ListedNode) -> Json:
+def member(node: ListedNode, datacenter: str) -> Json:
     """There is no gossip, so no port. `consul members` takes its columns from the tags."""
     is_silent = any(each.check.id == LIVENESS_CHECK and each.check.status == "critical" for each in node.checks)
     return {
         "Name": node.name,
         "Addr": node.address,
         "Port": 0,
-        "Tags": {"role": "node", "dc": DATACENTER, "id": node.id, "build": "trimtab", "vsn": "2", "segment": ""},
+        "Tags": {"role": "node", "dc": datacenter, "id": node.id, "build": "trimtab", "vsn": "2", "segment": ""},
         "Status": _FAILED if is_silent else _ALIVE,
     }
 
 
-def catalog_node(node: ListedNode) -> Json:
+def catalog_node(node: ListedNode, datacenter: str) -> Json:
     family = "ipv6" if ":" in node.address else "ipv4"
     return {
         "ID": node.id,
         "Node": node.name,
         "Address": node.address,
-        "Datacenter": DATACENTER,
+        "Datacenter": datacenter,
         "TaggedAddresses": dict.fromkeys(("lan", f"lan_{family}", "wan", f"wan_{family}"), node.address),
         "Meta": node.meta,
         **_indexes(node),
@@ -90,9 +89,9 @@ def catalog_checks(node: str, checks: tuple[ListedCheck, ...], service: Service 
     return [{**agent_check(node, listed.check, service), **_indexes(listed)} for listed in checks]
 
 
-def flat_service(node: ListedNode, listed: ListedService) -> Json:
+def flat_service(node: ListedNode, listed: ListedService, datacenter: str) -> Json:
     """`catalog/service` puts node and service in one object, with the service's keys prefixed."""
-    entry = catalog_node(node)
+    entry = catalog_node(node, datacenter)
     entry["NodeMeta"] = entry.pop("Meta")
     service = agent_service(listed.service)
     service["Name"] = service.pop("Service")
@@ -101,9 +100,9 @@ def flat_service(node: ListedNode, listed: ListedService) -> Json:
     return {**entry, **prefixed, **no_mesh, **_indexes(listed)}
 
 
-def health_entry(node: ListedNode, listed: ListedService) -> Json:
+def health_entry(node: ListedNode, listed: ListedService, datacenter: str) -> Json:
     return {
-        "Node": catalog_node(node),
+        "Node": catalog_node(node, datacenter),
         "Service": catalog_service(listed),
         "Checks": catalog_checks(node.name, node.checks) + catalog_checks(node.name, listed.checks, listed.service),
     }

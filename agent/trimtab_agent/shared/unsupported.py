@@ -6,7 +6,6 @@ from trimtab_agent.shared.text import quoted
 from trimtab_agent.shared.tree import BadInput
 
 Query = Sequence[tuple[str, str]]
-DATACENTER = "dc1"
 NOT_SUPPORTED = "is not supported by Trimtab"
 NO_CATALOG_WRITES = (
     "Permission denied: only a host's own agent writes its part of the catalog. "
@@ -43,7 +42,5 @@ def unsupported_parameter(key: str) -> BadInput:
 def refuse_parameters(query: Query, taken: Collection[str] = ()) -> None:
     """Ignoring a parameter could give a wider answer than was asked for."""
     for key, value in query:
-        if key == "dc" and value not in ("", DATACENTER):
-            raise BadInput(f"dc {quoted(value)} {NOT_SUPPORTED}, which has one datacenter: {DATACENTER}")
         if key not in _EVERYWHERE and key not in taken and (value or key not in _BLANK_ASKS_NOTHING):
             raise unsupported_parameter(key)

@@ -10,6 +10,7 @@ import msgspec
 
 from trimtab_agent.shared.acl import Rule
 from trimtab_agent.shared.catalog import Slice
+from trimtab_agent.shared.datacenter import DEFAULT_DATACENTER
 from trimtab_agent.shared.guests import GuestOrder
 from trimtab_agent.shared.runs import ConfigOrders
 from trimtab_agent.shared.services import Check, CheckName, FileProblem, Impairment, Name, ServiceReport, Text
@@ -74,6 +75,7 @@ class Welcome(Message):
     host: str
     environment: str
     heartbeat_seconds: float
+    datacenter: str = DEFAULT_DATACENTER
 
 
 class Heartbeat(Message):
@@ -86,6 +88,7 @@ class HeartbeatReply(Message):
     return_seconds: float = 0  # over which a large fleet spreads its return after an outage
     is_direct: bool = False  # it came through no proxy, so a refused connection would mean that the server is down
     blind_seconds: float | None = None  # for how long the server has been unable to tell what is wrong
+    datacenter: str = DEFAULT_DATACENTER  # here too, since a session outlasts a restart of the server
 
 
 class Verdict(Message):

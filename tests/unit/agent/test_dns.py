@@ -9,6 +9,7 @@ import dns.rcode
 import pytest
 
 from trimtab_agent.runtime.folder import DataFolder
+from trimtab_agent.runtime.identity import Identity
 from trimtab_agent.services.copy import CatalogCopy
 from trimtab_agent.services.dns.access import Access
 from trimtab_agent.services.dns.directory import Directory
@@ -72,7 +73,8 @@ class Site:
         self.current, self.hangs, self.rules = True, False, (READ_SERVICES, READ_NODES)
         self.written_index = 0
         self.copy, self.access = CatalogCopy(DataFolder(folder), self), Access("")
-        self.resolve = Resolver(Directory(self.copy, self.access, lambda: self.written_index), lambda: "hv-1").resolve
+        self.identity = Identity(host="hv-1")
+        self.resolve = Resolver(Directory(self.copy, self.access, lambda: self.written_index), self.identity).resolve
 
     async def refresh(self):
         assert self.current, "a query hurried the poller during an outage"

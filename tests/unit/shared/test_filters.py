@@ -73,7 +73,7 @@ def test_any_text_is_refused_or_can_be_evaluated(words):
 def test_questions_differ_by_their_filter_so_that_answers_can_be_cached():
     texts = ("Node == a", "Node==a", "Node != a", "")
 
-    assert len({parse_read("catalog/nodes", [("filter", text)]).question for text in texts}) == 3
+    assert len({parse_read("catalog/nodes", [("filter", text)], "dc1").question for text in texts}) == 3
 
 
 @pytest.mark.parametrize("text", ['Service.ID == "a', 'Service.ID == "a\\"', "Service.ID == `a", 'Service.ID == "'])

@@ -41,7 +41,7 @@ class Dns:
                 await tried.wait()
                 await self._copy.catch_up()
         log.info("Serving DNS on %s.", self.address)
-        resolve = Resolver(self._directory, lambda: self._identity.host).resolve
+        resolve = Resolver(self._directory, self._identity).resolve
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._directory.watch_rights())
             tasks.create_task(serve_udp(self._udp, resolve))

@@ -7,8 +7,6 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from dns.exception import DNSException
 from dns.name import Name
 
-from trimtab_agent.shared.consul_shapes import DATACENTER
-
 DOMAIN = Name([b"consul", b""])
 _KINDS = ("service", "node", "instance", "addr")
 _UNSUPPORTED_KINDS = ("query", "connect", "virtual", "ingress")
@@ -52,9 +50,9 @@ class Unsupported:
 Meaning = ServiceName | NodeName | GuestName | Ip | Branch | OtherDatacenter | Unsupported | None
 
 
-def meaning_of(name: Name) -> Meaning:
+def meaning_of(name: Name, datacenter: str) -> Meaning:
     labels = [label.decode(errors="replace").lower() for label in name.labels[: -len(DOMAIN)]]
-    if labels[-1:] == [DATACENTER]:
+    if labels[-1:] == [datacenter]:
         return _within_datacenter(labels[:-1])
     meaning = _within_datacenter(labels)
     return OtherDatacenter() if meaning is None and _has_kind(labels[:-1]) else meaning
@@ -98,12 +96,12 @@ def _ip_from_hex(digits: str) -> Ip | None:
         return None
 
 
-def name_of_ip(ip: Ip) -> Name:
-    return Name([ip.packed.hex().encode(), b"addr", DATACENTER.encode(), *DOMAIN.labels])
+def name_of_ip(ip: Ip, datacenter: str) -> Name:
+    return Name([ip.packed.hex().encode(), b"addr", datacenter.encode(), *DOMAIN.labels])
 
 
-def name_of_node(node: str) -> Name | None:
-    return host_name(f"{node}.node.{DATACENTER}.{DOMAIN}")
+def name_of_node(node: str, datacenter: str) -> Name | None:
+    return host_name(f"{node}.node.{datacenter}.{DOMAIN}")
 
 
 def host_name(text: str) -> Name | None:

@@ -32,11 +32,10 @@ class Instance:
     port: int
     weight: int
 
-    @property
-    def target(self) -> Name:
+    def target(self, datacenter: str) -> Name:
         if isinstance(self.address, Name):
             return self.address
-        return (name_of_node(self.node) if self.node else None) or name_of_ip(self.address)
+        return (name_of_node(self.node, datacenter) if self.node else None) or name_of_ip(self.address, datacenter)
 
 
 def parse_address(text: str) -> Ip | Name | None:
@@ -70,11 +69,11 @@ def address_records(name: Name, wanted: RdataType, addresses: Sequence[Ip | Name
     return _distinct(record for ip in ips if wanted in ((record := _ip_record(name, ip)).type, RdataType.ANY))
 
 
-def srv_records(name: Name, instances: Sequence[Instance]) -> tuple[list[Record], list[Record]]:
+def srv_records(name: Name, instances: Sequence[Instance], datacenter: str) -> tuple[list[Record], list[Record]]:
     """The answers, and their targets' addresses."""
     answers, addresses = [], []
     for instance in instances:
-        target = instance.target
+        target = instance.target(datacenter)
         numbers = struct.pack("!3H", SRV_PRIORITY, min(max(instance.weight, 0), 0xFFFF), instance.port)
         answers.append(Record(name, RdataType.SRV, numbers + target.to_digestable()))
         if not isinstance(instance.address, Name):

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from ipaddress import ip_address
 
 from dns.edns import EDECode
@@ -11,6 +11,7 @@ from dns.rcode import Rcode
 from dns.rdatatype import RdataType
 
 from trimtab_agent.runtime.errors import Unreachable
+from trimtab_agent.runtime.identity import Identity
 from trimtab_agent.services.dns import names
 from trimtab_agent.services.dns.directory import Denied, Directory
 from trimtab_agent.services.dns.packets import Answer
@@ -23,16 +24,15 @@ from trimtab_agent.services.dns.records import (
     srv_records,
 )
 from trimtab_agent.services.ledger import Refused
-from trimtab_agent.shared.consul_shapes import DATACENTER
 
 MOST_ALIASES = 3
 _HOST_ONLY = "its network is private to its hypervisor, so only that host's agent gives its address"
 
 
 class Resolver:
-    def __init__(self, directory: Directory, this_host: Callable[[], str]) -> None:
+    def __init__(self, directory: Directory, identity: Identity) -> None:
         self._directory = directory
-        self._this_host = this_host
+        self._identity = identity
 
     async def resolve(self, name: Name, wanted: RdataType) -> Answer:
         if not name.is_subdomain(names.DOMAIN):
@@ -48,11 +48,12 @@ class Resolver:
             return Answer(Rcode.SERVFAIL, reason=(EDECode.NO_REACHABLE_AUTHORITY, reason))
 
     async def _look_up(self, name: Name, wanted: RdataType) -> Answer:
-        match names.meaning_of(name):
+        datacenter = self._identity.datacenter
+        match names.meaning_of(name, datacenter):
             case names.ServiceName(service, tag):
                 instances = healthy_instances(await self._directory.service(service), tag)
                 if instances and wanted == RdataType.SRV:
-                    return _found(*srv_records(name, instances))
+                    return _found(*srv_records(name, instances, datacenter))
                 return _addresses(name, wanted, [instance.address for instance in instances])
             case names.NodeName(node):
                 listed = await self._directory.node(node)
@@ -60,14 +61,14 @@ class Resolver:
                 return _addresses(name, wanted, [address] if address else [])
             case names.GuestName(label, tenant):
                 guest = await self._directory.guest(tenant, label)
-                if guest and guest.only_on.lower() not in ("", self._this_host().lower()):
+                if guest and guest.only_on.lower() not in ("", self._identity.host.lower()):
                     return _no_such_name((EDECode.FILTERED, _HOST_ONLY))
                 return _addresses(name, wanted, [ip_address(each) for each in guest.addresses] if guest else [])
             case names.Branch():
                 is_soa = name == names.DOMAIN and wanted in (RdataType.SOA, RdataType.ANY)
                 return _found([soa_record(time.time())] if is_soa else [])
             case names.OtherDatacenter():
-                reason = f"Trimtab has one datacenter, {DATACENTER}"
+                reason = f"Trimtab has one datacenter, {datacenter}"
                 return Answer(Rcode.SERVFAIL, reason=(EDECode.NOT_SUPPORTED, reason))
             case names.Unsupported(kind):
                 return _no_such_name((EDECode.NOT_SUPPORTED, f"Trimtab does not serve .{kind} names"))

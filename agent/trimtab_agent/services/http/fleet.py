@@ -17,7 +17,7 @@ from trimtab_agent.shared.consul_reads import read_headers
 from trimtab_agent.shared.credentials import consul_secret
 from trimtab_agent.shared.text import is_one_line
 from trimtab_agent.shared.tree import BadInput
-from trimtab_agent.shared.unsupported import DATACENTER, NO_CATALOG_WRITES
+from trimtab_agent.shared.unsupported import NO_CATALOG_WRITES
 
 MOST_TOPICS_ANSWERED = 256
 
@@ -46,13 +46,14 @@ class FleetApi:
         return json_response([urlsplit(self._link.url).netloc])
 
     async def _datacenters(self, _request: web.Request) -> web.Response:
-        return json_response([DATACENTER])
+        return json_response([self._link.identity.datacenter])
 
     async def _refuse_catalog_write(self, _request: web.Request) -> web.Response:
         raise Refused(NO_CATALOG_WRITES)
 
     async def _read(self, request: web.Request) -> web.Response:
-        read = read_at(request.match_info["path"], request.rel_url.raw_query_string)
+        me = self._link.identity
+        read = read_at(request.match_info["path"], request.rel_url.raw_query_string, me.datacenter, me.host)
         if read is None:
             raise web.HTTPNotFound
         token, topic = token_of(request), read.question.topic

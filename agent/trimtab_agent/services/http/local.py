@@ -14,7 +14,6 @@ from trimtab_agent.shared.consul_reads import filter_of, parse_flag
 from trimtab_agent.shared.definitions import read_check, read_service, read_status
 from trimtab_agent.shared.services import Status
 from trimtab_agent.shared.tree import BadInput
-from trimtab_agent.shared.unsupported import DATACENTER
 
 _STATUS_OF_VERB: dict[str, Status] = {"pass": "passing", "warn": "warning", "fail": "critical"}
 
@@ -48,7 +47,7 @@ class LocalApi:
     async def _describe_self(self, request: web.Request) -> web.Response:
         host = self._identity.host
         await self._actions.require(token_of(request), "read", "agent", host)
-        config = {"Datacenter": DATACENTER, "NodeName": host, "NodeID": self._identity.agent_id}
+        config = {"Datacenter": self._identity.datacenter, "NodeName": host, "NodeID": self._identity.agent_id}
         return json_response({"Config": {**config, "Server": False, "Version": __version__}, "Member": {"Name": host}})
 
     async def _list_services(self, request: web.Request) -> web.Response:

@@ -7,16 +7,19 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from trimtab_agent.runtime.errors import Unreachable
+from trimtab_agent.runtime.identity import Identity
 from trimtab_agent.services.actions import Unknown
 from trimtab_agent.services.ledger import Refused
 from trimtab_agent.services.registry import Clash
 from trimtab_agent.services.store import NotSaved
 from trimtab_agent.shared.credentials import consul_secret, proof_of
+from trimtab_agent.shared.datacenter import require_datacenter
 from trimtab_agent.shared.documents import decode, parse_json, too_large
 from trimtab_agent.shared.fields import Fields
 from trimtab_agent.shared.tree import BadInput
 from trimtab_agent.shared.unsupported import Query, refuse_parameters, unserved
 
+IDENTITY = web.AppKey("identity", Identity)
 RETRY_AFTER_SECONDS = 5
 _STATUS_OF = {BadInput: 400, Refused: 403, Unknown: 404, Clash: 409, NotSaved: 507}
 
@@ -55,6 +58,7 @@ def _error(status: int, text: str, headers: Mapping[str, str] | None = None) -> 
 async def plain_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Consul's errors are plain text."""
     try:
+        require_datacenter(request.query.items(), request.app[IDENTITY].datacenter)
         return await handler(request)
     except (BadInput, Refused, Unknown, Clash, NotSaved) as error:
         return _error(_STATUS_OF[type(error)], str(error))
