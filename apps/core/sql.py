@@ -13,6 +13,10 @@ def select(model: type[Row], where: str, *parameters: Any) -> list[Row]:
     return list(model._default_manager.raw(f"SELECT * FROM {model._meta.db_table} WHERE {where}", parameters))
 
 
+def select_in(model: type[Row], column: str, keys: Collection[object]) -> list[Row]:
+    return select(model, f"{column} IN {one_of(keys)}", *keys) if keys else []
+
+
 def fetch(sql: str, *parameters: Any) -> list[tuple[Any, ...]]:
     with connection.cursor() as cursor:
         return cursor.execute(sql, parameters).fetchall()

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from apps.core.batches import batches
 from apps.core.changes import touch, writing
 from apps.core.errors import Conflict
 from apps.core.models import AuditEntry
-from apps.core.sql import select
+from apps.core.sql import one_of, select
 from apps.findings.groups import group_of
 from apps.findings.models import FINDINGS_TOPIC, Finding, FindingEvent, FindingQuerySet, Silence, hosts_in_maintenance
 from apps.findings.observations import Deliberate, Observation
@@ -56,13 +56,28 @@ def changes_in(
     undecided: Callable[[Finding], bool] = lambda _: False,
 ) -> list[Change]:
     """What `report` would change. A job with a large scope asks this without the lock, and then has them stored."""
-    seen = {(source, each.kind.value, each.place.host, each.subject): each for each in observations}
-    was_open = {_identity(each): each for each in select(Finding, "state = 'open' AND scope = %s ORDER BY id", scope)}
-    described = (Change(key, scope, _described(each)) for key, each in seen.items())
-    ended = (each for key, each in was_open.items() if key not in seen and not undecided(each))
+    return changes_in_each({scope: observations}, how_it_ended, source, undecided)
+
+
+def changes_in_each(
+    scopes: Mapping[str, Iterable[Observation]],
+    how_it_ended: Callable[[Finding], str] = lambda _: "",
+    source: str = OWN_SOURCE,
+    undecided: Callable[[Finding], bool] = lambda _: False,
+) -> list[Change]:
+    seen = {
+        (scope, (source, each.kind.value, each.place.host, each.subject)): each
+        for scope, observations in scopes.items()
+        for each in observations
+    }
+    stored = select(Finding, f"state = 'open' AND scope IN {one_of(scopes)} ORDER BY id", *scopes)
+    was_open = {(each.scope, _identity(each)): each for each in stored}
+    described = {place: _described(each) for place, each in seen.items()}
+    differing = (place for place in seen if not (place in was_open and _says(was_open[place], described[place])))
+    ended = (each for place, each in was_open.items() if place not in seen and not undecided(each))
     return [
-        *(each for each in described if not (each.key in was_open and _says(was_open[each.key], each.values))),
-        *(Change(_identity(each), scope, {}, how_it_ended(each)) for each in ended),
+        *(Change(key, scope, described[scope, key]) for scope, key in differing),
+        *(Change(_identity(each), each.scope, {}, how_it_ended(each)) for each in ended),
     ]
 
 

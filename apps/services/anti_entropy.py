@@ -3,9 +3,10 @@
 import logging
 import math
 import time
+from collections.abc import Iterator
 from datetime import datetime
 
-from django.db.models import Q
+from django.db.models import Count, Max, Q
 from django.utils import timezone
 
 from apps.access.models import TOKEN_TOPIC, Token
@@ -15,12 +16,13 @@ from apps.core.changes import current_index
 from apps.core.models import Cursor, Topic
 from apps.core.storage import UNUSABLE
 from apps.services.models import CatalogNode, Service
-from apps.services.reconcile import reconcile_host
+from apps.services.reconcile import reconcile_hosts
 
 log = logging.getLogger(__name__)
 JOB = "anti-entropy"
 ROUND_TURNS = 60
 MOST_PER_TURN = 25
+HOSTS_AT_ONCE, SERVICES_AT_ONCE = 25, 200
 LONGEST_TURN = 1.0  # seconds; on a busy server the lock is better spent on news
 TOPICS_PER_TURN = 200
 MOST_INDEXES_BEHIND = 100  # with nothing for it among them, before the cursor is worth a write
@@ -39,8 +41,8 @@ def follow_changes() -> bool:
     last = moved.order_by("index").values_list("index", flat=True)[TOPICS_PER_TURN - 1 :].first()
     index = min(newest, last or newest)
     hosts = _hosts_touched(list(moved.filter(index__lte=index).values_list("name", flat=True)), cursor.at, now)
-    for (host_id,) in batches(sorted(hosts), 1):
-        _reconcile(host_id)
+    for group in _groups(sorted(hosts)):
+        _reconcile(group)
     if hosts or last or index > cursor.index + MOST_INDEXES_BEHIND:
         Cursor(job=JOB, index=index, at=now).save()
     return index < newest
@@ -69,17 +71,28 @@ class Rounds:
         keys = hosts.order_by("pk").values_list("pk", flat=True)
         share = min(math.ceil(keys.count() / ROUND_TURNS), MOST_PER_TURN)
         deadline = time.monotonic() + LONGEST_TURN
-        for (host_id,) in batches(list(keys.filter(pk__gt=self._last)[:share]) or list(keys[:share]), 1):
-            _reconcile(host_id)
-            self._last = host_id
+        for group in _groups(list(keys.filter(pk__gt=self._last)[:share]) or list(keys[:share])):
+            _reconcile(group)
+            self._last = group[-1]
             if time.monotonic() > deadline:
                 break
 
 
-def _reconcile(host_id: int) -> None:
+def _groups(hosts: list[int]) -> Iterator[list[int]]:
+    """Each is one write, so hosts with many services come in smaller ones."""
+    counts = Service.objects.filter(host__in=hosts).order_by().values("host").annotate(services=Count("pk"))
+    most = counts.aggregate(most=Max("services"))["most"] if len(hosts) > 1 else 0
+    return batches(hosts, max(1, min(HOSTS_AT_ONCE, SERVICES_AT_ONCE // (most or 1))))
+
+
+def _reconcile(hosts: list[int]) -> None:
     try:
-        reconcile_host(host_id)
+        reconcile_hosts(hosts)
     except UNUSABLE:
         raise  # the database is away; the cursor stays, and the next run takes these up again
     except Exception:  # one host's trouble must not jam the rest; the rounds come back to it
-        log.exception("Cannot reconcile host %s.", host_id)
+        if len(hosts) == 1:
+            log.exception("Cannot reconcile host %s.", hosts[0])
+        else:
+            for alone in batches(hosts, 1):
+                _reconcile(alone)

@@ -1,11 +1,10 @@
-"""Gathers, for one host, the facts that a verdict needs."""
+"""Gathers, for some hosts, the facts that a verdict needs."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
-from apps.agents.models import Host
 from apps.core.models import Restore
-from apps.core.sql import select
+from apps.core.sql import select_in
 from apps.services.credentials import credentials_by_digest
 from apps.services.models import Grant, HostReport, Ruling, Service
 from apps.services.verdicts import Claim, Credential
@@ -16,15 +15,20 @@ def granted_names(host_id: int) -> set[str]:
 
 
 class Claims:
-    def __init__(self, host: Host, report: HostReport) -> None:
-        self._rulings = {ruling.name_key: ruling for ruling in select(Ruling, "host_id = %s", host.pk)}
-        self._problems = {kept: problem.message for problem in report.file_problems() for kept in problem.kept}
-        self._host = host
+    def __init__(self, reports: Collection[HostReport]) -> None:
+        self._hosts = [report.host_id for report in reports]
+        self._rulings = {(each.host_id, each.name_key): each for each in select_in(Ruling, "host_id", self._hosts)}
+        self._problems = {
+            (report.host_id, kept): problem.message
+            for report in reports
+            for problem in report.file_problems()
+            for kept in problem.kept
+        }
         self._credentials: dict[str, Credential] = {}
 
     @cached_property
-    def _grants(self) -> set[str]:
-        return granted_names(self._host.pk)
+    def _grants(self) -> set[tuple[int, str]]:
+        return {(each.host_id, each.name_key) for each in select_in(Grant, "host_id", self._hosts)}
 
     def of(self, rows: Iterable[Service]) -> list[tuple[Service, Claim]]:
         rows = list(rows)
@@ -37,13 +41,14 @@ class Claims:
             self._credentials |= credentials_by_digest(unread)
         return self._credentials
 
-    def evicted_by(self, name_key: str) -> str:
-        ruling = self._rulings.get(name_key)
+    def evicted_by(self, host_id: int, name_key: str) -> str:
+        ruling = self._rulings.get((host_id, name_key))
         return ruling.decided_by if ruling and ruling.decision == Ruling.Decision.EVICTED else ""
 
     def _claim(self, row: Service) -> Claim:
-        ruling, evicted_by = self._rulings.get(row.name_key), self.evicted_by(row.name_key)
-        is_declared = bool(row.file) and row.name_key in self._grants
+        name = row.host_id, row.name_key
+        ruling, evicted_by = self._rulings.get(name), self.evicted_by(*name)
+        is_declared = bool(row.file) and name in self._grants
         return Claim(
             name=row.name,
             file=row.file,
@@ -52,7 +57,7 @@ class Claims:
             approved=not evicted_by and (is_declared or (ruling is not None and ruling.approves(row))),
             changed=row.last_allowed is not None,
             evicted_by=evicted_by,
-            file_problem=self._problems.get(row.service_id, ""),
+            file_problem=self._problems.get((row.host_id, row.service_id), ""),
             withdrawn=row.reported.get("withdrawn", False),
             removal_held=bool(evicted_by and ruling and not row.file and _is_from_backup(ruling)),
         )

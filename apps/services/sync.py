@@ -1,22 +1,25 @@
-"""Takes in an agent's sync message: its reports, its removals, and the registrations that wait for a verdict."""
+"""Takes in agents' sync messages: their reports, their removals, and the registrations that wait for a verdict."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
 
 from apps.access import usage
-from apps.access.lookup import tokens_by_digest
+from apps.access.models import Token
 from apps.agents.enrolment import TurnedAway
-from apps.agents.models import Agent, Environment, Host
+from apps.agents.models import Agent
 from apps.core import audit
 from apps.core.actor import Actor
 from apps.core.changes import current_index, touch, writing
 from apps.core.models import AuditEntry
-from apps.core.sql import fetch, one_of, select
+from apps.core.sql import fetch, one_of, select, select_in
+from apps.core.unsaved import Unsaved
 from apps.services.catalog import as_json
 from apps.services.claims import Claims
 from apps.services.models import HostReport, Removal, Service, orders_topic
-from apps.services.reconcile import reconcile
+from apps.services.reconcile import HostState, hosts_by_key, reconcile
+from apps.services.rows import rows_of
 from apps.services.verdicts import Incumbent, refuse_admission
 from trimtab_agent.shared import services as shared
 from trimtab_agent.shared import wire
@@ -24,117 +27,153 @@ from trimtab_agent.shared.credentials import sha256
 from trimtab_agent.shared.services import MAX_SERVICES_PER_HOST, ServiceReport, service_digest
 
 OLD_MESSAGE = "old-message"
-_COUNT = "SELECT COUNT(*) FROM services_service WHERE host_id = %s"
+_COUNTS = "SELECT host_id, COUNT(*) FROM services_service WHERE host_id IN {} GROUP BY host_id"
+_SERVICES_TO_A_MESSAGE = 8  # so many cost about as much as a message does by itself
+
+
+class Sent(NamedTuple):
+    """An agent speaks only for its own host: nothing in the message can name another."""
+
+    sender: Agent
+    message: wire.Sync
+
+    def weight(self) -> float:
+        message = self.message
+        return 1 + (len(message.services) + len(message.admissions) + len(message.removed)) / _SERVICES_TO_A_MESSAGE
 
 
 @writing()
-def take_in(sender: Agent, message: wire.Sync) -> wire.SyncReply:
-    """An agent speaks only for its own host: nothing in the message can name another."""
-    agent = next(iter(select(Agent, "id = %s AND revoked_at IS NULL", sender.pk.hex)), None)
-    if agent is None or agent.session != sender.session:
-        raise TurnedAway(wire.NO_SESSION, "This run of the agent no longer holds the session.")
-    (agent.host,) = select(Host, "id = %s", agent.host_id)
-    (agent.host.environment,) = select(Environment, "id = %s", agent.host.environment_id)
-    report = _report_of(agent)
-    if message.seq <= report.seq:
-        raise TurnedAway(OLD_MESSAGE, f"Message {message.seq} is not newer than {report.seq}, and was ignored.")
-
-    about_the_host = as_json(message.node_checks), as_json(message.problems)
-    whole_host = message.full or about_the_host != (report.node_checks, report.problems)
-    report.node_checks, report.problems = about_the_host
-    report.impairments = as_json(message.impairments)
-    claims, intake = Claims(agent.host, report), _Intake(agent, message, whole_host)
-    intake.store_reports()
-    refusals = intake.judge_admissions(claims)
-    added = sum(row.pk is None for row in intake.rows.values())
-    if added and fetch(_COUNT, agent.host_id)[0][0] + added > MAX_SERVICES_PER_HOST:
-        raise TurnedAway("too-many", f"A host can have at most {MAX_SERVICES_PER_HOST} services.", 400)
-    _audit_acts(agent, [act for act in message.acts if act.number > report.last_act])
-
-    report.seq = message.seq
-    # An agent that has lost its state counts from 1 again.
-    report.last_act = message.acts[-1].number if message.acts else 0
-    if message.full and 0 < report.reload_order == message.reload_done:
-        report.reload_order = 0
-        touch(orders_topic(agent.host_id))
-    only = None if whole_host else intake.service_ids
-    verdicts = reconcile(agent.host, agent, report, claims, list(intake.rows.values()), only)
-    report.save()
-    orders = wire.ServiceOrders(report.seq, current_index(), verdicts, report.reload_order)
-    return wire.SyncReply(orders, refusals, report.digest)
+def take_in_all(sent: Sequence[Sent]) -> list[wire.SyncReply | TurnedAway]:
+    """Messages of different hosts share their statements."""
+    if len(hosts := {each.sender.host_id for each in sent}) < len(sent):  # an agent has tired of waiting
+        return [answer for each in sent for answer in take_in_all([each])]
+    live = select(Agent, f"id IN {one_of(sent)} AND revoked_at IS NULL", *(each.sender.pk.hex for each in sent))
+    agents, stored = {agent.pk: agent for agent in live}, hosts_by_key(hosts)
+    reports = {report.pk: report for report in select_in(HostReport, "host_id", hosts)}
+    answers: dict[int, wire.SyncReply | TurnedAway] = {}
+    unsaved, intakes = Unsaved(Service, Removal, AuditEntry), []
+    for sender, message in sent:
+        agent = agents.get(sender.pk)
+        if agent is None or agent.session != sender.session:
+            refusal = TurnedAway(wire.NO_SESSION, "This run of the agent no longer holds the session.")
+            answers[sender.host_id] = refusal
+            continue
+        agent.host = stored[sender.host_id]
+        report = _report_of(agent, reports.get(agent.host_id))
+        if message.seq <= report.seq:
+            problem = f"Message {message.seq} is not newer than {report.seq}, and was ignored."
+            answers[agent.host_id] = TurnedAway(OLD_MESSAGE, problem)
+        else:
+            intakes.append(_Intake(agent, report, message, unsaved))
+    answers |= _take_in(intakes, unsaved) if intakes else {}
+    return [answers[each.sender.host_id] for each in sent]
 
 
-def _report_of(agent: Agent) -> HostReport:
-    for report in select(HostReport, "host_id = %s", agent.host_id):
-        if report.agent_id == agent.pk:
-            return report
+def _report_of(agent: Agent, stored: HostReport | None) -> HostReport:
+    if stored and stored.agent_id == agent.pk:
+        return stored
     # A new agent inherits nothing that tokens granted to the one before it.
     Service.objects.filter(host=agent.host).update(granted=False)
     return HostReport(host=agent.host, agent_id=agent.pk)
 
 
-class _Intake:
-    def __init__(self, agent: Agent, message: wire.Sync, whole_host: bool) -> None:
-        self._host = agent.host
-        self._message = message
-        reports = [*message.services, *(admission.report for admission in message.admissions)]
-        self.service_ids = {*message.removed, *(report.service.id for report in reports)}
-        named = () if whole_host else self.service_ids
-        among = "" if whole_host else f" AND service_id IN {one_of(named)}"
-        rows = select(Service, f"host_id = %s{among}", agent.host_id, *named)
-        self.rows = {row.service_id: row for row in rows}
+def _take_in(intakes: list["_Intake"], unsaved: Unsaved) -> dict[int, wire.SyncReply]:
+    claims = Claims([each.report for each in intakes])
+    rows = rows_of(Service, "host_id", {each.host.pk: each.only for each in intakes})
+    used = [admission.report.token for each in intakes for admission in each.message.admissions]
+    claims.credentials(map(sha256, used))
+    for each in intakes:
+        each.take(rows[each.host.pk], claims)
+    _refuse_too_many({each.host.pk: each.growth for each in intakes if each.growth > 0})
+    _audit_acts(intakes, unsaved)
 
-    def store_reports(self) -> None:
-        reported = {report.service.id for report in self._message.services}
-        gone = self.rows.keys() - reported if self._message.full else self.rows.keys() & self._message.removed
-        if gone:
-            self._remove([self.rows.pop(service_id) for service_id in gone])
-        for report in self._message.services:
+    verdicts = reconcile([each.state() for each in intakes], claims, unsaved)
+    reports = Unsaved(HostReport)
+    for each in intakes:
+        reports.save(each.report)
+    reports.write()
+    return {each.host.pk: each.reply(verdicts[each.host.pk]) for each in intakes}
+
+
+def _refuse_too_many(growth: dict[int, int]) -> None:
+    """It undoes the whole write, after which each message is taken alone."""
+    counts = dict(fetch(_COUNTS.format(one_of(growth)), *growth)) if growth else {}
+    if any(counts.get(host, 0) + more > MAX_SERVICES_PER_HOST for host, more in growth.items()):
+        raise TurnedAway("too-many", f"A host can have at most {MAX_SERVICES_PER_HOST} services.", 400)
+
+
+class _Intake:
+    """What one message does to its host's report and services."""
+
+    def __init__(self, agent: Agent, report: HostReport, message: wire.Sync, unsaved: Unsaved) -> None:
+        self.host, self.report, self.message = agent.host, report, message
+        self._agent, self._unsaved = agent, unsaved
+        self._rows: dict[str, Service] = {}
+        self._refusals: dict[str, str] = {}
+        self.growth = 0
+        self.acts = [act for act in message.acts if act.number > report.last_act]
+
+        about_the_host = as_json(message.node_checks), as_json(message.problems)
+        is_whole = message.full or about_the_host != (report.node_checks, report.problems)
+        reported = [*message.services, *(admission.report for admission in message.admissions)]
+        self.only = None if is_whole else {*message.removed, *(each.service.id for each in reported)}
+
+        report.node_checks, report.problems = about_the_host
+        report.impairments, report.seq = as_json(message.impairments), message.seq
+        report.last_act = message.acts[-1].number if message.acts else 0  # one that has lost its state counts from 1
+        if message.full and 0 < report.reload_order == message.reload_done:
+            report.reload_order = 0
+            touch(orders_topic(agent.host_id))
+
+    def take(self, rows: dict[str, Service], claims: Claims) -> None:
+        self._rows, before = rows, len(rows)
+        self._store_reports()
+        self._judge_admissions(claims)
+        self.growth = len(rows) - before
+
+    def state(self) -> HostState:
+        return HostState(self.host, self._agent, self.report, self._rows, self.only)
+
+    def reply(self, verdicts: dict[str, wire.Verdict]) -> wire.SyncReply:
+        orders = wire.ServiceOrders(self.report.seq, current_index(), verdicts, self.report.reload_order)
+        return wire.SyncReply(orders, self._refusals, self.report.digest)
+
+    def _store_reports(self) -> None:
+        reported = {report.service.id for report in self.message.services}
+        gone = self._rows.keys() - reported if self.message.full else self._rows.keys() & self.message.removed
+        asked = {act.subject for act in self.message.acts if act.action == wire.DEREGISTER}
+        for row in map(self._rows.pop, gone):
+            self._unsaved.delete(row)
+            is_meant = row.service_id in asked or (row.file and self.message.withdraws)
+            if not is_meant and row.granted and any(check.status == "critical" for check in row.report().checks):
+                self._unsaved.save(Removal(host=self.host, service_id=row.service_id, name_key=row.name_key))
+        for report in self.message.services:
             self._store(report)
 
-    def _remove(self, rows: list[Service]) -> None:
-        Service.objects.filter(pk__in=[row.pk for row in rows]).delete()
-        asked = {act.subject for act in self._message.acts if act.action == wire.DEREGISTER}
-        Removal.objects.bulk_create(
-            Removal(host=self._host, service_id=row.service_id, name_key=row.name_key)
-            for row in rows
-            if row.service_id not in asked and not (row.file and self._message.withdraws)
-            if row.granted and any(check.status == "critical" for check in row.report().checks)
-        )
-
-    def judge_admissions(self, claims: Claims) -> dict[str, str]:
-        admissions = self._message.admissions
-        if not admissions:
-            return {}
-        credentials = claims.credentials(sha256(admission.report.token) for admission in admissions)
-        refusals, entries = {}, []
-        for admission in admissions:
+    def _judge_admissions(self, claims: Claims) -> None:
+        for admission in self.message.admissions:
             service, digest = admission.report.service, sha256(admission.report.token)
-            row = self.rows.get(service.id)
+            row, credential = self._rows.get(service.id), claims.credentials([digest])[digest]
             refusal = refuse_admission(
                 service.name,
-                credentials[digest],
+                credential,
                 Incumbent(row.name, _repeats(admission, row)) if row else None,
-                evicted_by=claims.evicted_by(service.name.lower()),
+                evicted_by=claims.evicted_by(self.host.pk, service.name.lower()),
             )
             if refusal:
-                refusals[service.id] = refusal
+                self._refusals[service.id] = refusal
                 continue
             usage.note(digest)
             if row is None or row.digest != service_digest(admission.report):
-                actor = Actor("token", f"token {credentials[digest].label}")
-                entries.append(
-                    audit.entry(actor, "service.register", service.id, self._host.name, _changes(row, service))
-                )
+                actor, changes = Actor("token", f"token {credential.label}"), _changes(row, service)
+                self._unsaved.save(audit.entry(actor, "service.register", service.id, self.host.name, changes))
             self._store(admission.report)
-        AuditEntry.objects.bulk_create(entries)
-        return refusals
 
     def _store(self, report: ServiceReport) -> None:
         """The token's proof is not kept, only its digest."""
         service, digest = report.service, service_digest(report)
         reported = as_json(replace(report, token=""))
-        row = self.rows[service.id] = self.rows.get(service.id) or Service(host=self._host, service_id=service.id)
+        row = self._rows[service.id] = self._rows.get(service.id) or Service(host=self.host, service_id=service.id)
         if (row.digest, row.reported) == (digest, reported):
             return
         if row.token_digest != sha256(report.token):
@@ -145,8 +184,7 @@ class _Intake:
         row.last_allowed = None if listed == as_json(service) else listed
         row.name, row.name_key, row.file = service.name, service.name.lower(), report.file
         row.reported, row.digest, row.token_digest = reported, digest, sha256(report.token)
-        if row.pk:
-            row.save()
+        self._unsaved.save(row)
 
 
 def _repeats(admission: wire.Admission, row: Service) -> bool:
@@ -170,9 +208,10 @@ def _changes(row: Service | None, service: shared.Service) -> dict[str, Any]:
     return {key: {"from": before[key], "to": value} for key, value in after.items() if value != before[key]}
 
 
-def _audit_acts(agent: Agent, acts: list[wire.Act]) -> None:
-    tokens = tokens_by_digest(sha256(act.token) for act in acts) if acts else {}
-    for act in acts:
-        usage.note(sha256(act.token))
-        actor = Actor("token", f"token {tokens.get(sha256(act.token), 'unknown')}")
-        audit.record(actor, act.action, act.subject or agent.host, host=agent.host.name)
+def _audit_acts(intakes: list[_Intake], unsaved: Unsaved) -> None:
+    acts = [(each.host.name, act, sha256(act.token)) for each in intakes for act in each.acts]
+    tokens = {token.digest: token for token in select_in(Token, "digest", {digest for *_, digest in acts})}
+    for host, act, digest in acts:
+        usage.note(digest)
+        actor = Actor("token", f"token {tokens.get(digest, 'unknown')}")
+        unsaved.save(audit.entry(actor, act.action, act.subject or host, host, {}))

@@ -18,7 +18,7 @@ from apps.core.asgi import RETRY_SOON, FileReply, Refused, Reply, Request
 from apps.core.extensions import app_hooks
 from apps.core.limits import Busy, OverLimit
 from apps.core.live import ChangeFeed, read_database
-from apps.core.write_queue import WriteQueue
+from apps.core.write_queue import GroupWriter
 from apps.environments.secrets import masking
 from apps.services import sync
 from apps.services.live import LiveCatalog
@@ -40,7 +40,7 @@ class AgentApi:
         self._agents = LiveAgents(feed, limits.bad_credentials)
         self._heartbeats = heartbeats
         self._catalog = catalog
-        self._syncs = WriteQueue()
+        self._syncs = GroupWriter(lambda sent: sync.take_in_all(masking.masked_syncs(sent)), sync.Sent.weight)
         self._writers = Writers(feed, limits.patience)
         self._sections: list[Section] = [
             hooks.agent_section(feed, self._writers) for hooks in app_hooks() if hooks.agent_section
@@ -123,9 +123,7 @@ class AgentApi:
         is_large = self._heartbeats.is_fleet_large()
         patience = self._limits.patience.large_fleet_sync if is_large else self._limits.patience.write
         try:
-            reply = await self._syncs(
-                lambda: sync.take_in(agent, masking.masked_sync(agent.host_id, message)), patience
-            )
+            reply = await self._syncs(sync.Sent(agent, message), patience)
         except Busy:
             self._heartbeats.note(agent.pk, Heard.KEPT_WAITING)
             raise

@@ -16,6 +16,7 @@ from apps.environments.actions.secrets import set_secret
 from apps.environments.models import Fact, Rollout, Rule, Run, Secret, Setup
 from apps.environments.secrets import masking
 from apps.findings.models import Finding
+from apps.services.sync import Sent
 from project import cli
 from tests.support.sites import event
 from trimtab_agent.shared import wire
@@ -226,7 +227,7 @@ def test_check_output_is_masked_and_a_sensitive_services_url_withheld(prod):
     check = Check("c", "c", "http", "critical", output, endpoint="db:81")
     sent = tuple(ServiceReport(Service(name, name), (check,), file="a.json") for name in ("db", "web"))
 
-    kept = masking.masked_sync(prod.hosts[0].agent.host_id, wire.Sync(1, services=sent, node_checks=(check,)))
+    ((_, kept),) = masking.masked_syncs([Sent(prod.hosts[0].agent, wire.Sync(1, services=sent, node_checks=(check,)))])
 
     db, web = (each.checks[0] for each in kept.services)
     assert (db.output.startswith("HTTP check: 503. The rest is withheld"), db.endpoint) == (True, "")

@@ -26,8 +26,7 @@ from apps.services.anti_entropy import follow_changes
 from apps.services.models import CatalogService, HostReport, Ruling, Service
 from apps.services.reconcile import orders_for_each
 from apps.services.slices import load_slice
-from apps.services.sync import take_in
-from tests.support.rows import make_agent, make_token, say_hello, writing_to
+from tests.support.rows import make_agent, make_token, say_hello, take_in, writing_to
 from tests.support.stack import PRODUCTION
 from trimtab_agent.services.files import FileService, ServiceFile
 from trimtab_agent.services.ledger import Ledger

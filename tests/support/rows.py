@@ -13,7 +13,7 @@ from apps.agents.models import Agent, Host, JoinToken
 from apps.core.actor import SYSTEM
 from apps.findings.kinds import Kind
 from apps.findings.observations import Cause, Observation, Place
-from apps.services.sync import take_in
+from apps.services.sync import Sent, take_in_all
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.abilities import ABILITIES
 from trimtab_agent.shared.credentials import proof_of
@@ -84,3 +84,10 @@ def as_stored(model):
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT * FROM {model._meta.db_table}")
         return str(cursor.fetchall())
+
+
+def take_in(agent, message):
+    (answer,) = take_in_all([Sent(agent, message)])
+    if isinstance(answer, Exception):
+        raise answer
+    return answer

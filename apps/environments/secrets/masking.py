@@ -4,7 +4,7 @@ An agent masks only what its own catalog holds, and one of release 1 nothing. Th
 """
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from apps.agents.models import Host
 from apps.core.changes import writing
 from apps.environments.models import HostConfig, Rule, Secret
+from apps.services.sync import Sent
 from trimtab_agent.shared import resources, runs, wire
 from trimtab_agent.shared.drift import DriftReport
 from trimtab_agent.shared.masking import PLUGIN_ERROR, Mask, outcome_only
@@ -25,11 +26,19 @@ class _Hidden(NamedTuple):
 
 
 def _hidden_on(host_id: int) -> _Hidden:
+    return _hidden_on_each([host_id])[host_id]
+
+
+def _hidden_on_each(host_ids: Collection[int]) -> dict[int, _Hidden]:
     """Not every environment's secrets, or a host could test guesses at those of another."""
-    host = Host.objects.filter(pk=host_id).order_by()
-    rows = list(host.values_list("environment__secrets", "config__secrets", "config__sensitive_services"))
-    _, given, services = rows[0] if rows else (None, None, None)
-    return _Hidden(mask_of(frozenset([*(str(row[0]) for row in rows if row[0]), *(given or ())])), services or [])
+    ids: dict[int, set[str]] = {key: set() for key in host_ids}
+    services: dict[int, list[str]] = {}
+    hosts = Host.objects.filter(pk__in=host_ids).order_by()
+    columns = "pk", "environment__secrets", "config__secrets", "config__sensitive_services"
+    for key, secret, given, sensitive in hosts.values_list(*columns):
+        ids[key].update(given or (), [str(secret)] if secret else ())
+        services[key] = sensitive
+    return {key: _Hidden(mask_of(frozenset(each)), services.get(key) or []) for key, each in ids.items()}
 
 
 @functools.lru_cache(maxsize=64)
@@ -76,11 +85,21 @@ def _plugins_words_apart(message: str) -> str:
     return f"{found[1]}:\n{message[found.end() :]}" if found else message
 
 
-def masked_sync(host_id: int, message: wire.Sync) -> wire.Sync:
+def masked_syncs(sent: Sequence[Sent]) -> list[Sent]:
     """Changes only what the digests leave out, so agent and server still agree."""
-    if not (message.node_checks or message.admissions or any(report.checks for report in message.services)):
-        return message
-    mask, sensitive = _hidden_on(host_id)
+    hosts = {sender.host_id for sender, message in sent if _has_output(message)}
+    hidden = _hidden_on_each(hosts) if hosts else {}
+    return [
+        Sent(sender, _masked_sync(message, *hidden[sender.host_id]) if sender.host_id in hosts else message)
+        for sender, message in sent
+    ]
+
+
+def _has_output(message: wire.Sync) -> bool:
+    return bool(message.node_checks or message.admissions or any(report.checks for report in message.services))
+
+
+def _masked_sync(message: wire.Sync, mask: Mask, sensitive: list[str]) -> wire.Sync:
     if not (mask or sensitive):
         return message
 

@@ -15,10 +15,9 @@ from apps.services.anti_entropy import follow_changes
 from apps.services.health import report_health
 from apps.services.models import CatalogCheck, CatalogService, HostReport, Service
 from apps.services.slices import load_slice
-from apps.services.sync import take_in
 from apps.services.tasks import make_rounds
 from tests.support.jobs import judge_services
-from tests.support.rows import make_agent, make_agents, make_token, report_in_full, service_report, writing_to
+from tests.support.rows import make_agent, make_agents, make_token, report_in_full, service_report, take_in, writing_to
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.catalog import service_topic
 from trimtab_agent.shared.services import NODE_MAINTENANCE, Check, FileProblem
@@ -75,7 +74,8 @@ def test_a_slow_round_gives_way_and_goes_on_where_it_stopped(monkeypatch):
     hosts, seen, rounds = [agent.host_id for agent in make_agents(3)], [], anti_entropy.Rounds()
     monkeypatch.setattr(anti_entropy, "ROUND_TURNS", 1)
     monkeypatch.setattr(anti_entropy, "LONGEST_TURN", -1)
-    monkeypatch.setattr(anti_entropy, "reconcile_host", seen.append)
+    monkeypatch.setattr(anti_entropy, "HOSTS_AT_ONCE", 1)
+    monkeypatch.setattr(anti_entropy, "reconcile_hosts", seen.extend)
 
     for _ in range(4):
         rounds.take_turn()

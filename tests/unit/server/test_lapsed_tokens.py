@@ -18,8 +18,7 @@ from apps.services.models import Ruling, Service
 from apps.services.observations import approve_button
 from apps.services.reconcile import reconcile_host
 from apps.services.slices import load_slice
-from apps.services.sync import take_in
-from tests.support.rows import make_agent, make_token, service_report, writing_to
+from tests.support.rows import make_agent, make_token, service_report, take_in, writing_to
 from trimtab_agent.services.registry import Application, Registry
 from trimtab_agent.shared import services as shared
 from trimtab_agent.shared import wire

@@ -1,32 +1,30 @@
 import asyncio
 import threading
-from functools import partial
 from unittest.mock import Mock
 
 import pytest
 from django.db import OperationalError
 
 from apps.core import write_queue
-from apps.core.changes import touch, writing
+from apps.core.changes import touch
 from apps.core.limits import Busy
 from apps.core.models import Cursor
-from apps.core.write_queue import WriteQueue
+from apps.core.write_queue import GroupWriter
 
 pytestmark = pytest.mark.usefixtures("database_thread")
 
 
-@writing()
-def store(name):
-    Cursor.objects.create(job=name)
-    if name == "bad":
-        raise ValueError(name)
-    return touch(name)
+def store(names):
+    Cursor.objects.bulk_create(Cursor(job=name) for name in names if name != "refused")
+    if "bad" in names:
+        raise ValueError(names)
+    return [KeyError(name) if name == "refused" else touch(name) for name in names]
 
 
-def outcomes(*changes, patience=60):
+def outcomes(*items, write_all=store, **options):
     async def all_at_once():
-        queue = WriteQueue()
-        return await asyncio.gather(*(queue(change, patience) for change in changes), return_exceptions=True)
+        writer = GroupWriter(write_all, **options)
+        return await asyncio.gather(*(writer(item, 60) for item in items), return_exceptions=True)
 
     return asyncio.run(all_at_once())
 
@@ -37,13 +35,25 @@ def stored():
 
 def test_writes_that_wait_together_share_an_index(database_thread, monkeypatch):
     monkeypatch.setattr(write_queue, "MOST_TOGETHER", 3)
-    indexes = outcomes(*(partial(store, name) for name in "abcd"))
+    indexes = outcomes(*"abcd")
 
     assert ([index - indexes[0] for index in indexes], stored()) == ([0, 0, 0, 1], list("abcd"))
 
 
+def test_a_heavy_write_closes_its_group():
+    indexes = outcomes("a", "b" * 100, "c", weight=len)
+
+    assert [index - indexes[0] for index in indexes] == [0, 0, 1]
+
+
+def test_a_refusal_is_raised_for_its_own_caller_and_keeps_the_group_together():
+    first, refused, last = outcomes("a", "refused", "c")
+
+    assert (type(refused), last - first, stored()) == (KeyError, 0, ["a", "c"])
+
+
 def test_one_that_fails_leaves_nothing_and_costs_the_others_nothing():
-    first, bad, last = outcomes(*(partial(store, name) for name in ("a", "bad", "c")))
+    first, bad, last = outcomes("a", "bad", "c")
 
     assert (type(bad), last - first, stored()) == (ValueError, 1, ["a", "c"])
 
@@ -51,7 +61,7 @@ def test_one_that_fails_leaves_nothing_and_costs_the_others_nothing():
 def test_a_lost_database_fails_the_group_without_a_try_for_each():
     lost = Mock(side_effect=OperationalError)
 
-    assert [type(each) for each in outcomes(partial(store, "a"), lost, lost)] == [OperationalError] * 3
+    assert [type(each) for each in outcomes(*"abc", write_all=lost)] == [OperationalError] * 3
     assert (lost.call_count, stored()) == (1, [])
 
 
@@ -61,11 +71,11 @@ def test_a_write_that_is_refused_as_busy_is_never_done(database_thread, monkeypa
     database_thread.submit(free.wait, 60)
 
     async def scene():
-        queue = WriteQueue()
-        refused = [queue(partial(store, "impatient"), 0.01), queue(partial(store, "one too many"), 60)]
+        queue = GroupWriter(store)
+        refused = [queue("impatient", 0.01), queue("one too many", 60)]
         assert [type(each) for each in await asyncio.gather(*refused, return_exceptions=True)] == [Busy, Busy]
         free.set()
-        await queue(partial(store, "later"), 60)
+        await queue("later", 60)
 
     asyncio.run(scene())
     assert stored() == ["later"]
