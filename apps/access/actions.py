@@ -2,6 +2,7 @@ import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from django.conf import settings
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
@@ -10,17 +11,19 @@ from django.utils import timezone
 
 from apps.access import ownership
 from apps.access.login import throttle
-from apps.access.models import ACL_TOPIC, DEFAULT_TENANT, Policy, Tenant, Token, User
+from apps.access.models import ACL_TOPIC, DEFAULT_TENANT, AclRole, Grantee, KeptSecret, Policy, Tenant, Token, User
 from apps.core import audit
 from apps.core.actor import NOBODY, Actor, Role
 from apps.core.changes import touch, writing
 from apps.core.errors import Conflict, Forbidden
 from apps.core.extensions import app_hooks
+from apps.core.models import Topic
 from apps.core.validators import blaming
 from trimtab_agent.shared.credentials import digest_of
 
 SECRET_PREFIX = "ttk_"
 SHORTEST_SECRET = 32
+_DATACENTER_TOPIC = "datacenter/"
 
 
 @writing()
@@ -109,19 +112,51 @@ def _keep_an_admin(leaving: User) -> None:
 
 @writing()
 def save_policy(policy: Policy, *, actor: Actor) -> None:
-    holders = _holders_within_reach(policy, actor)
-    policy.modify_index = touch(ACL_TOPIC, *(token.topic for token in holders))
-    if policy._state.adding:
-        policy.create_index = policy.modify_index
-    with _narrowing(Token.objects.filter(policies=policy.pk), actor):
+    with _changing(policy, Token.objects.carrying(policy), actor):
         audit.save(policy, actor)
 
 
 @writing()
 def delete_policy(policy: Policy, *, actor: Actor) -> None:
-    touch(ACL_TOPIC, *(token.topic for token in _holders_within_reach(policy, actor)))
-    with _narrowing(Token.objects.filter(policies=policy.pk), actor):
+    with _changing(policy, Token.objects.carrying(policy), actor):
         audit.delete(policy, actor)
+
+
+@writing()
+def save_acl_role(role: AclRole, *, actor: Actor, policies: Iterable[Policy] | None = None) -> None:
+    """With `policies` None, they stay as they are."""
+    with _changing(role, Token.objects.filter(acl_roles=role.pk), actor):
+        _save_with_links(role, actor, policies=policies)
+
+
+@writing()
+def delete_acl_role(role: AclRole, *, actor: Actor) -> None:
+    with _changing(role, Token.objects.filter(acl_roles=role.pk), actor):
+        audit.delete(role, actor)
+
+
+@writing()
+def follow_datacenter_setting() -> None:
+    """Rights can be held to a datacenter, so under another name every token's may differ. A topic keeps the last."""
+    present = _DATACENTER_TOPIC + settings.DATACENTER
+    last = Topic.objects.filter(name__startswith=_DATACENTER_TOPIC).order_by("index").last()
+    if last is None:
+        touch(present)
+    elif last.name != present:
+        touch(present, *(token.topic for token in Token.objects.filter(deleted_at=None)))
+
+
+@contextmanager
+def _changing(shared: Policy | AclRole, holders: QuerySet[Token], actor: Actor) -> Iterator[None]:
+    """A change to what tokens carry is a change to each of them, for agents and services' verdicts to follow."""
+    _require_reach(actor, holders)
+    if isinstance(shared, Policy) and shared.is_built_in:
+        raise Conflict(f"The policy {shared} is built in, and cannot be changed or deleted.")
+    shared.modify_index = touch(ACL_TOPIC, *(token.topic for token in holders))
+    if shared._state.adding:
+        shared.create_index = shared.modify_index
+    with _narrowing(holders, actor):
+        yield
 
 
 @contextmanager
@@ -136,42 +171,78 @@ def _narrowing(tokens: QuerySet[Token], actor: Actor) -> Iterator[None]:
             ownership.cut_back(token, token.authority, why, actor=actor)
 
 
-def _holders_within_reach(policy: Policy, actor: Actor) -> list[Token]:
-    holders = list(Token.objects.filter(policies=policy.pk, deleted_at=None))
-    _require_reach(actor, holders)
-    if policy.is_built_in:
-        raise Conflict(f"The policy {policy} is built in, and cannot be changed or deleted.")
-    return holders
+def _save_with_links(row: Grantee, actor: Actor, **given: Iterable[Policy | AclRole] | None) -> None:
+    """By the name of each relation: its new rows, in order, or None to keep them."""
+    before = {name: [] if row._state.adding else row.in_order(getattr(row, name).order_by()) for name in given}
+    after = {name: before[name] if rows is None else list(dict.fromkeys(rows)) for name, rows in given.items()}
+    if isinstance(row, Token) and any(after.values()):
+        row.require_no_job()
+    row.link_order = [str(link.pk) for links in after.values() for link in links]
+    changes: dict[str, object] = {
+        name: {"from": sorted(map(str, before[name])), "to": sorted(map(str, after[name]))}
+        for name in given
+        if set(before[name]) != set(after[name])
+    }
+    audit.save(row, actor, also=changes)
+    for name in changes:
+        getattr(row, name).set(after[name])
 
 
 @writing()
-def save_token(token: Token, *, actor: Actor, policies: Iterable[Policy] | None = None, secret: str = "") -> None:
-    """A new token gets its `secret` set. With `policies` None, they stay as they are."""
+def save_token(
+    token: Token,
+    *,
+    actor: Actor,
+    policies: Iterable[Policy] | None = None,
+    acl_roles: Iterable[AclRole] | None = None,
+    secret: str = "",
+    keep_secret: bool = False,
+) -> None:
+    """A new token gets its `secret` set. With `policies` or `acl_roles` None, they stay as they are.
+
+    `keep_secret` stores the secret encrypted, unless the token reaches beyond Consul's API.
+    """
     stored = None if token._state.adding else Token.objects.get(pk=token.pk)
     _require_reach(actor, [token, stored or token])
+    _require_sound(token, stored)
+    if stored is None:
+        _free_id(token, actor)
+        _give_secret(token, secret)
+        ownership.note_maker(token, actor)
+        token.create_index = touch()
+    elif secret and digest_of(secret) != stored.digest:
+        raise ValidationError({"secret": "A token's secret cannot be changed."})
+    else:  # the caller's copy may be older than a lapse or a handover
+        token.owner, token.parent, token.lapse = stored.owner, stored.parent, stored.lapse
+    token.modify_index = touch(ACL_TOPIC, token.topic)
+    with _narrowing(Token.objects.filter(pk=token.pk), actor):
+        _save_with_links(token, actor, policies=policies, acl_roles=acl_roles)
+    if keep_secret and (known := secret or token.secret) and not (token.is_privileged or token.is_anonymous):
+        KeptSecret.objects.get_or_create(token=token, defaults={"value": known})
+    if stored and not stored.actor.has_rights_of(token.actor) and ownership.outgrows_makers(token):
+        ownership.hand_over(token, actor=actor)  # whoever gives it more than its makers have answers for it
+
+
+def _require_sound(token: Token, stored: Token | None) -> None:
     if stored and stored.deleted_at:
         raise Conflict(f"The token {stored} was deleted.")
     if token.is_anonymous and (token.is_privileged or token.expires_at):
         raise Conflict("The anonymous token stands for every caller with no token. It can hold policies only.")
     if token.state == "expired" and (stored is None or stored.expires_at != token.expires_at):
         raise ValidationError({"expires_at": "This time has passed."})
-    if stored is None:
-        _give_secret(token, secret)
-        ownership.note_maker(token, actor)
-        token.create_index = touch()
-    else:  # the caller's copy may be older than a lapse or a handover
-        token.owner, token.parent, token.lapse = stored.owner, stored.parent, stored.lapse
-    token.modify_index = touch(ACL_TOPIC, token.topic)
-    before = set(stored.policies.all()) if stored else set()
-    after = before if policies is None else set(policies)
-    if after:
-        token.require_no_job()
-    change = {"from": sorted(map(str, before)), "to": sorted(map(str, after))}
-    with _narrowing(Token.objects.filter(pk=token.pk), actor):
-        audit.save(token, actor, also={"policies": change} if before != after else None)
-        token.policies.set(after)
-    if stored and not stored.actor.has_rights_of(token.actor) and ownership.outgrows_makers(token):
-        ownership.hand_over(token, actor=actor)  # whoever gives it more than its makers have answers for it
+    if stored and token.is_privileged and KeptSecret.objects.filter(token=stored).exists():
+        raise Conflict(
+            f'Any token with acl = "write" may have read the secret of {stored}, so it can have rights in '
+            "Consul's API only. Make a new token for the others."
+        )
+
+
+def _free_id(token: Token, actor: Actor) -> None:
+    """Terraform and Ansible make a token anew under the ID of one that has ended. That one's row moves aside."""
+    ended = Token.objects.filter(pk=token.pk).first()
+    if ended and ended.state != "active":
+        delete_token(ended, actor=actor)
+        ownership.renumber(ended)
 
 
 def _give_secret(token: Token, secret: str) -> None:
@@ -180,7 +251,7 @@ def _give_secret(token: Token, secret: str) -> None:
     token.secret = secret or SECRET_PREFIX + secrets.token_urlsafe(32)
     token.digest = digest_of(token.secret)
     if Token.objects.filter(digest=token.digest).exists():
-        raise ValidationError({"secret": "This secret has been used before."})
+        raise ValidationError({"secret": "This secret has been used before, and one that ended stays ended."})
 
 
 @writing()
@@ -191,10 +262,12 @@ def delete_token(token: Token, *, actor: Actor) -> None:
         raise Conflict("The anonymous token is built in. Take its policies away instead.")
     if token.deleted_at is None:
         token.deleted_at, token.deleted_by = timezone.now(), actor.name
-        token.service_identities = []
+        token.service_identities, token.node_identities, token.templated_policies = [], [], []
         with _narrowing(Token.objects.filter(pk=token.pk), actor):
-            token.save(update_fields=["deleted_at", "deleted_by", "service_identities"])
+            token.save()
             token.policies.clear()
+            token.acl_roles.clear()
+        KeptSecret.objects.filter(token=token).delete()
         touch(ACL_TOPIC, token.topic)
         audit.record(actor, "token.delete", token)
 

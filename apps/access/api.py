@@ -102,6 +102,7 @@ class PolicyViewSet(Editable):
     role = Role.ADMIN
     queryset = Policy.objects.all()
     lookup_field = "name"
+    lookup_value_regex = "[^/]+(?:/[^/]+)?"  # a name may hold one slash
     serializer_class = PolicySerializer
     filterset_class = PolicyFilters
     ordering_fields = ["name"]

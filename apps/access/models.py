@@ -1,8 +1,7 @@
-import re
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.contrib.auth.validators import UnicodeUsernameValidator
@@ -11,26 +10,35 @@ from django.core.validators import RegexValidator
 from django.db import models
 from django.utils import timezone
 
+from apps.access import grants
+from apps.access.grants import (
+    validate_datacenters,
+    validate_node_identities,
+    validate_service_identities,
+    validate_templated_policies,
+)
 from apps.core import clocks
 from apps.core.actor import NOBODY, Actor, Role
 from apps.core.changes import touch
 from apps.core.names import CaselessName
+from apps.core.sealed_fields import SealedTextField
 from apps.core.snapshots import Tracked
 from apps.core.validators import validate_name, validate_names, validate_one_line
-from trimtab_agent.shared.acl import Rights, Rule, parse_policy, service_identity
+from trimtab_agent.shared.acl import Rights, Rule, parse_policy
 from trimtab_agent.shared.text import quoted
 from trimtab_agent.shared.tree import BadInput
 
-# Consul's own IDs for its two built-in objects.
+# Consul's own IDs for its built-in objects.
 MANAGEMENT_POLICY_ID = uuid.UUID(int=1)
+READ_ONLY_POLICY_ID = uuid.UUID(int=2)
+BUILT_IN_POLICY_IDS = (MANAGEMENT_POLICY_ID, READ_ONLY_POLICY_ID)
 ANONYMOUS_TOKEN_ID = uuid.UUID(int=2)
 TOKEN_TOPIC = "token/"
 ACL_TOPIC = "acl"  # moves the index even for a policy that no token carries
 DEFAULT_TENANT = "default"
-MOST_SERVICE_IDENTITIES = 64
 LONGEST_PASSWORD = 1024
 ONE_JOB = "A token for Puppet or for Nova's weigher has no other right. Make a second token for those."
-_IDENTITY = re.compile(r"[a-z0-9]([a-z0-9_-]{0,254}[a-z0-9])?")
+Link = TypeVar("Link", bound=models.Model)
 
 
 class PuppetJob(models.TextChoices):
@@ -174,17 +182,36 @@ def validate_rules(text: str) -> None:
         raise ValidationError(str(error)) from None
 
 
-class Policy(CaselessName):
+class AclObject(models.Model):
+    """What Consul's ACL calls read and write."""
+
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    description = models.CharField(max_length=256, blank=True, validators=[validate_one_line])
+    create_index = models.BigIntegerField(default=1, editable=False)
+    modify_index = models.BigIntegerField(default=1, editable=False)
+
+    class Meta:
+        abstract = True
+
+
+class Policy(CaselessName, AclObject):
     name = models.CharField(
         max_length=128,
         unique=True,
-        validators=[RegexValidator(r"\A[A-Za-z0-9_-]+\Z", "A name holds letters, digits, dashes and underscores.")],
+        validators=[
+            RegexValidator(
+                r"\A(?!builtin/)[A-Za-z0-9_-]+(/[A-Za-z0-9_-]+)?\Z",
+                "A name holds letters, digits, dashes, underscores and up to one slash, but not after “builtin”.",
+            )
+        ],
     )
-    description = models.CharField(max_length=256, blank=True, validators=[validate_one_line])
     rules = models.TextField(blank=True, validators=[validate_rules], help_text="In HCL or JSON.")
-    create_index = models.BigIntegerField(default=1, editable=False)
-    modify_index = models.BigIntegerField(default=1, editable=False)
+    datacenters = models.JSONField(
+        default=list,
+        blank=True,
+        validators=[validate_datacenters],
+        help_text="It counts only in these. Empty for everywhere.",
+    )
 
     class Meta:
         ordering = ["name"]
@@ -195,16 +222,71 @@ class Policy(CaselessName):
 
     @property
     def is_built_in(self) -> bool:
-        return self.pk == MANAGEMENT_POLICY_ID
+        return self.pk in BUILT_IN_POLICY_IDS
+
+    @property
+    def idle(self) -> list[str]:
+        """What it says to no effect, and why."""
+        return grants.idle_parts(self.rules, self.datacenters)
+
+    def granted(self) -> tuple[Rule, ...]:
+        return grants.of_policy(self.rules, self.datacenters)
 
 
-def validate_service_identities(names: object) -> None:
-    if not isinstance(names, list) or len(names) > MOST_SERVICE_IDENTITIES:
-        raise ValidationError(f"Give a list of up to {MOST_SERVICE_IDENTITIES} service names.")
-    for name in names:
-        if not (isinstance(name, str) and _IDENTITY.fullmatch(name)):
-            rule = "lower-case letters and digits, with dashes and underscores between them"
-            raise ValidationError(f"{quoted(str(name))} must be up to 256 {rule}.")
+class Grantee(AclObject):
+    """A token or an ACL role. `apps.access.grants` says how the three lists are written."""
+
+    service_identities = models.JSONField(
+        default=list,
+        blank=True,
+        validators=[validate_service_identities],
+        help_text="Services that it may register. With any, it may also read every service and host.",
+    )
+    node_identities = models.JSONField(
+        default=list,
+        blank=True,
+        validators=[validate_node_identities],
+        help_text="Hosts that it may write, each as NAME:DATACENTER. With any, it may also read every service.",
+    )
+    templated_policies = models.JSONField(
+        default=list,
+        blank=True,
+        validators=[validate_templated_policies],
+        help_text="Consul's ready-made policies, such as builtin/dns or builtin/service=web.",
+    )
+    # The IDs of its policies and ACL roles as they were given, since Ansible takes another order for a change.
+    link_order = models.JSONField(default=list, blank=True, editable=False)
+
+    class Meta:
+        abstract = True
+
+    def own_rules(self) -> list[Rule]:
+        return grants.of_identities(self.service_identities, self.node_identities, self.templated_policies)
+
+    def in_order(self, links: Iterable[Link]) -> list[Link]:
+        place = {key: position for position, key in enumerate(self.link_order)}
+        return sorted(links, key=lambda link: place.get(str(link.pk), len(place)))
+
+
+class AclRole(CaselessName, Grantee):
+    """Consul's role: rights in its API that many tokens share. It has nothing to do with `Role`."""
+
+    name = models.CharField(
+        max_length=256,
+        unique=True,
+        validators=[RegexValidator(r"\A[A-Za-z0-9_-]+\Z", "A name holds letters, digits, dashes and underscores.")],
+    )
+    policies = models.ManyToManyField(Policy, blank=True, related_name="acl_roles")
+
+    class Meta:
+        ordering = ["name"]
+        verbose_name = "ACL role"
+
+    def __str__(self) -> str:
+        return self.name
+
+    def granted(self) -> list[Rule]:
+        return [*self.own_rules(), *(rule for policy in self.policies.all() for rule in policy.granted())]
 
 
 class Issued(models.Model):
@@ -234,15 +316,19 @@ class Issued(models.Model):
 
 class TokenQuerySet(models.QuerySet["Token"]):
     def kept(self) -> "TokenQuerySet":
-        return self.filter(deleted_at=None).select_related("tenant", "owner").prefetch_related("policies")
+        return self.filter(deleted_at=None).select_related("tenant", "owner").prefetch_related("policies", "acl_roles")
+
+    def carrying(self, *policies: Policy) -> "TokenQuerySet":
+        """Directly, or through an ACL role."""
+        directly = Token.policies.through.objects.filter(policy__in=policies)
+        by_role = Token.acl_roles.through.objects.filter(aclrole__policies__in=policies)
+        return self.filter(models.Q(pk__in=directly.values("token")) | models.Q(pk__in=by_role.values("token")))
 
 
-class Token(Issued):
+class Token(Issued, Grantee):
     """A deleted token's row stays, so that a finding can say whose it was and what became of it."""
 
-    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
     digest = models.CharField(max_length=64, unique=True, editable=False)
-    description = models.CharField(max_length=256, blank=True, validators=[validate_one_line])
     role = models.CharField(max_length=16, choices=Role, blank=True, help_text="Its rights in the REST API.")
     tenant = _membership("tokens")
     deploys = models.JSONField(
@@ -266,19 +352,15 @@ class Token(Issued):
     policies = models.ManyToManyField(
         Policy, blank=True, related_name="tokens", help_text="Its rights in Consul's API."
     )
-    service_identities = models.JSONField(
-        default=list,
-        blank=True,
-        validators=[validate_service_identities],
-        help_text="Services that it may register. With any, it may also read every service and host.",
+    acl_roles = models.ManyToManyField(
+        AclRole, blank=True, related_name="tokens", verbose_name="ACL roles", help_text="More rights in Consul's API."
     )
+    is_local = models.BooleanField(default=False, editable=False)  # Consul's `Local`, which is only given back
     expires_at = models.DateTimeField(null=True, blank=True, db_index=True)
     last_used_at = models.DateTimeField(null=True, blank=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
     deleted_at = models.DateTimeField(null=True, blank=True, editable=False)
     deleted_by = models.TextField(blank=True, editable=False)
-    create_index = models.BigIntegerField(default=1, editable=False)
-    modify_index = models.BigIntegerField(default=1, editable=False)
 
     objects = TokenQuerySet.as_manager()
     secret: str | None = None  # known only in the request that made the token
@@ -297,7 +379,8 @@ class Token(Issued):
             raise ValidationError({"deploys": "A tenant's token sees nothing of the fleet, so it cannot deploy."})
         if self.tenant and self.plans:
             raise ValidationError({"plans": "A tenant's token sees nothing of the fleet, so it cannot plan."})
-        if self.role or self.deploys or self.plans or self.service_identities or (self.puppet and self.weighs):
+        identities = self.service_identities or self.node_identities or self.templated_policies
+        if self.role or self.deploys or self.plans or identities or (self.puppet and self.weighs):
             self.require_no_job()
 
     def require_no_job(self) -> None:
@@ -373,11 +456,25 @@ class Token(Issued):
         super().amend(**values, modify_index=touch(ACL_TOPIC, self.topic))
 
     def rules(self) -> tuple[Rule, ...]:
-        return self.rules_under(policy.rules for policy in self.policies.all())
+        links: list[Policy | AclRole] = [*self.policies.all(), *self.acl_roles.all()]
+        return self.rules_with(rule for link in links for rule in link.granted())
 
-    def rules_under(self, policies: Iterable[str]) -> tuple[Rule, ...]:
-        """Given its policies' texts."""
-        written = (rule for text in policies for rule in parse_policy(text))
+    def rules_with(self, linked: Iterable[Rule]) -> tuple[Rule, ...]:
+        """Given what its policies and ACL roles grant."""
+        rules = (*linked, *self.own_rules())
         if self.lapse:  # with the acl right, it could make itself a successor
-            written = (rule for rule in written if rule.resource != "acl")
-        return (*written, *(rule for name in self.service_identities for rule in service_identity(name)))
+            return tuple(rule for rule in rules if rule.resource != "acl")
+        return rules
+
+
+class KeptSecret(models.Model):
+    """The secret of a token that reaches no further than Consul's API, for Consul's ACL calls to give back.
+
+    It has a table of its own, so that nothing which reads, shows or audits a token has it in hand.
+    """
+
+    token = models.OneToOneField(Token, models.CASCADE, primary_key=True, related_name="kept_secret")
+    value = SealedTextField(editable=False)
+
+    def __str__(self) -> str:
+        return f"the secret of {self.token_id}"

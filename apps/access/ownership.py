@@ -3,6 +3,7 @@
 What it loses is written to its row, so unlocking or promoting the owner again brings nothing back.
 """
 
+import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -96,6 +97,14 @@ def _dependants(maker: Maker) -> Iterator[Issued]:
 
 def makers_among(tokens: QuerySet[Token]) -> set[Token]:
     return {token for model in _kinds() for token in tokens.filter(pk__in=model._default_manager.values("parent"))}
+
+
+def renumber(deleted: Token) -> None:
+    """Gives a deleted token another ID. What it made stays its own, and does not pass to the ID's next holder."""
+    new = uuid.uuid4()
+    Token.objects.filter(pk=deleted.pk).update(id=new)
+    for model in _kinds():
+        model._default_manager.filter(parent=deleted.pk).update(parent=new)
 
 
 def _kinds() -> list[type[Issued]]:

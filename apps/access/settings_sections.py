@@ -1,12 +1,12 @@
 from apps.access import api
-from apps.access.models import DEFAULT_TENANT, MANAGEMENT_POLICY_ID, Policy, Tenant
+from apps.access.models import BUILT_IN_POLICY_IDS, DEFAULT_TENANT, Policy, Tenant
 from apps.core.rest.sections import Section
 
 
 class Policies(Section):
     key = "policies"
     viewset = api.PolicyViewSet
-    queryset = Policy.objects.exclude(pk=MANAGEMENT_POLICY_ID)
+    queryset = Policy.objects.exclude(pk__in=BUILT_IN_POLICY_IDS)
 
 
 class Tenants(Section):

@@ -48,6 +48,7 @@ def _make_first_rows() -> str | None:
 
     with writing():
         follow_default_route_setting()
+        actions.follow_datacenter_setting()
         Environment.default()
         if User.objects.exists():
             return None

@@ -1,7 +1,8 @@
 """Consul-style access rules: reading a policy, and matching a name against it. The default is deny."""
 
 import hashlib
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -10,12 +11,20 @@ from trimtab_agent.shared.fields import Fields
 from trimtab_agent.shared.text import MAX_NAME, is_one_line, quoted
 from trimtab_agent.shared.tree import BadInput
 
-RESOURCES = ("service", "node", "agent", "tenant")
-_STRENGTH = {"read": 1, "write": 2, "deny": 3}
-_OTHER_CONSUL_RESOURCES = (
-    *("key", "key_prefix", "session", "session_prefix", "event", "event_prefix", "query", "query_prefix"),
-    *("keyring", "operator", "mesh", "peering"),
-)
+RESOURCES = ("service", "node", "agent", "key", "session", "tenant")
+_LONGEST_KEY = 4096
+_STRENGTH = {"read": 1, "list": 2, "write": 3, "deny": 4}
+_READING = frozenset(("read", "list", "write"))
+_NO_MESH = "Trimtab has no service mesh"
+# Consul's other rules, each with why it is idle here.
+_IDLE_BLOCKS = {"event": "Trimtab has no user events", "query": "Trimtab has no prepared queries", "identity": _NO_MESH}
+_IDLE_SETTINGS = {
+    "keyring": "Trimtab has no gossip keys",
+    "operator": "Trimtab has no operator API",
+    "mesh": _NO_MESH,
+    "peering": "Trimtab has no peering",
+}
+_IDLE_SCOPES = {"namespace": "Trimtab has no namespaces", "partition": "Trimtab has no partitions"}
 
 
 class Rule(msgspec.Struct, frozen=True, order=True):
@@ -25,20 +34,67 @@ class Rule(msgspec.Struct, frozen=True, order=True):
     level: str
 
 
+class IdleRule(msgspec.Struct, frozen=True):
+    """A part of a policy that is valid in Consul, and grants nothing here."""
+
+    written: str
+    why: str
+
+
 def parse_policy(text: str) -> list[Rule]:
+    """The rules that take effect."""
+    return [each for each in _read(text) if isinstance(each, Rule)]
+
+
+def idle_rules(text: str) -> list[IdleRule]:
+    return [each for each in _read(text) if isinstance(each, IdleRule)]
+
+
+def _read(text: str) -> Iterator[Rule | IdleRule]:
     policy = Fields(parse_json_or_hcl(text))
-    rules = []
-    for resource in RESOURCES:
-        for key in (resource, f"{resource}_prefix"):
-            for name, block in (named for table in policy.tables(key) for named in table.named_tables()):
-                if len(name) > MAX_NAME or not is_one_line(name):
-                    raise BadInput(f"{key} {quoted(name)} is not a usable name")
-                rules.append(Rule(resource, name, key != resource, _level(block, "policy")))
-                block.finish(unsupported=["intentions"])
-    if policy.has("acl"):
-        rules.append(Rule("acl", "", False, _level(policy, "acl")))
-    policy.finish(unsupported=_OTHER_CONSUL_RESOURCES)
-    return rules
+    for resource in (*RESOURCES, *_IDLE_BLOCKS):
+        for key, name, block in _blocks(policy, resource):
+            yield from _read_block(resource, key, name, block)
+    if policy.text("acl"):
+        yield Rule("acl", "", False, _level(policy, "acl"))
+    for key, why in _IDLE_SETTINGS.items():
+        if policy.text(key):
+            yield IdleRule(f'{key} = "{_level(policy, key)}"', why)
+    for scope, why in _IDLE_SCOPES.items():  # Consul's community edition does not look inside these either
+        for key, name, _ in _blocks(policy, scope):
+            yield IdleRule(f"{key} {quoted(name)}", f"{why}, so the rules inside neither grant nor deny")
+    policy.finish()
+
+
+def _blocks(policy: Fields, resource: str) -> Iterator[tuple[str, str, Fields]]:
+    for key in (resource, f"{resource}_prefix"):
+        for name, block in (named for table in policy.tables(key) for named in table.named_tables()):
+            if len(name) > (_LONGEST_KEY if resource == "key" else MAX_NAME) or not is_one_line(name):
+                raise BadInput(f"{key} {quoted(name)} is not a usable name")
+            yield key, name, block
+
+
+def _read_block(resource: str, key: str, name: str, block: Fields) -> Iterator[Rule | IdleRule]:
+    written, level = f"{key} {quoted(name)}", _level(block, "policy", may_list=resource == "key")
+    if resource in ("service", "identity"):
+        for spelling in ("intentions", "intention"):  # Consul skips the second, which its own tools write
+            if block.text(spelling):
+                yield IdleRule(f'{spelling} = "{_level(block, spelling)}" in {written}', _NO_MESH)
+    if not block.table("sentinel").is_blank() and level == "write":
+        level = "read"  # the code is a condition on each write, and nothing here can tell whether it is met
+        yield IdleRule(f'policy = "write" in {written}', "Trimtab cannot run its Sentinel code, so it only reads")
+    block.finish()
+    if resource in _IDLE_BLOCKS:
+        yield IdleRule(written, _IDLE_BLOCKS[resource])
+    else:
+        yield Rule(resource, name, key != resource, level)
+
+
+def _level(fields: Fields, key: str, *, may_list: bool = False) -> str:
+    level = fields.text(key).lower()
+    if level not in _STRENGTH or (level == "list" and not may_list):
+        raise fields.error(key, 'must be "read", ' + '"list", ' * may_list + '"write" or "deny"')
+    return level
 
 
 def service_identity(name: str) -> list[Rule]:
@@ -47,46 +103,59 @@ def service_identity(name: str) -> list[Rule]:
     return [*own, Rule("service", "", True, "read"), Rule("node", "", True, "read")]
 
 
-def _level(fields: Fields, key: str) -> str:
-    level = fields.text(key)
-    if level not in _STRENGTH:
-        raise fields.error(key, 'must be "read", "write" or "deny"')
-    return level
+def _spelling(resource: str, name: str) -> str:
+    """Names match in any case, as catalog reads do, or "Web" would slip past a rule that denies "web". Keys do not."""
+    return name if resource == "key" else name.lower()
 
 
 class Rights:
     """What some rules allow together.
 
     An exact name beats a prefix, a longer prefix a shorter one, and on the same name deny beats write beats read.
-    Names match in any case, as catalog reads do; otherwise "Web" would slip past a rule that denies "web".
+    A key's `list` reads, as in a Consul without `enable_key_list_policy`.
     """
 
     def __init__(self, rules: Iterable[Rule] = ()) -> None:
         self._levels: dict[tuple[str, str, bool], str] = {}
-        for rule in sorted(rules, key=lambda rule: _STRENGTH.get(rule.level, 3)):
-            self._levels[rule.resource, rule.name.lower(), rule.prefix] = rule.level
-        self._prefixes = sorted((key for key in self._levels if key[2]), key=lambda key: -len(key[1]))
+        for rule in sorted(rules, key=lambda rule: _STRENGTH.get(rule.level, 4)):
+            self._levels[rule.resource, _spelling(rule.resource, rule.name), rule.prefix] = rule.level
+        self._prefixes: dict[str, list[str]] = defaultdict(list)  # the longest first
+        for resource, name, is_prefix in sorted(self._levels, key=lambda key: -len(key[1])):
+            if is_prefix:
+                self._prefixes[resource].append(name)
         self.fingerprint = hashlib.sha256(repr(sorted(self._levels.items())).encode()).hexdigest()[:32]
 
     def _level(self, resource: str, name: str) -> str:
-        name = name.lower()
-        if exact := self._levels.get((resource, name, False)):
-            return exact
-        matching = (key for key in self._prefixes if key[0] == resource and name.startswith(key[1]))
-        return next((self._levels[key] for key in matching), "deny")
+        name = _spelling(resource, name)
+        return self._levels.get((resource, name, False)) or self._level_by_prefix(resource, name)
+
+    def _level_by_prefix(self, resource: str, name: str) -> str:
+        for prefix in self._prefixes.get(resource, ()):
+            if name.startswith(prefix):
+                return self._levels[resource, prefix, True]
+        return "deny"
+
+    def _levels_under(self, resource: str, prefix: str) -> set[str]:
+        """Every level that a name with this prefix can have."""
+        prefix = _spelling(resource, prefix)
+        within = (level for key, level in self._levels.items() if key[0] == resource and key[1].startswith(prefix))
+        return {self._level_by_prefix(resource, prefix), *within}
 
     def may_read(self, resource: str, name: str = "") -> bool:
-        return self._level(resource, name) in ("read", "write")
+        return self._level(resource, name) in _READING
 
-    def may_read_some(self, resource: str) -> bool:
-        return any(level != "deny" for key, level in self._levels.items() if key[0] == resource)
+    def may_read_some(self, resource: str, under: str = "") -> bool:
+        return not self._levels_under(resource, under).isdisjoint(_READING)
 
-    def may_read_all(self, resource: str) -> bool:
-        levels = [level for key, level in self._levels.items() if key[0] == resource]
-        return (resource, "", True) in self._levels and "deny" not in levels
+    def may_read_all(self, resource: str, under: str = "") -> bool:
+        return self._levels_under(resource, under) <= _READING
 
     def may_write(self, resource: str, name: str = "") -> bool:
         return self._level(resource, name) == "write"
+
+    def may_write_all(self, resource: str, under: str = "") -> bool:
+        """What deleting a whole tree of keys needs."""
+        return self._levels_under(resource, under) == {"write"}
 
 
 def right(resource: str, level: str, name: str) -> str:
