@@ -97,6 +97,7 @@ INSTALLED_APPS = [
     "apps.alerts",
     "apps.agents",
     "apps.services",
+    "apps.kv",
     "apps.environments",
     "apps.maintenance",
     "apps.hypervisors",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from apps.access import usage
 from apps.access.lookup import tokens_by_digest
 from apps.access.models import TOKEN_TOPIC, Token
+from apps.core.actor import NOBODY, Actor
 from apps.core.errors import Forbidden
 from apps.core.live import ChangeFeed, KeyedCache
 from trimtab_agent.shared import wire
@@ -16,6 +17,7 @@ from trimtab_agent.shared.acl import Rights
 class KnownToken:
     as_sent: wire.TokenRights
     rights: Rights
+    actor: Actor = NOBODY
 
     @property
     def refusal(self) -> str:
@@ -33,11 +35,14 @@ class LiveTokens:
         return await self._cache.get(TOKEN_TOPIC + digest)
 
     async def use(self, digest: str) -> Rights:
+        return (await self.usable(digest)).rights
+
+    async def usable(self, digest: str) -> KnownToken:
         _, token = await self.get(digest)
         if token.refusal:
             raise Forbidden(token.refusal)
         usage.note(digest)
-        return token.rights
+        return token
 
 
 def _load(digests: list[str]) -> dict[str, KnownToken]:
@@ -50,4 +55,4 @@ def _known(token: Token | None) -> KnownToken:
         return KnownToken(wire.TokenRights(refusal=wire.TOKEN_UNKNOWN), Rights())
     rules = token.rules()
     expires_at = token.expires_at.timestamp() if token.expires_at else None
-    return KnownToken(wire.TokenRights(rules, expires_at), Rights(rules))
+    return KnownToken(wire.TokenRights(rules, expires_at), Rights(rules), token.actor)

@@ -99,6 +99,13 @@ def touch(*topics: str) -> int:
     return write.last_index + 1
 
 
+def own_index() -> int:
+    """Within `writing`. An index above all that this write has given out. It counts only if a topic is touched."""
+    write = _write.get()
+    write.last_index += 1
+    return write.last_index + 1
+
+
 def raise_index(least: int) -> int:
     """Within `writing`. Moves every topic to at least this index, and returns the one that they will have."""
     write = _write.get()

@@ -38,6 +38,7 @@ class FindingDetails(NamedTuple):
 class Hooks:
     large_bodies: Sequence[LargeBody] = ()
     agent_section: type | None = None  # its part of their protocol: a subclass of `agents.sections.Section`
+    consul_sections: Sequence[type] = ()  # its parts of /v1/: subclasses of `agents.consul_sections.ConsulSection`
     navigation: Sequence[tuple[str, str, str]] = ()  # tabs of "Existing tools": URL name, label and role
     host_cards: Callable[[Any], Iterable[HostCard]] = lambda _host: ()
     finding_details: Callable[[Any, Any], FindingDetails | None] = lambda _finding, _actor: None

@@ -2,7 +2,7 @@
 
 import ipaddress
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -34,10 +34,17 @@ class Route(NamedTuple):
 
 
 class AgentApi:
-    def __init__(self, feed: ChangeFeed, heartbeats: Heartbeats, catalog: LiveCatalog, limits: Limits) -> None:
+    def __init__(
+        self,
+        feed: ChangeFeed,
+        heartbeats: Heartbeats,
+        catalog: LiveCatalog,
+        limits: Limits,
+        others: Sequence[Section] = (),
+    ) -> None:
         self._feed = feed
         self._limits = limits
-        self._agents = LiveAgents(feed, limits.bad_credentials)
+        self.agents = LiveAgents(feed, limits.bad_credentials)
         self._heartbeats = heartbeats
         self._catalog = catalog
         self._syncs = GroupWriter(lambda sent: sync.take_in_all(masking.masked_syncs(sent)), sync.Sent.weight)
@@ -45,6 +52,7 @@ class AgentApi:
         self._sections: list[Section] = [
             hooks.agent_section(feed, self._writers) for hooks in app_hooks() if hooks.agent_section
         ]
+        self._sections += others
         self._open_calls: dict[tuple[str, str], Callable[[Request], Awaitable[Reply]]] = {
             ("GET", "ca"): self._ca,
             ("POST", "enrol"): self._enrol,
@@ -63,7 +71,7 @@ class AgentApi:
                 self._routes["GET", f"{name}/"] = Route(partial(_download, download), download.in_session)
 
     async def load_fleet(self) -> None:
-        await self._agents.load_all()
+        await self.agents.load_all()
         await self._catalog.load_all()
 
     async def answer(self, request: Request) -> Reply | FileReply:
@@ -84,7 +92,7 @@ class AgentApi:
         if (route := self._routes.get(key)) is None:
             problem = f"This server speaks agent protocol {wire.PROTOCOL}, which has no such call. Upgrade the server."
             raise TurnedAway("no-such-call", problem, 404)
-        agent = await self._agents.authenticate(request, in_session=route.in_session)
+        agent = await self.agents.authenticate(request, in_session=route.in_session)
         self._limits.agent_requests.count(agent.pk)
         with self._limits.agent_calls.held_by(agent.pk):
             return await route.answer(request, agent)
@@ -140,7 +148,7 @@ class AgentApi:
             await self._feed.catch_up()  # the agent has a caller who needs the present truth
         while True:
             index = self._feed.index
-            agent = await self._agents.authenticate(request)  # it may have been revoked while it waited
+            agent = await self.agents.authenticate(request)  # it may have been revoked while it waited
             news: dict[str, Any] = await self._catalog.poll_news(agent.host_id, poll)
             for section in self._sections:
                 news |= await section.poll_news(agent, poll)

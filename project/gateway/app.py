@@ -11,9 +11,12 @@ from django.db import Error as DatabaseError
 
 from apps.access import usage
 from apps.access.live import LiveTokens
+from apps.agents.consul_sections import Serving
 from apps.agents.heartbeats import Heartbeats
+from apps.agents.sections import Writers
 from apps.core import storage
 from apps.core.asgi import RETRY_SOON, FileReply, Receive, Refused, Reply, Request, Scope, Send
+from apps.core.extensions import app_hooks
 from apps.core.limits import Busy, OverLimit
 from apps.core.live import FOLLOW_SECONDS, ChangeFeed, write_database
 from apps.environments.service_lists.live import REST_SECONDS, ListWatch
@@ -43,9 +46,13 @@ class Gateway:
         self._following = Chore("read the change index", self.feed.catch_up, FOLLOW_SECONDS, is_duty=True)
         self._lookout = Lookout()
         self._heartbeats = Heartbeats(self._lookout.blind_seconds)
-        catalog = LiveCatalog(self.feed, LiveTokens(self.feed), self.limits.blocking_reads, self._lookout.blind_seconds)
-        self._agent_api = AgentApi(self.feed, self._heartbeats, catalog, self.limits)
-        self._consul_api = ConsulApi(catalog, self.limits.bad_credentials)
+        tokens, blocking_reads = LiveTokens(self.feed), self.limits.blocking_reads
+        catalog = LiveCatalog(self.feed, tokens, blocking_reads, self._lookout.blind_seconds)
+        writers = Writers(self.feed, self.limits.patience)
+        serving = Serving(self.feed, writers, tokens, blocking_reads, self._lookout.blind_seconds)
+        sections = [section(serving) for hooks in app_hooks() for section in hooks.consul_sections]
+        self._agent_api = AgentApi(self.feed, self._heartbeats, catalog, self.limits, sections)
+        self._consul_api = ConsulApi(catalog, self.limits.bad_credentials, self._agent_api.agents, sections)
         self._django = DjangoPools(django, self.limits)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -34,7 +34,7 @@ def test_each_route_has_a_rule():
 
     assert api._routes.keys() == {("POST", call) for call in AGENT_RULES} | {("GET", call) for call in DOWNLOAD_RULES}
     assert api._open_calls.keys() == OPEN_CALLS
-    assert ConsulApi(Mock(), Mock())._constants.keys() == OPEN_READS
+    assert ConsulApi(Mock(), Mock(), Mock(), [])._constants.keys() == OPEN_READS
     assert consul_reads._ROUTES.keys() == READ_RULES.keys()
 
 

@@ -73,7 +73,7 @@ class Link:
         return answer
 
     async def exchange(self, name: str, message: msgspec.Struct, reply: type[R], timeout: float = TIMEOUT) -> R:
-        headers = self._credentials() | {"Content-Type": "application/json"}
+        headers = self.credentials() | {"Content-Type": "application/json"}
         status, _, body = await self.request("POST", wire.PREFIX + name, headers, msgspec.json.encode(message), timeout)
         if status != 200:
             raise self._failure(status, body)
@@ -84,7 +84,7 @@ class Link:
         try:
             async with self._http.get(
                 self.url + wire.PREFIX + name,
-                headers=self._credentials(),
+                headers=self.credentials(),
                 ssl=self._tls or True,
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(connect=IDLE_TIMEOUT, sock_read=IDLE_TIMEOUT),
@@ -149,7 +149,7 @@ class Link:
     def _describe(self, error: Exception) -> str:
         return _describe(error, may_want_tls=self._tls is None and not self._has_answered)
 
-    def _credentials(self) -> dict[str, str]:
+    def credentials(self) -> dict[str, str]:
         bearer = f"Bearer {self.identity.agent_id}:{self.identity.secret}"
         return {"Authorization": bearer, wire.SESSION_HEADER: self.session}
 

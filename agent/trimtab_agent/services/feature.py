@@ -20,6 +20,7 @@ from trimtab_agent.services.copy import CatalogCopy
 from trimtab_agent.services.files import ConfigFolder
 from trimtab_agent.services.http.fleet import FleetApi
 from trimtab_agent.services.http.local import LocalApi
+from trimtab_agent.services.http.relay import Relay
 from trimtab_agent.services.http.requests import IDENTITY, plain_errors
 from trimtab_agent.services.probes import Prober
 from trimtab_agent.services.registry import HeldCheck
@@ -49,6 +50,7 @@ class Services:
         self._store = Store(folder)
         self.syncer = Syncer(self._store, link, config)
         self.copy = CatalogCopy(folder, poller)
+        self._relay = Relay(link)
         self._runner = CheckRunner(
             self._store, Prober(probe_http, config.allow_scripts), self.syncer.ledger.is_sent, mask
         )

@@ -18,6 +18,8 @@ from trimtab_agent.shared.services import Check, CheckName, FileProblem, Impairm
 PROTOCOL = 1
 PREFIX = f"/agent/v{PROTOCOL}/"
 SESSION_HEADER = "X-Trimtab-Session"
+METHOD_HEADER = "X-Trimtab-Method"  # of a call to Consul's API that an agent passes on as a POST
+WRITTEN_HEADER = "X-Trimtab-Written"  # in the answer to a write: the index at which a copy shows it
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 LONGEST_POLL = 45.0  # some NATs cut an idle connection at 60 s
 MAX_WATCHED_TOPICS = 4096

@@ -1,0 +1,58 @@
+"""Which changes of keys go into the audit log. A value never does.
+
+Programs rewrite their keys every few seconds, and the log is kept for a year. So of a token's changes it leaves out
+those of locks, and repeats. Each key names its last writer in any case.
+"""
+
+from collections import Counter
+from datetime import datetime
+
+from apps.core import audit
+from apps.core.actor import Actor
+from apps.core.models import AuditEntry
+from apps.kv.rows import Written
+from trimtab_agent.shared.kv import Entry
+
+MOST_AN_HOUR = 200  # for one token, in one web process
+_hour: datetime | None = None
+_listed: Counter[str] = Counter()  # in that hour; the write lock guards both
+
+
+class Trail:
+    """The entries of one group of writes."""
+
+    def __init__(self, now: datetime) -> None:
+        global _hour
+        if (hour := now.replace(minute=0, second=0, microsecond=0)) != _hour:
+            _hour = hour
+            _listed.clear()
+        self.today = hour.replace(hour=0)
+        self._entries: list[AuditEntry] = []
+
+    def note_change(self, actor: Actor, host: str, entry: Entry, before: Written | None) -> None:
+        """`before` names its writer only if that was today."""
+        is_new = before is None or before.entry.deleted
+        is_repeat = before is not None and before.by == actor.name and not entry.deleted
+        if actor.kind == "token" and (entry.is_a_locks or is_repeat):
+            return
+        action = "delete" if entry.deleted else "create" if is_new else "update"
+        self._add(actor, f"key.{action}", entry.key, host, index=entry.modify_index)
+
+    def note_tree(self, actor: Actor, host: str, prefix: str, count: int) -> None:
+        self._add(actor, "key.delete-tree", prefix or "every key", host, keys=count)
+
+    def save(self) -> None:
+        if self._entries:
+            AuditEntry.objects.bulk_create(self._entries)
+
+    def _add(self, actor: Actor, action: str, target: str, host: str, **detail: object) -> None:
+        listed = 0
+        if actor.kind == "token":
+            listed = _listed[actor.key]
+            _listed[actor.key] += 1
+        if listed < MOST_AN_HOUR:
+            through = {"through": host} if host else {}
+            self._entries.append(audit.entry(actor, action, target, "", detail | through))
+        elif listed == MOST_AN_HOUR:
+            why = f"It has changed {MOST_AN_HOUR} keys in this hour. The rest of the hour is left out."
+            self._entries.append(audit.entry(actor, "key.unlisted", target, "", {"why": why}))

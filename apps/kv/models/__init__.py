@@ -1,0 +1,3 @@
+from apps.kv.models.keys import KEYS_TOPIC, Key
+
+__all__ = ["KEYS_TOPIC", "Key"]

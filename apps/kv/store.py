@@ -1,0 +1,119 @@
+"""Every write of a key. Transactions that wait together cost one read and one write of the table between them.
+
+Whoever calls this has checked the caller's rights.
+"""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from django.utils import timezone
+from msgspec.structs import replace
+
+from apps.core import changes
+from apps.core.actor import SYSTEM, Actor
+from apps.kv import locks, rows
+from apps.kv.auditing import Trail
+from apps.kv.models.keys import KEYS_TOPIC
+from apps.kv.rows import Written
+from apps.kv.transactions import Draft, NoSession, Outcome
+from trimtab_agent.shared.kv import OF_TREES, Entry, Operation, Verb
+
+
+class Transaction(NamedTuple):
+    """All of its operations take effect, or none."""
+
+    actor: Actor
+    operations: Sequence[Operation]
+    host: str = ""  # whose agent passed it on
+
+
+def write(actor: Actor, *operations: Operation) -> Outcome:
+    return write_all([Transaction(actor, operations)])[0]
+
+
+@changes.writing()
+def write_all(transactions: Sequence[Transaction]) -> list[Outcome]:
+    group = _Group([operation for each in transactions for operation in each.operations], timezone.now())
+    outcomes = [group.run(each) for each in transactions]
+    group.save()
+    return [outcome._replace(index=group.index) for outcome in outcomes]
+
+
+@changes.snapshot()
+def read(operations: Sequence[Operation]) -> Outcome:
+    """A transaction that writes nothing, and so needs no lock."""
+    before = _by_key(rows.named({each.key for each in operations if each.verb not in OF_TREES}))
+    return Draft(0, before, lambda prefix: _by_key(rows.under(prefix)), lambda _key, _session: False).run(operations)
+
+
+def free(sessions: Collection[str], *, delete: bool) -> dict[str, str]:
+    """Within `writing`. Releases or deletes the keys that these sessions hold, and returns who held each."""
+    if not (held := rows.held_by(sessions)):
+        return {}
+    index = changes.own_index()
+    freed = [each.tombstone(index) if delete else replace(each, session="", modify_index=index) for each in held]
+    rows.save([Written(each, SYSTEM.name) for each in freed], timezone.now())
+    changes.touch(KEYS_TOPIC)
+    return {each.key: each.session for each in held}
+
+
+class _Group:
+    def __init__(self, operations: Sequence[Operation], now: datetime) -> None:
+        self.index = changes.current_index()
+        self._now = now
+        self._trail = Trail(now)
+        self._gate = locks.Gate([(each.key, each.session) for each in operations if each.verb is Verb.LOCK])
+        names = {each.key for each in operations if each.verb not in OF_TREES}
+        found = rows.named_with_writers(names, since=self._trail.today)
+        self._entries = _by_key([each.entry for each in found])
+        self._writers = {each.entry.key: each.by for each in found}
+        self._unsaved: set[str] = set()
+
+    def run(self, transaction: Transaction) -> Outcome:
+        # With a shared index, a compare-and-set could miss the second of two writes in one group.
+        draft = Draft(changes.own_index(), self._entries, self._read_tree, self._admits)
+        outcome = draft.run(transaction.operations)
+        if not outcome.errors:
+            for prefix in draft.deleted_trees:
+                self._delete_tree(prefix, draft.index, transaction)
+            for entry in draft.changed.values():
+                self._keep(entry, transaction)
+        return outcome
+
+    def save(self) -> None:
+        self._save_entries()
+        self._trail.save()
+
+    def _keep(self, entry: Entry, transaction: Transaction) -> None:
+        key, actor = entry.key, transaction.actor
+        before = Written(self._entries[key], self._writers[key]) if key in self._entries else None
+        self._trail.note_change(actor, transaction.host, entry, before)
+        self._entries[key], self._writers[key] = entry, actor.name
+        self._unsaved.add(key)
+        self.index = changes.touch(KEYS_TOPIC)
+
+    def _delete_tree(self, prefix: str, index: int, transaction: Transaction) -> None:
+        self._save_entries()
+        if count := rows.delete_under(prefix, index, transaction.actor.name, self._now):
+            self._entries |= {key: old.tombstone(index) for key, old in self._entries.items() if key.startswith(prefix)}
+            self._trail.note_tree(transaction.actor, transaction.host, prefix, count)
+            self.index = changes.touch(KEYS_TOPIC)
+
+    def _read_tree(self, prefix: str) -> dict[str, Entry]:
+        self._save_entries()
+        return _by_key(rows.under(prefix))
+
+    def _save_entries(self) -> None:
+        rows.save([Written(self._entries[key], self._writers[key]) for key in self._unsaved], self._now)
+        self._unsaved.clear()
+
+    def _admits(self, key: str, session: str) -> bool:
+        try:
+            return self._gate.admits(key, session)
+        except locks.InvalidSession as error:
+            raise NoSession(str(error)) from None
+
+
+def _by_key(entries: Sequence[Entry]) -> dict[str, Entry]:
+    return {entry.key: entry for entry in entries}
