@@ -101,8 +101,8 @@ def datacenter(name: str, default: str) -> str:
     value = text(name, default).lower()
     if not re.fullmatch(r"[a-z0-9_-]{1,63}", value):
         raise ImproperlyConfigured(f"{name} must be up to 63 letters, digits, - and _, such as {default}.")
-    if value in ("service", "node", "instance", "addr"):
-        raise ImproperlyConfigured(f"{name} cannot be service, node, instance or addr, which have a meaning in DNS.")
+    if value in ("service", "node", "instance", "addr", "port"):
+        raise ImproperlyConfigured(f"{name} cannot be {value}, which has another meaning in DNS names.")
     return value
 
 

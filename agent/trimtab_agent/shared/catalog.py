@@ -1,6 +1,7 @@
 """Slices of the catalog. A topic names one, and changes of that slice alone move the topic's index."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
@@ -14,6 +15,7 @@ SERVICE_TOPIC = "catalog/service/"
 NODE_TOPIC = "catalog/node/"
 ALL_TENANTS = "catalog/tenants"
 TENANT_TOPIC = "catalog/tenant/"
+Definitions = dict[str, dict[str, Any]]  # by check ID, in Consul's shape: how someone else is to run each
 
 
 def service_topic(name: str) -> str:
@@ -42,6 +44,9 @@ class ListedNode(msgspec.Struct, frozen=True, omit_defaults=True):
     create_index: int
     modify_index: int
     checks: tuple[ListedCheck, ...] = ()
+    external: bool = False  # no agent speaks for it. Only such a node has the rest.
+    tagged_addresses: dict[str, str] = {}
+    definitions: Definitions = {}
 
 
 class ListedService(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -50,6 +55,9 @@ class ListedService(msgspec.Struct, frozen=True, omit_defaults=True):
     create_index: int
     modify_index: int
     checks: tuple[ListedCheck, ...] = ()
+    # Only on an external node:
+    definitions: Definitions = {}
+    environment: str = ""  # whose templates are given it, if any
 
 
 class ListedGuest(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import msgspec
 
@@ -12,7 +13,7 @@ from trimtab_agent.shared import consul_shapes as shapes
 from trimtab_agent.shared.acl import Rights
 from trimtab_agent.shared.catalog import ListedNode, ListedService, Slice
 from trimtab_agent.shared.durations import parse_duration
-from trimtab_agent.shared.filters import EVERYTHING, Filter, Schema, parse_filter
+from trimtab_agent.shared.filters import EVERYTHING, Filter, Schema, matching, parse_filter
 from trimtab_agent.shared.services import STATUSES
 from trimtab_agent.shared.text import MAX_NAME, is_one_line
 from trimtab_agent.shared.tree import BadInput
@@ -33,6 +34,8 @@ class Question:
     node_meta: frozenset[tuple[str, str]] = frozenset()
     passing: bool = False
     filter: Filter = EVERYTHING
+    near: str = ""  # a node, in lower case, whose entries come first
+    wan: bool = False
 
     @cached_property
     def topic(self) -> str:
@@ -62,11 +65,12 @@ def parse_read(path: str, query: Query, datacenter: str, here: str = "") -> Read
     if route == "health/state/" and name not in ("any", *STATUSES):
         raise BadInput("the state must be any, passing, warning or critical")
     single = dict(query)
-    refuse_parameters(query, ("filter", *_ROUTES[route].parameters))
+    refuse_parameters(query, ("filter", "near", *_ROUTES[route].parameters))
     if single.get("segment", "") not in ("", "_all"):
         raise unsupported_parameter("segment")
     if "stale" in single and "consistent" in single:
         raise BadInput("stale and consistent cannot be used together")
+    near = single.get("near", "")
     question = Question(
         route,
         datacenter,
@@ -75,6 +79,8 @@ def parse_read(path: str, query: Query, datacenter: str, here: str = "") -> Read
         node_meta=frozenset(value.partition(":")[::2] for key, value in query if key == "node-meta" and value),
         passing="passing" in single and parse_flag("passing", single["passing"] or "true"),
         filter=filter_of(query, _ROUTES[route].selectors),
+        near=(here if near == "_agent" else near).lower(),
+        wan=parse_flag("wan", single.get("wan") or "false"),
     )
     return Read(question, _index(single.get("index", "")), _wait(single.get("wait", "")), "consistent" in single)
 
@@ -128,8 +134,14 @@ def _instances(visible: Slice, question: Question) -> Iterable[tuple[ListedNode,
             yield nodes[listed.node], listed
 
 
-def _matching(question: Question, entries: Iterable[shapes.Json]) -> list[shapes.Json]:
-    return list(filter(question.filter.matches, entries))
+def _nearest_first(question: Question, entries: list[shapes.Json]) -> list[shapes.Json]:
+    """Trimtab measures no round trips. All that it knows is that a node is nearest to itself."""
+
+    def is_far(entry: shapes.Json) -> bool:
+        node = entry["Node"]
+        return (node if isinstance(node, str) else node["Node"]).lower() != question.near
+
+    return sorted(entries, key=is_far) if question.near else entries
 
 
 def _services_topic(question: Question) -> str:
@@ -147,30 +159,31 @@ def _catalog_services(visible: Slice, question: Question) -> object:
 
 
 def _catalog_nodes(visible: Slice, question: Question) -> object:
-    return _matching(
-        question, (shapes.catalog_node(node, question.datacenter) for node in _nodes(visible, question).values())
-    )
+    entries = (shapes.catalog_node(node, question.datacenter) for node in _nodes(visible, question).values())
+    return _nearest_first(question, matching(question.filter, entries))
 
 
 def _members(visible: Slice, question: Question) -> object:
-    return _matching(question, (shapes.member(node, question.datacenter) for node in visible.nodes.values()))
+    """Only servers are members of the WAN, and Trimtab's are not listed."""
+    agents = (node for node in visible.nodes.values() if not (node.external or question.wan))
+    return matching(question.filter, (shapes.member(node, question.datacenter) for node in agents))
 
 
 def _catalog_service(visible: Slice, question: Question) -> list[shapes.Json]:
-    return _matching(
-        question,
-        (shapes.flat_service(node, listed, question.datacenter) for node, listed in _instances(visible, question)),
-    )
+    entries = (shapes.flat_service(node, listed, question.datacenter) for node, listed in _instances(visible, question))
+    return _nearest_first(question, matching(question.filter, entries))
+
+
+def _node_services(visible: Slice, question: Question) -> shapes.Json:
+    for node in visible.nodes.values():
+        services = matching(question.filter, (shapes.catalog_service(node, listed) for listed in visible.services))
+        return {"Node": shapes.catalog_node(node, question.datacenter), "Services": services}
+    return {"Node": None, "Services": None}
 
 
 def _catalog_node(visible: Slice, question: Question) -> object:
-    for node in visible.nodes.values():
-        services = _matching(question, map(shapes.catalog_service, visible.services))
-        return {
-            "Node": shapes.catalog_node(node, question.datacenter),
-            "Services": {service["ID"]: service for service in services},
-        }
-    return None
+    found = _node_services(visible, question)
+    return found["Node"] and {**found, "Services": {service["ID"]: service for service in found["Services"]}}
 
 
 def _health_service(visible: Slice, question: Question) -> object:
@@ -179,22 +192,20 @@ def _health_service(visible: Slice, question: Question) -> object:
         for node, listed in _instances(visible, question)
         if not question.passing or all(each.check.status == "passing" for each in node.checks + listed.checks)
     )
-    return _matching(question, entries)
+    return _nearest_first(question, matching(question.filter, entries))
 
 
-def _service_checks(visible: Slice, question: Question) -> list[shapes.Json]:
-    checks = (
-        check
-        for node, listed in _instances(visible, question)
-        for check in shapes.catalog_checks(node.name, listed.checks, listed.service)
-    )
-    return _matching(question, checks)
+def _of_instances(visible: Slice, question: Question) -> Iterable[shapes.Json]:
+    return (check for _, listed in _instances(visible, question) for check in shapes.service_checks(listed))
+
+
+def _service_checks(visible: Slice, question: Question) -> object:
+    return _nearest_first(question, matching(question.filter, _of_instances(visible, question)))
 
 
 def _all_checks(visible: Slice, question: Question) -> list[shapes.Json]:
-    nodes = _nodes(visible, question).values()
-    of_nodes = (check for node in nodes for check in shapes.catalog_checks(node.name, node.checks))
-    return _matching(question, of_nodes) + _service_checks(visible, question)
+    of_nodes = (check for node in _nodes(visible, question).values() for check in shapes.node_checks(node))
+    return _nearest_first(question, matching(question.filter, chain(of_nodes, _of_instances(visible, question))))
 
 
 def _checks_in_state(visible: Slice, question: Question) -> object:
@@ -218,11 +229,12 @@ class _Route:
 
 
 _ROUTES = {
-    "agent/members": _Route(lambda _: catalog.ALL_NODES, _members, selectors.MEMBER, ("segment",)),
+    "agent/members": _Route(lambda _: catalog.ALL_NODES, _members, selectors.MEMBER, ("segment", "wan")),
     "catalog/services": _Route(_services_topic, _catalog_services, selectors.FLAT_SERVICE),
     "catalog/nodes": _Route(lambda _: catalog.ALL_NODES, _catalog_nodes, selectors.NODE),
     "catalog/service/": _Route(_service_topic, _catalog_service, selectors.FLAT_SERVICE, ("node-meta", "tag")),
     "catalog/node/": _Route(_node_topic, _catalog_node, selectors.SERVICE, ()),
+    "catalog/node-services/": _Route(_node_topic, _node_services, selectors.SERVICE, ()),
     "health/service/": _Route(_service_topic, _health_service, selectors.HEALTH_ENTRY, ("node-meta", "tag", "passing")),
     "health/checks/": _Route(_service_topic, _service_checks, selectors.CHECK),
     "health/node/": _Route(_node_topic, _all_checks, selectors.CHECK, ()),

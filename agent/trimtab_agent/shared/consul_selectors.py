@@ -11,6 +11,7 @@ _SERVICE: dict[str, Schema] = {
     "Port": int,
     "Address": str,
     "TaggedAddresses": {ANY_KEY: {"Address": str, "Port": int}},
+    "Ports": [{"Name": str, "Port": int, "Default": bool}],
     "Weights": {"Passing": int, "Warning": int},
     "EnableTagOverride": bool,
     # Always blank here, but clients use them to leave out mesh proxies.

@@ -3,8 +3,8 @@
 import ipaddress
 from typing import Any
 
-from trimtab_agent.shared.catalog import ListedCheck, ListedNode, ListedService
-from trimtab_agent.shared.services import LIVENESS_CHECK, Check, Service
+from trimtab_agent.shared.catalog import Definitions, ListedCheck, ListedNode, ListedService
+from trimtab_agent.shared.services import LIVENESS_CHECK, Check, Service, TaggedAddress
 
 Json = dict[str, Any]
 _ALIVE, _FAILED = 1, 4
@@ -15,27 +15,34 @@ def _indexes(listed: ListedNode | ListedService | ListedCheck) -> Json:
     return {"CreateIndex": listed.create_index, "ModifyIndex": listed.modify_index}
 
 
-def _tagged_addresses(service: Service) -> Json:
+def tagged_addresses(service: Service, is_external: bool) -> dict[str, TaggedAddress]:
+    """An agent adds those that follow from the service's own IP address."""
+    if is_external or not service.address:
+        return service.tagged_addresses
     try:
         version = ipaddress.ip_address(service.address).version
     except ValueError:
-        return {}
-    endpoint = {"Address": service.address, "Port": service.port}
-    return {"TaggedAddresses": {f"lan_ipv{version}": endpoint, f"wan_ipv{version}": endpoint}}
+        return service.tagged_addresses
+    own = TaggedAddress(service.address, service.port)
+    return {f"lan_ipv{version}": own, f"wan_ipv{version}": own, **service.tagged_addresses}
 
 
-def agent_service(service: Service) -> Json:
-    return {
+def agent_service(service: Service, is_external: bool = False) -> Json:
+    shape: Json = {
         "ID": service.id,
         "Service": service.name,
         "Tags": service.tags,
         "Meta": service.meta,
         "Port": service.port,
         "Address": service.address,
-        **_tagged_addresses(service),
         "Weights": {"Passing": service.weights[0], "Warning": service.weights[1]},
         "EnableTagOverride": service.enable_tag_override,
     }
+    if tagged := tagged_addresses(service, is_external):
+        shape["TaggedAddresses"] = {tag: {"Address": each.address, "Port": each.port} for tag, each in tagged.items()}
+    if service.ports:
+        shape["Ports"] = [{"Name": each.name, "Port": each.port, "Default": each.default} for each in service.ports]
+    return shape
 
 
 def agent_check(node: str, check: Check, service: Service | None) -> Json:
@@ -68,32 +75,47 @@ def member(node: ListedNode, datacenter: str) -> Json:
     }
 
 
-def catalog_node(node: ListedNode, datacenter: str) -> Json:
+def _node_addresses(node: ListedNode) -> dict[str, str] | None:
+    if node.external:
+        return node.tagged_addresses or None
     family = "ipv6" if ":" in node.address else "ipv4"
+    return dict.fromkeys(("lan", f"lan_{family}", "wan", f"wan_{family}"), node.address)
+
+
+def catalog_node(node: ListedNode, datacenter: str) -> Json:
     return {
         "ID": node.id,
         "Node": node.name,
         "Address": node.address,
         "Datacenter": datacenter,
-        "TaggedAddresses": dict.fromkeys(("lan", f"lan_{family}", "wan", f"wan_{family}"), node.address),
+        "TaggedAddresses": _node_addresses(node),
         "Meta": node.meta,
         **_indexes(node),
     }
 
 
-def catalog_service(listed: ListedService) -> Json:
-    return {**agent_service(listed.service), "Proxy": _NO_PROXY, "Connect": {}, **_indexes(listed)}
+def catalog_service(node: ListedNode, listed: ListedService) -> Json:
+    return {**agent_service(listed.service, node.external), "Proxy": _NO_PROXY, "Connect": {}, **_indexes(listed)}
 
 
-def catalog_checks(node: str, checks: tuple[ListedCheck, ...], service: Service | None = None) -> list[Json]:
-    return [{**agent_check(node, listed.check, service), **_indexes(listed)} for listed in checks]
+def node_checks(node: ListedNode) -> list[Json]:
+    return _checks(node.name, node.checks, None, node.definitions)
+
+
+def service_checks(listed: ListedService) -> list[Json]:
+    return _checks(listed.node, listed.checks, listed.service, listed.definitions)
+
+
+def _checks(node: str, checks: tuple[ListedCheck, ...], service: Service | None, defined: Definitions) -> list[Json]:
+    shapes = [{**agent_check(node, listed.check, service), **_indexes(listed)} for listed in checks]
+    return [{**shape, "Definition": defined.get(shape["CheckID"], {})} for shape in shapes] if defined else shapes
 
 
 def flat_service(node: ListedNode, listed: ListedService, datacenter: str) -> Json:
     """`catalog/service` puts node and service in one object, with the service's keys prefixed."""
     entry = catalog_node(node, datacenter)
     entry["NodeMeta"] = entry.pop("Meta")
-    service = agent_service(listed.service)
+    service = agent_service(listed.service, node.external)
     service["Name"] = service.pop("Service")
     prefixed = {f"Service{key}": value for key, value in service.items()}
     no_mesh = {"ServiceKind": "", "ServiceProxy": _NO_PROXY, "ServiceConnect": {}}
@@ -103,6 +125,6 @@ def flat_service(node: ListedNode, listed: ListedService, datacenter: str) -> Js
 def health_entry(node: ListedNode, listed: ListedService, datacenter: str) -> Json:
     return {
         "Node": catalog_node(node, datacenter),
-        "Service": catalog_service(listed),
-        "Checks": catalog_checks(node.name, node.checks) + catalog_checks(node.name, listed.checks, listed.service),
+        "Service": catalog_service(node, listed),
+        "Checks": node_checks(node) + service_checks(listed),
     }

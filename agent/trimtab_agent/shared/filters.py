@@ -5,18 +5,20 @@ A schema is `str`, `int` or `bool`; `[item]` for a list; `{ANY_KEY: value}` for 
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
+from trimtab_agent.shared.patterns import Searches, compile_pattern
 from trimtab_agent.shared.text import quoted
 from trimtab_agent.shared.tree import MAX_DEPTH, BadInput
-from trimtab_agent.shared.unsupported import NOT_SUPPORTED
 
 MAX_LENGTH = 4096
 MAX_COMPARISONS = 64
+MAX_PATTERNS = 8
 ANY_KEY = "*"
 Schema: TypeAlias = "type | list[Schema] | dict[str, Schema]"
+T = TypeVar("T")
 
 _WORD = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,18})(?:\.[0-9]+)?")
@@ -29,29 +31,31 @@ _FLAGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": F
 @dataclass(frozen=True)
 class _Comparison:
     steps: tuple[tuple[str, str], ...]  # ("field", name), ("key", name) or ("each", "")
-    operator: str  # "==", "in" or "is empty"
+    operator: str  # "==", "in", "matches" or "is empty"
     negated: bool
     operand: str | int | bool
     blank: object  # what a field that the answer leaves out stands for
 
-    def matches(self, value: Any) -> bool:
+    def matches(self, value: Any, searches: Searches) -> bool:
         """Through a list, one item that fits is enough, for `!=` and `not in` too."""
-        return any(outcome != self.negated for outcome in self._outcomes(value, 0))
+        return any(outcome != self.negated for outcome in self._outcomes(value, 0, searches))
 
-    def _outcomes(self, value: Any, depth: int) -> Iterator[bool]:
+    def _outcomes(self, value: Any, depth: int, searches: Searches) -> Iterator[bool]:
         if depth == len(self.steps):
-            yield self._holds(value or self.blank)
+            yield self._holds(value or self.blank, searches)
             return
         kind, name = self.steps[depth]
         if kind == "each":
             for item in value or ():
-                yield from self._outcomes(item, depth + 1)
+                yield from self._outcomes(item, depth + 1, searches)
         elif kind == "key" and name not in (value or ()):
             yield self.operator == "is empty"
         else:
-            yield from self._outcomes((value or {}).get(name), depth + 1)
+            yield from self._outcomes((value or {}).get(name), depth + 1, searches)
 
-    def _holds(self, found: Any) -> bool:
+    def _holds(self, found: Any, searches: Searches) -> bool:
+        if self.operator == "matches":
+            return searches.find(str(self.operand), found)
         if self.operator == "in":
             return self.operand in found
         return found == self.operand if self.operator == "==" else not found
@@ -61,8 +65,8 @@ class _Comparison:
 class _Not:
     part: "Filter"
 
-    def matches(self, value: Any) -> bool:
-        return not self.part.matches(value)
+    def matches(self, value: Any, searches: Searches) -> bool:
+        return not self.part.matches(value, searches)
 
 
 @dataclass(frozen=True)
@@ -70,8 +74,8 @@ class _Joined:
     word: str
     parts: tuple["Filter", ...]
 
-    def matches(self, value: Any) -> bool:
-        return (all if self.word == "and" else any)(part.matches(value) for part in self.parts)
+    def matches(self, value: Any, searches: Searches) -> bool:
+        return (all if self.word == "and" else any)(part.matches(value, searches) for part in self.parts)
 
 
 Filter: TypeAlias = _Comparison | _Not | _Joined
@@ -84,6 +88,14 @@ def parse_filter(text: str, schema: Schema) -> Filter:
     return _Parser(text, schema).whole() if text else EVERYTHING
 
 
+def matching(wanted: Filter, entries: Iterable[T]) -> list[T]:
+    """Raises BadInput if its patterns would take too long."""
+    if wanted is EVERYTHING:
+        return list(entries)
+    searches = Searches()
+    return [entry for entry in entries if wanted.matches(entry, searches)]
+
+
 def _bad(problem: str) -> BadInput:
     return BadInput(f"filter: {problem}")
 
@@ -92,7 +104,7 @@ class _Parser:
     def __init__(self, text: str, schema: Schema) -> None:
         self._ahead = ["", *reversed(_TOKEN.findall(text))]  # the next token is last, and "" is the end
         self._schema = schema
-        self._comparisons = 0
+        self._comparisons = self._patterns = 0
 
     def whole(self) -> Filter:
         expression = self._either(0)
@@ -133,8 +145,8 @@ class _Parser:
             raise self._expected('"in" after a value')
         if self._skip("contains"):
             return _compare(self._schema, left, "in", negated, ".".join(self._operand()))
-        if self._skip("matches"):  # a caller's regular expression could keep the event loop busy for minutes
-            raise _bad(f"matches {NOT_SUPPORTED}")
+        if self._skip("matches"):
+            return _compare(self._schema, left, "matches", negated, self._pattern())
         if not negated and self._skip("is"):
             negated = self._skip("not")
             self._require("empty")
@@ -143,6 +155,15 @@ class _Parser:
             negated = self._ahead.pop() == "!="
             return _compare(self._schema, left, "==", negated, ".".join(self._operand()))
         raise self._expected("an operator")
+
+    def _pattern(self) -> str:
+        """Only its text is kept, since parsed filters are cached and a compiled pattern can be large."""
+        self._patterns += 1
+        if self._patterns > MAX_PATTERNS:
+            raise _bad(f'more than {MAX_PATTERNS} patterns; join some with "|"')
+        pattern = ".".join(self._operand())
+        compile_pattern(pattern)
+        return pattern
 
     def _operand(self) -> list[str]:
         """A bare word reads the same as a selector and as a value."""
@@ -208,7 +229,7 @@ def _operators_of(schema: Schema) -> tuple[str, ...]:
         return ("in", "is empty") if schema == [str] else ("is empty",)
     if isinstance(schema, dict):
         return ("in", "is empty") if ANY_KEY in schema else ()
-    return ("==", "in") if schema is str else ("==",)
+    return ("==", "in", "matches") if schema is str else ("==",)
 
 
 def _typed(text: str, schema: Schema, selector: str) -> str | int | bool:

@@ -18,7 +18,7 @@ from trimtab_agent.services.dns.resolver import Resolver
 from trimtab_agent.shared import catalog, wire
 from trimtab_agent.shared.acl import Rule
 from trimtab_agent.shared.catalog import ListedCheck, ListedGuest, ListedNode, ListedService, Slice
-from trimtab_agent.shared.services import Check, Service
+from trimtab_agent.shared.services import Check, NamedPort, Service, TaggedAddress
 
 READ_SERVICES, READ_NODES = Rule("service", "", True, "read"), Rule("node", "", True, "read")
 
@@ -39,6 +39,8 @@ NODES = {
         ("n" * 64, "10.0.0.7", "passing"),
     ]
 }
+NODES["rds"] = ListedNode("rds", "", "rds.example.org", {}, 1, 1, external=True)
+NODES["nas"] = ListedNode("nas", "", "192.0.2.1", {}, 1, 1, external=True, tagged_addresses={"lan_ipv4": "10.0.0.5"})
 INSTANCES = [
     instance("Web", tags=("v1.2", "Blue"), weights=(7, 2)),
     instance("web", "10.0.0.2", "warning", weights=(7, 2)),
@@ -53,6 +55,11 @@ INSTANCES = [
     instance("alias", "six.service.consul"),
     instance("loop", "loop.service.consul"),
     instance("unusable", "a..b"),
+    instance("dual", "10.0.0.4", tagged_addresses={"lan_ipv6": TaggedAddress("::4", 1), "wan": TaggedAddress("w", 1)}),
+    instance("multi", ports=(NamedPort("http", 80, True), NamedPort("gRPC", 9090)), tags=("v1",)),
+    instance("multi", "10.0.0.6"),
+    instance("db", node="rds"),
+    instance("files", node="nas"),
     instance("long", node="n" * 64),
     *(instance("many", f"10.1.0.{number}") for number in range(60)),
 ]
@@ -130,6 +137,13 @@ def code(reply):
         ("alias.service.consul AAAA", ["2001:db8::1", "six.service.consul."]),
         ("loop.service.consul A", ["loop.service.consul."]),
         ("n1.EXAMPLE.node.consul A", ["10.0.0.1"]),
+        ("dual.service.dc1.dc.consul A", ["10.0.0.4"]),
+        ("dual.service.consul AAAA", ["::4"]),
+        ("multi.service.grpc.port.consul SRV", ["1 1 9090 n1.example.node.dc1.consul."]),
+        ("_multi._v1.service.http.port.dc1.dc.consul SRV", ["1 1 80 n1.example.node.dc1.consul."]),
+        ("db.service.consul A", ["rds.example.org."]),
+        ("files.service.consul SRV", ["1 1 80 0a000005.addr.dc1.consul."]),
+        ("nas.node.consul A", ["10.0.0.5"]),
         ("silent.node.dc1.consul A", ["10.0.0.8"]),
         ("20010db8000000000000000000000001.addr.consul AAAA", ["2001:db8::1"]),
     ],
@@ -144,7 +158,9 @@ def test_answers(site, question, expected):
         ("NOERROR", ["six.service.consul", "consul", "service.consul", "node.dc1.consul", "_tcp.consul"]),
         ("NXDOMAIN", ["down.service.consul", "red.web.service.consul", "unusable.service.consul", "web.consul"]),
         ("NXDOMAIN", ["no.node.consul", "0a00.addr.consul", "x.query.consul", "\\000\\255.service.consul"]),
-        ("SERVFAIL", ["web.service.dc2.consul", "_web._tcp.dc2.consul"]),
+        ("NOERROR", ["dc.consul", "dc1.dc.consul", "http.port.consul", "service.http.port.consul"]),
+        ("NXDOMAIN", ["multi.service.ssh.port.consul", "nas.node.http.port.consul"]),
+        ("SERVFAIL", ["web.service.dc2.dc.consul", "web.service.dc2.consul", "_web._tcp.dc2.consul"]),
         ("REFUSED", ["example.org", "notconsul", "."]),
     ],
 )
@@ -152,6 +168,15 @@ def test_answers_without_records(site, expected, names):
     for reply in map(site.ask, names):
         assert (code(reply), reply.answer) == (expected, []), reply.question
         assert len(reply.authority) == bool(reply.flags & dns.flags.AA) == (expected in ("NOERROR", "NXDOMAIN"))
+
+
+def test_names_follow_the_datacenter(site):
+    site.identity.datacenter = "north"
+    targets = ["1 2 80 0a000002.addr.north.consul.", "1 7 80 n1.example.node.north.consul."]
+
+    assert sorted(values(site.ask("web.service.north.consul", "SRV").answer)) == targets
+    assert [values(site.ask(each.split()[-1]).answer) for each in targets] == [["10.0.0.2"], ["10.0.0.1"]]
+    assert code(site.ask("web.service.dc1.consul")) == "SERVFAIL"
 
 
 def test_srv_brings_addresses_and_the_domain_has_an_soa(site):

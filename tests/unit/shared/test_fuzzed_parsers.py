@@ -13,7 +13,7 @@ from trimtab_agent.shared.consul_selectors import HEALTH_ENTRY
 from trimtab_agent.shared.definitions import read_service
 from trimtab_agent.shared.documents import parse_json_or_hcl
 from trimtab_agent.shared.fields import Fields
-from trimtab_agent.shared.filters import parse_filter
+from trimtab_agent.shared.filters import matching, parse_filter
 from trimtab_agent.shared.resources import AuthorizedKey
 from trimtab_agent.shared.ssh_keys import are_known_options, parse_public_key
 from trimtab_agent.shared.text import is_one_line, is_storable
@@ -96,12 +96,13 @@ ENTRY = {
         'Service.Port == 80 and not ("v1" in Service.Tags or Service.Meta["k"] != `v`)',
         'Checks.Status not contains "x" or Service.Meta.k.x is not empty or Node.Meta is empty',
         'k in Service.Meta and Service.Weights.Passing != "1" and Checks.ServiceTags is empty',
+        r"Service.Service matches `^(w|x)[a-z]{1,3}\b` or Checks.Status not matches crit",
     )
 )
 def test_a_filter_is_refused_or_its_negation_matches_just_what_it_does_not(text):
     with refusable():
-        matches = parse_filter(text, HEALTH_ENTRY).matches(ENTRY)
-        assert parse_filter(f"not ({text})", HEALTH_ENTRY).matches(ENTRY) is not matches
+        found = matching(parse_filter(text, HEALTH_ENTRY), [ENTRY])
+        assert matching(parse_filter(f"not ({text})", HEALTH_ENTRY), [ENTRY]) != found
 
 
 BLOB = base64.b64encode(b"\0\0\0\x0bssh-ed25519\0\0\0\x20" + bytes(range(32))).decode()

@@ -1,14 +1,14 @@
 """What a name under `consul.` stands for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from dns.exception import DNSException
 from dns.name import Name
 
 DOMAIN = Name([b"consul", b""])
-_KINDS = ("service", "node", "instance", "addr")
+_KINDS = ("service", "node", "instance", "addr", "port")
 _UNSUPPORTED_KINDS = ("query", "connect", "virtual", "ingress")
 Ip = IPv4Address | IPv6Address
 
@@ -17,6 +17,7 @@ Ip = IPv4Address | IPv6Address
 class ServiceName:
     service: str
     tag: str = ""
+    port: str = ""  # the name of one
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,14 @@ Meaning = ServiceName | NodeName | GuestName | Ip | Branch | OtherDatacenter | U
 
 def meaning_of(name: Name, datacenter: str) -> Meaning:
     labels = [label.decode(errors="replace").lower() for label in name.labels[: -len(DOMAIN)]]
+    if labels[-2:] == [datacenter, "dc"]:
+        return _within_datacenter(labels[:-2])
     if labels[-1:] == [datacenter]:
         return _within_datacenter(labels[:-1])
-    meaning = _within_datacenter(labels)
-    return OtherDatacenter() if meaning is None and _has_kind(labels[:-1]) else meaning
+    if (meaning := _within_datacenter(labels)) is not None:
+        return meaning
+    is_elsewhere = _has_kind(labels[:-1]) or (labels[-1] == "dc" and _has_kind(labels[:-2]))
+    return OtherDatacenter() if is_elsewhere else None
 
 
 def _has_kind(labels: Sequence[str]) -> bool:
@@ -66,6 +71,13 @@ def _within_datacenter(labels: Sequence[str]) -> Meaning:
     match labels:
         case [] | ["service" | "node" | "addr"] | ["_tcp"] | ["_tcp", "service"] | ["instance"] | [_, "instance"]:
             return Branch()
+        case ["dc"] | ["port"] | [_, "port"]:
+            return Branch()
+        case [*rest, port, "port"]:
+            meaning = _within_datacenter(rest)
+            if isinstance(meaning, ServiceName) and not meaning.port:
+                return replace(meaning, port=port)
+            return meaning if isinstance(meaning, Branch) else None
         case [*rest, "service"] if _is_rfc_2782(rest):
             return _rfc_2782(*rest)
         case [*tag, service, "service"]:

@@ -2,7 +2,7 @@
 
 import random
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import ip_address
 from typing import NamedTuple
@@ -10,11 +10,15 @@ from typing import NamedTuple
 from dns.name import Name
 from dns.rdatatype import RdataType
 
-from trimtab_agent.services.dns.names import DOMAIN, Ip, host_name, name_of_ip, name_of_node
-from trimtab_agent.shared.catalog import Slice
-from trimtab_agent.shared.services import worst
+from trimtab_agent.services.dns.names import DOMAIN, Ip, ServiceName, host_name, name_of_ip, name_of_node
+from trimtab_agent.shared.catalog import ListedNode, Slice
+from trimtab_agent.shared.consul_shapes import tagged_addresses
+from trimtab_agent.shared.services import Service, worst
 
 SRV_PRIORITY = 1
+# The tagged addresses that Consul gives in the place of the plain one. For other types it takes IPv6 first.
+_TAGS = {RdataType.A: ("lan_ipv4",), RdataType.AAAA: ("lan_ipv6",)}
+_TAGS_OTHERWISE = ("lan_ipv6", "lan_ipv4")
 _SOA_NAMES = b"".join(Name([label, *DOMAIN.labels]).to_digestable() for label in (b"ns", b"hostmaster"))
 _SOA_TIMES = (3600, 600, 86400, 0)  # refresh, retry, expire, and how long a resolver may keep an NXDOMAIN
 
@@ -45,17 +49,40 @@ def parse_address(text: str) -> Ip | Name | None:
         return host_name(text)
 
 
-def healthy_instances(visible: Slice, tag: str) -> list[Instance]:
+def node_address(node: ListedNode, wanted: RdataType) -> str:
+    return (_preferred(node.tagged_addresses, wanted) if node.tagged_addresses else "") or node.address
+
+
+def _own_address(service: Service, node: ListedNode, wanted: RdataType) -> str:
+    if not service.tagged_addresses:
+        return service.address
+    tagged = {tag: each.address for tag, each in tagged_addresses(service, node.external).items()}
+    return _preferred(tagged, wanted) or service.address
+
+
+def _preferred(tagged: Mapping[str, str], wanted: RdataType) -> str:
+    return next(filter(None, map(tagged.get, _TAGS.get(wanted, _TAGS_OTHERWISE))), "")
+
+
+def _port(service: Service, name: str) -> int | None:
+    return next((each.port for each in service.ports if each.name.lower() == name), None) if name else service.port
+
+
+def healthy_instances(visible: Slice, asked: ServiceName, wanted: RdataType) -> list[Instance]:
     """Shuffled, because most clients take the first."""
     instances = []
     for listed in visible.services:
         node, service = visible.nodes[listed.node], listed.service
         status = worst(each.check.status for each in node.checks + listed.checks)
-        if status == "critical" or (tag and tag not in map(str.lower, service.tags)):
+        port = _port(service, asked.port)
+        if status == "critical" or port is None or (asked.tag and asked.tag not in map(str.lower, service.tags)):
             continue
-        if address := parse_address(service.address or node.address):
+        own = _own_address(service, node, wanted)
+        text = own or node_address(node, wanted)
+        if address := parse_address(text):
+            is_nodes = not own and text == node.address
             weight = service.weights[status == "warning"]
-            instances.append(Instance(address, None if service.address else node.name, service.port, weight))
+            instances.append(Instance(address, node.name if is_nodes else None, port, weight))
     random.shuffle(instances)
     return instances
 

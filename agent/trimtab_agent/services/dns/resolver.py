@@ -19,6 +19,7 @@ from trimtab_agent.services.dns.records import (
     Record,
     address_records,
     healthy_instances,
+    node_address,
     parse_address,
     soa_record,
     srv_records,
@@ -50,14 +51,14 @@ class Resolver:
     async def _look_up(self, name: Name, wanted: RdataType) -> Answer:
         datacenter = self._identity.datacenter
         match names.meaning_of(name, datacenter):
-            case names.ServiceName(service, tag):
-                instances = healthy_instances(await self._directory.service(service), tag)
+            case names.ServiceName(service) as asked:
+                instances = healthy_instances(await self._directory.service(service), asked, wanted)
                 if instances and wanted == RdataType.SRV:
                     return _found(*srv_records(name, instances, datacenter))
                 return _addresses(name, wanted, [instance.address for instance in instances])
             case names.NodeName(node):
                 listed = await self._directory.node(node)
-                address = parse_address(listed.address) if listed else None
+                address = parse_address(node_address(listed, wanted)) if listed else None
                 return _addresses(name, wanted, [address] if address else [])
             case names.GuestName(label, tenant):
                 guest = await self._directory.guest(tenant, label)

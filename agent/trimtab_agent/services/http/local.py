@@ -12,6 +12,7 @@ from trimtab_agent.shared import consul_selectors as selectors
 from trimtab_agent.shared import consul_shapes as shapes
 from trimtab_agent.shared.consul_reads import filter_of, parse_flag
 from trimtab_agent.shared.definitions import read_check, read_service, read_status
+from trimtab_agent.shared.filters import matching
 from trimtab_agent.shared.services import Status
 from trimtab_agent.shared.tree import BadInput
 
@@ -55,7 +56,7 @@ class LocalApi:
         rights = await self._copy.rights(token_of(request))
         services = (held.service for held in self._registry.services.values())
         visible = (shapes.agent_service(each) for each in services if rights.may_read("service", each.name))
-        return json_response({each["ID"]: each for each in visible if wanted.matches(each)})
+        return json_response({each["ID"]: each for each in matching(wanted, visible)})
 
     async def _show_service(self, request: web.Request) -> web.Response:
         service = self._actions.service(request.match_info["id"]).service
@@ -70,7 +71,7 @@ class LocalApi:
             service = self._registry.services[held.service_id].service if held.service_id else None
             if rights.may_read("service", service.name) if service else rights.may_read("node", host):
                 checks[check_id] = shapes.agent_check(host, held.result(), service)
-        return json_response({key: check for key, check in checks.items() if wanted.matches(check)})
+        return json_response({check["CheckID"]: check for check in matching(wanted, checks.values())})
 
     async def _register_service(self, request: web.Request) -> web.Response:
         registration = read_service(await fields_of(request), allow_scripts=self._allow_scripts)

@@ -30,7 +30,7 @@ def passing_instances(listed: Slice, query: Query) -> list[Instance]:
     found = []
     for each in listed.services:
         node, service = listed.nodes[each.node], each.service
-        is_there = node.meta.get("environment", "").lower() == query.source
+        is_there = (each.environment if node.external else node.meta.get("environment", "")).lower() == query.source
         has_tag = not query.tag or query.tag in map(str.lower, service.tags)
         if is_there and has_tag and all(result.check.status == "passing" for result in node.checks + each.checks):
             where = {"host": node.name, "address": service.address or node.address, "port": service.port}
