@@ -17,6 +17,7 @@ from apps.environments.rollouts import progress
 from apps.environments.runs import orders
 from apps.hypervisors import attempts
 from apps.hypervisors.models import Attempt, Instance, Order
+from apps.kv.sessions import end_all_after_restore
 from apps.services.actions import approve
 from apps.services.models import Ruling, Service, Sync
 
@@ -40,6 +41,7 @@ def hold(backup_taken_at: datetime) -> Restore:
         attempts.cancel(attempt, "The server was restored.")
     for instance in Instance.objects.filter(state__in=[Instance.State.PENDING, Instance.State.BUILDING]):
         instance.become(Instance.State.FAILED, MAYBE_BUILT, hypervisor=None, user_data="")
+    end_all_after_restore()
     audit.record(SYSTEM, "server.restore", restore)
     return restore
 

@@ -19,6 +19,7 @@ from apps.environments.models import Admission, Rollout
 from apps.environments.models.hosts import CONFIG_TOPIC
 from apps.findings.models import Finding, FindingEvent, Silence
 from apps.hypervisors.models import Attempt, Instance, PenaltySample
+from apps.kv.models import LostLock
 from apps.openstack.cures.models import TestBoot
 from apps.services.models import CheckChange, Service, digest_topic, orders_topic
 
@@ -47,6 +48,7 @@ def _of_findings(old: datetime, now: datetime) -> Iterator[QuerySet]:
 
 def _of_fleet(old: datetime) -> Iterator[QuerySet]:
     yield CheckChange.objects.filter(at__lt=old)
+    yield LostLock.objects.filter(at__lt=old)
     claimed = Exists(Attempt.objects.claiming().filter(instance=OuterRef("pk")))
     yield Instance.objects.filter(~claimed, state=Instance.State.DELETED, state_since__lt=old)  # with its decisions
     yield Attempt.objects.filter(instance=None, ended_at__lt=old)

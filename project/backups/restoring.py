@@ -53,6 +53,7 @@ def restore(file: Path) -> list[str]:
         f"Restored {held} into {data} and {connection.display_name}.",
         "Warning: all that came later is lost, revocations too. Delete again the tokens and users that were deleted",
         "  since, and revoke the agents that were. Hosts that joined since must join again.",
+        "Every session has ended, and no lock is given out for a minute or more after the server starts.",
         "Runs, builds and removals are held. Start the server, push newer revisions again, then press Resume.",
     ]
 

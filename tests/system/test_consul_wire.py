@@ -424,7 +424,6 @@ def test_a_hosts_environment_is_node_meta(api, shared_server, name):
     ("path", "status", "says"),
     [
         ("kv/key?recurse", 501, "The key-value store is not supported"),
-        ("session/list", 501, "The session API"),
         ("health/connect/web", 501, "The service mesh is not supported"),
         ("acl/roles", 501, '"/v1/acl/roles" is not supported'),
         ("catalog/nodes?dc=dc2", 400, 'dc "dc2" is not supported'),

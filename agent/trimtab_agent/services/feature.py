@@ -20,6 +20,7 @@ from trimtab_agent.services.copy import CatalogCopy
 from trimtab_agent.services.files import ConfigFolder
 from trimtab_agent.services.http.fleet import FleetApi
 from trimtab_agent.services.http.local import LocalApi
+from trimtab_agent.services.http.locks import LockReads
 from trimtab_agent.services.http.relay import Relay
 from trimtab_agent.services.http.requests import IDENTITY, plain_errors
 from trimtab_agent.services.probes import Prober
@@ -51,6 +52,7 @@ class Services:
         self.syncer = Syncer(self._store, link, config)
         self.copy = CatalogCopy(folder, poller)
         self._relay = Relay(link)
+        self._lock_reads = LockReads(self._relay)
         self._runner = CheckRunner(
             self._store, Prober(probe_http, config.allow_scripts), self.syncer.ledger.is_sent, mask
         )
@@ -63,6 +65,7 @@ class Services:
             LocalApi(link.identity, self._store.registry, actions, self.copy, config.allow_scripts).routes()
         )
         self.app.add_routes(FleetApi(link, self.copy, self.syncer).routes())
+        self.app.add_routes(self._lock_reads.routes())
         self._statuses: tuple[ServiceStatus, ...] = ()
         self._statuses_due = 0.0
         self.syncer.reload_files()

@@ -82,7 +82,13 @@ def parse_read(path: str, query: Query, datacenter: str, here: str = "") -> Read
         near=(here if near == "_agent" else near).lower(),
         wan=parse_flag("wan", single.get("wan") or "false"),
     )
-    return Read(question, _index(single.get("index", "")), _wait(single.get("wait", "")), "consistent" in single)
+    return Read(question, *parse_blocking(query), "consistent" in single)
+
+
+def parse_blocking(query: Query) -> tuple[int, float]:
+    """The index that a read waits to see passed, and for how many seconds."""
+    single = dict(query)
+    return _index(single.get("index", "")), _wait(single.get("wait", ""))
 
 
 def filter_of(query: Query, schema: Schema) -> Filter:

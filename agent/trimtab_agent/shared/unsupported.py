@@ -13,7 +13,6 @@ NO_CATALOG_WRITES = (
 )
 _FEATURES = {
     "The key-value store": ("kv", "txn"),
-    "The session API, with its locks,": ("session",),
     "The service mesh": (
         *("connect", "config", "discovery-chain", "agent/connect", "catalog/connect", "catalog/gateway-services"),
         *("health/connect", "health/ingress"),

@@ -23,6 +23,7 @@ class EntryKind(models.TextChoices):
     CHECK = "check"
     FINDING = "finding"
     GUEST = "guest"
+    LOCK = "lock"
     ACTION = "action"
 
 

@@ -1,3 +1,4 @@
 from apps.kv.models.keys import KEYS_TOPIC, Key
+from apps.kv.models.sessions import LockDelay, LostLock, Session
 
-__all__ = ["KEYS_TOPIC", "Key"]
+__all__ = ["KEYS_TOPIC", "Key", "LockDelay", "LostLock", "Session"]

@@ -1,0 +1,79 @@
+"""Sessions stand on the catalog: on their node, and on the checks that they name."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from django.db.models import Max
+from django.db.models.functions import Lower
+
+from apps.agents.liveness import Liveness
+from apps.agents.models import Agent
+from apps.core import clocks
+from apps.core.jobs import SOON
+from apps.kv.models import Session
+from apps.services.models import CatalogCheck, CatalogNode, CheckChange
+from trimtab_agent.shared.services import LIVENESS_CHECK
+from trimtab_agent.shared.sessions import NOTICE_SECONDS
+from trimtab_agent.shared.text import quoted
+
+
+class Listings:
+    """What the catalog has for some sessions."""
+
+    def __init__(self, sessions: Collection[Session]) -> None:
+        nodes = CatalogNode.objects.filter(name_key__in={each.node_key for each in sessions}).order_by("create_index")
+        self._nodes = {node.name_key: node for node in nodes}
+        named = {check_id for session in sessions for check_id in session.check_ids}
+        self._checks: dict[object, dict[str, CatalogCheck]] = defaultdict(dict)
+        for check in CatalogCheck.objects.filter(node__in=self._nodes.values()).defer("output", "notes"):
+            if check.check_id in named:
+                self._checks[check.node_id][check.check_id] = check
+
+    def name_of(self, session: Session) -> str:
+        return self._nodes[session.node_key].name
+
+    def objection_to(self, new: Session) -> str:
+        """In Consul's words."""
+        if (node := self._nodes.get(new.node_key)) is None:
+            return "Missing node registration"
+        for check_id in new.check_ids:
+            if (check := self._checks[node.pk].get(check_id)) is None:
+                return f"Missing check '{check_id}' registration"
+            if check.status == "critical":
+                return f"Check '{check_id}' is in critical state"
+        return ""
+
+    def why_over(self, session: Session) -> str:
+        """What has gone or failed counts even if it is back by now."""
+        node = self._nodes.get(session.node_key)
+        if node is None or node.create_index > session.create_index:
+            return "its node left the catalog"
+        for check_id in session.check_ids:
+            check = self._checks[node.pk].get(check_id)
+            if check is None or check.create_index > session.create_index:
+                return f"its check {quoted(check_id)} was removed"
+            if check.status == "critical" or _has_failed_meanwhile(check, session):
+                is_liveness = check_id == LIVENESS_CHECK
+                return "its agent fell silent or was revoked" if is_liveness else f"its check {quoted(check_id)} failed"
+        return ""
+
+
+def _has_failed_meanwhile(check: CatalogCheck, session: Session) -> bool:
+    if check.modify_index <= session.create_index or (check.status_began or 0) < session.began:
+        return False
+    since = CheckChange.objects.filter(pk__gt=session.last_check_change, host__name=session.node)
+    return since.filter(check_id=check.check_id, status="critical").exists()
+
+
+def last_check_change() -> int:
+    return CheckChange.objects.aggregate(last=Max("pk"))["last"] or 0
+
+
+def just_silent(node_keys: Iterable[str]) -> set[str]:
+    """With a short heartbeat, the server calls an agent silent before that agent is sure to have told its callers.
+
+    Their sessions must last until then, since a semaphore's place is free as soon as its session ends.
+    """
+    lately = clocks.listened() - NOTICE_SECONDS - SOON
+    agents = Agent.objects.own().filter(liveness=Liveness.SILENT, heard_in_step__gt=lately)
+    return set(agents.values_list(Lower("host__name"), flat=True)).intersection(node_keys)
