@@ -7,15 +7,19 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.access import actions, ownership
-from apps.access.filters import PolicyFilters, TenantFilters, TokenFilters, UserFilters
-from apps.access.models import LONGEST_PASSWORD, Policy, Tenant, Token, User
+from apps.access.filters import AclRoleFilters, PolicyFilters, TenantFilters, TokenFilters, UserFilters
+from apps.access.models import IDENTITY_LISTS, LONGEST_PASSWORD, AclRole, Policy, Tenant, Token, User
 from apps.core.actor import Role
 from apps.core.rest.views import Editable, KnownFieldsOnly, RowSerializer
 
 
+def _words(help_text: str | None = None) -> serializers.ListField:
+    return serializers.ListField(child=serializers.CharField(), required=False, help_text=help_text)
+
+
 class TenantSerializer(RowSerializer):
-    networks = serializers.ListField(child=serializers.CharField(), required=False)
-    bridges = serializers.ListField(child=serializers.CharField(), required=False)
+    networks = _words()
+    bridges = _words()
 
     class Meta:
         model = Tenant
@@ -90,9 +94,14 @@ class UserViewSet(Editable):
 
 
 class PolicySerializer(RowSerializer):
+    datacenters = _words("It counts only in these. Empty for everywhere.")
+    idle = serializers.ListField(
+        child=serializers.CharField(), read_only=True, help_text="Its parts that grant nothing here, each with why."
+    )
+
     class Meta:
         model = Policy
-        fields = ["id", "name", "description", "rules"]
+        fields = ["id", "name", "description", "rules", "datacenters", "idle"]
         extra_kwargs = {"rules": {"trim_whitespace": False}}  # or errors would name the wrong line
 
 
@@ -108,6 +117,33 @@ class PolicyViewSet(Editable):
     ordering_fields = ["name"]
     save_action = actions.save_policy
     delete_action = actions.delete_policy
+
+
+class GranteeSerializer(RowSerializer):
+    policies = serializers.SlugRelatedField(slug_field="name", many=True, required=False, queryset=Policy.objects.all())
+    service_identities = _words("Each is NAME, or NAME:DATACENTER.")
+    node_identities = _words("Each is NAME:DATACENTER.")
+    templated_policies = _words("Such as builtin/dns, builtin/service=web or builtin/service=web:dc1.")
+
+
+class AclRoleSerializer(GranteeSerializer):
+    class Meta:
+        model = AclRole
+        fields = ["id", "name", "description", "policies", *IDENTITY_LISTS]
+
+
+class AclRoleViewSet(Editable):
+    """Consul's roles: rights in its API that many tokens share. They give no right in this API."""
+
+    role = Role.ADMIN
+    queryset = AclRole.objects.prefetch_related("policies")
+    lookup_field = "name"
+    serializer_class = AclRoleSerializer
+    filterset_class = AclRoleFilters
+    ordering_fields = ["name"]
+    save_action = actions.save_acl_role
+    delete_action = actions.delete_acl_role
+    action_arguments = ("policies",)
 
 
 class IssuedSerializer(RowSerializer):
@@ -136,19 +172,20 @@ class IssuedViewSet(Editable):
         return Response(status=204)
 
 
-class TokenSerializer(IssuedSerializer):
+class TokenSerializer(IssuedSerializer, GranteeSerializer):
     tenant = _tenant_field()
-    policies = serializers.SlugRelatedField(slug_field="name", many=True, required=False, queryset=Policy.objects.all())
-    deploys = serializers.ListField(child=serializers.CharField(), required=False)
-    plans = serializers.ListField(child=serializers.CharField(), required=False)
-    service_identities = serializers.ListField(child=serializers.CharField(), required=False)
+    acl_roles = serializers.SlugRelatedField(
+        slug_field="name", many=True, required=False, queryset=AclRole.objects.all()
+    )
+    deploys = _words()
+    plans = _words()
     state = serializers.CharField(read_only=True)
     secret = serializers.CharField(read_only=True, allow_null=True, help_text="Given once, when the token is made.")
 
     class Meta:
         model = Token
         fields = [
-            *("id", "description", "role", "tenant", "policies", "service_identities", "deploys", "plans"),
+            *("id", "description", "role", "tenant", "policies", "acl_roles", *IDENTITY_LISTS, "deploys", "plans"),
             *("puppet", "weighs", "state", "secret"),
             *("expires_at", "last_used_at", "created_at", "created_by", "owner", "lapse"),
         ]
@@ -164,4 +201,4 @@ class TokenViewSet(IssuedViewSet):
     ordering_fields = ["created_at", "last_used_at", "expires_at"]
     save_action = actions.save_token
     delete_action = actions.delete_token
-    action_arguments = ("policies",)
+    action_arguments = ("policies", "acl_roles")

@@ -4,7 +4,7 @@ from django import forms
 from django.conf import settings
 
 from apps.access import ownership
-from apps.access.models import LONGEST_PASSWORD, Policy, PuppetJob, Tenant, Token, User
+from apps.access.models import IDENTITY_LISTS, LONGEST_PASSWORD, AclRole, Policy, PuppetJob, Tenant, Token, User
 from apps.core import questions
 from apps.core.actor import Role
 from apps.core.pages.fields import MomentField, WordsField
@@ -89,21 +89,36 @@ class PolicyForm(forms.ModelForm):
         required=False,
         strip=False,
         widget=forms.Textarea({"rows": 14, "class": "code", "placeholder": _EXAMPLE_RULES, "spellcheck": "false"}),
-        help_text="HCL or JSON, over service, node, agent, their _prefix forms, and acl. All else is denied.",
+        help_text="HCL or JSON, over service, node, agent, key, session, their _prefix forms and acl.",
     )
+    datacenters = WordsField(required=False, help_text="It counts only in these. Leave it empty for everywhere.")
 
     class Meta:
         model = Policy
-        fields = ["name", "description", "rules"]
+        fields = ["name", "description", "rules", "datacenters"]
 
 
-class TokenForm(_MemberForm):
+class _GranteeForm(forms.ModelForm):
+    service_identities = WordsField(
+        required=False, help_text="Services that it may register, with commas between. It may then read all the others."
+    )
+    node_identities = WordsField(
+        required=False, help_text="Hosts whose checks it may write, such as web-1:dc1. It may then read all services."
+    )
+    templated_policies = WordsField(required=False, help_text="Consul's own, such as builtin/dns, builtin/service=web.")
+
+
+class AclRoleForm(_GranteeForm):
+    class Meta:
+        model = AclRole
+        fields = ["name", "description", "policies", *IDENTITY_LISTS]
+        widgets = {"policies": forms.CheckboxSelectMultiple}
+
+
+class TokenForm(_MemberForm, _GranteeForm):
     tenant = _TenantField("Holds it to this tenant's instances and images, with the tenant role.")
     role = forms.ChoiceField(
         choices=[("", "None"), *Role.choices], required=False, help_text="Its rights in the REST API."
-    )
-    service_identities = WordsField(
-        required=False, help_text="Services that it may register, with commas between. It may then read all the others."
     )
     deploys = WordsField(required=False, label="May deploy to", help_text="Environments, with commas between.")
     plans = WordsField(required=False, label="May plan for", help_text="Environments, with commas between.")
@@ -113,7 +128,7 @@ class TokenForm(_MemberForm):
     class Meta:
         model = Token
         fields = [
-            *("description", "role", "tenant", "policies", "service_identities", "deploys", "plans", "puppet"),
+            *("description", "role", "tenant", "policies", "acl_roles", *IDENTITY_LISTS, "deploys", "plans", "puppet"),
             *("weighs", "expires_at"),
         ]
-        widgets = {"policies": forms.CheckboxSelectMultiple}
+        widgets = dict.fromkeys(("policies", "acl_roles"), forms.CheckboxSelectMultiple)

@@ -36,6 +36,7 @@ ANONYMOUS_TOKEN_ID = uuid.UUID(int=2)
 TOKEN_TOPIC = "token/"
 ACL_TOPIC = "acl"  # moves the index even for a policy that no token carries
 DEFAULT_TENANT = "default"
+IDENTITY_LISTS = ("service_identities", "node_identities", "templated_policies")  # of a token or an ACL role
 LONGEST_PASSWORD = 1024
 ONE_JOB = "A token for Puppet or for Nova's weigher has no other right. Make a second token for those."
 Link = TypeVar("Link", bound=models.Model)

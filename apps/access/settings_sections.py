@@ -1,5 +1,5 @@
 from apps.access import api
-from apps.access.models import BUILT_IN_POLICY_IDS, DEFAULT_TENANT, Policy, Tenant
+from apps.access.models import BUILT_IN_POLICY_IDS, DEFAULT_TENANT, AclRole, Policy, Tenant
 from apps.core.rest.sections import Section
 
 
@@ -9,6 +9,12 @@ class Policies(Section):
     queryset = Policy.objects.exclude(pk__in=BUILT_IN_POLICY_IDS)
 
 
+class AclRoles(Section):
+    key = "acl_roles"
+    viewset = api.AclRoleViewSet
+    queryset = AclRole.objects.prefetch_related("policies")
+
+
 class Tenants(Section):
     key = "tenants"
     viewset = api.TenantViewSet
@@ -16,4 +22,4 @@ class Tenants(Section):
     permanent = (DEFAULT_TENANT,)
 
 
-SECTIONS = [Policies, Tenants]
+SECTIONS = [Policies, AclRoles, Tenants]

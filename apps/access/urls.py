@@ -2,13 +2,15 @@ from django.contrib.auth.views import LogoutView
 from django.urls import path
 from rest_framework.routers import SimpleRouter
 
-from apps.access import api, consul_api, views
+from apps.access import api, views
+from apps.access.consul import views as consul
 from apps.access.login import views as login
 
 router = SimpleRouter()
 router.register("tenants", api.TenantViewSet, "tenant")
 router.register("users", api.UserViewSet, "user")
 router.register("policies", api.PolicyViewSet, "policy")
+router.register("acl-roles", api.AclRoleViewSet, "acl-role")
 router.register("tokens", api.TokenViewSet, "token")
 api_urlpatterns = router.urls
 
@@ -27,15 +29,25 @@ urlpatterns = [
     path("policies/", views.PolicyList.as_view(), name="policies"),
     path("policies/new/", views.PolicyEdit.as_view(), name="policy-new"),
     path("policies/<uuid:pk>/", views.PolicyEdit.as_view(), name="policy-edit"),
+    path("acl-roles/", views.AclRoleList.as_view(), name="acl-roles"),
+    path("acl-roles/new/", views.AclRoleEdit.as_view(), name="acl-role-new"),
+    path("acl-roles/<uuid:pk>/", views.AclRoleEdit.as_view(), name="acl-role-edit"),
     path("tokens/", views.TokenList.as_view(), name="tokens"),
     path("tokens/new/", views.TokenEdit.as_view(), name="token-new"),
     path("tokens/<uuid:pk>/", views.TokenEdit.as_view(), name="token-edit"),
-    path("v1/acl/policies", consul_api.PolicyList.as_view()),
-    path("v1/acl/policy", consul_api.NewPolicy.as_view()),
-    path("v1/acl/policy/name/<name>", consul_api.OnePolicy.as_view()),
-    path("v1/acl/policy/<pk>", consul_api.OnePolicy.as_view()),
-    path("v1/acl/tokens", consul_api.TokenList.as_view()),
-    path("v1/acl/token", consul_api.NewToken.as_view()),
-    path("v1/acl/token/self", consul_api.OwnToken.as_view()),
-    path("v1/acl/token/<pk>", consul_api.OneToken.as_view()),
+    path("v1/acl/bootstrap", consul.Bootstrap.as_view()),
+    path("v1/acl/replication", consul.Replication.as_view()),
+    path("v1/acl/policies", consul.PolicyList.as_view()),
+    path("v1/acl/policy", consul.NewPolicy.as_view()),
+    path("v1/acl/policy/name/<path:name>", consul.OnePolicy.as_view()),
+    path("v1/acl/policy/<pk>", consul.OnePolicy.as_view()),
+    path("v1/acl/roles", consul.RoleList.as_view()),
+    path("v1/acl/role", consul.NewRole.as_view()),
+    path("v1/acl/role/name/<name>", consul.OneRole.as_view()),
+    path("v1/acl/role/<pk>", consul.OneRole.as_view()),
+    path("v1/acl/tokens", consul.TokenList.as_view()),
+    path("v1/acl/token", consul.NewToken.as_view()),
+    path("v1/acl/token/self", consul.OwnToken.as_view()),
+    path("v1/acl/token/<pk>", consul.OneToken.as_view()),
+    path("v1/acl/token/<pk>/clone", consul.TokenClone.as_view()),
 ]

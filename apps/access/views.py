@@ -1,16 +1,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-from django.db.models import Count, Model, Q, QuerySet
+from django.db.models import Count, Model, QuerySet
 from django.http import HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
 
 from apps.access import actions, ownership
-from apps.access.filters import PolicyFilters, TenantFilters, TokenFilters, UserFilters
-from apps.access.forms import PolicyForm, TenantForm, TokenForm, UserForm
+from apps.access.filters import AclRoleFilters, PolicyFilters, TenantFilters, TokenFilters, UserFilters
+from apps.access.forms import AclRoleForm, PolicyForm, TenantForm, TokenForm, UserForm
 from apps.access.login import throttle
-from apps.access.models import DEFAULT_TENANT, Policy, Tenant, Token, User
+from apps.access.models import DEFAULT_TENANT, AclRole, Policy, Tenant, Token, User
 from apps.core.actor import Role
 from apps.core.extensions import app_hooks
 from apps.core.pages.cells import Badge, Button, Code, Link, Phrase, Prose
@@ -114,13 +114,15 @@ class PolicyList(ListPage):
     title = "Policies"
     section = "policies"
     role = Role.ADMIN
-    intro = "Rules that say which services a token may register and read."
-    queryset = Policy.objects.annotate(holders=Count("tokens", filter=Q(tokens__deleted_at=None))).order_by("name")
+    intro = "Rules that say which services, keys and sessions a token may read and write."
+    queryset = Policy.objects.annotate(holders=Count("tokens")).prefetch_related("acl_roles").order_by("name")
     filters = PolicyFilters
     columns = [
         Column("Policy", lambda policy: Link(policy.name, reverse("policy-edit", args=[policy.pk])), "name"),
         Column("Description", lambda policy: Prose(policy.description), "description"),
         Column("Tokens", lambda policy: policy.holders, "holders"),
+        Column("ACL roles", lambda policy: [role.name for role in policy.acl_roles.all()]),
+        Column("Parts that grant nothing", lambda policy: len(policy.idle)),
     ]
     new = NewLink("New policy", "policy-new", Role.ADMIN)
 
@@ -131,6 +133,7 @@ class PolicyList(ListPage):
 
 
 class PolicyEdit(EditPage):
+    template_name = "access/policy_form.html"
     noun = "policy"
     section = "policies"
     queryset = Policy.objects.all()
@@ -138,11 +141,54 @@ class PolicyEdit(EditPage):
     save_action = actions.save_policy
 
 
-def _rights(token: Token) -> list[str]:
-    """In one column, since three would push the row's button off the screen."""
+def _consul_rights(row: Token | AclRole) -> list[str]:
     return [
-        *(policy.name for policy in token.policies.all()),
-        *(f"registers {name}" for name in token.service_identities),
+        *(policy.name for policy in row.policies.all()),
+        *row.templated_policies,
+        *(f"registers {name}" for name in row.service_identities),
+        *(f"writes the host {name}" for name in row.node_identities),
+    ]
+
+
+class AclRoleList(ListPage):
+    title = "ACL roles"
+    section = "acl-roles"
+    role = Role.ADMIN
+    intro = "Consul's roles: policies and identities that many tokens share. They give no right in this console."
+    queryset = AclRole.objects.annotate(holders=Count("tokens")).prefetch_related("policies").order_by("name")
+    filters = AclRoleFilters
+    columns = [
+        Column("ACL role", lambda role: Link(role.name, reverse("acl-role-edit", args=[role.pk])), "name"),
+        Column("Description", lambda role: Prose(role.description), "description"),
+        Column("Policies and rights", _consul_rights),
+        Column("Tokens", lambda role: role.holders, "holders"),
+    ]
+    new = NewLink("New ACL role", "acl-role-new", Role.ADMIN)
+    empty = "There is no ACL role yet."
+
+    def buttons(self, row: AclRole) -> list[Button]:
+        warning = f"Delete {row}? The tokens that carry it lose its rights."
+        return [
+            Button("Delete", reverse("api:acl-role-detail", args=[row.name]), Role.ADMIN, warning, "delete").about(
+                row.pk
+            )
+        ]
+
+
+class AclRoleEdit(EditPage):
+    noun = "ACL role"
+    section = "acl-roles"
+    queryset = AclRole.objects.all()
+    form_class = AclRoleForm
+    save_action = actions.save_acl_role
+    action_arguments = ("policies",)
+
+
+def _rights(token: Token) -> list[str]:
+    """In one column, since several would push the row's button off the screen."""
+    return [
+        *(f"ACL role {role}" for role in token.acl_roles.all()),
+        *_consul_rights(token),
         *(f"deploys to {name}" for name in token.deploys),
         *(f"plans for {name}" for name in token.plans),
         *([f"weighs {token.weighs}"] if token.weighs else []),
@@ -186,7 +232,7 @@ class TokenEdit(EditPage):
     queryset = Token.objects.kept()
     form_class = TokenForm
     save_action = actions.save_token
-    action_arguments = ("policies",)
+    action_arguments = ("policies", "acl_roles")
 
     def saved(self, row: Model) -> HttpResponse:
         if not isinstance(row, Token) or not row.secret:

@@ -90,6 +90,7 @@ PLACES = (
             Tab("users", "Users", Role.ADMIN),
             Tab("tokens", "Tokens", Role.ADMIN),
             Tab("policies", "Policies", Role.ADMIN),
+            Tab("acl-roles", "ACL roles", Role.ADMIN),
         ],
     ),
 )

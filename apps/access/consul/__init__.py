@@ -1,0 +1,1 @@
+"""Consul's ACL calls, under /v1/acl/."""
