@@ -1,9 +1,10 @@
 """Sessions stand on the catalog: on their node, and on the checks that they name."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
-from django.db.models import Max
+from django.conf import settings
+from django.db.models import Max, Q
 from django.db.models.functions import Lower
 
 from apps.agents.liveness import Liveness
@@ -69,11 +70,13 @@ def last_check_change() -> int:
     return CheckChange.objects.aggregate(last=Max("pk"))["last"] or 0
 
 
-def just_silent(node_keys: Iterable[str]) -> set[str]:
-    """With a short heartbeat, the server calls an agent silent before that agent is sure to have told its callers.
+def just_lost() -> set[str]:
+    """The nodes whose agent is silent or revoked, and may not have told its callers yet. In lower case.
 
-    Their sessions must last until then, since a semaphore's place is free as soon as its session ends.
+    Their sessions must last until it has, since a semaphore's place is free as soon as its session ends.
     """
     lately = clocks.listened() - NOTICE_SECONDS - SOON
-    agents = Agent.objects.own().filter(liveness=Liveness.SILENT, heard_in_step__gt=lately)
-    return set(agents.values_list(Lower("host__name"), flat=True)).intersection(node_keys)
+    silent = Q(liveness=Liveness.SILENT, heard_in_step__gt=lately)
+    revoked = Q(revoked_at__isnull=False, heard__gt=lately - settings.HEARTBEAT_SECONDS)  # it was served until then
+    agents = Agent.objects.filter(silent | revoked, kind=Agent.Kind.TRIMTAB).order_by()
+    return set(agents.values_list(Lower("host__name"), flat=True))

@@ -5,7 +5,7 @@ from apps.core.changes import current_index, snapshot, writing
 from apps.core.models import Topic
 from apps.kv import sessions
 from apps.kv.models import Session
-from apps.kv.session_checks import Listings, just_silent
+from apps.kv.session_checks import Listings, just_lost
 from apps.kv.sessions import SESSIONS_AT_ONCE, Ending
 from trimtab_agent.shared.catalog import NODE_TOPIC
 
@@ -24,9 +24,11 @@ class SessionWatch:
         put_off = set()
         for some in batches(sorted(nodes), SESSIONS_AT_ONCE):
             with snapshot():
-                put_off |= just_silent(some)
-                over = _endings(list(Session.objects.filter(node_key__in=set(some) - put_off)))
-            for batch in batches([ending.session.pk for ending in over], SESSIONS_AT_ONCE):
+                over = _endings(list(Session.objects.filter(node_key__in=some)))
+                lost = just_lost() if over else set()
+            put_off |= lost.intersection(some)
+            ids = [session.pk for session, *_ in over if session.node_key not in lost]
+            for batch in batches(ids, SESSIONS_AT_ONCE):
                 with writing():
                     sessions.end(_endings(list(Session.objects.filter(pk__in=batch))))
         self._seen, self._put_off = index, put_off
