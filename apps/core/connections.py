@@ -13,6 +13,10 @@ def set_up(connection: Any, **_: Any) -> None:
     """
     if connection.vendor == "postgresql":
         connection.connection.execute("SET jit = off; SET max_parallel_workers_per_gather = 0")
+        # A write that is answered must outlast a crash, whatever the database's default. A stricter setting stays.
+        connection.connection.execute(
+            "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
+        )
 
 
 def drop_if_spent() -> None:

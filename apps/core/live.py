@@ -84,6 +84,14 @@ class ChangeFeed:
     def has_moved(self, topics: Iterable[str], since: int) -> bool:
         return self.index > since and max(map(self.index_of, topics)) > since
 
+    def move(self, indexes: Mapping[str, int]) -> None:
+        """For topics that only this process keeps. No index may be above the feed's own."""
+        self._indexes |= indexes
+        self._wake(indexes)
+
+    def forget(self, topic: str) -> None:
+        self._indexes.pop(topic, None)
+
     async def catch_up(self) -> None:
         """Afterwards, all that was committed before the call is known.
 

@@ -7,6 +7,7 @@ those of locks, and repeats. Each key names its last writer in any case.
 from collections import Counter
 from datetime import datetime
 
+from apps.agents.models import Host
 from apps.core import audit
 from apps.core.actor import Actor
 from apps.core.models import AuditEntry
@@ -27,32 +28,36 @@ class Trail:
             _hour = hour
             _listed.clear()
         self.today = hour.replace(hour=0)
-        self._entries: list[AuditEntry] = []
+        self._entries: list[tuple[AuditEntry, int | None]] = []
 
-    def note_change(self, actor: Actor, host: str, entry: Entry, before: Written | None) -> None:
+    def note_change(self, actor: Actor, host_id: int | None, entry: Entry, before: Written | None) -> None:
         """`before` names its writer only if that was today."""
         is_new = before is None or before.entry.deleted
         is_repeat = before is not None and before.by == actor.name and not entry.deleted
         if actor.kind == "token" and (entry.is_a_locks or is_repeat):
             return
         action = "delete" if entry.deleted else "create" if is_new else "update"
-        self._add(actor, f"key.{action}", entry.key, host, index=entry.modify_index)
+        self._add(actor, f"key.{action}", entry.key, host_id, index=entry.modify_index)
 
-    def note_tree(self, actor: Actor, host: str, prefix: str, count: int) -> None:
-        self._add(actor, "key.delete-tree", prefix or "every key", host, keys=count)
+    def note_tree(self, actor: Actor, host_id: int | None, prefix: str, count: int) -> None:
+        self._add(actor, "key.delete-tree", prefix or "every key", host_id, keys=count)
 
     def save(self) -> None:
-        if self._entries:
-            AuditEntry.objects.bulk_create(self._entries)
+        if not self._entries:
+            return
+        names = dict(Host.objects.filter(pk__in={key for _, key in self._entries if key}).values_list("pk", "name"))
+        for entry, host_id in self._entries:
+            if host_id in names:
+                entry.detail["through"] = names[host_id]  # not its `host`, or it would count as a change of that
+        AuditEntry.objects.bulk_create(entry for entry, _ in self._entries)
 
-    def _add(self, actor: Actor, action: str, target: str, host: str, **detail: object) -> None:
+    def _add(self, actor: Actor, action: str, target: str, host_id: int | None, **detail: object) -> None:
         listed = 0
         if actor.kind == "token":
             listed = _listed[actor.key]
             _listed[actor.key] += 1
         if listed < MOST_AN_HOUR:
-            through = {"through": host} if host else {}
-            self._entries.append(audit.entry(actor, action, target, "", detail | through))
+            self._entries.append((audit.entry(actor, action, target, "", detail), host_id))
         elif listed == MOST_AN_HOUR:
             why = f"It has changed {MOST_AN_HOUR} keys in this hour. The rest of the hour is left out."
-            self._entries.append(audit.entry(actor, "key.unlisted", target, "", {"why": why}))
+            self._entries.append((audit.entry(actor, "key.unlisted", target, "", {"why": why}), host_id))

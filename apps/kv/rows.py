@@ -43,8 +43,8 @@ def under(prefix: str, *, with_values: bool = True) -> list[Entry]:
     return _select(_ENTRY if with_values else _WITHOUT_VALUE, *_range(prefix))
 
 
-def changed_since(index: int) -> list[Entry]:
-    return _select(_ENTRY, "modify_index > %s ORDER BY modify_index", index)
+def changed_since(index: int) -> list[str]:
+    return [name for (name,) in fetch(f"SELECT name FROM {_TABLE} WHERE modify_index > %s", index)]
 
 
 def held_by(sessions: Collection[str]) -> list[Entry]:

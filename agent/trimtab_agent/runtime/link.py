@@ -77,7 +77,7 @@ class Link:
         status, _, body = await self.request("POST", wire.PREFIX + name, headers, msgspec.json.encode(message), timeout)
         if status != 200:
             raise self._failure(status, body)
-        return self._decode(status, body, reply)
+        return self.decode(status, body, reply)
 
     async def download(self, name: str) -> AsyncGenerator[bytes, None]:
         """A file of any size. It may take as long as it needs, while bytes keep coming."""
@@ -154,10 +154,10 @@ class Link:
         return {"Authorization": bearer, wire.SESSION_HEADER: self.session}
 
     def _failure(self, status: int, body: bytes) -> Unreachable:
-        failure = self._decode(status, body, wire.Failure)
+        failure = self.decode(status, body, wire.Failure)
         return Unreachable(failure.message, failure.code, status)
 
-    def _decode(self, status: int, body: bytes, kind: type[R]) -> R:
+    def decode(self, status: int, body: bytes, kind: type[R]) -> R:
         try:
             return msgspec.json.decode(body, type=kind)
         except (msgspec.DecodeError, UnicodeDecodeError):

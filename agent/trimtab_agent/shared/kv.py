@@ -1,6 +1,7 @@
 """The key-value store's entries, and what can be asked of them."""
 
 from enum import StrEnum
+from typing import NamedTuple
 
 import msgspec
 
@@ -42,6 +43,19 @@ class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
             "CreateIndex": self.create_index,
             "ModifyIndex": self.modify_index,
         }
+
+
+class Reach(StrEnum):
+    KEY = "key"
+    TREE = "tree"  # every key that begins with the name
+    NAMES = "names"  # the same, without their values
+
+
+class Scope(NamedTuple):
+    """What a read is of. Each has an index of its own."""
+
+    reach: Reach
+    name: str
 
 
 class Verb(StrEnum):

@@ -12,7 +12,6 @@ NO_CATALOG_WRITES = (
     "Use /v1/agent/service/register or /v1/agent/service/deregister on that agent, or evict the service in the console."
 )
 _FEATURES = {
-    "The key-value store": ("kv", "txn"),
     "The service mesh": (
         *("connect", "config", "discovery-chain", "agent/connect", "catalog/connect", "catalog/gateway-services"),
         *("health/connect", "health/ingress"),

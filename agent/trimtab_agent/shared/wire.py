@@ -12,6 +12,7 @@ from trimtab_agent.shared.acl import Rule
 from trimtab_agent.shared.catalog import Slice
 from trimtab_agent.shared.datacenter import DEFAULT_DATACENTER
 from trimtab_agent.shared.guests import GuestOrder
+from trimtab_agent.shared.kv import Entry, Scope, check_key
 from trimtab_agent.shared.runs import ConfigOrders
 from trimtab_agent.shared.services import Check, CheckName, FileProblem, Impairment, Name, ServiceReport, Text
 
@@ -20,10 +21,13 @@ PREFIX = f"/agent/v{PROTOCOL}/"
 SESSION_HEADER = "X-Trimtab-Session"
 METHOD_HEADER = "X-Trimtab-Method"  # of a call to Consul's API that an agent passes on as a POST
 WRITTEN_HEADER = "X-Trimtab-Written"  # in the answer to a write: the index at which a copy shows it
+LOCK_HEADER = "X-Trimtab-Lock"  # on an answer that shows a lock's key
+KEY_NEWS_PATH = "kv-news"  # under /v1/, where its rate is its callers' and cannot crowd out heartbeats
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 LONGEST_POLL = 45.0  # some NATs cut an idle connection at 60 s
 MAX_WATCHED_TOPICS = 4096
 MAX_WATCHED_TOKENS = 1024
+MAX_WATCHED_KEYS = 4096
 
 Number = Annotated[int, msgspec.Meta(ge=0, lt=2**63 - 1)]
 Short = Annotated[str, msgspec.Meta(pattern=r"\A[ -~]{0,64}\Z")]
@@ -169,6 +173,31 @@ class TokenRights(Message):
         return self.refusal or (TOKEN_EXPIRED if self.expires_at is not None and self.expires_at <= now else "")
 
 
+class KeyVersion(msgspec.Struct, frozen=True, array_like=True):
+    index: Number
+    rights: Short  # the fingerprint of those that the keys were filtered by
+
+
+NO_KEYS = KeyVersion(0, "")
+
+
+class KeyWatch(Message):
+    token: str  # its secret: with a proof, a copy of an agent's folder could read values
+    scope: Scope
+    version: KeyVersion = NO_KEYS
+
+    def __post_init__(self) -> None:
+        check_key(self.scope.name, is_prefix=True)
+
+
+class KeyNews(Message):
+    version: KeyVersion = NO_KEYS
+    as_of: int = 0  # with it, the agent has all changes up to this index
+    entries: list[Entry] = []  # those that have changed since the agent's version, with tombstones
+    is_whole: bool = False  # `entries` is instead all that there are
+    is_withheld: bool = False  # it is a lock's, or the token may not read it: ask the server each time
+
+
 class Poll(Message):
     """What the agent follows, with the version that it has of each. The answer comes when any differs."""
 
@@ -178,6 +207,7 @@ class Poll(Message):
     config_orders: int | None = None  # None from an agent without --configure
     tokens: Annotated[dict[Name, int], msgspec.Meta(max_length=MAX_WATCHED_TOKENS)] = {}  # by proof
     topics: Annotated[dict[Text, Short], msgspec.Meta(max_length=MAX_WATCHED_TOPICS)] = {}
+    keys: Annotated[dict[Short, KeyWatch], msgspec.Meta(max_length=MAX_WATCHED_KEYS)] = {}  # by a name of the agent's
 
 
 class TokenUpdate(Message):
@@ -201,3 +231,4 @@ class PollReply(Message):
     config_orders: ConfigOrders | None = None
     tokens: dict[str, TokenUpdate] = {}
     topics: dict[str, TopicUpdate] = {}
+    keys: dict[str, KeyNews] = {}

@@ -1,6 +1,6 @@
 """Passes a call on to the server, with the caller's token and this host's identity."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from aiohttp import web
 
@@ -17,8 +17,6 @@ _KEPT = ("content-type", "content-security-policy", "allow", "retry-after", "x-c
 class Relay:
     def __init__(self, link: Link) -> None:
         self._link = link
-        self.written_index = 0  # a copy that has reached it shows every write that went through here
-        self.on_write: Callable[[web.Request, int], None] = lambda _request, _index: None
 
     async def pass_on(
         self, request: web.Request, *, query: Mapping[str, str] | None = None, timeout: float = TIMEOUT
@@ -34,9 +32,6 @@ class Relay:
             )
         except Unreachable as error:
             return no_server(error)
-        if index := int(headers.get(wire.WRITTEN_HEADER, 0)):
-            self.written_index = max(self.written_index, index)
-            self.on_write(request, index)
         return response_from(status, headers, body)
 
     async def ask(

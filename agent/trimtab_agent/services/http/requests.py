@@ -16,12 +16,13 @@ from trimtab_agent.shared.credentials import consul_secret, proof_of
 from trimtab_agent.shared.datacenter import require_datacenter
 from trimtab_agent.shared.documents import decode, parse_json, too_large
 from trimtab_agent.shared.fields import Fields
+from trimtab_agent.shared.kv import TooLarge
 from trimtab_agent.shared.tree import BadInput
 from trimtab_agent.shared.unsupported import Query, refuse_parameters, unserved
 
 IDENTITY = web.AppKey("identity", Identity)
 RETRY_AFTER_SECONDS = 5
-_STATUS_OF = {BadInput: 400, Refused: 403, Unknown: 404, Clash: 409, NotSaved: 507}
+_STATUS_OF = {BadInput: 400, Refused: 403, Unknown: 404, Clash: 409, TooLarge: 413, NotSaved: 507}
 
 
 def token_of(request: web.Request) -> str:
