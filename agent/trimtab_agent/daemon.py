@@ -125,6 +125,7 @@ async def run(options: Options) -> bool:
         sections: list[Section | None] = [
             services.syncer,
             services.copy,
+            services.keys,
             configuration,
             hypervisor.orders if hypervisor else None,
         ]

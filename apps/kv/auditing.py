@@ -6,6 +6,7 @@ those of locks, and repeats. Each key names its last writer in any case.
 
 from collections import Counter
 from datetime import datetime
+from functools import lru_cache
 
 from apps.agents.models import Host
 from apps.core import audit
@@ -14,19 +15,21 @@ from apps.core.models import AuditEntry
 from apps.kv.rows import Written
 from trimtab_agent.shared.kv import Entry
 
-MOST_AN_HOUR = 200  # for one token, in one web process
-_hour: datetime | None = None
-_listed: Counter[str] = Counter()  # in that hour; the write lock guards both
+MOST_AN_HOUR = 100  # for one token, in one web process
+
+
+@lru_cache(maxsize=1)
+def _changes_by_token(_hour: datetime) -> Counter[str]:
+    """The write lock guards it."""
+    return Counter()
 
 
 class Trail:
     """The entries of one group of writes."""
 
     def __init__(self, now: datetime) -> None:
-        global _hour
-        if (hour := now.replace(minute=0, second=0, microsecond=0)) != _hour:
-            _hour = hour
-            _listed.clear()
+        hour = now.replace(minute=0, second=0, microsecond=0)
+        self._counts = _changes_by_token(hour)
         self.today = hour.replace(hour=0)
         self._entries: list[tuple[AuditEntry, int | None]] = []
 
@@ -54,8 +57,8 @@ class Trail:
     def _add(self, actor: Actor, action: str, target: str, host_id: int | None, **detail: object) -> None:
         listed = 0
         if actor.kind == "token":
-            listed = _listed[actor.key]
-            _listed[actor.key] += 1
+            listed = self._counts[actor.key]
+            self._counts[actor.key] += 1
         if listed < MOST_AN_HOUR:
             self._entries.append((audit.entry(actor, action, target, "", detail), host_id))
         elif listed == MOST_AN_HOUR:

@@ -1,5 +1,6 @@
 from apps.core.extensions import Hooks
 from apps.kv import timeline
+from apps.kv.key_calls import KeyCalls
 from apps.kv.session_calls import SessionCalls
 
-hooks = Hooks(consul_sections=[SessionCalls], timeline=timeline.strands)
+hooks = Hooks(consul_sections=[KeyCalls, SessionCalls], timeline=timeline.strands)

@@ -37,9 +37,9 @@ class KeyReads:
                 await self._feed.wait(topics, min(left, LONGEST_WATCH), request.hung_up)
             rights, view = await self._look(read.scope, call.digest)
             is_fresh = view.index != seen  # that has just come from the database
-        if must_be_fresh := read.consistent or view.shows_a_lock(rights):
-            if not is_fresh:
-                rights, view = await self._look(read.scope, call.digest, fresh=True)
+        must_be_fresh = read.consistent or view.shows_a_lock(rights)
+        if must_be_fresh and not is_fresh:
+            rights, view = await self._look(read.scope, call.digest, fresh=True)
         status, body, headers = view.answer(read, rights, None if must_be_fresh else self._serving.blind_seconds())
         return Reply(status, body, headers | {wire.LOCK_HEADER: "true"} if view.shows_a_lock(rights) else headers)
 

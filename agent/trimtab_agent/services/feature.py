@@ -19,10 +19,12 @@ from trimtab_agent.services.checks import CheckRunner, OutputMask
 from trimtab_agent.services.copy import CatalogCopy
 from trimtab_agent.services.files import ConfigFolder
 from trimtab_agent.services.http.fleet import FleetApi
+from trimtab_agent.services.http.keys import KeysApi
 from trimtab_agent.services.http.local import LocalApi
 from trimtab_agent.services.http.locks import LockReads
 from trimtab_agent.services.http.relay import Relay
 from trimtab_agent.services.http.requests import IDENTITY, plain_errors
+from trimtab_agent.services.key_copy import KeyCopy
 from trimtab_agent.services.probes import Prober
 from trimtab_agent.services.registry import HeldCheck
 from trimtab_agent.services.store import Store
@@ -53,6 +55,7 @@ class Services:
         self.copy = CatalogCopy(folder, poller)
         self._relay = Relay(link)
         self._lock_reads = LockReads(self._relay)
+        self.keys = KeyCopy(link, poller, self._relay)
         self._runner = CheckRunner(
             self._store, Prober(probe_http, config.allow_scripts), self.syncer.ledger.is_sent, mask
         )
@@ -66,6 +69,7 @@ class Services:
         )
         self.app.add_routes(FleetApi(link, self.copy, self.syncer).routes())
         self.app.add_routes(self._lock_reads.routes())
+        self.app.add_routes(KeysApi(self._relay, self._lock_reads, self.keys, self.copy).routes())
         self._statuses: tuple[ServiceStatus, ...] = ()
         self._statuses_due = 0.0
         self.syncer.reload_files()

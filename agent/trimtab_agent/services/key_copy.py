@@ -22,7 +22,7 @@ from trimtab_agent.runtime.waiting import wait_for
 from trimtab_agent.services.copy import KEEP_SECONDS
 from trimtab_agent.services.http.relay import Relay
 from trimtab_agent.shared import wire
-from trimtab_agent.shared.kv import Operation, Scope, Verb
+from trimtab_agent.shared.kv import Operation, Reach, Scope, Verb
 from trimtab_agent.shared.kv_requests import KeyRead
 from trimtab_agent.shared.kv_views import ByScope, View
 
@@ -73,17 +73,18 @@ class KeyCopy:
         Raises Unreachable if the server is away, and there is no copy or it lacks a write that went through here.
         """
         held, deadline = self._hold(token, read.scope), time.monotonic() + read.wait
-        is_current = self._is_current(held) or await self._make_current(held)
+        is_behind = held.view.index < read.index  # the caller has seen more than the copy has, and that may be a lock
+        is_current = (self._is_current(held) and not is_behind) or await self._make_current(held, read)
         first = held.view.index
         while not held.is_withheld and first <= held.view.index <= read.index:  # it falls after a restore
             if not is_current and held.view.index < read.index:
-                return None  # the caller has seen more than the copy has, and that may be a lock
+                return None
             if (left := deadline - time.monotonic()) <= 0:
                 break
             if held not in self._awaited and len(self._awaited) >= wire.MAX_WATCHED_KEYS - MOST_REREAD:
                 return None
             await self._wait(held, left)
-            is_current = self._is_current(held) or await self._make_current(held)
+            is_current = self._is_current(held) or await self._make_current(held, read)
         return None if held.is_withheld else (held.view, self._age(held, is_current))
 
     def is_withheld(self, token: str, scope: Scope) -> bool:
@@ -148,14 +149,15 @@ class KeyCopy:
     def _is_current(self, held: _Held) -> bool:
         return held.is_followed and self._poller.current and held.is_usable
 
-    async def _make_current(self, held: _Held) -> bool:
+    async def _make_current(self, held: _Held, read: KeyRead) -> bool:
         """False if the server is away, and the copy will have to do."""
         if held.is_withheld:
             return True
         try:
             if self._link.down.is_set() and self._may_be_stale(held):
                 return False
-            await self._fetch(held)
+            is_large = read.scope.reach is not Reach.KEY and held.version == wire.NO_KEYS and not read.index
+            await self._fetch(held, FIRST_FETCH_SECONDS if is_large and self._link.up.is_set() else TIMEOUT)
         except Unreachable:
             if held.is_withheld or self._may_be_stale(held):
                 return False
@@ -168,9 +170,8 @@ class KeyCopy:
     def _may_be_stale(self, held: _Held) -> bool:
         return held.is_usable and time.monotonic() - held.confirmed_at < KEEP_SECONDS
 
-    async def _fetch(self, held: _Held) -> None:
+    async def _fetch(self, held: _Held, timeout: float) -> None:
         watch = held.watch
-        timeout = FIRST_FETCH_SECONDS if watch.version == wire.NO_KEYS and self._link.up.is_set() else TIMEOUT
         path, message = f"/v1/{wire.KEY_NEWS_PATH}", msgspec.json.encode(watch)
         status, _, body = await self._relay.ask("POST", path, held.token, message, timeout)
         news = self._link.decode(status, body, wire.KeyNews) if status == 200 else wire.KeyNews(is_withheld=True)
@@ -182,11 +183,10 @@ class KeyCopy:
         is_comparable = held.version.rights == news.version.rights
         if not (news.is_withheld or is_comparable or (held.version == asked and not held.is_withheld)):
             return False
-        is_newer = held.version == asked or news.version.index > held.version.index
-        if news.is_withheld or is_newer:
+        if news.is_withheld or held.version == asked or news.version.index > held.version.index:
             self._replace(held, news)
-        held.as_of, held.confirmed_at = news.as_of if is_newer else max(held.as_of, news.as_of), time.monotonic()
-        held.least = max(held.least, news.as_of)
+        held.as_of, held.least = max(held.as_of, news.as_of), max(held.least, news.as_of)
+        held.confirmed_at = time.monotonic()
         return not news.is_withheld
 
     def _replace(self, held: _Held, news: wire.KeyNews) -> None:
@@ -198,6 +198,7 @@ class KeyCopy:
         held.view.apply(news.entries)
         held.view.forget_deletions(news.version.index)
         held.view.index, held.version, held.is_withheld = news.version.index, news.version, news.is_withheld
+        held.as_of, held.is_followed = news.as_of, held.is_followed and not news.is_withheld
         if held in self._by_use:
             self._size += held.view.size - size
         held.changed.set()

@@ -15,7 +15,7 @@ from trimtab_agent.services.ledger import Refused
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.acl import Rights, denial
 from trimtab_agent.shared.credentials import proof_of
-from trimtab_agent.shared.kv import Operation, Reach, Scope, TooLarge, value_too_large
+from trimtab_agent.shared.kv import Operation, Reach, Scope, TooLarge, Verb, value_too_large
 from trimtab_agent.shared.kv_requests import KeyRead, key_read_at, parse_write
 from trimtab_agent.shared.kv_txn import parse_transaction, transaction_too_large
 
@@ -39,9 +39,8 @@ class KeysApi:
     async def _read(self, request: web.Request) -> web.Response:
         read, token = key_read_at(_key_of(request), request.rel_url.raw_query_string), secret_of(request)
         try:
-            if not read.consistent and not self._keys.is_withheld(token, read.scope):
-                if (response := await self._read_copy(token, read)) is not None:
-                    return response
+            if (response := await self._read_copy(token, read)) is not None:
+                return response
         except Unreachable as error:
             return no_server(error)
         response = await self._lock_reads.read(request)
@@ -52,6 +51,8 @@ class KeysApi:
         return response
 
     async def _read_copy(self, token: str, read: KeyRead) -> web.Response | None:
+        if read.consistent or self._keys.is_withheld(token, read.scope):
+            return None
         rights = await self._rights(token, read.scope)
         if (found := await self._keys.read(token, read)) is None:
             return None
@@ -76,6 +77,8 @@ class KeysApi:
         response = await self._relay.pass_on(request)
         if index := response.headers.get(wire.WRITTEN_HEADER):
             self._keys.note_write(operations, int(index))
+            for key in (each.key for each in operations if each.verb is Verb.LOCK):
+                self._keys.note_lock(secret_of(request), Scope(Reach.KEY, key))
         return response
 
 

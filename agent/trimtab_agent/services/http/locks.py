@@ -61,7 +61,7 @@ class LockReads:
                 await asyncio.sleep(RETRY_SECONDS)  # a web process that is replaced need not cost a lock
                 continue
             now = time.monotonic()
-            is_news = int(headers.get("X-Consul-Index", index + 1)) > index  # a refusal has no index
+            is_news = int(headers.get("X-Consul-Index", index + 1)) != index  # none in a refusal; a restore lowers it
             if request.transport is None or ((is_news or now >= began + wait) and now - sent <= OLDEST_ANSWER):
                 return response_from(status, headers, body)
             if not is_news:
