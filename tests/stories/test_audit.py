@@ -26,6 +26,7 @@ from tests.support.specimens import SPARE_ENVIRONMENT, keys_for, specimens_in, u
 from tests.support.url_table import CALLS, METHODS, starred
 
 NOT_CHANGES = {
+    "PUT /v1/acl/bootstrap",  # it is always refused
     *("POST /login/", "POST /logout/", "POST /api/v1/instances/dry-run/", "POST /api/v1/environments/*/plan/"),
     *("POST /api/v1/puppet/reports", "POST /api/v1/puppet/reports/"),  # observations, which are kept as runs
     *("PUT /login/", "PUT /password/", "PUT /password/reset/", "PUT /password/set/"),  # Django's alias of POST
@@ -60,8 +61,8 @@ def bodies():
         "POST /api/v1/consul/test/": {"url": "http://consul.invalid", "token": MARKER},
         "POST /api/v1/puppet/classes/": {"environment": SPARE_ENVIRONMENT, "parameters": {"key": MARKER}},
         "POST /api/v1/puppet/enc/*/cache-uses/": {"answered_at": LATER, "uses": 1, "was_current": True},
-        "PUT /v1/acl/policy/*": {"Name": "new"},
-        "PUT /v1/acl/policy/name/*": {"Name": "new"},
+        "POST /api/v1/acl-roles/": {"name": "new"},
+        **{f"PUT /v1/acl/{kind}/*": {"Name": "new"} for kind in ("policy", "policy/name", "role", "role/name")},
         "POST /rollouts/*/promote/": {"environment": SPARE_ENVIRONMENT},
         "POST /hosts/*/maintenance/": {"reason": "new disks", "until": timezone.now() + timedelta(hours=1)},
         "POST /instances/new/": {"name": "new", "image": "debian", "vcpus": 1, "memory_mb": 512, "key": "new"},

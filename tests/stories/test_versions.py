@@ -279,6 +279,7 @@ NEW_ROWS = {
     "/tenants/new/": {"name": "new"},
     "/users/new/": {"username": "new", "password": MARKER},
     "/policies/new/": {"name": "new"},
+    "/acl-roles/new/": {"name": "new"},
     "/tokens/new/": {},
     "/join-tokens/new/": {},
     "/silences/new/": {"host": "web-*"},

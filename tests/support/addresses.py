@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from django.urls import URLResolver, get_resolver, reverse
 from rest_framework.mixins import ListModelMixin
 
-from apps.access.models import Policy, Tenant, Token, User
+from apps.access.models import AclRole, Policy, Tenant, Token, User
 from apps.agents.models import Host
 from apps.alerts.models import Delivery, Route
 from apps.consul.models import Cluster
@@ -86,6 +86,7 @@ def _subjects():
     newest |= {"tenant": Tenant, "user": User, "puppet-unreadable": UnreadableReport}
     token = Token.objects.get(digest=service.token_digest)
     return {noun: model.objects.latest("pk").pk for noun, model in newest.items()} | {
+        "acl-role": AclRole.objects.get(tokens=token).pk,
         "consul-cluster": cluster.name,
         "environment": host.environment.name,
         "finding": Finding.objects.filter(host=host.name).earliest("pk").pk,

@@ -12,7 +12,7 @@ from django import forms
 from apps.core.pages.editing import EditPage
 from apps.environments.api.secrets import SecretValueSerializer
 from apps.hypervisors.models import SchedulerSettings
-from tests.support.specimens import SPARE_ENVIRONMENT, TENANT
+from tests.support.specimens import SHARED, SPARE_ENVIRONMENT, TENANT
 from tests.support.url_table import CALLS, EVERY_ROUTE
 
 MARKER = "s3cret-marker"
@@ -37,6 +37,12 @@ def edits():
     quotas = ("max_instances", "max_vcpus", "max_memory_mb", "max_disk_gb", "max_image_gb")
     member = To(TENANT, {"role": "tenant"})
     again = {"token": MARKER}  # a new address needs the token again
+    grants = {
+        "policies": ["global-management"],
+        "service_identities": ["db"],
+        "node_identities": ["db-1:dc1"],
+        "templated_policies": ["builtin/dns"],
+    }
     table = {
         "tenants": {"name": FIXED, "description": "new", "networks": ["x"], "bridges": ["x"]}
         | dict.fromkeys(quotas, 77),
@@ -49,13 +55,14 @@ def edits():
             "source": "proxy",
             "password": To(MARKER, logged="set"),
         },
-        "policies": {"name": "renamed", "description": "new", "rules": 'acl = "read"'},
+        "policies": {"name": "renamed", "description": "new", "rules": 'acl = "read"', "datacenters": ["dc1"]},
+        "acl-roles": {"name": "renamed", "description": "new", **grants},
         "tokens": {
             "description": "new",
             "role": "viewer",
             "tenant": member,
-            "policies": ["global-management"],
-            "service_identities": ["db"],
+            **grants,
+            "acl_roles": [SHARED],
             "deploys": [SPARE_ENVIRONMENT],
             "plans": [SPARE_ENVIRONMENT],
             "expires_at": LATER,

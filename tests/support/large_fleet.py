@@ -66,6 +66,7 @@ class Fleet:
 
     def _add_access(self):
         self.token = make_token(writing_to("web"), description=f"Services{self.suffix}")
+        self.token.acl_roles.create(name=f"web{self.suffix}").policies.set(self.token.policies.all())
         self.tenant = Tenant.objects.create(name=f"research{self.suffix}", max_vcpus=100_000)
         User.objects.create(username=f"researcher{self.suffix}", role="tenant", tenant=self.tenant, password="!")
         Restore.objects.create(backup_taken_at=self.now, index=1, resumed_at=self.now)

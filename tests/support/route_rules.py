@@ -41,8 +41,9 @@ RULES = [
     (VIEWER | {"weigher"}, "GET /api/v1/openstack/verdicts/*/"),
     (OPERATOR, "GET /audit/"),
     (OPERATOR, "GET,POST /findings/*/mute/ /silences/(new|*)/"),
-    (ADMIN, "GET /(users|policies|tokens|join-tokens|puppet/classes)/"),
+    (ADMIN, "GET /(users|policies|acl-roles|tokens|join-tokens|puppet/classes)/"),
     (ADMIN, "GET,POST /(tenants|users|policies|tokens|alert-routes|rules|puppet/classes)/(new|*)/ /tokens/*/delete/"),
+    (ADMIN, "GET,POST /acl-roles/(new|*)/"),
     (ADMIN, "GET,POST /(hosts|environments|consul/clusters)/*/edit/ /(join-tokens|consul)/new/ /new-environment/"),
     (ADMIN, "GET,POST /rollouts/*/promote/ /scheduler-settings/ /consul/clusters/*/test/"),
     (OPERATOR | MEMBERS, "Start,Stop,Force-stop,Delete /instances/"),
@@ -84,7 +85,7 @@ RULES = [
     (ADMIN | {"deployer"}, "PATCH /api/v1/(hosts|environments)/*/"),
     (ADMIN | {"deployer"}, "GET,PATCH,DELETE /api/v1/puppet/classes/*/"),
     (ADMIN | {"deployer"}, "DELETE /api/v1/join-tokens/*/ /api/v1/hosts/*/noop/"),
-    (ADMIN, "GET,POST,PATCH,DELETE /api/v1/(users|policies|tokens)/(*/)? /api/v1/users/*/unblock/"),
+    (ADMIN, "GET,POST,PATCH,DELETE /api/v1/(users|policies|acl-roles|tokens)/(*/)? /api/v1/users/*/unblock/"),
     (ADMIN, "POST /api/v1/(tokens|join-tokens)/*/hand-over/"),
     (ADMIN, "Take-over /(tokens|join-tokens)/"),
     (ADMIN, "POST,PATCH,DELETE /api/v1/(tenants|alert-routes|rules|consul/clusters)/(*/)? /api/v1/scheduler-settings/"),
@@ -95,9 +96,10 @@ RULES = [
     (ADMIN | {"reports"}, "POST /api/v1/puppet/reports/?"),
     (ADMIN | {"enc"}, "GET,POST /api/v1/puppet/enc/*/(cache-uses/)?"),
     # Consul's ACL calls. The gateway's own routes are in tests/system/test_gateway_rules.py.
-    (ANYONE, "GET /v1/acl/token/self"),
-    (ADMIN | {"acl-reader", "acl-writer"}, "GET /v1/acl/(policies|tokens|(policy|policy/name|token)/*)"),
-    (ADMIN | {"acl-writer"}, "PUT,DELETE /v1/acl/(policy|token|(policy|policy/name|token)/*)"),
+    (ANYONE, "GET /v1/acl/(token/self|replication)"),
+    (set(), "PUT /v1/acl/bootstrap"),
+    (ADMIN | {"acl-reader", "acl-writer"}, "GET /v1/acl/(policies|roles|tokens|((policy|role)(/name)?|token)/*)"),
+    (ADMIN | {"acl-writer"}, "PUT,DELETE /v1/acl/(policy|role|token|((policy|role)(/name)?|token)/*|token/*/clone)"),
 ]
 
 # Where a bad body would be refused first, and hide whether the caller would have been.
@@ -133,4 +135,5 @@ BODIES = {
     "POST /api/v1/puppet/classes/": {"environment": "spare"},
     "POST /api/v1/settings/apply/": {"text": "policies: [{name: new}]"},
     "PUT /v1/acl/policy": {"Name": "new"},
+    "PUT /v1/acl/role": {"Name": "new"},
 }

@@ -18,6 +18,8 @@ policies:
       service "web" {
         policy = "write"
       }
+acl_roles:
+  - {name: web, policies: [web], service_identities: [web, "db:dc1"], node_identities: ["web-1:dc1"]}
 tenants:
   - {name: acme, max_vcpus: 8, networks: [default]}
 alert_routes:

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from django.db import transaction
 from django.utils import timezone
 
-from apps.access.models import Policy, Tenant, User
+from apps.access.models import AclRole, Policy, Tenant, User
 from apps.agents import enrolment
 from apps.agents.actions import create_join_token
 from apps.agents.models import Contender, Environment, JoinToken
@@ -35,6 +35,7 @@ from tests.unit.server.conftest import Clock
 from trimtab_agent.shared import guests
 
 ENVIRONMENT, TENANT = "prod", "acme"
+SHARED = "shared"  # a policy, and an ACL role
 SPARE_ENVIRONMENT = "spare"  # it has no class set yet
 CLOUD, SPARE_CLOUD = "east", "spare"  # the second has no boot credential yet
 
@@ -83,8 +84,10 @@ def _make(clock):
     puppet.send("not: [a report")
     Environment.objects.create(name=SPARE_ENVIRONMENT)
     route = Route.objects.create(name="ops", recipients=["ops@example.org"])
+    acl_role = AclRole.objects.create(name=SHARED)
     return {
         **_of_openstack(),
+        "acl-roles": acl_role,
         "agents": configured.agent,
         "alert-routes": route,
         "audit": AuditEntry.objects.first(),
@@ -104,7 +107,8 @@ def _make(clock):
         "manual": SimpleNamespace(file="runbook.md"),
         "policies": Policy.objects.get(tokens=token),
         "policy": Policy.objects.get(tokens=token),
-        "name": Policy.objects.get(tokens=token),
+        "name": Policy.objects.create(name=SHARED),
+        "role": acl_role,
         "rollouts": Rollout.objects.first(),
         "rules": Rule.objects.create(position=1, environment=environment, name="web-*"),
         "rulings": approve(Service.objects.get(name="approved"), actor=SYSTEM),

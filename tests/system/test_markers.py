@@ -26,6 +26,7 @@ SHOWN = {
     # As in Consul, this call repeats the token that it was made with.
     **{f"{role}'s token": f"{role} GET /v1/acl/token/self" for role in ("admin", "operator", "viewer")},
     "deploy token": "deployer GET /v1/acl/token/self",
+    "kept secret": r"admin (GET|PUT) /v1/acl/(tokens|token/\{pk\})",
     "variable": r"admin (GET|PATCH|POST) (/api/v1/environments/(\{name\}/(pause/)?)?|/environments/\{name\}/edit/)"
     "|admin GET /api/v1/settings/",
     "puppet parameter": r"(admin|deployer) \w+ (/api/v1)?/puppet/(classes|enc)/.*",
@@ -241,6 +242,10 @@ def fill_the_rest(server, mark, consul, openstack):
     standby = "alert_routes: [{name: standby, enabled: false, webhook_url: $TRIMTAB_APPLY_URL}]"
     order = {"text": standby, "variables": {"TRIMTAB_APPLY_URL": f"http://hooks.invalid/{mark('applied URL')}"}}
     mark.search("answer", str(server.api("POST", "settings/apply/", order)))
+    server.api("POST", "policies/", {"name": "shared"})
+    server.api("POST", "acl-roles/", {"name": "shared", "policies": ["shared"]})
+    kept = {"SecretID": mark("kept secret") + "0" * 12, "Roles": [{"Name": "shared"}]}
+    server.call("PUT", "acl/token", json=kept).raise_for_status()
     server.api("POST", "silences/", {"host": "web-2", "ends_at": "2100-01-01T00:00:00Z"})
     server.api("POST", "rules/", {"environment": "staging", "labels": {"tier": "test"}})
     join = server.join_secret(environment="prod")

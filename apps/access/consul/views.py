@@ -74,8 +74,10 @@ class AclView(View):
         usage.note(caller.digest)
         self.caller, self.actor = caller, caller.authority
         self.may_write = self.actor.has(Role.ADMIN) or self.actor.manages_acl
-        if self.needs_acl_right and not (self.may_write or Rights(caller.rules()).may_read("acl")):
-            raise Forbidden("Permission denied: the token lacks the acl right")
+        if self.needs_acl_right and not self.may_write:
+            level = "read" if self.request.method in ("GET", "HEAD") else "write"
+            if level == "write" or not Rights(caller.rules()).may_read("acl"):
+                raise Forbidden(f"Permission denied: the token lacks acl:{level}")
 
     def fields(self) -> Fields:
         return Fields(parse_json(decode(self._body or b"{}")))

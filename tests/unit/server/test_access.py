@@ -159,7 +159,7 @@ def test_policies_and_tokens_through_consuls_api(api_as):
     own = Client(headers={"X-Consul-Token": token["SecretID"]})
     assert own.get("/v1/acl/token/self").json()["Policies"] == [{"ID": policy["ID"], "Name": "web"}]
     assert own.get("/v1/acl/tokens").status_code == Client().get("/v1/acl/policies").status_code == 403
-    assert "SecretID" not in manager.get(url).json()
+    assert manager.get(url).json() == token
     assert manager.get("/v1/acl/policy/name/web").json() == policy
     assert api_as(rules='acl = "read"').delete(url).status_code == 403
     assert manager.delete(url).json() is True
@@ -193,12 +193,12 @@ def test_a_service_identity_is_checked_shown_and_replaced(api_as):
     url = f"/v1/acl/token/{token['AccessorID']}"
     assert manager.get(url).json()["ServiceIdentities"] == [{"ServiceName": "web"}]
 
-    for identity in ({"ServiceName": "Web"}, {"ServiceName": ""}, {"ServiceName": "web", "Datacenters": ["dc2"]}):
+    for identity in ({"ServiceName": "Web"}, {"ServiceName": ""}, {"ServiceName": "web", "Datacenters": [""]}):
         refused = manager.put(url, {"ServiceIdentities": [identity]})
         assert (refused.status_code, refused.text.startswith("ServiceIdentities")) == (400, True)
     assert "ServiceIdentities" not in manager.put(url, {}).json()
 
 
 def test_an_acl_call_that_is_not_served_is_no_error_in_the_log(client, caplog):
-    assert client.get("/v1/acl/roles").status_code == 501
+    assert client.get("/v1/acl/auth-methods").status_code == 501
     assert caplog.messages == []

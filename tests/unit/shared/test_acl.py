@@ -1,6 +1,6 @@
 import pytest
 
-from trimtab_agent.shared.acl import Rights, parse_policy
+from trimtab_agent.shared.acl import Rights, Rule, idle_rules, parse_policy
 from trimtab_agent.shared.tree import BadInput
 
 
@@ -37,6 +37,49 @@ def test_another_case_does_not_slip_past_a_deny():
     assert not rights(("service_prefix", "", "write"), ("service", "web", "deny")).may_write("service", "WEB")
 
 
+def test_keys_match_in_their_own_case_and_sessions_in_any():
+    granted = rights(("key_prefix", "App/", "write"), ("key_prefix", "app/", "list"), ("session", "Web", "write"))
+
+    assert [key for key in ("App/a", "app/a", "APP/a") if granted.may_write("key", key)] == ["App/a"]
+    assert [key for key in ("App/a", "app/a", "APP/a") if granted.may_read("key", key)] == ["App/a", "app/a"]
+    assert granted.may_write("session", "web")
+
+
+def test_a_whole_tree_is_open_only_if_no_rule_inside_it_is_narrower():
+    granted = rights(
+        ("key_prefix", "a/", "write"),
+        ("key", "a/b/fixed", "read"),
+        ("key_prefix", "a/c/", "deny"),
+        ("key", "z", "write"),
+    )
+    trees = ("", "a/", "a/b/", "a/c/", "a/d/", "y", "z")
+
+    assert [tree for tree in trees if granted.may_write_all("key", tree)] == ["a/d/"]
+    assert [tree for tree in trees if granted.may_read_all("key", tree)] == ["a/b/", "a/d/"]
+    assert [tree for tree in trees if not granted.may_read_some("key", tree)] == ["a/c/", "y"]
+
+
+def test_what_trimtab_lacks_loads_grants_nothing_and_is_named():
+    text = """
+    service_prefix "" { policy = "Read" intentions = "write" }
+    identity "web" { policy = "write" }
+    event_prefix "" { policy = "write" }
+    query "db" { policy = "read" }
+    key "guarded" { policy = "write" sentinel { code = "main = false" enforcementlevel = "hard-mandatory" } }
+    acl = "" keyring = "write" operator = "read" mesh = "write" peering = "deny"
+    namespace "default" { acl = "write" key_prefix "" { policy = "write" } }
+    partition_prefix "" { namespace_prefix "" { policy = "write" node_prefix "" { policy = "write" } } }
+    """
+
+    assert parse_policy(text) == [Rule("service", "", True, "read"), Rule("key", "guarded", False, "read")]
+    assert [rule.written for rule in idle_rules(text)] == [
+        *('intentions = "write" in service_prefix ""', 'policy = "write" in key "guarded"'),
+        *('event_prefix ""', 'query "db"', 'identity "web"'),
+        *('keyring = "write"', 'operator = "read"', 'mesh = "write"', 'peering = "deny"'),
+        *('namespace "default"', 'partition_prefix ""'),
+    ]
+
+
 def test_json_and_hcl_say_the_same():
     hcl = '\ufeffacl = "read"\r\nagent_prefix "" { policy = "write" }\r\nservice "a_b" { policy = "deny" }'
     json = '{"acl": "read", "agent_prefix": {"": {"policy": "write"}}, "service": [{"a_b": [{"policy": "deny"}]}]}'
@@ -51,7 +94,11 @@ def test_json_and_hcl_say_the_same():
         ('service "x" {\n policy = "maybe"\n}', 'line 2: service.x.policy must be "read", "write" or "deny"'),
         ('service "x" {}', 'line 1: service.x.policy must be "read"'),
         ('\nservce "x" { policy = "read" }', 'line 2: unknown field "servce"'),
-        ('key_prefix "" { policy = "read" }', "line 1: key_prefix is not supported by Trimtab"),
+        ('key_prefix "" { policy = "" }', 'line 1: key_prefix..policy must be "read", "list", "write" or "deny"'),
+        ('session "x" { policy = "list" }', 'line 1: session.x.policy must be "read", "write" or "deny"'),
+        ('event "x" { policy = "all" }', "line 1: event.x.policy must be"),
+        ('\noperator = "list"', "line 2: operator must be"),
+        ('node "x" { policy = "read" intentions = "read" }', 'line 1: unknown field "node.x.intentions"'),
         ('service = "write"', "line 1: service must be an object"),
         ('acl = "read"\nacl = "write"', "line 2: acl is given twice"),
     ],
