@@ -401,7 +401,8 @@ def test_only_prune_removes_and_only_within_the_files_sections(apply, filled):
     assert "Tokens that carry it (1)" in pruned
     assert variables_of("prod") == {"port": 80}
     left = [[str(row) for row in model.objects.all()] for model in (Policy, Route, Environment, Tenant, Cluster)]
-    assert left == [["builtin/global-read-only", "global-management"], ["default"], ["default", "prod"], ["acme"], ["dc1"]]
+    built_in = ["builtin/global-read-only", "global-management"]
+    assert left == [built_in, ["default"], ["default", "prod"], ["acme"], ["dc1"]]
 
 
 def test_what_the_file_or_the_fleet_still_needs_is_not_pruned(apply, filled):

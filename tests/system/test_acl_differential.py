@@ -222,4 +222,4 @@ def test_an_edit_behind_an_acl_role_reaches_the_agent_and_the_services_verdict(s
     server.api("PATCH", f"acl-roles/{name}/", {"policies": []})
 
     until(lambda: not agent.call("GET", "agent/services", secret).json(), "the agent to lose it")
-    server.finding("service.unvouched", subject=name)
+    server.finding("service.unauthorized", subject=name)
