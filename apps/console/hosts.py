@@ -31,6 +31,7 @@ from apps.findings.views import ShowsFindings
 from apps.hypervisors.models import Hypervisor, Instance
 from apps.maintenance import buttons as maintenance_buttons
 from apps.maintenance.actions import begin_usual, end_maintenance
+from apps.services.external.models import ExternalNode
 from apps.services.models import CatalogCheck, HostReport, Ruling, Service
 from apps.services.observations import sync_button
 from apps.services.views import lift_button
@@ -80,11 +81,13 @@ class HostPage(ShowsFindings):
             return self._former(kwargs["name"])
 
     def _former(self, name: str) -> HttpResponse:
-        """Alerts, findings and history go on linking to a host that was retired, or became another's alias."""
+        """Alerts, findings and history go on linking to a host that was retired, became an alias or is external."""
         if host := Host.objects.known_as(name):
             if host.name == name:
                 raise Http404
             return HttpResponseClientRefresh() if is_htmx(self.request) else redirect(host)
+        if node := ExternalNode.objects.listed().filter(name_key=name.lower()).first():
+            return HttpResponseClientRefresh() if is_htmx(self.request) else redirect(node)
         if (host := Host.objects.filter(name=name).order_by("-retired_at").first()) is None:
             raise Http404
         if is_htmx(self.request):

@@ -47,7 +47,12 @@ PLACES = (
     Place(
         "Services",
         "M1.5 8.5h3l2-5.5 3 10 2-4.5h3",
-        [Tab("services", "Services"), Tab("check-changes", "Check history"), Tab("rulings", "Rulings")],
+        [
+            Tab("services", "Services"),
+            Tab("external-nodes", "External nodes"),
+            Tab("check-changes", "Check history"),
+            Tab("rulings", "Rulings"),
+        ],
     ),
     Place(
         "Configuration",

@@ -18,6 +18,8 @@ from apps.findings.filters import FindingFilters
 from apps.findings.models import Finding
 from apps.hypervisors.filters import InstanceFilters
 from apps.hypervisors.models import Instance
+from apps.services.external.api import ExternalNodeFilters
+from apps.services.external.models import ExternalNode
 from apps.services.filters import ServiceFilters
 from apps.services.models import Service
 
@@ -38,6 +40,7 @@ class Search(Page):
             tabs=tabs_named(words["q"], self.actor),
             hosts=HostFilters(words, Host.objects.in_service().with_status()).qs[:MOST_FOUND],
             services=ServiceFilters(words, Service.objects.in_fleet()).qs[:MOST_FOUND],
+            external_nodes=ExternalNodeFilters(words, ExternalNode.objects.whole()).qs[:MOST_FOUND],
             instances=InstanceFilters(words, Instance.objects.visible_to(self.actor)).qs[:MOST_FOUND],
             findings=FindingFilters(words, Finding.objects.open()).qs[:MOST_FOUND],
         )

@@ -13,6 +13,7 @@ class Kind(models.TextChoices):
     SERVICE_ORPHAN = "service.orphan", "Orphan service"
     SERVICE_STALE = "service.stale", "Stale service"
     SERVICE_UNAUTHORIZED = "service.unauthorized", "Unauthorized service"
+    SERVICE_STRANDED = "service.stranded", "Stranded service"
     SERVICE_DOWN = "service.down", "Service down"
     CHECK_FAILING = "check.failing", "Failing check"
     AGENT_SILENT = "agent.silent", "Silent agent"
@@ -52,6 +53,7 @@ class Kind(models.TextChoices):
 
 _WARNINGS = {
     Kind.SERVICE_UNAUTHORIZED,
+    Kind.SERVICE_STRANDED,
     Kind.CHECK_FAILING,
     Kind.RUN_WARNING,
     Kind.RUN_DRIFT,

@@ -12,6 +12,7 @@ from apps.core.rest.views import Deletable, Readable, RowSerializer
 from apps.services import actions
 from apps.services.filters import CheckChangeFilters, RulingFilters, ServiceFilters
 from apps.services.models import CheckChange, Ruling, Service
+from apps.services.serializers import NamedPortSerializer, TaggedAddressSerializer
 
 
 class CheckSerializer(serializers.Serializer):
@@ -30,6 +31,8 @@ class ServiceSerializer(RowSerializer):
     port = serializers.IntegerField(source="report.service.port")
     tags = serializers.ListField(source="report.service.tags", child=serializers.CharField())
     meta = serializers.DictField(source="report.service.meta", child=serializers.CharField())
+    tagged_addresses = serializers.DictField(source="report.service.tagged_addresses", child=TaggedAddressSerializer())
+    ports = NamedPortSerializer(source="report.service.ports", many=True)
     checks = CheckSerializer(source="report.checks", many=True)
     maintenance = MaintenanceSerializer(source="host.maintenance", allow_null=True, help_text="That of its host.")
 
@@ -37,7 +40,7 @@ class ServiceSerializer(RowSerializer):
         model = Service
         fields = [
             *("key", "host", "id", "name", "status", "sync", "reason", "sync_since"),
-            *("file", "address", "port", "tags", "meta", "checks", "maintenance"),
+            *("file", "address", "port", "tags", "meta", "tagged_addresses", "ports", "checks", "maintenance"),
         ]
 
 

@@ -7,6 +7,7 @@ from django.db.models import Exists, OuterRef, Q
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.findings.observations import Deliberate
+from apps.services.external import health as external
 from apps.services.models import CatalogCheck, CatalogService, Removal
 from trimtab_agent.shared.text import quoted
 
@@ -40,7 +41,10 @@ class Endings:
                 self._of_hosts[each.host.name] = each
 
     def how_it_ended(self, finding: Finding) -> str:
-        return self._of_service(finding) if finding.kind == Kind.SERVICE_DOWN else self._of_check(finding)
+        if finding.kind == Kind.SERVICE_DOWN:
+            return self._of_service(finding)
+        outside = external.how_it_ended(finding)
+        return self._of_check(finding) if outside is None else outside
 
     def _of_check(self, finding: Finding) -> str:
         if removal := self._by_subject.get((finding.host, finding.subject)):
@@ -62,6 +66,8 @@ class Endings:
         if any(not any(faults) for faults in instances):
             of_hosts = [self._of_hosts[host] for host in finding.spans if host in self._of_hosts]
             return next((_unchecked(each) for each in (*removals, *of_hosts) if each.check_id), "")
+        if outside := external.how_it_ended(finding):
+            return outside
         if any(not each.check_id for each in removals):
             return f"Nothing serves it still: the agent removed its last instance {_DROPPED}"
         if instances:

@@ -19,6 +19,7 @@ from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.findings.observations import Cause, Observation, Place, facts
 from apps.services.endings import Endings, dropped_in_maintenance, instance_faults
+from apps.services.external import health as external
 from apps.services.models import CatalogCheck, CatalogService, Removal
 from apps.services.reconcile import SILENT_OUTPUT
 from trimtab_agent.shared.services import LIVENESS_CHECK, WITHDRAWN, is_maintenance
@@ -74,10 +75,13 @@ def _observe() -> list[Observation]:
     critical: _Checks = defaultdict(list)
     for check in _critical.select_related("service", "node__host__environment"):
         critical[check.node_id, check.service_id].append(check)
-    if not critical:
-        return []
+    outside = external.ExternalHealth()
+    seen, critical_outside = list(outside.observations()), outside.critical_instances()
+    if not critical and not critical_outside:
+        return seen
     patience, causes = _Patience(), _Causes()
-    return [*_failing_checks(critical, patience, causes), *_services_down(critical, patience, causes)]
+    seen += _failing_checks(critical, patience, causes)
+    return [*seen, *_services_down(critical, critical_outside, patience, causes)]
 
 
 class _Patience:
@@ -185,14 +189,16 @@ def _summary(check: CatalogCheck) -> str:
     return line[:200] + ("…" if len(line) > 200 else "")
 
 
-def _services_down(critical: _Checks, patience: _Patience, causes: _Causes) -> Iterator[Observation]:
-    struck = {checks[0].service.name_key for checks in critical.values() if checks[0].service}
+def _services_down(
+    critical: _Checks, outside: dict[str, list[external.CriticalInstance]], patience: _Patience, causes: _Causes
+) -> Iterator[Observation]:
+    """An instance on an external node counts as discovery has it: it serves unless it was registered as critical."""
+    struck = {checks[0].service.name_key for checks in critical.values() if checks[0].service} | outside.keys()
     on_critical_hosts = CatalogService.objects.filter(node__in=_critical.filter(service=None).values("node"))
     struck.update(on_critical_hosts.values_list("name_key", flat=True).distinct())
     served = instance_faults.filter(name_key__in=struck, own_fault=False, host_fault=False)
-    down = CatalogService.objects.filter(
-        name_key__in=struck - set(served.values_list("name_key", flat=True).distinct())
-    )
+    unserved = struck - set(served.values_list("name_key", flat=True).distinct()) - external.served(struck)
+    down = CatalogService.objects.filter(name_key__in=unserved)
     by_name: dict[str, list[_Instance]] = defaultdict(list)
     for row in down.select_related("node__host__environment"):
         of_instance = critical.get((row.node_id, None), []) + critical.get((row.node_id, row.pk), [])
@@ -200,45 +206,56 @@ def _services_down(critical: _Checks, patience: _Patience, causes: _Causes) -> I
             by_name[row.name_key].append(_Instance(row, sorted(of_instance, key=lambda check: check.pk)))
     absent_hosts = {node for (node, _), each in critical.items() if any(c.check_id == LIVENESS_CHECK for c in each)}
     agents = {agent.host_id: agent for agent in Agent.objects.own().filter(host__in=absent_hosts)}
-    for instances in by_name.values():
+    for key in sorted(by_name.keys() | (outside.keys() & unserved)):
+        instances, others = by_name[key], outside.get(key, [])
         instances.sort(key=lambda each: (each.host.name, each.row.service_id))
-        name = instances[0].row.service().name
+        name = instances[0].row.service().name if instances else others[0].row.name
         # One instance that has stayed critical is enough, so that adding a fresh, failing one resolves nothing.
-        if any(patience.is_over(check, "", name) for instance in instances for check in instance.critical):
-            yield _down(name, instances, agents, causes)
+        if others or any(patience.is_over(check, "", name) for instance in instances for check in instance.critical):
+            yield _down(name, instances, others, agents, causes)
 
 
-def _down(name: str, instances: list[_Instance], agents: dict[int, Agent], causes: _Causes) -> Observation:
-    # The instance that fell last is what took the service down, so the finding goes with that cause.
-    last = max(instances, key=lambda each: max(_order_of(check) for check in each.critical))
-    count = "Its only instance is" if len(instances) == 1 else f"All {len(instances)} instances are"
-    if last.is_absent and last.host.pk not in agents:
-        why, remedy = f"the agent of {last.host} is revoked.", "Join that host again, or start the service on another."
-        shared_cause = absence(last.host, None)
-    elif last.is_absent:
-        why, remedy = f"{last.host} is not reporting.", f"Bring back {last.host}, or start the service on another host."
-        shared_cause = absence(last.host, agents[last.host.pk])
-    else:
-        why, remedy = _summary(last.critical[0]), "Mend an instance, or start another."
-        shared_cause = causes.of(last.critical[0])
-    shown = instances[:MOST_INSTANCES_SHOWN]
+def _down(
+    name: str,
+    instances: list[_Instance],
+    others: list[external.CriticalInstance],
+    agents: dict[int, Agent],
+    causes: _Causes,
+) -> Observation:
+    why, remedy, shared_cause = _last_to_fall(instances, agents, causes) if instances else others[0].explained()
+    places = [each.host.place for each in instances] + [each.row.node.place for each in others]
+    count = "Its only instance is" if len(places) == 1 else f"All {len(places)} instances are"
+    shown = [(f"{each.row.service_id} on {each.host}", _summary(each.critical[0])) for each in instances]
+    shown += [(str(each.row), "registered as critical") for each in others]
     return Observation(
         Kind.SERVICE_DOWN,
-        _common_place([instance.host for instance in instances]),
+        _common_place(places),
         name,
         cause=f"Nothing serves {quoted(name)}. {count} critical: {why}",
         remedy=remedy,
         shared_cause=shared_cause,
-        evidence=facts({f"{each.row.service_id} on {each.host}": _summary(each.critical[0]) for each in shown}),
+        evidence=facts(dict(shown[:MOST_INSTANCES_SHOWN])),
         service=name,
     )
 
 
-def _common_place(hosts: list[Host]) -> Place:
+def _last_to_fall(instances: list[_Instance], agents: dict[int, Agent], causes: _Causes) -> tuple[str, str, Cause]:
+    """Why it fell, the remedy and the cause. It is what took the service down, so the finding goes with that."""
+    last = max(instances, key=lambda each: max(_order_of(check) for check in each.critical))
+    if not last.is_absent:
+        return _summary(last.critical[0]), "Mend an instance, or start another.", causes.of(last.critical[0])
+    if last.host.pk not in agents:
+        why, remedy = f"the agent of {last.host} is revoked.", "Join that host again, or start the service on another."
+    else:
+        why, remedy = f"{last.host} is not reporting.", f"Bring back {last.host}, or start the service on another host."
+    return why, remedy, absence(last.host, agents.get(last.host.pk))
+
+
+def _common_place(places: list[Place]) -> Place:
     """No host, even with one instance: that is part of a finding's identity, and instances come and go."""
-    first = hosts[0].place
+    first = places[0]
     return Place(
-        environment=first.environment if all(host.environment.name == first.environment for host in hosts) else "",
-        labels={key: value for key, value in first.labels.items() if all(h.labels.get(key) == value for h in hosts)},
-        spans=sorted({host.name for host in hosts}),
+        environment=first.environment if all(each.environment == first.environment for each in places) else "",
+        labels={key: value for key, value in first.labels.items() if all(p.labels.get(key) == value for p in places)},
+        spans=sorted({each.host for each in places}),
     )

@@ -9,6 +9,9 @@ from django.utils import timezone
 
 from apps.agents.models import Host
 from apps.core.models import History
+from apps.services.endpoints import endpoint, other_endpoints
+from apps.services.external import models as external_models  # noqa: F401  (Django looks for models only here)
+from apps.services.indexed import Indexed
 from trimtab_agent.shared import services as shared
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.credentials import ANONYMOUS_PROOF, sha256
@@ -116,7 +119,11 @@ class Service(models.Model):
     @property
     def endpoint(self) -> str:
         service = self.report().service
-        return (service.address or self.host.address) + (f":{service.port}" if service.port else "")
+        return endpoint(service.address or self.host.address, service.port)
+
+    @property
+    def other_endpoints(self) -> list[str]:
+        return other_endpoints(self.report().service, self.host.address)
 
     @property
     def definition_digest(self) -> str:
@@ -171,14 +178,6 @@ class Grant(models.Model):
 
     def __str__(self) -> str:
         return f"{self.name_key} on {self.host}"
-
-
-class Indexed(models.Model):
-    create_index = models.BigIntegerField()
-    modify_index = models.BigIntegerField()
-
-    class Meta:
-        abstract = True
 
 
 class CatalogNode(Indexed):

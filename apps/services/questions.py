@@ -6,6 +6,8 @@ from apps.agents import actions as agents
 from apps.agents.models import Host
 from apps.core.questions import Stake, at_stake, define
 from apps.services import actions
+from apps.services.external import actions as external
+from apps.services.external.models import ExternalNode, ExternalService
 from apps.services.models import Ruling, Service
 from apps.services.observations import approval_mark, mark_of
 
@@ -50,6 +52,13 @@ def _namesakes(services: Sequence[Service]) -> Iterator[Stake]:
     names = {(each.host_id, each.name_key) for each in services}
     nearby = Service.objects.in_fleet().filter(host__in={host for host, _ in names})
     yield Stake("Services that are evicted", (each for each in nearby if (each.host_id, each.name_key) in names))
+
+
+@at_stake(external.remove)
+def _on_nodes(nodes: Sequence[ExternalNode]) -> Iterator[Stake]:
+    rows = ExternalService.objects.filter(node__in=nodes).select_related("node")
+    yield Stake("Services that leave the catalog", (row for row in rows if not row.node.host_id))
+    yield Stake("Services that were left behind, and are forgotten", (row for row in rows if row.node.host_id))
 
 
 @at_stake(agents.retire_host)

@@ -8,6 +8,8 @@ import msgspec
 
 from apps.core.extensions import app_hooks
 from apps.core.sql import fetch, one_of
+from apps.services.external.listing import with_external
+from apps.services.external.models import ExternalService
 from apps.services.models import CatalogService
 from trimtab_agent.shared import catalog
 from trimtab_agent.shared.catalog import ListedCheck, ListedNode, ListedService, Slice
@@ -25,6 +27,18 @@ _Rows = Iterable[Any]
 
 
 def load_slice(topic: str) -> Slice:
+    if topic.startswith((catalog.SERVICE_TOPIC, catalog.NODE_TOPIC)) or topic in (
+        catalog.ALL_CHECKS,
+        catalog.ALL_NODES,
+    ):
+        return with_external(_of_agents(topic), topic)
+    for start, load in (each for hooks in app_hooks() for each in hooks.catalog_slices.items()):
+        if topic.startswith(start):
+            return load(topic.removeprefix(start))
+    return _names_and_tags() if topic == catalog.ALL_SERVICES else Slice()
+
+
+def _of_agents(topic: str) -> Slice:
     if topic.startswith(catalog.SERVICE_TOPIC):
         name, named = topic.removeprefix(catalog.SERVICE_TOPIC), f"{_LISTED} AND name_key = %s"
         checks = fetch(f"{_CHECKS} WHERE service_id IS NULL AND node_id IN (SELECT node_id {named})", name)
@@ -37,12 +51,7 @@ def load_slice(topic: str) -> Slice:
         return _slice(nodes, fetch(f"{_SERVICES} AND {on_it}", *keys), fetch(f"{_CHECKS} WHERE {on_it}", *keys))
     if topic == catalog.ALL_CHECKS:
         return _slice(fetch(_NODES), fetch(_SERVICES), fetch(_CHECKS))
-    if topic == catalog.ALL_NODES:
-        return _slice(fetch(_NODES), (), fetch(f"{_CHECKS} WHERE service_id IS NULL"))
-    for start, load in (each for hooks in app_hooks() for each in hooks.catalog_slices.items()):
-        if topic.startswith(start):
-            return load(topic.removeprefix(start))
-    return _names_and_tags() if topic == catalog.ALL_SERVICES else Slice()
+    return _slice(fetch(_NODES), (), fetch(f"{_CHECKS} WHERE service_id IS NULL"))
 
 
 def _slice(nodes: _Rows, services: _Rows, check_rows: _Rows) -> Slice:
@@ -70,6 +79,7 @@ def _slice(nodes: _Rows, services: _Rows, check_rows: _Rows) -> Slice:
 
 def _names_and_tags() -> Slice:
     tags: dict[str, set[str]] = defaultdict(set)
-    for definition in CatalogService.objects.filter(withdrawn=False).values_list("definition", flat=True):
+    listed = CatalogService.objects.filter(withdrawn=False), ExternalService.objects.filter(node__host=None).order_by()
+    for definition in (each for rows in listed for each in rows.values_list("definition", flat=True)):
         tags[definition["name"]].update(definition.get("tags", ()))
     return Slice(tags={name: tuple(sorted(each)) for name, each in sorted(tags.items())})

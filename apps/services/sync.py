@@ -17,6 +17,7 @@ from apps.core.sql import fetch, one_of, select, select_in
 from apps.core.unsaved import Unsaved
 from apps.services.catalog import as_json
 from apps.services.claims import Claims
+from apps.services.external.takeover import take_over
 from apps.services.models import HostReport, Removal, Service, orders_topic
 from apps.services.reconcile import HostState, hosts_by_key, reconcile
 from apps.services.rows import rows_of
@@ -88,6 +89,7 @@ def _take_in(intakes: list["_Intake"], unsaved: Unsaved) -> dict[int, wire.SyncR
     _audit_acts(intakes, unsaved)
 
     verdicts = reconcile([each.state() for each in intakes], claims, unsaved)
+    take_over([each.host for each in intakes if each.is_first])
     reports = Unsaved(HostReport)
     for each in intakes:
         reports.save(each.report)
@@ -110,7 +112,7 @@ class _Intake:
         self._agent, self._unsaved = agent, unsaved
         self._rows: dict[str, Service] = {}
         self._refusals: dict[str, str] = {}
-        self.growth = 0
+        self.growth, self.is_first = 0, report.seq == 0
         self.acts = [act for act in message.acts if act.number > report.last_act]
 
         about_the_host = as_json(message.node_checks), as_json(message.problems)

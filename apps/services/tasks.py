@@ -6,6 +6,7 @@ from apps.agents.models import HOST_TOPIC
 from apps.core import clocks, queues
 from apps.core.jobs import job, soon_if
 from apps.services.anti_entropy import Rounds, follow_changes
+from apps.services.external.takeover import forget_settled
 from apps.services.health import FIRST_PATIENCE, report_health
 from apps.services.models import CatalogCheck
 from trimtab_agent.shared.catalog import ALL_CHECKS
@@ -26,6 +27,7 @@ def anti_entropy() -> float | None:
 def watch_health() -> float | None:
     fresh = Q(awaited=True) | Q(status_began__gte=clocks.listened() - FIRST_PATIENCE)
     is_patient = CatalogCheck.objects.filter(fresh, status="critical").exists()  # first, or it could run out unseen
+    forget_settled()
     report_health()
     return soon_if(is_patient)
 

@@ -17,7 +17,7 @@ from trimtab_agent.shared.consul_answers import read_at
 from trimtab_agent.shared.credentials import consul_secret, digest_of
 from trimtab_agent.shared.datacenter import require_datacenter
 from trimtab_agent.shared.tree import BadInput
-from trimtab_agent.shared.unsupported import NO_CATALOG_WRITES, refuse_parameters, unserved
+from trimtab_agent.shared.unsupported import refuse_parameters, unserved
 
 
 class ConsulApi:
@@ -39,8 +39,6 @@ class ConsulApi:
     async def answer(self, request: Request) -> Reply:
         path = request.path.removeprefix("/v1/")
         section = next((each for start, each in self._sections.items() if f"{path}/".startswith(start)), None)
-        if section is None and path in ("catalog/register", "catalog/deregister"):
-            return Reply.text(403, NO_CATALOG_WRITES)
         if path.startswith("agent/") and path != "agent/members":
             return Reply.text(
                 404, "This is the server. Send /v1/agent/ calls to a host's agent, by default on port 8500."

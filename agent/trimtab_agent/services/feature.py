@@ -67,7 +67,7 @@ class Services:
         self.app.add_routes(
             LocalApi(link.identity, self._store.registry, actions, self.copy, config.allow_scripts).routes()
         )
-        self.app.add_routes(FleetApi(link, self.copy, self.syncer).routes())
+        self.app.add_routes(FleetApi(link, self.copy, self.syncer, self._relay).routes())
         self.app.add_routes(self._lock_reads.routes())
         self.app.add_routes(KeysApi(self._relay, self._lock_reads, self.keys, self.copy).routes())
         self._statuses: tuple[ServiceStatus, ...] = ()

@@ -153,6 +153,9 @@ class Rights:
     def may_write(self, resource: str, name: str = "") -> bool:
         return self._level(resource, name) == "write"
 
+    def may_write_some(self, resource: str) -> bool:
+        return "write" in self._levels_under(resource, "")
+
     def may_write_all(self, resource: str, under: str = "") -> bool:
         """What deleting a whole tree of keys needs."""
         return self._levels_under(resource, under) == {"write"}

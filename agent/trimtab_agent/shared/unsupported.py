@@ -7,10 +7,6 @@ from trimtab_agent.shared.tree import BadInput
 
 Query = Sequence[tuple[str, str]]
 NOT_SUPPORTED = "is not supported by Trimtab"
-NO_CATALOG_WRITES = (
-    "Permission denied: only a host's own agent writes its part of the catalog. "
-    "Use /v1/agent/service/register or /v1/agent/service/deregister on that agent, or evict the service in the console."
-)
 _FEATURES = {
     "The service mesh": (
         *("connect", "config", "discovery-chain", "agent/connect", "catalog/connect", "catalog/gateway-services"),

@@ -12,6 +12,7 @@ from apps.findings.actions import changes_in, report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding, hosts_in_maintenance
 from apps.findings.observations import Cause, Deliberate, Observation, Place, facts
+from apps.services.external.models import ExternalService
 from apps.services.models import CatalogService
 from trimtab_agent.shared.addresses import join_address
 from trimtab_agent.shared.text import quoted
@@ -121,6 +122,12 @@ def _unseen(row: ServiceList) -> Observation:
         remedy = (
             f'To read those in {places[0]}, add environment="{places[0]}" to services(), and have an admin add '
             f"{quoted(f'{places[0]}/{row.service}')} to the readable services of {row.environment}."
+        )
+    external = ExternalService.objects.filter(name_key=row.service, node__host=None).select_related("node")
+    if kept_out := next((each for each in external if each.environment.lower() != row.source), None):
+        remedy += (
+            f' To count the external node {kept_out.node}, give it the node meta environment = "{row.source}", '
+            "and register the service with a token that may deploy there."
         )
     return Observation(
         Kind.TEMPLATE_EMPTY,

@@ -1,4 +1,4 @@
-"""The calls that concern the whole fleet: reads from the agent's copy, and ACL calls passed on to the server."""
+"""The calls that concern the whole fleet: reads from the agent's copy, and writes passed on to the server."""
 
 import time
 from urllib.parse import urlsplit
@@ -8,8 +8,8 @@ from aiohttp import web
 from trimtab_agent.runtime.link import Link
 from trimtab_agent.runtime.waiting import wait_for
 from trimtab_agent.services.copy import CatalogCopy
+from trimtab_agent.services.http.relay import Relay
 from trimtab_agent.services.http.requests import json_response, taking, token_of
-from trimtab_agent.services.ledger import Refused
 from trimtab_agent.services.sync import Syncer
 from trimtab_agent.shared.catalog import Slice
 from trimtab_agent.shared.consul_answers import Answers, read_at
@@ -17,13 +17,13 @@ from trimtab_agent.shared.consul_reads import read_headers
 from trimtab_agent.shared.credentials import consul_secret
 from trimtab_agent.shared.text import is_one_line
 from trimtab_agent.shared.tree import BadInput
-from trimtab_agent.shared.unsupported import NO_CATALOG_WRITES
 
 MOST_TOPICS_ANSWERED = 256
 
 
 class FleetApi:
-    def __init__(self, link: Link, copy: CatalogCopy, syncer: Syncer) -> None:
+    def __init__(self, link: Link, copy: CatalogCopy, syncer: Syncer, relay: Relay) -> None:
+        self._relay = relay
         self._link = link
         self._copy = copy
         self._syncer = syncer
@@ -34,7 +34,7 @@ class FleetApi:
             web.get("/v1/status/leader", taking(self._leader)),
             web.get("/v1/status/peers", taking(self._peers)),
             web.get("/v1/catalog/datacenters", taking(self._datacenters)),
-            web.put("/v1/catalog/{verb:register|deregister}", self._refuse_catalog_write),
+            web.put("/v1/catalog/{verb:register|deregister}", self._write),
             web.get("/v1/{path:(catalog|health)/.+|agent/members}", self._read),
             web.route("*", "/v1/acl/{rest:.+}", self._pass_on),
         ]
@@ -48,8 +48,12 @@ class FleetApi:
     async def _datacenters(self, _request: web.Request) -> web.Response:
         return json_response([self._link.identity.datacenter])
 
-    async def _refuse_catalog_write(self, _request: web.Request) -> web.Response:
-        raise Refused(NO_CATALOG_WRITES)
+    async def _write(self, request: web.Request) -> web.Response:
+        """Terraform reads its write back at once, and fails if it is not there."""
+        response = await self._relay.pass_on(request)
+        if response.status == 200:
+            await self._copy.catch_up()
+        return response
 
     async def _read(self, request: web.Request) -> web.Response:
         me = self._link.identity
