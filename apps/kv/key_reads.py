@@ -48,7 +48,7 @@ class KeyReads:
         await self._feed.catch_up()
         as_of = self._feed.index
         rights, view = await self._look(watch.scope, digest_of(watch.token))
-        return _news(view, rights, watch.version, as_of)
+        return news_of(view, rights, watch.version, as_of)
 
     def poll_topics(self, watches: Mapping[str, wire.KeyWatch]) -> list[str]:
         tokens = {TOKEN_TOPIC + digest_of(token) for token in {watch.token for watch in watches.values()}}
@@ -67,7 +67,7 @@ class KeyReads:
         views = await self._live.views([watch.scope for watch in allowed.values()])
         for (name, watch), view in zip(allowed.items(), views, strict=True):
             if watch.version != _version(view, rights := tokens[watch.token].rights):
-                news[name] = _news(view, rights, watch.version, as_of)
+                news[name] = news_of(view, rights, watch.version, as_of)
         return news
 
     async def _look(self, scope: Scope, digest: str, *, fresh: bool = False) -> tuple[Rights, View]:
@@ -93,7 +93,7 @@ def _version(view: View, rights: Rights) -> wire.KeyVersion:
     return wire.KeyVersion(view.index, rights.fingerprint)
 
 
-def _news(view: View, rights: Rights, held: wire.KeyVersion, as_of: int) -> wire.KeyNews:
+def news_of(view: View, rights: Rights, held: wire.KeyVersion, as_of: int) -> wire.KeyNews:
     if view.shows_a_lock(rights):
         return _WITHHELD
     version = _version(view, rights)
