@@ -14,6 +14,7 @@ from apps.environments.models import Rule
 from apps.findings.models import Finding, Silence
 from apps.openstack.models import Cloud
 from apps.puppet.models import ClassSet, UnreadableReport
+from apps.services.external.models import ExternalNode
 from apps.services.models import Service
 
 
@@ -89,6 +90,7 @@ def _subjects():
         "acl-role": AclRole.objects.get(tokens=token).pk,
         "consul-cluster": cluster.name,
         "environment": host.environment.name,
+        "external-node": ExternalNode.objects.latest("pk").name,
         "finding": Finding.objects.filter(host=host.name).earliest("pk").pk,
         "host": host.name,
         "hypervisor": host.name,

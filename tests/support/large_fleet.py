@@ -25,7 +25,7 @@ from apps.openstack import models as openstack
 from apps.openstack.cures import models as cures
 from apps.puppet import models as puppet
 from apps.services.models import CatalogCheck, CatalogNode, CatalogService, CheckChange, Ruling, Service
-from tests.support.rows import make_token, service_report, writing_to
+from tests.support.rows import make_token, register_external, service_report, writing_to
 from trimtab_agent.shared import runs
 from trimtab_agent.shared.manifest.reader import read_site
 
@@ -55,6 +55,7 @@ class Fleet:
         self._add_access()
         self._add_hosts(size)
         self._add_services()
+        self._add_external_nodes(size)
         self._add_rollouts()
         self._add_runs()
         self._add_facts()
@@ -115,6 +116,11 @@ class Fleet:
             where = {"host": F("host"), "service_id": F("service_id"), "check_id": F("service_id")}
             _derive(CheckChange, listed, at=self.now - timedelta(hours=len(history) - step), **where, **change)
         _insert(Ruling(host=host, name="cron", name_key="cron", decision="approved") for host in self.hosts[::100])
+
+    def _add_external_nodes(self, size):
+        for number in range(min(size, 60)):
+            check = {"CheckID": "up", "ServiceID": "db", "Status": "passing"}
+            register_external(f"db-{number}{self.suffix}", Service={"Service": "db", "Port": 5432}, Check=check)
 
     def _service(self, host, number):
         name, is_zombie = f"service-{number % SERVICE_NAMES:04}", number % 500 == 0

@@ -29,6 +29,8 @@ RULES = [
     (VIEWER, "GET /(findings|deliveries|hosts|services|environments|rollouts|runs|hypervisors|consul/clusters)/(*/)?"),
     (VIEWER, "GET /(search|silences|alert-routes|agents|rulings|check-changes|rules|configured-hosts|facts|puppet)/"),
     (VIEWER, "GET /puppet/unreadable-reports/"),
+    (VIEWER, "GET /(api/v1/)?external-nodes/(*/)?"),
+    (OPERATOR, "Remove,DELETE /external-nodes/ /api/v1/external-nodes/*/"),
     (VIEWER, "GET /(api/v1/)?(hosts|services)/*/timeline/"),
     (VIEWER, "GET /system/ /api/v1/(status|system)/ /metrics"),
     (VIEWER, "GET /openstack/clouds/(*/)? /api/v1/openstack/(clouds|clouds/*|hypervisors)/"),

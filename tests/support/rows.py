@@ -1,6 +1,7 @@
 """Makes rows through the product's own actions, for tests that need no processes."""
 
 import copy
+import json
 import uuid
 
 from django.db import connection
@@ -13,10 +14,16 @@ from apps.agents.models import Agent, Host, JoinToken
 from apps.core.actor import SYSTEM
 from apps.findings.kinds import Kind
 from apps.findings.observations import Cause, Observation, Place
+from apps.services.external import actions as external
+from apps.services.external.bodies import read_registration
+from apps.services.external.models import ExternalNode
 from apps.services.sync import Sent, take_in_all
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.abilities import ABILITIES
+from trimtab_agent.shared.acl import Rights
 from trimtab_agent.shared.credentials import proof_of
+from trimtab_agent.shared.documents import parse_json
+from trimtab_agent.shared.fields import Fields
 from trimtab_agent.shared.services import Check, Service, ServiceReport
 
 
@@ -72,6 +79,20 @@ def service_report(name, token=None, status=None, output="", file="/etc/services
 
 def report_in_full(agent, *reports, seq=1, **fields):
     return take_in(agent, wire.Sync(seq, full=True, services=reports, **fields))
+
+
+def as_fields(**body):
+    return Fields(parse_json(json.dumps(body)))
+
+
+def as_token(token):
+    return {"actor": token.actor, "rights": Rights(token.rules())} if token else {"actor": SYSTEM}
+
+
+def register_external(node, token=None, **fields):
+    body = as_fields(**{"Node": node, "Address": "192.0.2.10", **fields})
+    external.register(read_registration(body), **as_token(token))
+    return ExternalNode.objects.get(name_key=node.lower())
 
 
 def observation(subject="web", kind=Kind.SERVICE_ZOMBIE, group=None, cause="It is refused.", **place):

@@ -29,7 +29,7 @@ from apps.services.actions import approve
 from apps.services.models import CheckChange, Service
 from tests.support.cloud import Cloud
 from tests.support.puppet_site import PuppetSite
-from tests.support.rows import join_request, make_token, report_in_full, service_report, writing_to
+from tests.support.rows import join_request, make_token, register_external, report_in_full, service_report, writing_to
 from tests.support.sites import Site, event
 from tests.unit.server.conftest import Clock
 from trimtab_agent.shared import guests
@@ -98,6 +98,7 @@ def _make(clock):
         "deliveries": Delivery.objects.create(route=route, recipients=route.recipients),
         "enc": SimpleNamespace(certname=host.name),
         "environments": environment,
+        "external-nodes": register_external("rds", Service={"Service": "postgres"}, Check={"Name": "up"}),
         "findings": Finding.objects.filter(state="open").first(),
         "hosts": host,
         "hypervisors": SimpleNamespace(name=hypervisor.name),
