@@ -33,6 +33,16 @@ def _bounded(seconds: float) -> float:
     return seconds
 
 
+def format_duration(seconds: float) -> str:
+    """As Go writes one: `500ms`, `10s`, `1m0s`."""
+    if 0 < seconds < 1:
+        unit = next((unit for unit in ("ms", "µs") if seconds >= _SECONDS[unit]), "ns")
+        return f"{seconds / _SECONDS[unit]:.9g}{unit}"
+    minutes, rest = divmod(seconds, 60)
+    larger = f"{int(minutes // 60)}h" * (minutes >= 60) + f"{int(minutes % 60)}m" * (minutes >= 1)
+    return larger + f"{rest:.9f}".rstrip("0").rstrip(".") + "s"
+
+
 def describe_seconds(seconds: float) -> str:
     """A rough length of time for a sentence: `45 s`, `3 min`, `2 h`, `4 days`."""
     for size, unit in ((86400, "days"), (3600, "h"), (60, "min")):
