@@ -6,6 +6,7 @@ Needs wrk, and Consul as the tests do. Exits 1 if a target is missed.
 """
 
 import argparse
+import base64
 import contextlib
 import statistics
 import sys
@@ -19,13 +20,18 @@ from pathlib import Path
 import httpx
 
 from benchmarks.load import Load, Measured, resident_mb
+from benchmarks.lock_handovers import handovers_a_second
 from benchmarks.servers import add_workers_option, running_server
 from tests.support.consul import Consul, ConsulNode
 from tests.support.fleet import READ_ALL
 from tests.support.programs import free_port
 from tests.support.waiting import until
 
-RULES = READ_ALL + 'service_prefix "bench" { policy = "write" }\n'
+RULES = READ_ALL + "".join(
+    f'{rule} {{ policy = "write" }}\n'
+    for rule in ('service_prefix "bench"', 'key_prefix "bench/"', 'session_prefix ""')
+)
+KEY = "/v1/kv/bench/settings"
 READ = "/v1/health/service/bench?passing"
 INSTANCES, HELD, WAKES = 10, 100, 100
 _REGISTER = """
@@ -35,6 +41,14 @@ request = function()
   local check = '"Check": {"TTL": "1h", "Status": "passing"}'
   local body = '{"Name": "bench-new", "ID": "new-' .. made .. '", "Port": 80, ' .. check .. '}'
   return wrk.format("PUT", nil, nil, body)
+end
+"""
+# Each value is new, since neither product stores a write that changes nothing.
+_PUT_KEYS = """
+local made = 0
+request = function()
+  made = made + 1
+  return wrk.format("PUT", "/v1/kv/bench/written/" .. made % 1000, nil, string.format("%0100d", made))
 end
 """
 
@@ -87,6 +101,10 @@ def measure(product: Product, seconds: int) -> dict[str, Measured | float]:
             "memory": resident_mb(product.agent_pid),
             "wake": wake_p99_ms(product, http),
         }
+        http.put(product.agent + KEY, content=b"x" * 100).raise_for_status()
+        results["read key"] = load.run(product.agent + KEY, connections=16)
+        results["write key"] = write_keys(product, load, http)
+        results["hand over"] = handovers_a_second([product.agent, product.other_agent], token, seconds)
         results["register"] = register(product, load, http)
     return results
 
@@ -111,6 +129,14 @@ def wake_p99_ms(product: Product, http: httpx.Client) -> float:
             assert passing == INSTANCES - 1
             times.append(at - began)
     return statistics.quantiles(times, n=100)[-1] * 1000
+
+
+def write_keys(product: Product, load: Load, http: httpx.Client) -> Measured:
+    measured = load.run(product.agent, connections=16, script=_PUT_KEYS)
+    stored = http.get(f"{product.server}/v1/kv/bench/written/?recurse").json()
+    last = max(int(base64.b64decode(entry["Value"])) for entry in stored)
+    assert last >= measured.requests, f"{measured.requests} were answered 200, and the last one stored is {last}"
+    return measured
 
 
 def register(product: Product, load: Load, http: httpx.Client) -> Measured:
@@ -141,6 +167,8 @@ def main() -> int:
         ("The same, against Consul's `?cached`", "agent", "cached", 1),
         ("Read from the server", "server", "server", 3),
         ("Register with a check", "register", "register", 1),
+        ("Read a key through the agent", "read key", "read key", 3),
+        ("Write a key through the agent", "write key", "write key", 1),
     ]
     print("| Rate, p99, CPU for each request | Consul | Trimtab | Ratio | Target |\n|---|---|---|---|---|")
     met = []
@@ -148,10 +176,11 @@ def main() -> int:
         ratio = float(median("trimtab", ours)) / float(median("consul", theirs))
         print(f"| {title} | {median('consul', theirs)} | {median('trimtab', ours)} | {ratio:.2f} | {least} |")
         met.append(ratio >= least)
-    wake, memory = ([float(median(name, work)) for name in rounds] for work in ("wake", "memory"))
+    locks, wake, memory = ([float(median(name, work)) for name in rounds] for work in ("hand over", "wake", "memory"))
+    print(f"| A lock changes hands | {locks[0]:,.0f}/s | {locks[1]:,.0f}/s | {locks[1] / locks[0]:.2f} | 1 |")
     print(f"| A failed check wakes another agent's watcher, p99 | {wake[0]:.0f} ms | {wake[1]:.0f} ms | | twice |")
     print(f"| Agent's memory with 100 services | {memory[0]:.0f} MB | {memory[1]:.0f} MB | | Consul's |")
-    return int(not all([*met, wake[1] <= 2 * wake[0], memory[1] <= memory[0]]))
+    return int(not all([*met, locks[1] >= locks[0], wake[1] <= 2 * wake[0], memory[1] <= memory[0]]))
 
 
 if __name__ == "__main__":

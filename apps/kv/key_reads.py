@@ -40,6 +40,8 @@ class KeyReads:
         must_be_fresh = read.consistent or view.shows_a_lock(rights)
         if must_be_fresh and not is_fresh:
             rights, view = await self._look(read.scope, call.digest, fresh=True)
+        if view.index == read.index and wire.ONLY_NEWS_HEADER.lower() in request.headers:
+            return Reply(304, b"", {"X-Consul-Index": str(view.index)})
         status, body, headers = view.answer(read, rights, None if must_be_fresh else self._serving.blind_seconds())
         return Reply(status, body, headers | {wire.LOCK_HEADER: "true"} if view.shows_a_lock(rights) else headers)
 

@@ -26,6 +26,7 @@ class Transaction(NamedTuple):
     actor: Actor
     operations: Sequence[Operation]
     host_id: int | None = None  # whose agent passed it on
+    is_audited: bool = True  # False if the caller writes its own entry
 
 
 def write(actor: Actor, *operations: Operation) -> Outcome:
@@ -88,7 +89,8 @@ class _Group:
     def _keep(self, entry: Entry, transaction: Transaction) -> None:
         key, actor = entry.key, transaction.actor
         before = Written(self._entries[key], self._writers[key]) if key in self._entries else None
-        self._trail.note_change(actor, transaction.host_id, entry, before)
+        if transaction.is_audited:
+            self._trail.note_change(actor, transaction.host_id, entry, before)
         self._entries[key], self._writers[key] = entry, actor.name
         self._unsaved.add(key)
         self.index = changes.touch(KEYS_TOPIC)
@@ -97,7 +99,8 @@ class _Group:
         self._save_entries()
         if count := rows.delete_under(prefix, index, transaction.actor.name, self._now):
             self._entries |= {key: old.tombstone(index) for key, old in self._entries.items() if key.startswith(prefix)}
-            self._trail.note_tree(transaction.actor, transaction.host_id, prefix, count)
+            if transaction.is_audited:
+                self._trail.note_tree(transaction.actor, transaction.host_id, prefix, count)
             self.index = changes.touch(KEYS_TOPIC)
 
     def _read_tree(self, prefix: str) -> dict[str, Entry]:

@@ -140,7 +140,7 @@ def test_the_server_refuses_what_it_cannot_take_before_django_sees_it(server):
     assert server.http.get("/api/v1/hosts/a%00b/").status_code == 400
     assert server.http.post("/api/v1/policies/", content=b" " * 600_000).status_code == 413
     assert server.call("GET", "health/service/web?filter=x").status_code == 400
-    assert server.call("GET", "kv/key").status_code == 501
+    assert server.call("GET", "event/list").status_code == 501
     response = server.http.post("/agent/v1/enrol", json={"name": 7})
     assert (response.status_code, "$.name" in response.json()["message"]) == (400, True)
     assert server.http.post("/agent/v1/sync", json={"seq": 1}, headers=server.as_admin).status_code == 401

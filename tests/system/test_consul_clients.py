@@ -60,7 +60,7 @@ def test_the_consul_command(agent, name, tmp_path):
     assert agent.name in run(f"catalog nodes -detailed -service {name} -filter", "ServiceMeta.team == a")
     assert run("catalog datacenters").split() == ["dc1"]
     assert run("members").splitlines()[1].split()[:4] == [agent.name, "127.0.0.1:0", "alive", "client"]
-    assert "501" in run("kv get key", succeeds=False)
+    assert "501" in run("keyring -list", succeeds=False)
 
     watch = [command, "watch", "-type=service", f"-service={name}", "-passingonly=true", "cat"]
     with running(watch, tmp_path / "watch.log", env) as watcher:
@@ -141,7 +141,7 @@ def test_py_consul(agent, name, monkeypatch):
     assert own.status.peers() == [own.status.leader()]
     with pytest.raises(consul.ACLPermissionDenied):
         own.agent.service.register("other")
-    with pytest.raises(consul.ConsulException, match="key-value store is not supported"):
-        own.kv.get("key")
+    with pytest.raises(consul.ConsulException, match="is not supported"):
+        own.event.list()
     assert own.agent.service.deregister(name)
     assert own.catalog.service(name)[1] == []

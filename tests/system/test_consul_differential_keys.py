@@ -58,7 +58,9 @@ class Side:
         if not isinstance(value, dict):
             return value
         return {
-            key: self._ranks.setdefault(item, len(self._ranks)) if key in ("CreateIndex", "ModifyIndex") else self.ranked(item)
+            key: self._ranks.setdefault(item, len(self._ranks))
+            if key in ("CreateIndex", "ModifyIndex")
+            else self.ranked(item)
             for key, item in sorted(value.items())
         }
 
@@ -129,7 +131,11 @@ def test_consul_and_trimtab_keep_keys_alike(server, tmp_path):
 
         def compare(call):
             theirs, ours = judge.send(*call), trimtab.send(*call)
-            assert trimtab.outcome(*call[1:4], ours) == judge.outcome(*call[1:4], theirs), (call, ours.text, theirs.text)
+            assert trimtab.outcome(*call[1:4], ours) == judge.outcome(*call[1:4], theirs), (
+                call,
+                ours.text,
+                theirs.text,
+            )
             seen[call[1], ours.status_code] += 1
 
         for _ in range(WRITES):

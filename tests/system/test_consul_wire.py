@@ -423,7 +423,6 @@ def test_a_hosts_environment_is_node_meta(api, shared_server, name):
 @pytest.mark.parametrize(
     ("path", "status", "says"),
     [
-        ("kv/key?recurse", 501, "The key-value store is not supported"),
         ("health/connect/web", 501, "The service mesh is not supported"),
         ("acl/auth-methods", 501, '"/v1/acl/auth-methods" is not supported'),
         ("catalog/nodes?dc=dc2", 400, 'dc "dc2" is not supported'),

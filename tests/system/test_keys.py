@@ -1,10 +1,8 @@
 """Keys through real agents: watching, rights, outages and what is kept where."""
 
 import base64
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 
 from tests.support.fleet import unique
@@ -124,6 +122,15 @@ def test_with_the_server_away_an_agent_repeats_what_it_has_seen_but_nothing_of_a
     assert secret not in server.logs() + str(server.rows("audit"))
 
 
+def test_a_long_wait_for_a_lock_ends_with_the_whole_answer(agent, tree):
+    put(agent, f"{tree}lock?flags={0x2DDCCBC058A50C18}", "free")
+    first = get(agent, f"{tree}?recurse")
+
+    again = get(agent, f"{tree}?recurse&index={index_of(first)}&wait=2100ms")  # the agent asks twice
+
+    assert (again.status_code, again.content, again.headers["X-Trimtab-Lock"]) == (200, first.content, "true")
+
+
 def test_a_watcher_loses_a_key_with_its_right(server, agent, tree):
     put(server, f"{tree}a", "1")
     for caller in (agent, server):
@@ -164,25 +171,3 @@ def test_bad_input_is_refused_with_its_cause_and_loses_nothing(server, agent, tr
             assert (answer.status_code, says in answer.text) == (status, True), (path[:80], answer.text)
         assert values(get(caller, f"/{tree}?recurse")) == {key: most}
     assert server.call("POST", "kv-news", json={"token": server.admin_secret, "scope": ["key", key]}).status_code == 501
-
-
-@pytest.mark.both_stacks
-def test_an_answered_write_outlasts_a_kill(own_server):
-    server, answered, enough = own_server().start(), [], threading.Event()
-
-    def write(writer):
-        with pytest.raises(httpx.TransportError):
-            for number in range(100_000):
-                put(server, f"{writer}/{number}", "v")
-                answered.append(f"{writer}/{number}")
-                if len(answered) > 60:
-                    enough.set()
-
-    with ThreadPoolExecutor() as pool:
-        writers = pool.map(write, "abcd")
-        assert enough.wait(60)
-        server.web.kill()
-        list(writers)
-    server.start_web()
-
-    assert set(answered) <= set(server.read("kv/?keys"))

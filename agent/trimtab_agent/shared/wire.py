@@ -22,6 +22,7 @@ SESSION_HEADER = "X-Trimtab-Session"
 METHOD_HEADER = "X-Trimtab-Method"  # of a call to Consul's API that an agent passes on as a POST
 WRITTEN_HEADER = "X-Trimtab-Written"  # in the answer to a write: the index at which a copy shows it
 LOCK_HEADER = "X-Trimtab-Lock"  # on an answer that shows a lock's key
+ONLY_NEWS_HEADER = "X-Trimtab-Only-News"  # on a blocking read: 304 will do if its index has not moved
 KEY_NEWS_PATH = "kv-news"  # under /v1/, where its rate is its callers' and cannot crowd out heartbeats
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 LONGEST_POLL = 45.0  # some NATs cut an idle connection at 60 s

@@ -10,6 +10,7 @@ from django.test.utils import CaptureQueriesContext
 
 from apps.core import changes, resealing
 from apps.core.actor import Actor
+from apps.core.connections import set_up
 from apps.core.live import ChangeFeed
 from apps.core.models import AuditEntry
 from apps.kv import auditing, live, reaping, store
@@ -48,6 +49,16 @@ def stored(prefix=""):
 
 def audited():
     return list(AuditEntry.objects.filter(action__startswith="key.").order_by("id").values_list("action", "target"))
+
+
+def test_a_commit_waits_for_the_disk_whatever_the_databases_default():
+    with connection.cursor() as cursor:
+        if connection.vendor == "postgresql":
+            cursor.execute("SET synchronous_commit = off")
+            set_up(connection)
+            assert cursor.execute("SHOW synchronous_commit").fetchone() == ("on",)
+        else:
+            assert cursor.execute("PRAGMA synchronous").fetchone() == (2,)  # FULL
 
 
 def test_a_group_takes_as_many_statements_as_one_write():
@@ -214,7 +225,9 @@ def test_an_agent_is_sent_only_the_keys_that_changed_and_that_its_token_may_read
 
 
 @pytest.mark.parametrize("most_bytes", [live.MOST_BYTES, 0])
-def test_copies_stay_true_through_reaping_restores_and_processes_that_lag(start_process, clock, monkeypatch, most_bytes):
+def test_copies_stay_true_through_reaping_restores_and_processes_that_lag(
+    start_process, clock, monkeypatch, most_bytes
+):
     monkeypatch.setattr(live, "MOST_BYTES", most_bytes)
     monkeypatch.setattr(live, "IN_USE_SECONDS", 0)
     dice, names = random.Random(3), ["a/1", "a/2", "a/b/1", "b"]

@@ -53,8 +53,11 @@ class LockReads:
             sent = time.monotonic()
             this_wait = min(SLICE_SECONDS, began + wait - sent, (give_up - sent) / 2)
             path = str(url.update_query(wait=f"{max(math.ceil(this_wait * 1000), 1)}ms"))
+            will_go_on = this_wait < began + wait - sent  # so a large tree that has not changed need not be sent
             try:
-                status, headers, body = await self._relay.ask("GET", path, secret_of(request), timeout=give_up - sent)
+                status, headers, body = await self._relay.ask(
+                    "GET", path, secret_of(request), timeout=give_up - sent, only_news=will_go_on
+                )
             except Unreachable:
                 if not is_parked or time.monotonic() + 2 * RETRY_SECONDS >= give_up:
                     raise
@@ -62,7 +65,8 @@ class LockReads:
                 continue
             now = time.monotonic()
             is_news = int(headers.get("X-Consul-Index", index + 1)) != index  # none in a refusal; a restore lowers it
-            if request.transport is None or ((is_news or now >= began + wait) and now - sent <= OLDEST_ANSWER):
+            is_due = status != 304 and (is_news or now >= began + wait)
+            if request.transport is None or (is_due and now - sent <= OLDEST_ANSWER):
                 return response_from(status, headers, body)
             if not is_news:
                 give_up, is_parked = sent + NOTICE_SECONDS, True

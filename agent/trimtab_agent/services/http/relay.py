@@ -35,12 +35,14 @@ class Relay:
         return response_from(status, headers, body)
 
     async def ask(
-        self, method: str, path: str, secret: str, body: bytes = b"", timeout: float = TIMEOUT
+        self, method: str, path: str, secret: str, body: bytes = b"", timeout: float = TIMEOUT, only_news: bool = False
     ) -> tuple[int, Mapping[str, str], bytes]:
         """Raises Unreachable, also when the server answers that it cannot do the work."""
         if not is_one_line(secret):
             raise BadInput("the token holds characters that cannot be passed on")
         headers = self._link.credentials() | {"X-Consul-Token": secret.strip() or ANONYMOUS_SECRET}
+        if only_news:
+            headers[wire.ONLY_NEWS_HEADER] = "true"
         if method in ("PUT", "DELETE"):  # which aiohttp would send again if the answer were lost
             method, headers[wire.METHOD_HEADER] = "POST", method
         status, answered, body = await self._link.request(method, path, headers, body or None, timeout)
