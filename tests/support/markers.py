@@ -24,6 +24,7 @@ ROWS = {
     "clusters": ("consul/clusters", {}),
     "compute-hosts": ("openstack/hypervisors", {"host": "name"}),
     "enc": ("hosts", {"certname": "name"}),
+    "external-nodes": ("external-nodes", {}),
     "name": ("acl-roles", {}),  # a policy has the same name
     "policy": ("policies", {}),
     "role": ("acl-roles", {}),

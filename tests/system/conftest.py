@@ -58,6 +58,8 @@ def server(shared_server):
     shared_server.stop_agents()
     for instance in shared_server.rows("instances"):
         shared_server.api("DELETE", f"instances/{instance['id']}/")
+    for node in shared_server.rows("external-nodes"):
+        shared_server.api("DELETE", f"external-nodes/{node['name']}/")
     for host in shared_server.rows("hosts"):
         shared_server.api("POST", f"hosts/{host['name']}/retire/")
 

@@ -244,6 +244,11 @@ def test_every_page_is_accessible_fits_a_phone_and_shows_markup_as_text(page, se
     server.api("POST", "consul/clusters/", {"name": name, "url": target.url})
     request.addfinalizer(lambda: server.api("DELETE", f"consul/clusters/{name}/"))
     paths = [path for path in page_views().values() if path and path != "/api/docs/"]
+    check = {"CheckID": MARKUP, "ServiceID": MARKUP, "Status": "passing", "Output": MARKUP}
+    service = {"Service": MARKUP, "Port": 5432, "Tags": ["primary"]}
+    node = {"Node": name, "Address": "db.example.org", "NodeMeta": {"team": MARKUP}, "Service": service, "Check": check}
+    server.call("PUT", "catalog/register", json=node).raise_for_status()
+    paths += [f"/external-nodes/{name}/"]
     paths += [f"/consul/clusters/{name}/", "/manual/runbook.md", "/login/"]
     paths += [f"/findings/{finding['id']}/", f"/findings/{finding['id']}/mute/", f"/services/{key}/"]
     paths += [f"/hosts/{agent.name}/", f"/hosts/{agent.name}/edit/", "/search/?q=img", "/environments/default/secret/"]

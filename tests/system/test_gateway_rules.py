@@ -24,7 +24,7 @@ OPEN_READS = {"status/leader", "status/peers", "catalog/datacenters"}
 READ_RULES = {
     **dict.fromkeys(("agent/members", "catalog/nodes", "catalog/services"), ""),
     **dict.fromkeys(("catalog/service/", "health/service/", "health/checks/"), "{service}"),
-    **dict.fromkeys(("catalog/node/", "health/node/"), "{host}"),
+    **dict.fromkeys(("catalog/node/", "catalog/node-services/", "health/node/"), "{host}"),
     "health/state/": "any",
 }
 
@@ -82,7 +82,7 @@ def test_only_an_agent_speaks_the_agents_protocol_and_only_a_join_token_enrols(s
     assert [name for name, secret in secrets.items() if enrol(server, secret)[0].is_success] == ["join token"]
 
 
-def test_only_a_policy_shows_the_catalog_and_nobody_writes_it(server, agent, name, secrets):
+def test_only_a_policy_shows_the_catalog_and_no_role_but_admin_writes_it(server, agent, name, secrets):
     agent.add(name)
 
     for route, argument in READ_RULES.items():
@@ -91,4 +91,7 @@ def test_only_a_policy_shows_the_catalog_and_nobody_writes_it(server, agent, nam
         shown = {caller for caller, each in answers.items() if name in each.text or agent.name in each.text}
         assert (shown, {each.status_code for each in answers.values()}) == ({"reader"}, {200, 403}), route
     for path in ("catalog/register", "catalog/deregister"):
-        assert {server.call("PUT", path, secret).status_code for secret in secrets.values()} == {403}
+        for node, allowed in ((agent.name, set()), (name, {"admin"})):
+            body = {"Node": node, "Address": "192.0.2.1"}
+            got = {caller: server.call("PUT", path, each, json=body).status_code for caller, each in secrets.items()}
+            assert got == {caller: 200 if caller in allowed else 403 for caller in secrets}, (path, node)

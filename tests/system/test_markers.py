@@ -30,6 +30,7 @@ SHOWN = {
     "variable": r"admin (GET|PATCH|POST) (/api/v1/environments/(\{name\}/(pause/)?)?|/environments/\{name\}/edit/)"
     "|admin GET /api/v1/settings/",
     "puppet parameter": r"(admin|deployer) \w+ (/api/v1)?/puppet/(classes|enc)/.*",
+    "external check's header": "admin GET /v1/health/state/",
     "puppet diff": r"(operator|admin) GET (/api/v1)?/runs/\{pk\}/",
     "unreadable report": r"(operator|admin) GET /api/v1/puppet/unreadable-reports/\{pk\}/body/",
     "unmarked content": r"(operator|admin) GET (/api/v1)?/(runs|rollouts)/\{pk\}/(diff/)?",
@@ -247,6 +248,9 @@ def fill_the_rest(server, mark, consul, openstack):
     kept = {"SecretID": mark("kept secret") + "0" * 12, "Roles": [{"Name": "shared"}]}
     server.call("PUT", "acl/token", json=kept).raise_for_status()
     server.api("POST", "silences/", {"host": "web-2", "ends_at": "2100-01-01T00:00:00Z"})
+    probe = {"HTTP": "http://db.invalid/", "Header": {"Authorization": [mark("external check's header")]}}
+    node = {"Node": "db", "Address": "db.invalid", "Check": {"Name": "up", "Status": "passing", "Definition": probe}}
+    server.call("PUT", "catalog/register", json=node).raise_for_status()
     server.api("POST", "rules/", {"environment": "staging", "labels": {"tier": "test"}})
     join = server.join_secret(environment="prod")
     mark("join token", split_join_secret(join)[0])
