@@ -11,15 +11,18 @@ from tests.support.waiting import until
 
 
 class ConsulNode(ConsulCaller):
-    def __init__(self, folder, name, token, **settings):
+    def __init__(self, folder, name, token, datacenter="dc1", dns_port=None, **settings):
         self.name, self.admin_secret, self.port, self.gossip_port = name, token, free_port(), free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = client(self.url)
         ports = {"http": self.port, "serf_lan": self.gossip_port, "server": free_port(), "dns": -1, "serf_wan": -1}
         tokens = {"agent": token, **({"master": token} if settings.get("server") else {})}
+        if dns_port:  # DNS reads with the default token
+            ports["dns"], tokens["default"] = dns_port, token
         config = {
             "node_name": name,
-            "primary_datacenter": "dc1",
+            "datacenter": datacenter,
+            "primary_datacenter": datacenter,
             "data_dir": str(folder / name),
             "bind_addr": "127.0.0.1",
             "client_addr": "127.0.0.1",
@@ -53,12 +56,15 @@ class ConsulNode(ConsulCaller):
 class Consul:
     """One durable server and, unless `agent` is false, one client agent. ACLs deny by default; `token` may do all."""
 
-    def __init__(self, folder, agent=True, **agent_settings):
+    def __init__(self, folder, agent=True, datacenter="dc1", dns_port=None, **agent_settings):
         self.token = str(uuid.uuid4())
         quick_election = {"raft_multiplier": 1}
-        self.server = ConsulNode(folder, "server", self.token, server=True, bootstrap=True, performance=quick_election)
+        leading = {"server": True, "bootstrap": True, "performance": quick_election}
+        self.server = ConsulNode(folder, "server", self.token, datacenter, dns_port, **leading)
         joining = {"retry_join": [f"127.0.0.1:{self.server.gossip_port}"], "retry_interval": "1s"}
-        self.agent = ConsulNode(folder, "client", self.token, **joining, **agent_settings) if agent else None
+        self.agent = (
+            ConsulNode(folder, "client", self.token, datacenter, **joining, **agent_settings) if agent else None
+        )
         self.nodes = [self.server, self.agent] if agent else [self.server]
         self.server_url, self.agent_url = self.server.url, self.agent and self.agent.url
 

@@ -4,7 +4,6 @@ import random
 
 import dns.message
 import dns.query
-import pytest
 
 from tests.support.consul import Consul
 from tests.support.consul_calls import CALLERS, NAMES, NODE, STATES, TAGS, Call
@@ -12,7 +11,6 @@ from tests.support.programs import free_port
 from tests.support.waiting import until
 from tests.system.test_consul_differential import SEED, WRITES, Side, outcome
 
-pytestmark = pytest.mark.xdist_group("catalog differential")
 DATACENTER = "north-1"
 NODES = ("rds", "nas.example")
 # Each ID and each check keeps its owner: docs/consul.md lists how the two differ when one changes hands.
