@@ -10,21 +10,19 @@ from apps.core.sql import fetch, one_of, select
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.acl import Rule
 
-# A row for each policy of a token, and for each policy of its ACL roles, with that role's identities.
+# A row for each policy of a token, for each of its ACL roles, and for each policy of those.
 _LINKED = """
-    SELECT digest, rules, datacenters, NULL, NULL, NULL
-    FROM access_token token
-    JOIN access_token_policies link ON link.token_id = token.id
-    JOIN access_policy policy ON policy.id = link.policy_id
-    WHERE {among}
+    WITH asked AS (SELECT id, digest FROM access_token WHERE digest IN {digests}),
+    held AS (SELECT digest, aclrole_id FROM asked JOIN access_token_acl_roles link ON link.token_id = asked.id),
+    carried AS (
+        SELECT digest, policy_id FROM asked JOIN access_token_policies link ON link.token_id = asked.id
+        UNION
+        SELECT digest, policy_id FROM held JOIN access_aclrole_policies USING (aclrole_id)
+    )
+    SELECT digest, rules, datacenters, NULL, NULL, NULL FROM carried JOIN access_policy ON id = policy_id
     UNION ALL
-    SELECT digest, rules, datacenters, held.service_identities, held.node_identities, held.templated_policies
-    FROM access_token token
-    JOIN access_token_acl_roles holding ON holding.token_id = token.id
-    JOIN access_aclrole held ON held.id = holding.aclrole_id
-    LEFT JOIN access_aclrole_policies link ON link.aclrole_id = held.id
-    LEFT JOIN access_policy policy ON policy.id = link.policy_id
-    WHERE {among}
+    SELECT digest, '', NULL, service_identities, node_identities, templated_policies
+    FROM held JOIN access_aclrole ON id = aclrole_id
 """
 
 
@@ -36,11 +34,12 @@ def tokens_by_digest(digests: Iterable[str]) -> dict[str, Token]:
 
 def tokens_with_rules(digests: Collection[str]) -> list[tuple[Token, tuple[Rule, ...]]]:
     """In two plain statements, since each registration asks this under the write lock."""
-    among, linked = f"digest IN {one_of(digests)}", defaultdict[str, list[Rule]](list)
-    for digest, rules, *lists in fetch(_LINKED.format(among=among), *digests, *digests):
+    linked = defaultdict[str, list[Rule]](list)
+    for digest, rules, *lists in fetch(_LINKED.format(digests=one_of(digests)), *digests):
         datacenters, *identities = (json.loads(each or "[]") for each in lists)
-        linked[digest] += [*grants.of_policy(rules or "", datacenters), *grants.of_identities(*identities)]
-    return [(token, token.rules_with(linked[token.digest])) for token in select(Token, among, *digests)]
+        linked[digest] += [*grants.of_policy(rules, datacenters), *grants.of_identities(*identities)]
+    tokens = select(Token, f"digest IN {one_of(digests)}", *digests)
+    return [(token, token.rules_with(linked[token.digest])) for token in tokens]
 
 
 def find_token(digest: str) -> Token | None:
