@@ -66,8 +66,8 @@ class Registration(msgspec.Struct, frozen=True):
     checks: tuple[CheckDefinition, ...] = ()
 
 
-def read_service(fields: Fields, *, allow_scripts: bool) -> Registration:
-    name = _name(fields)
+def describe_service(fields: Fields, name: str, weights: Fields) -> Service:
+    """The fields that a service has both on an agent and in the catalog."""
     service = Service(
         id=fields.name("ID") or name,
         name=name,
@@ -75,12 +75,18 @@ def read_service(fields: Fields, *, allow_scripts: bool) -> Registration:
         port=fields.whole("Port", 0, 65535),
         tags=fields.texts("Tags", MAX_TAGS, 1024),
         meta=_meta(fields),
-        weights=_weights(fields.table("Weights")),
+        weights=_weights(weights),
         enable_tag_override=fields.flag("EnableTagOverride"),
     )
     if is_wildcard(service.address) or " " in service.address:
         raise fields.error("Address", "must be one that others can reach: an IP address or a name, not a wildcard")
     _refuse_mesh(fields)
+    return service
+
+
+def read_service(fields: Fields, *, allow_scripts: bool) -> Registration:
+    name = _name(fields)
+    service = describe_service(fields, name, fields.table("Weights"))
     blocks = [block for key in ("Check", "Checks") for block in fields.tables(key) if not block.is_blank()]
     if len(blocks) > MAX_CHECKS_PER_SERVICE:
         raise fields.error("Checks", f"has more than {MAX_CHECKS_PER_SERVICE} items")

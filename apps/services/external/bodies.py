@@ -12,6 +12,7 @@ from trimtab_agent.shared.durations import format_duration
 from trimtab_agent.shared.fields import Fields
 from trimtab_agent.shared.services import LIVENESS_CHECK, MAX_CHECK_ID, Check, Service
 from trimtab_agent.shared.text import HOST_NAME, HOST_NAME_RULE, clip_output, is_one_line, quoted
+from trimtab_agent.shared.tree import Table
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _TENANCY = {"Namespace": "default", "Partition": "default"}
@@ -106,7 +107,8 @@ def _texts(fields: Fields, key: str, longest: int) -> dict[str, str]:
 def _service(fields: Fields) -> Service:
     if not (name := fields.name("Service")).strip():
         raise fields.error("Service", "is required: it is the service's name")
-    service = definitions.describe_service(fields, name, blank_weights=True)
+    weights = fields.table("Weights")  # Go's client sends zeros for none
+    service = definitions.describe_service(fields, name, Fields(Table()) if weights.is_blank() else weights)
     fields.allow_defaults({"Kind": "typical"})
     _finish(fields, ("Kind", "Proxy", "SocketPath"), (*_INDEXES, "ContentHash", "Datacenter"))
     return service
