@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 from apps.access import grants
 from apps.access.models import Token
-from apps.core.sql import fetch, one_of, select
+from apps.core.sql import fetch, one_of, select_in
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.acl import Rule
 
@@ -38,8 +38,7 @@ def tokens_with_rules(digests: Collection[str]) -> list[tuple[Token, tuple[Rule,
     for digest, rules, *lists in fetch(_LINKED.format(digests=one_of(digests)), *digests):
         datacenters, *identities = (json.loads(each or "[]") for each in lists)
         linked[digest] += [*grants.of_policy(rules, datacenters), *grants.of_identities(*identities)]
-    tokens = select(Token, f"digest IN {one_of(digests)}", *digests)
-    return [(token, token.rules_with(linked[token.digest])) for token in tokens]
+    return [(token, token.rules_with(linked[token.digest])) for token in select_in(Token, "digest", digests)]
 
 
 def find_token(digest: str) -> Token | None:

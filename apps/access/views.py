@@ -165,6 +165,8 @@ class AclRoleList(ListPage):
     ]
     new = NewLink("New ACL role", "acl-role-new", Role.ADMIN)
     empty = "There is no ACL role yet."
+    empty_hint = "Press New ACL role, or use Consul's own command:"
+    empty_command = "consul acl role create -name shop -service-identity shop"
 
     def buttons(self, row: AclRole) -> list[Button]:
         warning = f"Delete {row}? The tokens that carry it lose its rights."

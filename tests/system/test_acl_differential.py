@@ -65,7 +65,7 @@ class Story:
         stamps = {name: value[name] for name in ("Hash", "CreateIndex", "ModifyIndex", "CreateTime") if name in value}
         before, self._stamps[key] = self._stamps.get(key, stamps), stamps
         moved = {name: stamp != before[name] for name, stamp in stamps.items()}
-        return {name: each for name, each in value.items() if each != []} | moved
+        return {name: each for name, each in value.items() if each not in ([], None)} | moved
 
     def _alike(self, text):
         return re.sub(
