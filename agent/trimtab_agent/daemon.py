@@ -65,7 +65,7 @@ def check(options: Options) -> None:
     """Raises unless this install could take over from a running agent. It takes no lock or port, and writes nothing."""
     _server_url(options)
     DataFolder(options.data).read(identities.FILE, identities.Identity)
-    modules = ["trimtab_agent.services.dns.feature"]
+    modules = ["trimtab_agent.services.dns.feature", "trimtab_agent.services.http2_probes"]
     if options.configure:  # without all of these, no revision could mend the host
         config = importlib.import_module("trimtab_agent.config")
         modules += [each.name for each in pkgutil.walk_packages(config.__path__, f"{config.__name__}.")]
@@ -106,9 +106,9 @@ async def run(options: Options) -> bool:
         poller = Poller(link)
         configuration = _configuration(options, link)
         service_files = replace(options.config, managed=configuration.folder.services if configuration else None)
-        services = Services(
-            folder, link, poller, service_files, probe_http, configuration.mask if configuration else None
-        )
+        mask = configuration.mask if configuration else None
+        dns_address = address_of(dns_port.sockets[0]) if dns_port.sockets else ""
+        services = Services(folder, link, poller, service_files, probe_http, mask, dns_address)
         hypervisor = _hypervisor(options, folder, link)
         consul = _consul(options, link)
         dns = _dns(dns_port, options.dns_token, services, identity)

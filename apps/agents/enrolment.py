@@ -149,6 +149,7 @@ def _hand_session(agent: Agent, hello: wire.Hello, address: str) -> None:
     agent.save(update_fields=[*said, "ousted_place", "session_at", "session_began"])
     touch(agent.topic)
     if agent.host.address != address:
+        agent.host.address = address
         Host.objects.filter(pk=agent.host_id).update(address=address)
         touch(agent.host.topic)
 
@@ -169,7 +170,7 @@ def _note_contender(host: Host, agent_id: UUID, place: str, machine: str, addres
 
 
 def _welcome(host: Host) -> wire.Welcome:
-    return wire.Welcome(host.name, host.environment.name, settings.HEARTBEAT_SECONDS, settings.DATACENTER)
+    return wire.Welcome(host.name, host.environment.name, settings.HEARTBEAT_SECONDS, settings.DATACENTER, host.address)
 
 
 def _page(host: Host) -> str:

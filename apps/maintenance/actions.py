@@ -19,6 +19,7 @@ from apps.core.errors import Conflict
 from apps.environments.rollouts import progress
 from apps.environments.runs import orders
 from apps.findings import actions as findings
+from apps.services.models import orders_topic
 from apps.services.reconcile import reconcile_host
 
 MAINTENANCE_TOPIC = "maintenance"
@@ -78,6 +79,6 @@ def end_those_due() -> None:
 
 def _store(host: Host, maintenance: Maintenance | None) -> None:
     host.store_maintenance(maintenance)
-    touch(host.topic, MAINTENANCE_TOPIC)
+    touch(host.topic, MAINTENANCE_TOPIC, orders_topic(host.pk))
     reconcile_host(host.pk)
     orders.announce([host.pk])

@@ -111,7 +111,11 @@ def _report_findings(states: Sequence[HostState], troubled: list[tuple[Service, 
 def orders_for_each(host_ids: Collection[int]) -> dict[int, wire.ServiceOrders]:
     index, verdicts = current_index(), _verdicts(_out_of_sync(host_ids))
     reports = dict.fromkeys(host_ids, HostReport()) | HostReport.objects.in_bulk(host_ids)
-    return {key: wire.ServiceOrders(each.seq, index, verdicts[key], each.reload_order) for key, each in reports.items()}
+    resting = set(Host.objects.in_maintenance().filter(pk__in=host_ids).values_list("pk", flat=True))
+    return {
+        key: wire.ServiceOrders(each.seq, index, verdicts[key], each.reload_order, key in resting)
+        for key, each in reports.items()
+    }
 
 
 def _out_of_sync(host_ids: Collection[int]) -> list[Service]:

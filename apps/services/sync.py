@@ -137,7 +137,8 @@ class _Intake:
         return HostState(self.host, self._agent, self.report, self._rows, self.only)
 
     def reply(self, verdicts: dict[str, wire.Verdict]) -> wire.SyncReply:
-        orders = wire.ServiceOrders(self.report.seq, current_index(), verdicts, self.report.reload_order)
+        is_resting = self.host.maintenance is not None
+        orders = wire.ServiceOrders(self.report.seq, current_index(), verdicts, self.report.reload_order, is_resting)
         return wire.SyncReply(orders, self._refusals, self.report.digest)
 
     def _store_reports(self) -> None:

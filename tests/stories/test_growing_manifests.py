@@ -18,6 +18,15 @@ PLUGIN = b"def read(name): ...\ndef write(name, properties): ...\n"
         ("type: user, name: a, timeout: 5", '"timeout" on the type user'),
         ("type: directory, path: /a, source: www, purge: false", ""),
         ("type: user, name: a, shell: sh", ""),
+        (
+            "type: catalog_service, name: a, ports: [{name: b, port: 1, default: true}]",
+            '"ports" on the type catalog_service',
+        ),
+        (
+            "type: catalog_service, name: a, check: {grpc_use_tls: true, grpc: 'b:1', interval: 1s}",
+            '"grpc_use_tls" on the type catalog_service',
+        ),
+        ("type: catalog_service, name: a, meta: {grpc: b}, check: {ttl: 1m, failures_before_critical: 1}", ""),
     ],
 )
 def test_an_agent_is_sent_nothing_that_it_would_pass_over(site, resource, lacking):

@@ -118,6 +118,7 @@ class Calls(random.Random):
             "Port": self.choice((80, 443)),
             "Address": self.choice(("127.0.0.9", "::1", "web.example")),
             "Meta": dict(self._maybe([("team", self.choice(("a", "ab", ""))), ("build-id", "7")], 0.7)),
+            "TaggedAddresses": {self.choice(("wan", "lan_ipv4")): {"Address": "192.0.2.7", "Port": 80}},
             "Weights": {"Passing": self.choice((1, 5)), "Warning": self.choice((0, 1))},
             self.choice(("EnableTagOverride", "enable_tag_override")): False,
         }

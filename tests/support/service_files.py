@@ -10,6 +10,8 @@ def json(body):
 
 
 PORT, TTL = hcl("port = 8080"), hcl('check { ttl = "90s" }')
+TAGGED = hcl('tagged_addresses { wan { address = "192.0.2.1", port = 443 } }')
+GRPC = hcl('check { grpc = "127.0.0.1:80", grpc_use_tls = true, interval = "1s", failures_before_critical = 3 }')
 # The suffix, the text, and the plainest HCL of the same meaning.
 READ_BY_CONSUL = [
     ("json", json('"port": 8080.0'), PORT),
@@ -25,5 +27,15 @@ READ_BY_CONSUL = [
     ("hcl", hcl('checks { ttl = "1.5m", interval = "0s" }'), TTL),
     ("hcl", hcl('check = { ttl = "+1m30s", success_before_passing = 1, failures_before_critical = 1 }'), TTL),
     ("hcl", hcl('check { tcp = ":80", interval = "1s" }'), hcl('check { tcp = "127.0.0.1:80", interval = "1s" }')),
+    ("hcl", hcl('tagged_addresses = { wan = { address = "192.0.2.1", port = 443 } }'), TAGGED),
+    ("json", json('"tagged_addresses": {"wan": {"address": "192.0.2.1", "port": 443}}'), TAGGED),
+    ("hcl", GRPC.replace('"127.0.0.1:80"', '":80/", success_before_passing = 0'), GRPC),
+    ("hcl", hcl('checks = [{ alias_service = "db", interval = "10s" }]'), hcl('check { alias_service = "db" }')),
+    (
+        "hcl",
+        hcl('check { ttl = "90s", shell = "/bin/bash", output_max_size = 8192, failures_before_critical = 3 }'),
+        TTL,
+    ),
+    ("hcl", PORT + 'check { id = "up", ttl = "9s" }', PORT),
     ("hcl", hcl('meta = [{ a = "${b("c")}" }]'), hcl('meta { a = "$\\u007bb(\\"c\\")}" }')),
 ]

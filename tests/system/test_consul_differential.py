@@ -12,6 +12,7 @@ SEED = int(os.environ.get("CONSUL_SEED", "1"))
 WRITES = int(os.environ.get("CONSUL_WRITES", "80"))
 READS_AFTER_EACH = 6
 OWN_TO_EACH_SYSTEM = ("CreateIndex", "ModifyIndex", "ContentHash")
+OF_LATER_RELEASES = ("Datacenter", "Interval", "Timeout")  # on the agent's own services and checks
 
 
 class Side:
@@ -35,8 +36,8 @@ def comparable(value):
         return sorted(items, key=json.dumps) if items and isinstance(items[0], dict) else items
     if not isinstance(value, dict):
         return value
-    left_out = OWN_TO_EACH_SYSTEM
-    if "Datacenter" in value:  # a node
+    left_out = OWN_TO_EACH_SYSTEM + (OF_LATER_RELEASES if "CheckID" in value or "Weights" in value else ())
+    if "Datacenter" in value and "Node" in value:
         left_out += ("ID", "Meta", "NodeMeta")
     if value.get("CheckID") == "serfHealth":
         left_out += ("Name", "Output")

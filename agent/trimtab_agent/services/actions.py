@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 
+from msgspec.structs import replace
+
 from trimtab_agent.runtime.errors import Unreachable
 from trimtab_agent.runtime.link import Link
 from trimtab_agent.services.checks import CheckRunner
@@ -12,17 +14,25 @@ from trimtab_agent.services.registry import Application, Clash, HeldCheck, HeldS
 from trimtab_agent.services.store import Store
 from trimtab_agent.services.sync import Syncer
 from trimtab_agent.shared import wire
-from trimtab_agent.shared.acl import denial
+from trimtab_agent.shared.acl import Rights, denial
 from trimtab_agent.shared.credentials import ANONYMOUS_PROOF
 from trimtab_agent.shared.definitions import CheckDefinition
 from trimtab_agent.shared.services import NODE_MAINTENANCE, SERVICE_MAINTENANCE, Status
 from trimtab_agent.shared.text import clip_output, quoted
+from trimtab_agent.shared.tree import BadInput
 
 PUSH_SECONDS = 2.0
+MOST_FAULTS_TOLD = 20
+_UNKNOWN = "Unknown {0} ID {1}. Ensure that the {0} ID is passed, not the {0} name."  # clients match on Consul's words
 
 
 class Unknown(Exception):
     """No such service or check on this agent."""
+
+
+def require_right(rights: Rights, level: str, resource: str, name: str) -> None:
+    if not (rights.may_write if level == "write" else rights.may_read)(resource, name):
+        raise Refused(denial(resource, level, name))
 
 
 class Actions:
@@ -37,18 +47,31 @@ class Actions:
 
     def service(self, service_id: str) -> HeldService:
         if service_id not in self._registry.services:
-            raise Unknown(f"Unknown service ID {quoted(service_id)}")
+            raise Unknown(_UNKNOWN.format("service", quoted(service_id)))
         return self._registry.services[service_id]
 
     def check(self, check_id: str) -> HeldCheck:
         if check_id not in self._registry.checks:
-            raise Unknown(f"Unknown check ID {quoted(check_id)}")
+            raise Unknown(_UNKNOWN.format("check", quoted(check_id)))
         return self._registry.checks[check_id]
 
     async def require(self, token: str, level: str, resource: str, name: str, *, fresh: bool = False) -> None:
-        rights = await self._copy.rights(token, fresh=fresh)
-        if not (rights.may_write if level == "write" else rights.may_read)(resource, name):
-            raise Refused(denial(resource, level, name))
+        require_right(await self._copy.rights(token, fresh=fresh), level, resource, name)
+
+    async def reload_files(self, token: str) -> None:
+        """Returns once the catalog has what the files define. Whatever is sound is loaded even if it raises."""
+        await self.require(token, "write", "agent", self._link.identity.host)
+        self._syncer.reload_files()
+        faults = [f"{problem.file}: {problem.message}" for problem in self._registry.problems]
+        if not faults:
+            await self._syncer.flush()
+            faults = [
+                f"{held.file}: {held.verdict.reason}"
+                for held in self._registry.services.values()
+                if held.file and held.verdict and held.verdict.sync not in (wire.IN_SYNC, wire.EVICTED)
+            ]
+        if faults:
+            raise BadInput("\n".join(["The files were read, but not all took effect:", *faults[:MOST_FAULTS_TOLD]]))
 
     async def register_service(self, application: Application) -> None:
         if self._link.down.is_set() and self._registry.is_repeat(application):
@@ -69,6 +92,8 @@ class Actions:
         await self._push()
 
     async def register_check(self, definition: CheckDefinition, token: str) -> None:
+        if definition.alias_node and not definition.reader:  # its caller's rights count, not its service's
+            definition = replace(definition, reader=token)
         # One at a time, or a retry could be told 200 for a check that the first try then takes back.
         async with self._adding_check:
             await self._register_check(definition, token)
@@ -107,7 +132,7 @@ class Actions:
         await self._require_owner(self.check(check_id).service_id, token, check_id)
         check = self.check(check_id)
         if check.definition.type != "ttl":
-            raise Clash(f"the check {quoted(check_id)} is a {check.definition.type} check; only TTL checks are updated")
+            raise Clash(f"CheckID {quoted(check_id)} does not have associated TTL: its type is {check.definition.type}")
         if not self._registry.may_run(check):
             verdict = self.service(check.service_id).verdict
             if verdict is None:

@@ -6,16 +6,20 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from trimtab_agent.runtime.waiting import wait_for
 from trimtab_agent.services import impairments
+from trimtab_agent.services.aliases import Aliases, NoEvidence, OutOfContact
 from trimtab_agent.services.probes import NoResult, Prober, Result, is_out_of_files
 from trimtab_agent.services.slots import Slots
 from trimtab_agent.services.store import Store
+from trimtab_agent.services.thresholds import Streak
 from trimtab_agent.shared.definitions import CheckDefinition
 from trimtab_agent.shared.services import Impairment, Status
 
 log = logging.getLogger(__name__)
 OUTPUT_SECONDS = 300.0  # how often a probe's output is taken up while its status stays the same
 SOONEST_DEREGISTRATION = 60.0
+ALIAS_REST_SECONDS = 0.02  # so that changes which come together cost each alias one look
 # Delays are counted in ticks, so that a process which was frozen gets its chance to catch up.
 TICK_SECONDS = 1.0
 IMPAIRED_TICKS, UNPROVEN_TICKS, RECOVERED_TICKS = 5, 30, 10
@@ -37,11 +41,17 @@ class _Running:
 
 class CheckRunner:
     def __init__(
-        self, store: Store, prober: Prober, is_sent: Callable[[str], bool], mask: OutputMask | None = None
+        self,
+        store: Store,
+        prober: Prober,
+        aliases: Aliases,
+        is_sent: Callable[[str], bool],
+        mask: OutputMask | None = None,
     ) -> None:
         self._store = store
         self._registry = store.registry
         self._prober = prober
+        self._aliases = aliases
         self._is_sent = is_sent
         self._mask = mask
         self._slots = Slots(impairments.file_limit())
@@ -75,7 +85,7 @@ class CheckRunner:
     def doubt_stored_results(self) -> None:
         """After a reboot or a long stop, what passed before may not even have been started."""
         for check_id, held in list(self._registry.checks.items()):
-            if held.definition.interval:
+            if held.definition.interval or held.definition.type == "alias":
                 self._registry.set_unproven(check_id, "No recent result: the agent has just started.")
 
     def _is_wanted(self, definition: CheckDefinition) -> bool:
@@ -106,7 +116,8 @@ class CheckRunner:
             self._expire_in(running, left, is_final=left <= 0)
             self._watch_for_reaping(running, held.status)
         else:
-            running.timers["probe"] = asyncio.create_task(self._keep_probing(running))
+            keep = self._keep_following if definition.type == "alias" else self._keep_probing
+            running.timers["probe"] = asyncio.create_task(keep(running))
         return running
 
     def _stop(self, running: _Running) -> None:
@@ -133,19 +144,41 @@ class CheckRunner:
 
     async def _keep_probing(self, running: _Running) -> None:
         definition, output_due, hung = running.definition, 0.0, False
+        streak = Streak(definition)
         delay, period = self._slots.stagger(definition.interval)
         await asyncio.sleep(delay)
         while True:
             began = time.monotonic()
-            status, output, hung = await self._probe(running, hung)
+            result, output, hung = await self._probe(running, hung)
             held = self._registry.checks.get(definition.id)
-            if held and began < output_due and held.status == status and not held.awaited:
+            status = streak.status_after(result, held.status if held and not held.awaited else None)
+            # While a threshold holds the status, the output that explains it stays too.
+            if held and held.status == status and not held.awaited and (began < output_due or result != status):
                 output = held.output
             else:
                 output_due = began + OUTPUT_SECONDS
             self._record(running, status, output)
             await asyncio.sleep(period - (time.monotonic() - began))
             period = definition.interval
+
+    async def _keep_following(self, running: _Running) -> None:
+        """A short absence of the server, as for a restart, changes nothing."""
+        alias, proven_at = running.definition, time.monotonic()
+        while True:
+            changed = self._aliases.next_change(alias)
+            try:
+                status, output, _ = await self._aliases.result(alias)
+            except NoEvidence as lack:
+                if not isinstance(lack, OutOfContact) or time.monotonic() - proven_at > UNPROVEN_TICKS * TICK_SECONDS:
+                    self._mark_unproven(running, str(lack))
+            except Exception as error:  # a check that stopped running would read as passing for good
+                running.obstacle = impairments.probe_broke(error)
+                self._delayed.add(running)
+            else:
+                proven_at = time.monotonic()
+                self._record(running, status, output)
+            await asyncio.sleep(ALIAS_REST_SECONDS)
+            await wait_for(changed, TICK_SECONDS)
 
     async def _probe(self, running: _Running, hung_before: bool) -> Result:
         """Tries until there is a result."""
@@ -183,11 +216,11 @@ class CheckRunner:
             if late or calm == RECOVERED_TICKS:
                 self._store.set_impairment("checks", min(late, key=lambda each: each.cause, default=None))
 
-    def _mark_unproven(self, running: _Running) -> None:
+    def _mark_unproven(self, running: _Running, output: str = UNPROVEN) -> None:
         """Warning takes the service out of `?passing`, and blames it for nothing."""
         running.stop("reap")
-        if self._is_wanted(running.definition):
-            self._registry.set_unproven(running.definition.id, UNPROVEN)
+        if self._is_wanted(running.definition) and self._registry.checks[running.definition.id].status == "passing":
+            self._registry.set_unproven(running.definition.id, output)
             self._store.note_result()
 
     def _record(self, running: _Running, status: Status, output: str, expires_at: float = 0) -> None:

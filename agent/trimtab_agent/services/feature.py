@@ -15,10 +15,13 @@ from trimtab_agent.runtime.link import Link
 from trimtab_agent.runtime.poller import Poller
 from trimtab_agent.runtime.status import ServiceStatus
 from trimtab_agent.services.actions import Actions
+from trimtab_agent.services.aliases import Aliases
 from trimtab_agent.services.checks import CheckRunner, OutputMask
 from trimtab_agent.services.copy import CatalogCopy
 from trimtab_agent.services.files import ConfigFolder
 from trimtab_agent.services.http.fleet import FleetApi
+from trimtab_agent.services.http.health import HealthApi
+from trimtab_agent.services.http.itself import SelfApi
 from trimtab_agent.services.http.keys import KeysApi
 from trimtab_agent.services.http.local import LocalApi
 from trimtab_agent.services.http.locks import LockReads
@@ -48,6 +51,7 @@ class Services:
         config: ConfigFolder,
         probe_http: aiohttp.ClientSession,
         mask: OutputMask | None,
+        dns_address: str,
     ) -> None:
         self._link, self._config = link, config
         self._store = Store(folder)
@@ -56,9 +60,9 @@ class Services:
         self._relay = Relay(link)
         self._lock_reads = LockReads(self._relay)
         self.keys = KeyCopy(link, poller, self._relay)
-        self._runner = CheckRunner(
-            self._store, Prober(probe_http, config.allow_scripts), self.syncer.ledger.is_sent, mask
-        )
+        prober, ledger = Prober(probe_http, config.allow_scripts), self.syncer.ledger
+        aliases = Aliases(self._store, self.copy, link, config.default_proof)
+        self._runner = CheckRunner(self._store, prober, aliases, ledger.is_sent, mask)
         if pulse.is_overdue(folder):
             self._runner.doubt_stored_results()
         actions = Actions(self._store, link, self.syncer, self._runner, self.copy)
@@ -67,6 +71,9 @@ class Services:
         self.app.add_routes(
             LocalApi(link.identity, self._store.registry, actions, self.copy, config.allow_scripts).routes()
         )
+        self.app.add_routes(SelfApi(link, self._store.registry, actions, dns_address).routes())
+        health = HealthApi(link.identity, self._store.registry, self.copy, ledger.host_is_in_maintenance)
+        self.app.add_routes(health.routes())
         self.app.add_routes(FleetApi(link, self.copy, self.syncer, self._relay).routes())
         self.app.add_routes(self._lock_reads.routes())
         self.app.add_routes(KeysApi(self._relay, self._lock_reads, self.keys, self.copy).routes())

@@ -28,6 +28,8 @@ class ServiceFile:
     node_checks: list[CheckDefinition] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     is_empty: bool = False
+    # Checks for the services of other files, each with the fault to report if no file has its service.
+    outside_checks: dict[CheckDefinition, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,13 @@ class ConfigFolder:
 
     def read(self) -> list[ServiceFile]:
         managed = ConfigFolder(self.managed, allow_scripts=self.allow_scripts)
-        return self._read_folder() + managed._read_folder()
+        files = self._read_folder() + managed._read_folder()
+        defined = {each.registration.service.id for file in files for each in file.services}
+        return [_unless_unmatched(file, defined) for file in files]
+
+    @property
+    def default_proof(self) -> str:
+        return proof_of(bare_secret(self.default_token))
 
     def stamps(self) -> list[tuple[object, ...]]:
         """Differs once a service file has been added, removed or changed, or the link to one."""
@@ -86,17 +94,24 @@ class ConfigFolder:
             file.problems.append(str(error))
 
     def _add_check(self, file: ServiceFile, block: Fields) -> None:
-        block.text("token")  # Consul wants one here; a check needs no right beyond its service's or host's
-        check = read_check(block, allow_scripts=self.allow_scripts)
+        check = read_check(block, allow_scripts=self.allow_scripts, needs_name=False)
         if not check.service_id:
             file.node_checks.append(check)
             return
         owner = next((each for each in file.services if each.registration.service.id == check.service_id), None)
         if owner is None:
-            raise block.error("service_id", f"{quoted(check.service_id)} is not a service of this file")
+            fault = f"{quoted(check.service_id)} is not the ID of a service in any file that loads"
+            file.outside_checks[check] = str(block.error("service_id", fault))
+            return
         if any(other.id == check.id for other in owner.registration.checks):
             raise block.error("id", f"{quoted(check.id)} is used twice")
         owner.registration = Registration(owner.registration.service, (*owner.registration.checks, check))
+
+
+def _unless_unmatched(file: ServiceFile, defined: set[str]) -> ServiceFile:
+    """A check with a misspelt service may be meant for any of its file's, and none may load without its check."""
+    faults = [fault for check, fault in file.outside_checks.items() if check.service_id not in defined]
+    return ServiceFile(file.path, problems=file.problems + faults) if faults else file
 
 
 def _stamp(path: Path) -> tuple[object, ...]:

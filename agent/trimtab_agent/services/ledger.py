@@ -46,6 +46,10 @@ class Ledger:
         """The server may have something else than we think."""
         self._doubted = True
 
+    def host_is_in_maintenance(self) -> bool:
+        """By an operator's word to the server. Maintenance through the agent's own API is a check."""
+        return self._orders.in_maintenance
+
     def unsent(self) -> set[str]:
         """IDs of services whose latest state the server has not confirmed."""
         return set(self._news())

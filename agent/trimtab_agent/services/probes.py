@@ -1,24 +1,32 @@
-"""One run of an HTTP, TCP or script check."""
+"""One run of a check that probes its service."""
 
 import asyncio
 import contextlib
 import errno
 import os
 import signal
+import socket
+import ssl
 import time
+from collections.abc import Awaitable, Callable
+from functools import cache, partial
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import aiohttp
 
 from trimtab_agent import __version__
+from trimtab_agent.runtime.waiting import wait_for
 from trimtab_agent.services import impairments
 from trimtab_agent.shared.addresses import split_address
 from trimtab_agent.shared.definitions import CheckDefinition
 from trimtab_agent.shared.services import Impairment, Status
 from trimtab_agent.shared.text import MAX_OUTPUT_BYTES
 
-_DEFAULT_TIMEOUTS = {"http": 10.0, "tcp": 10.0, "script": 30.0}
+_TIMEOUT, _SCRIPT_TIMEOUT = 10.0, 30.0
+_VERBS = {"tcp": "TCP connect", "udp": "UDP connect", "grpc": "gRPC check", "h2ping": "HTTP/2 ping"}
+# IP_RECVERR and IPV6_RECVERR. Without them Linux tells of a closed port, but not of a host that is gone.
+_REPORT_ALL_ERRORS = {socket.AF_INET: (socket.IPPROTO_IP, 11), socket.AF_INET6: (socket.IPPROTO_IPV6, 25)}
 _SHORTAGES = (errno.ENOMEM, errno.ENOBUFS, errno.EAGAIN)
 _SPARE_FILES = 4
 
@@ -42,8 +50,8 @@ class Prober:
         self._allow_scripts = allow_scripts
 
     async def probe(self, check: CheckDefinition) -> Result:
-        timeout = check.timeout or _DEFAULT_TIMEOUTS[check.type]
-        run = {"http": self._fetch, "tcp": _connect, "script": self._execute}[check.type]
+        timeout = _timeout(check)
+        run = self._runner(check.type)  # before the clock starts, as it may load a library
         deadline = time.monotonic() + timeout
         try:
             async with asyncio.timeout(timeout):
@@ -57,6 +65,13 @@ class Prober:
             if isinstance(error, OSError) and (impairment := _shortage(error, check)):
                 raise NoResult(impairment) from None
             return Result("critical", f"{_title(check)}: {_describe(error)}")
+
+    def _runner(self, kind: str) -> Callable[[CheckDefinition], Awaitable[Result]]:
+        if kind in ("grpc", "h2ping"):
+            from trimtab_agent.services import http2_probes
+
+            return partial(_over_http2, http2_probes.ask_health if kind == "grpc" else http2_probes.ping)
+        return {"http": self._fetch, "tcp": _connect, "udp": _send_datagram, "script": self._execute}[kind]
 
     async def _fetch(self, check: CheckDefinition) -> Result:
         async with self._http.request(
@@ -113,14 +128,56 @@ def _shortage(error: OSError, check: CheckDefinition) -> Impairment | None:
         return impairments.out_of_files()
     # For an IPv6 address, the same error means that the host has no IPv6.
     is_out_of_ports = error.errno == errno.EADDRNOTAVAIL and "[" not in check.target
-    if isinstance(error, aiohttp.ClientSSLError) or not error.errno:  # TLS has error numbers of its own
+    if isinstance(error, aiohttp.ClientSSLError | ssl.SSLError) or not error.errno:  # TLS has error numbers of its own
         return None
     return impairments.host_refuses(error.errno) if is_out_of_ports or error.errno in _SHORTAGES else None
 
 
+def _timeout(check: CheckDefinition) -> float:
+    return check.timeout or (_SCRIPT_TIMEOUT if check.type == "script" else _TIMEOUT)
+
+
+@cache
+def _tls(skip_verify: bool, protocols: tuple[str, ...] = ()) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    context.set_alpn_protocols(protocols)
+    if skip_verify:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
 async def _connect(check: CheckDefinition) -> Result:
-    _, writer = await asyncio.open_connection(*split_address(check.target))
+    tls, name = (_tls(check.tls_skip_verify), check.tls_server_name or None) if check.use_tls else (None, None)
+    _, writer = await asyncio.open_connection(*split_address(check.target), ssl=tls, server_hostname=name)
     writer.close()
+    return Result("passing", f"{_title(check)}: Success")
+
+
+async def _over_http2(
+    ask: Callable[[CheckDefinition, ssl.SSLContext | None], Awaitable[tuple[Status, str]]], check: CheckDefinition
+) -> Result:
+    status, outcome = await ask(check, _tls(check.tls_skip_verify, ("h2",)) if check.use_tls else None)
+    return Result(status, f"{_title(check)}: {outcome}")
+
+
+async def _send_datagram(check: CheckDefinition) -> Result:
+    """Few services answer an empty datagram, so as in Consul it is enough that nothing refuses it."""
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    found = await loop.getaddrinfo(*split_address(check.target), type=socket.SOCK_DGRAM)
+    family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)  # as Go reads "localhost"
+    with socket.socket(family, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as connection:
+        connection.setsockopt(*_REPORT_ALL_ERRORS[family], 1)
+        connection.connect(address)
+        connection.send(b"")
+        loop.add_reader(connection, readable.set)
+        try:
+            await wait_for(readable, _timeout(check) / 2)  # the other half is for resolving the name
+        finally:
+            loop.remove_reader(connection)
+        try:
+            connection.recv(1)
+        except BlockingIOError:
+            return Result("passing", f"{_title(check)}: no answer, and no refusal", hung=True)
     return Result("passing", f"{_title(check)}: Success")
 
 
@@ -136,13 +193,16 @@ def _title(check: CheckDefinition) -> str:
     if check.type == "http":
         url = urlsplit(check.target)
         return f"HTTP {check.method or 'GET'} {url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
-    return f"TCP connect {check.target}" if check.type == "tcp" else f"Run {check.args[0]}"
+    if check.type == "script":
+        return f"Run {check.args[0]}"
+    return f"{_VERBS[check.type]} {check.target}/{check.grpc_service}".removesuffix("/")
 
 
 def _describe(error: Exception) -> str:
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return f"certificate not trusted ({getattr(error.certificate_error, 'verify_message', 'no reason given')})"
-    if isinstance(error, aiohttp.ClientSSLError):
+    cause = error.certificate_error if isinstance(error, aiohttp.ClientConnectorCertificateError) else error
+    if cause is not error or isinstance(error, ssl.SSLCertVerificationError):
+        return f"certificate not trusted ({getattr(cause, 'verify_message', 'no reason given')})"
+    if isinstance(error, aiohttp.ClientSSLError | ssl.SSLError):
         return "TLS handshake failed"
     if isinstance(error, OSError) and error.errno:
         return os.strerror(error.errno) if error.errno > 0 else "the name does not resolve"

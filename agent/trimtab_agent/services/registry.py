@@ -28,7 +28,7 @@ from trimtab_agent.shared.services import (
 from trimtab_agent.shared.text import clip_output, quoted
 
 MAX_UNSENT_ACTS = 1000
-_PROBED = ("http", "tcp", "script")
+_TOLD = ("ttl", "maintenance")  # the agent finds out the status of any other type
 
 
 class Clash(Exception):
@@ -58,7 +58,7 @@ class HeldCheck(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def new(cls, definition: CheckDefinition, token: str = "", file: str = "") -> "HeldCheck":
-        return cls(definition, definition.initial, token=token, file=file, awaited=definition.type in _PROBED)
+        return cls(definition, definition.initial, token=token, file=file, awaited=definition.type not in _TOLD)
 
     @property
     def service_id(self) -> str:
@@ -190,13 +190,13 @@ class Registry(msgspec.Struct, dict=True):
 
     def add_check(self, definition: CheckDefinition, token: str) -> None:
         self.refuse_taken_check(definition)
-        if len(self.checks_of(definition.service_id).keys() | {definition.id}) > MAX_CHECKS_PER_SERVICE:
-            raise Clash(f"a service or host can have at most {MAX_CHECKS_PER_SERVICE} checks")
+        self.refuse_one_check_too_many(definition)
         self.put_check(self.carried_over(definition, "" if definition.service_id else token))
 
     def set_result(self, check_id: str, status: Status, output: str, expires_at: float = 0) -> None:
         held = self.checks[check_id]
-        output, reaped = clip_output(output), held.reaped and status == "critical"
+        output = clip_output(output).encode()[: held.definition.output_max_size].decode(errors="ignore")
+        reaped = held.reaped and status == "critical"
         self.put_check(replace(held, status=status, output=output, expires_at=expires_at, awaited=False, reaped=reaped))
 
     def set_unproven(self, check_id: str, output: str) -> None:
@@ -251,7 +251,7 @@ class Registry(msgspec.Struct, dict=True):
     def carried_over(self, definition: CheckDefinition, token: str = "", file: str = "") -> HeldCheck:
         """A check that is defined again keeps its result, so that a repeated registration does not flap."""
         held = self.checks.get(definition.id)
-        if held is None or held.definition.type != definition.type or held.service_id != definition.service_id:
+        if held is None or _subject(held.definition) != _subject(definition):
             return HeldCheck.new(definition, token, file)
         reaped = held.reaped and bool(definition.deregister_after)
         return replace(held, definition=definition, token=token, file=file, reaped=reaped)
@@ -264,6 +264,10 @@ class Registry(msgspec.Struct, dict=True):
         if held is None and len(self.services) >= MAX_SERVICES_PER_HOST:
             raise Clash(f"a host can have at most {MAX_SERVICES_PER_HOST} services")
 
+    def refuse_one_check_too_many(self, definition: CheckDefinition) -> None:
+        if len(self.checks_of(definition.service_id).keys() | {definition.id}) > MAX_CHECKS_PER_SERVICE:
+            raise Clash(f"a service or host can have at most {MAX_CHECKS_PER_SERVICE} checks")
+
     def refuse_taken_check(self, definition: CheckDefinition, own_file: str = "") -> None:
         held = self.checks.get(definition.id)
         if held is None:
@@ -273,6 +277,11 @@ class Registry(msgspec.Struct, dict=True):
         if (owner := held.service_id) != definition.service_id:
             whose = f"the service {quoted(owner)}" if owner else "the host"
             raise Clash(f"the check ID {quoted(definition.id)} already belongs to {whose}")
+
+
+def _subject(definition: CheckDefinition) -> tuple[str, ...]:
+    """A result says nothing of a check that differs in these."""
+    return definition.type, definition.service_id, definition.alias_node, definition.alias_service
 
 
 def _endpoint(definition: CheckDefinition) -> str:

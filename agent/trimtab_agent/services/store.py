@@ -33,6 +33,7 @@ class Store:
         self._save_due = asyncio.Event()
         self.sync_due = asyncio.Event()
         self.checks_changed = asyncio.Event()
+        self.changed = asyncio.Event()  # replaced after each change and each new result
 
     @contextlib.contextmanager
     def promised(self) -> Iterator[Registry]:
@@ -58,7 +59,7 @@ class Store:
     def note_result(self) -> None:
         """A check has a new one."""
         self._save_due.set()
-        self.sync_due.set()
+        self._tell()
 
     def set_impairment(self, part: str, impairment: Impairment | None) -> None:
         if self._impairments.get(part) == impairment:
@@ -96,5 +97,10 @@ class Store:
                 self._journal.compact()
 
     def _announce(self) -> None:
-        self.sync_due.set()
         self.checks_changed.set()
+        self._tell()
+
+    def _tell(self) -> None:
+        self.sync_due.set()
+        self.changed.set()
+        self.changed = asyncio.Event()

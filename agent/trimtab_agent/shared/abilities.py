@@ -1,15 +1,15 @@
 """What an agent can apply. It says so itself, as it would silently pass over a field that it does not know.
 
-An ability is a type's tag, such as "line", or a tag and a field, such as "file.validate", or FOLLOWS_SERVICES.
+An ability is a type's tag, such as "line", or a tag and a field, such as "file.validate", or is named below.
 """
 
-from collections.abc import Collection, Iterable, Sequence
-from typing import get_args
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, get_args
 
 import msgspec
 
 from trimtab_agent.shared.manifest.problems import BadRevision
-from trimtab_agent.shared.resources import Resource
+from trimtab_agent.shared.resources import CatalogService, Resource
 
 _COMMON = "path origin absent requires sensitive"
 # What every agent can do, and so does not state.
@@ -24,6 +24,14 @@ FIRST_TYPES = {
     "plugin": "plugin properties",
 }
 FOLLOWS_SERVICES = "services()"  # it obeys `ConfigOrders.render`; otherwise its files would list dead instances
+SERVICE_FIELDS = "catalog_service.fields"  # it reads those of _LATER_SERVICE_FIELDS
+# Without underscores and in lower case, each with the value that every agent takes.
+_LATER_SERVICE_FIELDS: dict[str, object] = {
+    **dict.fromkeys(("taggedaddresses", "ports", "udp", "grpc", "h2ping", "aliasnode", "aliasservice", "shell")),
+    **dict.fromkeys(("tcpusetls", "grpcusetls", "h2pingusetls")),
+    **dict.fromkeys(("successbeforepassing", "failuresbeforewarning", "failuresbeforecritical"), 1),
+    "outputmaxsize": 4096,
+}
 HARMLESS: frozenset[str] = frozenset()  # fields that an agent may pass over
 _DESCRIBED = {"full_acl": "an ACL with base entries or X"}
 _CURE = "Upgrade the agent (see docs/upgrading-agents.md), or keep this resource off this host"
@@ -43,6 +51,7 @@ _NEW_FIELDS = {kind: _new_fields(kind) for kind in get_args(Resource)}
 ABILITIES = (
     *sorted({*map(_tag, _NEW_FIELDS), *(each for new in _NEW_FIELDS.values() for each in new)} - FIRST_TYPES.keys()),
     FOLLOWS_SERVICES,
+    SERVICE_FIELDS,
 )
 
 
@@ -68,6 +77,19 @@ def require_abilities(
 def _first_lacking(resource: Resource, lacking: Collection[str]) -> str:
     if (tag := _tag(type(resource))) in lacking:
         return _DESCRIBED.get(tag, f"the type {tag}")
+    if isinstance(resource, CatalogService) and SERVICE_FIELDS in lacking:
+        for name in _later_fields(resource.definition):
+            return f'"{name}" on the type {resource.type}'
     sent = msgspec.to_builtins(resource)  # without the fields that have their defaults
     fields = (name for ability, name in _NEW_FIELDS[type(resource)].items() if ability in lacking and name in sent)
     return next((f'"{name}" on the type {resource.type}' for name in fields), "")
+
+
+def _later_fields(definition: Any) -> Iterator[str]:
+    for key, value in definition.items() if isinstance(definition, dict) else ():
+        field = key.replace("_", "").lower()
+        if field in ("check", "checks"):
+            for check in value if isinstance(value, list) else [value]:
+                yield from _later_fields(check)
+        elif value and value != _LATER_SERVICE_FIELDS.get(field, value):
+            yield key

@@ -5,8 +5,10 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from trimtab_agent.shared.addresses import is_wildcard, split_address
+from trimtab_agent.shared.addresses import split_address
+from trimtab_agent.shared.credentials import bare_secret, proof_of
 from trimtab_agent.shared.fields import Fields
+from trimtab_agent.shared.service_addresses import read_address, read_ports, read_tagged_addresses
 from trimtab_agent.shared.services import (
     LIVENESS_CHECK,
     MAX_CHECK_ID,
@@ -16,34 +18,30 @@ from trimtab_agent.shared.services import (
     Status,
     is_maintenance,
 )
-from trimtab_agent.shared.text import MAX_OUTPUT_BYTES, clip_output, is_one_line, quoted
+from trimtab_agent.shared.text import MAX_NAME, MAX_OUTPUT_BYTES, clip_output, is_one_line, quoted
 from trimtab_agent.shared.unsupported import NOT_SUPPORTED
 
 MAX_TAGS = 256
 SHORTEST_INTERVAL = 1.0
 _META_KEY = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _HTTP_WORD = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
-_UNSUPPORTED_IN_SERVICE = (
-    *("Kind", "Proxy", "Namespace", "Partition", "Locality", "SocketPath", "TaggedAddresses", "Ports"),
-)
-_UNSUPPORTED_IN_CHECK = (
-    *("GRPC", "GRPCUseTLS", "H2PING", "H2PingUseTLS", "UDP", "TCPUseTLS", "OSService", "AliasNode", "AliasService"),
-    *("DockerContainerID", "Shell", "Namespace", "Partition", "OutputMaxSize"),
-    *("SuccessBeforePassing", "FailuresBeforeWarning", "FailuresBeforeCritical"),
-)
+MAX_THRESHOLD = 1_000_000
 _TENANCY = {"Namespace": "default", "Partition": "default"}
-_SERVICE_DEFAULTS = {"Kind": "typical", **_TENANCY}
-_CHECK_DEFAULTS: dict[str, str | int] = {
-    **dict.fromkeys(("SuccessBeforePassing", "FailuresBeforeWarning", "FailuresBeforeCritical"), 1),
-    "OutputMaxSize": MAX_OUTPUT_BYTES,
-    **_TENANCY,
+_UNSUPPORTED_IN_SERVICE = ("Kind", "Proxy", "Locality", "SocketPath", *_TENANCY)
+# Kinds of check that a script replaces, with the script.
+_AS_A_SCRIPT = {
+    "Script": '["/bin/sh", "-c", "..."]',
+    "DockerContainerID": '["/bin/sh", "-c", "docker exec CONTAINER COMMAND || exit 2"]',
+    "OSService": '["systemctl", "is-active", "UNIT"]',
 }
+_TARGET_FIELDS = {"http": "HTTP", "tcp": "TCP", "udp": "UDP", "grpc": "GRPC", "h2ping": "H2PING"}
+_ONE_KIND = "or HTTP, TCP, UDP, GRPC, H2PING, Args, AliasService or AliasNode is required, and only one kind of them"
 
 
 class CheckDefinition(msgspec.Struct, frozen=True, omit_defaults=True):
     id: str
     name: str
-    type: str  # ttl, http, tcp, script or maintenance
+    type: str  # ttl, http, tcp, udp, grpc, h2ping, script, alias or maintenance
     service_id: str = ""
     notes: str = ""
     initial: Status = "critical"
@@ -59,6 +57,15 @@ class CheckDefinition(msgspec.Struct, frozen=True, omit_defaults=True):
     tls_skip_verify: bool = False
     tls_server_name: str = ""
     disable_redirects: bool = False
+    use_tls: bool = False  # for tcp, grpc and h2ping
+    grpc_service: str = ""  # empty for the whole server
+    alias_node: str = ""
+    alias_service: str = ""  # an ID
+    reader: str = ""  # the proof of the token with which an alias reads another node, if not its owner's
+    success_before_passing: int = 1
+    failures_before_warning: int = 1
+    failures_before_critical: int = 1
+    output_max_size: int = MAX_OUTPUT_BYTES
 
 
 class Registration(msgspec.Struct, frozen=True):
@@ -68,18 +75,19 @@ class Registration(msgspec.Struct, frozen=True):
 
 def describe_service(fields: Fields, name: str, weights: Fields) -> Service:
     """The fields that a service has both on an agent and in the catalog."""
+    port, ports = read_ports(fields)
     service = Service(
         id=fields.name("ID") or name,
         name=name,
-        address=fields.name("Address"),
-        port=fields.whole("Port", 0, 65535),
+        address=read_address(fields),
+        port=port,
         tags=fields.texts("Tags", MAX_TAGS, 1024),
         meta=_meta(fields),
         weights=_weights(weights),
         enable_tag_override=fields.flag("EnableTagOverride"),
+        tagged_addresses=read_tagged_addresses(fields),
+        ports=ports,
     )
-    if is_wildcard(service.address) or " " in service.address:
-        raise fields.error("Address", "must be one that others can reach: an IP address or a name, not a wildcard")
     _refuse_mesh(fields)
     return service
 
@@ -96,18 +104,19 @@ def read_service(fields: Fields, *, allow_scripts: bool) -> Registration:
         title = block.name("Name") or f"Service '{name}' check"
         if block.name("ServiceID") not in ("", service.id):
             raise block.error("ServiceID", "is not the ID of the service around it; remove it, or move the check")
-        block.text("Token")  # a check needs no right beyond its service's
         check = _read_check(block, _check_id(block, default_id), title, service.id, allow_scripts)
         if checks.setdefault(check.id, check) is not check:
             raise block.error("CheckID", f"{quoted(check.id)} is used twice")
-    fields.allow_defaults(_SERVICE_DEFAULTS)
+    fields.allow_defaults({"Kind": "typical", **_TENANCY})
     fields.finish(unsupported=_UNSUPPORTED_IN_SERVICE)
     return Registration(service, tuple(checks.values()))
 
 
-def read_check(fields: Fields, *, allow_scripts: bool) -> CheckDefinition:
-    """A check by itself: the host's, or with ServiceID one more for a service."""
-    name = _name(fields)
+def read_check(fields: Fields, *, allow_scripts: bool, needs_name: bool = True) -> CheckDefinition:
+    """A check by itself: the host's, or with ServiceID one more for a service. In a file its ID is name enough."""
+    name = ("" if needs_name else fields.name("Name") or fields.name("ID") or fields.name("CheckID")) or _name(fields)
+    for key in ("CreateIndex", "ModifyIndex"):  # Ansible sends back what it has read
+        fields.whole(key, 0, 2**63)
     return _read_check(fields, _check_id(fields, name), name, fields.name("ServiceID"), allow_scripts)
 
 
@@ -162,24 +171,25 @@ def _check_id(fields: Fields, default: str) -> str:
 
 
 def _read_check(fields: Fields, check_id: str, name: str, service_id: str, allow_scripts: bool) -> CheckDefinition:
-    ttl, url, tcp = fields.seconds("TTL"), fields.name("HTTP", 4096), fields.name("TCP")
-    if tcp.startswith(":") and tcp.count(":") == 1:  # to Go, no host is this one
-        tcp = f"127.0.0.1{tcp}"
-    args = _args(fields)
-    types = [kind for kind, given in (("ttl", ttl), ("http", url), ("tcp", tcp), ("script", args)) if given]
-    interval = fields.seconds("Interval")
+    ttl, interval, args = fields.seconds("TTL"), fields.seconds("Interval"), _args(fields)
+    targets = {kind: fields.name(key, 4096 if kind == "http" else MAX_NAME) for kind, key in _TARGET_FIELDS.items()}
+    node, service, token = fields.name("AliasNode"), fields.name("AliasService"), bare_secret(fields.text("Token"))
+    kinds = [kind for kind, given in {"ttl": ttl, **targets, "script": args, "alias": node or service}.items() if given]
+    kind = kinds[0] if kinds else ""
+    is_probed, initial, thresholds = kind not in ("ttl", "alias"), read_status(fields, "critical"), _thresholds(fields)
+    target, grpc_service = _split_target(kind, targets.get(kind, ""))
     check = CheckDefinition(
         id=check_id,
         name=name,
-        type=types[0] if types else "",
+        type=kind,
         service_id=service_id,
         notes=clip_output(fields.text("Notes")),
-        initial=read_status(fields, default="critical"),
+        initial="critical" if kind == "alias" else initial,
         ttl=ttl,
-        interval=max(interval, SHORTEST_INTERVAL) if interval else 0,
+        interval=max(interval, SHORTEST_INTERVAL) if is_probed else 0,
         timeout=fields.seconds("Timeout"),
         deregister_after=fields.seconds("DeregisterCriticalServiceAfter"),
-        target=url or tcp,
+        target=target,
         args=args,
         method=fields.name("Method"),
         headers=tuple((key, value) for key, values in fields.mapping("Header", 64, 4096).items() for value in values),
@@ -187,22 +197,58 @@ def _read_check(fields: Fields, check_id: str, name: str, service_id: str, allow
         tls_skip_verify=fields.flag("TLSSkipVerify"),
         tls_server_name=fields.name("TLSServerName"),
         disable_redirects=fields.flag("DisableRedirects"),
+        use_tls=_uses_tls(fields, kind),
+        grpc_service=grpc_service,
+        alias_node=node,
+        alias_service=service,
+        reader=proof_of(token) if token and node else "",  # no other check needs a right beyond its owner's
+        success_before_passing=thresholds[0] if is_probed else 1,
+        failures_before_warning=thresholds[1] if is_probed else 1,
+        failures_before_critical=thresholds[2] if is_probed else 1,
+        output_max_size=min(fields.whole("OutputMaxSize", 0, 2**31) or MAX_OUTPUT_BYTES, MAX_OUTPUT_BYTES),
     )
-    fields.allow_defaults(_CHECK_DEFAULTS)
-    fields.finish(unsupported=_UNSUPPORTED_IN_CHECK)
-    if len(types) != 1:
-        raise fields.error("TTL", "or HTTP or TCP or Args is required, and only one of them")
-    if check.type == "script" and not allow_scripts:
+    fields.allow_defaults(_TENANCY)
+    fields.finish(unsupported=_TENANCY, ignored=["Shell"])  # Consul too uses Shell only in a container
+    if len(kinds) != 1:
+        raise fields.error("TTL", _ONE_KIND)
+    if kind == "script" and not allow_scripts:
         raise fields.error("Args", "asks for a script check, but this agent runs without --enable-script-checks")
-    if bool(interval) == bool(ttl):
-        raise fields.error("Interval", "cannot be used with TTL" if ttl else f"is required for a {check.type} check")
+    if interval and ttl:
+        raise fields.error("Interval", "cannot be used with TTL")
+    if is_probed and not interval:
+        raise fields.error("Interval", f"is required for a {kind} check")
     _validate_target(fields, check)
     return check
 
 
+def _thresholds(fields: Fields) -> tuple[int, int, int]:
+    """Successes before passing, and failures before warning and before critical. A 0 asks for the default."""
+    passing = fields.whole("SuccessBeforePassing", 0, MAX_THRESHOLD) or 1
+    critical = fields.whole("FailuresBeforeCritical", 0, MAX_THRESHOLD) or 1
+    warning = fields.whole("FailuresBeforeWarning", 0, MAX_THRESHOLD) or critical
+    if warning > critical:
+        raise fields.error("FailuresBeforeWarning", "can't be higher than FailuresBeforeCritical")
+    return passing, warning, critical
+
+
+def _uses_tls(fields: Fields, kind: str) -> bool:
+    flags = {"tcp": fields.flag("TCPUseTLS"), "grpc": fields.flag("GRPCUseTLS"), "h2ping": fields.flag("H2PingUseTLS")}
+    return flags.get(kind, False) or (kind == "h2ping" and not fields.has("H2PingUseTLS"))
+
+
+def _split_target(kind: str, text: str) -> tuple[str, str]:
+    """What is probed, and for gRPC the service that is asked about."""
+    if kind == "http":
+        return text, ""
+    address, _, service = text.partition("/") if kind == "grpc" else (text, "", "")
+    has_no_host = address.startswith(":") and address.count(":") == 1  # to Go, that is this one
+    return f"127.0.0.1{address}" if has_no_host else address, service
+
+
 def _args(fields: Fields) -> tuple[str, ...]:
-    if fields.text("Script"):
-        raise fields.error("Script", f'{NOT_SUPPORTED}; give args, such as ["/bin/sh", "-c", "..."]')
+    for key, script in _AS_A_SCRIPT.items():
+        if fields.text(key):
+            raise fields.error(key, f"{NOT_SUPPORTED}; give args, such as {script}")
     args, same = fields.texts("Args", 256, 4096), fields.texts("ScriptArgs", 256, 4096)
     if args and same and args != same:
         raise fields.error("ScriptArgs", "differs from Args; keep one")
@@ -210,11 +256,12 @@ def _args(fields: Fields) -> tuple[str, ...]:
 
 
 def _validate_target(fields: Fields, check: CheckDefinition) -> None:
-    if check.type == "tcp":
+    if check.type in _TARGET_FIELDS and check.type != "http":
         try:
             split_address(check.target)
         except ValueError:
-            raise fields.error("TCP", "must be HOST:PORT, with a port up to 65535") from None
+            form = "HOST:PORT or HOST:PORT/SERVICE" if check.type == "grpc" else "HOST:PORT"
+            raise fields.error(_TARGET_FIELDS[check.type], f"must be {form}, with a port up to 65535") from None
     if check.type == "http" and not _is_http_url(check.target):
         raise fields.error("HTTP", "must be an http:// or https:// URL, with a port up to 65535")
     if check.method and not _HTTP_WORD.fullmatch(check.method):

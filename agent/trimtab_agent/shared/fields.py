@@ -8,6 +8,8 @@ from trimtab_agent.shared.text import MAX_NAME, did_you_mean, is_one_line, is_st
 from trimtab_agent.shared.tree import BadInput, Entry, Table, Value
 from trimtab_agent.shared.unsupported import NOT_SUPPORTED
 
+_UNNAMED = 'is in a block with no name; write it like service "web" { ... }'
+
 
 def _fold(key: str) -> str:
     """Consul takes `EnableTagOverride`, `enable_tag_override` and `enabletagoverride` alike."""
@@ -183,12 +185,12 @@ class Fields:
             raise self.error(key, "is given twice; keep one")
         return tables[0] if tables else Fields(Table(), f"{self._path}{key}.", self._line)
 
-    def named_tables(self) -> list[tuple[str, "Fields"]]:
+    def named_tables(self, if_text: str = _UNNAMED) -> list[tuple[str, "Fields"]]:
         """The `"label" { ... }` blocks of this table."""
         named = []
         for entry in (entry for entries in self._entries.values() for entry in entries):
             if isinstance(entry.value, str):
-                raise self.error(entry.key, 'is in a block with no name; write it like service "web" { ... }')
+                raise self.error(entry.key, if_text)
             only = Fields(Table((entry,)), self._path, self._line, is_typed=self._is_typed)
             named += [(entry.key, table) for table in only.tables(entry.key)]
         return named

@@ -33,7 +33,7 @@ _CREDENTIAL = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_PROBE_OUTCOME = re.compile(r"(?:HTTP \S+|TCP connect|Run) \S+: (\d{3}\b|[^\n]{1,100})")
+_PROBE_OUTCOME = re.compile(r"(?:HTTP \S+|(?:TCP|UDP) connect|gRPC check|HTTP/2 ping|Run) \S+: (\d{3}\b|[^\n]{1,100})")
 _WITHHELD = "The rest is withheld, as the service is sensitive."
 
 
@@ -127,7 +127,7 @@ def holds(text: str, value: str) -> bool:
 
 def outcome_only(check_type: str, output: str) -> str:
     """For a check of a sensitive service: what it probes is secret, and an answer may repeat that."""
-    if not output or check_type not in ("http", "tcp", "script") or output.endswith(_WITHHELD):
+    if not output or check_type in ("ttl", "maintenance") or output.endswith(_WITHHELD):
         return output
     found = _PROBE_OUTCOME.match(output) if check_type != "script" else None
     outcome = f"{check_type.upper()} check: {found[1]}." if found else f"The {check_type} check has output."

@@ -83,6 +83,7 @@ class Welcome(Message):
     environment: str
     heartbeat_seconds: float
     datacenter: str = DEFAULT_DATACENTER
+    address: str = ""  # the host's, as the catalog has it
 
 
 class Heartbeat(Message):
@@ -117,6 +118,7 @@ class ServiceOrders(Message):
     index: int
     verdicts: dict[str, Verdict] = {}  # by service ID; a reported service that is not here is in sync
     reload_order: int = 0  # the number of an order to read the files again and report in full
+    in_maintenance: bool = False  # by an operator's word to the server
 
 
 class Admission(Message):

@@ -34,7 +34,7 @@ class Host:
         self.store = Store(DataFolder(folder))
         self.registry, self.answers, self.is_heard, self.times_asked = self.store.registry, {}, True, 0
         self.probing = self.most_probing = 0
-        self.runner = CheckRunner(self.store, self, self.is_sent)
+        self.runner = CheckRunner(self.store, self, None, self.is_sent)
 
     def is_sent(self, _):
         self.times_asked += 1
@@ -188,7 +188,7 @@ def test_checks_that_start_together_are_spread_over_their_interval(monkeypatch):
 
 @pytest.mark.parametrize("number", [errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EADDRNOTAVAIL])
 def test_a_shortage_on_the_host_is_no_result(monkeypatch, number):
-    async def refuse(*_):
+    async def refuse(*_, **__):
         raise OSError(number, os.strerror(number))
 
     monkeypatch.setattr(asyncio, "open_connection", refuse)

@@ -4,8 +4,9 @@ import pytest
 
 from trimtab_agent.shared.definitions import read_service
 from trimtab_agent.shared.documents import parse_json
+from trimtab_agent.shared.durations import format_duration
 from trimtab_agent.shared.fields import Fields
-from trimtab_agent.shared.services import Service
+from trimtab_agent.shared.services import Service, ServiceReport, service_digest
 from trimtab_agent.shared.tree import BadInput
 
 
@@ -25,6 +26,40 @@ def test_what_real_clients_send_blank_is_accepted():
     )
 
     assert (registration.checks, registration.service.enable_tag_override) == ((), True)
+
+
+def test_a_service_has_the_digest_that_release_1_gives_it():
+    service = read(Port=80, Tags=["a"], TaggedAddresses={}, Ports=None).service
+
+    assert service_digest(ServiceReport(service)) == "f11bdad173e02e99b2b65df57d8e7ab1"
+
+
+def test_the_default_of_the_named_ports_is_the_port_and_may_be_sent_back():
+    ports = [
+        {"Name": "http", "Port": 80},
+        {"Name": "metrics", "Port": 80},
+        {"Name": "tls", "Port": 443, "Default": True},
+    ]
+
+    assert read(Ports=ports).service.port == 443
+    assert read(Ports=ports, Port=443) == read(Ports=ports)
+
+
+def test_failures_before_warning_follows_failures_before_critical():
+    (check,) = read(
+        Check={"TCP": "x:1", "Interval": "1s", "FailuresBeforeWarning": 0, "FailuresBeforeCritical": 3}
+    ).checks
+
+    assert (check.success_before_passing, check.failures_before_warning, check.failures_before_critical) == (1, 3, 3)
+
+
+def test_an_alias_cannot_start_as_passing():
+    assert read(Check={"AliasService": "db", "Status": "passing"}).checks[0].initial == "critical"
+
+
+@pytest.mark.parametrize("text", ["250µs", "500ms", "1.5s", "10s", "1m0s", "2m30s", "1h0m0s", "25h1m0.25s"])
+def test_a_duration_reads_back_as_go_writes_it(text):
+    assert format_duration(read(Check={"TTL": text}).checks[0].ttl) == text
 
 
 def test_a_number_is_nanoseconds():
@@ -47,9 +82,19 @@ def test_a_number_is_nanoseconds():
         ({"Weights": {"Passing": 0}}, "Weights.Passing must be a whole number from 1"),
         ({"Connect": {"Native": True}}, "Connect is not supported"),
         ({"Connect": {"SidecarService": {}}}, "Connect is not supported"),
-        ({"Check": {"GRPC": "x:1", "Interval": "1s"}}, "Check.GRPC is not supported"),
+        ({"Check": {"GRPC": "x/y", "Interval": "1s"}}, "Check.GRPC must be HOST:PORT or HOST:PORT/SERVICE"),
+        ({"Check": {"UDP": "x:53"}}, "Check.Interval is required for a udp check"),
+        ({"Check": {"AliasService": "a", "TTL": "1m"}}, "Check.TTL or HTTP, TCP"),
+        ({"Check": {"TTL": "1m", "FailuresBeforeWarning": 2}}, "Check.FailuresBeforeWarning can't be higher"),
+        ({"TaggedAddresses": {"wan": "192.0.2.1"}}, "TaggedAddresses.wan must be a block with an address and a port"),
+        ({"TaggedAddresses": {"wan": {"Address": "::"}}}, "TaggedAddresses.wan.Address must be one that others can"),
+        ({"TaggedAddresses": {"w\0": {}}}, "TaggedAddresses has the tag"),
+        ({"Ports": [{"Name": "a", "Port": 1}]}, "Ports must have exactly one with default = true"),
+        ({"Ports": [{"Name": "a", "Default": True}]}, "Ports[0].Port is required"),
+        ({"Ports": [{"Name": "a", "Port": 1}] * 2}, 'Ports[1].Name "a" is used twice'),
+        ({"Port": 2, "Ports": [{"Name": "a", "Port": 1, "Default": True}]}, "Port differs from the default one"),
         ({"Check": {"TTL": 30}}, "Check.TTL must be a duration with a unit"),
-        ({"Check": {"TTL": "1m", "TCP": "x:1"}}, "Check.TTL or HTTP or TCP or Args is required, and only one"),
+        ({"Check": {"TTL": "1m", "TCP": "x:1"}}, "Check.TTL or HTTP, TCP"),
         ({"Check": {"TCP": "x:1"}}, "Check.Interval is required for a tcp check"),
         ({"Check": {"TCP": "x:70000", "Interval": "1s"}}, "Check.TCP must be HOST:PORT"),
         ({"Check": {"HTTP": "file:///etc/passwd", "Interval": "1s"}}, "Check.HTTP must be an http:// or https:// URL"),

@@ -84,7 +84,50 @@ def test_checks_at_the_top_belong_to_the_host_or_to_a_service_of_the_file(tmp_pa
         "disk": "",
         "up": "web",
     }
-    assert '"db" is not a service of this file' in loaded(tmp_path, a_hcl=text % "db").problems[0].message
+    assert '"db" is not the ID of a service in any file' in loaded(tmp_path, a_hcl=text % "db").problems[0].message
+
+
+OUTSIDE = 'check { id = "up", service_id = "café", ttl = "%s" }'
+
+
+def test_a_check_in_a_file_of_its_own_joins_its_service_and_keeps_its_result(tmp_path):
+    registry = loaded(tmp_path, a_hcl=OUTSIDE % "1m", b_hcl=HCL)
+    registry.set_result("up", "passing", "fine")
+    before = registry.copy()
+    assert (set(registry.checks_of("café")), registry.problems) == ({"up", "service:café"}, ())
+    assert loaded(tmp_path, registry) == before
+
+    (tmp_path / "b.hcl").rename(tmp_path / "c.hcl")
+    assert loaded(tmp_path, registry).checks["up"].status == "passing"
+
+    (tmp_path / "a.hcl").unlink()
+    assert list(loaded(tmp_path, registry).checks) == ["service:café"]
+
+
+@pytest.mark.parametrize("service", [HCL, HCL.replace('name = "café"', 'id = "café", name = "other"'), "{"])
+def test_a_service_keeps_the_check_of_another_file_that_turns_faulty(tmp_path, service):
+    registry = loaded(tmp_path, a_hcl=OUTSIDE % "1m", b_hcl=HCL)
+
+    loaded(tmp_path, registry, a_hcl=OUTSIDE % "1", b_hcl=service)
+
+    assert set(registry.checks_of("café")) == {"up", "service:café"}
+    assert registry.problems[0].file == str(tmp_path / "a.hcl")
+
+
+def test_a_check_whose_service_is_removed_goes_with_it_and_is_a_fault(tmp_path):
+    registry = loaded(tmp_path, a_hcl=OUTSIDE % "1m", b_hcl=HCL)
+
+    loaded(tmp_path, registry, b_hcl="services = []")
+
+    assert (registry.checks, len(registry.problems)) == ({}, 1)
+
+
+def test_output_is_cut_at_the_checks_own_limit(tmp_path):
+    registry = loaded(tmp_path, a_hcl='check { id = "disk", ttl = "1m", output_max_size = 4 }')
+
+    registry.set_result("disk", "passing", "abcé")
+
+    assert registry.checks["disk"].output == "abc"
 
 
 def test_a_files_own_token_beats_the_default(tmp_path):

@@ -74,6 +74,10 @@ def test_a_password_in_a_plugins_error_is_masked_though_it_is_no_secret(said):
     [
         ("http", "HTTP GET http://db/hunter2: 503 hunter2\nhunter2", "HTTP check: 503."),
         ("tcp", "TCP connect hunter2:80: Connection refused", "TCP check: Connection refused."),
+        ("grpc", "gRPC check hunter2:80/hunter2: NOT_FOUND\nhunter2", "GRPC check: NOT_FOUND."),
+        ("udp", "UDP connect hunter2:53: Success", "UDP check: Success."),
+        ("h2ping", "HTTP/2 ping hunter2:443: Success", "H2PING check: Success."),
+        ("alias", 'Alias of "hunter2": all checks pass', "The alias check has output."),
         ("script", "HTTP GET x: hunter2", "The script check has output."),
     ],
 )

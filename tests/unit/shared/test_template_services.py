@@ -1,10 +1,12 @@
 import pytest
 
+from trimtab_agent.shared.catalog import ListedNode, ListedService, Slice
 from trimtab_agent.shared.manifest.compiler import Subject, compile_catalog, files_that_follow
 from trimtab_agent.shared.manifest.problems import BadRevision
 from trimtab_agent.shared.manifest.reader import read_site
 from trimtab_agent.shared.manifest.secrets import Secrets
-from trimtab_agent.shared.manifest.service_lists import Services
+from trimtab_agent.shared.manifest.service_lists import Query, Services, passing_instances
+from trimtab_agent.shared.services import NamedPort, Service, TaggedAddress
 
 MANIFEST = b"resources: [{type: file, path: /a, template: t}, {type: file, path: /b, template: plain}]"
 HOSTILE = "{{ secrets.DB }}{% include 'x' %}"
@@ -25,6 +27,16 @@ def test_tags_and_meta_stay_text_and_meta_is_in_the_order_of_its_keys():
         "{% for each in services('api') %}{{ each.tags[0] }}|{{ each.meta.z }}|{{ each.meta | list }}{% endfor %}"
     )
     assert render(template) == f"{HOSTILE}|{HOSTILE}|['aa', 'z']"
+
+
+def test_an_instance_has_its_named_ports_and_tagged_addresses():
+    ports = NamedPort("web", 80, True), NamedPort("metrics", 9090)
+    service = Service("a", "api", port=80, ports=ports, tagged_addresses={"wan": TaggedAddress("192.0.2.1", 443)})
+    listed = Slice({"h": ListedNode("h", "", "", {"environment": "prod"}, 1, 1)}, (ListedService("h", service, 1, 1),))
+    services = Services(lambda _: passing_instances(listed, Query("api", "", "prod")))
+    template = "{% for each in services('api') %}{{ each.ports }} {{ each.tagged_addresses.wan.address }}{% endfor %}"
+
+    assert compiled(template, services)[1][0].content == "{'metrics': 9090, 'web': 80} 192.0.2.1"
 
 
 def test_only_a_file_whose_template_made_the_call_follows():

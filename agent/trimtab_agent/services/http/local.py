@@ -2,21 +2,34 @@
 
 from aiohttp import web
 
-from trimtab_agent import __version__
 from trimtab_agent.runtime.identity import Identity
-from trimtab_agent.services.actions import Actions
+from trimtab_agent.services.actions import Actions, Unknown
 from trimtab_agent.services.copy import CatalogCopy
 from trimtab_agent.services.http.requests import fields_of, json_response, query_of, taking, token_of
-from trimtab_agent.services.registry import Application, Registry
+from trimtab_agent.services.registry import Application, HeldCheck, Registry
 from trimtab_agent.shared import consul_selectors as selectors
 from trimtab_agent.shared import consul_shapes as shapes
 from trimtab_agent.shared.consul_reads import filter_of, parse_flag
 from trimtab_agent.shared.definitions import read_check, read_service, read_status
+from trimtab_agent.shared.durations import format_duration
 from trimtab_agent.shared.filters import matching
-from trimtab_agent.shared.services import Status
+from trimtab_agent.shared.services import Service, Status
+from trimtab_agent.shared.text import one_line
 from trimtab_agent.shared.tree import BadInput
 
 _STATUS_OF_VERB: dict[str, Status] = {"pass": "passing", "warn": "warning", "fail": "critical"}
+
+
+def local_service(service: Service, identity: Identity) -> shapes.Json:
+    return {**shapes.agent_service(service), "Datacenter": identity.datacenter}
+
+
+def local_check(held: HeldCheck, registry: Registry, identity: Identity) -> shapes.Json:
+    """Ansible compares the interval and the timeout with its own."""
+    service = registry.services[held.service_id].service if held.service_id else None
+    timing = {"Interval": held.definition.interval, "Timeout": held.definition.timeout}
+    written = {key: format_duration(seconds) if seconds else "" for key, seconds in timing.items()}
+    return shapes.agent_check(identity.host, held.result(), service) | written
 
 
 class LocalApi:
@@ -31,7 +44,6 @@ class LocalApi:
 
     def routes(self) -> list[web.RouteDef]:
         return [
-            web.get("/v1/agent/self", taking(self._describe_self)),
             web.get("/v1/agent/services", taking(self._list_services, "filter")),
             web.get("/v1/agent/checks", taking(self._list_checks, "filter")),
             web.put("/v1/agent/maintenance", taking(self._set_maintenance, "enable", "reason")),
@@ -45,23 +57,18 @@ class LocalApi:
             web.put("/v1/agent/check/{verb:pass|warn|fail}/{id:.+}", taking(self._mark_check, "note")),
         ]
 
-    async def _describe_self(self, request: web.Request) -> web.Response:
-        host = self._identity.host
-        await self._actions.require(token_of(request), "read", "agent", host)
-        config = {"Datacenter": self._identity.datacenter, "NodeName": host, "NodeID": self._identity.agent_id}
-        return json_response({"Config": {**config, "Server": False, "Version": __version__}, "Member": {"Name": host}})
-
     async def _list_services(self, request: web.Request) -> web.Response:
         wanted = filter_of(query_of(request), selectors.SERVICE)
         rights = await self._copy.rights(token_of(request))
         services = (held.service for held in self._registry.services.values())
-        visible = (shapes.agent_service(each) for each in services if rights.may_read("service", each.name))
+        visible = (local_service(each, self._identity) for each in services if rights.may_read("service", each.name))
         return json_response({each["ID"]: each for each in matching(wanted, visible)})
 
     async def _show_service(self, request: web.Request) -> web.Response:
-        service = self._actions.service(request.match_info["id"]).service
-        await self._actions.require(token_of(request), "read", "service", service.name)
-        return json_response(shapes.agent_service(service))
+        if (held := self._registry.services.get(request.match_info["id"])) is None:
+            raise Unknown(f"unknown service ID: {one_line(request.match_info['id'])}")  # Consul's words, here
+        await self._actions.require(token_of(request), "read", "service", held.service.name)
+        return json_response(local_service(held.service, self._identity))
 
     async def _list_checks(self, request: web.Request) -> web.Response:
         wanted = filter_of(query_of(request), selectors.CHECK)
@@ -70,7 +77,7 @@ class LocalApi:
         for check_id, held in self._registry.checks.items():
             service = self._registry.services[held.service_id].service if held.service_id else None
             if rights.may_read("service", service.name) if service else rights.may_read("node", host):
-                checks[check_id] = shapes.agent_check(host, held.result(), service)
+                checks[check_id] = local_check(held, self._registry, self._identity)
         return json_response({check["CheckID"]: check for check in matching(wanted, checks.values())})
 
     async def _register_service(self, request: web.Request) -> web.Response:

@@ -12,6 +12,7 @@ from trimtab_agent.shared.tree import BadInput, Entry, Table, Value
 _NOT_TEXT = {
     *("port", "passing", "warning", "enabletagoverride", "tlsskipverify", "disableredirects", "native"),
     *("successbeforepassing", "failuresbeforewarning", "failuresbeforecritical", "outputmaxsize"),
+    *("default", "grpcusetls", "tcpusetls", "h2pingusetls"),
 }
 _USERS_KEYS = {"meta", "header"}
 

@@ -34,13 +34,16 @@ def passing_instances(listed: Slice, query: Query) -> list[Instance]:
         has_tag = not query.tag or query.tag in map(str.lower, service.tags)
         if is_there and has_tag and all(result.check.status == "passing" for result in node.checks + each.checks):
             where = {"host": node.name, "address": service.address or node.address, "port": service.port}
-            found.append({"id": service.id, **where, "tags": list(service.tags), "meta": service.meta})
+            ports = {named.name: named.port for named in service.ports}
+            tagged = {tag: at._asdict() for tag, at in service.tagged_addresses.items()}
+            labels = {"tags": list(service.tags), "meta": service.meta}
+            found.append({"id": service.id, **where, "ports": ports, "tagged_addresses": tagged, **labels})
     return found
 
 
 def in_fixed_order(instance: Instance) -> Instance:
     """PostgreSQL reorders an object's keys, and a template that loops over them would then change its file."""
-    return dict(sorted((instance | {"meta": dict(sorted(instance["meta"].items()))}).items()))
+    return {key: in_fixed_order(value) if isinstance(value, dict) else value for key, value in sorted(instance.items())}
 
 
 def may_read(environment: str, readable: Iterable[str], query: Query) -> bool:
