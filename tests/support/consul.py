@@ -61,12 +61,15 @@ class Consul:
         quick_election = {"raft_multiplier": 1}
         leading = {"server": True, "bootstrap": True, "performance": quick_election}
         self.server = ConsulNode(folder, "server", self.token, datacenter, dns_port, **leading)
-        joining = {"retry_join": [f"127.0.0.1:{self.server.gossip_port}"], "retry_interval": "1s"}
-        self.agent = (
-            ConsulNode(folder, "client", self.token, datacenter, **joining, **agent_settings) if agent else None
-        )
-        self.nodes = [self.server, self.agent] if agent else [self.server]
+        self.folder, self.datacenter, self.nodes = folder, datacenter, [self.server]
+        self.agent = self.new_agent("client", **agent_settings) if agent else None
         self.server_url, self.agent_url = self.server.url, self.agent and self.agent.url
+
+    def new_agent(self, name, **settings):
+        """Not started yet."""
+        joining = {"retry_join": [f"127.0.0.1:{self.server.gossip_port}"], "retry_interval": "1s"}
+        self.nodes.append(ConsulNode(self.folder, name, self.token, self.datacenter, **joining, **settings))
+        return self.nodes[-1]
 
     @property
     def server_pid(self):

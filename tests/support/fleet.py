@@ -34,6 +34,15 @@ def client(url):
     return httpx.Client(base_url=url, verify=_UNVERIFIED, trust_env=False, timeout=40, limits=no_reuse)
 
 
+def fetch(port, path, **options):
+    """503 until the program listens."""
+    try:
+        with client(f"http://127.0.0.1:{port}") as http:
+            return http.get(path, **options)
+    except httpx.TransportError:
+        return httpx.Response(503)
+
+
 @dataclass
 class Token:
     id: str

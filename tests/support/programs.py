@@ -134,6 +134,15 @@ class Process:
                 self._popen.kill()
 
 
+@contextlib.contextmanager
+def running(command, log, env=None, ended_by=signal.SIGKILL, **options):
+    process = Process(command, log, env, **options).start()
+    try:
+        yield process
+    finally:
+        process.stop(ended_by)
+
+
 def stop_together(processes):
     with ThreadPoolExecutor() as pool:
         list(pool.map(Process.stop, processes))

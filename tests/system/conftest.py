@@ -6,6 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.support.datacenters import datacenter_under_test
 from tests.support.fleet import Server, unique
 from tests.support.host import real_user, scratch_host
 from tests.support.network import Target, Wire
@@ -80,6 +81,12 @@ def own_server(tmp_path, stack_env):
 @pytest.fixture
 def agent(server):
     return server.agent()
+
+
+@pytest.fixture
+def datacenter(server, tmp_path):
+    with datacenter_under_test(lambda: server, tmp_path) as datacenter:
+        yield datacenter
 
 
 @pytest.fixture

@@ -1,34 +1,14 @@
 """Consul's real clients, given only Trimtab's address and a token."""
 
-import contextlib
 import json
 import subprocess
 
 import consul
-import httpx
 import pytest
 
-from tests.support.fleet import READ_ALL, client
-from tests.support.programs import Process, free_port, peer_program
+from tests.support.fleet import READ_ALL, fetch
+from tests.support.programs import free_port, peer_program, running
 from tests.support.waiting import until
-
-
-@contextlib.contextmanager
-def running(command, log, env=None):
-    process = Process(command, log, env).start()
-    try:
-        yield process
-    finally:
-        process.kill()
-
-
-def fetch(port, path, **options):
-    """503 until the program listens."""
-    try:
-        with client(f"http://127.0.0.1:{port}") as http:
-            return http.get(path, **options)
-    except httpx.TransportError:
-        return httpx.Response(503)
 
 
 def test_the_consul_command(agent, name, tmp_path):
