@@ -11,20 +11,20 @@ PREFIX = Path(os.environ.get("TRIMTAB_TEST_CLIENTS", "/opt/trimtab-clients"))
 BIN, FILES = PREFIX / "bin", Path(__file__).parent / "files"
 
 
-def _environment(home):
-    return {"HOME": str(home), "LANG": "C.UTF-8", "PATH": f"{BIN}:/usr/bin:/bin", "CHECKPOINT_DISABLE": "1"}
+def _environment(home, more):
+    common = {"HOME": str(home), "LANG": "C.UTF-8", "PATH": f"{BIN}:/usr/bin:/bin", "CHECKPOINT_DISABLE": "1"}
+    return common | (more or {})
 
 
 def run(home, name, *arguments, env=None, status=0):
     """Returns its output."""
-    env = _environment(home) | (env or {})
     options = {"cwd": home, "stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": 300}
-    done = subprocess.run([BIN / name, *arguments], env=env, **options)
-    assert done.returncode == status, done.stdout + done.stderr
+    done = subprocess.run([BIN / name, *arguments], env=_environment(home, env), **options)
+    assert done.returncode == status, done.stdout[-3000:] + done.stderr
     return done.stdout
 
 
-def daemon(home, log, name, *arguments):
+def daemon(home, log, name, *arguments, env=None):
     """As nobody, so that it can change nothing on this machine. On SIGINT each of them ends its children too."""
     options = {"cwd": home, "user": "nobody", "group": "nogroup", "extra_groups": []}
-    return running([BIN / name, *arguments], log, _environment(home), ended_by=signal.SIGINT, **options)
+    return running([BIN / name, *arguments], log, _environment(home, env), ended_by=signal.SIGINT, **options)

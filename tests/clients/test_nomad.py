@@ -15,7 +15,7 @@ RULES = (
 )
 
 
-def settings(home, port, agent, token):
+def settings(home, port, agent):
     return {
         "data_dir": str(home / "data"),
         "log_level": "trace",
@@ -36,13 +36,14 @@ def settings(home, port, agent, token):
             },
         },
         "plugin": [{"raw_exec": {"config": {"enabled": True}}}],
-        "consul": {"address": f"127.0.0.1:{agent.port}", "token": token},
+        "consul": {"address": f"127.0.0.1:{agent.port}"},
     }
 
 
 def test_nomad_runs_a_job_with_a_service_a_check_and_a_template(datacenter, agent, other_agent, home, tmp_path):
     port, config = free_port(), home / "nomad.json"
-    config.write_text(json.dumps(settings(home, port, agent, datacenter.token(*RULES))))
+    config.write_text(json.dumps(settings(home, port, agent)))
+    env = {"CONSUL_HTTP_TOKEN": datacenter.token(*RULES)}  # templates do not get the token of Nomad's file
     variables = [f"-var=python={BIN / 'python'}", *(['-var=oldest_consul=["1.7.0"]'] if AGAINST_CONSUL else [])]
 
     def job(*arguments):
@@ -55,7 +56,7 @@ def test_nomad_runs_a_job_with_a_service_a_check_and_a_template(datacenter, agen
     def put(key, value):
         other_agent.call("PUT", f"kv/shop/{key}", content=value).raise_for_status()
 
-    with daemon(home, tmp_path / "nomad.log", "nomad", "agent", "-config", config) as nomad:
+    with daemon(home, tmp_path / "nomad.log", "nomad", "agent", "-config", config, env=env) as nomad:
         until(lambda: not nomad.running or listed("nodes", "Status") == ["ready"], "Nomad's client")
         assert nomad.running, nomad.output()
         put("prices/tea", "3")

@@ -16,7 +16,7 @@ RULES = (
 def test_opentofu_converges_reads_a_secret_back_and_mends_drift(datacenter, agent, tmp_path):
     shutil.copy(FILES / "main.tf", tmp_path)
     env = {"CONSUL_HTTP_ADDR": f"127.0.0.1:{agent.port}", "CONSUL_HTTP_TOKEN": datacenter.token(*RULES)}
-    env |= {"TF_CLI_ARGS": "-no-color", "TF_VAR_node_identities": json.dumps([] if AGAINST_CONSUL else ["ledger"])}
+    env |= {"TF_CLI_ARGS": "-no-color", "TF_VAR_old_consul": json.dumps(AGAINST_CONSUL)}
 
     def tofu(*arguments):
         return run(tmp_path, "tofu", *arguments, env=env)

@@ -26,8 +26,7 @@ class Vault:
             "cluster_addr": f"https://{cluster}",
             "listener": {"tcp": {"address": f"127.0.0.1:{self.port}", "cluster_address": cluster, "tls_disable": True}},
             "disable_mlock": True,
-            "storage": {"file": {"path": str(home / "data")}},
-            "ha_storage": consul,
+            "storage": consul,
             "service_registration": consul,
         }
         config = home / f"{self.port}.json"
@@ -45,7 +44,7 @@ class Vault:
         return reply.json() if reply.content else None
 
 
-def test_two_vaults_register_elect_an_active_one_and_hand_over(datacenter, agent, other_agent, home, tmp_path):
+def test_two_vaults_share_their_storage_register_and_hand_over(datacenter, agent, other_agent, home, tmp_path):
     token = datacenter.token(*RULES)
 
     def wait_for(tag, vault):

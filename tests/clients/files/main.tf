@@ -8,9 +8,9 @@ variable "edition" {
   type = number
 }
 
-variable "node_identities" {
-  description = "Consul 1.7.3 has none."
-  type        = list(string)
+variable "old_consul" {
+  description = "Consul 1.7.3 has no node identities, and refuses this provider's checks."
+  type        = bool
 }
 
 data "consul_agent_config" "here" {}
@@ -46,7 +46,7 @@ resource "consul_acl_token" "billing" {
   roles       = [consul_acl_role.billing.name]
 
   dynamic "node_identities" {
-    for_each = var.node_identities
+    for_each = var.old_consul ? [] : ["ledger"]
     content {
       node_name  = node_identities.value
       datacenter = data.consul_agent_config.here.datacenter
@@ -98,17 +98,20 @@ resource "consul_service" "ledger" {
   tags = ["sql"]
   meta = { team = "billing" }
 
-  check {
-    check_id = "ledger-http"
-    name     = "Answers"
-    status   = "passing"
-    http     = "http://192.0.2.10/health"
-    interval = "5s"
-    timeout  = "1s"
+  dynamic "check" {
+    for_each = var.old_consul ? [] : ["ledger-http"]
+    content {
+      check_id = check.value
+      name     = "Answers"
+      status   = "passing"
+      http     = "http://192.0.2.10/health"
+      interval = "5s"
+      timeout  = "1s"
 
-    header {
-      name  = "Accept"
-      value = ["text/plain"]
+      header {
+        name  = "Accept"
+        value = ["text/plain"]
+      }
     }
   }
 }

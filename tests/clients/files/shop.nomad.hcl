@@ -28,11 +28,17 @@ job "shop" {
     }
 
     service {
-      name             = "shop"
-      port             = "http"
-      tags             = ["v1"]
-      meta             = { team = "sales" }
-      tagged_addresses = { public = "192.0.2.7" }
+      name = "shop"
+      port = "http"
+      tags = ["v1"]
+
+      meta {
+        team = "sales"
+      }
+
+      tagged_addresses {
+        public = "192.0.2.7"
+      }
 
       weights {
         passing = 5
