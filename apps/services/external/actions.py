@@ -138,13 +138,14 @@ class _Writer:
             ExternalNode.objects.filter(name_key=given.node.lower()).delete()  # what a retired host left behind
             node.name_key, node.create_index = given.node.lower(), touch()
         node.modify_index = touch() if changes else node.modify_index
-        node.registered_at, node.registered_by = self._now, self._actor.name
+        if given.service or given.checks or self._rights.may_write("node", given.node):  # else it has shown no right
+            node.registered_at, node.registered_by = self._now, self._actor.name
         if "node_id" in changes and node.node_id:
             self._refuse_taken_id()
         node.save()
         if changes:
             touch_node(node)
-            self._record("external-node.register", node, {key: changes[key] for key in changes.keys() - {"name"}})
+            self._record("external-node.register", node, {key: changes[key] for key in changes if key != "name"})
             if not self._may_deploy():
                 node.services.update(deployed=False)
 

@@ -146,6 +146,7 @@ def test_a_services_token_writes_its_service_and_nothing_else_on_the_node():
     register_external("rds", Service={"Service": "other"}, Checks=[check("critical", "disk", "")])
     own = make_token(writing_to("db"))
 
+    assert register_external("rds", own).registered_by == SYSTEM.name
     register_external("rds", own, Service=DB, Check=check("passing"))
     register_external("rds", own, Address="192.0.2.99", SkipNodeUpdate=True, Service=DB)
     for body in (
