@@ -86,7 +86,7 @@ def _ttl(text: str) -> str:
     try:
         seconds = parse_duration(text or "0")
     except ValueError as error:
-        raise SessionError(f"Invalid Session TTL {quoted(text)}: {error}") from None
+        raise SessionError(f"Session TTL {quoted(text)} invalid: {error}") from None
     if seconds and not SHORTEST_TTL <= seconds <= LONGEST_TTL:
         raise SessionError(f"Invalid Session TTL '{round(seconds * NANOSECONDS)}', must be between [10s=24h0m0s]")
     return text
