@@ -24,7 +24,7 @@ class _Background:
 
 
 class Wire(_Background, socketserver.ThreadingTCPServer):
-    """A TCP proxy between agents and the server, which can be cut or made to lose sync messages."""
+    """A TCP proxy between agents and the server, which can be cut, stalled or made to lose sync messages."""
 
     daemon_threads = allow_reuse_address = True
     request_queue_size = 128
@@ -33,7 +33,7 @@ class Wire(_Background, socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", free_port()), _Relay)
         self.upstream_port = upstream_port
         self.url = f"http://{self.address}"
-        self.is_cut = False
+        self.is_cut = self.is_stalled = False
         self.loses = None  # "requests" or "replies"
         self.sockets = set()
         self.trigger = None
@@ -47,8 +47,14 @@ class Wire(_Background, socketserver.ThreadingTCPServer):
         for each in list(self.sockets):
             _hang_up(each)
 
+    def stall(self):
+        """Nothing gets through, and neither end is told."""
+        self.is_stalled = True
+
     def mend(self):
-        self.is_cut, self.loses, self.trigger = False, None, None
+        if self.is_stalled:
+            self.cut()  # those connections have lost bytes
+        self.is_cut, self.is_stalled, self.loses, self.trigger = False, False, None, None
 
 
 def _hang_up(connection):
@@ -63,6 +69,8 @@ class _Relay(socketserver.BaseRequestHandler):
         with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", wire.upstream_port)) as upstream:
             threading.Thread(target=self.carry_replies, args=[upstream], daemon=True).start()
             while (data := self.request.recv(65536)) and not wire.is_cut:
+                if wire.is_stalled:
+                    continue
                 if wire.trigger and wire.trigger in data:
                     wire.cut()
                     break
@@ -77,8 +85,10 @@ class _Relay(socketserver.BaseRequestHandler):
     def carry_replies(self, upstream):
         with contextlib.suppress(OSError):
             while (data := upstream.recv(65536)) and not self.lose_reply:
-                self.request.sendall(data)
-        _hang_up(self.request)
+                if not self.server.is_stalled:
+                    self.request.sendall(data)
+        if not self.server.is_stalled:
+            _hang_up(self.request)
 
 
 class Target(_Background, http.server.ThreadingHTTPServer):
