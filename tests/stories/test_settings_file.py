@@ -108,7 +108,7 @@ def test_a_file_is_applied_through_the_actions_and_a_second_time_changes_nothing
     assert ClassSet.objects.get(host="db-1").classes == {"mysql::server": {"root_password": "hidden-password"}}
     logged = {entry.action: entry.detail for entry in AuditEntry.objects.filter(actor_kind="token")}
     assert {"policy.create", "route.create", "rule.create", "consul-cluster.create"} < logged.keys()
-    assert (logged["settings.apply"], "hidden" in str(logged)) == ({"added": 13, "changed": 1}, False)
+    assert (logged["settings.apply"], "hidden" in str(logged)) == ({"added": 14, "changed": 1}, False)
 
     before = state(), Cluster.objects.get().edition
     assert apply(EVERYTHING, "--prune", **SECRETS) == "Nothing to change.\n"

@@ -18,8 +18,6 @@ policies:
       service "web" {
         policy = "write"
       }
-acl_roles:
-  - {name: web, policies: [web], service_identities: [web, "db:dc1"], node_identities: ["web-1:dc1"]}
 tenants:
   - {name: acme, max_vcpus: 8, networks: [default]}
 alert_routes:
@@ -62,4 +60,6 @@ openstack_boot_credentials:
     application_credential_secret: $TRIMTAB_APPLY_OPENSTACK_BOOT_CREDENTIALS_EAST_APPLICATION_CREDENTIAL_SECRET
     image: 00000000-0000-0000-0000-000000000008
     flavor: 1
+acl_roles:
+  - {name: web, policies: [web], service_identities: [web, "db:dc1"], node_identities: ["web-1:dc1"]}
 """

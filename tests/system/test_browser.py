@@ -253,6 +253,9 @@ def test_every_page_is_accessible_fits_a_phone_and_shows_markup_as_text(page, se
     paths += [f"/findings/{finding['id']}/", f"/findings/{finding['id']}/mute/", f"/services/{key}/"]
     paths += [f"/hosts/{agent.name}/", f"/hosts/{agent.name}/edit/", "/search/?q=img", "/environments/default/secret/"]
     paths += [f"/hosts/{agent.name}/timeline/", f"/services/{key}/timeline/"]
+    idle = server.api("POST", "policies/", {"name": name, "rules": 'operator = "read"'})
+    server.api("POST", "acl-roles/", {"name": name, "policies": [name], "description": MARKUP})
+    paths += [f"/policies/{idle['id']}/"]
     paths += [f"/deliveries/{delivery['id']}/", f"/tokens/{token.id}/delete/"]
 
     small, large = (add_hypervisor(server, f"simulated://?memory_mb={size}") for size in (520, 8192))

@@ -21,7 +21,7 @@ def test_an_export_applied_to_an_empty_server_gives_the_same_export(own_server, 
     for server in first, second:
         server.start_web()  # and no worker, which would poll the watched systems
     (tmp_path / "typed.yaml").write_text(EVERYTHING + "# Larger than any other route's body.\n" * 20_000)
-    assert trimtab(first, "apply", "typed.yaml").endswith("13 added, 1 changed.\n")
+    assert trimtab(first, "apply", "typed.yaml").endswith("14 added, 1 changed.\n")
 
     exported = trimtab(first, "export")
     (tmp_path / "exported.yaml").write_text(exported, encoding="utf-16", newline="\r\n")  # as PowerShell's > does
