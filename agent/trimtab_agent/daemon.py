@@ -8,6 +8,7 @@ import signal
 import socket
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,7 @@ from trimtab_agent.runtime.waiting import wait_for
 from trimtab_agent.services.dns.port import DnsPort, take_port
 from trimtab_agent.services.feature import Services
 from trimtab_agent.services.files import ConfigFolder
+from trimtab_agent.services.http.connection import Connection
 from trimtab_agent.shared.credentials import split_join_secret
 from trimtab_agent.system.listening import CannotListen, address_of, listen_tcp
 
@@ -216,14 +218,17 @@ def _listen(host: str, port: int) -> socket.socket:
 async def _serve(app: web.Application, listener: socket.socket, tried: asyncio.Event, api: str) -> None:
     # Early callers wait in the socket's backlog, rather than be told that the server is away.
     await wait_for(tried, 2)
-    # No access log: a token can be part of the URL.
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2, handler_cancellation=False)
+    runner = web.AppRunner(app, shutdown_timeout=0.2, handler_cancellation=False)
     await runner.setup()
+    assert runner.server
+    site = await asyncio.get_running_loop().create_server(
+        partial(Connection, runner.server), sock=listener, backlog=128
+    )
     try:
-        await web.SockSite(runner, listener).start()
         log.info("Serving Consul's API on %s.", api)
         await asyncio.Event().wait()
     finally:
+        site.close()
         await runner.cleanup()
 
 

@@ -112,3 +112,15 @@ def test_consul_lock_as_a_semaphore(datacenter, lockers, name):
     finish(processes[1])
     finish(third)
     assert lockers.seen() == ["+a", "+b", "-a", "+c", "-b", "-c"]
+
+
+def test_a_write_may_have_two_content_types_as_terraforms_do(datacenter, name):
+    agent, types = (
+        datacenter.agent(),
+        [("Content-Type", "application/octet-stream"), ("Content-Type", "application/json")],
+    )
+    for caller in (agent, datacenter.server):
+        headers, key = [*types, ("X-Consul-Token", caller.admin_secret)], f"kv/{name}/{caller.port}"
+        caller.http.put(f"/v1/{key}", headers=headers, content="1").raise_for_status()
+        caller.http.put("/v1/acl/token", headers=headers, content="{}").raise_for_status()
+        assert caller.read(f"{key}?raw") == 1
