@@ -48,7 +48,7 @@ _PUT_KEYS = """
 local made = 0
 request = function()
   made = made + 1
-  return wrk.format("PUT", "/v1/kv/bench/written/" .. made % 1000, nil, string.format("%0100d", made))
+  return wrk.format("PUT", "/v1/kv/bench/written/" .. made % 1000, nil, string.format("%064d", made))
 end
 """
 

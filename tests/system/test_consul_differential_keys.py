@@ -69,7 +69,9 @@ class Side:
             return reply.status_code, reply.text.split(":")[0].split(" cannot")[0].strip()
         if key is None:
             errors = [(each["OpIndex"], each["What"][:17]) for each in reply.json()["Errors"] or ()]
-            return reply.status_code, self.ranked(reply.json()["Results"] or []), errors
+            # For a `set` that changes nothing, 1.7.3 gives an index that the key does not have.
+            results = [each["KV"] | {"ModifyIndex": 0} for each in reply.json()["Results"] or ()]
+            return reply.status_code, self.ranked(results), errors
         if method != "GET":
             return reply.status_code, reply.json(), reply.headers["Content-Type"]
         index, headers = int(reply.headers["X-Consul-Index"]), [reply.headers[name] for name in HEADERS]

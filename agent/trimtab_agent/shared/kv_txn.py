@@ -23,6 +23,8 @@ class _Fields(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def parse_transaction(body: bytes) -> list[Operation]:
+    if len(body) > MAX_BODY_BYTES:
+        raise transaction_too_large()
     try:
         items = msgspec.json.decode(body, type=list[dict[str, dict[str, Any] | None]])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
