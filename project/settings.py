@@ -105,6 +105,7 @@ INSTALLED_APPS = [
     "apps.puppet",
     "apps.openstack",
     "apps.settings_file",
+    "apps.consul_import",
     "apps.operations",
     "apps.monitoring",
     "apps.console",

@@ -12,7 +12,7 @@ from trimtab_agent.terminal.verbs import VERBS
 
 
 def loaded_by(verbs):
-    modules = ", ".join(["project.cli", *(f"trimtab_agent.terminal.{verb}" for verb in verbs)])
+    modules = ", ".join(["project.cli", *(f"trimtab_agent.terminal.{verb.replace('-', '_')}" for verb in verbs)])
     names = subprocess.check_output([sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)"], text=True)
     return {name.partition(".")[0] for name in names.split()}
 

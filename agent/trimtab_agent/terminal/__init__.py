@@ -27,7 +27,7 @@ def main() -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a letter that the locale lacks must not hide a fault
     try:
-        status = importlib.import_module(f"{__name__}.{arguments.command}").run(arguments)
+        status = importlib.import_module(f"{__name__}.{arguments.command.replace('-', '_')}").run(arguments)
         sys.stdout.flush()
     except (CallFailed, CommandFailed) as error:
         _report_fault(str(error), arguments)

@@ -194,3 +194,19 @@ def _apply(parser: Parser) -> None:
     )
     parser.add_argument("--prune", action="store_true", help="also remove what the file's sections lack")
     parser.add_argument("--json", action="store_true", help="print the outcome as JSON")
+
+
+@verb("import-consul", help="copy a Consul's policies, roles, tokens, keys and external nodes", misuse=1)
+def _import_consul(parser: Parser) -> None:
+    parser.epilog = (
+        "It only reads Consul, with the token in CONSUL_HTTP_TOKEN and Consul's usual TLS variables. "
+        "Exits 0 when done, 1 on a fault, and 3 if something differs that only --prefer can settle."
+    )
+    parser.add_argument("--address", metavar="URL", help="of a Consul agent (default: CONSUL_HTTP_ADDR)")
+    parser.add_argument(
+        "--plan", action="store_true", help="only show what would change; exits 0 (nothing), 2 (changes) or 1 (fault)"
+    )
+    parser.add_argument("--prune", action="store_true", help="also delete what was copied and has since left Consul")
+    parser.add_argument("--prefer", choices=("consul", "trimtab"), help="whose to keep of what was changed in Trimtab")
+    parser.add_argument("--keys", metavar="PREFIX", help="copy only the keys that begin so, and nothing else")
+    parser.add_argument("--json", action="store_true", help="print the outcome as JSON, which names everything")

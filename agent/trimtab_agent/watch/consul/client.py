@@ -55,6 +55,8 @@ class Consul:
     endpoint: Endpoint
     filtered: bool = False  # Consul 1.11 and later say when they leave out what the token may not read
     partition: str = ""  # without it, the catalog answers for the token's own
+    seconds: float | None = None  # for one request, and
+    most_bytes: int | None = None  # for one answer, where the watcher's limits are too tight
 
     async def get(self, path: str, shape: Any, namespace: str = "") -> Any:
         if scope := {name: value for name, value in (("ns", namespace), ("partition", self.partition)) if value}:
@@ -69,7 +71,7 @@ class Consul:
             body = [self._question(resource, *unscoped(name)) for resource, name in batch]
             try:
                 answer = await self._request("POST", "internal/acl/authorize", msgspec.json.encode(body))
-            except _AclsOff:
+            except AclsOff:
                 return [True] * len(things)
             except _UnknownToken:
                 raise
@@ -87,10 +89,11 @@ class Consul:
     async def _request(self, method: str, path: str, body: bytes | None = None) -> bytes:
         endpoint = self.endpoint
         base = "http://localhost" if endpoint.url.startswith(UNIX) else endpoint.url
+        most_bytes = self.most_bytes or MOST_BYTES
         tls = endpoint.tls if base.startswith("https") else None
         try:
             async with (
-                asyncio.timeout(REQUEST_SECONDS),
+                asyncio.timeout(self.seconds or REQUEST_SECONDS),
                 self.http.request(
                     method,
                     f"{base}/v1/{path}",
@@ -104,8 +107,8 @@ class Consul:
                 answer = bytearray()
                 async for chunk in response.content.iter_any():
                     answer += chunk
-                    if len(answer) > MOST_BYTES:
-                        raise Unreadable(f"{endpoint.url} sent an answer of over {MOST_BYTES >> 20} MiB.")
+                    if len(answer) > most_bytes:
+                        raise Unreadable(f"{endpoint.url} sent an answer of over {most_bytes >> 20} MiB.")
         except (aiohttp.ClientError, OSError, UnicodeError) as error:
             raise Unreadable(f"{endpoint.url} {_describe(error)}.") from None
         if response.status != 200:
@@ -119,7 +122,7 @@ class Consul:
         if 300 <= status < 400:
             return Unreadable(f"{url} answered with a redirect, which is not followed.", status)
         if status == 401 and "ACL support disabled" in said:
-            return _AclsOff(f"{url} has ACLs turned off.", status)
+            return AclsOff(f"{url} has ACLs turned off.", status)
         if status == 403 and "ACL not found" in said:
             return _UnknownToken(f"{url} does not know the token: it is mistyped, deleted or expired.", status)
         if status == 403 and path == "agent/self":
@@ -138,7 +141,7 @@ class Consul:
             raise Unreadable(f"{self.endpoint.url} does not answer as Consul does.", 200) from None
 
 
-class _AclsOff(Unreadable):
+class AclsOff(Unreadable):
     pass
 
 

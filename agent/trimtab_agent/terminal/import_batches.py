@@ -1,0 +1,119 @@
+"""Sends a Consul's contents to the server, so that nothing is made before what it needs, nor deleted before that."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import replace
+
+from trimtab_agent.shared.consul_import import (
+    BUILT_IN_POLICIES,
+    KINDS,
+    LARGEST_BATCH,
+    MOST_ITEMS,
+    Answer,
+    Batch,
+    Item,
+    Kind,
+    Leftover,
+    Side,
+    Verdict,
+)
+from trimtab_agent.system import rest_client
+from trimtab_agent.terminal.errors import CommandFailed
+from trimtab_agent.terminal.import_report import Outcome, Report
+from trimtab_agent.watch.consul.export.contents import Contents
+
+ROUTE = "consul/copies/"
+LARGEST_ITEMS = LARGEST_BATCH // 2
+Copies = dict[tuple[Kind, str], str]  # with their labels
+
+
+def earlier_copies() -> Copies:
+    copies, page = {}, 0
+    while True:
+        answer = rest_client.call(f"{ROUTE}?page_size=1000&page={(page := page + 1)}")[1]
+        copies |= {(row["kind"], row["name"]): row["label"] for row in answer["results"]}
+        if not answer["next"]:
+            return copies
+
+
+@dataclass(frozen=True)
+class Import:
+    contents: Contents
+    copies: Copies
+    only_keys: str | None
+    prune: bool
+    prefer: Side | None
+
+    def send(self, *, plan: bool, seen: Report | None = None) -> Report:
+        """With `seen`, it replaces or deletes only what is as that plan found it."""
+        report = Report(plan, list(self.contents.leftovers))
+        marks = {(each.kind, each.id): each.verdict.seen for each in seen.outcomes} if seen else {}
+        # Trimtab's name for its datacenter comes with every answer, and there may be nothing to send.
+        if (ours := self._call("key", [], plan=True).datacenter) != (theirs := self.contents.datacenter):
+            why = f"Trimtab's is {ours}, so whatever asks for {theirs} will fail. Set TRIMTAB_DATACENTER={theirs}."
+            report.leftovers.append(Leftover("The datacenter's name", theirs, why))
+        steps = [(kind, self.contents.items[kind]) for kind in KINDS]
+        for kind, items in (*steps, *((kind, self._gone(kind)) for kind in reversed(KINDS))):
+            items = [replace(item, seen=marks.get((kind, item.id), "")) for item in items]
+            for some in _in_batches(list(self._sendable(kind, items, report))):
+                verdicts = self._call(kind, some, plan=plan).verdicts
+                report.outcomes += [_outcome(kind, *pair) for pair in zip(some, verdicts, strict=True)]
+        return report
+
+    def _gone(self, kind: Kind) -> list[Item]:
+        if self.only_keys is not None and kind != "key":
+            return []
+        known = self.contents.skipped | {(kind, item.id) for item in self.contents.items[kind]}
+        return [
+            Item(id, label)
+            for (of, id), label in self.copies.items()
+            if of == kind and (of, id) not in known and id.startswith(self.only_keys or "")
+        ]
+
+    def _sendable(self, kind: Kind, items: Sequence[Item], report: Report) -> Iterator[Item]:
+        """Without one of its policies a token could do more than in Consul, since that one may deny."""
+        labels = {(each.kind, each.id): each.label for each in report.outcomes}
+        there = {(each.kind, each.id) for each in report.outcomes if each.verdict.is_there}
+        there |= {("policy", id) for id in BUILT_IN_POLICIES}
+        for item in items:
+            needs: list[tuple[Kind, str]] = [
+                ("policy", link.id) for link in getattr(item.thing, "policies", None) or ()
+            ]
+            needs += [("role", link.id) for link in getattr(item.thing, "roles", None) or ()]
+            if missing := next((each for each in needs if each not in there), None):
+                why = f"It needs the {missing[0]} {labels.get(missing, missing[1])}, which Trimtab lacks."
+            elif len(msgspec.json.encode(item)) > LARGEST_ITEMS:
+                why = "It is larger than Trimtab's limit."
+            else:
+                yield item
+                continue
+            report.outcomes.append(_outcome(kind, item, Verdict("refused", why, is_there=False)))
+
+    def _call(self, kind: Kind, items: list[Item], *, plan: bool) -> Answer:
+        batch = Batch(kind, items, self.contents.datacenter, plan, self.prune, self.prefer)
+        try:
+            return msgspec.convert(rest_client.call(ROUTE, msgspec.json.encode(batch))[1], Answer)
+        except rest_client.CallFailed as error:
+            if plan:
+                raise
+            raise CommandFailed(f"{error}\nA part may have been imported. Run this again for the rest.") from None
+
+
+def _outcome(kind: Kind, item: Item, verdict: Verdict) -> Outcome:
+    return Outcome(kind, item.id, item.label or item.id, verdict)
+
+
+def _in_batches(items: Sequence[Item]) -> Iterator[list[Item]]:
+    batch: list[Item] = []
+    size = 0
+    for item in items:
+        length = len(msgspec.json.encode(item))
+        if len(batch) == MOST_ITEMS or size + length > LARGEST_ITEMS:
+            yield batch
+            batch, size = [], 0
+        batch.append(item)
+        size += length
+    if batch:
+        yield batch

@@ -1,0 +1,51 @@
+"""`trimtab import-consul`: reads all of a Consul, and then has the server take it in."""
+
+import argparse
+import asyncio
+import os
+
+from trimtab_agent.terminal.asking import confirm
+from trimtab_agent.terminal.errors import CommandFailed
+from trimtab_agent.terminal.import_batches import Import, earlier_copies
+from trimtab_agent.terminal.import_report import Report
+from trimtab_agent.terminal.plan import CHANGES, NO_CHANGE
+from trimtab_agent.terminal.screen import reporting, say
+from trimtab_agent.watch.consul.endpoint import BadSetting, from_environment
+from trimtab_agent.watch.consul.export.contents import Contents
+
+UNSETTLED = 3
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Returns the exit status."""
+    with reporting(arguments.json) as document:
+        copies = earlier_copies()  # first, so that a wrong TRIMTAB_TOKEN is told before Consul is read
+        work = Import(_read(arguments), copies, arguments.keys, arguments.prune, arguments.prefer)
+        asks_first = (arguments.prune or arguments.prefer == "consul") and not arguments.plan
+        report = work.send(plan=arguments.plan or asks_first)
+        _tell(report)
+        if asks_first:
+            if report.has_changes:
+                confirm("Import this?")
+            report = work.send(plan=False, seen=report)
+            _tell(report, only_trouble=True)
+        say(report.summary())
+        document |= report.as_json()
+    if arguments.plan:
+        return CHANGES if report.has_changes or report.has_conflicts else NO_CHANGE
+    return UNSETTLED if report.has_conflicts else NO_CHANGE
+
+
+def _tell(report: Report, only_trouble: bool = False) -> None:
+    for line in report.trouble() if only_trouble else report.lines():
+        say(line)
+
+
+def _read(arguments: argparse.Namespace) -> Contents:
+    from trimtab_agent.watch.consul.client import Unreadable  # with these comes aiohttp, which no other verb needs
+    from trimtab_agent.watch.consul.export.reader import read_consul
+
+    try:
+        return asyncio.run(read_consul(from_environment(arguments.address, os.environ), arguments.keys))
+    except (BadSetting, Unreadable) as error:
+        raise CommandFailed(f"{error}\nNothing was imported.") from None

@@ -1,0 +1,1 @@
+"""How each kind of thing is compared and written, a module each."""
