@@ -55,6 +55,11 @@ PLACES = (
         ],
     ),
     Place(
+        "Keys",
+        "M1.5 10.5a3 3 0 1 0 6 0 3 3 0 1 0-6 0M6.7 8.3 13 2M11 4l2.5 2.5",
+        [Tab("keys", "Keys"), Tab("locks", "Locks"), Tab("sessions", "Sessions")],
+    ),
+    Place(
         "Configuration",
         "M3.5 1.5h6l3 3v10h-9zM6 8h4M6 11h4",
         [

@@ -18,6 +18,7 @@ from apps.core.models import AuditEntry, Restore
 from apps.core.timeline.deeds import ON_A_HOST
 from apps.environments.models import Rollout, Setup
 from apps.hypervisors.models import Hypervisor
+from apps.kv.models import Key
 from apps.maintenance.actions import begin_usual
 from tests.support.cloud import StandIn
 from tests.support.edits import API_EDITS, CREATE_FORMS, EDIT_FORMS, LATER, MARKER, VIEWS
@@ -69,6 +70,8 @@ def bodies():
         "POST /environments/*/secret/": {"key": "NEW", "value": MARKER},
         "POST /api/v1/tokens/*/hand-over/": {"to": "admin"},
         "POST /api/v1/join-tokens/*/hand-over/": {"to": "admin"},
+        "POST /keys/new/": {"name": "new", "value": MARKER, "flags": 0, "index": 0},
+        "POST /keys/*/edit/": {"value": MARKER, "flags": 0, "index": Key.objects.get(name="app/port").modify_index},
         "POST /password/": {"present": MARKER, **NEW_PASSWORD},
         "POST /password/set/": NEW_PASSWORD,
         "POST /password/reset/": {"email": "admin@example.org"},

@@ -91,6 +91,7 @@ def test_every_form_that_posts_is_an_edit_page_or_edits_no_row():
         *("/login/", "/logout/", "/password/", "/password/reset/", "/password/set/"),
         *("/instances/new/", "/rollouts/*/promote/", "/tokens/*/delete/", "/consul/clusters/*/test/"),
         "/hosts/*/maintenance/",  # it has a mark of its own: see test_maintenance.py
+        *("/keys/new/", "/keys/*/edit/"),  # they go by the key's index: see test_key_pages.py
         "/environments/*/secret/",  # its row depends on what is typed: see the next test
     }
 
@@ -109,7 +110,7 @@ def test_the_form_for_a_secret_does_not_replace_a_value_that_was_set_meanwhile(a
 
 
 def test_each_kind_in_the_table_of_edits_has_a_form_and_a_route(table):
-    assert {kind_of(path) for path in EDIT_FORMS} == table.keys() - {"secrets"}
+    assert {kind_of(path) for path in EDIT_FORMS} == table.keys() - {"secrets", "keys"}
     assert {kind_of(path) for _, path in API_EDITS} == table.keys() - {"findings"}
 
 

@@ -12,6 +12,7 @@ from apps.consul.models import Cluster
 from apps.core.pages.base import Page
 from apps.environments.models import Rule
 from apps.findings.models import Finding, Silence
+from apps.kv.folders import id_of
 from apps.openstack.models import Cloud
 from apps.puppet.models import ClassSet, UnreadableReport
 from apps.services.external.models import ExternalNode
@@ -95,6 +96,8 @@ def _subjects():
         "host": host.name,
         "hypervisor": host.name,
         "instance": host.hypervisor.instances.first().pk,
+        "key": id_of("app/port"),
+        "key-folder": id_of("app/"),
         "manual": "runbook.md",
         "openstack-boot-credential": Cloud.objects.latest("pk").boot_credential.pk,
         "openstack-cloud": Cloud.objects.latest("pk").name,

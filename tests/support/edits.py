@@ -86,6 +86,12 @@ def edits():
             "readable_services": ["shared/db"],
             "variables": To({"key": MARKER}, logged={"added": ["key"]}),
         },
+        "keys": {
+            "name": FIXED,
+            "flags": 77,
+            "value": To(MARKER, logged="set"),
+            "value_base64": To("AAAA", field="value", logged="set"),
+        },
         "secrets": {"value": To(MARKER, logged="set")},
         "rules": {
             "position": 77,

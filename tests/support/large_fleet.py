@@ -15,18 +15,22 @@ from apps.access.models import Tenant, User
 from apps.agents.models import Agent, Contender, Environment, Host, JoinToken
 from apps.alerts.models import Delivery, Route
 from apps.consul import models as consul
+from apps.core.actor import SYSTEM
 from apps.core.models import AuditEntry, Restore
 from apps.environments.models import Admission, Correction, Fact, HostConfig, Rollout, Rule, Run, RunTally
 from apps.environments.revisions.storage import store
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding, FindingEvent, Silence
 from apps.hypervisors.models import Attempt, Hypervisor, Image, Instance
+from apps.kv.store import write
 from apps.openstack import models as openstack
 from apps.openstack.cures import models as cures
 from apps.puppet import models as puppet
 from apps.services.models import CatalogCheck, CatalogNode, CatalogService, CheckChange, Ruling, Service
+from tests.support.key_rows import hold_lock
 from tests.support.rows import make_token, register_external, service_report, writing_to
 from trimtab_agent.shared import runs
+from trimtab_agent.shared.kv import Operation, Verb
 from trimtab_agent.shared.manifest.reader import read_site
 
 SERVICES_A_HOST, SERVICE_NAMES, INSTANCES_A_HYPERVISOR = 5, 2500, 20
@@ -56,6 +60,7 @@ class Fleet:
         self._add_hosts(size)
         self._add_services()
         self._add_external_nodes(size)
+        self._add_keys(size)
         self._add_rollouts()
         self._add_runs()
         self._add_facts()
@@ -116,6 +121,12 @@ class Fleet:
             where = {"host": F("host"), "service_id": F("service_id"), "check_id": F("service_id")}
             _derive(CheckChange, listed, at=self.now - timedelta(hours=len(history) - step), **where, **change)
         _insert(Ruling(host=host, name="cron", name_key="cron", decision="approved") for host in self.hosts[::100])
+
+    def _add_keys(self, size):
+        names = (f"app/{number}{self.suffix}/setting-{each}" for number in range(size) for each in range(10))
+        write(SYSTEM, *(Operation(Verb.SET, name, b"on") for name in ("app/port", *names)))
+        for number in range(min(size, 60)):
+            hold_lock(f"locks/{number}{self.suffix}", f"db-{number}{self.suffix}")
 
     def _add_external_nodes(self, size):
         for number in range(min(size, 60)):

@@ -21,6 +21,7 @@ from apps.environments.actions.secrets import set_secret
 from apps.environments.models import Rollout, Rule, Run
 from apps.findings.models import Finding, Silence
 from apps.hypervisors.models import Image
+from apps.kv.folders import Folder, id_of
 from apps.openstack import models as openstack
 from apps.openstack.cures import models as cures
 from apps.openstack.cures.actions import save_boot_credential, start_test_boot
@@ -28,6 +29,7 @@ from apps.puppet.models import ClassSet, UnreadableReport
 from apps.services.actions import approve
 from apps.services.models import CheckChange, Service
 from tests.support.cloud import Cloud
+from tests.support.key_rows import hold_lock, make_key
 from tests.support.puppet_site import PuppetSite
 from tests.support.rows import join_request, make_token, register_external, report_in_full, service_report, writing_to
 from tests.support.sites import Site, event
@@ -87,6 +89,7 @@ def _make(clock):
     acl_role = AclRole.objects.create(name=SHARED)
     return {
         **_of_openstack(),
+        **_of_keys(host.name),
         "acl-roles": acl_role,
         "agents": configured.agent,
         "alert-routes": route,
@@ -123,6 +126,15 @@ def _make(clock):
         "tokens": token,
         "unreadable-reports": UnreadableReport.objects.get(),
         "users": User.objects.create(username="someone", password="!"),
+    }
+
+
+def _of_keys(host):
+    key = make_key("app/port", b"80")
+    return {
+        "keys": SimpleNamespace(pk=id_of(key.name)),
+        "key-folders": Folder("app/"),
+        "sessions": hold_lock("locks/leader", host),
     }
 
 

@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 from tests.support.accessibility import OF_APPEARANCE, serious_violations
 from tests.support.addresses import page_views
 from tests.support.compute import add_hypervisor, launch, reach, upload
+from tests.support.key_rows import LOCKING
 from tests.support.openstack_boots import BootableCloud
 from tests.support.smtp import body
 from tests.support.waiting import PATIENCE, until
@@ -266,7 +267,7 @@ def test_every_page_is_accessible_fits_a_phone_and_shows_markup_as_text(page, se
     paths += [f"/hosts/{small.name}/maintenance/"]
     paths += [f"/{instance}", f"/{refused}", f"/hypervisors/{large.name}/", f"/hosts/{small.name}/"]
 
-    paths += configuration_pages(server) + openstack_pages(server, name, request)
+    paths += key_pages(server, agent, name) + configuration_pages(server) + openstack_pages(server, name, request)
 
     unvisited = page_views().keys() - {resolve(path.partition("?")[0]).func.view_class for path in paths}
     assert [view.__name__ for view in unvisited] == ["ApiDocs"]  # which has a test of its own
@@ -306,6 +307,33 @@ def openstack_pages(server, name, request):
         server.api("POST", f"openstack/clouds/{name}/compute-hosts/{name}-0/test-boot/")
         until(lambda: [boot["state"] for boot in server.rows("openstack/test-boots", cloud=name)] == ["done"] * 2)
     return [f"/openstack/clouds/{name}/", f"/hosts/{name}-0/", f"/hosts/{name}-0/maintenance/"]
+
+
+def key_pages(server, agent, name):
+    locker, folder = server.token(rules=LOCKING), f"{name}/{MARKUP}"
+    key = server.api("POST", "keys/", {"name": f"{folder}/{'long-' * 30}", "value": MARKUP})
+    session = agent.call("PUT", "session/create", locker, json={"Name": MARKUP}).json()["ID"]
+    assert agent.call("PUT", f"kv/{name}/leader?acquire={session}", locker, content=b"\xff" * 300).json()
+    (lock,) = server.rows("keys", session=session)
+    return [f"/keys/{key['id']}/", f"/keys/{lock['id']}/", f"/key-folders/{lock['folder_id']}/"]
+
+
+def test_a_key_is_made_edited_and_deleted_with_its_folder(page, server, name):
+    page.goto(f"/keys/new/?name={name}/db/port")
+    page.get_by_label("Value").fill("\n5432\n")
+    page.get_by_role("button", name="Save").click()
+    page.get_by_role("link", name="Edit").click()
+    page.get_by_label("Flags").fill("7")
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_text("6 bytes")).to_be_visible()
+
+    page.get_by_role("link", name=f"{name}/", exact=True).click()
+    asked = []
+    page.on("dialog", lambda dialog: (asked.append(dialog.message), dialog.accept()))
+    page.get_by_role("button", name="Delete folder").click()
+
+    expect(page).to_have_url("/keys/")
+    assert (f"(1): {name}/db/port." in asked[0], server.rows("keys", prefix=f"{name}/")) == (True, [])
 
 
 def configuration_pages(server):

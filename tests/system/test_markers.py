@@ -10,6 +10,7 @@ import pytest
 from tests.support import puppet_reports
 from tests.support.compute import add_hypervisor, launch, reach, upload
 from tests.support.fleet import AGENT, READ_ALL, TRIMTAB, client
+from tests.support.key_rows import LOCKING
 from tests.support.markers import Crawl, Markers, logged_in
 from tests.support.openstack_boots import BootableCloud
 from tests.support.pagers import PagerDuty
@@ -27,6 +28,7 @@ SHOWN = {
     **{f"{role}'s token": f"{role} GET /v1/acl/token/self" for role in ("admin", "operator", "viewer")},
     "deploy token": "deployer GET /v1/acl/token/self",
     "kept secret": r"admin (GET|PUT) /v1/acl/(tokens|token/\{pk\})",
+    "key's value": r"admin GET (/keys/\{id\}/(edit/)?|/api/v1/keys/\{id\}/value/)",
     "variable": r"admin (GET|PATCH|POST) (/api/v1/environments/(\{name\}/(pause/)?)?|/environments/\{name\}/edit/)"
     "|admin GET /api/v1/settings/",
     "puppet parameter": r"(admin|deployer) \w+ (/api/v1)?/puppet/(classes|enc)/.*",
@@ -129,6 +131,20 @@ class Fleet:
         before = len(self.server.rows("runs", host=host))
         self.server.api("POST", f"hosts/{host}/run/")
         until(lambda: len(self.server.rows("runs", host=host)) > before, f"a run of {host}")
+
+
+def set_keys(server, host, mark):
+    mark.search("answer", str(server.api("POST", "keys/", {"name": "app/password", "value": mark("key's value")})))
+    item = {
+        "id": "app/copied",
+        "thing": {"Key": "app/copied", "Value": base64.b64encode(mark("key's value").encode()).decode()},
+    }
+    mark.search(
+        "answer", str(server.api("POST", "consul/copies/", {"kind": "key", "datacenter": "dc1", "items": [item]}))
+    )
+    locker = server.token(rules=LOCKING)
+    session = server.call("PUT", "session/create", locker, json={"Node": host, "Checks": []}).json()["ID"]
+    assert server.call("PUT", f"kv/app/lock?acquire={session}", locker, content=mark("key's value")).json()
 
 
 def set_secrets(server, admin, mark):
@@ -317,6 +333,7 @@ def test_no_secret_is_shown_logged_sent_or_stored_in_clear(
     alerts = Alerts(smtp, hook)
     live_through_a_bad_week(fleet, mark, alerts)
     fill_the_rest(server, mark, consul, openstack)
+    set_keys(server, fleet.agents[0].name, mark)
     fleet.agents[0].write_file("zombie")
     fleet.agents[0].reload()
     server.press(server.finding("service.zombie", subject="zombie"), "Approve")

@@ -108,7 +108,10 @@ def cell(value: object) -> Cell:
 
 
 # A button whose label starts with one of these takes something away. It comes last, and looks unlike the others.
-_DESTROYING = ("Clear", "Delete", "Dismiss", "Evict", "Force", "Give up", "Power off", "Remove", "Retire", "Revoke")
+_DESTROYING = (
+    *("Clear", "Delete", "Dismiss", "End session", "Evict", "Force"),
+    *("Give up", "Power off", "Remove", "Retire", "Revoke"),
+)
 
 
 class Labelled:

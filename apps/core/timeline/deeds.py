@@ -36,6 +36,7 @@ ON_A_HOST = {
     "external-service.deregister": "The external service {} was deregistered",
     "external-check.register": "The external check {} was registered",
     "external-check.deregister": "The external check {} was deregistered",
+    "session.end": "An end was put to {}",
     "maintenance.begin": "{} was taken out of discovery",
     "maintenance.end": "{} was put back in discovery",
     "hypervisor.admit": "The host was allowed as a hypervisor",
