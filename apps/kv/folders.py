@@ -100,7 +100,7 @@ class Folder:
 
     def contents_of(self, inner: Collection["Folder"]) -> dict[str, Contents]:
         chosen = self._by_entry().filter(entry_name__in=[each.prefix for each in inner]).values_list("entry_name")
-        totals = chosen.annotate(Count("name"), Count("session", filter=HELD), Max("modified_at"))
+        totals = chosen.annotate(keys=Count("name"), held=Count("name", filter=HELD), last=Max("modified_at"))
         return {prefix: Contents(*figures) for prefix, *figures in totals}
 
     def _by_entry(self) -> KeyQuerySet:
