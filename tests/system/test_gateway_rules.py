@@ -82,7 +82,7 @@ def test_only_an_agent_speaks_the_agents_protocol_and_only_a_join_token_enrols(s
     assert [name for name, secret in secrets.items() if enrol(server, secret)[0].is_success] == ["join token"]
 
 
-def test_only_a_policy_shows_the_catalog_and_no_role_but_admin_writes_it(server, agent, name, secrets):
+def test_only_a_policy_shows_the_catalog_or_writes_it(server, agent, name, secrets):
     agent.add(name)
 
     for route, argument in READ_RULES.items():
@@ -90,8 +90,9 @@ def test_only_a_policy_shows_the_catalog_and_no_role_but_admin_writes_it(server,
         answers = {caller: server.call("GET", path, secret) for caller, secret in secrets.items()}
         shown = {caller for caller, each in answers.items() if name in each.text or agent.name in each.text}
         assert (shown, {each.status_code for each in answers.values()}) == ({"reader"}, {200, 403}), route
+    secrets["writer"] = server.token(rules='node_prefix "" { policy = "write" }').secret
     for path in ("catalog/register", "catalog/deregister"):
-        for node, allowed in ((agent.name, set()), (name, {"admin"})):
+        for node, allowed in ((agent.name, set()), (name, {"writer"})):
             body = {"Node": node, "Address": "192.0.2.1"}
             got = {caller: server.call("PUT", path, each, json=body).status_code for caller, each in secrets.items()}
             assert got == {caller: 200 if caller in allowed else 403 for caller in secrets}, (path, node)

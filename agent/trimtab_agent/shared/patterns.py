@@ -8,7 +8,7 @@ from typing import Any
 from trimtab_agent.shared.text import is_storable, one_line, quoted
 from trimtab_agent.shared.tree import BadInput
 
-MAX_STEPS = 25_000_000  # for one answer
+MAX_STEPS = 50_000_000  # for one answer; about a quarter of a second at worst
 _MAX_MEMORY = 256 * 1024  # for one pattern. The library keeps the last 128.
 
 

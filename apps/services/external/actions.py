@@ -48,7 +48,7 @@ def register(registration: Registration, *, actor: Actor, rights: Rights | None 
 def deregister(named: Deregistration, *, actor: Actor, rights: Rights) -> None:
     """What is not there is gone already, but only a token that may write the node is told so."""
     node = ExternalNode.objects.filter(name_key=named.node.lower()).first()
-    part = node and _part_of(node, named)
+    part = _part_of(node, named) if node else None
     if not rights.may_write("node", named.node):
         if part is None and (named.service_id or named.check_id):
             what = f"service {quoted(named.service_id)}" if named.service_id else f"check {quoted(named.check_id)}"

@@ -27,7 +27,7 @@ class Query(NamedTuple):
 
 def passing_instances(listed: Slice, query: Query) -> list[Instance]:
     """In the slice's order: by host, then by ID."""
-    found = []
+    found: list[Instance] = []
     for each in listed.services:
         node, service = listed.nodes[each.node], each.service
         is_there = (each.environment if node.external else node.meta.get("environment", "")).lower() == query.source
