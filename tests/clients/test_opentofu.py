@@ -8,6 +8,8 @@ RULES = (
     'acl = "write"\n',
     rule("agent_prefix", "", "read"),
     rule("key_prefix", "billing/", "write"),
+    rule("key_prefix", "state/billing", "write"),
+    rule("session_prefix", "", "write"),
     rule("node", "ledger", "write"),
     rule("service", "ledger", "write"),
 )
@@ -33,8 +35,10 @@ def test_opentofu_converges_reads_a_secret_back_and_mends_drift(datacenter, agen
 
     tofu("init", f"-plugin-dir={PREFIX / 'plugins'}")
     _, secret = converge(1)
+    assert secret in agent.call("GET", "kv/state/billing?raw").text
     applied, kept = converge(2)
-    assert ("0 added, 5 changed, 0 destroyed" in applied, kept) == (True, secret), applied
+    assert "0 added, 5 changed, 0 destroyed" in applied
+    assert kept == secret
 
     token = agent.read("acl/token/self", secret)
     for path in (f"acl/token/{token['AccessorID']}", f"acl/policy/{token['Policies'][0]['ID']}", "kv/billing/?recurse"):

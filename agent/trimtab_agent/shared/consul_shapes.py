@@ -7,6 +7,9 @@ from trimtab_agent.shared.catalog import Definitions, ListedCheck, ListedNode, L
 from trimtab_agent.shared.services import LIVENESS_CHECK, Check, Service, TaggedAddress
 
 Json = dict[str, Any]
+# The release of Consul whose API is served. Clients choose their calls by it, and Nomad wants 1.8.0 or later.
+CONSUL_VERSION = "1.22.0"
+_BUILD = f"{CONSUL_VERSION}:trimtab"  # Nomad reads the version here too, before the colon
 _ALIVE, _FAILED = 1, 4
 _NO_PROXY: Json = {"MeshGateway": {}, "Expose": {}}
 
@@ -70,7 +73,7 @@ def member(node: ListedNode, datacenter: str) -> Json:
         "Name": node.name,
         "Addr": node.address,
         "Port": 0,
-        "Tags": {"role": "node", "dc": datacenter, "id": node.id, "build": "trimtab", "vsn": "2", "segment": ""},
+        "Tags": {"role": "node", "dc": datacenter, "id": node.id, "build": _BUILD, "vsn": "2", "segment": ""},
         "Status": _FAILED if is_silent else _ALIVE,
     }
 

@@ -25,7 +25,7 @@ def unserved(path: str) -> tuple[int, str]:
     """The status and text for a call under /v1/ that is not served. Clients would take 404 for "no such key"."""
     for feature, prefixes in _FEATURES.items():
         if any(f"{path}/".startswith(f"{prefix}/") for prefix in prefixes):
-            return 501, f"{feature} {NOT_SUPPORTED}, which serves Consul's service discovery only."
+            return 501, f"{feature} {NOT_SUPPORTED}."
     return 501, f"The call {quoted('/v1/' + path)} {NOT_SUPPORTED}."
 
 

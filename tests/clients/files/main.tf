@@ -1,4 +1,8 @@
 terraform {
+  backend "consul" {
+    path = "state/billing"
+  }
+
   required_providers {
     consul = { source = "registry.terraform.io/hashicorp/consul" }
   }

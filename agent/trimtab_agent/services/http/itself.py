@@ -11,8 +11,6 @@ from trimtab_agent.shared import consul_shapes as shapes
 from trimtab_agent.shared.addresses import split_address
 from trimtab_agent.shared.catalog import ListedNode
 
-# The release of Consul whose API is served. Clients choose their calls by it, and Nomad wants 1.8.0 or later.
-CONSUL_VERSION = "1.22.0"
 REVISION = f"trimtab-{__version__}"
 _OFF = -1  # as Consul gives a port that is not open
 
@@ -37,7 +35,7 @@ class SelfApi:
             **dict.fromkeys(("Datacenter", "PrimaryDatacenter"), identity.datacenter),
             "NodeName": node.name,
             "NodeID": node.id,
-            "Version": CONSUL_VERSION,
+            "Version": shapes.CONSUL_VERSION,
             "Revision": REVISION,
         }
         settings = {
@@ -50,7 +48,7 @@ class SelfApi:
         }
         stats = {
             "agent": {"services": str(len(self._registry.services)), "checks": str(len(self._registry.checks))},
-            "build": {"version": CONSUL_VERSION, "revision": REVISION},
+            "build": {"version": shapes.CONSUL_VERSION, "revision": REVISION},
         }
         return json_response(
             {
