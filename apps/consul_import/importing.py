@@ -117,4 +117,4 @@ class _Write:
 
 def _in_words(error: Exception) -> str:
     words = " ".join(getattr(error, "messages", [str(error)]))
-    return words[:1].upper() + words[1:].removesuffix(".") + "."
+    return words[:1].upper() + words[1:] + ("" if words.endswith((".", "?")) else ".")

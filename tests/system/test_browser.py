@@ -311,7 +311,7 @@ def openstack_pages(server, name, request):
 
 def key_pages(server, agent, name):
     locker, folder = server.token(rules=LOCKING), f"{name}/{MARKUP}"
-    key = server.api("POST", "keys/", {"name": f"{folder}/{'long-' * 30}", "value": MARKUP})
+    key = server.api("POST", "keys/", {"name": f"{folder}/{'long-' * 20}", "value": MARKUP})
     session = agent.call("PUT", "session/create", locker, json={"Name": MARKUP}).json()["ID"]
     assert agent.call("PUT", f"kv/{name}/leader?acquire={session}", locker, content=b"\xff" * 300).json()
     (lock,) = server.rows("keys", session=session)

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.support.consul import Consul
+from tests.support.consul import Consul, ConsulNode
 from tests.support.fleet import READ_ALL, TRIMTAB
 from tests.support.programs import peer_program
 from tests.support.waiting import until
@@ -22,7 +22,7 @@ KEYS = {"app/db": VALUE.encode(), "app/private": b"no", "app/empty/": b"", "old/
 
 class Site:
     def __init__(self, consul, server):
-        self.consul, self.server, self.token, self.printed = consul.server, server, consul.token, ""
+        self.consul, self.server, self.token, self.printed = consul, server, consul.admin_secret, ""
 
     def put(self, path, body=None, **options):
         return self.consul.call("PUT", path, json=body, **options).raise_for_status().json()
@@ -54,7 +54,7 @@ def site(tmp_path, own_server):
     with Consul(tmp_path / "consul", agent=False) as consul:
         server = own_server()
         server.start_web()
-        yield Site(consul, server)
+        yield Site(consul.server, server)
 
 
 def fill(site):
@@ -176,3 +176,18 @@ def test_a_token_that_would_miss_something_is_refused(site):
     assert site.server.rows("consul/copies") == []
     assert site.actions("--plan", "--keys", "")[1] == {"hidden/key": "add"}
     assert site.run("--plan", token=site.token_with("reads", "writes")["SecretID"])[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("acl", "words"), [({}, "ACLs turned off"), ({"enabled": True, "default_policy": "allow"}, "policy is allow")]
+)
+def test_open_access_and_another_datacenters_name_are_listed(tmp_path, server, request, acl, words):
+    token, quick = str(uuid.uuid4()), {"raft_multiplier": 1}
+    settings = {"datacenter": "east", "primary_datacenter": "east", "acl": acl | {"tokens": {"master": token}}}
+    consul = ConsulNode(tmp_path, "server", token, server=True, bootstrap=True, performance=quick, **settings)
+    request.addfinalizer(consul.process.kill)
+    consul.start()
+
+    _, said = Site(consul, server).run("--plan")
+
+    assert (words in said, "Set TRIMTAB_DATACENTER=east." in said) == (True, True), said

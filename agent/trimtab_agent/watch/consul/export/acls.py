@@ -102,7 +102,8 @@ def _without_twins(contents: Contents, kind: Any, things: Sequence[Described]) -
 
 
 def _add_token(contents: Contents, stored: StoredToken) -> None:
-    label = f"{quoted(stored.description)} ({stored.id[:8]})" if stored.description else stored.id
+    words = " ".join(stored.description.split())
+    label = f"{quoted(words)} ({stored.id[:8]})" if words else stored.id
     token = Token(**{name: getattr(stored, name) for name in Token.__struct_fields__})
     if stored.id == ANONYMOUS_ID:
         label, token = "anonymous", replace(token, description="", secret="", local=False)

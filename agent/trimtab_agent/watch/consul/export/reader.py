@@ -89,7 +89,7 @@ async def _read_keys(consul: Consul, contents: Contents, prefix: str) -> None:
             contents.skip("key", key.key, Leftover("Keys", key.key, f"Trimtab cannot store that: {error}."))
             continue
         if key.session:
-            why = "A copy would name a holder that holds nothing here. Stop the holders, and run this again."
+            why = "A copy would name a holder that holds nothing here. Run this again when its hosts stop to move."
             contents.skip("key", key.key, Leftover("Keys that are held as locks", key.key, why))
         else:
             contents.add("key", Item(key.key, thing=Key(key=key.key, value=key.value, flags=key.flags)))
