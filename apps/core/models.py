@@ -4,6 +4,7 @@ from django.db import models
 from django.utils import timezone
 
 from apps.core.sealed_fields import SealedJSONField
+from apps.core.sql import select
 
 
 class ChangeIndex(models.Model):
@@ -93,7 +94,7 @@ class Restore(models.Model):
 
     @classmethod
     def holding(cls) -> "Restore | None":
-        return cls.objects.filter(resumed_at=None).first()
+        return next(iter(select(cls, "resumed_at IS NULL ORDER BY id DESC LIMIT 1")), None)
 
     @classmethod
     def why_held(cls) -> str:

@@ -10,12 +10,12 @@ from datetime import timedelta
 from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connection
-from django.db.models import F
 from django.utils import timezone
 
 from apps.core import clocks, queues, sealing
 from apps.core.connections import drop_if_spent
 from apps.core.models import ChangeIndex, Pulse
+from apps.core.sql import fetch
 
 log = logging.getLogger(__name__)
 WEB, WORKER, BEAT = "web", "worker", "beat"
@@ -23,6 +23,10 @@ PERIOD = 5.0
 OVERDUE = 4 * PERIOD
 _PROMPT_QUEUES = (queues.ANTI_ENTROPY, queues.ALERTS)  # the others' jobs wait for disks and other servers
 LONGEST_PROMPT_TURN, LONGEST_TURN = 30, 120
+_AGES = (  # every request reads them
+    "SELECT process, COALESCE((SELECT seconds FROM core_clock WHERE name = %s), 0) - uptime "
+    "FROM core_pulse WHERE uptime IS NOT NULL"
+)
 
 
 def watched_jobs() -> list[str]:
@@ -84,8 +88,7 @@ class Pulses:
 
     @classmethod
     def read(cls) -> "Pulses":
-        ages = Pulse.objects.exclude(uptime=None).values_list("process", clocks.reading(clocks.UPTIME) - F("uptime"))
-        return cls(dict(ages))
+        return cls(dict(fetch(_AGES, clocks.UPTIME)))
 
     def age(self, name: str) -> float:
         return max(0.0, self._ages.get(name, math.inf))

@@ -1,4 +1,4 @@
-"""Plain SQL, for the reads that each registration makes. The ORM takes longer to build them than they take to run."""
+"""Plain SQL, for the reads that each report, run or request makes. The ORM builds them slower than they run."""
 
 from collections.abc import Collection
 from typing import Any, TypeVar

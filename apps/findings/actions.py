@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import asdict
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -70,8 +70,7 @@ def changes_in_each(
         for scope, observations in scopes.items()
         for each in observations
     }
-    stored = select(Finding, f"state = 'open' AND scope IN {one_of(scopes)} ORDER BY id", *scopes)
-    was_open = {(each.scope, _identity(each)): each for each in stored}
+    was_open = {(each.scope, _identity(each)): each for each in open_in(scopes)}
     described = {place: _described(each) for place, each in seen.items()}
     differing = (place for place in seen if not (place in was_open and _says(was_open[place], described[place])))
     ended = (each for place, each in was_open.items() if place not in seen and not undecided(each))
@@ -79,6 +78,10 @@ def changes_in_each(
         *(Change(key, scope, described[scope, key]) for scope, key in differing),
         *(Change(_identity(each), each.scope, {}, how_it_ended(each)) for each in ended),
     ]
+
+
+def open_in(scopes: Collection[str]) -> list[Finding]:
+    return select(Finding, f"state = 'open' AND scope IN {one_of(scopes)} ORDER BY id", *scopes)
 
 
 def store_changes(changes: list[Change]) -> None:

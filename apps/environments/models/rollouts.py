@@ -132,6 +132,10 @@ class Rollout(models.Model):
         return UNTRIED if self.untried and self.state == self.State.COMPLETE else self.state
 
     @property
+    def is_given_to_all(self) -> bool:
+        return self.completed_at is not None or self.for_all
+
+    @property
     def is_on_trial(self) -> bool:
         """Whether hosts are to undo it, should another replace it."""
         if self.completed_at and not self.untried:

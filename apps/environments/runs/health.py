@@ -8,7 +8,7 @@ from apps.agents.models import Host
 from apps.environments import observations
 from apps.environments.models import Correction, HostConfig, Run
 from apps.environments.runs import orders
-from apps.findings.actions import report
+from apps.findings.actions import open_in, report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding
 from apps.findings.observations import Deliberate, Observation
@@ -24,7 +24,17 @@ def report_findings(config: HostConfig, how_it_ended: str = "") -> None:
     observed: list[Observation] = []
     if not host.retired_at:
         observed += [*_about_last_run(config), *_about_last_render(config), *drift(host, _judged(config))]
-    report(f"runs/{config.pk}", observed, lambda finding: how_it_ended or _how_it_ended(config, finding))
+    report(_scope(config.pk), observed, lambda finding: how_it_ended or _how_it_ended(config, finding))
+
+
+def may_change_findings(newest: Run) -> bool:
+    """Most runs find nothing to do, on a host that has no finding to end."""
+    is_uneventful = newest.state == runs.UNCHANGED and not (newest.noop or newest.cached_since or newest.loop)
+    return not is_uneventful or bool(open_in([_scope(newest.host_id)]))
+
+
+def _scope(host_id: int) -> str:
+    return f"runs/{host_id}"
 
 
 def _last_to_render(config: HostConfig) -> Run | None:

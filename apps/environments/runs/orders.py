@@ -9,6 +9,7 @@ from apps.core import clocks
 from apps.core.batches import batches
 from apps.core.changes import touch
 from apps.core.models import Restore
+from apps.core.sql import select
 from apps.environments.models import HostConfig, Rollout, Setup
 from apps.environments.models.hosts import CONFIG_TOPIC
 from apps.environments.models.rollouts import GIVEN_TO_ALL
@@ -86,6 +87,10 @@ def rollout_for(config: HostConfig) -> Rollout | None:
     rollouts, rolling = config.host.environment.rollouts, Q(state=Rollout.State.ROLLING)
     if (config.noop or Setup.of(config.host.environment).noop) and (previewed := rollouts.filter(rolling).first()):
         return previewed
+    newest = select(Rollout, "environment_id = %s ORDER BY id DESC LIMIT 1", config.host.environment_id)
+    if newest and newest[0].is_given_to_all:  # as on most days
+        newest[0].environment = config.host.environment
+        return newest[0]
     stable = rollouts.filter(GIVEN_TO_ALL).first()
     reaches = rolling | Q(admissions__fetched=True)  # once it has stopped, no host gets it that lacks it
     return (

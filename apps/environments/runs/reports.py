@@ -20,9 +20,12 @@ from apps.services.grants import grant
 from trimtab_agent.shared import runs
 from trimtab_agent.shared.text import storable_json
 
+# The facts are large, and would be written back with the rest.
+_hosts = Host.objects.select_related("environment__setup", "config").defer("config__facts")
+
 
 def _config_of(agent: Agent) -> HostConfig:
-    host = Host.objects.select_related("environment__setup", "config").get(pk=agent.host_id)
+    host = _hosts.get(pk=agent.host_id)
     return getattr(host, "config", None) or HostConfig(host=host)
 
 
@@ -74,8 +77,9 @@ def _take_run(agent: Agent, report: runs.RunReport) -> None:
         progress.note_run(run.rollout, run)
     elif waiting := _rollout_that_lost_its_run(config, report):
         progress.note_run(waiting, run)
-    has_only_left = report.left and not (report.rollout or report.outage)
-    health.report_findings(config, Deliberate(f"It moved to {run.environment}.") if has_only_left else "")
+    if health.may_change_findings(run):
+        has_only_left = report.left and not (report.rollout or report.outage)
+        health.report_findings(config, Deliberate(f"It moved to {run.environment}.") if has_only_left else "")
 
 
 def _rollout_that_lost_its_run(config: HostConfig, report: runs.RunReport) -> Rollout | None:

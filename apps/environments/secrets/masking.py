@@ -4,13 +4,15 @@ An agent masks only what its own catalog holds, and one of release 1 nothing. Th
 """
 
 import functools
+import json
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from msgspec.structs import replace
 
-from apps.agents.models import Host
 from apps.core.changes import writing
+from apps.core.sql import fetch, one_of
 from apps.environments.models import HostConfig, Rule, Secret
 from apps.services.sync import Sent
 from trimtab_agent.shared import resources, runs, wire
@@ -18,6 +20,12 @@ from trimtab_agent.shared.drift import DriftReport
 from trimtab_agent.shared.masking import PLUGIN_ERROR, Mask, outcome_only
 from trimtab_agent.shared.services import Check, ServiceReport
 from trimtab_agent.shared.text import clip_output
+
+_SECRETS = (
+    "SELECT host.id, secret.id, CAST(config.secrets AS text), CAST(config.sensitive_services AS text) "
+    "FROM agents_host host LEFT JOIN environments_secret secret ON secret.environment_id = host.environment_id "
+    "LEFT JOIN environments_hostconfig config ON config.host_id = host.id"
+)
 
 
 class _Hidden(NamedTuple):
@@ -33,12 +41,10 @@ def _hidden_on_each(host_ids: Collection[int]) -> dict[int, _Hidden]:
     """Not every environment's secrets, or a host could test guesses at those of another."""
     ids: dict[int, set[str]] = {key: set() for key in host_ids}
     services: dict[int, list[str]] = {}
-    hosts = Host.objects.filter(pk__in=host_ids).order_by()
-    columns = "pk", "environment__secrets", "config__secrets", "config__sensitive_services"
-    for key, secret, given, sensitive in hosts.values_list(*columns):
-        ids[key].update(given or (), [str(secret)] if secret else ())
-        services[key] = sensitive
-    return {key: _Hidden(mask_of(frozenset(each)), services.get(key) or []) for key, each in ids.items()}
+    for key, secret, given, sensitive in fetch(f"{_SECRETS} WHERE host.id IN {one_of(host_ids)}", *host_ids):
+        ids[key].update(json.loads(given or "[]"), [str(UUID(str(secret)))] if secret else ())
+        services[key] = json.loads(sensitive or "[]")
+    return {key: _Hidden(mask_of(frozenset(each)), services.get(key, [])) for key, each in ids.items()}
 
 
 @functools.lru_cache(maxsize=64)
