@@ -68,6 +68,8 @@ class LockRun:
         return holder, seconds
 
     def _partition(self, holder, wait):
+        turns = self.scribes[0].successes + 7  # by then the holder's read has been parked for some seconds
+        until(lambda: self.scribes[0].successes >= turns, "more writes")
         self._wires[holder.agent].stall()
         wait()
         self._wires[holder.agent].mend()
