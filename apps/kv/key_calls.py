@@ -1,37 +1,31 @@
-"""/v1/kv/ and /v1/txn in the gateway, and the keys' part of an agent's poll."""
+"""/v1/kv/ and /v1/txn in the gateway, and the keys' part of the agents' protocol."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import TypeVar
 
 import msgspec
 
 from apps.agents.consul_sections import ConsulCall, ConsulSection, Serving, not_allowed
 from apps.agents.models import Agent
-from apps.core.actor import Actor
 from apps.core.asgi import Refused, Reply, Request
-from apps.core.errors import Forbidden
-from apps.core.live import read_database
-from apps.core.write_queue import GroupWriter
-from apps.kv import store
 from apps.kv.key_reads import KeyReads
-from apps.kv.transactions import NoSession, Outcome
+from apps.kv.key_writes import KeyWrites
 from trimtab_agent.shared import kv_txn, wire
-from trimtab_agent.shared.acl import Rights, denial
-from trimtab_agent.shared.kv import MAX_VALUE_BYTES, WRITES, Operation, TooLarge, Verb, value_too_large
+from trimtab_agent.shared.credentials import consul_secret
+from trimtab_agent.shared.kv import MAX_VALUE_BYTES, TooLarge, value_too_large
 from trimtab_agent.shared.kv_requests import key_read_at, parse_write
-from trimtab_agent.shared.text import quoted
 from trimtab_agent.shared.tree import BadInput
 from trimtab_agent.shared.unsupported import refuse_parameters, unserved
 
-_BYTES_TO_A_WRITE = 32 * 1024  # a value weighs as much as one small write for each of these
+M = TypeVar("M")
 
 
 class KeyCalls(ConsulSection):
-    paths = ("kv", "txn", wire.KEY_NEWS_PATH)
+    paths = ("kv", "txn", wire.KEY_NEWS_PATH, wire.KEY_WRITES_PATH)
 
     def __init__(self, serving: Serving) -> None:
         super().__init__(serving)
-        self._reads = KeyReads(serving)
-        self._writer = GroupWriter(store.write_all, _weight)
+        self._reads, self._writes = KeyReads(serving), KeyWrites(serving)
 
     async def answer(self, call: ConsulCall) -> Reply:
         try:
@@ -48,76 +42,32 @@ class KeyCalls(ConsulSection):
 
     async def _answer(self, call: ConsulCall) -> Reply:
         if call.path.startswith("kv/"):
-            key = call.path.removeprefix("kv/")
             if call.method == "GET":
-                return await self._reads.read(key_read_at(key, call.request.raw_query), call)
+                return await self._reads.read(key_read_at(call.path.removeprefix("kv/"), call.request.raw_query), call)
             if call.method in ("PUT", "DELETE"):
-                return await self._write_key(key, call)
+                return await self._write(call)
             return not_allowed(call.method, "GET", "PUT", "DELETE")
         if call.path == "txn":
-            return await self._transact(call) if call.method == "PUT" else not_allowed(call.method, "PUT")
+            return await self._write(call) if call.method == "PUT" else not_allowed(call.method, "PUT")
         if call.path == wire.KEY_NEWS_PATH and call.agent:
-            return Reply.json(await self._reads.news(await _watch_in(call.request)))
+            return Reply.json(await self._reads.news(await _message(call.request, wire.KeyWatch)))
+        if call.path == wire.KEY_WRITES_PATH and call.agent:
+            return Reply.json(await self._writes.write(await _message(call.request, list[wire.KeyWrite]), call.agent))
         return Reply.text(*unserved(call.path))
 
-    async def _write_key(self, key: str, call: ConsulCall) -> Reply:
-        token = await self._serving.tokens.usable(call.digest)
-        body = await _body(call.request, MAX_VALUE_BYTES, value_too_large)
-        operation = parse_write(call.method, key, call.request.query, body)
-        if refusal := _refusal(token.rights, operation):
-            raise Forbidden(refusal)
-        outcome = await self._write(token.actor, [operation], call.agent)
-        for _, error in outcome.errors:
-            if isinstance(error, NoSession):
-                return Reply.text(500, str(error))  # as in Consul, whose clients look for both status and text
-        return Reply.json(not outcome.errors, headers={wire.WRITTEN_HEADER: str(outcome.index)})
-
-    async def _transact(self, call: ConsulCall) -> Reply:
-        token = await self._serving.tokens.usable(call.digest)
-        refuse_parameters(call.request.query)
-        body = await _body(call.request, kv_txn.MAX_BODY_BYTES, kv_txn.transaction_too_large)
-        operations = kv_txn.parse_transaction(body)
-        if refusals := [(at, why) for at, each in enumerate(operations) if (why := _refusal(token.rights, each))]:
-            return _conflict(refusals, {})
-        if any(each.verb in WRITES for each in operations):
-            outcome = await self._write(token.actor, operations, call.agent)
-            headers = {wire.WRITTEN_HEADER: str(outcome.index)}
+    async def _write(self, call: ConsulCall) -> Reply:
+        request, is_transaction = call.request, call.path == "txn"
+        await self._serving.tokens.use(call.digest)  # before the body is read
+        if is_transaction:
+            refuse_parameters(request.query)
+            body = await _body(request, kv_txn.MAX_BODY_BYTES, kv_txn.transaction_too_large)
+            operations = kv_txn.parse_transaction(body)
         else:
-            outcome = await read_database(lambda: store.read(operations), self._writers.patience.write)
-            headers = {"X-Consul-KnownLeader": "true", "X-Consul-LastContact": "0"}
-        if outcome.errors:
-            return _conflict(outcome.errors, headers)
-        results = [
-            {"KV": each.in_consuls_shape()} for each in outcome.results if token.rights.may_read("key", each.key)
-        ]
-        return Reply.json({"Results": results, "Errors": None}, headers=headers)
-
-    async def _write(self, actor: Actor, operations: Sequence[Operation], agent: Agent | None) -> Outcome:
-        transaction = store.Transaction(actor, operations, agent.host_id if agent else None)
-        outcome = await self._writer(transaction, self._writers.patience.write)
-        if outcome.index > self._feed.index:
-            await self._feed.catch_up()  # so that the caller reads its own write
-        return outcome
-
-
-def _refusal(rights: Rights, operation: Operation) -> str:
-    """Empty if the token may. What it gets of a tree is filtered instead."""
-    key = operation.key
-    if operation.verb is Verb.DELETE_TREE:
-        lacks = f"Permission denied: the token lacks key:write on every key under {quoted(key)}"
-        return "" if rights.may_write_all("key", key) else lacks
-    if operation.verb in WRITES or operation.verb is Verb.CHECK_NOT_EXISTS:
-        return "" if rights.may_write("key", key) else denial("key", "write", key)
-    return "" if operation.verb is Verb.GET_TREE or rights.may_read("key", key) else denial("key", "read", key)
-
-
-def _conflict(errors: Sequence[tuple[int, object]], headers: dict[str, str]) -> Reply:
-    listed = [{"OpIndex": number, "What": str(error)} for number, error in errors]
-    return Reply.json({"Results": None, "Errors": listed}, 409, headers)
-
-
-def _weight(transaction: store.Transaction) -> float:
-    return sum(1 + len(each.value) / _BYTES_TO_A_WRITE for each in transaction.operations)
+            body = await _body(request, MAX_VALUE_BYTES, value_too_large)
+            operations = [parse_write(call.method, call.path.removeprefix("kv/"), request.query, body)]
+        write = wire.KeyWrite(consul_secret(dict(request.query), request.headers), operations, is_transaction)
+        (written,) = await self._writes.write([write], call.agent)
+        return Reply(written.status, written.body, written.headers)
 
 
 async def _body(request: Request, limit: int, too_large: Callable[[], TooLarge]) -> bytes:
@@ -127,8 +77,8 @@ async def _body(request: Request, limit: int, too_large: Callable[[], TooLarge])
         raise too_large() if refusal.status == 413 else refusal from None
 
 
-async def _watch_in(request: Request) -> wire.KeyWatch:
+async def _message(request: Request, kind: type[M]) -> M:
     try:
-        return msgspec.json.decode(await request.body(MAX_VALUE_BYTES), type=wire.KeyWatch)
+        return msgspec.json.decode(await request.body(wire.MAX_MESSAGE_BYTES), type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise BadInput(f"The server cannot read this KeyWatch message: {error}") from None
+        raise BadInput(f"The server cannot read this agent's message: {error}") from None

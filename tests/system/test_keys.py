@@ -122,6 +122,16 @@ def test_with_the_server_away_an_agent_repeats_what_it_has_seen_but_nothing_of_a
     assert secret not in server.logs() + str(server.rows("audit"))
 
 
+def test_writes_that_share_a_message_each_have_their_own_token_and_answer(server, agent, tree):
+    callers = [(..., 200), (reading(server, tree), 403), ("unknown", 403)] * 8
+
+    with ThreadPoolExecutor(len(callers)) as pool:
+        answers = pool.map(lambda at: agent.call("PUT", f"kv/{tree}{at}", callers[at][0]), range(len(callers)))
+
+    assert [each.status_code for each in answers] == [status for _, status in callers]
+    assert set(server.read(f"kv/{tree}?keys")) == {f"{tree}{at}" for at in range(0, len(callers), 3)}
+
+
 def test_a_long_wait_for_a_lock_ends_with_the_whole_answer(agent, tree):
     put(agent, f"{tree}lock?flags={0x2DDCCBC058A50C18}", "free")
     first = get(agent, f"{tree}?recurse")
@@ -157,6 +167,7 @@ def test_bad_input_is_refused_with_its_cause_and_loses_nothing(server, agent, tr
         ("GET", f"kv/{tree}%00", b"", 400, "NUL"),
         ("PUT", f"kv/{tree}/a", b"", 400, "two in a row"),
         ("DELETE", f"kv/{tree}?recurse=false", b"", 400, "would delete the whole tree"),
+        ("PUT", f"kv/{tree}b%2F..%2Fa", b"", 400, "between its slashes"),
         ("DELETE", "kv/", b"", 400, "Missing key name"),
         ("POST", f"kv/{key}", b"", 405, "not allowed"),
         ("PUT", "txn", b"[" * 100_000, 400, "Failed to parse body"),
@@ -170,4 +181,5 @@ def test_bad_input_is_refused_with_its_cause_and_loses_nothing(server, agent, tr
             answer = caller.call(method, path, content=body)
             assert (answer.status_code, says in answer.text) == (status, True), (path[:80], answer.text)
         assert values(get(caller, f"/{tree}?recurse")) == {key: most}
+    assert server.call("POST", "kv-writes", json=[]).status_code == 501  # these two are for agents
     assert server.call("POST", "kv-news", json={"token": server.admin_secret, "scope": ["key", key]}).status_code == 501

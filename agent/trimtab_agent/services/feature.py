@@ -28,6 +28,7 @@ from trimtab_agent.services.http.locks import LockReads
 from trimtab_agent.services.http.relay import Relay
 from trimtab_agent.services.http.requests import IDENTITY, plain_errors
 from trimtab_agent.services.key_copy import KeyCopy
+from trimtab_agent.services.key_writes import KeyWrites
 from trimtab_agent.services.probes import Prober
 from trimtab_agent.services.registry import HeldCheck
 from trimtab_agent.services.store import Store
@@ -76,7 +77,7 @@ class Services:
         self.app.add_routes(health.routes())
         self.app.add_routes(FleetApi(link, self.copy, self.syncer, self._relay).routes())
         self.app.add_routes(self._lock_reads.routes())
-        self.app.add_routes(KeysApi(self._relay, self._lock_reads, self.keys, self.copy).routes())
+        self.app.add_routes(KeysApi(KeyWrites(link, self._relay), self._lock_reads, self.keys, self.copy).routes())
         self._statuses: tuple[ServiceStatus, ...] = ()
         self._statuses_due = 0.0
         self.syncer.reload_files()

@@ -84,7 +84,7 @@ class TooLarge(BadInput):
     pass
 
 
-class Operation(msgspec.Struct, frozen=True):
+class Operation(msgspec.Struct, frozen=True, array_like=True):
     """Raises BadInput unless the store can take it."""
 
     verb: Verb

@@ -68,6 +68,8 @@ def parse_write(method: str, key: str, query: Query, body: bytes) -> Operation:
 
 
 def _without_empty_folders(key: str) -> str:
+    if {".", ".."} & set(key.split("/")):  # proxies and HTTP clients would take it for another key
+        raise BadInput('a key in a URL cannot have "." or ".." between its slashes')
     return re.sub("//+", "/", key).removeprefix("/")
 
 

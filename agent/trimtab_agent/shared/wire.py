@@ -12,7 +12,7 @@ from trimtab_agent.shared.acl import Rule
 from trimtab_agent.shared.catalog import Slice
 from trimtab_agent.shared.datacenter import DEFAULT_DATACENTER
 from trimtab_agent.shared.guests import GuestOrder
-from trimtab_agent.shared.kv import Entry, Scope, check_key
+from trimtab_agent.shared.kv import Entry, Operation, Scope, check_key
 from trimtab_agent.shared.runs import ConfigOrders
 from trimtab_agent.shared.services import Check, CheckName, FileProblem, Impairment, Name, ServiceReport, Text
 
@@ -20,10 +20,10 @@ PROTOCOL = 1
 PREFIX = f"/agent/v{PROTOCOL}/"
 SESSION_HEADER = "X-Trimtab-Session"
 METHOD_HEADER = "X-Trimtab-Method"  # of a call to Consul's API that an agent passes on as a POST
-WRITTEN_HEADER = "X-Trimtab-Written"  # in the answer to a write: the index at which a copy shows it
 LOCK_HEADER = "X-Trimtab-Lock"  # on an answer that shows a lock's key
 ONLY_NEWS_HEADER = "X-Trimtab-Only-News"  # on a blocking read: 304 will do if its index has not moved
-KEY_NEWS_PATH = "kv-news"  # under /v1/, where its rate is its callers' and cannot crowd out heartbeats
+# These two are under /v1/, where the rate of an agent's callers cannot crowd out its heartbeats.
+KEY_NEWS_PATH, KEY_WRITES_PATH = "kv-news", "kv-writes"
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 LONGEST_POLL = 45.0  # some NATs cut an idle connection at 60 s
 MAX_WATCHED_TOPICS = 4096
@@ -199,6 +199,25 @@ class KeyNews(Message):
     entries: list[Entry] = []  # those that have changed since the agent's version, with tombstones
     is_whole: bool = False  # `entries` is instead all that there are
     is_withheld: bool = False  # it is a lock's, or the token may not read it: ask the server each time
+
+
+class KeyWrite(Message):
+    token: str
+    operations: list[Operation]
+    is_transaction: bool = False  # it came to /v1/txn, and is answered in that shape
+
+
+class KeyWritten(Message):
+    """The answer for the caller."""
+
+    status: int
+    body: bytes
+    index: int = 0  # a copy that has reached it shows the write, or why it was declined
+
+    @property
+    def headers(self) -> dict[str, str]:
+        kind = "application/json" if self.status in (200, 409) else "text/plain; charset=utf-8"
+        return {"Content-Type": kind, "X-Content-Type-Options": "nosniff"}
 
 
 class Poll(Message):

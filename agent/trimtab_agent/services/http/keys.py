@@ -8,14 +8,15 @@ from aiohttp import web
 from trimtab_agent.runtime.errors import Unreachable
 from trimtab_agent.services.copy import CatalogCopy
 from trimtab_agent.services.http.locks import LockReads
-from trimtab_agent.services.http.relay import Relay, no_server, secret_of
-from trimtab_agent.services.http.requests import query_of
+from trimtab_agent.services.http.relay import no_server, passable, secret_of
+from trimtab_agent.services.http.requests import query_of, taking
 from trimtab_agent.services.key_copy import KeyCopy
+from trimtab_agent.services.key_writes import KeyWrites
 from trimtab_agent.services.ledger import Refused
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.acl import Rights, denial
 from trimtab_agent.shared.credentials import proof_of
-from trimtab_agent.shared.kv import Operation, Reach, Scope, TooLarge, Verb, value_too_large
+from trimtab_agent.shared.kv import Reach, Scope, TooLarge, Verb, value_too_large
 from trimtab_agent.shared.kv_requests import KeyRead, key_read_at, parse_write
 from trimtab_agent.shared.kv_txn import parse_transaction, transaction_too_large
 
@@ -24,8 +25,8 @@ _ROUTE = _PREFIX + r"{key:[\s\S]*}"
 
 
 class KeysApi:
-    def __init__(self, relay: Relay, lock_reads: LockReads, keys: KeyCopy, catalog: CatalogCopy) -> None:
-        self._relay, self._lock_reads, self._keys = relay, lock_reads, keys
+    def __init__(self, writes: KeyWrites, lock_reads: LockReads, keys: KeyCopy, catalog: CatalogCopy) -> None:
+        self._writes, self._lock_reads, self._keys = writes, lock_reads, keys
         self._catalog = catalog  # which knows of a revocation, also when the keys are not followed
 
     def routes(self) -> list[web.RouteDef]:
@@ -33,7 +34,7 @@ class KeysApi:
             web.get(_ROUTE, self._read, allow_head=False),
             web.put(_ROUTE, self._write),
             web.delete(_ROUTE, self._write),
-            web.put("/v1/txn", self._transact),
+            web.put("/v1/txn", taking(self._transact)),
         ]
 
     async def _read(self, request: web.Request) -> web.Response:
@@ -68,18 +69,23 @@ class KeysApi:
 
     async def _write(self, request: web.Request) -> web.Response:
         body = await _body(request, value_too_large)
-        return await self._pass_on(request, [parse_write(request.method, _key_of(request), query_of(request), body)])
+        operation = parse_write(request.method, _key_of(request), query_of(request), body)
+        return await self._send(wire.KeyWrite(passable(secret_of(request)), [operation]))
 
     async def _transact(self, request: web.Request) -> web.Response:
-        return await self._pass_on(request, parse_transaction(await _body(request, transaction_too_large)))
+        operations = parse_transaction(await _body(request, transaction_too_large))
+        return await self._send(wire.KeyWrite(passable(secret_of(request)), operations, is_transaction=True))
 
-    async def _pass_on(self, request: web.Request, operations: list[Operation]) -> web.Response:
-        response = await self._relay.pass_on(request)
-        if index := response.headers.get(wire.WRITTEN_HEADER):
-            self._keys.note_write(operations, int(index))
-            for key in (each.key for each in operations if each.verb is Verb.LOCK):
-                self._keys.note_lock(secret_of(request), Scope(Reach.KEY, key))
-        return response
+    async def _send(self, write: wire.KeyWrite) -> web.Response:
+        try:
+            written = await self._writes.write(write)
+        except Unreachable as error:
+            return no_server(error)
+        if written.index:
+            self._keys.note_write(write.operations, written.index)
+            for key in (each.key for each in write.operations if each.verb is Verb.LOCK):
+                self._keys.note_lock(write.token, Scope(Reach.KEY, key))
+        return web.Response(status=written.status, body=written.body, headers=written.headers)
 
 
 def _key_of(request: web.Request) -> str:

@@ -38,9 +38,7 @@ class Relay:
         self, method: str, path: str, secret: str, body: bytes = b"", timeout: float = TIMEOUT, only_news: bool = False
     ) -> tuple[int, Mapping[str, str], bytes]:
         """Raises Unreachable, also when the server answers that it cannot do the work."""
-        if not is_one_line(secret):
-            raise BadInput("the token holds characters that cannot be passed on")
-        headers = self._link.credentials() | {"X-Consul-Token": secret.strip() or ANONYMOUS_SECRET}
+        headers = self._link.credentials() | {"X-Consul-Token": passable(secret).strip() or ANONYMOUS_SECRET}
         if only_news:
             headers[wire.ONLY_NEWS_HEADER] = "true"
         if method in ("PUT", "DELETE"):  # which aiohttp would send again if the answer were lost
@@ -53,6 +51,12 @@ class Relay:
 
 def secret_of(request: web.Request) -> str:
     return consul_secret(request.query, request.headers)
+
+
+def passable(secret: str) -> str:
+    if not is_one_line(secret):
+        raise BadInput("the token holds characters that cannot be passed on")
+    return secret
 
 
 def response_from(status: int, headers: Mapping[str, str], body: bytes) -> web.Response:
