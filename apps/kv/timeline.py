@@ -15,6 +15,4 @@ def strands(subject: Subject) -> Iterator[Strand]:
 
 def _describe(lost: LostLock) -> Words:
     session = f"The session {quoted(lost.session_name)}" if lost.session_name else "A session"
-    return Words(
-        lost.node, f"{session} lost the lock {quoted(lost.key)}: {lost.why}.", reverse("host", args=[lost.node])
-    )
+    return Words(lost.node, f"{session} lost the lock {quoted(lost.key)}: {lost.why}.", reverse("locks"))
