@@ -9,7 +9,7 @@ import contextvars
 import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from django.db import Error as DatabaseError
 
@@ -27,7 +27,8 @@ IDLE_SECONDS = 600.0
 MOST_BYTES = 128 * 1024 * 1024
 
 
-class _Reading(NamedTuple):
+@dataclass(frozen=True)
+class _Reading:
     index: int
     forgotten: int
     changed: dict[Scope, list[Entry]]

@@ -88,12 +88,12 @@ def _entry(name: str, value: bytes | None, flags: str, *details: Any) -> Entry:
     return Entry(name, _VALUE.unseal(bytes(value or b"")), int(flags), *details)
 
 
-def _row(entry: Entry) -> tuple[object, ...]:
+def _row(entry: Entry) -> tuple[Any, ...]:
     details = entry.lock_index, entry.session, entry.create_index, entry.modify_index, entry.deleted
     return entry.key, _VALUE.seal(entry.value), str(entry.flags), *details
 
 
-def _stored(moment: datetime) -> object:
+def _stored(moment: datetime) -> Any:
     return connection.ops.adapt_datetimefield_value(moment)
 
 

@@ -38,7 +38,7 @@ def write_all(transactions: Sequence[Transaction]) -> list[Outcome]:
     group = _Group([operation for each in transactions for operation in each.operations], timezone.now())
     outcomes = [group.run(each) for each in transactions]
     group.save()
-    return [outcome._replace(index=group.index) for outcome in outcomes]
+    return [replace(outcome, index=group.index) for outcome in outcomes]
 
 
 @changes.snapshot()

@@ -1,8 +1,8 @@
 """What each of Consul's verbs does to a key. It works in memory, on entries that `store` has read and will save."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from trimtab_agent.shared.kv import Entry, Operation, Verb
@@ -17,7 +17,7 @@ class NoSession(Declined):
     """Unlike the others it is an error, on which a client makes a new session."""
 
 
-class Outcome(NamedTuple):
+class Outcome(Struct, frozen=True):
     results: Sequence[Entry] = ()
     errors: Sequence[tuple[int, Declined]] = ()  # with the number of the operation; if any, nothing has changed
     index: int = 0  # a copy that has reached it shows all that the transaction saw and did

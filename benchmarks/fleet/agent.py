@@ -94,11 +94,11 @@ class _Link(Link):
             self._tally.failed[f"{call} {status}"] += 1
         return status, {}, answer
 
-    def _decode(self, status: int, body: bytes, kind: type[R]) -> R:
+    def decode(self, status: int, body: bytes, kind: type[R]) -> R:
         if kind is wire.PollReply:
             self.polled_at = time.monotonic()
-            return cast(R, super()._decode(status, body, _PollReply))
-        answer = super()._decode(status, body, kind)
+            return cast(R, super().decode(status, body, _PollReply))
+        answer = super().decode(status, body, kind)
         if isinstance(answer, wire.HeartbeatReply) and not answer.out_of_step:
             self.in_step_at = time.monotonic()
         return answer

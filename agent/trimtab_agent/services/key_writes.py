@@ -1,6 +1,7 @@
 """Takes writes of keys to the server, one message at a time. Those that wait together share the next."""
 
 import asyncio
+from collections.abc import Sequence
 
 import msgspec
 
@@ -39,7 +40,7 @@ class KeyWrites:
 
     async def _keep_sending(self) -> None:
         while group := self._next_group():
-            results: list[wire.KeyWritten] | list[Unreachable]
+            results: Sequence[wire.KeyWritten | Unreachable]
             try:
                 results = await self._send(list(group.values()))
             except Unreachable as error:
@@ -49,7 +50,8 @@ class KeyWrites:
                     answer.set_result(result)
 
     def _next_group(self) -> dict[_Answer, bytes]:
-        group, size = {}, 0
+        group: dict[_Answer, bytes] = {}
+        size = 0
         while self._waiting and len(group) < MOST_TOGETHER and size < FULL_BYTES:
             answer = next(iter(self._waiting))
             group[answer] = self._waiting.pop(answer)

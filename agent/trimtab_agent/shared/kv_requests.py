@@ -2,7 +2,7 @@
 
 import functools
 import re
-from typing import NamedTuple
+from dataclasses import dataclass
 from urllib.parse import parse_qsl
 
 from trimtab_agent.shared.consul_answers import LONGEST_URL_KEPT
@@ -15,7 +15,8 @@ _PUT_VERBS = {"cas": Verb.CAS, "acquire": Verb.LOCK, "release": Verb.UNLOCK}
 _DELETE_VERBS = {"cas": Verb.DELETE_CAS, "recurse": Verb.DELETE_TREE}
 
 
-class KeyRead(NamedTuple):
+@dataclass(frozen=True)
+class KeyRead:
     scope: Scope
     separator: str = ""
     raw: bool = False

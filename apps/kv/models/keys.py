@@ -63,5 +63,6 @@ class Key(models.Model):
 
     @property
     def entry(self) -> Entry:
+        value, flags = bytes(self.value), int(self.flags)
         indexes = self.create_index, self.modify_index
-        return Entry(self.name, self.value, int(self.flags), self.lock_index, self.session, *indexes, self.deleted)
+        return Entry(self.name, value, flags, self.lock_index, self.session, *indexes, self.deleted)
