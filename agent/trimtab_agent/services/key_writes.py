@@ -45,9 +45,9 @@ class KeyWrites:
                 results = await self._send(list(group.values()))
             except Unreachable as error:
                 results = [error] * len(group)
-            for answer, result in zip(group, results, strict=True):
+            for number, answer in enumerate(group):
                 if not answer.done():
-                    answer.set_result(result)
+                    answer.set_result(results[number])
 
     def _next_group(self) -> dict[_Answer, bytes]:
         group: dict[_Answer, bytes] = {}
