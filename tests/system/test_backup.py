@@ -53,6 +53,11 @@ def test_a_running_embedded_server_moves_to_this_stack_and_its_old_backup_rolls_
 
     push(old, "first")
     agent.add("early")
+    probe = {"Name": "up", "Status": "passing", "Definition": {"TCP": "db.invalid:5432"}}
+    agent.call(
+        "PUT", "catalog/register", json={"Node": "db", "Address": "db.invalid", "Check": probe}
+    ).raise_for_status()
+    external = old.read("health/node/db")
     until(lambda: old.rows("runs", state="intentional"), "the first run")
     assert "1 images" in trimtab(old, "backup", backup)
     assert backup.stat().st_mode & 0o077 == 0
@@ -73,6 +78,7 @@ def test_a_running_embedded_server_moves_to_this_stack_and_its_old_backup_rolls_
     assert (new.data / "images" / image["id"]).read_bytes() == boot_sector()
 
     wire.upstream_port = new.start().port
+    assert new.read("health/node/db") == external != []
     assert min(index_of(new, name) for name in ("early", "late-2", "never-seen")) > issued
     until(lambda: len(new.findings(kind="service.zombie")) == 2, "the later services to show as zombies")
     new.api("POST", "restores/approve-zombies/")
