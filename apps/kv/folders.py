@@ -4,7 +4,7 @@ import base64
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db.models import Case, Count, F, Max, Min, Q, TextField, Value, When
 from django.db.models.functions import Left, StrIndex, Substr
@@ -103,7 +103,8 @@ class Folder:
         totals = chosen.annotate(keys=Count("name"), held=Count("name", filter=HELD), last=Max("modified_at"))
         return {prefix: Contents(*figures) for prefix, *figures in totals}
 
-    def _by_entry(self) -> KeyQuerySet:
+    def _by_entry(self) -> Any:
+        """Each key with its `entry_name`: its own name, or that of the folder in this one that holds it."""
         start = len(self.prefix)
         with_slash = self.keys().order_by().alias(slash=StrIndex(Substr("name", start + 1), Value("/")))
         folder = Left("name", F("slash") + start, output_field=TextField())

@@ -32,13 +32,13 @@ class KeyForm(forms.Form):
 
     def __init__(self, *data: Any, key: Key | None = None, is_named: bool = False, **options: Any) -> None:
         super().__init__(*data, **options)
-        self._present = key.value if key else b""
+        self._present = key.entry.value if key else b""
         if key or is_named:
             del self.fields["name"]
         if key is None:
             return
-        text = values.as_typed(key.value)
-        self.initial |= {"value": text, "flags": key.flags, "index": key.modify_index}
+        text = values.as_typed(self._present)
+        self.initial.update(value=text, flags=key.flags, index=key.modify_index)
         if "value" not in self.data if self.is_bound else text is None:  # a form comes back as it was
             del self.fields["value"]
             self.fields["file"].label = "File"

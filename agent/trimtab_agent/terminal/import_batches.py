@@ -30,7 +30,8 @@ Copies = dict[tuple[Kind, str], str]  # with their labels
 
 
 def earlier_copies() -> Copies:
-    copies, page = {}, 0
+    copies: Copies = {}
+    page = 0
     while True:
         answer = rest_client.call(f"{ROUTE}?page_size=1000&page={(page := page + 1)}")[1]
         copies |= {(row["kind"], row["name"]): row["label"] for row in answer["results"]}

@@ -55,8 +55,8 @@ class Report:
     def lines(self) -> Iterator[str]:
         for action, sign in _SIGNS.items():
             yield from _listing(self._with(action), f"{sign} ")
-        for action in ("kept", "gone"):
-            yield from self._section(action)
+        yield from self._section("kept")
+        yield from self._section("gone")
         yield from _told("Will not carry over:", self._not_carried())
         yield from self._section("conflict")
 

@@ -57,7 +57,7 @@ class KeyEditPage(Page):
                     return self._save(form, key)
                 if is_stale:
                     typed["index"] = str(key.modify_index if key else 0)
-                    theirs = key and values.as_text(key.value)
+                    theirs = key and values.as_text(key.entry.value)
                     raise Conflict(_what_happened(key))
         except (ValidationError, Refusal) as error:
             if form is None:

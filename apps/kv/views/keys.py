@@ -53,7 +53,7 @@ class KeyList(ListPage):
     filters = searching("name")
     columns = [
         Column("Name", lambda row: row.link, "name"),
-        Column("Is", _kind),
+        Column("Kind", _kind),
         Column("Changed", lambda row: row.contents.modified_at if row.inner else row.modified_at),
         Column("By", lambda row: Phrase("" if row.inner else row.modified_by)),
     ]
@@ -84,7 +84,7 @@ class KeyList(ListPage):
 
     def buttons(self, row: Any) -> list[Button]:
         if row.inner:
-            return [_delete_folder_button(row.inner, "Delete")]
+            return [] if row.contents.held else [_delete_folder_button(row.inner, "Delete")]
         return [] if row.session else [_edit_button(row), _delete_button(row, "Delete")]
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
@@ -111,15 +111,15 @@ class KeyPage(LivePage):
             holder=holder and {"session": session_link(holder), "host": host_cells([holder])[holder.pk]},
             delays=delays_now(key.name),
             offered=[end_button(holder)] if holder else [_edit_button(key), _delete_button(key, "Delete key")],
-            value=self._value(key) if self.actor.has(Role.ADMIN) else None,
+            value=self._value(key.entry.value, key.name) if self.actor.has(Role.ADMIN) else None,
         )
 
-    def _value(self, key: Key) -> dict[str, Any]:
-        text = values.as_text(key.value)
+    def _value(self, value: bytes, name: str) -> dict[str, Any]:
+        text = values.as_text(value)
         return {
-            "size": len(key.value),
+            "size": len(value),
             "is_text": text is not None,
-            "shown": values.in_hex(key.value[:MOST_BYTES_SHOWN]) if text is None else text[:MOST_TEXT_SHOWN],
-            "is_cut": len(key.value) > MOST_BYTES_SHOWN if text is None else len(text) > MOST_TEXT_SHOWN,
-            "download": [page_button("Download", reverse("api:key-value", args=[id_of(key.name)]))],
+            "shown": values.in_hex(value[:MOST_BYTES_SHOWN]) if text is None else text[:MOST_TEXT_SHOWN],
+            "is_cut": len(value) > MOST_BYTES_SHOWN if text is None else len(text) > MOST_TEXT_SHOWN,
+            "download": [page_button("Download", reverse("api:key-value", args=[id_of(name)]))],
         }
