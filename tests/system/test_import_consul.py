@@ -46,7 +46,9 @@ class Site:
         return status, {each["name"]: each["action"] for each in json.loads(text)["things"]}
 
     def consuls_index(self):
-        return self.consul.read("agent/self")["Stats"]["raft"]["last_log_index"]
+        """Not Raft's own, which moves by itself."""
+        lists = ("kv/?keys", "acl/tokens", "acl/policies", "acl/roles", "session/list", "catalog/service/db")
+        return [self.consul.call("GET", path).headers["X-Consul-Index"] for path in lists]
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ SHOWN = {
     **{f"{role}'s token": f"{role} GET /v1/acl/token/self" for role in ("admin", "operator", "viewer")},
     "deploy token": "deployer GET /v1/acl/token/self",
     "kept secret": r"admin (GET|PUT) /v1/acl/(tokens|token/\{pk\})",
-    "key's value": r"admin GET (/keys/\{id\}/(edit/)?|/api/v1/keys/\{id\}/value/)",
+    "key's value": r"admin (GET|POST) (/keys/\{id\}/(edit/)?|/api/v1/keys/\{id\}/value/)",
     "variable": r"admin (GET|PATCH|POST) (/api/v1/environments/(\{name\}/(pause/)?)?|/environments/\{name\}/edit/)"
     "|admin GET /api/v1/settings/",
     "puppet parameter": r"(admin|deployer) \w+ (/api/v1)?/puppet/(classes|enc)/.*",
