@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import store_release
 from tests.support.fleet import AGENT, TRIMTAB
 from tests.support.waiting import until
 
-STORED = sorted((Path(__file__).parents[1] / "fixtures" / "stored").iterdir())
-DEMO_FOLDER, DEMO_ADDRESS = b"/tmp/trimtab-demo", b"127.0.0.1:18231"
+RELEASES = sorted(store_release.STORED.iterdir())
 
 
 def run(*command, env=None):
@@ -31,13 +31,13 @@ def stored_agent(server, stored, name, *arguments):
     (server.folder / "stored" / name / "state").rename(agent.data)
     (agent.data / "status.json").unlink()  # or it would answer for the agent
     for path in agent.data.rglob("*.json"):
-        content = path.read_bytes().replace(DEMO_FOLDER, bytes(server.folder / "stored"))
-        path.write_bytes(content.replace(DEMO_ADDRESS, b"127.0.0.1:%d" % server.port))
+        content = path.read_bytes().replace(bytes(store_release.DEMO_FOLDER), bytes(server.folder / "stored"))
+        path.write_bytes(content.replace(store_release.DEMO_ADDRESS.encode(), b"127.0.0.1:%d" % server.port))
     return agent
 
 
 @pytest.mark.both_stacks
-@pytest.mark.parametrize("stored", STORED, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("stored", RELEASES, ids=lambda folder: folder.name)
 def test_a_releases_backup_and_agents_open_whole(own_server, stored, tmp_path):
     server = own_server()
     run(TRIMTAB, "restore", stored / "backup.zip", "--data", server.data, env=server.env)
@@ -49,6 +49,12 @@ def test_a_releases_backup_and_agents_open_whole(own_server, stored, tmp_path):
     server.start_web()
     assert [len(server.rows(route)) for route in ("hosts", "runs", "instances", "images")] == [9, 7, 3, 3]
     assert "nightly.reports.instance.consul" in [row["dns_name"] for row in server.rows("instances")]
+
+    if stored.name != "1":
+        assert server.call("GET", f"kv/{store_release.KEY}?raw", store_release.TOKEN).content == store_release.VALUE
+        assert store_release.TOKEN in [token["SecretID"] for token in server.read("acl/tokens")]
+        assert server.listed("postgres") == ["postgres"]
+        assert [row["key"] for row in server.rows("environments/production/secrets")] == ["password"]
 
     api = stored_agent(server, stored, "api-1").start()
     assert "billing" in api.services()  # registered through the API, so only its state knows of it

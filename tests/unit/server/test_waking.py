@@ -189,4 +189,4 @@ def test_an_answer_asks_once_whether_trimtab_is_blind(console, path):
     with CaptureQueriesContext(connection) as queries:
         assert console.get(path).status_code == 200
 
-    assert sum('"core_pulse"."uptime"' in each["sql"] for each in queries) == 1
+    assert sum("FROM core_pulse WHERE" in each["sql"] for each in queries) == 1
