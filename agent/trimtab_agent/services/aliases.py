@@ -104,7 +104,8 @@ def _listed_checks(alias: CheckDefinition, of_node: Slice, rights: Rights) -> li
     services = [each for each in visible.services if each.service.id == alias.alias_service]
     if alias.alias_service and not services:
         raise _Broken("that node lists no service with this ID, or the token lacks service:read on it")
-    checks = [listed.check for owner in (*visible.nodes.values(), *services) for listed in owner.checks]
+    checks = [listed.check for node in visible.nodes.values() for listed in node.checks]
+    checks += [listed.check for service in services for listed in service.checks]
     if not checks:
         raise _Broken("it has no agent and no check, so nothing shows that it is well")
     return checks

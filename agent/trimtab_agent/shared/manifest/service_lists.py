@@ -33,7 +33,7 @@ def passing_instances(listed: Slice, query: Query) -> list[Instance]:
         is_there = (each.environment if node.external else node.meta.get("environment", "")).lower() == query.source
         has_tag = not query.tag or query.tag in map(str.lower, service.tags)
         if is_there and has_tag and all(result.check.status == "passing" for result in node.checks + each.checks):
-            where = {"host": node.name, "address": service.address or node.address, "port": service.port}
+            where: Instance = {"host": node.name, "address": service.address or node.address, "port": service.port}
             ports = {named.name: named.port for named in service.ports}
             tagged = {tag: at._asdict() for tag, at in service.tagged_addresses.items()}
             labels = {"tags": list(service.tags), "meta": service.meta}
