@@ -9,7 +9,7 @@ from tests.support.fleet import TRIMTAB, Server
 from tests.support.migrated import fill_postgres
 from tests.support.nginx import nginx
 from tests.support.programs import Process, stop_together
-from tests.support.smtp import MailServer, body
+from tests.support.smtp import MailServer, told_of
 from tests.support.stack import Postgres, Redis
 from tests.support.waiting import until
 
@@ -84,8 +84,8 @@ class Cluster(Server):
         return rows
 
     def mails(self):
-        """Subject and text of each, oldest first."""
-        return [(mail["Subject"], body(mail, "plain")) for mail in self.smtp.mail_for(ON_CALL)]
+        """Oldest first: the word that leads each, such as CRITICAL, and the findings that it tells of."""
+        return [(mail["Subject"].split()[1].rstrip(":"), told_of(mail)) for mail in self.smtp.mail_for(ON_CALL)]
 
     def workers_listening(self):
         with redis.Redis(port=self.redis.port, host="127.0.0.1") as broker:

@@ -94,9 +94,7 @@ class FaultRun:
 
         def is_mailed():
             mails = self.cluster.mails()[earlier:]
-            return any(
-                "CRITICAL" in subject and "agent.silent" in text and agent.name in text for subject, text in mails
-            )
+            return any(state == "CRITICAL" and f"Silent agent: {agent.name}" in findings for state, findings in mails)
 
         until(is_mailed, f"the mail that {agent.name} is silent", PATIENCE)
         self._wires[agent].mend()

@@ -1,5 +1,6 @@
 import email
 import email.policy
+import re
 
 from aiosmtpd.controller import Controller
 
@@ -48,3 +49,10 @@ class MailServer:
 
 def body(message, kind):
     return message.get_body((kind,)).get_content()
+
+
+def told_of(message):
+    """The lines that name an alert's own findings. Its other lines, such as what changed just before, name others."""
+    text = re.sub(r"^What changed just before:\n(  .*\n)*", "", body(message, "plain"), flags=re.MULTILINE)
+    title, *rest = text.splitlines()
+    return "\n".join([title, *(line for line in rest if line.lstrip().startswith("- "))])

@@ -176,4 +176,4 @@ class Alarms(Writer):
 
 
 def _states(mails, name):
-    return [subject.split()[1].rstrip(":") for subject, text in mails if name in text]
+    return [state for state, findings in mails if name in findings]

@@ -12,7 +12,7 @@ from tests.support.cluster import ON_CALL
 from tests.support.promise.disturbances import DISTURBANCES
 from tests.support.promise.faults import FAMILIES
 from tests.support.promise.hosts import PATIENCE
-from tests.support.smtp import body
+from tests.support.smtp import body, told_of
 from tests.support.waiting import until
 
 BLINDNESS_BOUND = 35  # seconds that /healthz/full may take to fail, added to every fault's bound
@@ -145,7 +145,7 @@ class PromiseRun:
         return self.install.smtp.mail_for(ON_CALL)
 
     def _mails_of(self, case):
-        fault, texts = case.fault, ((mail, body(mail, "plain")) for mail in self._mails()[case.earlier_mails :])
+        fault, texts = case.fault, ((mail, told_of(mail)) for mail in self._mails()[case.earlier_mails :])
         titles = [Kind(kind).label for kind in fault.kinds]
         return [mail for mail, text in texts if any(re.search(f"{each}: .*{fault.host.name}", text) for each in titles)]
 

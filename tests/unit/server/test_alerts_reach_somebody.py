@@ -16,9 +16,11 @@ from apps.findings.actions import acknowledge, mute, report
 from apps.findings.kinds import Kind
 from apps.findings.models import Finding, Silence
 from apps.findings.observations import Deliberate
+from tests.support.jobs import judge_services
 from tests.support.receiver import Receiver
-from tests.support.rows import observation
-from tests.support.smtp import MailServer, body
+from tests.support.rows import make_agent, make_token, observation, report_in_full, service_report
+from tests.support.smtp import MailServer, body, told_of
+from trimtab_agent.shared import wire
 
 OPS = "ops@example.org"
 REMOVED, RETIRED = "It has left the catalog.", Deliberate("The host was retired.")
@@ -219,6 +221,25 @@ def test_a_removal_inside_the_grace_period_is_alerted_once_unless_somebody_chose
     assert all(REMOVED in body(mail, "plain") for mail in smtp.mail_for(OPS))
 
 
+@pytest.mark.parametrize(("stays", "own"), [(0, []), (70, ["CRITICAL", "ENDED"])])
+def test_a_service_that_anothers_alert_names_as_a_change_has_its_end_mailed_if_its_own_alert_was(
+    see, smtp, clock, stays, own
+):
+    agent, token = make_agent(), make_token('service_prefix "" { policy = "write" }')
+    first, second = (service_report(name, token, "critical", file="") for name in ("first", "second"))
+    report_in_full(agent, first, second)
+    clock.advance(5)
+    judge_services()
+    see([], stays)
+    report_in_full(agent, second, seq=2, acts=(wire.Act(1, "", wire.DEREGISTER, "first"),))
+    judge_services()
+    see([], 200, turns=4)
+
+    mails = list(zip(states(smtp), smtp.mail_for(OPS), strict=True))
+    assert [state for state, mail in mails if "first" in told_of(mail)] == own
+    assert sorted(state for state, mail in mails if "first" in body(mail, "plain")) == ["CRITICAL", *own]
+
+
 @pytest.mark.parametrize("was_told", [True, False])
 def test_the_refused_news_of_a_removal_is_sent_again(see, smtp, was_told):
     see([observation()], 70 if was_told else 30)
@@ -289,7 +310,7 @@ def test_a_storm_of_separate_causes_is_one_digest_that_names_each(see, smtp, rec
         "CRITICAL: Digest of 40 causes",
         "CLEARED: Digest of 40 causes,",
     ]
-    assert all(f"service-{number} on web-1" in body(smtp.mail_for(OPS)[0], "plain") for number in range(40))
+    assert all(f"service-{number} on web-1" in told_of(smtp.mail_for(OPS)[0]) for number in range(40))
     opened, cleared = (call.event["data"] for call in receiver.calls)
     assert (len(opened["causes"]), opened["group"]) == (40, cleared["group"])
 
@@ -301,7 +322,7 @@ def test_beyond_its_ceiling_a_route_gets_a_digest_a_minute_and_misses_nothing(se
     see(many(15), 120, turns=12)
 
     assert ["Digest" in subject for subject in subjects(smtp)] == [False, False, False, True, True]
-    texts = "".join(body(mail, "plain") for mail in smtp.mail_for(OPS))
+    texts = "".join(map(told_of, smtp.mail_for(OPS)))
     assert all(f"service-{number} on web-1" in texts for number in range(15))
     see(many(15), 600)
     see(many(17), 60)
