@@ -30,7 +30,7 @@ class _FromDatabase(Collector):
 def _of_fleet(system: System) -> Iterator[Metric]:
     findings, held = ({f"{kind} {kind.severity}": n for kind, n in each.items()} for each in status.open_findings())
     yield _labelled("findings_open", "Open findings, muted ones included.", "kind severity", findings)
-    yield _labelled("findings_in_maintenance", "Those of them whose host is in maintenance.", "kind severity", held)
+    yield _labelled("findings_in_maintenance", "Those whose hosts are all in maintenance.", "kind severity", held)
     yield _labelled("hosts", "Hosts in service.", "status", status.hosts())
     yield _plain("sync_agents_behind", "Live agents whose state differs from the server's.", system.sync.agents_behind)
     yield _plain("sync_lag_seconds", "How long the worst of those agents has differed.", system.sync.lag_seconds)

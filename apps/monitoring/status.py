@@ -4,6 +4,7 @@ Each function makes a fixed number of queries, and loads no row that a fleet has
 """
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import product
@@ -11,7 +12,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import connection
-from django.db.models import Count, Min, Q, QuerySet
+from django.db.models import Count, Min, QuerySet
 from django.db.models.functions import Greatest
 from django.utils import timezone
 
@@ -22,7 +23,7 @@ from apps.alerts.models import Channel, DeadmanPing, Delivery
 from apps.core import changes, pulses, queues, sight
 from apps.core.models import Pulse, Restore
 from apps.findings.kinds import Kind
-from apps.findings.models import Finding
+from apps.findings.models import Finding, hosts_in_maintenance
 from apps.hypervisors.models import Instance
 from trimtab_agent import __version__
 
@@ -158,11 +159,12 @@ def deadman(alerting_is_down: bool) -> Deadman:
 
 
 def open_findings() -> tuple[dict[Kind, int], dict[Kind, int]]:
-    """All, and those of them whose host is in maintenance."""
-    held = Q(host__in=Host.objects.in_maintenance().values("name"))
-    rows = Finding.objects.open().order_by().values_list("kind").annotate(n=Count("pk"), held=Count("pk", filter=held))
-    counts = {kind.value: (0, 0) for kind in Kind} | {kind: (n, of_them) for kind, n, of_them in rows}
-    return {kind: counts[kind][0] for kind in Kind}, {kind: counts[kind][1] for kind in Kind}
+    """All, and those of them whose hosts are all in maintenance."""
+    findings, maintained = Finding.objects.open().order_by(), hosts_in_maintenance()
+    counts = dict(findings.values_list("kind").annotate(Count("pk")))
+    near = findings.filter(host__in=[*maintained, ""]).only("kind", "state", "host", "spans") if maintained else ()
+    held = Counter(each.kind for each in near if each.is_in_maintenance(maintained))
+    return {kind: counts.get(kind, 0) for kind in Kind}, {kind: held[kind] for kind in Kind}
 
 
 def hosts() -> dict[str, int]:

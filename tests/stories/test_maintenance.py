@@ -438,6 +438,15 @@ def test_the_overviews_tiles_and_the_metrics_tell_its_findings_from_the_rest(con
     assert b'in_maintenance{kind="agent.silent",severity="critical"} 1.0' in exposition()
 
 
+def test_the_metrics_count_a_finding_that_spans_hosts_once_all_of_them_are_in_it(begin):
+    make_agent(), make_agent("web-2")
+    begin(), begin("web-2")
+    spans = {"one": ["web-1"], "both": ["web-1", "web-2"], "part": ["web-1", "web-3"], "none": []}
+    report("test", [observation(name, Kind.SERVICE_DOWN, host="", spans=hosts) for name, hosts in spans.items()])
+    assert b'in_maintenance{kind="service.down",severity="critical"} 2.0' in exposition()
+    assert b'findings_open{kind="service.down",severity="critical"} 4.0' in exposition()
+
+
 def test_a_silenced_host_says_so_on_its_page(api, console, clock):
     make_agent(), make_agent("db-1")
     silence = {
