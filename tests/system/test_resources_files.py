@@ -125,6 +125,25 @@ def test_a_directory_goes_only_if_empty_or_recursive(host):
     assert [backup.path for backup in backups.list_backups(host.backups)] == [host.path("d/inner/f")]
 
 
+@pytest.mark.parametrize(("limits", "kept"), [({}, 250), ({"MOST_IN_BULK": 3}, 3), ({"MOST_BYTES": 25_000}, 2)])
+def test_removed_trees_are_backed_up_as_far_as_there_is_room_and_push_out_no_other_backup(
+    host, monkeypatch, limits, kept
+):
+    for name, value in {"MOST_BACKUPS": 1, **limits}.items():
+        monkeypatch.setattr(backups, name, value)
+    (host.root / "conf").write_text("c" * 10_000)
+    for name, count in ("a", 1), ("b", 249):
+        (host.root / name).mkdir()
+        for number in range(count):
+            (host.root / name / str(number)).write_text("x" * 10_000)
+    trees = [Directory(path=host.path(name), absent=True, recursive=True) for name in "ab"]
+
+    host.apply(File(path=host.path("conf"), absent=True), *trees, warns=bool(limits))
+
+    *of_trees, oldest = backups.list_backups(host.backups)
+    assert (list(host.root.iterdir()), len(of_trees), oldest.path) == ([], kept, host.path("conf"))
+
+
 def test_a_link_of_ours_to_a_directory_is_replaced_only_if_it_was_managed(host):
     (host.root / "l").symlink_to(".")
     assert host.apply(Directory(path=host.path("l"))) == ["failed ensure adopted"]

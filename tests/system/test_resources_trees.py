@@ -156,7 +156,7 @@ def test_many_strays_are_all_backed_up_and_push_out_no_other_backup(host, www, m
     assert len(backups.list_backups(host.backups)) == 202
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MOST_PURGED", 2), ("MOST_BYTES", 2000), ("LARGEST_FILE", 1000)])
+@pytest.mark.parametrize(("limit", "value"), [("MOST_IN_BULK", 2), ("MOST_BYTES", 2000), ("LARGEST_FILE", 1000)])
 @pytest.mark.parametrize("noop", [False, True])
 def test_a_purge_removes_nothing_unless_backups_can_hold_it_all(host, www, monkeypatch, limit, value, noop):
     monkeypatch.setattr(backups, limit, value)

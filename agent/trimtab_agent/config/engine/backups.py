@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 
 import msgspec
@@ -23,11 +24,20 @@ from trimtab_agent.config.engine.walk import split, walk
 KEPT_SECONDS = 30 * 86400
 MOST_PER_PATH = 10
 MOST_BACKUPS = 2000
-MOST_PURGED = 10_000  # these count apart, or one purge would push out every other backup
-MOST_BYTES = 512 * 2**20  # for each of the two
+MOST_IN_BULK = 10_000  # for each of the other pools
+MOST_BYTES = 512 * 2**20  # for each pool
 LARGEST_FILE = 64 * 2**20
-_PURGED = "-purged"
-_NAME = re.compile(rf"(\d{{19,20}})-([0-9a-f]{{8}})(?:{_PURGED})?")
+
+
+class Pool(StrEnum):
+    """Each counts apart, or one large tree would push out every other backup. The value ends a backup's name."""
+
+    USUAL = ""
+    PURGED = "-purged"
+    TREES = "-tree"  # from recursive removals
+
+
+_NAME = re.compile(rf"(\d{{19,20}})-([0-9a-f]{{8}})({'|'.join(Pool)})")
 
 
 @dataclass(frozen=True)
@@ -50,24 +60,24 @@ def keep(
     chunks: Iterable[bytes],
     attributes: Attributes,
     is_link: bool = False,
-    is_purged: bool = False,
+    pool: Pool = Pool.USUAL,
 ) -> None:
     header = msgspec.json.encode(_Header(os.fsencode(path), attributes, is_link))
-    name = f"{time.time_ns():019}-{_hash_of(path)}{_PURGED if is_purged else ''}"
+    name = f"{time.time_ns():019}-{_hash_of(path)}{pool}"
     try:
         write_private(folder / name, itertools.chain([header, b"\n"], chunks))
     except OSError as error:
         raise Failed(f"Not changed, as no backup can be kept in {folder}: {error.strerror}.") from None
 
 
-def keep_node(folder: Path, path: str, node: Node, is_purged: bool = False) -> bool:
+def keep_node(folder: Path, path: str, node: Node, pool: Pool = Pool.USUAL) -> bool:
     """False if the file is too large to keep."""
     if node.status.st_size > LARGEST_FILE:
         return False
     if node.kind == LINK:
-        keep(folder, path, [os.fsencode(node.target())], Attributes(0o600), is_link=True, is_purged=is_purged)
+        keep(folder, path, [os.fsencode(node.target())], Attributes(0o600), is_link=True, pool=pool)
     else:
-        keep(folder, path, node.chunks(LARGEST_FILE), attributes_of(node.descriptor), is_purged=is_purged)
+        keep(folder, path, node.chunks(LARGEST_FILE), attributes_of(node.descriptor), pool=pool)
     return True
 
 
@@ -80,7 +90,7 @@ def stored_size(path: str, node: Node) -> int:
 def list_backups(folder: Path, path: str | None = None) -> list[Backup]:
     """The newest first."""
     backups = []
-    for name, kept_at, path_hash in _stored(folder):
+    for name, kept_at, path_hash, _ in _stored(folder):
         if path is not None and path_hash != _hash_of(path):
             continue
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError), (folder / name).open("rb") as file:
@@ -121,15 +131,14 @@ def discard(folder: Path, path: str) -> None:
 
 def prune(folder: Path) -> None:
     per_path: Counter[str] = Counter()
-    counts: Counter[bool] = Counter()
-    sizes: Counter[bool] = Counter()
-    for name, kept_at, path_hash in _stored(folder):
+    counts: Counter[Pool] = Counter()
+    sizes: Counter[Pool] = Counter()
+    for name, kept_at, path_hash, pool in _stored(folder):
         per_path[path_hash] += 1
         if per_path[path_hash] <= MOST_PER_PATH and time.time() - kept_at <= KEPT_SECONDS:
-            is_purged = name.endswith(_PURGED)
-            counts[is_purged] += 1
-            sizes[is_purged] += (folder / name).stat().st_size
-            if counts[is_purged] <= (MOST_PURGED if is_purged else MOST_BACKUPS) and sizes[is_purged] <= MOST_BYTES:
+            counts[pool] += 1
+            sizes[pool] += (folder / name).stat().st_size
+            if counts[pool] <= (MOST_BACKUPS if pool == Pool.USUAL else MOST_IN_BULK) and sizes[pool] <= MOST_BYTES:
                 continue
         (folder / name).unlink()
     (folder / DRAFT).unlink(missing_ok=True)
@@ -139,9 +148,10 @@ def _hash_of(path: str) -> str:
     return hashlib.sha256(os.fsencode(path)).hexdigest()[:8]
 
 
-def _stored(folder: Path) -> list[tuple[str, float, str]]:
+def _stored(folder: Path) -> list[tuple[str, float, str, Pool]]:
     try:
         names = sorted(os.listdir(folder), reverse=True)
     except FileNotFoundError:
         return []
-    return [(name, int(parts[1]) / 1e9, parts[2]) for name in names if (parts := _NAME.fullmatch(name))]
+    matches = filter(None, map(_NAME.fullmatch, names))
+    return [(parts[0], int(parts[1]) / 1e9, parts[2], Pool(parts[3])) for parts in matches]

@@ -30,6 +30,7 @@ class Run:
         self.created: dict[str, str] = {}  # the label of its making, by path
         self.edited: dict[str, str] = {}  # the digest that the last edit by lines left, by path, once it has a backup
         self.purged = 0, 0  # the files and bytes that purges have added to the backups
+        self.removed_in_trees = 0, 0  # and those that recursive removals have
         self.listeners: dict[str, list[str]] = defaultdict(list)
         for resource in resources:
             if not resource.absent:

@@ -86,9 +86,9 @@ class Purge:
         for path, node in (each for stray in self._announced() for each in self._contents(*stray)):
             _require_small(path, node)
             files, size = files + 1, size + backups.stored_size(path, node)
-            if files > backups.MOST_PURGED or size > backups.MOST_BYTES:
+            if files > backups.MOST_IN_BULK or size > backups.MOST_BYTES:
                 raise Failed(
-                    f"Nothing is purged, as backups hold only {backups.MOST_PURGED:,} files and "
+                    f"Nothing is purged, as backups hold only {backups.MOST_IN_BULK:,} files and "
                     f"{backups.MOST_BYTES // 2**20} MiB from one run's purges, and {path} would be beyond that. "
                     'Move strays away, or declare their directory with "ensure: absent" and "recursive: true".'
                 )
@@ -122,7 +122,7 @@ class _StrayRemoval(Removal):
     def _keep(self, path: str, node: Node) -> None:
         if _needs_backup(node):
             _require_small(path, node)  # it may have grown
-            backups.keep_node(self._run.setting.backups, path, node, is_purged=True)
+            backups.keep_node(self._run.setting.backups, path, node, backups.Pool.PURGED)
 
 
 def _needs_backup(node: Node) -> bool:

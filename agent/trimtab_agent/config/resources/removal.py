@@ -9,8 +9,6 @@ from trimtab_agent.config.engine.run import Run
 from trimtab_agent.config.engine.setting import Failed, Missing
 from trimtab_agent.config.engine.walk import join
 
-MOST_KEPT_OF_A_TREE = 200  # or one tree would push out every other backup
-
 
 def require_replaceable(run: Run, path: str, node: Node) -> None:
     if node.kind == DEVICE:
@@ -21,16 +19,19 @@ def require_replaceable(run: Run, path: str, node: Node) -> None:
         raise Missing(f"{path} is a directory that is not empty.")
 
 
-def keep_backup(run: Run, path: str, node: Node) -> None:
-    # What has other hard links lives on under those.
-    if node.kind == FILE and not node.may_be_planted and not backups.keep_node(run.setting.backups, path, node):
+def keep_backup(run: Run, path: str, node: Node, pool: backups.Pool = backups.Pool.USUAL) -> None:
+    if _is_kept(node) and not backups.keep_node(run.setting.backups, path, node, pool):
         run.warn(f"{path} was too large to keep a backup of.")
+
+
+def _is_kept(node: Node) -> bool:
+    """What has other hard links lives on under those."""
+    return node.kind == FILE and not node.may_be_planted
 
 
 class Removal:
     def __init__(self, run: Run, path: str, recursive: bool) -> None:
         self._run, self._path, self._recursive = run, path, recursive
-        self._files = 0
 
     def remove(self, path: str, node: Node) -> None:
         if node.kind == DIRECTORY:
@@ -40,11 +41,19 @@ class Removal:
             os.unlink(node.name, dir_fd=node.folder.descriptor)
 
     def _keep(self, path: str, node: Node) -> None:
-        self._files += node.kind == FILE
-        if self._files > MOST_KEPT_OF_A_TREE:
-            self._run.warn(f"Only the first {MOST_KEPT_OF_A_TREE} files of {self._path} were kept as backups.")
+        run = self._run
+        if path == self._path or not _is_kept(node) or node.status.st_size > backups.LARGEST_FILE:
+            keep_backup(run, path, node)
+            return
+        files, size = run.removed_in_trees
+        if files < backups.MOST_IN_BULK and (size := size + backups.stored_size(path, node)) <= backups.MOST_BYTES:
+            run.removed_in_trees = files + 1, size
+            keep_backup(run, path, node, backups.Pool.TREES)
         else:
-            keep_backup(self._run, path, node)
+            run.warn(
+                f"Some files of {self._path} have no backup: one run keeps {backups.MOST_IN_BULK:,} files and "
+                f"{backups.MOST_BYTES // 2**20} MiB from recursive removals."
+            )
 
     def _remove_directory(self, path: str, node: Node) -> None:
         # Trying first finds every mount point, even a bind mount of the same file system.
