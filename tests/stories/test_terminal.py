@@ -482,6 +482,20 @@ def test_a_silence_names_the_others_that_hold_there(trimtab, clock, place):
     assert "in force" not in trimtab("silence", "end", second)[1]
 
 
+def test_the_server_itself_names_the_role_for_a_change_and_not_that_for_a_look(api_as):
+    make_agent("web-1", "prod")
+    roleless = api_as()
+    for method, route, role in (
+        ("GET", "silences/", "viewer"),
+        ("POST", "silences/", "operator"),
+        ("OPTIONS", "hosts/web-1/retire/?ask=post", "operator"),
+        ("POST", "environments/prod/revisions/", "admin"),
+        ("PUT", "environments/prod/secrets/KEY/", "admin"),
+        ("POST", "users/", "admin"),
+    ):
+        assert f"needs the {role} role" in roleless.generic(method, f"/api/v1/{route}").json()["detail"], route
+
+
 def test_a_refusal_names_the_role_that_would_be_enough(trimtab, api):
     make_agent("web-1", "prod")
     api.post("/api/v1/tenants/", {"name": "blue"})
@@ -493,6 +507,10 @@ def test_a_refusal_names_the_role_that_would_be_enough(trimtab, api):
         ("silence add web-1", tenant, "operator"),
         ("silence list", tenant, "viewer"),
         ("env rollback prod", tenant, "admin"),
+        ("env promote prod 0000000", tenant, "admin"),
+        ("secret delete prod KEY", tenant, "admin"),
+        ("secret delete prod KEY", make_token(role="viewer").secret, "admin"),
+        ("maintenance start web-1", make_token(role="viewer").secret, "operator"),
         ("env rollback prod", make_token(role="viewer").secret, "admin"),
     ):
         assert re.findall(r"needs the (\w+) role", trimtab(*line.split(), token=token)[2]) == [role], line

@@ -25,6 +25,10 @@ class ServerAway(CallFailed):
     """Trimtab gave no answer, as against refusing."""
 
 
+class MayNotLook(CallFailed):
+    """The token is sound, and was refused a read."""
+
+
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
     def redirect_request(self, *_: Any) -> None:
         """The token would go along."""
@@ -63,7 +67,7 @@ def call(route: str, body: bytes | None = None, timeout: float = 120, method: st
             content = response.read()
             return response.status, None if response.status in (202, 204) and not content else json.loads(content)
     except urllib.error.HTTPError as error:
-        raise _failure(error) from None
+        raise _failure(error, request.get_method()) from None
     except (OSError, http.client.HTTPException) as error:
         reason = getattr(error, "reason", error)
         hint = " Name its CA in TRIMTAB_TLS_CA." if isinstance(reason, ssl.SSLCertVerificationError) else ""
@@ -73,7 +77,7 @@ def call(route: str, body: bytes | None = None, timeout: float = 120, method: st
         raise ServerAway("TRIMTAB_URL is not the address of a Trimtab server.") from None
 
 
-def _failure(error: urllib.error.HTTPError) -> CallFailed:
+def _failure(error: urllib.error.HTTPError, method: str) -> CallFailed:
     try:
         text = error.read().decode(errors="replace")
         problems = json.loads(text).items()
@@ -90,4 +94,5 @@ def _failure(error: urllib.error.HTTPError) -> CallFailed:
         for problem in (said if isinstance(said, list) else [said])
     )
     is_passing = error.code >= 500 or error.code == 429
-    return (ServerAway if is_passing else CallFailed)("\n".join(lines), error.code)
+    refusal = MayNotLook if (method, error.code) == ("GET", 403) else CallFailed
+    return (ServerAway if is_passing else refusal)("\n".join(lines), error.code)

@@ -4,11 +4,10 @@ import argparse
 import importlib
 import io
 import os
-import re
 import signal
 import sys
 
-from trimtab_agent.system.rest_client import CallFailed
+from trimtab_agent.system.rest_client import CallFailed, MayNotLook
 from trimtab_agent.terminal import verbs
 from trimtab_agent.terminal.errors import CommandFailed
 from trimtab_agent.terminal.screen import complain, print_json
@@ -30,7 +29,7 @@ def main() -> int:
         status = importlib.import_module(f"{__name__}.{arguments.command.replace('-', '_')}").run(arguments)
         sys.stdout.flush()
     except (CallFailed, CommandFailed) as error:
-        _report_fault(str(error), arguments)
+        _report_fault(error, arguments)
         return arguments.parser.fault
     except BrokenPipeError:  # as after `| head`. Python would flush again at its exit, and complain
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -40,9 +39,10 @@ def main() -> int:
     return status
 
 
-def _report_fault(message: str, arguments: argparse.Namespace) -> None:
-    if needs := arguments.parser.needs:  # the server names the role for the call that it refused, often a mere look
-        message = re.sub("This needs the (viewer|operator) role,", f"This needs {needs},", message)
+def _report_fault(error: Exception, arguments: argparse.Namespace) -> None:
+    message = str(error)
+    if isinstance(error, MayNotLook) and arguments.parser.needs:  # the server cannot know what the look was for
+        message = f"This needs {arguments.parser.needs}, and the token in TRIMTAB_TOKEN may not even look."
     complain(message)
     if arguments.json and arguments.command != "place":  # which has only ever printed an answer
         print_json({"result": "fault", "problems": message.split("\n")})

@@ -158,7 +158,8 @@ def get_status(patience: float = PATIENCE, **query: Any) -> Any:
         if error.status == HTTPStatus.UNAUTHORIZED:
             raise CommandFailed(f"TRIMTAB_TOKEN was refused. {error}") from None
         if error.status == HTTPStatus.FORBIDDEN:
-            raise CommandFailed(f"This token sees only part of the fleet, or none of it. {error}") from None
+            message = f"This token sees only part of the fleet, or none of it. {error}"
+            raise rest_client.MayNotLook(message, error.status) from None
         if error.status == HTTPStatus.NOT_FOUND and "No such route" in str(error):
             raise CommandFailed("The server is older than this command, or TRIMTAB_URL has a path too many.") from None
         raise

@@ -12,6 +12,9 @@ from rest_framework.response import Response
 from apps.core import questions
 from apps.core.actor import Role
 from apps.core.changes import writing
+from apps.core.errors import Forbidden
+
+_CHANGES = ("post", "put", "patch", "delete")
 
 
 class Questioned(viewsets.ViewSet):
@@ -22,6 +25,7 @@ class Questioned(viewsets.ViewSet):
 
     performs: Mapping[str, questions.Action] = {}  # by the view's action; `destroy` is the view's `delete_action`
     locks_itself: tuple[str, ...] = ()  # those too long for one write, which must bound what they act on
+    deploying: tuple[str, ...] = ()  # those that need the right to deploy to the environment that the path names
 
     def subject(self) -> Any:
         return self.get_object()  # type: ignore[attr-defined]
@@ -29,6 +33,23 @@ class Questioned(viewsets.ViewSet):
     def warnings(self) -> list[str]:
         """What a question adds about the request's other arguments."""
         return []
+
+    def check_permissions(self, request: Request) -> None:
+        """Whoever may not even look is told what their change needs, since the viewer role would not do either."""
+        try:
+            super().check_permissions(request)
+        except Forbidden:
+            method = request.query_params.get("ask") if request.method == "OPTIONS" else str(request.method).lower()
+            if method in _CHANGES and getattr(self, "role", Role.VIEWER) == Role.VIEWER:
+                self._require_rights_for(self.action_map.get(method))
+            raise
+
+    def _require_rights_for(self, action: str | None) -> None:
+        actor: Any = self.request.auth
+        if action in self.deploying:
+            actor.require_deploy(self.kwargs["name"])
+        else:
+            actor.require(Role.OPERATOR)
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
@@ -59,8 +80,8 @@ class Questioned(viewsets.ViewSet):
     def _check(self) -> Any:
         actor: Any = self.request.auth
         given = self.request.query_params
-        if not (actor.tenant or actor.deploys):  # theirs are the only rows that they can find
-            actor.require(Role.OPERATOR)
+        if not (actor.has(Role.OPERATOR) or actor.tenant or actor.deploys):  # these two find only their own rows
+            self._require_rights_for(self.action)
         if self._performed() is None:
             raise exceptions.ValidationError({"detail": "This route has no question, and takes no about or seen."})
         try:

@@ -166,6 +166,7 @@ class EnvironmentViewSet(Editable):
     save_action = actions.save_environment
     delete_action = delete_environment
     action_arguments = SETTINGS
+    deploying = ("revisions", "promote", "rollback")
     performs = {
         "promote": rollouts.promote,
         "rollback": rollouts.roll_back,

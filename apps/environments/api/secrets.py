@@ -48,6 +48,7 @@ class SecretViewSet(Deletable):
     lookup_field = "key"
     http_method_names = ["get", "put", "delete", "head", "options"]
     deployer_methods = ("GET", "PUT", "DELETE", "OPTIONS")
+    deploying = ("update", "destroy")
     serializer_class = SecretSerializer
     filterset_class = searching("key")
     ordering_fields = ["key", "updated_at"]
