@@ -18,7 +18,7 @@ from apps.alerts.message import DIGEST, ChangesOf, Message
 from apps.alerts.models import VANISHED_IS_NEWS_FOR, Channel, Delivery, Notice, Reason, Route
 from apps.findings.groups import Group, grouped
 from apps.findings.kinds import Kind, Severity
-from apps.findings.models import Finding, FindingEvent, FindingQuerySet, Silence, maintained_in
+from apps.findings.models import Finding, FindingEvent, FindingQuerySet, Quiet
 
 # One cause's findings come from different jobs, a moment apart. A message waits until its group stops changing.
 SETTLE = 2.5
@@ -47,7 +47,7 @@ class Evaluation:
     channel: Channel
     now: float
     date: datetime  # for mutes, whose ends people typed
-    silences: list[Silence]
+    quiet: Quiet
     flaps: dict[int, list[float]]
     changes_of: ChangesOf  # keeps its answers for the turn
     keys: list[str] | None = None
@@ -142,14 +142,14 @@ class Evaluation:
             return []
         messages = []
         for key, notices in self._by_key(told.filter(group__in=overdue.values("group"))).items():
-            loud = [each for each in notices if not each.finding.is_quiet(self.silences)]
+            loud = [each for each in notices if not each.finding.is_quiet(self.quiet)]
             if any(each.told_uptime <= long_ago for each in loud):
                 messages.append(Message(Reason.REMINDER, _causes(key, [each.finding for each in loud]), key))
         return messages
 
     def _in_maintenance(self, told: QuerySet[Notice]) -> list[int]:
         """Those of open findings whose hosts are all in it."""
-        if not (maintained := maintained_in(self.silences)):
+        if not (maintained := self.quiet.maintained):
             return []
         near = told.filter(finding__state=Finding.State.OPEN, finding__host__in=[*maintained, ""])
         places = near.values_list("pk", "finding__host", "finding__spans")
@@ -179,7 +179,7 @@ class Evaluation:
         return findings if self.keys is None else findings.filter(group__in=self.keys)
 
     def _loud(self, findings: QuerySet[Finding]) -> list[Finding]:
-        return [each for each in findings.defer(*self._unneeded()) if not each.is_quiet(self.silences)]
+        return [each for each in findings.defer(*self._unneeded()) if not each.is_quiet(self.quiet)]
 
     def _by_key(self, notices: QuerySet[Notice]) -> dict[str, list[Notice]]:
         by_key = defaultdict(list)

@@ -21,7 +21,7 @@ from apps.core.batches import batches
 from apps.core.changes import writing
 from apps.findings.groups import Group, grouped
 from apps.findings.kinds import Kind
-from apps.findings.models import Finding, Silence
+from apps.findings.models import Finding, Quiet
 
 State = Delivery.State
 # What is over before it is posted stays open this long, or no phone would ring.
@@ -163,13 +163,13 @@ def _post(route: Route, message: Message) -> list[Delivery]:
     return outbox.queue(route, Channel.WEBHOOK, [message])
 
 
-def follow(route: Route, now: float, silences: list[Silence]) -> None:
+def follow(route: Route, now: float, quiet: Quiet) -> None:
     """Queues what no finding's opening or end calls for."""
     _for_each(route, partial(_deserted, now=now), _resolve, _ENDINGS)
     if FORMATS[route.webhook_format].acknowledges:
         _for_each(route, _heeded, _acknowledge, [Reason.ACKNOWLEDGED])
-        _for_each(route, partial(_fallen_quiet, silences=silences), _silence, [Reason.ACKNOWLEDGED])
-        _for_each(route, partial(_loud_again, silences=silences), _disband, [])
+        _for_each(route, partial(_fallen_quiet, quiet=quiet), _silence, [Reason.ACKNOWLEDGED])
+        _for_each(route, partial(_loud_again, quiet=quiet), _disband, [])
     if _is_resend_due(route, now):
         with writing():
             if _is_resend_due(route, now):
@@ -222,28 +222,28 @@ def _acknowledge(route: Route, incident: Incident) -> None:
     incident.save(update_fields=["is_acknowledged"])
 
 
-def _fallen_quiet(route: Route, among: QuerySet[Incident], silences: list[Silence]) -> QuerySet[Incident]:
+def _fallen_quiet(route: Route, among: QuerySet[Incident], quiet: Quiet) -> QuerySet[Incident]:
     ringing = among.filter(is_acknowledged=False, is_silenced=False, last_post__isnull=False)
-    if not silences:  # as is usual, and then few findings need loading
+    if not (quiet.silences or quiet.maintained):  # as is usual, and then few findings need loading
         ringing = ringing.filter(
             key__in=_members(route).filter(finding__muted_until__gt=timezone.now()).values("group")
         )
-    return among.filter(key__in=[key for key, is_loud in _loudness(route, ringing, silences).items() if not is_loud])
+    return among.filter(key__in=[key for key, is_loud in _loudness(route, ringing, quiet).items() if not is_loud])
 
 
-def _loud_again(route: Route, among: QuerySet[Incident], silences: list[Silence]) -> QuerySet[Incident]:
+def _loud_again(route: Route, among: QuerySet[Incident], quiet: Quiet) -> QuerySet[Incident]:
     silenced = among.filter(is_acknowledged=False, is_silenced=True)
-    return among.filter(key__in=[key for key, is_loud in _loudness(route, silenced, silences).items() if is_loud])
+    return among.filter(key__in=[key for key, is_loud in _loudness(route, silenced, quiet).items() if is_loud])
 
 
-def _loudness(route: Route, among: QuerySet[Incident], silences: list[Silence]) -> dict[str, bool]:
+def _loudness(route: Route, among: QuerySet[Incident], quiet: Quiet) -> dict[str, bool]:
     """By the key of each that has something open or flapping: whether any of that is neither muted nor silenced."""
     is_live = Q(reason=Reason.FLAPPING) | Q(finding__state=Finding.State.OPEN)
     members = _members(route).filter(is_live, group__in=among.values("key")).select_related("finding")
     needed = (f"finding__{name}" for name in ("kind", "host", "spans", "environment", "labels", "muted_until"))
     is_loud: dict[str, bool] = {}
     for member in members.only("route", "group", *needed):
-        is_loud[member.group] = is_loud.get(member.group) or not member.finding.is_quiet(silences)
+        is_loud[member.group] = is_loud.get(member.group) or not member.finding.is_quiet(quiet)
     return is_loud
 
 

@@ -16,7 +16,7 @@ from apps.alerts.outbox import queue
 from apps.core import clocks
 from apps.core.batches import batches
 from apps.core.changes import writing
-from apps.findings.models import Finding, FindingEvent, Silence
+from apps.findings.models import Finding, FindingEvent, Quiet
 from apps.findings.timeline import changes_before
 
 MOST_PER_WRITE = 20
@@ -30,16 +30,16 @@ MOST_EVENTS_BEHIND = 1000  # each look goes through them
 def plan_alerts(date: datetime, usable: Collection[Channel] = tuple(Channel)) -> None:
     """A channel that is not usable is told nothing, so it hears of what is still open once it is."""
     now = clocks.uptime()  # first: whatever had settled by then is among the events that are followed below
-    silences, flaps = list(Silence.objects.in_force(date)), recent_flaps(now)
+    quiet, flaps = Quiet.at(date), recent_flaps(now)
     followed = Planner.current().last_event
     if _vanished_since(followed).exists() or FindingEvent.objects.filter(pk__gt=followed + MOST_EVENTS_BEHIND).exists():
-        _follow_events(silences, usable)
+        _follow_events(quiet, usable)
     changes_of = cache(changes_before)
     for route in Route.objects.all():
         for channel in channels.of(route, usable) if route.enabled else ():
-            _plan(Evaluation(route, channel, now, date, silences, flaps, changes_of))
+            _plan(Evaluation(route, channel, now, date, quiet, flaps, changes_of))
         if incidents.are_kept(route):  # one that is off may have a test's
-            incidents.follow(route, now, silences)
+            incidents.follow(route, now, quiet)
 
 
 def has_recent_changes() -> bool:
@@ -55,11 +55,11 @@ def _vanished_since(event: int) -> QuerySet[Finding]:
 
 
 @writing()
-def _follow_events(silences: list[Silence], usable: Collection[Channel]) -> None:
+def _follow_events(quiet: Quiet, usable: Collection[Channel]) -> None:
     """What has vanished since the last look is owed to the routes of that moment, unless it was quiet then."""
     planner = Planner.current()
     vanished = _vanished_since(planner.last_event)
-    if loud := [each.pk for each in vanished.defer("evidence") if not each.is_quiet(silences)]:
+    if loud := [each.pk for each in vanished.defer("evidence") if not each.is_quiet(quiet)]:
         for route in Route.objects.filter(enabled=True):
             for channel in channels.of(route, usable):
                 notices.owe_vanished(route, channel, route.wanted().filter(pk__in=loud))

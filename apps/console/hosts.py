@@ -144,5 +144,5 @@ def _routine(config: HostConfig) -> list[Button]:
 
 
 def _silences_of(host: Host) -> list[Silence]:
-    stored = (each for each in Silence.objects.in_force(timezone.now()) if not each.maintained)
-    return [each for each in stored if each.covers_place(host.name, host.environment.name, host.labels)]
+    in_force = Silence.objects.in_force(timezone.now())
+    return [each for each in in_force if each.covers_place(host.name, host.environment.name, host.labels)]

@@ -19,7 +19,7 @@ from apps.core.pages.chart import count_by_hour, day_chart
 from apps.findings.briefs import load_leads, open_briefs
 from apps.findings.groups import loud_then_quiet
 from apps.findings.kinds import Kind, Severity
-from apps.findings.models import Finding, FindingEvent, Silence, maintained_in
+from apps.findings.models import Finding, FindingEvent, Quiet
 from apps.findings.views import ShowsFindings
 from apps.services.models import Service
 
@@ -47,8 +47,8 @@ class Overview(ShowsFindings):
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         now = timezone.now()
         findings = open_briefs()
-        silences = list(Silence.objects.in_force(now))
-        groups = loud_then_quiet(findings, silences)
+        quiet = Quiet.at(now)
+        groups = loud_then_quiet(findings, quiet)
         load_leads(groups[:MOST_GROUPS])
         regions = host_map(HostStatus.UNKNOWN if sight.why_blind() else HostStatus.HEALTHY)
         opened = FindingEvent.objects.filter(kind=FindingEvent.Kind.OPENED)
@@ -57,7 +57,7 @@ class Overview(ShowsFindings):
             steps=steps,
             next_step=next((step for step in steps if not step.is_done), None),
             alert_grace=settings.ALERT_GRACE,
-            tiles=_tiles(findings, regions, maintained_in(silences)),
+            tiles=_tiles(findings, regions, quiet.maintained),
             groups=groups[:MOST_GROUPS],
             more_groups=len(groups[MOST_GROUPS:]),
             kinds=_kinds(findings),

@@ -15,7 +15,15 @@ from apps.core.errors import Conflict
 from apps.core.models import AuditEntry
 from apps.core.sql import one_of, select
 from apps.findings.groups import group_of
-from apps.findings.models import FINDINGS_TOPIC, Finding, FindingEvent, FindingQuerySet, Silence, hosts_in_maintenance
+from apps.findings.models import (
+    FINDINGS_TOPIC,
+    Finding,
+    FindingEvent,
+    FindingQuerySet,
+    Quiet,
+    Silence,
+    hosts_in_maintenance,
+)
 from apps.findings.observations import Deliberate, Observation
 
 OWN_SOURCE = "trimtab"
@@ -244,8 +252,8 @@ def _note(findings: FindingQuerySet, **event: object) -> None:
 def end_quiet(host: str, *, actor: Actor) -> None:
     """For a host that is retired: its silences and mutes must not pass to the next of its name."""
     now = timezone.now()
-    silences = list(Silence.objects.in_force(now))
-    held = [each.pk for each in Finding.objects.open().filter(host=host) if each.is_quiet(silences)]
+    quiet = Quiet.at(now)
+    held = [each.pk for each in Finding.objects.open().filter(host=host) if each.is_quiet(quiet)]
     for silence in Silence.objects.naming([host]):
         change = {"from": silence.ends_at, "to": now}
         Silence.objects.filter(pk=silence.pk).update(starts_at=min(silence.starts_at, now), ends_at=now)

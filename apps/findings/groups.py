@@ -1,7 +1,7 @@
 """Findings with one cause, taken together."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -12,7 +12,7 @@ from apps.core.actor import Role
 from apps.core.pages.cells import Button
 from apps.core.questions import digest
 from apps.findings.kinds import Kind
-from apps.findings.models import Finding, Silence, maintained_in
+from apps.findings.models import Finding, Quiet
 
 _ROOTS = {Kind.ROLLOUT_HALTED.value, Kind.ENVIRONMENT_LOOP.value, Kind.IMAGE_FAILING.value}
 
@@ -82,25 +82,24 @@ def grouped(findings: Iterable[Finding]) -> list[Group]:
     return sorted(groups, key=lambda group: (group.severity, -group.since.timestamp()))
 
 
-def loud_then_quiet(findings: Iterable[Finding], silences: Collection[Silence]) -> list[Group]:
+def loud_then_quiet(findings: Iterable[Finding], quiet: Quiet) -> list[Group]:
     """What is muted or silenced forms groups of its own, so that planned work never stands for a real fault."""
     loud: list[Finding] = []
-    quiet: list[Finding] = []
+    held: list[Finding] = []
     for finding in findings:
-        (quiet if finding.is_quiet(silences) else loud).append(finding)
-    maintained = maintained_in(silences)
+        (held if finding.is_quiet(quiet) else loud).append(finding)
     return grouped(loud) + [
-        Group(group.findings, True, all(each.is_in_maintenance(maintained) for each in group.findings))
-        for group in grouped(quiet)
+        Group(group.findings, True, all(each.is_in_maintenance(quiet.maintained) for each in group.findings))
+        for group in grouped(held)
     ]
 
 
 def group_of(finding: Finding) -> Group:
     """The open findings that are shown together with this one, in no order."""
-    silences = list(Silence.objects.in_force(timezone.now()))
-    is_quiet = finding.is_quiet(silences)
+    quiet = Quiet.at(timezone.now())
+    is_quiet = finding.is_quiet(quiet)
     same_cause = Finding.objects.open().filter(group=finding.group).defer("evidence")
-    return Group([each for each in same_cause if each.is_quiet(silences) == is_quiet], is_quiet)
+    return Group([each for each in same_cause if each.is_quiet(quiet) == is_quiet], is_quiet)
 
 
 def _best_explanation_first(finding: Finding) -> tuple[object, ...]:

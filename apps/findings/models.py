@@ -1,5 +1,6 @@
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from fnmatch import fnmatchcase
 
@@ -137,9 +138,9 @@ class Finding(models.Model):
     def is_in_maintenance(self, maintained: frozenset[str]) -> bool:
         return self.is_open and maintained.issuperset(self.hosts)
 
-    def is_quiet(self, silences: Collection["Silence"]) -> bool:
+    def is_quiet(self, quiet: "Quiet") -> bool:
         """A quiet finding sends no alert. It is still open, and its host is still degraded."""
-        return self.is_muted or all(any(each.covers(self, host) for each in silences) for host in self.hosts)
+        return self.is_muted or all(quiet.covers(self, host) for host in self.hosts)
 
 
 class FindingEvent(models.Model):
@@ -171,19 +172,9 @@ def hosts_in_maintenance() -> frozenset[str]:
     return frozenset(name for hooks in app_hooks() for name in hooks.hosts_in_maintenance())
 
 
-def maintained_in(silences: Collection["Silence"]) -> frozenset[str]:
-    """The same names, from the silences in force."""
-    return frozenset[str]().union(*(each.maintained for each in silences))
-
-
 class SilenceQuerySet(models.QuerySet["Silence"]):
-    def in_force(self, now: datetime) -> list["Silence"]:
-        """With one more, which is not stored, for all the hosts in maintenance."""
-        silences: list[Silence] = list(self.filter(starts_at__lte=now, ends_at__gt=now))
-        if names := hosts_in_maintenance():
-            silences.append(Silence(ends_at=now))
-            silences[-1].maintained = names
-        return silences
+    def in_force(self, now: datetime) -> "SilenceQuerySet":
+        return self.filter(starts_at__lte=now, ends_at__gt=now)
 
     def naming(self, hosts: Collection[str]) -> "SilenceQuerySet":
         """Those that have not ended, and name one of these hosts outright."""
@@ -206,7 +197,6 @@ class Silence(models.Model):
     created_by = models.TextField(blank=True, editable=False)
 
     objects = SilenceQuerySet.as_manager()
-    maintained: frozenset[str] = frozenset()  # if it stands for the hosts in maintenance: their names
 
     class Meta:
         ordering = ["-ends_at", "-id"]
@@ -235,10 +225,23 @@ class Silence(models.Model):
         return self.kind in ("", finding.kind) and self.covers_place(host, finding.environment, finding.labels)
 
     def covers_place(self, host: str, environment: str, labels: Mapping[str, str]) -> bool:
-        if self.maintained:
-            return host in self.maintained
         return (
             (not self.host or (bool(host) and fnmatchcase(host.lower(), self.host.lower())))
             and self.labels.items() <= labels.items()
             and self.environment in ("", environment)
         )
+
+
+@dataclass(frozen=True)
+class Quiet:
+    """What holds alerts back at one moment, apart from each finding's own mute."""
+
+    silences: Sequence[Silence] = ()
+    maintained: frozenset[str] = frozenset()  # the names of the hosts in maintenance
+
+    @classmethod
+    def at(cls, now: datetime) -> "Quiet":
+        return cls(list(Silence.objects.in_force(now)), hosts_in_maintenance())
+
+    def covers(self, finding: Finding, host: str) -> bool:
+        return host in self.maintained or any(each.covers(finding, host) for each in self.silences)

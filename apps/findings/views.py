@@ -16,7 +16,7 @@ from apps.core.pages.lists import BulkAction, Column, ListPage, NewLink
 from apps.findings import actions
 from apps.findings.filters import FindingFilters, SilenceFilters
 from apps.findings.forms import MuteForm
-from apps.findings.models import Finding, FindingEvent, Silence, hosts_in_maintenance, maintained_in
+from apps.findings.models import Finding, FindingEvent, Quiet, Silence, hosts_in_maintenance
 from apps.findings.timeline import changes_before
 
 HISTORY_LENGTH = 50
@@ -97,18 +97,20 @@ class FindingPage(ShowsFindings):
         finding = get_object_or_404(Finding, pk=kwargs["pk"])
         self.title = str(finding)
         rows = [{**row, "differs": len(set(row["values"])) > 1} for row in finding.evidence.get("rows", ())]
-        in_force = Silence.objects.in_force(timezone.now())
-        silences = [each for each in in_force if any(each.covers(finding, host) for host in finding.hosts)]
+        quiet = Quiet.at(timezone.now())
+        is_quiet = finding.is_quiet(quiet)
+        silences = [each for each in quiet.silences if any(each.covers(finding, host) for host in finding.hosts)]
         return super().get_context_data(
             finding=finding,
-            state=_state(finding, finding.is_in_maintenance(maintained_in(silences))),
+            state=_state(finding, finding.is_in_maintenance(quiet.maintained)),
             offered=_buttons(finding),
             evidence_rows=rows,
             extra=finding.details_for(self.actor),
             changes=changes_before(finding, self.actor),
             events=finding.events.all()[:HISTORY_LENGTH],
             same_cause=Finding.objects.open().filter(group=finding.group).exclude(pk=finding.pk).count(),
-            silences=silences if finding.is_quiet(silences) else [],
+            silences=silences if is_quiet else [],
+            waits_for_maintenance=is_quiet and not quiet.maintained.isdisjoint(finding.hosts),
         )
 
 

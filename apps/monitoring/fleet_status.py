@@ -17,7 +17,7 @@ from apps.core.questions import Stake
 from apps.findings.briefs import load_leads, open_briefs
 from apps.findings.groups import Group, loud_then_quiet
 from apps.findings.kinds import Kind, Severity
-from apps.findings.models import Finding, Silence
+from apps.findings.models import Finding, Quiet, Silence
 from apps.maintenance.services import served_only_on
 
 NO_HOST = "No host is in service, so nothing is watched."
@@ -68,10 +68,10 @@ def read_status(
     """`part` is not saved, and selects as a silence does. `finding` keeps only the cause that it belongs to."""
     now = timezone.now()
     is_whole = not (part.host or part.labels or part.environment)
-    hosts, everywhere, silences = _hosts_in(part), open_briefs(), Silence.objects.in_force(now)
+    hosts, everywhere, quiet = _hosts_in(part), open_briefs(), Quiet.at(now)
     names, environments = {name for name, *_ in hosts}, {environment for _, environment, *_ in hosts}
     findings = [each for each in everywhere if is_whole or _concerns(each, part, names, environments)]
-    groups = loud_then_quiet(findings, silences)
+    groups = loud_then_quiet(findings, quiet)
     if finding is not None:
         groups = [group for group in groups if any(each.pk == finding for each in group.findings)]
     quiet_count = sum(len(group.findings) for group in groups if group.is_quiet)
@@ -88,7 +88,6 @@ def read_status(
     notices += _of_maintenance({name for name, *_, status in hosts if status == HostStatus.MAINTENANCE})
     nothing_seen = NO_HOST if is_whole else f"No host matches {part}."
     cannot_tell = sight.why_blind() or ("" if hosts or findings else nothing_seen)
-    stored = [each for each in silences if each.pk]  # one that is not stands for the hosts in maintenance
     return FleetStatus(
         at=now,
         result=_result(cannot_tell, severities, notices),
@@ -99,7 +98,7 @@ def read_status(
         kinds=_kinds(counted),
         cause_count=len(groups),
         causes=groups[:limit],
-        silences=[each for each in stored if is_whole or _overlaps(each, part, hosts)],
+        silences=[each for each in quiet.silences if is_whole or _overlaps(each, part, hosts)],
     )
 
 

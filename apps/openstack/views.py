@@ -15,7 +15,7 @@ from apps.core.pages.cells import Button, Link, Prose
 from apps.core.pages.editing import EditPage
 from apps.core.pages.lists import Column, ListPage, NewLink
 from apps.findings.groups import loud_then_quiet
-from apps.findings.models import Silence
+from apps.findings.models import Quiet
 from apps.findings.views import ShowsFindings
 from apps.openstack import actions, cells, tallies
 from apps.openstack.cures import cells as cures
@@ -98,8 +98,7 @@ class CloudPage(ShowsFindings, ListPage):
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         cloud, tally = self.cloud, tallies.of(self.cloud)
-        silences = list(Silence.objects.in_force(timezone.now()))
-        causes = loud_then_quiet(findings_of(cloud).defer("evidence"), silences)
+        causes = loud_then_quiet(findings_of(cloud).defer("evidence"), Quiet.at(timezone.now()))
 
         def unless_unknown(count: int) -> int | None:
             """A nought is good news, which needs every verdict."""

@@ -427,6 +427,7 @@ def test_it_shows_wherever_the_host_does(console, cloud, begin, token):
         assert "web-1 is in maintenance: new disks" in console.get(path).text, path
     for path in ("/", "/hosts/", "/agents/", "/hypervisors/", "/services/", "/findings/", finding, "/search/?q=web-1"):
         assert '<span class="badge maintenance">' in console.get(path).text, path
+    assert "Held until its host" in console.get(finding).text
     assert 'title="web-1: maintenance"' in console.get("/").text
 
 

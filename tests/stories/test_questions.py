@@ -23,7 +23,7 @@ from apps.core.rest.questions import Questioned
 from apps.environments.actions.environments import save_environment, save_rule
 from apps.environments.models import Rollout, Rule
 from apps.findings.actions import mute, report
-from apps.findings.models import Finding, Silence
+from apps.findings.models import Finding, Quiet, Silence
 from apps.operations.actions import hold
 from apps.puppet.models import ClassSet
 from apps.services.models import Ruling, Service
@@ -360,7 +360,7 @@ def test_silences_and_mutes_end_with_their_host(clock):
     mute(Finding.objects.get(subject="muted"), later, actor=SYSTEM)
 
     def quiet():
-        return [each.is_quiet(Silence.objects.in_force(clock.now)) for each in Finding.objects.open()]
+        return [each.is_quiet(Quiet.at(clock.now)) for each in Finding.objects.open()]
 
     retire_host(old, actor=SYSTEM)
     assert quiet() == [True, True]  # what is about to end must not alert first

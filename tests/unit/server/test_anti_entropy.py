@@ -8,7 +8,7 @@ from apps.core.actor import SYSTEM
 from apps.core.changes import changed_since, current_index, touch, writing
 from apps.core.models import AuditEntry
 from apps.findings.groups import grouped
-from apps.findings.models import Finding, Silence
+from apps.findings.models import Finding, Quiet, Silence
 from apps.services import anti_entropy
 from apps.services.actions import sync_now
 from apps.services.anti_entropy import follow_changes
@@ -161,9 +161,9 @@ def test_a_service_that_is_down_stays_one_finding_as_instances_come_and_host_sil
 
     down = Finding.objects.get(kind="service.down")
     assert (down.state, down.occurrences, down.spans) == ("open", 1, ["web-1", "web-2"])
-    assert down.is_quiet([Silence(host="web-*")])
-    assert down.is_quiet([Silence(host="web-1"), Silence(host="web-2")])
-    assert not down.is_quiet([Silence(host="web-1")])
+    assert down.is_quiet(Quiet([Silence(host="web-*")]))
+    assert down.is_quiet(Quiet([Silence(host="web-1"), Silence(host="web-2")]))
+    assert not down.is_quiet(Quiet([Silence(host="web-1")]))
 
 
 def test_revoking_a_host_resolves_none_of_its_services_findings(token):
