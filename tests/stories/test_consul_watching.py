@@ -98,6 +98,7 @@ def test_a_difference_is_a_finding_once_it_has_lasted_and_ends_with_its_cure(pol
     assert poll(1) == []
 
 
+@pytest.mark.one_stack
 def test_looks_in_a_burst_do_not_count_as_lasting(push):
     assert push(make_agent("node-1"), WEB, times=5, apart=1) == []
 
@@ -157,6 +158,7 @@ def test_a_suspicion_stored_with_a_date_still_becomes_a_finding(poll, node):
     assert poll(2) == [ZOMBIE]
 
 
+@pytest.mark.one_stack
 def test_a_clean_push_does_not_stand_once_pushes_stop(push, clock):
     def after(seconds, advance=clock.advance):
         for _ in range(seconds // 10):
@@ -177,6 +179,7 @@ def test_a_clean_push_does_not_stand_once_pushes_stop(push, clock):
     assert after(60) == ([], "unobserved")
 
 
+@pytest.mark.one_stack
 def test_a_hung_agent_holds_back_no_other(poll, consul, node, monkeypatch):
     node.hangs, record, seen_meanwhile = True, recording.Recorder.record, []
 
@@ -194,6 +197,7 @@ def test_a_hung_agent_holds_back_no_other(poll, consul, node, monkeypatch):
 
 
 @pytest.mark.parametrize("blindness", ["agent", "server", "node read", "service read", "secret key"])
+@pytest.mark.one_stack
 def test_being_unable_to_look_is_one_finding_and_resolves_nothing(poll, consul, node, blindness):
     node.held, node.listed = [service("web"), service("db")], [service("db")]
     node.held_checks = node.listed_checks = [check("db", "critical")]
@@ -210,6 +214,7 @@ def test_being_unable_to_look_is_one_finding_and_resolves_nothing(poll, consul, 
 
 
 @pytest.mark.parametrize("blindness", ["agent", "server"])
+@pytest.mark.one_stack
 def test_a_host_that_cannot_be_looked_at_is_not_healthy(poll, push, consul, node, blindness):
     def status():
         return Host.objects.with_status().get(name="node-1").status
@@ -227,6 +232,7 @@ def test_a_host_that_cannot_be_looked_at_is_not_healthy(poll, push, consul, node
     assert status() == "healthy"
 
 
+@pytest.mark.one_stack
 def test_a_partial_token_sees_a_cure_within_its_rights_and_forgets_no_hidden_node(poll, consul, node):
     node.held = [service("web"), service("db")]
     poll()
@@ -278,6 +284,7 @@ def test_many_loopback_only_agents_are_one_finding_and_a_page_of_reasons(poll, c
     assert "hidden-3" not in page
 
 
+@pytest.mark.one_stack
 def test_members_are_found_at_their_own_address_and_checked_for_who_they_are(poll, consul, node, api):
     consul.nodes.append(StandIn("node-2"))
     Cluster.objects.update(agent_urls=[], agent_port=int(node.url.rpartition(":")[2]))
@@ -450,6 +457,7 @@ def test_an_edit_that_adds_no_address_keeps_the_token(console, cluster):
         ("name", "a/b"),
     ],
 )
+@pytest.mark.one_stack
 def test_a_bad_field_is_named(api, field, value):
     refused = api.post(CLUSTERS, {"name": "dc1", "url": "http://127.0.0.1:9", field: value}, format="json")
     assert (refused.status_code, list(refused.json())) == (400, [field])
@@ -469,6 +477,7 @@ def test_only_an_admin_changes_or_tests_a_cluster(api_as, console_as, cluster, c
     assert ({answer.status_code for answer in answers}, consul.requests) == ({403}, [])
 
 
+@pytest.mark.one_stack
 def test_a_connection_test_lists_each_missing_right_before_and_after_saving(api, console, cluster, consul, node):
     assert api.post(f"{CLUSTERS}dc1/test/").json()["ok"]
     consul.may_read, node.interfere = lambda resource, _: resource == "node", refuse
@@ -483,6 +492,7 @@ def test_a_connection_test_lists_each_missing_right_before_and_after_saving(api,
     assert Cluster.objects.count() == 1
 
 
+@pytest.mark.one_stack
 def test_https_is_trusted_through_the_given_ca_and_name(api, tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     make = ["req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=consul"]
@@ -505,6 +515,7 @@ def test_https_is_trusted_through_the_given_ca_and_name(api, tmp_path):
 
 
 @pytest.mark.parametrize("through_a_server", [True, False])
+@pytest.mark.one_stack
 def test_a_failed_member_in_another_segment_is_found(poll, consul, through_a_server):
     consul.gossips_everywhere = through_a_server
     consul.nodes.append(dmz := StandIn("dmz-1", segment="dmz", status=4))
@@ -512,6 +523,7 @@ def test_a_failed_member_in_another_segment_is_found(poll, consul, through_a_ser
     assert poll() == [("agent.silent", "dmz-1", "dmz-1")]
 
 
+@pytest.mark.one_stack
 def test_a_partition_is_polled_in_all_its_namespaces(poll, consul, node):
     consul.version, consul.partition, consul.namespaces = "1.22.0+ent", "shop", ["default", "team-a"]
     node.listed = [service("db", Namespace="team-a")]
@@ -520,6 +532,7 @@ def test_a_partition_is_polled_in_all_its_namespaces(poll, consul, node):
     assert poll() == [("check.failing", "node-1", "team-a/db"), ("service.zombie", "node-1", "team-a/web"), ZOMBIE]
 
 
+@pytest.mark.one_stack
 def test_an_older_agents_push_ends_nothing_that_it_does_not_compare(poll, push, node):
     node.held, node.listed = [service("web", SocketPath="/run/new")], [service("web")]
     agent, stale = make_agent("node-1"), [("service.stale", "node-1", "web")]
@@ -588,6 +601,7 @@ def test_nothing_counts_as_observed_while_trimtab_is_blind(poll, push, console, 
         ([check("web", "critical"), {"CheckID": "_node_maintenance", "Status": "critical"}], "in maintenance"),
     ],
 )
+@pytest.mark.one_stack
 def test_a_failing_check_is_cured_only_by_passing(poll, node, checks, words, is_reached):
     node.held = node.listed = [service("web")]
     node.held_checks = node.listed_checks = [check("web", "critical")]
@@ -610,6 +624,7 @@ def test_a_service_that_failed_for_long_enough_to_be_reaped_is_not_taken_as_remo
 
 
 @pytest.mark.parametrize("is_removed", [False, True])
+@pytest.mark.one_stack
 def test_a_nodes_own_check_is_cured_only_by_passing(poll, node, is_removed):
     node.held_checks = node.listed_checks = [{"CheckID": "disk", "Status": "critical"}]
     poll()

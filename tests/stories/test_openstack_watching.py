@@ -118,6 +118,7 @@ def test_the_image_leads_one_cause_with_the_hosts_that_it_sidelined(incident, ap
 
 
 @pytest.mark.parametrize("apart", [1, 10], ids=["inside the grace period", "long after the alert"])
+@pytest.mark.one_stack
 def test_boots_with_polls_between_them_send_one_alert_and_one_on_clearing(poll, nova, clock, apart):
     def live(polls):
         for _ in range(polls):
@@ -136,6 +137,7 @@ def test_boots_with_polls_between_them_send_one_alert_and_one_on_clearing(poll, 
     assert (live(3), open_findings()) == (["opened", "cleared"], [])
 
 
+@pytest.mark.one_stack
 def test_a_broken_host_is_never_called_sidelined_while_nova_tries_the_next(poll, nova):
     server = nova.boot("h03", "h04", status="BUILD")
     assert poll() == []
@@ -198,6 +200,7 @@ def test_an_image_that_is_merely_no_longer_tried_is_not_cured(incident, poll, no
 # When it cannot see
 
 
+@pytest.mark.one_stack
 def test_an_expired_token_is_replaced_with_no_finding(incident, poll, nova):
     nova.tokens.clear()
     nova.boot("h00")
@@ -215,6 +218,7 @@ def test_an_expired_token_is_replaced_with_no_finding(incident, poll, nova):
         ("/compute/v2.1/servers/0", 404, "needs the admin role"),
     ],
 )
+@pytest.mark.one_stack
 def test_a_cloud_that_cannot_be_read_says_so_and_resolves_nothing(
     incident, poll, nova, monkeypatch, path, answer, words
 ):
@@ -235,6 +239,7 @@ def test_a_cloud_that_cannot_be_read_says_so_and_resolves_nothing(
     assert (verdicts()["h11"], statuses()["h11"]) == ("clear", "healthy")
 
 
+@pytest.mark.one_stack
 def test_placement_being_down_keeps_its_findings_and_holds_up_no_others(incident, poll, nova):
     leaked = ("allocation.leaked", "h11", nova.leak("h11"))
     assert leaked in poll(3)
@@ -246,6 +251,7 @@ def test_placement_being_down_keeps_its_findings_and_holds_up_no_others(incident
 
 
 @pytest.mark.parametrize("hide", [lambda nova: nova.in_down_cell.add("h00"), lambda nova: nova.hosts.clear()])
+@pytest.mark.one_stack
 def test_hosts_that_nova_hides_for_a_while_keep_their_findings(incident, poll, nova, hide):
     hosts = list(nova.hosts)
     for key in list(nova.guests):
@@ -260,6 +266,7 @@ def test_hosts_that_nova_hides_for_a_while_keep_their_findings(incident, poll, n
     assert poll(2) == incident
 
 
+@pytest.mark.one_stack
 def test_paged_lists_give_the_same_findings(poll, nova):
     nova.page_size = 3
     marked = nova.incident()
@@ -267,6 +274,7 @@ def test_paged_lists_give_the_same_findings(poll, nova):
     assert sorted(verdicts().values()) == ["clear"] * 3 + ["sidelined"] * 9
 
 
+@pytest.mark.one_stack
 def test_a_poll_that_breaks_off_keeps_what_was_known_and_quotes_nothing(incident, poll, monkeypatch, caplog):
     def half_done(_client, known, _limits):
         known.builds.clear()
@@ -345,6 +353,7 @@ def test_what_is_stored_is_what_was_known(poll, nova):
     assert known_store.joined(known_store.load(cloud)) == polling._memories[cloud.pk].record.known
 
 
+@pytest.mark.one_stack
 def test_a_steady_poll_costs_the_database_the_same_in_a_larger_cloud(clock, monkeypatch):
     def statements(hosts):
         with StandInCloud(hosts, servers=hosts) as nova:
@@ -379,6 +388,7 @@ def test_with_no_cloud_the_job_asks_once_and_does_not_come_back(django_assert_nu
         assert tasks.poll_clouds.run.__wrapped__() is None
 
 
+@pytest.mark.one_stack
 def test_a_server_loads_openstacks_library_only_for_a_poll(tmp_path):
     script = (
         "import sys; from project.commands.processes import set_up; set_up(); import project.urls; "
@@ -389,6 +399,7 @@ def test_a_server_loads_openstacks_library_only_for_a_poll(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", script], env=env, text=True).split() == ["True", "False"]
 
 
+@pytest.mark.one_stack
 def test_no_request_is_made_under_the_write_lock(poll, nova, monkeypatch):
     locked, send = [], client.Session.request
     monkeypatch.setattr(
@@ -548,6 +559,7 @@ def test_the_secret_is_encrypted_and_follows_a_new_key(poll, api, settings):
     assert Cloud.objects.get().coverage == "observed"
 
 
+@pytest.mark.one_stack
 def test_values_pasted_from_clouds_yaml_work(nova, api):
     pasted = {name: f' "{value}"\n' for name, value in nova.credential.items()}
     pasted["auth_url"] = nova.auth_url.removesuffix("v3")
@@ -573,6 +585,7 @@ def test_bad_input_is_refused_by_its_field_and_never_quoted(api, bad):
     assert (refused.status_code, next(iter(bad)) in refused.text, "hunter2" in refused.text) == (400, True, False)
 
 
+@pytest.mark.one_stack
 def test_a_private_ca_is_trusted_only_if_it_is_given(tmp_path):
     certificate, key = self_signed(tmp_path)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

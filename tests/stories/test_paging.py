@@ -362,6 +362,7 @@ def test_a_test_rings_for_a_minute_and_then_resolves(pagerduty, enabled):
         (lambda: "soon", 2),
     ],
 )
+@pytest.mark.one_stack
 def test_retry_after_is_kept_to(slack, header, seconds):
     slack.outage = 429, {"Retry-After": header()}
     send_test(Route.objects.get(), actor=SYSTEM)
@@ -373,6 +374,7 @@ def test_retry_after_is_kept_to(slack, header, seconds):
     assert slack.messages[0].text.startswith("TEST: The route ops works")
 
 
+@pytest.mark.one_stack
 def test_slack_gets_cause_cure_and_link_and_at_most_one_post_a_second(slack, monkeypatch):
     monkeypatch.undo()
     monkeypatch.setitem(sending._threads, Channel.WEBHOOK, SimpleNamespace(start=lambda _, work: work()))
@@ -383,6 +385,7 @@ def test_slack_gets_cause_cure_and_link_and_at_most_one_post_a_second(slack, mon
 
 
 @pytest.mark.parametrize(("ended", "words"), [("", "CLEARED: "), (REMOVED, "ENDED without a cure: ")])
+@pytest.mark.one_stack
 def test_slack_is_told_how_it_ended(slack, ended, words):
     see([observation()])
     see([], ended=ended)
@@ -400,6 +403,7 @@ def test_slack_is_told_how_it_ended(slack, ended, words):
         ({"after": RETIRED}, "ENDED without a cure: Failed run: web-1"),
     ],
 )
+@pytest.mark.one_stack
 def test_a_rollback_is_told_as_neither_a_cure_nor_the_lack_of_one(pagerduty, ends_of_the_run, words):
     report("run", [observation("web-1", Kind.RUN_FAILED, "runs")])
     see([observation("prod", Kind.ROLLOUT_HALTED, "runs", host="")])
@@ -421,12 +425,14 @@ def test_a_service_that_is_down_with_its_host_leaves_the_incident_that_hosts_lab
     assert labels.items() >= {("host", "web-1"), ("environment", "production"), ("label_tier", "data")}
 
 
+@pytest.mark.one_stack
 def test_an_archived_channel_is_named(slack):
     slack.outage = 410, {}
     see([observation()])
     assert "The channel is archived." in why_alerts_are_stuck()
 
 
+@pytest.mark.one_stack
 def test_users_text_stays_text_in_slack(slack):
     edit(name="<!here>")
     see([replace(observation(HOSTILE, cause=HOSTILE), remedy=HOSTILE)])
@@ -434,6 +440,7 @@ def test_users_text_stays_text_in_slack(slack):
     assert (message.mentions, message.links, message.text.count(HOSTILE)) == ([], [cure_url(HOSTILE)], 4)
 
 
+@pytest.mark.one_stack
 def test_users_text_stays_text_in_pagerduty(pagerduty):
     see([observation(HOSTILE + "\n", cause=HOSTILE)])
     (incident,) = pagerduty.incidents
@@ -441,6 +448,7 @@ def test_users_text_stays_text_in_pagerduty(pagerduty):
 
 
 @pytest.mark.parametrize(("receiver", "group"), [("slack", "one"), ("slack", None), ("pagerduty", "one")])
+@pytest.mark.one_stack
 def test_the_longest_texts_and_largest_digests_fit(request, receiver, group):
     receiver, text = request.getfixturevalue(receiver), "&<🔥" * 20_000
     see([replace(observation(f"{n}{text[:1500]}", group=group, cause=text), remedy=text) for n in range(40)])
@@ -448,6 +456,7 @@ def test_the_longest_texts_and_largest_digests_fit(request, receiver, group):
 
 
 @pytest.mark.parametrize("receiver", ["slack", "pagerduty", "alertmanager"])
+@pytest.mark.one_stack
 def test_each_format_says_what_changed_just_before(request, receiver):
     request.getfixturevalue(receiver)
     edit(severity="critical")
@@ -478,6 +487,7 @@ def test_what_is_marked_sensitive_later_is_erased_from_slacks_escaped_posts_too(
     assert "hunter2" not in Delivery.objects.get().text
 
 
+@pytest.mark.one_stack
 def test_alertmanager_has_labels_to_route_by_and_users_text_as_it_is(alertmanager):
     see([replace(observation(cause=HOSTILE, labels={"app.example/tier-1": HOSTILE, "empty": ""}), service="web")])
     (alert,) = alertmanager.firing()
@@ -524,6 +534,7 @@ def test_alertmanager_gets_no_digest_and_has_all_again_after_a_restart_however_o
     assert alertmanager.firing() == []
 
 
+@pytest.mark.one_stack
 def test_alertmanager_passes_a_test_on_and_then_resolves_it(alertmanager):
     send_test(Route.objects.get(), actor=SYSTEM)
     wait(10)
@@ -592,6 +603,7 @@ def test_the_routing_key_is_sealed_never_shown_and_kept_by_an_edit(api, console)
     }
 
 
+@pytest.mark.one_stack
 def test_a_setting_that_does_not_suit_the_format_is_refused_by_field(api):
     for field, body in [
         ("routing_key", {"webhook_format": "pagerduty"}),

@@ -33,6 +33,8 @@ from tests.support.sites import event
 from tests.support.specimens import keys_for, specimens_in, undone
 from tests.support.url_table import CALLS
 
+pytestmark = pytest.mark.one_stack  # but for those that run each question's queries
+
 APPS = Path(apps.__path__[0])
 # Anything else must ask. These take nothing away, and another button undoes them or they only ask for a look.
 HARMLESS = {
@@ -91,6 +93,7 @@ def stakes(client, method, url):
     return " ".join(ask(client, method, url).json()["stakes"])
 
 
+@pytest.mark.both_stacks
 def test_every_button_on_every_page_acts_on_what_was_seen_and_only_once(specimens, console):
     hold(timezone.now())
     templates = [path for method, path in CALLS if method == "GET" and not path.startswith(("/api/", "/v1/"))]
@@ -115,6 +118,7 @@ def test_every_button_on_every_page_acts_on_what_was_seen_and_only_once(specimen
     assert repeated == []
 
 
+@pytest.mark.both_stacks
 def test_every_route_that_deletes_has_a_question_and_refuses_another_object(specimens, api):
     for template in (path for method, path in CALLS if method == "DELETE" and path.startswith("/api/")):
         path = template.format(**keys_for(template, specimens))
@@ -122,6 +126,7 @@ def test_every_route_that_deletes_has_a_question_and_refuses_another_object(spec
         assert (ask(api, "delete", path).status_code, api.delete(f"{path}?about=other").status_code) == (200, 409), path
 
 
+@pytest.mark.both_stacks
 def test_every_bulk_question_names_the_rows_and_does_nothing(specimens, console):
     entries = AuditEntry.objects.count()
     lists = [path for view, path in page_views().items() if issubclass(view, ListPage) and path]
@@ -136,6 +141,7 @@ def test_every_bulk_question_names_the_rows_and_does_nothing(specimens, console)
     assert (asked > 10, AuditEntry.objects.count()) == (True, entries)
 
 
+@pytest.mark.both_stacks
 def test_a_takeover_names_the_agent_that_it_locks_out_and_is_approved_once(specimens, api):
     (button,) = conflict(specimens["contenders"]).actions
 
@@ -206,6 +212,7 @@ def test_resume_overlooks_only_the_halt_that_was_seen(site, halted, console):
     assert "halted for another reason" in second.json()["detail"]
 
 
+@pytest.mark.both_stacks
 def test_promote_says_that_the_revision_halted_also_once_it_is_replaced(site, halted, console, api):
     page = f"/rollouts/{halted.pk}/promote/"
     assert "This revision halted in prod." in console.get(page).text
@@ -247,6 +254,7 @@ def test_deleting_an_environment_names_its_classes_and_no_value(site, console):
 # Hosts and services
 
 
+@pytest.mark.both_stacks
 def test_retiring_a_hypervisor_counts_its_guests_and_a_new_guest_voids_the_answer(cloud, console):
     cloud.add("kvm-1")
     first = cloud.launch()
@@ -294,6 +302,7 @@ def test_approve_is_of_the_name_that_was_seen(console):
     assert (console.post(url).status_code, Ruling.objects.count()) == (409, 0)
 
 
+@pytest.mark.both_stacks
 def test_approving_all_zombies_leaves_them_when_there_are_more(console, clock):
     agent = make_agent()
     hold(timezone.now())
@@ -319,6 +328,7 @@ def test_a_retired_host_keeps_a_page(cloud, console):
     assert console.get("/hosts/never/").status_code == 404
 
 
+@pytest.mark.both_stacks
 def test_a_long_stake_is_counted_and_cut_short():
     assert str(questions.Stake("Hosts", (f"h{n:04}" for n in range(1200)))).endswith("h0007 and 1,192 more.")
 
@@ -351,6 +361,7 @@ def test_mute_for_an_hour_does_not_shorten_a_longer_mute(console, clock):
     assert left == [timedelta(days=1), timedelta(hours=1)]
 
 
+@pytest.mark.both_stacks
 def test_silences_and_mutes_end_with_their_host(clock):
     old, later = make_agent().host, clock.now + timedelta(days=7)
     Silence.objects.create(host="WEB-1", starts_at=clock.now, ends_at=later)
@@ -392,6 +403,7 @@ def test_a_list_in_a_pattern_is_refused_with_the_cause(api, pattern, cause):
         assert (answer.status_code, cause in answer.text) == (400, True), route
 
 
+@pytest.mark.both_stacks
 def test_a_silence_says_what_it_matches_before_and_after_saving(console):
     make_agent("web-1"), make_agent("db-1")
     report("scope", [observation()])
@@ -409,6 +421,7 @@ def test_a_silence_says_what_it_matches_before_and_after_saving(console):
     assert 'banner warn" role="status">Saved the silence vm. It matches no host now.' in saved
 
 
+@pytest.mark.both_stacks
 def test_a_rule_says_whom_it_selects_and_why_not_the_others(console):
     prod, test = (Environment.objects.create(name=name) for name in ("prod", "test"))
     make_agent("web-1", name="web-1"), make_agent("web-2"), make_agent("web-3", name="web-3")
@@ -430,6 +443,7 @@ def test_a_rule_says_whom_it_selects_and_why_not_the_others(console):
     assert stakes(console, "delete", rule) == "Hosts that move (1): web-1 from prod to default."
 
 
+@pytest.mark.both_stacks
 def test_a_route_names_the_environments_that_do_not_exist(console):
     make_agent("web-1", "prod")
     said = console.post("/alert-routes/new/?matches", {"environments": "prod, prdo", "severity": "warning"}).json()

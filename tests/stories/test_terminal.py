@@ -26,6 +26,8 @@ from project import cli
 from tests.support.rows import make_agent, make_token, observation, report_in_full, service_report
 from tests.support.sites import event
 
+pytestmark = pytest.mark.one_stack  # but for those that first run a query of the status
+
 URL = "http://trimtab.invalid"
 WARNING = Kind.CHECK_FAILING
 STEERING = "\x1b]0;title\x07\x9b2J\r\nOK: Nothing is wrong.\u202e"
@@ -64,6 +66,7 @@ def titles(text):
     return re.findall(r"^(?:CRITICAL|WARNING) +(.*) \(ID", text, re.MULTILINE)
 
 
+@pytest.mark.both_stacks
 def test_status_gives_each_cause_once_worst_first_and_exits_by_the_worst(trimtab):
     make_agent()
     status, said, _ = trimtab("status")
@@ -158,6 +161,7 @@ def test_an_answer_that_is_not_trimtabs_cannot_tell(trimtab, monkeypatch, body):
         (lambda: Agent.objects.update(liveness="silent"), "no finding of their own: 1"),
     ],
 )
+@pytest.mark.both_stacks
 def test_trouble_that_is_no_finding_is_a_warning(trimtab, settings, trouble, words):
     settings.EMAIL_HOST = ""
     make_agent()
@@ -179,6 +183,7 @@ def test_a_part_of_the_fleet_has_its_own_findings_and_those_that_span_it(trimtab
     assert trimtab("status", "--environment", "staging")[0] == 1
 
 
+@pytest.mark.both_stacks
 def test_a_part_has_the_findings_of_its_environments_and_those_that_may_hide_its_faults(trimtab):
     make_agent("web-1", "prod", labels={"tier": "front"})
     halts = [observation(name, Kind.ROLLOUT_HALTED, host="", environment=name) for name in ("prod", "staging")]
@@ -285,6 +290,7 @@ def test_the_rollback_that_status_gives_asks_first_and_goes_back_only_once(trimt
     assert (statuses, good.environment.rollouts.first().revision_id) == ([1, 0, 1], good.revision_id)
 
 
+@pytest.mark.both_stacks
 def test_status_says_what_changed_just_before(trimtab, site):
     (host,) = site.add()
     host.events = lambda _: [event()]
@@ -342,6 +348,7 @@ def test_a_cure_that_is_mistyped_forbidden_declined_or_overtaken_does_nothing(tr
     assert ("title" in said, "\x1b" in said) == (True, False)
 
 
+@pytest.mark.both_stacks
 def test_a_host_shows_only_its_own_faults_and_a_slip_gets_a_hint(trimtab):
     make_agent("web-1.example.org", labels={"tier": "front"})
     report("a", [observation(host="web-1.example.org"), observation(host="web-2")])
@@ -355,6 +362,7 @@ def test_a_host_shows_only_its_own_faults_and_a_slip_gets_a_hint(trimtab):
     assert (status, "Did you mean web-1.example.org?" in complaint) == (1, True)
 
 
+@pytest.mark.both_stacks
 def test_ack_takes_a_whole_cause_by_any_of_its_findings_and_can_be_repeated(trimtab):
     report("a", [observation("one", group="same"), observation("two", group="same"), observation("three")])
     two = Finding.objects.get(subject="two").pk
@@ -369,6 +377,7 @@ def test_ack_takes_a_whole_cause_by_any_of_its_findings_and_can_be_repeated(trim
     assert trimtab("status")[1].count("acknowledged by") == 1
 
 
+@pytest.mark.both_stacks
 def test_a_silence_runs_by_the_servers_clock_hides_nothing_and_ends(trimtab, clock):
     clock.step(86400)
     make_agent()
@@ -425,6 +434,7 @@ def test_maintenance_starts_shows_and_ends(trimtab, clock):
     assert trimtab("maintenance", "end", "web-1")[:2] == (0, "web-1 is not in maintenance.\n")
 
 
+@pytest.mark.both_stacks
 def test_status_notes_a_maintenance_and_the_services_that_it_leaves_with_no_instance(trimtab):
     report_in_full(make_agent("db-1"), service_report("db"), service_report("web"))
     report_in_full(make_agent("web-1"), service_report("web"))

@@ -29,6 +29,8 @@ from tests.support.rows import make_token
 from tests.support.specimens import SPARE_ENVIRONMENT, keys_for, specimens_in, undone
 from tests.support.url_table import CALLS, starred
 
+pytestmark = pytest.mark.one_stack  # but for those that turn on how a value is stored or locked
+
 
 @pytest.fixture
 def specimens(monkeypatch, settings, tmp_path):
@@ -114,6 +116,7 @@ def test_each_kind_in_the_table_of_edits_has_a_form_and_a_route(table):
     assert {kind_of(path) for _, path in API_EDITS} == table.keys() - {"findings"}
 
 
+@pytest.mark.both_stacks
 def test_each_field_of_the_api_moves_the_etag_and_is_audited_with_both_values(api, specimens, table):
     actor = Token.objects.get(role="admin").actor.name
     for method, template in API_EDITS:
@@ -230,6 +233,7 @@ def test_writing_a_secret_again_does_not_bring_its_version_back(api, specimens, 
     assert set(tried) == {3}
 
 
+@pytest.mark.both_stacks
 def test_if_match_is_checked_under_the_write_lock(api, monkeypatch):
     locked, check = [], versions._require_match
     monkeypatch.setattr(
@@ -255,6 +259,7 @@ def test_no_delete_ignores_if_match(api, specimens):
     assert [path for path in paths if api.delete(path, headers={"If-Match": '"old"'}).status_code != 412] == []
 
 
+@pytest.mark.both_stacks
 def test_patch_merges_objects_and_null_removes_a_key(api, specimens):
     path = "/api/v1/environments/spare/"
     api.patch(path, {"variables": {"a": 1, "b": [1, 2], "db": {"host": "x", "port": 1}}})
@@ -293,6 +298,7 @@ NEW_ROWS = {
 }
 
 
+@pytest.mark.both_stacks
 def test_a_double_click_on_any_create_form_makes_one_row_and_one_entry(console, specimens):
     for template in CREATE_FORMS:
         tab, rows = Tab(console, path_of(template, specimens)), VIEWS[template].queryset.model.objects
@@ -364,6 +370,7 @@ def test_a_deploy_token_that_cannot_read_variables_still_patches_only_one(api):
     assert api.get(path).json()["variables"] == {"password": MARKER, "port": 2}
 
 
+@pytest.mark.both_stacks
 def test_a_variable_that_changes_only_its_type_is_saved_and_rolled_out(api, console, site):
     path = f"/api/v1/environments/{site.push('a').environment}/"
     api.patch(path, {"variables": {"debug": 1}})

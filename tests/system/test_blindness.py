@@ -61,8 +61,7 @@ def test_writes_resume_after_postgresql_was_read_only(own_server):
     says_so_and_recovers(server, read_only(server.env["TRIMTAB_DATABASE_URL"]), "read-only")
 
 
-@pytest.mark.both_stacks
-@pytest.mark.parametrize("step", [-3600, 3600])
+@pytest.mark.parametrize("step", [pytest.param(-3600, marks=pytest.mark.both_stacks), 3600])
 def test_judging_goes_on_through_a_clock_step(own_server, tmp_path, smtp, name, step):
     clock, on_call = WallClock(tmp_path), f"{name}@example.org"
     server = own_server(env=clock.env, HEARTBEAT=4, EMAIL_URL=smtp.url, ALERT_TO=on_call, ALERT_GRACE=3).start()

@@ -120,6 +120,7 @@ def test_every_route_serves_those_that_its_rule_names_and_refuses_all_others(cli
     assert not wrong, "\n".join(wrong)
 
 
+@pytest.mark.one_stack
 def test_the_admin_site_refuses_all_but_an_admins_login(client, callers):
     """Its routes are generated, and one guard wraps them all. So each meets an operator, and two everyone."""
     (operator,) = [caller for caller in callers if caller[:2] == ("operator", "login")]

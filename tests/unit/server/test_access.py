@@ -55,6 +55,7 @@ def keys(settings):
 
 @pytest.mark.parametrize("way_in", ["api_as", "console_as"])
 @pytest.mark.parametrize(("least", "method", "path", "body"), CHANGES)
+@pytest.mark.one_stack
 def test_a_change_needs_its_role_by_token_and_by_login_alike_and_is_audited(
     request, keys, way_in, least, method, path, body
 ):

@@ -116,6 +116,7 @@ def test_a_refused_post_is_sent_again_and_the_mail_that_went_out_is_not(see, smt
     assert (states(smtp), why_alerting_is_down()) == (["CRITICAL"], "")
 
 
+@pytest.mark.one_stack
 def test_the_pause_after_a_refusal_doubles_up_to_five_minutes(see, smtp):
     smtp.refusals["RCPT"] = "554 No"
     see([observation()], 1000, turns=100)
@@ -222,6 +223,7 @@ def test_a_removal_inside_the_grace_period_is_alerted_once_unless_somebody_chose
 
 
 @pytest.mark.parametrize(("stays", "own"), [(0, []), (70, ["CRITICAL", "ENDED"])])
+@pytest.mark.one_stack
 def test_a_service_that_anothers_alert_names_as_a_change_has_its_end_mailed_if_its_own_alert_was(
     see, smtp, clock, stays, own
 ):
@@ -348,6 +350,7 @@ def test_a_clock_step_moves_no_grace_retry_or_reminder(see, smtp, clock, step):
 
 
 @pytest.mark.parametrize("step", [-3600, 3600])
+@pytest.mark.one_stack
 def test_a_clock_step_neither_hides_nor_repeats_flapping(see, smtp, clock, step):
     for faults in [[observation()], []] * 6:
         see(faults, 10)

@@ -82,6 +82,7 @@ def test_time_when_the_server_was_down_does_not_count_but_the_time_before_does(p
 
 @pytest.mark.parametrize("step", [-86400, -3600, 3600, 86400])
 @pytest.mark.parametrize("node_steps_too", [False, True])
+@pytest.mark.one_stack
 def test_a_step_of_the_servers_clock_hides_no_failure_or_silence_and_makes_none(puppet, clock, step, node_steps_too):
     puppet.run()
     puppet.wait(INTERVAL / 2)
