@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.fleet import TRIMTAB
 from tests.support.network import Wire
+from tests.support.programs import PRODUCTION
 from tests.support.waiting import until
 from trimtab_agent.shared.canary import boot_sector
 
@@ -71,15 +72,22 @@ def test_a_running_embedded_server_moves_to_this_stack_and_its_old_backup_rolls_
         process.stop()
 
     new = own_server()
+    if PRODUCTION:  # such a move may stay in its folder
+        shutil.copytree(old.data, new.data, ignore=shutil.ignore_patterns("images", "queue", "bells"))
     assert "revocations" in trimtab(new, "restore", backup)
     trimtab(new, "backup", tmp_path / "new.zip")
     still = ("access.user", "access.token", "access.token_policies", "environments.blob", "environments.rollout")
     assert rows_in(tmp_path / "new.zip", *still, "hypervisors.image") == rows_in(backup, *still, "hypervisors.image")
     assert (new.data / "images" / image["id"]).read_bytes() == boot_sector()
+    if PRODUCTION:
+        old.data = new.data
+        for command in ("backup", tmp_path / "stale.zip"), ("manage", "check"):
+            assert "has moved to PostgreSQL" in trimtab(old, *command, fails=True)
 
     wire.upstream_port = new.start().port
     assert new.read("health/node/db") == external != []
     assert min(index_of(new, name) for name in ("early", "late-2", "never-seen")) > issued
+    assert "first" in str(new.api("GET", f"rollouts/{new.rows('rollouts')[0]['id']}/diff/"))  # it is stored encrypted
     until(lambda: len(new.findings(kind="service.zombie")) == 2, "the later services to show as zombies")
     new.api("POST", "restores/approve-zombies/")
     until(lambda: new.passing("late-1") and new.passing("late-2") and new.passing("early"), "all to be listed")
@@ -115,20 +123,6 @@ def test_a_damaged_backup_changes_nothing_and_a_restore_overwrites_nothing(agent
     assert "exists" in trimtab(server, "backup", backup, fails=True)
     server.start_web()
     assert server.listed("kept") == ["kept"]
-
-
-@pytest.mark.production_only
-def test_after_a_move_to_postgresql_no_command_uses_the_old_database_unasked(own_server, tmp_path):
-    old, new = own_server(**EMBEDDED), own_server()
-    old.start_web()
-    old.web.stop()
-    trimtab(old, "backup", tmp_path / "move.zip")
-    new.data = old.data
-    trimtab(new, "restore", tmp_path / "move.zip")
-
-    assert "has moved to PostgreSQL" in trimtab(old, "backup", tmp_path / "stale.zip", fails=True)
-    assert "has moved to PostgreSQL" in trimtab(old, "manage", "check", fails=True)
-    assert "Wrote" in trimtab(new, "backup", tmp_path / "fresh.zip")
 
 
 def test_a_backup_of_a_mistyped_folder_makes_none(own_server, tmp_path):

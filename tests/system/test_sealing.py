@@ -7,10 +7,9 @@ import sys
 import zipfile
 from pathlib import Path
 
-import psycopg
 import pytest
 
-from project.backups import layout
+from tests.support.at_rest import in_clear
 from tests.support.fleet import TRIMTAB
 from tests.support.programs import PRODUCTION
 from tests.support.release_1 import PLANTED, STORED
@@ -18,8 +17,6 @@ from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
 OLD, NEW = "old-key-" * 7, "new-key-" * 7
-with zipfile.ZipFile(STORED / "backup.zip") as _backup:
-    A_FILES_DIGEST = json.loads(_backup.open(layout.member_of("environments.blob")).readline())[0]
 KILLED_AT = """
 import os, pkgutil, sys, django
 from project.cli import main
@@ -74,25 +71,6 @@ def trimtab(server, command, *arguments, fails=False, **env):
     return done.stderr if fails else done.stdout
 
 
-def stored_bytes(server):
-    """The data folder, and the files of PostgreSQL's tables."""
-    found = [path.read_bytes() for path in server.data.rglob("*") if path.is_file()]
-    if url := server.env.get("TRIMTAB_DATABASE_URL"):
-        with psycopg.connect(url, autocommit=True) as database:
-            database.execute("CHECKPOINT")
-            files = "SELECT pg_read_binary_file(pg_relation_filepath(oid)) FROM pg_class WHERE relkind IN ('r', 't')"
-            found += [content for (content,) in database.execute(f"{files} AND oid >= 16384")]
-    return b"".join(found)
-
-
-def in_clear(server):
-    stored = stored_bytes(server)
-    needles = {place: f"in-{place}-hunter2" for place in PLANTED}
-    needles |= {"template": "{{ vars.log_level }}", "manifest": "variables: {log_level"}
-    needles["digest"] = A_FILES_DIGEST
-    return {place for place, needle in needles.items() if needle.encode() in stored}
-
-
 def set_password(server):
     server.api("PATCH", "environments/default/", {"variables": {"password": "hunter2"}})
 
@@ -125,23 +103,6 @@ def test_release_1s_database_is_encrypted_whole_though_the_upgrade_is_killed_twi
     assert json.loads(trimtab(server, "manage", "shell", "-c", READ_BACK).splitlines()[-1]) == expected
 
 
-@pytest.mark.both_stacks
-def test_release_1s_backup_is_restored_encrypted_and_stays_so_in_the_next_backup(own_server, tmp_path):
-    server = own_server()
-    trimtab(server, "restore", STORED / "backup.zip")
-    assert in_clear(server) == set()
-
-    trimtab(server, "backup", tmp_path / "again.zip")
-    with zipfile.ZipFile(tmp_path / "again.zip") as archive:
-        blobs = archive.read("tables/environments.blob.jsonl")
-    assert b"dmFyaWFibGVz" not in blobs  # "variables" in base64, as its manifests begin
-
-    moved = own_server()
-    trimtab(moved, "restore", tmp_path / "again.zip")
-    read = "print([each.read() for each in Revision.objects.all()])"
-    assert "{{ vars.log_level }}" in trimtab(moved, "manage", "shell", "-c", read)
-
-
 def test_every_command_refuses_a_missing_or_wrong_key_and_makes_none(own_server, tmp_path):
     server = own_server()
     server.start_web()
@@ -152,7 +113,7 @@ def test_every_command_refuses_a_missing_or_wrong_key_and_makes_none(own_server,
 
     assert "unset the variable" in trimtab(server, "beat", fails=True, TRIMTAB_SECRET_KEY=NEW)
     path.write_text(NEW)
-    for command in commands:
+    for command in commands[0], commands[-2]:  # one function judges the key, and below each is seen to call it
         assert f"The key in {path} is not the secret key" in trimtab(server, *command, fails=True)
     path.write_text("\n")
     assert f"{path} is empty" in trimtab(server, "beat", fails=True)

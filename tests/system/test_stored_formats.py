@@ -3,11 +3,11 @@
 import json
 import subprocess
 import zipfile
-from pathlib import Path
 
 import pytest
 
 from tests.support import store_release
+from tests.support.at_rest import in_clear
 from tests.support.fleet import AGENT, TRIMTAB
 from tests.support.waiting import until
 
@@ -41,7 +41,10 @@ def stored_agent(server, stored, name, *arguments):
 def test_a_releases_backup_and_agents_open_whole(own_server, stored, tmp_path):
     server = own_server()
     run(TRIMTAB, "restore", stored / "backup.zip", "--data", server.data, env=server.env)
+    assert in_clear(server) == set()
     run(TRIMTAB, "backup", tmp_path / "again.zip", "--data", server.data, env=server.env)
+    with zipfile.ZipFile(tmp_path / "again.zip") as archive:
+        assert b"dmFyaWFibGVz" not in archive.read("tables/environments.blob.jsonl")  # "variables" in base64
     kept = row_counts(tmp_path / "again.zip")
     thinned = [table for table, rows in row_counts(stored / "backup.zip").items() if kept[table] < rows]
     assert thinned == ["core.pulse"]  # signs of life of processes that have ended
@@ -55,6 +58,9 @@ def test_a_releases_backup_and_agents_open_whole(own_server, stored, tmp_path):
         assert store_release.TOKEN in [token["SecretID"] for token in server.read("acl/tokens")]
         assert server.listed("postgres") == ["postgres"]
         assert [row["key"] for row in server.rows("environments/production/secrets")] == ["password"]
+
+    diffs = [server.api("GET", f"rollouts/{row['id']}/diff/") for row in server.rows("rollouts")]
+    assert "{{ vars.log_level }}" in str(diffs)
 
     api = stored_agent(server, stored, "api-1").start()
     assert "billing" in api.services()  # registered through the API, so only its state knows of it
