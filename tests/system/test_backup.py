@@ -59,10 +59,15 @@ def test_a_running_embedded_server_moves_to_this_stack_and_its_old_backup_rolls_
         "PUT", "catalog/register", json={"Node": "db", "Address": "db.invalid", "Check": probe}
     ).raise_for_status()
     external = old.read("health/node/db")
+    assert agent.call("PUT", f"kv/db/password?flags={2**64 - 1}", content="as it was saved").json()
     until(lambda: old.rows("runs", state="intentional"), "the first run")
     assert "1 images" in trimtab(old, "backup", backup)
     assert backup.stat().st_mode & 0o077 == 0
 
+    assert b"as it was saved" not in zipfile.ZipFile(backup).read("tables/kv.key.jsonl")
+    agent.call("PUT", "kv/db/password", content="later"), agent.call("PUT", "kv/db/later")
+    for _ in range(2):  # so that the agent follows them
+        assert agent.read("kv/db/?keys") == ["db/later", "db/password"]
     push(old, "second")
     for name in ("late-1", "late-2"):
         agent.add(name, old.token(name))
@@ -88,6 +93,9 @@ def test_a_running_embedded_server_moves_to_this_stack_and_its_old_backup_rolls_
     assert new.read("health/node/db") == external != []
     assert min(index_of(new, name) for name in ("early", "late-2", "never-seen")) > issued
     assert "first" in str(new.api("GET", f"rollouts/{new.rows('rollouts')[0]['id']}/diff/"))  # it is stored encrypted
+    assert new.call("GET", "kv/db/password?raw").text == "as it was saved"
+    assert new.read("kv/db/password")[0]["Flags"] == 2**64 - 1
+    until(lambda: agent.call("GET", "kv/db/?keys").text == '["db/password"]', "the agent's copy to go back too")
     until(lambda: len(new.findings(kind="service.zombie")) == 2, "the later services to show as zombies")
     new.api("POST", "restores/approve-zombies/")
     until(lambda: new.passing("late-1") and new.passing("late-2") and new.passing("early"), "all to be listed")
