@@ -78,7 +78,7 @@ def test_a_running_embedded_server_moves_to_this_stack_and_its_old_backup_rolls_
 
     new = own_server()
     if PRODUCTION:  # such a move may stay in its folder
-        shutil.copytree(old.data, new.data, ignore=shutil.ignore_patterns("images", "queue", "bells"))
+        shutil.copytree(old.data, new.data, ignore=shutil.ignore_patterns("images", "queue", "listeners"))
     assert "revocations" in trimtab(new, "restore", backup)
     trimtab(new, "backup", tmp_path / "new.zip")
     still = ("access.user", "access.token", "access.token_policies", "environments.blob", "environments.rollout")
