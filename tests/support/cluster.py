@@ -85,7 +85,7 @@ class Cluster(Server):
 
     def mails(self):
         """Oldest first: the word that leads each, such as CRITICAL, and the findings that it tells of."""
-        return [(mail["Subject"].split()[1].rstrip(":"), told_of(mail)) for mail in self.smtp.mail_for(ON_CALL)]
+        return [(told.partition(":")[0], told) for told in map(told_of, self.smtp.mail_for(ON_CALL))]
 
     def workers_listening(self):
         with redis.Redis(port=self.redis.port, host="127.0.0.1") as broker:

@@ -1,6 +1,7 @@
 import email
 import email.policy
 import re
+from functools import cache
 
 from aiosmtpd.controller import Controller
 
@@ -51,8 +52,9 @@ def body(message, kind):
     return message.get_body((kind,)).get_content()
 
 
+@cache  # the long runs ask this of every mail at each look
 def told_of(message):
     """The lines that name an alert's own findings. Its other lines, such as what changed just before, name others."""
-    text = re.sub(r"^What changed just before:\n(  .*\n)*", "", body(message, "plain"), flags=re.MULTILINE)
+    text = re.sub(r"^What changed just before:\r?\n(  .*\n)*", "", body(message, "plain"), flags=re.MULTILINE)
     title, *rest = text.splitlines()
     return "\n".join([title, *(line for line in rest if line.lstrip().startswith("- "))])
