@@ -20,7 +20,7 @@ from trimtab_agent.shared.consul_import import Answer, Batch
 class CopySerializer(RowSerializer):
     class Meta:
         model = Copy
-        fields = ["kind", "name", "label"]
+        fields = ["kind", "name", "label", "version"]
 
 
 class BatchParser(parsers.BaseParser):
@@ -36,7 +36,7 @@ class CopyViewSet(Listable):
     """What `trimtab import-consul` has copied."""
 
     role = Role.ADMIN
-    queryset = Copy.objects.only("kind", "name", "label")
+    queryset = Copy.objects.defer("in_trimtab")
     serializer_class = CopySerializer
     filterset_class = searching("name", "label")
     ordering_fields = ["kind", "name"]

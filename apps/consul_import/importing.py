@@ -6,12 +6,11 @@ from typing import Any
 import msgspec
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.utils.crypto import salted_hmac
 
 from apps.consul_import.kinds import acls, keys, nodes
 from apps.consul_import.kinds.base import Copier
 from apps.consul_import.merging import Marks, decide
-from apps.consul_import.models import Copy
+from apps.consul_import.models import Copy, outward
 from apps.core import audit
 from apps.core.actor import Actor, Role
 from apps.core.batches import batches
@@ -73,10 +72,12 @@ class _Write:
     def _take(self, item: Item) -> Verdict:
         now = self._now(item)
         action, why = decide(now, self._last(item), prune=self._batch.prune, prefer=self._batch.prefer)
-        seen = salted_hmac(__name__, now.trimtab).hexdigest()[:16]
+        seen = outward(now.trimtab or "none")
         try:
             if action in WRITES and item.seen not in ("", seen):
                 return Verdict("conflict", "changed in Trimtab since you were asked", bool(now.trimtab))
+            if action in WRITES and item.version not in (None, outward(self._last(item).consul)):
+                raise Refusal("Another import has copied it meanwhile, and may have read it later. Run this again.")
             if item.thing:
                 self._copier.check(item.thing)
             if action in WRITES:

@@ -1,4 +1,5 @@
 from django.db import models
+from django.utils.crypto import salted_hmac
 
 from apps.core.sealed_fields import SealedTextField
 
@@ -20,3 +21,12 @@ class Copy(models.Model):
 
     def __str__(self) -> str:
         return f"{self.kind} {self.label or self.name}"
+
+    @property
+    def version(self) -> str:
+        return outward(self.in_consul)
+
+
+def outward(mark: str) -> str:
+    """What a caller may see of a digest."""
+    return mark and salted_hmac(__name__, mark).hexdigest()[:16]

@@ -5,13 +5,15 @@ import json
 import os
 import subprocess
 import uuid
+from functools import partial
 from urllib.parse import quote
 
 import pytest
 
+from project.commands.tls import issue
 from tests.support.consul import Consul, ConsulNode
 from tests.support.fleet import READ_ALL, TRIMTAB
-from tests.support.programs import peer_program
+from tests.support.programs import free_port, peer_program
 from tests.support.waiting import until
 
 ANONYMOUS = "00000000-0000-0000-0000-000000000002"
@@ -30,9 +32,9 @@ class Site:
     def token_with(self, *policies, **fields):
         return self.put("acl/token", {"Policies": [{"Name": name} for name in policies], **fields})
 
-    def run(self, *words, token=None):
+    def run(self, *words, token=None, **variables):
         env = {"TRIMTAB_URL": self.server.url, "TRIMTAB_TOKEN": self.server.admin_secret}
-        env |= {"CONSUL_HTTP_TOKEN": self.token if token is None else token}
+        env |= {"CONSUL_HTTP_TOKEN": self.token if token is None else token} | variables
         command = [TRIMTAB, "import-consul", "--address", self.consul.url, *words]
         done = subprocess.run(
             command, env=os.environ | env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120
@@ -77,12 +79,14 @@ def fill(site):
         site.put(f"kv/{quote(name)}?flags={2**64 - 1}", content=value)
     for start in range(0, 256, 64):  # more than one batch
         site.put("txn", [{"KV": {"Verb": "set", "Key": f"many/{number}"}} for number in range(start, start + 64)])
-    site.put(f"kv/locks/leader?acquire={site.put('session/create', {'Name': 'patroni'})['ID']}")
+    session = site.put("session/create", {"Name": "patroni"})["ID"]
+    site.put(f"kv/locks/leader?acquire={session}")
     check = {"Name": "up", "ServiceID": "pg", "Status": "passing", "Definition": {"TCP": "rds:5432", "Interval": "30s"}}
     node = {"Node": "rds", "ID": str(uuid.uuid4()), "Address": "192.0.2.7", "NodeMeta": {"external-node": "true"}}
     site.put("catalog/register", node | {"Service": {"ID": "pg", "Service": "db", "Port": 5432}, "Check": check})
     site.put("config", {"Kind": "service-defaults", "Name": "meshed", "Protocol": "http"})
-    site.consul.call("POST", "query", json={"Name": "nearest", "Service": {"Service": "db"}}).raise_for_status()
+    for query in {"Name": "nearest"}, {"Session": session}:
+        site.consul.call("POST", "query", json=query | {"Service": {"Service": "db"}}).raise_for_status()
     until(lambda: all(each["AccessorID"] for each in site.consul.read("acl/tokens")), "legacy tokens' IDs")
     return secrets
 
@@ -97,19 +101,13 @@ def test_a_consuls_clients_go_on_with_their_tokens_and_a_second_import_loses_not
     status, done = site.run()
     print(done)
 
-    assert (status, plan.replace("would be ", ""), site.consuls_index()) == (0, done, index)
-    left = done.partition("Will not carry over:")[2]
-    for words in (
-        "locks/leader",
-        "patroni on server",
-        "nearest",
-        "meshed",
-        "operator",
-        "short",
-        "needs the policy typo",
-    ):
-        assert words in left
-    assert site.run("--plan")[0] == 0
+    assert (status, plan.replace("would be ", ""), site.consuls_index()) == (3, done, index)
+    left, _, to_cure = done.partition("Will not carry over:")[2].partition("Needs a cure")
+    assert [words for words in ("patroni on server", "nearest", "meshed", "operator") if words not in left] == []
+    assert [words for words in ("locks/leader", "short", "needs the policy typo") if words not in to_cure] == []
+    status, again = site.run("--plan")
+    assert (status, again.splitlines()[-1].startswith("Nothing to change")) == (2, True), again
+    assert site.run("--keys", "locks/")[0] == 3
 
     agent = server.agent()
     reads = ["acl/token/self", *(f"kv/{quote(name)}" for name in KEYS), "kv/many/?keys", "catalog/service/db"]
@@ -118,6 +116,9 @@ def test_a_consuls_clients_go_on_with_their_tokens_and_a_second_import_loses_not
             assert essence(agent.call("GET", path, secret)) == essence(site.consul.call("GET", path, secret)), path
     assert [agent.register(name, secrets["role"]).status_code for name in ("web", "db")] == [200, 403]
     assert agent.read("kv/app/db", secrets["role"])[0]["Flags"] == 2**64 - 1
+
+    status, said = site.run("--address", f"127.0.0.1:{agent.port}")
+    assert (status, "is Trimtab's own agent" in said) == (1, True), said
 
     # Both sides go on.
     site.put("kv/app/db", content=b"newer")
@@ -137,7 +138,10 @@ def test_a_consuls_clients_go_on_with_their_tokens_and_a_second_import_loses_not
     assert values == ["newer", "ours", "server"]
     assert way_back(site, agent, "app/") == {"app/db": b"newer", "app/empty/": b"ours", "app/private": b"server"}
     seen = site.printed + server.logs() + json.dumps(server.rows("audit", page_size=1000))
-    assert [each for each in (*secrets.values(), site.token, VALUE, "too-short-to-keep") if each in seen] == []
+    queries = [each["ID"] for each in site.consul.read("query")]
+    assert [
+        each for each in (*secrets.values(), *queries, site.token, VALUE, "too-short-to-keep") if each in seen
+    ] == []
 
 
 def way_back(site, agent, prefix):
@@ -161,7 +165,7 @@ def essence(answer):
     return [each if isinstance(each, str) else [each.get(name) for name in fields] for each in found]
 
 
-def test_a_token_that_would_miss_something_is_refused(site):
+def test_it_exits_0_only_if_it_saw_everything_and_no_token_has_more_than_in_consul(site):
     site.put("kv/hidden/key")
     everything = "".join(f'{each}_prefix "" {{ policy = "read" }}\n' for each in ("agent", "key", "session")) + READ_ALL
     rules = {
@@ -178,18 +182,38 @@ def test_a_token_that_would_miss_something_is_refused(site):
     assert site.server.rows("consul/copies") == []
     assert site.actions("--plan", "--keys", "")[1] == {"hidden/key": "add"}
     assert site.run("--plan", token=site.token_with("reads", "writes")["SecretID"])[0] == 2
+    status, said = site.run("--keys", "mistyped/")
+    assert (status, "Consul has no key that begins so" in said) == (0, True), said
+
+    revoked = site.token_with("reads")["AccessorID"]
+    assert site.run()[0] == 0
+    site.consul.call("DELETE", f"acl/token/{revoked}")
+    assert [site.run(*words)[0] for words in ([], ["--prune"], ["--plan"])] == [3, 0, 0]
+
+    (policy,) = (each["ID"] for each in site.consul.read("acl/policies") if each["Name"] == "writes")
+    site.put(f"acl/policy/{policy}", {"Name": "writes", "Rules": 'key_prefx "" { policy = "read" }'})
+    narrow = site.token_with("writes")["SecretID"]
+    status, said = site.run()
+    assert (status, "Unchanged policies, still in force" in said) == (3, True), said
+    assert site.server.call("GET", "acl/tokens", narrow).status_code == 403
 
 
 @pytest.mark.parametrize(
     ("acl", "words"), [({}, "ACLs turned off"), ({"enabled": True, "default_policy": "allow"}, "policy is allow")]
 )
-def test_open_access_and_another_datacenters_name_are_listed(tmp_path, server, request, acl, words):
+def test_open_access_and_another_datacenters_name_are_listed_over_tls(tmp_path, server, request, acl, words):
     token, quick = str(uuid.uuid4()), {"raft_multiplier": 1}
     settings = {"datacenter": "east", "primary_datacenter": "east", "acl": acl | {"tokens": {"master": token}}}
+    certificate, port = issue(tmp_path, ["consul.test"]), free_port()
+    settings |= dict.fromkeys(("cert_file", "key_file"), str(certificate.chain))
     consul = ConsulNode(tmp_path, "server", token, server=True, bootstrap=True, performance=quick, **settings)
+    consul.process.command += ["-hcl", f"ports {{ https = {port} }}"]
     request.addfinalizer(consul.process.kill)
     consul.start()
 
-    _, said = Site(consul, server).run("--plan")
+    plan = partial(Site(consul, server).run, "--plan", "--address", f"https://127.0.0.1:{port}")
 
-    assert (words in said, "Set TRIMTAB_DATACENTER=east." in said) == (True, True), said
+    status, said = plan(CONSUL_CACERT=str(certificate.ca), CONSUL_TLS_SERVER_NAME="consul.test")
+
+    assert (status, words in said, "Set TRIMTAB_DATACENTER=east." in said) == (2, True, True), said
+    assert "not trusted" in plan(CONSUL_TLS_SERVER_NAME="consul.test")[1]

@@ -16,7 +16,7 @@ Side = Literal["consul", "trimtab"]
 MOST_ITEMS = 200
 LARGEST_BATCH = 4 * 1024 * 1024
 ANONYMOUS_ID = "00000000-0000-0000-0000-000000000002"
-BUILT_IN_POLICIES = ("00000000-0000-0000-0000-000000000001", "00000000-0000-0000-0000-000000000002")
+BUILT_IN_POLICIES = ("00000000-0000-0000-0000-000000000001", "00000000-0000-0000-0000-000000000002")  # each reads all
 
 
 class Shape(msgspec.Struct, rename="pascal", frozen=True, omit_defaults=True, kw_only=True):
@@ -94,6 +94,7 @@ class Item(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     label: Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")] = ""
     thing: Any = None  # None if Consul no longer has it
     seen: str = ""  # from a plan's verdict: act only if it is still as it was then
+    version: str | None = None  # of its last copy, before Consul was read: act only if no other import has come between
 
 
 class Batch(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

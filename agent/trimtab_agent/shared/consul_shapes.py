@@ -9,6 +9,7 @@ from trimtab_agent.shared.services import LIVENESS_CHECK, Check, Service, Tagged
 Json = dict[str, Any]
 # The release of Consul whose API is served. Clients choose their calls by it, and Nomad wants 1.8.0 or later.
 CONSUL_VERSION = "1.22.0"
+REVISION_PREFIX = "trimtab-"  # by which agent/self tells this agent from Consul's
 _BUILD = f"{CONSUL_VERSION}:trimtab"  # Nomad reads the version here too, before the colon
 _ALIVE, _FAILED = 1, 4
 _NO_PROXY: Json = {"MeshGateway": {}, "Expose": {}}

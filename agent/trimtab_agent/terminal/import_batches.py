@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -26,7 +27,14 @@ from trimtab_agent.watch.consul.export.contents import Contents
 
 ROUTE = "consul/copies/"
 LARGEST_ITEMS = LARGEST_BATCH // 2
-Copies = dict[tuple[Kind, str], str]  # with their labels
+
+
+class Copy(NamedTuple):
+    label: str = ""
+    version: str = ""
+
+
+Copies = dict[tuple[Kind, str], Copy]
 
 
 def earlier_copies() -> Copies:
@@ -34,7 +42,7 @@ def earlier_copies() -> Copies:
     page = 0
     while True:
         answer = rest_client.call(f"{ROUTE}?page_size=1000&page={(page := page + 1)}")[1]
-        copies |= {(row["kind"], row["name"]): row["label"] for row in answer["results"]}
+        copies |= {(row["kind"], row["name"]): Copy(row["label"], row["version"]) for row in answer["results"]}
         if not answer["next"]:
             return copies
 
@@ -49,15 +57,19 @@ class Import:
 
     def send(self, *, plan: bool, seen: Report | None = None) -> Report:
         """With `seen`, it replaces or deletes only what is as that plan found it."""
-        report = Report(plan, list(self.contents.leftovers))
+        report = Report(plan, list(self.contents.leftovers), list(self.contents.obstacles))
         marks = {(each.kind, each.id): each.verdict.seen for each in seen.outcomes} if seen else {}
         # Trimtab's name for its datacenter comes with every answer, and there may be nothing to send.
         if (ours := self._call("key", [], plan=True).datacenter) != (theirs := self.contents.datacenter):
             why = f"Trimtab's is {ours}, so whatever asks for {theirs} will fail. Set TRIMTAB_DATACENTER={theirs}."
-            report.leftovers.append(Leftover("The datacenter's name", theirs, why))
+            told = report.obstacles if self.only_keys is None else report.leftovers
+            told.append(Leftover("The datacenter's name", theirs, why))
         steps = [(kind, self.contents.items[kind]) for kind in KINDS]
         for kind, items in (*steps, *((kind, self._gone(kind)) for kind in reversed(KINDS))):
-            items = [replace(item, seen=marks.get((kind, item.id), "")) for item in items]
+            items = [
+                replace(e, seen=marks.get((kind, e.id), ""), version=self.copies.get((kind, e.id), Copy()).version)
+                for e in items
+            ]
             for some in _in_batches(list(self._sendable(kind, items, report))):
                 verdicts = self._call(kind, some, plan=plan).verdicts
                 report.outcomes += [_outcome(kind, *pair) for pair in zip(some, verdicts, strict=True)]
@@ -68,15 +80,15 @@ class Import:
             return []
         known = self.contents.skipped | {(kind, item.id) for item in self.contents.items[kind]}
         return [
-            Item(id, label)
-            for (of, id), label in self.copies.items()
+            Item(id, copy.label)
+            for (of, id), copy in self.copies.items()
             if of == kind and (of, id) not in known and id.startswith(self.only_keys or "")
         ]
 
     def _sendable(self, kind: Kind, items: Sequence[Item], report: Report) -> Iterator[Item]:
-        """Without one of its policies a token could do more than in Consul, since that one may deny."""
+        """Without one of its policies, or with an old copy of it, a token could do more than in Consul."""
         labels = {(each.kind, each.id): each.label for each in report.outcomes}
-        there = {(each.kind, each.id) for each in report.outcomes if each.verdict.is_there}
+        there = {(each.kind, each.id) for each in report.outcomes if each.is_usable}
         there |= {("policy", id) for id in BUILT_IN_POLICIES}
         for item in items:
             needs: list[tuple[Kind, str]] = [
@@ -84,13 +96,15 @@ class Import:
             ]
             needs += [("role", link.id) for link in getattr(item.thing, "roles", None) or ()]
             if missing := next((each for each in needs if each not in there), None):
-                why = f"It needs the {missing[0]} {labels.get(missing, missing[1])}, which Trimtab lacks."
+                why = f"It needs the {missing[0]} {labels.get(missing, missing[1])}, which was not copied."
             elif len(msgspec.json.encode(item)) > LARGEST_ITEMS:
                 why = "It is larger than Trimtab's limit."
             else:
                 yield item
                 continue
-            report.outcomes.append(_outcome(kind, item, Verdict("refused", why, is_there=False)))
+            report.outcomes.append(
+                _outcome(kind, item, Verdict("refused", why, is_there=(kind, item.id) in self.copies))
+            )
 
     def _call(self, kind: Kind, items: list[Item], *, plan: bool) -> Answer:
         batch = Batch(kind, items, self.contents.datacenter, plan, self.prune, self.prefer)

@@ -3,11 +3,11 @@
 import argparse
 import asyncio
 import os
+from collections.abc import Iterable
 
 from trimtab_agent.terminal.asking import confirm
 from trimtab_agent.terminal.errors import CommandFailed
 from trimtab_agent.terminal.import_batches import Import, earlier_copies
-from trimtab_agent.terminal.import_report import Report
 from trimtab_agent.terminal.plan import CHANGES, NO_CHANGE
 from trimtab_agent.terminal.screen import reporting, say
 from trimtab_agent.watch.consul.endpoint import BadSetting, from_environment
@@ -19,25 +19,26 @@ UNSETTLED = 3
 def run(arguments: argparse.Namespace) -> int:
     """Returns the exit status."""
     with reporting(arguments.json) as document:
-        copies = earlier_copies()  # first, so that a wrong TRIMTAB_TOKEN is told before Consul is read
+        copies = earlier_copies()  # first, so that whatever another import copies later is known to be newer
         work = Import(_read(arguments), copies, arguments.keys, arguments.prune, arguments.prefer)
         asks_first = (arguments.prune or arguments.prefer == "consul") and not arguments.plan
         report = work.send(plan=arguments.plan or asks_first)
-        _tell(report)
+        _tell(report.lines())
         if asks_first:
             if report.has_changes:
                 confirm("Import this?")
-            report = work.send(plan=False, seen=report)
-            _tell(report, only_trouble=True)
+            planned, report = report, work.send(plan=False, seen=report)
+            if (trouble := list(report.trouble())) != list(planned.trouble()):
+                _tell(trouble)
         say(report.summary())
         document |= report.as_json()
     if arguments.plan:
-        return CHANGES if report.has_changes or report.has_conflicts else NO_CHANGE
-    return UNSETTLED if report.has_conflicts else NO_CHANGE
+        return CHANGES if report.has_changes or report.is_unsettled else NO_CHANGE
+    return UNSETTLED if report.is_unsettled else NO_CHANGE
 
 
-def _tell(report: Report, only_trouble: bool = False) -> None:
-    for line in report.trouble() if only_trouble else report.lines():
+def _tell(lines: Iterable[str]) -> None:
+    for line in lines:
         say(line)
 
 

@@ -22,7 +22,6 @@ _NOT_DONE = {
     "kept": "kept",
     "gone": "gone from Consul",
     "conflict": "in conflict",
-    "refused": "refused",
 }
 _HEADINGS: dict[Action, str] = {
     "kept": "Kept as Trimtab has them; --prefer consul would replace them:",
@@ -37,11 +36,16 @@ class Outcome(NamedTuple):
     label: str
     verdict: Verdict
 
+    @property
+    def is_usable(self) -> bool:
+        return self.verdict.is_there and self.verdict.action != "refused"
+
 
 @dataclass
 class Report:
     is_plan: bool
     leftovers: list[Leftover]
+    obstacles: list[Leftover]
     outcomes: list[Outcome] = field(default_factory=list)
 
     @property
@@ -49,19 +53,20 @@ class Report:
         return any(each.verdict.action in WRITES for each in self.outcomes)
 
     @property
-    def has_conflicts(self) -> bool:
-        return any(self._with("conflict"))
+    def is_unsettled(self) -> bool:
+        """Whether a client could fare differently in Trimtab, for a reason that nobody there has chosen."""
+        return bool(self._all_obstacles() or self._with("conflict") or self._with("gone"))
 
     def lines(self) -> Iterator[str]:
         for action, sign in _SIGNS.items():
             yield from _listing(self._with(action), f"{sign} ")
         yield from self._section("kept")
-        yield from self._section("gone")
         yield from _told("Will not carry over:", self._not_carried())
-        yield from self._section("conflict")
+        yield from self.trouble()
 
     def trouble(self) -> Iterator[str]:
-        yield from _told("Not carried over:", self._refused())
+        yield from _told("Needs a cure before its clients move:", self._all_obstacles())
+        yield from self._section("gone")
         yield from self._section("conflict")
 
     def summary(self) -> str:
@@ -70,11 +75,13 @@ class Report:
             f"{counts[action]:,} {'would be ' * self.is_plan}{_DONE[action]}" for action in WRITES if counts[action]
         ]
         rest = [f"{counts[action]:,} {words}" for action, words in _NOT_DONE.items() if counts[action]]
+        if obstacles := self._all_obstacles():
+            rest.append(f"{len(obstacles):,} in need of a cure")
         return "; ".join(filter(None, [", ".join(done) or "Nothing to change", ", ".join(rest)])) + "."
 
     def as_json(self) -> dict[str, Any]:
         return {
-            "result": "conflicts" if self.has_conflicts else "changes" if self.has_changes else "no_change",
+            "result": "unsettled" if self.is_unsettled else "changes" if self.has_changes else "no_change",
             "applied": self.has_changes and not self.is_plan,
             "summary": self.summary(),
             "things": [
@@ -82,6 +89,7 @@ class Report:
                 for kind, id, label, verdict in self.outcomes
                 if verdict.action != "same"
             ],
+            "needs_a_cure": [each._asdict() for each in self._all_obstacles()],
             "not_carried_over": [each._asdict() for each in self._not_carried()],
         }
 
@@ -93,9 +101,8 @@ class Report:
             yield _HEADINGS[action]
             yield from _listing(outcomes, "  ")
 
-    def _refused(self) -> list[Leftover]:
-        refused = self._with("refused")
-        return [Leftover(f"Refused {_NOUNS[each.kind][1]}", each.label, each.verdict.why) for each in refused]
+    def _all_obstacles(self) -> list[Leftover]:
+        return [*self.obstacles, *map(_refusal, self._with("refused"))]
 
     def _not_carried(self) -> list[Leftover]:
         idle = [
@@ -103,7 +110,13 @@ class Report:
             for each in self.outcomes
             for part in each.verdict.idle
         ]
-        return [*self.leftovers, *idle, *self._refused()]
+        return [*self.leftovers, *idle]
+
+
+def _refusal(outcome: Outcome) -> Leftover:
+    many = _NOUNS[outcome.kind][1]
+    what = f"Unchanged {many}, still in force as Trimtab has them" if outcome.verdict.is_there else f"Refused {many}"
+    return Leftover(what, outcome.label, outcome.verdict.why)
 
 
 def _listing(outcomes: list[Outcome], start: str) -> Iterator[str]:

@@ -200,11 +200,11 @@ def _apply(parser: Parser) -> None:
 def _import_consul(parser: Parser) -> None:
     parser.epilog = (
         "It only reads Consul, with the token in CONSUL_HTTP_TOKEN and Consul's usual TLS variables. "
-        "Exits 0 when done, 1 on a fault, and 3 if something differs that only --prefer can settle."
+        "Exits 0 when done, 1 on a fault, and 3 if something is left that needs a cure, --prefer or --prune."
     )
     parser.add_argument("--address", metavar="URL", help="of a Consul agent (default: CONSUL_HTTP_ADDR)")
     parser.add_argument(
-        "--plan", action="store_true", help="only show what would change; exits 0 (nothing), 2 (changes) or 1 (fault)"
+        "--plan", action="store_true", help="only show what would change; exits 0 (nothing), 2 (work left) or 1 (fault)"
     )
     parser.add_argument("--prune", action="store_true", help="also delete what was copied and has since left Consul")
     parser.add_argument("--prefer", choices=("consul", "trimtab"), help="whose to keep of what was changed in Trimtab")

@@ -14,15 +14,19 @@ from apps.kv.models import Key
 from apps.services.external.models import ExternalNode
 from tests.support.key_rows import hold_lock, make_key
 from tests.support.rows import make_agent
-from trimtab_agent.watch.consul.export.acls import from_legacy
+from trimtab_agent.shared import consul_import as wire
+from trimtab_agent.watch.consul.client import Unreadable
+from trimtab_agent.watch.consul.export.acls import Acls, StoredToken, from_legacy
+from trimtab_agent.watch.consul.export.rights import require_whole_view
 
 POLICY, TOKEN, SECRET = (str(uuid.UUID(int=number)) for number in (10, 11, 12))
 
 
 @pytest.fixture
 def send(api):
-    def send(kind, id, thing, seen="", **options):
-        body = {"kind": kind, "datacenter": "dc1", "items": [{"id": id, "thing": thing, "seen": seen}], **options}
+    def send(kind, id, thing, seen="", version=None, **options):
+        item = {"id": id, "thing": thing, "seen": seen, "version": version}
+        body = {"kind": kind, "datacenter": "dc1", "items": [item], **options}
         answer = api.post("/api/v1/consul/copies/", body)
         assert answer.status_code == 200, answer.text
         return answer.json()["verdicts"][0]
@@ -79,6 +83,19 @@ def test_a_replacement_is_of_what_the_plan_saw_and_never_of_a_held_lock(send):
     assert Key.objects.get().value == b"web-1"
 
 
+def test_a_slow_import_does_not_undo_one_that_overtook_it(send, api):
+    def version():
+        return api.get("/api/v1/consul/copies/").json()["results"][0]["version"]
+
+    assert send("key", "k", key(b"first"), version="")["action"] == "add"
+    before = version()
+    assert send("key", "k", key(b"third"), version=before)["action"] == "change"
+
+    assert [send("key", "k", key(b"second"), version=each)["action"] for each in ("", before)] == ["refused"] * 2
+    assert Key.objects.get().value == b"third"
+    assert send("key", "k", key(b"fourth"), version=version())["action"] == "change"
+
+
 def test_a_plan_refuses_what_an_import_would_and_leaves_no_trace(send):
     before = current_index(), AuditEntry.objects.count(), Token.objects.count()
     token = {"AccessorID": TOKEN, "SecretID": SECRET, "Policies": [{"ID": POLICY}]}
@@ -124,6 +141,47 @@ def test_a_node_loses_what_consul_dropped_and_is_left_to_its_agent(send):
     assert [send("node", "rds", node("rds", "b"))["action"] for _ in range(2)] == ["change", "same"]
     assert [each.service_id for each in ExternalNode.objects.get().services.all()] == ["b"]
     assert "Trimtab agent" in send("node", "web-1", node(make_agent("web-1").host.name))["why"]
+
+
+def test_what_only_a_newer_consul_answers_is_taken(send):
+    """Modelled on Consul's source, since none after 1.7.3 can be installed."""
+    scope = {"Namespace": "default", "Partition": "default", "CreateIndex": 7, "ModifyIndex": 7}
+    templates = [
+        {"TemplateID": POLICY, "TemplateName": "builtin/service", "TemplateVariables": {"name": "web"}},
+        {"TemplateName": "builtin/dns", "TemplateVariables": {}},
+    ]
+    token = {"AccessorID": TOKEN, "SecretID": SECRET, "TemplatedPolicies": templates, **scope}
+    token |= {"NodeIdentities": [{"NodeName": "web-1", "Datacenter": "dc1"}]}
+    token |= {"ExpirationTime": "2099-01-01T00:00:00.123456789+02:00"}
+    service = {"ID": "pg", "Service": "db", "Tags": [], "Meta": None, "Port": 5432, "PeerName": "", "SocketPath": ""}
+    service |= {"Proxy": {"Mode": "", "MeshGateway": {}, "Expose": {}}, "Connect": {}, "Locality": None, **scope}
+    check = {"Node": "rds", "CheckID": "up", "Name": "up", "Status": "passing", "ServiceID": "pg", "Type": ""}
+    check |= {"Interval": "", "Timeout": "", "ExposedPort": 0, "Definition": {}, "ServiceTags": [], **scope}
+    node = {"Node": {"Node": "rds", "Address": "192.0.2.1", **scope}, "Services": [service], "Checks": [check]}
+
+    for kind, id, thing in ("token", TOKEN, token), ("node", "rds", node):
+        verdicts = [send(kind, id, thing) for _ in range(2)]
+        assert [each["action"] for each in verdicts] == ["add", "same"], verdicts
+    assert Token.objects.get(pk=TOKEN).templated_policies == ["builtin/service=web", "builtin/dns"]
+
+
+def test_global_management_sees_everything_however_its_consul_words_it():
+    rules = 'partition_prefix "" { namespace_prefix "" { key_prefix "" { policy = "write" } } }\nnewer = "write"'
+    management = wire.Policy(id=wire.BUILT_IN_POLICIES[0], name="global-management", rules=rules)
+    own = StoredToken(id=TOKEN, policies=(wire.Link(id=management.id),))
+    acls = Acls([management], [], [own], 0)
+
+    require_whole_view(own, acls, "dc1")
+    with pytest.raises(Unreadable, match="may not read every key"):
+        require_whole_view(StoredToken(id=TOKEN), acls, "dc1")
+
+
+def test_an_imported_management_token_has_no_right_in_trimtabs_own_api(send, client):
+    token = {"AccessorID": TOKEN, "SecretID": SECRET, "Policies": [{"ID": wire.BUILT_IN_POLICIES[0]}], "Role": "admin"}
+    assert send("token", TOKEN, token)["action"] == "add"
+
+    for route in ("consul/copies", "keys", "tokens", "users"):
+        assert client.get(f"/api/v1/{route}/", headers={"Authorization": f"Bearer {SECRET}"}).status_code == 403
 
 
 def test_legacy_rules_are_prefixes_and_gain_nothing():

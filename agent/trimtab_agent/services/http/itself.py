@@ -11,7 +11,7 @@ from trimtab_agent.shared import consul_shapes as shapes
 from trimtab_agent.shared.addresses import split_address
 from trimtab_agent.shared.catalog import ListedNode
 
-REVISION = f"trimtab-{__version__}"
+REVISION = shapes.REVISION_PREFIX + __version__
 _OFF = -1  # as Consul gives a port that is not open
 
 

@@ -87,7 +87,7 @@ def add_acls(contents: Contents, acls: Acls) -> None:
             _add_token(contents, token)
     if count := acls.unnamed_tokens:
         why = "Consul gives them one soon after its upgrade. Run this again then."
-        contents.leftovers.append(Leftover("Legacy tokens with no accessor ID", f"{count:,} of them", why))
+        contents.obstacles.append(Leftover("Legacy tokens with no accessor ID", f"{count:,} of them", why))
 
 
 def _without_twins(contents: Contents, kind: Any, things: Sequence[Described]) -> Iterator[Described]:

@@ -44,7 +44,12 @@ _LISTINGS = (
         lambda each: f"{each.get('SourceName')} to {each.get('DestinationName')}",
     ),
     *(_Listing(f"config/{kind}", f"Config entries of the kind {kind}", _NO_MESH) for kind in CONFIG_KINDS),
-    _Listing("query", "Prepared queries", "Trimtab has none, and their DNS names will not resolve."),
+    _Listing(
+        "query",
+        "Prepared queries",
+        "Trimtab has none, and their DNS names will not resolve.",
+        lambda each: each.get("Name") or f"{each.get('ID')!s:.8}…",  # whoever knows its ID can use its token
+    ),
     _Listing("acl/auth-methods", "Auth methods", "Trimtab has no `consul login`. Give their clients tokens."),
     _Listing("peerings", "Peerings", _ONE_SITE),
     _Listing("namespaces", "Namespaces", _ONE_SCOPE, _unless_default),

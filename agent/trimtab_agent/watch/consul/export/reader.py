@@ -4,9 +4,10 @@ from typing import Any
 from urllib.parse import quote
 
 from trimtab_agent.shared.consul_import import Item, Key, Leftover, Node, Shape
+from trimtab_agent.shared.consul_shapes import REVISION_PREFIX
 from trimtab_agent.shared.kv import check_key
 from trimtab_agent.shared.services import LIVENESS_CHECK
-from trimtab_agent.shared.text import is_storable
+from trimtab_agent.shared.text import is_storable, quoted
 from trimtab_agent.shared.tree import BadInput
 from trimtab_agent.watch.consul import shapes
 from trimtab_agent.watch.consul.client import AclsOff, Consul, Unreadable, open_session
@@ -20,8 +21,13 @@ REQUEST_SECONDS = 300
 MOST_BYTES = 1024**3
 
 
+class _Config(Shape, frozen=True, kw_only=True):
+    datacenter: str
+    revision: str = ""
+
+
 class _Self(Shape, frozen=True, kw_only=True):
-    config: shapes.Identity
+    config: _Config
     debug_config: dict[str, Any] = {}
 
     @property
@@ -44,6 +50,8 @@ async def read_consul(endpoint: Endpoint, only_keys: str | None = None) -> Conte
     async with open_session(endpoint) as http:
         consul = Consul(http, endpoint, seconds=REQUEST_SECONDS, most_bytes=MOST_BYTES)
         agent = await consul.get("agent/self", _Self)
+        if agent.config.revision.startswith(REVISION_PREFIX):  # as on a host whose ports have been swapped
+            raise Unreadable(f"{endpoint.url} is Trimtab's own agent. Give the address of Consul's with --address.")
         contents = Contents(agent.config.datacenter)
         await _read_access(consul, contents, agent)
         if only_keys is not None:
@@ -63,7 +71,7 @@ async def _read_access(consul: Consul, contents: Contents, agent: _Self) -> None
         own = await consul.get("acl/token/self", StoredToken)
         acls = await read_acls(consul)
     except AclsOff:
-        contents.leftovers.append(Leftover("Open access", "this Consul has ACLs turned off", cure))
+        contents.obstacles.append(Leftover("Open access", "this Consul has ACLs turned off", cure))
         return
     except Unreadable as error:
         if error.status != 403:
@@ -72,7 +80,10 @@ async def _read_access(consul: Consul, contents: Contents, agent: _Self) -> None
     require_whole_view(own, acls, contents.datacenter)
     add_acls(contents, acls)
     if agent.allows_by_default:
-        contents.leftovers.append(Leftover("Open access", "this Consul's default_policy is allow", cure))
+        contents.obstacles.append(Leftover("Open access", "this Consul's default_policy is allow", cure))
+    if agent.debug_config.get("ACLEnableKeyListPolicy"):
+        why = "In Trimtab, a token that may read some keys may also list them."
+        contents.leftovers.append(Leftover("Settings", "enable_key_list_policy", why))
 
 
 async def _read_keys(consul: Consul, contents: Contents, prefix: str) -> None:
@@ -81,7 +92,10 @@ async def _read_keys(consul: Consul, contents: Contents, prefix: str) -> None:
     except Unreadable as error:
         if error.status != 404:  # which is how Consul says that there are none
             raise
+        await consul.get("kv/?keys&separator=/", list[str] | None)  # it has no 404 for this, as a proxy might
         keys = []
+    if prefix and not keys:
+        contents.leftovers.append(Leftover("Prefixes", quoted(prefix), "Consul has no key that begins so."))
     for key in (each for each in keys if each.key.startswith(prefix)):
         try:
             check_key(key.key)
@@ -103,7 +117,8 @@ async def _read_nodes(consul: Consul, contents: Contents) -> None:
     for name, own in checks.items():
         if any(check.get("CheckID") == LIVENESS_CHECK for check in own):
             why = "Their services and checks are not copied, and move with each host."
-            contents.skip("node", name, Leftover("Nodes that have an agent", name, why))
+            contents.skipped.add(("node", name))
+            contents.leftovers.append(Leftover("Nodes that have an agent", name, why))
         elif not is_storable(name):
             contents.skip("node", name, Leftover("External nodes", name, "Its name holds a NUL."))
         elif entry := await consul.get(f"catalog/node/{quote(name, safe='')}?consistent", _NodeEntry | None):

@@ -1,7 +1,7 @@
 """Whether the token sees everything. Consul leaves out what it may not read, and before 1.11 gives no sign of that."""
 
-from trimtab_agent.shared.acl import Rights, parse_policy
-from trimtab_agent.shared.consul_import import Grantee
+from trimtab_agent.shared.acl import Rights, Rule, parse_policy
+from trimtab_agent.shared.consul_import import BUILT_IN_POLICIES, Grantee
 from trimtab_agent.shared.tree import BadInput
 from trimtab_agent.watch.consul.client import Unreadable
 from trimtab_agent.watch.consul.export.acls import HIDDEN, Acls, StoredToken
@@ -25,9 +25,10 @@ def require_whole_view(own: StoredToken, acls: Acls, datacenter: str) -> None:
     roles = {link.id for link in own.roles or ()}
     holders: list[Grantee] = [own, *(role for role in acls.roles if role.id in roles)]
     linked = {link.id for holder in holders for link in holder.policies or ()}
-    rules = []
+    # Their text is not read: it grows with each Consul, and Enterprise nests it in namespaces.
+    rules = [Rule(each, "", True, "read") for each in RESOURCES if linked.intersection(BUILT_IN_POLICIES)]
     for policy in acls.policies:
-        if policy.id in linked and datacenter in (policy.datacenters or [datacenter]):
+        if policy.id in linked.difference(BUILT_IN_POLICIES) and datacenter in (policy.datacenters or [datacenter]):
             try:
                 rules += parse_policy(policy.rules)
             except BadInput as error:
