@@ -95,8 +95,8 @@ class Stopwatch:
 
     def lap(self) -> float:
         """Returns the clock's reading."""
-        at = time.monotonic()
         seconds = _read(self._name)
+        at = time.monotonic()  # only now, or what another process added during a slow read would count again
         if self._last and self.is_running(at) and (own := self._last.seconds + at - self._last.at) > seconds:
             advance(self._name, seconds := own)
         self._last = _Lap(seconds, at)
