@@ -1,7 +1,7 @@
 """Sessions stand on the catalog: on their node, and on the checks that they name."""
 
-from collections import defaultdict
 from collections.abc import Collection
+from itertools import chain
 
 from django.conf import settings
 from django.db.models import Max, Q
@@ -12,23 +12,32 @@ from apps.agents.models import Agent
 from apps.core import clocks
 from apps.core.jobs import SOON
 from apps.kv.models import Session
+from apps.services.external.models import ExternalCheck, ExternalNode
 from apps.services.models import CatalogCheck, CatalogNode, CheckChange
 from trimtab_agent.shared.services import LIVENESS_CHECK
 from trimtab_agent.shared.sessions import NOTICE_SECONDS
 from trimtab_agent.shared.text import quoted
+
+Node = CatalogNode | ExternalNode
+Check = CatalogCheck | ExternalCheck
 
 
 class Listings:
     """What the catalog has for some sessions."""
 
     def __init__(self, sessions: Collection[Session]) -> None:
-        nodes = CatalogNode.objects.filter(name_key__in={each.node_key for each in sessions}).order_by("create_index")
-        self._nodes = {node.name_key: node for node in nodes}
-        named = {check_id for session in sessions for check_id in session.check_ids}
-        self._checks: dict[object, dict[str, CatalogCheck]] = defaultdict(dict)
-        for check in CatalogCheck.objects.filter(node__in=self._nodes.values()).defer("output", "notes"):
-            if check.check_id in named:
-                self._checks[check.node_id][check.check_id] = check
+        names = {each.node_key for each in sessions}
+        hosts = list(CatalogNode.objects.filter(name_key__in=names).order_by("create_index"))
+        external = list(ExternalNode.objects.listed().filter(name_key__in=names))  # each stands for a host of its name
+        self._nodes: dict[str, Node] = {node.name_key: node for node in chain[Node](hosts, external)}
+        checks = chain[Check](
+            CatalogCheck.objects.filter(node__in=hosts).defer("output", "notes"),
+            ExternalCheck.objects.filter(node__in=external).defer("output", "notes", "definition"),
+        )
+        self._checks = {(isinstance(check, ExternalCheck), check.node_id, check.check_id): check for check in checks}
+
+    def _check_of(self, node: Node, check_id: str) -> Check | None:
+        return self._checks.get((isinstance(node, ExternalNode), node.pk, check_id))
 
     def name_of(self, session: Session) -> str:
         return self._nodes[session.node_key].name
@@ -38,7 +47,7 @@ class Listings:
         if (node := self._nodes.get(new.node_key)) is None:
             return "Missing node registration"
         for check_id in new.check_ids:
-            if (check := self._checks[node.pk].get(check_id)) is None:
+            if (check := self._check_of(node, check_id)) is None:
                 return f"Missing check '{check_id}' registration"
             if check.status == "critical":
                 return f"Check '{check_id}' is in critical state"
@@ -50,16 +59,18 @@ class Listings:
         if node is None or node.create_index > session.create_index:
             return "its node left the catalog"
         for check_id in session.check_ids:
-            check = self._checks[node.pk].get(check_id)
+            check = self._check_of(node, check_id)
             if check is None or check.create_index > session.create_index:
                 return f"its check {quoted(check_id)} was removed"
             if check.status == "critical" or _has_failed_meanwhile(check, session):
-                is_liveness = check_id == LIVENESS_CHECK
+                is_liveness = check_id == LIVENESS_CHECK and isinstance(node, CatalogNode)
                 return "its agent fell silent or was revoked" if is_liveness else f"its check {quoted(check_id)} failed"
         return ""
 
 
-def _has_failed_meanwhile(check: CatalogCheck, session: Session) -> bool:
+def _has_failed_meanwhile(check: Check, session: Session) -> bool:
+    if isinstance(check, ExternalCheck):  # which has no history
+        return False
     if check.modify_index <= session.create_index or (check.status_began or 0) < session.began:
         return False
     since = CheckChange.objects.filter(pk__gt=session.last_check_change, host__name=session.node)

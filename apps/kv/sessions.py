@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from django.db.models import Count, Max
+from django.db.models import Count
 
 from apps.core import audit, clocks
 from apps.core.actor import Actor, Role
@@ -13,7 +13,7 @@ from apps.core.batches import batches
 from apps.core.changes import touch, writing
 from apps.core.errors import Forbidden
 from apps.core.limits import OverLimit
-from apps.kv import store
+from apps.kv import rows, store
 from apps.kv.models import LockDelay, LostLock, Session
 from apps.kv.models.sessions import EVERY_KEY, SESSIONS_TOPIC, sessions_topic
 from apps.kv.session_checks import Listings, last_check_change
@@ -25,6 +25,7 @@ MOST_ON_A_NODE = 10_000
 LONGEST_AFTER_RESTORE = 600.0
 NO_DELAY = 0.01  # clients that want none ask for a millisecond, and the write itself takes that long
 RESTORED = "the server was restored from a backup"
+DESTROYED = "its session was destroyed"
 
 
 class Ask(NamedTuple):
@@ -107,7 +108,18 @@ def destroy_all(asks: Sequence[Ask]) -> list[Session | Exception | None]:
             why = "" if is_own else f"it was destroyed through {ask.host or 'the server'}"
             endings[session.pk] = Ending(session, why, holder_knows=is_own)
     end(list(endings.values()))
+    _stop_waiting_for([ask for ask, session in zip(asks, results, strict=True) if session is None])
     return results
+
+
+def _stop_waiting_for(destroys: Sequence[Ask]) -> None:
+    """To destroy a session that a restore has ended is to say that its holder has stopped."""
+    waiting = LockDelay.objects.filter(session__in={ask.session_id for ask in destroys})
+    nodes = dict(waiting.values_list("session", "node"))
+    ids = {ask.session_id for ask in destroys if (node := nodes.get(ask.session_id)) and not refusal(ask.rights, node)}
+    if ids:
+        ordinary = {"seconds": LONGEST_LOCK_DELAY, "why": DESTROYED, "session": "", "node": ""}
+        waiting.filter(session__in=ids).update(**ordinary, set_at=clocks.listened(), due=None)
 
 
 def _permitted(asks: Sequence[Ask]) -> list[Session | Exception | None]:
@@ -127,11 +139,21 @@ def end_session(session: Session, *, actor: Actor) -> None:
 @writing()
 def end_all_after_restore() -> None:
     """Any key may have been acquired since the backup, by a session of which nothing is known."""
-    longest = Session.objects.aggregate(longest=Max("seconds"))["longest"] or 0
-    for batch in batches(list(Session.objects.all()), SESSIONS_AT_ONCE):
-        end([Ending(session, RESTORED) for session in batch])
+    now, stored = clocks.listened(), {session.pk: session for session in Session.objects.all()}
+    earlier = LockDelay.objects.filter(key=EVERY_KEY)  # the backup was taken soon after another restore
+    longest = max((each.seconds or 0 for each in (*stored.values(), *earlier)), default=0)
     seconds = min(max(longest, LONGEST_LOCK_DELAY), LONGEST_AFTER_RESTORE)
-    _delay([LockDelay(key=EVERY_KEY, why=RESTORED, seconds=seconds, set_at=clocks.listened())])
+    outlasting = rows.held_by([session.pk for session in stored.values() if (session.seconds or 0) > seconds])
+    for batch in batches(list(stored.values()), SESSIONS_AT_ONCE):
+        end([Ending(session, RESTORED) for session in batch])
+    _delay([LockDelay(key=EVERY_KEY, why=RESTORED, seconds=seconds, set_at=now)])
+    _delay([_until_holder_knows(entry.key, stored[entry.session], now) for entry in outlasting])
+
+
+def _until_holder_knows(key: str, holder: Session, now: float) -> LockDelay:
+    """One that watches nothing finds out only when it next renews."""
+    why = f"{RESTORED}, and its holder on {holder.node} may not know. If that has stopped, destroy session {holder.pk}"
+    return LockDelay(key=key, why=why, session=holder.pk, node=holder.node, seconds=holder.seconds, set_at=now)
 
 
 def end(endings: Sequence[Ending]) -> None:
@@ -152,7 +174,7 @@ def _note_lost(locks: dict[str, Ending]) -> None:
     now = clocks.listened()
     _delay(
         [
-            LockDelay(key=key, why=ending.why or "its session was destroyed", seconds=ending.delay, set_at=now)
+            LockDelay(key=key, why=ending.why or DESTROYED, seconds=ending.delay, set_at=now)
             for key, ending in locks.items()
             if ending.delay > NO_DELAY
         ]
@@ -165,7 +187,7 @@ def _note_lost(locks: dict[str, Ending]) -> None:
 
 
 def _delay(delays: list[LockDelay]) -> None:
-    fields = ["why", "seconds", "set_at", "due"]
+    fields = ["why", "session", "node", "seconds", "set_at", "due"]
     LockDelay.objects.bulk_create(delays, update_conflicts=True, update_fields=fields, unique_fields=["key"])
 
 

@@ -13,6 +13,7 @@ from tests.support.waiting import until
 from tests.system.test_consul_differential import SEED, WRITES
 
 KEYS = ("locks/a", "locks/b", "locks/c")
+EXTERNAL = "agentless"
 UNKNOWN = "00000000-0000-4000-8000-000000000000"
 POLICIES = {
     "locker": f'session "{NODE}" {{ policy = "write" }}\nkey_prefix "locks/" {{ policy = "write" }}',
@@ -36,6 +37,9 @@ BODIES = (
     {"Checks": ["ill"]},
     {"Checks": ["absent"]},
     {"Node": "absent", "Checks": []},
+    {"Node": EXTERNAL},
+    {"Node": EXTERNAL, "Checks": []},
+    {"Node": EXTERNAL, "NodeChecks": ["up"]},
     {"TTL": "9s"},
     {"TTL": "25h"},
     {"TTL": "soon"},
@@ -57,6 +61,7 @@ class Side:
         for name, status in (("well", "passing"), ("ill", "critical")):
             self.put("agent/check/register", Name=name, TTL="1h", Status=status)
         self.put("agent/service/register", Name="guarded", Check={"TTL": "1h", "Status": "warning"})
+        self.put("catalog/register", Node=EXTERNAL, Address="192.0.2.1", Check={"CheckID": "up", "Status": "passing"})
         until(lambda: len(agent.read(f"health/node/{NODE}?consistent")) == 4, "the checks")
 
     def put(self, path, **body):
@@ -103,7 +108,9 @@ class Both:
 @pytest.fixture
 def both(server, tmp_path):
     with Consul(tmp_path) as consul:
-        yield Both(Side(consul.agent), Side(server.agent(name=NODE)))
+        ours = Side(server.agent(name=NODE))
+        yield Both(Side(consul.agent), ours)
+        ours.put("catalog/deregister", Node=EXTERNAL)  # other tests share the server
 
 
 def test_sessions_and_locks_are_answered_alike(both):

@@ -63,6 +63,8 @@ class LockDelay(Countdown):
 
     key = models.TextField(primary_key=True, help_text="Empty for every key.")
     why = models.TextField()
+    session = models.CharField(max_length=36, blank=True, help_text="One that a restore ended, if it waits for that.")
+    node = models.TextField(blank=True, help_text="That session's.")
 
     def __str__(self) -> str:
         return self.key or "every key"

@@ -1,5 +1,7 @@
 """When a session ends, and when another may then have its lock."""
 
+from types import SimpleNamespace
+
 import pytest
 from django.utils import timezone
 
@@ -17,7 +19,17 @@ from apps.kv.session_watch import SessionWatch
 from apps.maintenance.actions import USUAL, set_maintenance
 from apps.operations.actions import hold
 from apps.services.anti_entropy import follow_changes
-from tests.support.rows import make_agent, make_agents, make_token, report_in_full, service_report, writing_to
+from apps.services.external.actions import remove
+from apps.services.external.models import ExternalNode
+from tests.support.rows import (
+    make_agent,
+    make_agents,
+    make_token,
+    register_external,
+    report_in_full,
+    service_report,
+    writing_to,
+)
 from trimtab_agent.shared.acl import Rights, Rule
 from trimtab_agent.shared.kv import Operation, Verb
 from trimtab_agent.shared.sessions import Terms
@@ -213,6 +225,67 @@ def test_a_restore_ends_every_session_and_holds_back_every_key(desk, ttl, second
     assert desk.is_free_after(seconds, key="taken after the backup")
 
 
+def test_a_second_restore_does_not_shorten_the_firsts_wait(desk):
+    desk.holding(ttl="2m")
+    hold(timezone.now())
+    hold(timezone.now())
+    desk.rival = desk.create("other", **UNCHECKED)
+    assert desk.is_free_after(240)
+
+
+@pytest.mark.parametrize(("rights", "seconds"), [(Rights(), 7200 - 1000), (MAY, 60)])
+def test_a_restored_lock_waits_out_its_holders_long_ttl_unless_the_session_is_destroyed(desk, rights, seconds):
+    session = desk.holding(ttl="1h", behavior="delete")
+    hold(timezone.now())
+    desk.rival = desk.create("other", **UNCHECKED)
+    desk.wait(1000)
+    assert (ask(sessions.renew_all, session), desk.acquire(desk.rival, "another")) == (None, True)
+
+    ask(sessions.destroy_all, session, rights)
+
+    assert desk.is_free_after(seconds)
+
+
+@pytest.mark.parametrize(
+    ("event", "why"),
+    [
+        (lambda: register_external("RDS", Check={"CheckID": "up", "Status": "critical"}), 'its check "up" failed'),
+        (lambda: remove(ExternalNode.objects.get(), actor=SYSTEM), "its node left the catalog"),
+        (lambda: report_in_full(make_agent("rds")), "its node left the catalog"),
+    ],
+    ids=["check", "removal", "takeover"],
+)
+def test_a_session_on_an_external_node_stands_on_that_node_and_its_checks(desk, event, why):
+    register_external("RDS", Check={"CheckID": "up", "Status": "passing"})
+    assert str(desk.create("rds")) == "Missing check 'serfHealth' registration"
+    session = desk.holding(node="rds", node_checks=("up",))
+    desk.look()
+    assert (session.node, lives(session)) == ("RDS", True)
+
+    event()
+    desk.look()
+
+    assert (lives(session), why_lost(), desk.is_free_after(10)) == (False, [why], True)
+
+
+def test_what_one_process_adds_to_the_clock_during_anothers_slow_read_counts_once(db, monkeypatch):
+    time, read = SimpleNamespace(now=0, monotonic=lambda: time.now), clocks._read
+    monkeypatch.setattr(clocks, "time", time)
+    slow, other = clocks.Stopwatch("test", 11), clocks.Stopwatch("test", 11)
+    other.lap()
+
+    def read_slowly(name):
+        monkeypatch.setattr(clocks, "_read", read)
+        time.now += 8
+        other.lap()
+        return read(name)
+
+    monkeypatch.setattr(clocks, "_read", read_slowly)
+    slow.lap()
+    time.now += 1
+    assert slow.lap() == 9
+
+
 def test_only_a_token_with_the_right_on_its_node_renews_or_destroys_it(desk):
     session, elsewhere = desk.create(ttl="10s"), Rights([Rule("session", "other", False, "write")])
     desk.wait(15)
@@ -224,7 +297,7 @@ def test_only_a_token_with_the_right_on_its_node_renews_or_destroys_it(desk):
 def test_a_group_costs_the_same_statements_as_one_and_a_node_has_a_limit(desk, monkeypatch, django_assert_num_queries):
     monkeypatch.setattr(sessions, "MOST_ON_A_NODE", 20)
     with writing():
-        with django_assert_num_queries(6):
+        with django_assert_num_queries(7):
             *made, too_many = sessions.create_all([Terms(node="web-1", ttl="10s")] * 21)
         with django_assert_num_queries(2):
             assert sessions.renew_all([sessions.Ask(each.pk, MAY) for each in made]) == made
