@@ -191,7 +191,7 @@ def test_it_exits_0_only_if_it_saw_everything_and_no_token_has_more_than_in_cons
     assert [site.run(*words)[0] for words in ([], ["--prune"], ["--plan"])] == [3, 0, 0]
 
     (policy,) = (each["ID"] for each in site.consul.read("acl/policies") if each["Name"] == "writes")
-    site.put(f"acl/policy/{policy}", {"Name": "writes", "Rules": 'key_prefx "" { policy = "read" }'})
+    site.put(f"acl/policy/{policy}", {"Name": "writes", "Rules": 'key_prefx "" { policy = "deny" }'})
     narrow = site.token_with("writes")["SecretID"]
     status, said = site.run()
     assert (status, "Unchanged policies, still in force" in said) == (3, True), said
