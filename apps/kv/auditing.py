@@ -37,7 +37,8 @@ class Trail:
         """`before` names its writer only if that was today."""
         is_new = before is None or before.entry.deleted
         is_repeat = before is not None and before.by == actor.name and not entry.deleted
-        if actor.kind == "token" and (entry.is_a_locks or is_repeat):
+        was_a_setting = before is not None and not is_new and not before.entry.is_a_locks  # which flags cannot hide
+        if actor.kind == "token" and (is_repeat or (entry.is_a_locks and not was_a_setting)):
             return
         action = "delete" if entry.deleted else "create" if is_new else "update"
         self._add(actor, f"key.{action}", entry.key, host_id, index=entry.modify_index)
