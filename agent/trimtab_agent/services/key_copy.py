@@ -47,8 +47,13 @@ class _Held:
     changed: asyncio.Event = field(default_factory=asyncio.Event)  # replaced after each change
 
     @property
+    def has_copy(self) -> bool:
+        """Not while it is withheld, nor afterwards until it is fetched again."""
+        return self.version != wire.NO_KEYS
+
+    @property
     def is_usable(self) -> bool:
-        return self.version != wire.NO_KEYS and self.as_of >= self.least
+        return self.has_copy and self.as_of >= self.least
 
     @property
     def watch(self) -> wire.KeyWatch:
@@ -76,7 +81,7 @@ class KeyCopy:
         is_behind = held.view.index < read.index  # the caller has seen more than the copy has, and that may be a lock
         is_current = (self._is_current(held) and not is_behind) or await self._make_current(held, read)
         first = held.view.index
-        while not held.is_withheld and first <= held.view.index <= read.index:  # it falls after a restore
+        while held.has_copy and first <= held.view.index <= read.index:  # it falls after a restore
             if not is_current and held.view.index < read.index:
                 return None
             if (left := deadline - time.monotonic()) <= 0:
@@ -85,7 +90,7 @@ class KeyCopy:
                 return None
             await self._wait(held, left)
             is_current = self._is_current(held) or await self._make_current(held, read)
-        return None if held.is_withheld else (held.view, self._age(held, is_current))
+        return (held.view, self._age(held, is_current)) if held.has_copy else None
 
     def is_withheld(self, token: str, scope: Scope) -> bool:
         held = self._find(token, scope)
@@ -138,12 +143,12 @@ class KeyCopy:
                 if len(self._reread) > MOST_REREAD:
                     self._reread.popitem(last=False)
             return held
-        self._make_room()
         if scope not in self._held.values:
             self._held.put(scope, {})
         held = self._held.values[scope][token] = _Held(next(self._names), token, View(scope))
         self._by_use[held] = None
         self._size += held.view.size
+        self._make_room()
         return held
 
     def _is_current(self, held: _Held) -> bool:
@@ -156,7 +161,7 @@ class KeyCopy:
         try:
             if self._link.down.is_set() and self._may_be_stale(held):
                 return False
-            is_large = read.scope.reach is not Reach.KEY and held.version == wire.NO_KEYS and not read.index
+            is_large = read.scope.reach is not Reach.KEY and not held.has_copy and not read.index
             await self._fetch(held, FIRST_FETCH_SECONDS if is_large and self._link.up.is_set() else TIMEOUT)
         except Unreachable:
             if held.is_withheld or self._may_be_stale(held):
@@ -201,6 +206,7 @@ class KeyCopy:
         held.as_of, held.is_followed = news.as_of, held.is_followed and not news.is_withheld
         if held in self._by_use:
             self._size += held.view.size - size
+            self._make_room()
         held.changed.set()
         held.changed = asyncio.Event()
 
@@ -227,7 +233,8 @@ class KeyCopy:
         return None if since is None else time.monotonic() - since
 
     def _make_room(self) -> None:
-        while self._size > MOST_BYTES and len(self._by_use) > len(self._awaited):
+        """What callers wait for is kept whatever its size, and so is the last that was read."""
+        while self._size > MOST_BYTES and len(self._by_use) > len(self._awaited) + 1:
             if (held := next(iter(self._by_use))) in self._awaited:
                 self._by_use.move_to_end(held)
                 continue

@@ -14,7 +14,7 @@ from trimtab_agent.shared.kv_requests import KeyRead
 
 T = TypeVar("T")
 MOST_ANSWERS_KEPT = 4  # from one view
-_BYTES_PER_VIEW, _BYTES_PER_ENTRY = 2000, 300  # about what they take besides their text
+_BYTES_PER_VIEW, _BYTES_PER_ENTRY = 2000, 400  # about what they take besides their text
 # A browser must not run a value as a page.
 _RAW = {"Content-Type": "text/plain", "X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox"}
 
@@ -112,7 +112,8 @@ class View:
 
 
 def _size_of(entry: Entry) -> int:
-    return _BYTES_PER_ENTRY + len(entry.key) + len(entry.value)
+    """With its part of one answer, where the value is in base64."""
+    return _BYTES_PER_ENTRY + 2 * len(entry.key) + len(entry.value) * 7 // 3
 
 
 def _up_to(separator: str, name: str, start: int) -> str:
