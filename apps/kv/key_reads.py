@@ -50,7 +50,7 @@ class KeyReads:
         await self._feed.catch_up()
         as_of = self._feed.index
         rights, view = await self._look(watch.scope, digest_of(watch.token))
-        return news_of(view, rights, watch.version, as_of)
+        return self._news(view, rights, watch.version, as_of) or wire.KeyNews(watch.version, as_of)
 
     def poll_topics(self, watches: Mapping[str, wire.KeyWatch]) -> list[str]:
         tokens = {TOKEN_TOPIC + digest_of(token) for token in {watch.token for watch in watches.values()}}
@@ -68,9 +68,16 @@ class KeyReads:
         news = {name: _WITHHELD for name in watches if name not in allowed}
         views = await self._live.views([watch.scope for watch in allowed.values()])
         for (name, watch), view in zip(allowed.items(), views, strict=True):
-            if watch.version != _version(view, rights := tokens[watch.token].rights):
-                news[name] = news_of(view, rights, watch.version, as_of)
+            if found := self._news(view, tokens[watch.token].rights, watch.version, as_of):
+                news[name] = found
         return news
+
+    def _news(self, view: View, rights: Rights, held: wire.KeyVersion, as_of: int) -> wire.KeyNews | None:
+        """A web process that loaded the view after a reaping gives it a higher index, and that is as good as ours."""
+        is_known = held.index <= max(as_of, view.index) and self._has_no_news(view, held.index)
+        if is_known and held.rights == rights.fingerprint and not view.shows_a_lock(rights):
+            return None
+        return news_of(view, rights, held, as_of)
 
     async def _look(self, scope: Scope, digest: str, *, fresh: bool = False) -> tuple[Rights, View]:
         if fresh:
@@ -91,14 +98,10 @@ def _may_see(rights: Rights, scope: Scope) -> bool:
     return rights.may_read("key", scope.name) if scope.reach is Reach.KEY else rights.may_read_some("key", scope.name)
 
 
-def _version(view: View, rights: Rights) -> wire.KeyVersion:
-    return wire.KeyVersion(view.index, rights.fingerprint)
-
-
 def news_of(view: View, rights: Rights, held: wire.KeyVersion, as_of: int) -> wire.KeyNews:
     if view.shows_a_lock(rights):
         return _WITHHELD
-    version = _version(view, rights)
+    version = wire.KeyVersion(view.index, rights.fingerprint)
     is_whole = held.rights != version.rights or not min(view.forgotten, view.index) <= held.index <= view.index
     entries = view.existing(rights) if is_whole else view.changes_since(held.index, rights)
     return wire.KeyNews(version, max(as_of, view.index), entries, is_whole)

@@ -10,14 +10,14 @@ from apps.access import usage
 from apps.agents.consul_sections import Serving
 from apps.agents.models import Agent
 from apps.core.live import read_database
-from apps.core.write_queue import GroupWriter
+from apps.core.write_queue import MOST_TOGETHER, GroupWriter
 from apps.kv import store
 from apps.kv.store import Transaction
 from apps.kv.transactions import NoSession, Outcome
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.acl import Rights, denial
 from trimtab_agent.shared.credentials import digest_of
-from trimtab_agent.shared.kv import WRITES, Operation, Verb
+from trimtab_agent.shared.kv import OF_TREES, WRITES, Operation, Verb
 from trimtab_agent.shared.text import quoted
 
 _BYTES_TO_A_WRITE = 32 * 1024  # a value weighs as much as one small write for each of these
@@ -51,15 +51,16 @@ class KeyWrites:
         refusals = [(at, why) for at, each in enumerate(write.operations) if (why := _refusal(token.rights, each))]
         if refusals:
             return _conflict(refusals, 0) if write.is_transaction else wire.KeyWritten(403, refusals[0][1].encode())
-        return _Allowed(Transaction(token.actor, write.operations, agent.host_id if agent else None), token.rights)
+        trees = {each.key for each in write.operations if each.verb is Verb.GET_TREE}
+        hidden = {prefix for prefix in trees if not token.rights.may_read_some("key", prefix)}
+        host_id = agent.host_id if agent else None
+        return _Allowed(Transaction(token.actor, write.operations, host_id, hidden_trees=hidden), token.rights)
 
     async def _run(self, transactions: list[Transaction]) -> list[Outcome]:
         if not transactions:
             return []
         if not any(operation.verb in WRITES for each in transactions for operation in each.operations):
-            return await read_database(
-                lambda: [store.read(each.operations) for each in transactions], self._patience.write
-            )
+            return await read_database(lambda: [store.read(each) for each in transactions], self._patience.write)
         outcomes = await self._writer(transactions, self._patience.write)
         if outcomes[-1].index > self._feed.index:
             await self._feed.catch_up()  # so that each caller reads its own write
@@ -72,7 +73,11 @@ def _write_messages(messages: list[list[Transaction]]) -> list[list[Outcome]]:
 
 
 def _weight(message: list[Transaction]) -> float:
-    return sum(1 + len(operation.value) / _BYTES_TO_A_WRITE for each in message for operation in each.operations)
+    """There is no telling how large a tree is, so one closes its group."""
+    operations = (operation for each in message for operation in each.operations)
+    return sum(
+        MOST_TOGETHER if each.verb in OF_TREES else 1 + len(each.value) / _BYTES_TO_A_WRITE for each in operations
+    )
 
 
 def _refusal(rights: Rights, operation: Operation) -> str:

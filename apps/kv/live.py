@@ -10,6 +10,7 @@ import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from django.db import Error as DatabaseError
 
@@ -35,6 +36,11 @@ class _Reading:
     loaded: list[View]
 
 
+class _Tree(NamedTuple):
+    index: int  # of the moment that it was loaded
+    view: View
+
+
 def topic_of(scope: Scope) -> str:
     return f"{KEYS_TOPIC}/{scope.reach}/{scope.name}"
 
@@ -47,7 +53,10 @@ class LiveKeys:
         self._size = 0
         self._index = 0  # every view shows all changes up to here
         self._forgotten = 0
-        self._wanted: set[Scope] = set()
+        self._wanted: set[Scope] = set()  # single keys
+        self._loading: dict[Scope, asyncio.Task[None]] = {}  # trees
+        self._one_tree = asyncio.Lock()  # at a time, so that one of the readers' threads is left for the rest
+        self._loaded: list[_Tree] = []  # for the next read to bring up to date
         self._reading = asyncio.Lock()
         self._next_read: asyncio.Task[None] | None = None  # until it begins
         self._follower: asyncio.Task[None] | None = None
@@ -57,6 +66,9 @@ class LiveKeys:
         """They show all that the feed knew at the call."""
         known, views = self._feed.index_of(KEYS_TOPIC), self._views.values
         while (missing := {scope for scope in scopes if scope not in views}) or self._index < known:
+            if trees := [self._loader_of(scope) for scope in missing if scope.reach is not Reach.KEY]:
+                await asyncio.shield(asyncio.gather(*trees))
+                continue
             self._wanted |= missing
             await self._catch_up()
             known = 0  # the database had no more, whatever its index
@@ -84,6 +96,21 @@ class LiveKeys:
             if self._feed.index_of(KEYS_TOPIC) == known:
                 await self._feed.wait([KEYS_TOPIC], left, never)
 
+    def _loader_of(self, scope: Scope) -> asyncio.Task[None]:
+        if scope not in self._loading:
+            self._loading[scope] = asyncio.create_task(self._load_tree(scope))
+        return self._loading[scope]
+
+    async def _load_tree(self, scope: Scope) -> None:
+        """Apart from `_read`. A large one takes seconds, and a lock's holder lets go if its read waits so long."""
+        try:
+            async with self._one_tree:
+                tree = await read_database(lambda: _read_tree(scope))
+            self._loaded.append(tree)
+            await self._catch_up()
+        finally:
+            del self._loading[scope]
+
     async def _catch_up(self) -> None:
         """Callers who arrive together share a read."""
         if self._next_read is None or self._next_read.done():
@@ -95,27 +122,28 @@ class LiveKeys:
             self._next_read = None
             self._make_room()
             wanted, self._wanted = self._wanted.difference(self._views.values), set()
-            restored = self._feed.index_of(changes.EVERYTHING)
-            reading = await read_database(lambda: self._read_rows(wanted, restored))
+            trees, self._loaded = self._loaded, []
+            reading = await read_database(lambda: self._read_rows(wanted, trees))
             moved = {scope: entries[-1].modify_index for scope, entries in reading.changed.items()}
-            moved |= {view.scope: reading.index for view in reading.loaded if view.scope not in wanted}
+            moved |= {view.scope: reading.index for view in reading.loaded if view.scope in self._views.values}
             if max(moved.values(), default=0) > self._feed.index:  # a topic cannot be ahead of the feed
                 await self._feed.catch_up()
             self._take(reading)
             self._feed.move({topic_of(scope): index for scope, index in moved.items()})
 
     @changes.snapshot()
-    def _read_rows(self, wanted: Collection[Scope], restored: int) -> _Reading:
-        index, forgotten = changes.current_index(), max(rows.forgotten_up_to(), restored)
-        if forgotten > self._index:  # so there may have been deletions that no row tells of
-            return _Reading(index, forgotten, {}, _load({*wanted, *self._views.values}, forgotten))
+    def _read_rows(self, wanted: Collection[Scope], trees: Sequence[_Tree]) -> _Reading:
+        index, forgotten = changes.current_index(), rows.forgotten_up_to()
+        new = [_updated(tree, index, forgotten) for tree in trees]
+        if forgotten > self._index:
+            return _Reading(index, forgotten, {}, new + _load({*wanted, *self._views.values}, forgotten))
         names = rows.changed_since(self._index) if self._views.values else []
         covered = {name: scopes for name in names if (scopes := list(self._views.covering(name)))}
         changed = defaultdict(list)
         for entry in sorted(rows.named(covered), key=lambda each: each.modify_index):
             for scope in covered[entry.key]:
                 changed[scope].append(entry)
-        return _Reading(index, forgotten, changed, _load(wanted, forgotten))
+        return _Reading(index, forgotten, changed, new + _load(wanted, forgotten))
 
     def _take(self, reading: _Reading) -> None:
         views, now = self._views.values, time.monotonic()
@@ -141,6 +169,20 @@ class LiveKeys:
             del self._used_at[scope]
             self._size -= self._views.pop(scope).size
             self._feed.forget(topic_of(scope))
+
+
+@changes.snapshot()
+def _read_tree(scope: Scope) -> _Tree:
+    return _Tree(changes.current_index(), _load([scope], rows.forgotten_up_to())[0])
+
+
+def _updated(tree: _Tree, index: int, forgotten: int) -> View:
+    scope = tree.view.scope
+    if forgotten > tree.index:
+        return _load([scope], forgotten)[0]
+    if index > tree.index:
+        tree.view.apply(rows.named([name for name in rows.changed_since(tree.index) if name.startswith(scope.name)]))
+    return tree.view
 
 
 def _load(scopes: Collection[Scope], forgotten: int) -> list[View]:

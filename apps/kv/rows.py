@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from django.db import connection
 
-from apps.core.models import Cursor
+from apps.core.changes import EVERYTHING
+from apps.core.models import Cursor, Topic
 from apps.core.sealed_fields import sealed_fields
 from apps.core.sql import fetch, one_of
 from apps.kv.models.keys import Key, first_name_after
@@ -28,7 +29,7 @@ class Written(NamedTuple):
 
 
 def named(names: Collection[str]) -> list[Entry]:
-    """Like the other reads, it includes tombstones."""
+    """With tombstones, as in each read that does not say otherwise."""
     return [each for some in _parts(list(names)) for each in _select(_ENTRY, f"name IN {one_of(some)}", *some)]
 
 
@@ -43,6 +44,18 @@ def under(prefix: str, *, with_values: bool = True) -> list[Entry]:
     return _select(_ENTRY if with_values else _WITHOUT_VALUE, *_range(prefix))
 
 
+def existing_under(prefix: str) -> list[Entry]:
+    where, *bounds = _range(prefix)
+    return _select(_ENTRY, f"NOT deleted AND {where}", *bounds)
+
+
+def sizes_under(prefix: str, most: int) -> list[int]:
+    """Of the values that exist, as stored. It reads none of them."""
+    where, *bounds = _range(prefix)
+    query = f"SELECT length(value) FROM {_TABLE} WHERE NOT deleted AND {where} LIMIT %s"
+    return [size for (size,) in fetch(query, *bounds, most)]
+
+
 def changed_since(index: int) -> list[str]:
     return [name for (name,) in fetch(f"SELECT name FROM {_TABLE} WHERE modify_index > %s", index)]
 
@@ -53,8 +66,10 @@ def held_by(sessions: Collection[str]) -> list[Entry]:
 
 
 def forgotten_up_to() -> int:
-    found = fetch(f'SELECT "index" FROM {Cursor._meta.db_table} WHERE job = %s', REAPING)
-    return found[0][0] if found else 0
+    """Up to this index there may have been deletions that no row tells of: they were reaped, or were a restore's."""
+    reaped = f'SELECT "index" FROM {Cursor._meta.db_table} WHERE job = %s'
+    restored = f'SELECT "index" FROM {Topic._meta.db_table} WHERE name = %s'
+    return max((index for (index,) in fetch(f"{reaped} UNION ALL {restored}", REAPING, EVERYTHING)), default=0)
 
 
 def save(written: Sequence[Written], at: datetime) -> None:

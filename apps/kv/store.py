@@ -16,8 +16,11 @@ from apps.kv import locks, rows
 from apps.kv.auditing import Trail
 from apps.kv.models.keys import KEYS_TOPIC
 from apps.kv.rows import Written
-from apps.kv.transactions import Draft, NoSession, Outcome
+from apps.kv.transactions import Declined, Draft, NoSession, Outcome
 from trimtab_agent.shared.kv import OF_TREES, Entry, Operation, Verb
+from trimtab_agent.shared.text import quoted
+
+MOST_TREE_BYTES, BYTES_A_KEY = 8 * 1024 * 1024, 1024  # that one transaction may get, since it can hold the lock
 
 
 class Transaction(NamedTuple):
@@ -27,6 +30,7 @@ class Transaction(NamedTuple):
     operations: Sequence[Operation]
     host_id: int | None = None  # whose agent passed it on
     is_audited: bool = True  # False if the caller writes its own entry
+    hidden_trees: Collection[str] = ()  # of which the caller may read nothing, so that they are not even loaded
 
 
 def write(actor: Actor, *operations: Operation) -> Outcome:
@@ -42,10 +46,11 @@ def write_all(transactions: Sequence[Transaction]) -> list[Outcome]:
 
 
 @changes.snapshot()
-def read(operations: Sequence[Operation]) -> Outcome:
-    """A transaction that writes nothing, and so needs no lock."""
+def read(transaction: Transaction) -> Outcome:
+    """One that writes nothing, and so needs no lock."""
+    operations = transaction.operations
     before = _by_key(rows.named({each.key for each in operations if each.verb not in OF_TREES}))
-    return Draft(0, before, lambda prefix: _by_key(rows.under(prefix)), lambda _key, _session: False).run(operations)
+    return Draft(0, before, _Trees(transaction).read, lambda _key, _session: False).run(operations)
 
 
 def free(sessions: Collection[str], *, delete: bool) -> dict[str, str]:
@@ -57,6 +62,23 @@ def free(sessions: Collection[str], *, delete: bool) -> dict[str, str]:
     rows.save([Written(each, SYSTEM.name) for each in freed], timezone.now())
     changes.touch(KEYS_TOPIC)
     return {each.key: each.session for each in held}
+
+
+class _Trees:
+    """Those that one transaction gets."""
+
+    def __init__(self, transaction: Transaction) -> None:
+        self._hidden = transaction.hidden_trees
+        self._bytes_left = MOST_TREE_BYTES
+
+    def read(self, prefix: str) -> dict[str, Entry]:
+        if prefix in self._hidden:
+            return {}
+        sizes = rows.sizes_under(prefix, most=max(self._bytes_left // BYTES_A_KEY + 1, 0))
+        self._bytes_left -= sum(sizes) + BYTES_A_KEY * len(sizes)
+        if self._bytes_left < 0:
+            raise Declined(f"the tree {quoted(prefix)} is more than a transaction can get: read it with ?recurse")
+        return _by_key(rows.existing_under(prefix))
 
 
 class _Group:
@@ -72,8 +94,10 @@ class _Group:
         self._unsaved: set[str] = set()
 
     def run(self, transaction: Transaction) -> Outcome:
+        if any(each.verb is Verb.GET_TREE for each in transaction.operations):
+            self._save_entries()
         # With a shared index, a compare-and-set could miss the second of two writes in one group.
-        draft = Draft(changes.own_index(), self._entries, self._read_tree, self._admits)
+        draft = Draft(changes.own_index(), self._entries, _Trees(transaction).read, self._admits)
         outcome = draft.run(transaction.operations)
         if not outcome.errors:
             for prefix in draft.deleted_trees:
@@ -102,10 +126,6 @@ class _Group:
             if transaction.is_audited:
                 self._trail.note_tree(transaction.actor, transaction.host_id, prefix, count)
             self.index = changes.touch(KEYS_TOPIC)
-
-    def _read_tree(self, prefix: str) -> dict[str, Entry]:
-        self._save_entries()
-        return _by_key(rows.under(prefix))
 
     def _save_entries(self) -> None:
         rows.save([Written(self._entries[key], self._writers[key]) for key in self._unsaved], self._now)

@@ -153,6 +153,24 @@ def test_a_watcher_loses_a_key_with_its_right(server, agent, tree):
             assert woken.result().status_code == 403
 
 
+def test_a_narrowed_policy_takes_keys_out_of_a_copy_that_is_followed(server, agent, tree):
+    put(server, f"{tree}open", "1"), put(server, f"{tree}secret", "2")
+    rules, name = f'key_prefix "{tree}" {{ policy = "read" }}', unique("narrowed")
+    policy = server.call("PUT", "acl/policy", json={"Name": name, "Rules": rules}).json()["ID"]
+    token = server.call("PUT", "acl/token", json={"Policies": [{"ID": policy}]}).json()["SecretID"]
+    for _ in range(3):
+        assert get(agent, f"{tree}secret?raw", token).text == "2"
+        assert len(values(get(agent, f"{tree}?recurse", token))) == 2
+
+    rules += f'\nkey "{tree}secret" {{ policy = "deny" }}'
+    server.call("PUT", f"acl/policy/{policy}", json={"Name": name, "Rules": rules}).raise_for_status()
+
+    until(lambda: get(agent, f"{tree}secret", token).status_code == 403)
+    assert values(get(agent, f"{tree}?recurse", token)) == {f"{tree}open": b"1"}
+    got = agent.call("PUT", "txn", token, json=[{"KV": {"Verb": "get-tree", "Key": key}} for key in (tree, "other")])
+    assert [each["KV"]["Key"] for each in got.json()["Results"]] == [f"{tree}open"]
+
+
 @pytest.mark.both_stacks
 def test_bad_input_is_refused_with_its_cause_and_loses_nothing(server, agent, tree):
     key, most = f"{tree}a", bytes(range(256)) * (MAX_VALUE_BYTES // 256)

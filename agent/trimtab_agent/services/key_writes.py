@@ -9,6 +9,7 @@ from trimtab_agent.runtime.errors import Unreachable
 from trimtab_agent.runtime.link import TIMEOUT, Link
 from trimtab_agent.services.http.relay import Relay
 from trimtab_agent.shared import wire
+from trimtab_agent.shared.kv import WRITES
 
 MOST_TOGETHER = 64
 FULL_BYTES = 64 * 1024  # a message that has reached it takes no more, so that none keeps the server's lock for long
@@ -23,6 +24,8 @@ class KeyWrites:
 
     async def write(self, write: wire.KeyWrite) -> wire.KeyWritten:
         """Raises Unreachable. The limit includes the wait: a late `true` could be for a lock that has passed on."""
+        if any(each.verb not in WRITES for each in write.operations):  # its answer can be large, and may need no lock
+            return (await self._send([msgspec.json.encode(write)]))[0]
         answer: _Answer = asyncio.get_running_loop().create_future()
         self._waiting[answer] = msgspec.json.encode(write)
         if self._sender is None or self._sender.done():

@@ -3,18 +3,20 @@
 import asyncio
 import random
 from collections import Counter
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from apps.agents.consul_sections import Serving
 from apps.core import changes, resealing
 from apps.core.actor import Actor
 from apps.core.connections import set_up
 from apps.core.live import ChangeFeed
 from apps.core.models import AuditEntry
 from apps.kv import auditing, live, reaping, store
-from apps.kv.key_reads import news_of
+from apps.kv.key_reads import KeyReads, news_of
 from apps.kv.live import LiveKeys, topic_of
 from apps.kv.models import Key
 from trimtab_agent.shared import wire
@@ -108,6 +110,25 @@ def test_a_tree_is_deleted_in_its_turn_within_a_group():
     assert stored() == {"a/before": b"again"}
 
 
+def test_a_transaction_gets_trees_up_to_a_limit_and_loads_none_that_is_hidden(monkeypatch):
+    monkeypatch.setattr(store, "MOST_TREE_BYTES", 5 * store.BYTES_A_KEY)
+    put("a/1"), put("a/2"), put("a/gone"), delete("a/gone"), put("large", bytes(5 * store.BYTES_A_KEY))
+    tree, large = Operation(Verb.GET_TREE, "a/"), Operation(Verb.GET_TREE, "large")
+
+    for run in (store.read, lambda transaction: store.write_all([transaction])[0]):
+        assert [each.key for each in run(store.Transaction(PROGRAM, [tree] * 2)).results] == ["a/1", "a/2"] * 2
+        assert [number for number, _ in run(store.Transaction(PROGRAM, [tree] * 4)).errors] == [2, 3]
+        assert "read it with ?recurse" in str(run(store.Transaction(PROGRAM, [large])).errors[0][1])
+        hidden = run(store.Transaction(PROGRAM, [large, tree], hidden_trees={"large"}))
+        assert [each.key for each in hidden.results] == ["a/1", "a/2"]
+
+
+def test_a_tree_shows_the_earlier_writes_of_its_group():
+    _, got = together(Operation(Verb.SET, "a/1", b"v"), Operation(Verb.GET_TREE, "a/"))
+
+    assert [each.key for each in got.results] == ["a/1"]
+
+
 def test_a_prefix_is_a_range_of_bytes():
     names = ["A/x", "a", "a%", "a/x", "a0", "a_", "a\ud7ff", "a\ud7ffz", "a\ue000", "a\U0010ffff", "a\U0010ffffz", "b"]
     together(*(Operation(Verb.SET, name) for name in reversed(names)))
@@ -156,6 +177,14 @@ def test_a_token_is_audited_once_a_day_for_a_key_and_a_person_each_time(clock):
     assert audited() == [("key.create", "status"), *updates, ("key.delete", "status"), ("key.delete-tree", "every key")]
 
 
+def test_a_locks_flags_do_not_hide_the_change_of_a_setting():
+    put("db/host", actor=PERSON)
+
+    put("db/host", b"elsewhere", flags=0x2DDCCBC058A50C18)
+
+    assert audited() == [("key.create", "db/host"), ("key.update", "db/host")]
+
+
 def test_a_token_that_changes_ever_new_keys_is_cut_short_and_the_log_says_so(clock):
     together(*(Operation(Verb.SET, f"queue/{number}") for number in range(auditing.MOST_AN_HOUR + 20)))
     clock.advance(3600)
@@ -180,12 +209,17 @@ class Process:
     """A web process's views."""
 
     def __init__(self, loop):
-        self.feed, self._run = ChangeFeed(), loop.run_until_complete
+        self.feed, self.run = ChangeFeed(), loop.run_until_complete
         self.keys = LiveKeys(self.feed)
+        tokens = Mock(use=AsyncMock(return_value=EVERY_KEY))
+        self._reads = KeyReads(Serving(self.feed, Mock(), tokens, Mock(), Mock()))
 
     def view(self, scope):
-        self._run(self.feed.catch_up())
-        return self._run(self.keys.views([scope]))[0]
+        self.run(self.feed.catch_up())
+        return self.run(self.keys.views([scope]))[0]
+
+    def fetch(self, scope, version):
+        return self.run(self._reads.news(wire.KeyWatch("", scope, version)))
 
 
 @pytest.fixture
@@ -208,6 +242,53 @@ def test_a_write_moves_only_the_views_that_cover_it(start_process):
     trees = {Scope(reach, name) for reach in (Reach.TREE, Reach.NAMES) for name in ("a", "a/", "a/1")}
     assert moved == {Scope(Reach.KEY, "a/1"), *trees}
     assert {scope for scope in scopes if process.feed.has_moved([topic_of(scope)], since)} == moved
+
+
+def test_processes_that_loaded_a_tree_before_and_after_a_reaping_do_not_take_turns_to_send_it(start_process, clock):
+    put("a/1"), put("b"), delete("b")
+    early, late, scope = start_process(), start_process(), Scope(Reach.TREE, "a/")
+    first = early.fetch(scope, wire.NO_KEYS).version
+    clock.advance(3600)
+    reaping.reap_tombstones()
+    second = late.fetch(scope, first).version
+    assert second.index > first.index
+
+    unchanged = early.fetch(scope, second)
+    put("a/2")
+    changed = early.fetch(scope, second)
+
+    assert (unchanged.version, unchanged.entries, unchanged.is_whole) == (second, [], False)
+    assert ([each.key for each in changed.entries], changed.is_whole) == (["a/2"], False)
+
+
+def test_a_tree_that_is_slow_to_load_holds_up_no_other_read_and_misses_no_write(start_process, monkeypatch):
+    put("a/1"), put("a/2"), put("lock")
+    process, read_database = start_process(), live.read_database
+    is_read, may_end = asyncio.Event(), asyncio.Event()
+
+    async def slow_at_first(work):
+        result = await read_database(work)
+        if not is_read.is_set():
+            is_read.set()
+            await may_end.wait()
+        return result
+
+    async def begin():
+        loading = asyncio.create_task(process.keys.views([Scope(Reach.TREE, "a/")]))
+        await is_read.wait()
+        return [loading]
+
+    monkeypatch.setattr(live, "read_database", slow_at_first)
+    (loading,) = process.run(begin())
+    delete("a/1"), put("a/3")
+    index = put("lock", b"mine")
+    process.run(process.feed.catch_up())
+
+    (lock,) = process.run(asyncio.wait_for(process.keys.views([Scope(Reach.KEY, "lock")]), 30))
+    may_end.set()
+    (tree,) = process.run(loading)
+
+    assert (lock.index, [each.key for each in tree.existing(EVERY_KEY)]) == (index, ["a/2", "a/3"])
 
 
 def test_an_agent_is_sent_only_the_keys_that_changed_and_that_its_token_may_read(start_process):
@@ -251,7 +332,7 @@ def test_copies_stay_true_through_reaping_restores_and_processes_that_lag(
             processes[0] = start_process()
         else:
             version, copy = copies[scope]
-            news = news_of(dice.choice(processes).view(scope), EVERY_KEY, version, 0)
+            news = dice.choice(processes).fetch(scope, version)
             if news.version != version:
                 copy = View(scope) if news.is_whole else copy
                 copy.apply(news.entries)
