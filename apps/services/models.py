@@ -223,6 +223,10 @@ class CatalogCheck(Indexed):
     awaited = models.BooleanField(default=False, help_text="The agent has not probed it yet.")
     endpoint = models.TextField(blank=True, help_text="The port that it depends on, if that is known.")
 
+    class Meta:
+        # Without it, and without `service` in it, SQLite reads every host's own checks to find those of a few.
+        indexes = [models.Index(fields=["node", "service"], condition=models.Q(service=None), name="checks_of_a_host")]
+
     def __str__(self) -> str:
         return self.check_id
 

@@ -47,7 +47,7 @@ class Sent(NamedTuple):
 def take_in_all(sent: Sequence[Sent]) -> list[wire.SyncReply | TurnedAway]:
     """Messages of different hosts share their statements."""
     if len(hosts := {each.sender.host_id for each in sent}) < len(sent):  # an agent has tired of waiting
-        return [answer for each in sent for answer in take_in_all([each])]
+        return [*take_in_all(sent[: len(sent) // 2]), *take_in_all(sent[len(sent) // 2 :])]
     live = select(Agent, f"id IN {one_of(sent)} AND revoked_at IS NULL", *(each.sender.pk.hex for each in sent))
     agents, stored = {agent.pk: agent for agent in live}, hosts_by_key(hosts)
     reports = {report.pk: report for report in select_in(HostReport, "host_id", hosts)}

@@ -5,13 +5,16 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from apps.agents.enrolment import TurnedAway
+from apps.core.sql import fetch
 from apps.findings.models import Finding
 from apps.services import anti_entropy, sync
 from apps.services.models import CatalogCheck, CatalogService, HostReport, Ruling, Service
 from apps.services.reconcile import reconcile_hosts
+from apps.services.slices import load_slice
 from apps.services.sync import Sent, take_in_all
 from tests.support.rows import make_agents, make_token, report_in_full, service_report, writing_to
 from trimtab_agent.shared import wire
+from trimtab_agent.shared.catalog import service_topic
 
 pytestmark = pytest.mark.django_db
 
@@ -93,6 +96,24 @@ def test_two_messages_of_one_host_are_taken_in_their_order(agents):
     later, earlier = take_in_all([Sent(agent, wire.Sync(3, removed=("db",))), Sent(agent, wire.Sync(2, full=True))])
 
     assert (later.orders.seq, earlier.failure.code, list(listed(agent))) == (3, sync.OLD_MESSAGE, ["web"])
+
+
+def test_a_host_that_sends_twice_does_not_break_up_the_group(agents):
+    together = statements(take_in_all, [Sent(agent, wire.Sync(2)) for agent in agents])
+    again = [Sent(agent, wire.Sync(3)) for agent in agents] + [Sent(agents[0], wire.Sync(4))]
+
+    assert statements(take_in_all, again) <= 2 * together
+
+
+def test_sqlite_reads_no_other_hosts_checks_for_a_group_or_a_slice(agents):
+    if connection.vendor != "sqlite":
+        return  # PostgreSQL's plans follow the tables' sizes
+    with CaptureQueriesContext(connection) as captured:
+        take_in_all([Sent(agent, wire.Sync(2)) for agent in agents[:4]])
+        load_slice(service_topic("web"))
+
+    reads = [each["sql"] for each in captured if "service_id IS NULL" in each["sql"]]
+    assert ["node_id=?" in str(fetch(f"EXPLAIN QUERY PLAN {sql}")) for sql in reads] == [True, True]
 
 
 def test_a_host_at_its_limit_may_swap_a_service_but_not_add_one(agents, token, monkeypatch):

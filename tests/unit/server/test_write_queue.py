@@ -41,7 +41,7 @@ def test_writes_that_wait_together_share_an_index(database_thread, monkeypatch):
 
 
 def test_a_heavy_write_closes_its_group():
-    indexes = outcomes("a", "b" * 100, "c", weight=len)
+    indexes = outcomes("a", "b" * write_queue.MOST_TOGETHER, "c", weight=len)
 
     assert [index - indexes[0] for index in indexes] == [0, 0, 1]
 
