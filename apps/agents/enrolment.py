@@ -15,6 +15,7 @@ from apps.agents.sessions import CLASH_EXPLAINED, Holder, Outcome, judge_hello
 from apps.core import audit, clocks
 from apps.core.actor import Actor
 from apps.core.changes import touch, writing
+from apps.core.extensions import app_hooks
 from apps.findings.actions import end_mutes
 from trimtab_agent.shared import wire
 from trimtab_agent.shared.credentials import sha256
@@ -39,6 +40,8 @@ def enrol(request: wire.Enrol, address: str) -> wire.Welcome:
             raise TurnedAway(wire.JOIN_REFUSED, "This agent ID has been used. Empty the data folder and join again.")
         token = _usable_token(request)
         host = Host.objects.known_as(request.name)
+        if host is None or host.is_only_watched():
+            _require_free_name(request.name, host, token)
         if host is None:
             end_mutes(request.name, "A new host has its name.")
             return _admit(request, token, Host(name=request.name, environment=Environment.default()), address)
@@ -66,6 +69,14 @@ def has_credentials(request: wire.Enrol) -> bool:
     token = JoinToken.objects.filter(digest=sha256(request.join_key)).first()
     enrolled = Agent.objects.filter(pk=request.agent_id, digest=sha256(request.secret))
     return bool(token and token.state == "usable") or enrolled.exists()
+
+
+def _require_free_name(name: str, host: Host | None, token: JoinToken) -> None:
+    names = [host.name, *host.alias_names] if host else [name]
+    environment = host.environment.name if host and not token.environment else token.environment_name
+    for hooks in app_hooks():
+        if refusal := hooks.join_refusal(names, environment):
+            raise TurnedAway(wire.CONFLICT, refusal)
 
 
 def _moves_no_right(token: JoinToken, host: Host) -> bool:

@@ -48,6 +48,8 @@ class Hooks:
     hosts_in_maintenance: Callable[[], Iterable[str]] = lambda: ()  # by name; their findings send no alert
     # The name and the environment of each host in service that has all these labels.
     hosts_with_labels: Callable[[Mapping[str, str]], Iterable[tuple[str, str]]] = lambda _labels: ()
+    # Why no host with these names may get its first agent, and be in this environment. Empty if one may.
+    join_refusal: Callable[[Sequence[str], str], str] = lambda _names, _environment: ""
     tenant_holdings: Callable[[Any], dict[str, int]] = lambda _tenant: {}  # by noun; any keeps it from deletion
     # For the list of tenants: a cell for each tenant's key and quota field.
     tenant_use: Callable[[Sequence[Any]], Mapping[tuple[int, str], object]] = lambda _tenants: {}

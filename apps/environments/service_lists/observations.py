@@ -127,7 +127,7 @@ def _unseen(row: ServiceList) -> Observation:
     if kept_out := next((each for each in external if each.environment.lower() != row.source), None):
         remedy += (
             f' To count the external node {kept_out.node}, give it the node meta environment = "{row.source}", '
-            "and register the service with a token that may deploy there."
+            "and register both it and the service with a token that may deploy there."
         )
     return Observation(
         Kind.TEMPLATE_EMPTY,

@@ -130,9 +130,12 @@ class _Writer:
     def put_node(self, given: Registration) -> None:
         node, is_new = self._node, self._node.pk is None
         wanted = {name: getattr(given, name) for name in ("address", "node_id", "tagged_addresses", "meta")}
-        changes = _assign(node, {"name": given.node, **wanted}) if is_new or not given.skip_node_update else {}
+        is_described = is_new or not given.skip_node_update
+        changes = _assign(node, {"name": given.node, **wanted}) if is_described else {}
         if changes:
             _require(self._rights, "node", given.node)
+        if changes or (is_described and self._may_deploy()):
+            changes |= _assign(node, {"deployed": self._may_deploy()})
         _refuse_agents_host(given.node)
         if is_new:
             ExternalNode.objects.filter(name_key=given.node.lower()).delete()  # what a retired host left behind
@@ -146,8 +149,6 @@ class _Writer:
         if changes:
             touch_node(node)
             self._record("external-node.register", node, {key: changes[key] for key in changes if key != "name"})
-            if not self._may_deploy():
-                node.services.update(deployed=False)
 
     def _refuse_taken_id(self) -> None:
         """Consul would delete the other node, with all its services."""
@@ -165,13 +166,13 @@ class _Writer:
         elif self._node.services.count() >= MAX_SERVICES_PER_HOST:
             raise Refusal(f"A node can have at most {MAX_SERVICES_PER_HOST} services.")
         definition: Any = as_json(service)
-        is_same = row is not None and row.definition == definition
-        if row and is_same and (row.deployed or not self._may_deploy()):
+        deployed_to = self._node.environment.lower() if self._may_deploy() else ""
+        if row and row.definition == definition and deployed_to in ("", row.deployed_to):
             return
         if row:
             touch_service(row)  # under its old name
         row = row or ExternalService(node=self._node, service_id=service.id, definition={}, create_index=touch())
-        changes = _differences(row.definition, definition) | _assign(row, {"deployed": self._may_deploy()})
+        changes = _differences(row.definition, definition) | _assign(row, {"deployed_to": deployed_to})
         row.definition, row.name_key = definition, service.name.lower()
         row.modify_index = touch_service(row, ALL_SERVICES)
         row.save()

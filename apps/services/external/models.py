@@ -41,6 +41,7 @@ class ExternalNode(Indexed):
     meta = models.JSONField(default=dict)
     registered_at = models.DateTimeField(help_text="The last time, also if that changed nothing.")
     registered_by = models.TextField()
+    deployed = models.BooleanField(default=False, help_text="It is as a token that may deploy there registered it.")
     host = models.ForeignKey(
         Host,
         models.CASCADE,
@@ -84,7 +85,7 @@ class ExternalService(Indexed):
     service_id = models.TextField()
     name_key = models.TextField(db_index=True)
     definition = models.JSONField()
-    deployed = models.BooleanField(default=False, help_text="Its token may deploy to the node's environment.")
+    deployed_to = models.TextField(blank=True, help_text="The node's environment then, if its token may deploy there.")
 
     class Meta:
         ordering = ["name_key", "service_id"]
@@ -103,7 +104,8 @@ class ExternalService(Indexed):
     @property
     def environment(self) -> str:
         """Whose templates are given it. Or any token with service:write could get into another's load balancer."""
-        return self.node.environment if self.deployed else ""
+        is_deployed = self.node.deployed and self.deployed_to == self.node.environment.lower()
+        return self.node.environment if is_deployed else ""
 
     @property
     def endpoint(self) -> str:

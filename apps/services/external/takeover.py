@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from django.db.models import Exists, OuterRef, Q
 
-from apps.agents.models import Alias, Host
+from apps.agents.models import DEFAULT_ENVIRONMENT, Alias, Environment, Host
 from apps.core import audit
 from apps.core.actor import SYSTEM
 from apps.core.changes import writing
@@ -21,6 +21,21 @@ _of_taken = ExternalService.objects.exclude(node__host=None)
 _settled = _of_taken.filter(Q(_is_reported) | Q(node__host__retired_at__isnull=False))
 _emptied = ExternalNode.objects.exclude(host=None).filter(services=None)
 left_behind = _of_taken.filter(~_is_reported, node__host__retired_at=None)
+
+
+def join_refusal(names: Collection[str], environment: str) -> str:
+    """Or a join token for one environment could take a database out of another's templates, and have its name.
+
+    A node that anyone with node:write could have made keeps no host out.
+    """
+    for node in ExternalNode.objects.listed().filter(name_key__in=[name.lower() for name in names], deployed=True):
+        is_elsewhere = node.environment.lower() not in (DEFAULT_ENVIRONMENT, environment.lower())
+        if is_elsewhere and Environment.objects.filter(name__iexact=node.environment).exists():
+            return (
+                f"The name {node} belongs to an external node of {node.environment}, and this host would join "
+                f"{environment}. Use a join token for {node.environment} or another --name, or remove the node."
+            )
+    return ""
 
 
 def take_over(hosts: Collection[Host]) -> None:

@@ -28,6 +28,12 @@ class Migration(migrations.Migration):
                 ("registered_at", models.DateTimeField(help_text="The last time, also if that changed nothing.")),
                 ("registered_by", models.TextField()),
                 (
+                    "deployed",
+                    models.BooleanField(
+                        default=False, help_text="It is as a token that may deploy there registered it."
+                    ),
+                ),
+                (
                     "host",
                     models.ForeignKey(
                         help_text="Whose agent took it over. It is then unlisted, and keeps only the services left behind.",
@@ -52,8 +58,10 @@ class Migration(migrations.Migration):
                 ("name_key", models.TextField(db_index=True)),
                 ("definition", models.JSONField()),
                 (
-                    "deployed",
-                    models.BooleanField(default=False, help_text="Its token may deploy to the node's environment."),
+                    "deployed_to",
+                    models.TextField(
+                        blank=True, help_text="The node's environment then, if its token may deploy there."
+                    ),
                 ),
                 (
                     "node",

@@ -6,7 +6,8 @@ import pytest
 
 from apps.agents import watched
 from apps.agents.actions import retire_host
-from apps.agents.models import Agent, Alias, Environment
+from apps.agents.enrolment import TurnedAway
+from apps.agents.models import Agent, Alias, Environment, Host
 from apps.core.actor import SYSTEM
 from apps.core.changes import changed_since, current_index
 from apps.core.errors import Forbidden, Refusal
@@ -60,6 +61,10 @@ def instances(name="db", **query):
     return [(each["Node"]["Node"], each["Service"]["Port"]) for each in read(f"health/service/{name}", **query)]
 
 
+def given(environment="prod"):
+    return [each["port"] for each in passing_instances(load_slice(service_topic("db")), Query("db", "", environment))]
+
+
 def findings(clock):
     for seconds in (4, 0):
         judge_services()
@@ -106,11 +111,11 @@ def test_a_repeat_wakes_nobody_and_a_change_wakes_only_its_readers():
 
 
 def test_a_definition_reads_back_as_from_consul_and_is_kept_secret(api, console):
-    given = {"HTTP": "http://rds/", "Header": {"Authorization": ["hunter2"]}, "Interval": "90s", "Timeout": "0s"}
-    register_external("rds", Service=DB, Check={**check("passing"), "Definition": given | {"TLSSkipVerify": False}})
+    sent = {"HTTP": "http://rds/", "Header": {"Authorization": ["hunter2"]}, "Interval": "90s", "Timeout": "0s"}
+    register_external("rds", Service=DB, Check={**check("passing"), "Definition": sent | {"TLSSkipVerify": False}})
 
     (listed,) = read("health/checks/db")
-    assert listed["Definition"] == {"HTTP": "http://rds/", "Header": given["Header"], "Interval": "1m30s"}
+    assert listed["Definition"] == {"HTTP": "http://rds/", "Header": sent["Header"], "Interval": "1m30s"}
     assert listed["Type"] == "http"
     shown = [api.get(f"/api/v1/{path}/").text for path in ("external-nodes", "audit")]
     assert "hunter2" not in "".join([*shown, console.get("/external-nodes/rds/").text, as_stored(ExternalCheck)])
@@ -259,11 +264,6 @@ def test_templates_get_it_only_from_a_token_that_may_deploy_there(token):
     Environment.objects.create(name="prod")
     deployer, in_prod = make_token(ALL, deploys=["prod"]), {"NodeMeta": {"environment": "prod"}}
 
-    def given(environment="prod"):
-        return [
-            each["port"] for each in passing_instances(load_slice(service_topic("db")), Query("db", "", environment))
-        ]
-
     register_external("rds", token, Service=DB, **in_prod)
     assert given() == []
     register_external("rds", deployer, Service=DB, **in_prod)
@@ -278,6 +278,62 @@ def test_templates_get_it_only_from_a_token_that_may_deploy_there(token):
 
     register_external("plain", Service={**DB, "Port": 2})
     assert given("default") == [2]
+
+
+def deployer_to(environment):
+    Environment.objects.get_or_create(name=environment)
+    return make_token(ALL, deploys=[environment])
+
+
+def test_registering_a_service_vouches_for_no_address_that_another_gave_its_node(token):
+    deployer, in_prod = deployer_to("prod"), {"NodeMeta": {"environment": "prod"}}
+    register_external("rds", deployer, Service=DB, **in_prod)
+    register_external("rds", token, Address="192.0.2.66", **in_prod)
+
+    register_external("rds", deployer, Service=DB, SkipNodeUpdate=True)  # as Terraform's consul_service does
+    assert given() == []
+
+    index = current_index()
+    register_external("rds", deployer, Address="192.0.2.66", **in_prod)
+    assert (given(), "catalog/service/db" in changed_since(index)) == ([5432], True)
+
+
+def test_a_service_does_not_follow_its_node_into_another_environments_templates():
+    prod, dev = deployer_to("prod"), deployer_to("dev")
+    register_external("rds", prod, Service=DB, NodeMeta={"environment": "prod"})
+
+    register_external("rds", dev, Service={**DB, "ID": "planted", "Port": 1}, NodeMeta={"environment": "dev"})
+    assert (given("prod"), given("dev")) == ([], [1])
+
+    register_external("rds", prod, NodeMeta={"environment": "prod"})
+    assert (given("prod"), given("dev")) == ([5432], [])
+
+
+@pytest.mark.parametrize("name", ["RDS", "watched"])
+def test_a_join_token_takes_no_node_from_another_environment(name):
+    register_external("rds", deployer_to("prod"), Service=DB, NodeMeta={"environment": "prod"})
+    if name == "watched":
+        Alias.objects.create(host=watched.attach(Agent.Kind.CONSUL, name).host, name="rds")
+
+    for environment in ("dev", None):
+        with pytest.raises(TurnedAway, match="rds belongs to an external node of prod"):
+            make_agent(name, environment)
+    assert (given(), Agent.objects.own().count()) == ([5432], 0)
+
+    report_in_full(make_agent(name, "prod"))
+    assert ExternalNode.objects.get().host.name == name
+
+
+def test_only_a_node_that_was_deployed_to_an_environment_keeps_a_host_out(token):
+    Environment.objects.create(name="prod")
+    register_external("squatted", token, NodeMeta={"environment": "prod"})
+    register_external("imported", NodeMeta={"environment": "no-such"})
+    register_external("plain")
+
+    for name in ("squatted", "imported", "plain"):
+        report_in_full(make_agent(name, "dev"))
+
+    assert (Host.objects.count(), ExternalNode.objects.count()) == (3, 0)
 
 
 def test_nothing_calls_it_passing(api, console):
