@@ -7,6 +7,9 @@ import subprocess
 import sys
 
 import pytest
+from h2.config import H2Configuration
+from h2.connection import H2Connection
+from h2.events import StreamEnded
 
 from tests.support.grpc_server import TLS_NAME, health_server
 from tests.support.programs import free_port
@@ -85,6 +88,47 @@ def test_a_server_that_hangs_up_and_then_hangs_fails_both_probes(fields):
     cut_off, hung = asyncio.run(both())
 
     assert (cut_off.status, cut_off.hung, hung.status, hung.hung) == ("critical", False, "critical", True)
+
+
+SERVING = b"\0\0\0\0\2\x08\1"
+
+
+@pytest.mark.parametrize(
+    ("chunks", "trailers", "status", "words"),
+    [
+        ([SERVING[:3], SERVING[3:]], {"grpc-status": "0"}, "passing", "SERVING"),
+        ([b"\0\xff\xff\xff\xff", *[bytes(16000)] * 4], None, "critical", "the answer is longer than 32 KiB"),
+        ([SERVING, *[b""] * 4000], None, "critical", "the answer is longer than 32 KiB"),
+        ([SERVING], {"grpc-status": "14", "grpc-message": "no%20db"}, "critical", "UNAVAILABLE\nno db"),
+        ([SERVING], {"other": "0"}, "critical", "the answer is not gRPC (HTTP status 200)"),
+        ([SERVING[:-1]], {"grpc-status": "0"}, "critical", "the answer is no gRPC health status"),
+        ([], {"grpc-status": "0"}, "critical", "the answer is no gRPC health status"),
+    ],
+)
+def test_a_grpc_probe_passes_only_a_whole_answer_and_stops_reading_one_with_no_end(chunks, trailers, status, words):
+    async def serve(reader, writer):
+        connection = H2Connection(H2Configuration(client_side=False))
+        connection.initiate_connection()
+        while not any(isinstance(event, StreamEnded) for event in connection.receive_data(await reader.read(1000))):
+            pass
+        connection.send_headers(1, [(":status", "200"), ("content-type", "application/grpc")])
+        for chunk in chunks:
+            connection.send_data(1, chunk)
+        if trailers:
+            connection.send_headers(1, list(trailers.items()), end_stream=True)
+        writer.write(connection.data_to_send())
+        writers.append(writer)
+
+    async def ask():
+        async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+            result = await probe(GRPC=f"127.0.0.1:{server.sockets[0].getsockname()[1]}")
+            writers.pop().close()
+            return result
+
+    writers = []
+    result = asyncio.run(ask())
+
+    assert (result.status, result.output.partition(": ")[2]) == (status, words)
 
 
 def test_a_udp_probe_fails_only_when_it_is_refused():
