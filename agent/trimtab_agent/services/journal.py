@@ -26,6 +26,7 @@ class _Snapshot(msgspec.Struct):
     acts: tuple[wire.Act, ...] = ()
     last_act: int = 0
     generation: str = ""
+    in_maintenance: bool = False
 
 
 class _Line(msgspec.Struct, omit_defaults=True):
@@ -35,6 +36,7 @@ class _Line(msgspec.Struct, omit_defaults=True):
     new_acts: tuple[wire.Act, ...] = ()
     acts_waiting: int = 0
     problems: tuple[FileProblem, ...] | None = None  # None if they have not changed
+    in_maintenance: bool = False
 
 
 class Journal:
@@ -43,6 +45,7 @@ class Journal:
         self._path = folder.path / JOURNAL
         saved = folder.read(SNAPSHOT, _Snapshot) or _Snapshot()
         self.registry = Registry(saved.services, saved.checks, saved.problems, saved.acts, saved.last_act)
+        self.registry.in_maintenance = saved.in_maintenance
         self._generation = saved.generation
         self._replay()
         self._room = 0  # bytes until the next snapshot. A run begins with one, as the last line may be torn.
@@ -52,7 +55,8 @@ class Journal:
     def save(self) -> None:
         """Raises OSError. What is not saved then stays due."""
         registry = self.registry
-        if not self._unsaved and (registry.problems, registry.acts) == (self._problems, self._acts):
+        of_host = registry.problems, registry.acts, registry.in_maintenance
+        if not self._unsaved and of_host == (self._problems, self._acts, self._in_maintenance):
             return
         line = self._line()
         room, self._room = self._room - len(line), 0  # after a failure the journal's end is in doubt
@@ -71,7 +75,7 @@ class Journal:
         descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
         try:
             parts = registry.services, registry.checks, registry.problems, registry.acts, registry.last_act
-            self._folder.write(SNAPSHOT, _Snapshot(*parts, generation))
+            self._folder.write(SNAPSHOT, _Snapshot(*parts, generation, registry.in_maintenance))
             os.ftruncate(descriptor, 0)
         finally:
             os.close(descriptor)
@@ -82,6 +86,7 @@ class Journal:
     def _mark_saved(self) -> None:
         self._unsaved.clear()
         self._problems, self._acts, self._last_act = self.registry.problems, self.registry.acts, self.registry.last_act
+        self._in_maintenance = self.registry.in_maintenance
 
     def _line(self) -> bytes:
         registry = self.registry
@@ -92,6 +97,7 @@ class Journal:
             tuple(act for act in registry.acts if act.number > self._last_act),
             len(registry.acts),
             None if registry.problems == self._problems else registry.problems,
+            registry.in_maintenance,
         )
         return msgspec.json.encode(line) + b"\n"
 
@@ -128,5 +134,5 @@ class Journal:
             for check in checks.values():
                 registry.put_check(check)
         registry.acts = (*registry.acts, *line.new_acts)[-line.acts_waiting :] if line.acts_waiting else ()
-        registry.last_act = line.last_act
+        registry.last_act, registry.in_maintenance = line.last_act, line.in_maintenance
         registry.problems = registry.problems if line.problems is None else line.problems

@@ -46,10 +46,6 @@ class Ledger:
         """The server may have something else than we think."""
         self._doubted = True
 
-    def host_is_in_maintenance(self) -> bool:
-        """By an operator's word to the server. Maintenance through the agent's own API is a check."""
-        return self._orders.in_maintenance
-
     def unsent(self) -> set[str]:
         """IDs of services whose latest state the server has not confirmed."""
         return set(self._news())
@@ -121,6 +117,7 @@ class Ledger:
         """Orders come with replies and by the poll, in any order. The newest count."""
         self._unjudged.update(self._orders.verdicts, orders.verdicts)
         self._orders = max(self._orders, orders, key=lambda each: (each.seq, each.index))
+        self.registry.in_maintenance = self._orders.in_maintenance
         self.apply_verdicts()
 
     def apply_verdicts(self) -> None:

@@ -88,6 +88,7 @@ class Registry(msgspec.Struct, dict=True):
     acts: tuple[wire.Act, ...] = ()
     last_act: int = 0
     impairments: tuple[Impairment, ...] = ()
+    in_maintenance: bool = False  # by the server's last word. Maintenance through the agent's own API is a check.
 
     @cached_property
     def _checks_by_service(self) -> dict[str, dict[str, HeldCheck]]:
@@ -106,9 +107,8 @@ class Registry(msgspec.Struct, dict=True):
         return self._followers[-1]
 
     def copy(self) -> "Registry":
-        return Registry(
-            dict(self.services), dict(self.checks), self.problems, self.acts, self.last_act, self.impairments
-        )
+        of_host = self.problems, self.acts, self.last_act, self.impairments, self.in_maintenance
+        return Registry(dict(self.services), dict(self.checks), *of_host)
 
     def restore(self, earlier: "Registry") -> None:
         for key in {"", *self.services, *earlier.services}:

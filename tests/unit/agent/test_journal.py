@@ -6,7 +6,9 @@ from trimtab_agent.runtime.errors import CannotRun
 from trimtab_agent.runtime.folder import DataFolder
 from trimtab_agent.services import journal as journals
 from trimtab_agent.services.journal import JOURNAL, SNAPSHOT, Journal
+from trimtab_agent.services.ledger import Ledger
 from trimtab_agent.services.registry import Application, Clash
+from trimtab_agent.shared import wire
 from trimtab_agent.shared.definitions import CheckDefinition, Registration
 from trimtab_agent.shared.services import STATUSES, FileProblem, Service
 
@@ -64,6 +66,17 @@ def test_one_change_among_many_services_writes_only_itself(tmp_path):
 
     assert (tmp_path / SNAPSHOT).read_bytes() == snapshot
     assert 0 < (tmp_path / JOURNAL).stat().st_size < 500
+
+
+@pytest.mark.parametrize("words", [[True], [True, False], [True, False, True]])
+def test_the_servers_last_word_on_maintenance_outlasts_a_crash(tmp_path, words):
+    journal = Journal(DataFolder(tmp_path))
+    ledger = Ledger(journal.registry, 1)
+    for index, word in enumerate(words, 1):
+        ledger.receive(wire.ServiceOrders(0, index, in_maintenance=word))
+        journal.save()
+
+    assert Journal(DataFolder(tmp_path)).registry.in_maintenance is words[-1]
 
 
 def test_a_torn_last_line_loses_nothing_before_or_after_it(tmp_path):

@@ -1,7 +1,5 @@
 """/v1/agent/health/service/: this host's own verdict on a service, as a status code that a load balancer can poll."""
 
-from collections.abc import Callable
-
 from aiohttp import web
 
 from trimtab_agent.runtime.identity import Identity
@@ -20,17 +18,10 @@ _CODES = {"passing": 200, "warning": 429, "critical": 503, "maintenance": 503}  
 
 
 class HealthApi:
-    def __init__(
-        self,
-        identity: Identity,
-        registry: Registry,
-        copy: CatalogCopy,
-        host_is_in_maintenance: Callable[[], bool],
-    ) -> None:
+    def __init__(self, identity: Identity, registry: Registry, copy: CatalogCopy) -> None:
         self._identity = identity
         self._registry = registry
         self._copy = copy
-        self._host_is_in_maintenance = host_is_in_maintenance
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -60,7 +51,7 @@ class HealthApi:
         """The host's checks always count, but are shown only to a token that may read them."""
         own, of_host = self._registry.checks_of(held.service.id), self._registry.checks_of("")
         checks = own | of_host
-        if self._host_is_in_maintenance() or any(map(is_maintenance, checks)):
+        if self._registry.in_maintenance or any(map(is_maintenance, checks)):
             status = "maintenance"
         else:  # the checks of a service that is not listed do not run
             status = worst(check.status for check in checks.values()) if held.is_listed else "critical"
