@@ -130,6 +130,8 @@ class _Writer:
             row = rows.get(check.id) or CatalogCheck(node=self._node, service=service, check_id=check.id)
             unlisted = check.awaited, self._endpoint(check.endpoint or own_endpoint)  # what no read shows
             differs = (row.awaited, row.endpoint) != unlisted
+            if row.pk and row.awaited != check.awaited:
+                touch(node_topic(self._node.name))  # aliases on other hosts follow it
             row.awaited, row.endpoint = unlisted
             if row.pk and row.result() == replace(check, awaited=False, endpoint=""):
                 if differs:

@@ -20,9 +20,10 @@ _INDEXES = "create_index, modify_index"
 _NODES = f"SELECT host_id, name, node_id, address, CAST(meta AS text), {_INDEXES} FROM services_catalognode"
 _LISTED = "FROM services_catalogservice WHERE NOT withdrawn"
 _SERVICES = f"SELECT id, node_id, CAST(definition AS text), {_INDEXES} {_LISTED}"
-_CHECKS = (
-    f"SELECT node_id, service_id, {_INDEXES}, check_id, name, type, status, output, notes FROM services_catalogcheck"
-)
+_CHECK = f"SELECT node_id, service_id, {_INDEXES}, check_id, name, type, status, output, notes"
+_CHECKS = f"{_CHECK}, FALSE FROM services_catalogcheck"
+# Only a node's slice says which checks have not been probed. No read shows that, but an alias must know.
+_CHECKS_OF_NODE = f"{_CHECK}, awaited FROM services_catalogcheck"
 _Rows = Iterable[Any]
 
 
@@ -48,7 +49,8 @@ def _of_agents(topic: str) -> Slice:
     if topic.startswith(catalog.NODE_TOPIC):
         nodes = fetch(f"{_NODES} WHERE name_key = %s", topic.removeprefix(catalog.NODE_TOPIC))
         on_it, keys = f"node_id IN {one_of(nodes)}", [row[0] for row in nodes]
-        return _slice(nodes, fetch(f"{_SERVICES} AND {on_it}", *keys), fetch(f"{_CHECKS} WHERE {on_it}", *keys))
+        checks = fetch(f"{_CHECKS_OF_NODE} WHERE {on_it}", *keys)
+        return _slice(nodes, fetch(f"{_SERVICES} AND {on_it}", *keys), checks)
     if topic == catalog.ALL_CHECKS:
         return _slice(fetch(_NODES), fetch(_SERVICES), fetch(_CHECKS))
     return _slice(fetch(_NODES), (), fetch(f"{_CHECKS} WHERE service_id IS NULL"))
@@ -58,7 +60,9 @@ def _slice(nodes: _Rows, services: _Rows, check_rows: _Rows) -> Slice:
     """All is sorted here, because the two databases order text differently."""
     checks: dict[tuple[int, int | None], list[ListedCheck]] = defaultdict(list)
     for node, service, created, modified, *result in sorted(check_rows, key=lambda row: row[4]):
-        checks[node, service].append(ListedCheck(Check(*result), created, modified))
+        check_id, name, kind, status, output, notes, awaited = result
+        check = Check(check_id, name, kind, status, output, notes, awaited=bool(awaited))
+        checks[node, service].append(ListedCheck(check, created, modified))
     listed_nodes = {
         key: ListedNode(name, node_id, address, msgspec.json.decode(meta), created, modified, tuple(checks[key, None]))
         for key, name, node_id, address, meta, created, modified in sorted(nodes, key=lambda row: row[1].lower())

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 
 from msgspec.structs import replace
 
@@ -33,6 +34,11 @@ class Unknown(Exception):
 def require_right(rights: Rights, level: str, resource: str, name: str) -> None:
     if not (rights.may_write if level == "write" else rights.may_read)(resource, name):
         raise Refused(denial(resource, level, name))
+
+
+def _read_with(token: str, check: CheckDefinition) -> CheckDefinition:
+    """An alias has the rights of the caller who made it, whoever registers its service before or after."""
+    return replace(check, reader=token) if check.type == "alias" and not check.reader else check
 
 
 class Actions:
@@ -74,6 +80,8 @@ class Actions:
             raise BadInput("\n".join(["The files were read, but not all took effect:", *faults[:MOST_FAULTS_TOLD]]))
 
     async def register_service(self, application: Application) -> None:
+        checks = tuple(_read_with(application.token, check) for check in application.registration.checks)
+        application = dataclasses.replace(application, registration=replace(application.registration, checks=checks))
         if self._link.down.is_set() and self._registry.is_repeat(application):
             return
         try:
@@ -92,11 +100,9 @@ class Actions:
         await self._push()
 
     async def register_check(self, definition: CheckDefinition, token: str) -> None:
-        if definition.alias_node and not definition.reader:  # its caller's rights count, not its service's
-            definition = replace(definition, reader=token)
         # One at a time, or a retry could be told 200 for a check that the first try then takes back.
         async with self._adding_check:
-            await self._register_check(definition, token)
+            await self._register_check(_read_with(token, definition), token)
 
     async def _register_check(self, definition: CheckDefinition, token: str) -> None:
         if self._holds(token, definition.service_id, definition.id) and self._registry.has_check(definition):

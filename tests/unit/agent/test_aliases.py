@@ -16,11 +16,16 @@ from trimtab_agent.shared.definitions import CheckDefinition, Registration
 from trimtab_agent.shared.services import Check, Service
 
 NODES, SERVICES = Rule("node", "", True, "read"), Rule("service", "", True, "read")
-RIGHTS = {"reader": Rights([NODES, SERVICES]), "nodes-only": Rights([NODES]), "blind": Rights()}
+RIGHTS = {
+    "reader": Rights([NODES, SERVICES]),
+    "nodes-only": Rights([NODES]),
+    "services-only": Rights([SERVICES]),
+    "blind": Rights(),
+}
 
 
-def listed(name, status):
-    return (ListedCheck(Check(name, name, "ttl", status, "hunter2"), 1, 1),) if status else ()
+def listed(name, status, awaited=False):
+    return (ListedCheck(Check(name, name, "tcp", status, "hunter2", awaited=awaited), 1, 1),) if status else ()
 
 
 class Host:
@@ -33,12 +38,16 @@ class Host:
         self.aliases = Aliases(self.store, self, self.link, "reader")
         self.far_has("passing", "passing")
 
-    def far_has(self, of_node, of_service):
+    def far_has(self, of_node, of_service, awaited=False):
         node = ListedNode("far", "", "", {}, 1, 1, listed("serfHealth", of_node))
-        self.slice = Slice({"far": node}, (ListedService("far", Service("db", "db"), 1, 1, listed("sql", of_service)),))
+        service = ListedService("far", Service("db", "db"), 1, 1, listed("sql", of_service, awaited))
+        self.slice = Slice({"far": node}, (service,))
 
     def age(self):
         return self.stale_for
+
+    async def rights(self, proof):
+        return RIGHTS[proof]
 
     async def read(self, proof, topic, since, fresh):
         return RIGHTS[proof], SimpleNamespace(slice=self.slice if topic.endswith("/far") else Slice())
@@ -71,14 +80,32 @@ def test_a_local_alias_has_the_worst_status_of_the_service_and_the_host(host, no
 
 
 def test_a_local_alias_of_what_is_missing_or_not_listed_is_critical(host):
-    assert host.judged(alias_service="db")[:2] == (
-        "critical",
-        'Alias of "db": this host has no service with the ID "db"',
-    )
+    status, output, _ = host.judged(alias_service="db")
+    assert (status, "this host has no service with this ID" in output) == ("critical", True)
 
     host.add("db", initial="passing")
     host.registry.set_verdict("db", wire.Verdict(wire.ZOMBIE))
     assert "is not in the catalog" in host.judged(alias_service="db").output
+
+
+def test_a_local_alias_from_the_api_tells_nothing_that_its_token_may_not_read(host):
+    missing = host.judged(alias_service="db", token="nodes-only")
+    host.add("db", initial="passing")
+    assert host.judged(alias_service="db", token="nodes-only") == missing
+    assert host.judged(alias_service="db", token="nodes-only", reader="reader").status == "passing"
+
+    host.registry.add_check(CheckDefinition("disk", "Disk", "ttl", initial="warning"), "")
+    unnamed = host.judged(alias_service="db", token="services-only")
+    assert unnamed[:2] == ("warning", 'Alias of "db": a check of the host is warning')
+    assert 'lacks node:read on "here"' in host.judged(alias_node="here", token="services-only").output
+
+
+def test_a_local_alias_from_a_file_needs_no_right(host):
+    host.add("db", initial="passing")
+    alias = CheckDefinition("near", "near", "alias", alias_service="db", reader="blind")
+    host.registry.put_check(HeldCheck.new(alias, file="/near.hcl"))
+
+    assert asyncio.run(host.aliases.result(alias)).status == "passing"
 
 
 def test_a_ring_of_aliases_never_passes(host):
@@ -95,6 +122,15 @@ def test_an_alias_does_not_believe_a_check_that_has_not_been_probed(host):
 
     with pytest.raises(NoEvidence):
         host.judged(alias_service="db")
+
+
+def test_an_alias_on_another_node_believes_only_the_bad_news_of_a_check_that_has_not_been_probed(host):
+    host.far_has("passing", "passing", awaited=True)
+    with pytest.raises(NoEvidence):
+        host.judged(alias_node="far", alias_service="db")
+
+    host.far_has("passing", "critical", awaited=True)
+    assert host.judged(alias_node="far", alias_service="db").status == "critical"
 
 
 def test_an_alias_that_is_pointed_elsewhere_loses_its_result(host):

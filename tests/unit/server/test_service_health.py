@@ -5,13 +5,14 @@ from msgspec.structs import replace
 
 from apps.alerts.models import Delivery, Route
 from apps.alerts.planning import plan_alerts
+from apps.core.changes import changed_since, current_index
 from apps.findings.models import Finding
 from apps.services.models import HostReport
 from apps.services.slices import load_slice
 from tests.support.jobs import judge_services
 from tests.support.rows import make_agent, make_token, report_in_full, service_report
 from trimtab_agent.shared import wire
-from trimtab_agent.shared.catalog import ALL_SERVICES, service_topic
+from trimtab_agent.shared.catalog import ALL_SERVICES, node_topic, service_topic
 from trimtab_agent.shared.services import Check, FileProblem, Impairment, host_digest
 
 
@@ -120,6 +121,19 @@ def test_a_check_that_waits_for_its_first_probe_is_not_blamed(token, tell):
 
     tell(probed("web", token, "critical"))
     assert open_kinds() == ["check.failing", "service.down"]
+
+
+def test_those_who_follow_a_node_hear_that_a_check_was_probed_though_nothing_else_changed(token, tell):
+    def awaited():
+        return load_slice(node_topic("web-1")).services[0].checks[0].check.awaited
+
+    tell(probed("web", token, "passing", awaited=True))
+    before = current_index()
+    assert awaited() is True
+
+    tell(probed("web", token, "passing"))
+    moved = changed_since(before)
+    assert (awaited(), node_topic("web-1") in moved, service_topic("web") in moved) == (False, True, False)
 
 
 def test_an_agents_own_trouble_is_a_finding_and_part_of_its_digest(tell):
