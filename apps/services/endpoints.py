@@ -7,7 +7,8 @@ def endpoint(address: str, port: int) -> str:
 
 
 def other_endpoints(service: Service, node_address: str) -> list[str]:
-    """Its named ports and tagged addresses, for people."""
+    """Its named ports, tagged addresses and socket, for people."""
     ports = [(each.name, service.address or node_address, each.port) for each in service.ports]
     tagged = [(tag, *each) for tag, each in sorted(service.tagged_addresses.items())]
-    return [f"{name}={endpoint(address, port)}" for name, address, port in ports + tagged]
+    socket = [f"socket={service.socket_path}"] if service.socket_path else []
+    return [f"{name}={endpoint(address, port)}" for name, address, port in ports + tagged] + socket

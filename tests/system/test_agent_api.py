@@ -1,5 +1,7 @@
 """What the agent says of itself and of its own services' health, and aliases across hosts."""
 
+import socket
+
 import pytest
 
 from tests.support.fleet import READ_ALL, unique
@@ -49,7 +51,8 @@ def test_nomad_finds_all_that_it_fingerprints_and_compares(server, name):
 
 def test_a_reload_answers_200_only_when_the_catalog_has_every_file(server, agent, name):
     ports = [{"name": "http", "port": 80, "default": True}, {"name": "metrics", "port": 9090}]
-    agent.write_file(name, server.token(name), ports=ports)
+    agent.write_file(name, server.token(name), ports=ports, locality={"region": "eu", "zone": "b"})
+    agent.write_file(f"{name}-unix", server.token(f"{name}-unix"), socket_path="/run/a.sock")
     assert (
         agent.call("PUT", "agent/reload", server.token(rules='agent_prefix "" { policy = "read" }')).status_code == 403
     )
@@ -57,6 +60,8 @@ def test_a_reload_answers_200_only_when_the_catalog_has_every_file(server, agent
     agent.call("PUT", "agent/reload").raise_for_status()
     (listed,) = server.read(f"catalog/service/{name}")
     assert (listed["ServicePort"], [each["Name"] for each in listed["ServicePorts"]]) == (80, ["http", "metrics"])
+    assert listed["ServiceLocality"] == {"Region": "eu", "Zone": "b"}
+    assert agent.read(f"health/service/{name}-unix")[0]["Service"]["SocketPath"] == "/run/a.sock"
 
     for fields, words in (({"port": "80"}, "service.port must be"), ({}, "token")):
         path = agent.write_file(f"{name}-bad", **fields)
@@ -84,3 +89,32 @@ def test_a_hosts_maintenance_shows_in_its_own_health_and_in_an_alias_on_another(
 
     server.delete(token)
     until(lambda: server.check_states(alias) == ["critical"])
+
+
+def test_an_agent_that_restarts_with_no_server_still_knows_of_its_hosts_maintenance(server, name):
+    agent = server.agent()
+    agent.add(name)
+    server.api("POST", f"hosts/{agent.name}/maintenance/", {"seconds": 600})
+    until(lambda: health(agent, name) == (503, "maintenance"))
+
+    agent.process.stop()
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        command = agent.process.command
+        command[command.index("--server") + 1] = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        agent.start(connected=False)
+
+        assert health(agent, name) == (503, "maintenance")
+
+
+def test_an_alias_keeps_its_makers_rights_when_a_wider_token_registers_its_service(server, agent, name):
+    alias = unique("alias")
+    agent.add(name)
+    agent.add(alias, server.token(alias), Check={"AliasService": name})
+
+    agent.register(alias, Port=81).raise_for_status()
+    agent.call("PUT", "agent/check/register", json={"Name": "wide", "ServiceID": alias, "AliasService": name})
+
+    until(lambda: agent.read("agent/checks")["wide"]["Status"] == "passing")
+    narrow = agent.read("agent/checks")[f"service:{alias}"]
+    assert (narrow["Status"], "lacks service:read" in narrow["Output"]) == ("critical", True)

@@ -28,7 +28,7 @@ SERVICE_FIELDS = "catalog_service.fields"  # it reads those of _LATER_SERVICE_FI
 # Without underscores and in lower case, each with the value that every agent takes.
 _LATER_SERVICE_FIELDS: dict[str, object] = {
     **dict.fromkeys(("taggedaddresses", "ports", "udp", "grpc", "h2ping", "aliasnode", "aliasservice", "shell")),
-    **dict.fromkeys(("tcpusetls", "grpcusetls", "h2pingusetls")),
+    **dict.fromkeys(("tcpusetls", "grpcusetls", "h2pingusetls", "socketpath", "locality")),
     **dict.fromkeys(("successbeforepassing", "failuresbeforewarning", "failuresbeforecritical"), 1),
     "outputmaxsize": 4096,
 }

@@ -12,6 +12,7 @@ _SERVICE: dict[str, Schema] = {
     "Address": str,
     "TaggedAddresses": {ANY_KEY: {"Address": str, "Port": int}},
     "Ports": [{"Name": str, "Port": int, "Default": bool}],
+    "SocketPath": str,
     "Weights": {"Passing": int, "Warning": int},
     "EnableTagOverride": bool,
     # Always blank here, but clients use them to leave out mesh proxies.

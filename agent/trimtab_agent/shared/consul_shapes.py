@@ -46,6 +46,10 @@ def agent_service(service: Service, is_external: bool = False) -> Json:
         shape["TaggedAddresses"] = {tag: {"Address": each.address, "Port": each.port} for tag, each in tagged.items()}
     if service.ports:
         shape["Ports"] = [{"Name": each.name, "Port": each.port, "Default": each.default} for each in service.ports]
+    if service.socket_path:
+        shape["SocketPath"] = service.socket_path
+    if service.locality:
+        shape["Locality"] = {"Region": service.locality.region, "Zone": service.locality.zone}
     return shape
 
 

@@ -8,7 +8,7 @@ import msgspec
 from trimtab_agent.shared.addresses import split_address
 from trimtab_agent.shared.credentials import bare_secret, proof_of
 from trimtab_agent.shared.fields import Fields
-from trimtab_agent.shared.service_addresses import read_address, read_ports, read_tagged_addresses
+from trimtab_agent.shared.service_addresses import read_address, read_locality, read_ports, read_tagged_addresses
 from trimtab_agent.shared.services import (
     LIVENESS_CHECK,
     MAX_CHECK_ID,
@@ -27,7 +27,7 @@ _META_KEY = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _HTTP_WORD = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 MAX_THRESHOLD = 1_000_000
 _TENANCY = {"Namespace": "default", "Partition": "default"}
-_UNSUPPORTED_IN_SERVICE = ("Kind", "Proxy", "Locality", "SocketPath", *_TENANCY)
+_UNSUPPORTED_IN_SERVICE = ("Kind", "Proxy", *_TENANCY)
 # Kinds of check that a script replaces, with the script.
 _AS_A_SCRIPT = {
     "Script": '["/bin/sh", "-c", "..."]',
@@ -61,7 +61,7 @@ class CheckDefinition(msgspec.Struct, frozen=True, omit_defaults=True):
     grpc_service: str = ""  # empty for the whole server
     alias_node: str = ""
     alias_service: str = ""  # an ID
-    reader: str = ""  # the proof of the token with which an alias reads another node, if not its owner's
+    reader: str = ""  # the proof of the token with which an alias reads its target, if not its owner's
     success_before_passing: int = 1
     failures_before_warning: int = 1
     failures_before_critical: int = 1
@@ -87,6 +87,8 @@ def describe_service(fields: Fields, name: str, weights: Fields) -> Service:
         enable_tag_override=fields.flag("EnableTagOverride"),
         tagged_addresses=read_tagged_addresses(fields),
         ports=ports,
+        socket_path=fields.name("SocketPath", MAX_OUTPUT_BYTES),
+        locality=read_locality(fields),
     )
     _refuse_mesh(fields)
     return service
@@ -201,7 +203,7 @@ def _read_check(fields: Fields, check_id: str, name: str, service_id: str, allow
         grpc_service=grpc_service,
         alias_node=node,
         alias_service=service,
-        reader=proof_of(token) if token and node else "",  # no other check needs a right beyond its owner's
+        reader=proof_of(token) if token and kind == "alias" else "",  # no other check needs a right beyond its owner's
         success_before_passing=thresholds[0] if is_probed else 1,
         failures_before_warning=thresholds[1] if is_probed else 1,
         failures_before_critical=thresholds[2] if is_probed else 1,

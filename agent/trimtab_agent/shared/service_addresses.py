@@ -1,8 +1,8 @@
-"""Reads where a service listens: its address and port, its tagged addresses, and its named ports."""
+"""Reads where a service listens: its address and port, its tagged addresses, its named ports, and its locality."""
 
 from trimtab_agent.shared.addresses import is_wildcard
 from trimtab_agent.shared.fields import Fields
-from trimtab_agent.shared.services import NamedPort, TaggedAddress
+from trimtab_agent.shared.services import Locality, NamedPort, TaggedAddress
 from trimtab_agent.shared.text import MAX_NAME, is_one_line, is_storable, quoted
 
 MAX_TAGGED_ADDRESSES = MAX_PORTS = 64
@@ -29,6 +29,13 @@ def read_tagged_addresses(fields: Fields) -> dict[str, TaggedAddress]:
             addresses[tag] = TaggedAddress(read_address(block), block.whole("Port", 0, 65535))
             block.finish()
     return addresses
+
+
+def read_locality(fields: Fields) -> Locality | None:
+    block = fields.table("Locality")
+    locality = Locality(block.name("Region"), block.name("Zone"))
+    block.finish()
+    return locality if any(locality) else None
 
 
 def read_ports(fields: Fields) -> tuple[int, tuple[NamedPort, ...]]:

@@ -41,6 +41,11 @@ class NamedPort(NamedTuple):
     default: bool = False
 
 
+class Locality(NamedTuple):
+    region: Name
+    zone: Name
+
+
 class Service(msgspec.Struct, frozen=True, omit_defaults=True):
     id: Name
     name: Name
@@ -52,6 +57,8 @@ class Service(msgspec.Struct, frozen=True, omit_defaults=True):
     enable_tag_override: bool = False
     tagged_addresses: dict[Name, TaggedAddress] = {}  # only those that were given, such as "wan"
     ports: tuple[NamedPort, ...] = ()
+    socket_path: Text = ""
+    locality: Locality | None = None
 
 
 class Check(msgspec.Struct, frozen=True, omit_defaults=True):

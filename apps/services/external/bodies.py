@@ -110,7 +110,7 @@ def _service(fields: Fields) -> Service:
     weights = fields.table("Weights")  # Go's client sends zeros for none
     service = definitions.describe_service(fields, name, Fields(Table()) if weights.is_blank() else weights)
     fields.allow_defaults({"Kind": "typical"})
-    _finish(fields, ("Kind", "Proxy", "SocketPath"), (*_INDEXES, "ContentHash", "Datacenter"))
+    _finish(fields, ("Kind", "Proxy"), (*_INDEXES, "ContentHash", "Datacenter"))
     return service
 
 
