@@ -25,6 +25,6 @@ def run(home, name, *arguments, env=None, status=0):
 
 
 def daemon(home, log, name, *arguments, env=None):
-    """As nobody, so that it can change nothing on this machine. On SIGINT each of them ends its children too."""
+    """As nobody, so that it can change nothing on this machine. SIGINT is an orderly end for each of them."""
     options = {"cwd": home, "user": "nobody", "group": "nogroup", "extra_groups": []}
     return running([BIN / name, *arguments], log, _environment(home, env), ended_by=signal.SIGINT, **options)

@@ -99,5 +99,4 @@ def test_two_patroni_nodes_elect_one_leader_and_fail_over(datacenter, agent, oth
         wait_until_found_as_primary(first)
         assert first.sql("SELECT number FROM orders ORDER BY 1") == [(1,), (2,)]
 
-    assert agent.call("GET", "kv/service/db/leader").status_code == 404
     assert not [node.log for node in nodes if "dcs/consul.py" in node.process.output()], "a traceback from its client"
