@@ -12,6 +12,9 @@ from apps.access.models import IDENTITY_LISTS, LONGEST_PASSWORD, AclRole, Policy
 from apps.core.actor import Role
 from apps.core.rest.views import Editable, KnownFieldsOnly, RowSerializer
 
+# Trimmed, an error would name the wrong line, and applying a settings file would change what Terraform wrote.
+_AS_GIVEN = {"trim_whitespace": False}
+
 
 def _words(help_text: str | None = None) -> serializers.ListField:
     return serializers.ListField(child=serializers.CharField(), required=False, help_text=help_text)
@@ -102,7 +105,7 @@ class PolicySerializer(RowSerializer):
     class Meta:
         model = Policy
         fields = ["id", "name", "description", "rules", "datacenters", "idle"]
-        extra_kwargs = {"rules": {"trim_whitespace": False}}  # or errors would name the wrong line
+        extra_kwargs = {"description": _AS_GIVEN, "rules": _AS_GIVEN}
 
 
 class PolicyViewSet(Editable):
@@ -130,6 +133,7 @@ class AclRoleSerializer(GranteeSerializer):
     class Meta:
         model = AclRole
         fields = ["id", "name", "description", "policies", *IDENTITY_LISTS]
+        extra_kwargs = {"description": _AS_GIVEN}
 
 
 class AclRoleViewSet(Editable):

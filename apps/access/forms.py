@@ -8,6 +8,7 @@ from apps.access.models import IDENTITY_LISTS, LONGEST_PASSWORD, AclRole, Policy
 from apps.core import questions
 from apps.core.actor import Role
 from apps.core.pages.fields import MomentField, WordsField
+from trimtab_agent.shared.acl import LONGEST_DESCRIPTION
 
 _EXAMPLE_RULES = 'service "web" {\n  policy = "write"\n}\nnode_prefix "" {\n  policy = "read"\n}'
 
@@ -84,10 +85,22 @@ class UserForm(_MemberForm):
             raise forms.ValidationError(" ".join([*stakes, "Otherwise agree below, and save again."]))
 
 
-class PolicyForm(forms.ModelForm):
-    rules = forms.CharField(
-        required=False,
-        strip=False,
+class _LinesField(forms.CharField):
+    """Browsers send each line break as CRLF, which Terraform would take for a change."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(required=False, strip=False, **options)
+
+    def to_python(self, value: Any) -> str:
+        return (super().to_python(value) or "").replace("\r\n", "\n")
+
+
+class _AclForm(forms.ModelForm):
+    description = _LinesField(max_length=LONGEST_DESCRIPTION, widget=forms.Textarea({"rows": 2}))
+
+
+class PolicyForm(_AclForm):
+    rules = _LinesField(
         widget=forms.Textarea({"rows": 14, "class": "code", "placeholder": _EXAMPLE_RULES, "spellcheck": "false"}),
         help_text="HCL or JSON, over service, node, agent, key, session, their _prefix forms and acl.",
     )
@@ -98,7 +111,7 @@ class PolicyForm(forms.ModelForm):
         fields = ["name", "description", "rules", "datacenters"]
 
 
-class _GranteeForm(forms.ModelForm):
+class _GranteeForm(_AclForm):
     service_identities = WordsField(
         required=False, help_text="Services that it may register, with commas between. It may then read all the others."
     )

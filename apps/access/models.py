@@ -24,8 +24,8 @@ from apps.core.names import CaselessName
 from apps.core.sealed_fields import SealedTextField
 from apps.core.snapshots import Tracked
 from apps.core.validators import validate_name, validate_names, validate_one_line
-from trimtab_agent.shared.acl import Rights, Rule, parse_policy
-from trimtab_agent.shared.text import quoted
+from trimtab_agent.shared.acl import LONGEST_DESCRIPTION, Rights, Rule, parse_policy
+from trimtab_agent.shared.text import MAX_NAME, one_line, quoted
 from trimtab_agent.shared.tree import BadInput
 
 # Consul's own IDs for its built-in objects.
@@ -187,12 +187,18 @@ class AclObject(models.Model):
     """What Consul's ACL calls read and write."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
-    description = models.CharField(max_length=256, blank=True, validators=[validate_one_line])
+    description = models.CharField(max_length=LONGEST_DESCRIPTION, blank=True)
     create_index = models.BigIntegerField(default=1, editable=False)
     modify_index = models.BigIntegerField(default=1, editable=False)
 
     class Meta:
         abstract = True
+
+    @property
+    def summary(self) -> str:
+        """The description as one short line, for lists and messages."""
+        line = one_line(" ".join(self.description.expandtabs(1).splitlines())).strip()
+        return line if len(line) <= MAX_NAME else line[: MAX_NAME - 1] + "…"
 
 
 class Policy(CaselessName, AclObject):
@@ -370,7 +376,7 @@ class Token(Issued, Grantee):
         ordering = ["-created_at", "id"]
 
     def __str__(self) -> str:
-        return f"{quoted(self.description)} ({self.short_id})" if self.description else self.short_id
+        return f"{quoted(self.summary)} ({self.short_id})" if self.summary else self.short_id
 
     def clean(self) -> None:
         if self.tenant and not self.role:

@@ -1,9 +1,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from django.contrib import messages
 from django.db.models import Count, Model, QuerySet
 from django.http import HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.urls import reverse
 
 from apps.access import actions, ownership
@@ -119,7 +120,7 @@ class PolicyList(ListPage):
     filters = PolicyFilters
     columns = [
         Column("Policy", lambda policy: Link(policy.name, reverse("policy-edit", args=[policy.pk])), "name"),
-        Column("Description", lambda policy: Prose(policy.description), "description"),
+        Column("Description", lambda policy: Prose(policy.summary), "description"),
         Column("Tokens", lambda policy: policy.holders, "holders"),
         Column("ACL roles", lambda policy: [role.name for role in policy.acl_roles.all()]),
         Column("Parts that grant nothing", lambda policy: len(policy.idle)),
@@ -140,6 +141,13 @@ class PolicyEdit(EditPage):
     form_class = PolicyForm
     save_action = actions.save_policy
 
+    def saved(self, row: Model) -> HttpResponse:
+        """Stays on the page that marks what grants nothing, since that may be a slip."""
+        if not isinstance(row, Policy) or not row.idle:
+            return super().saved(row)
+        messages.success(self.request, f"Saved the policy {row}.")
+        return redirect("policy-edit", row.pk)
+
 
 def _consul_rights(row: Token | AclRole) -> list[str]:
     return [
@@ -159,7 +167,7 @@ class AclRoleList(ListPage):
     filters = AclRoleFilters
     columns = [
         Column("ACL role", lambda role: Link(role.name, reverse("acl-role-edit", args=[role.pk])), "name"),
-        Column("Description", lambda role: Prose(role.description), "description"),
+        Column("Description", lambda role: Prose(role.summary), "description"),
         Column("Policies and rights", _consul_rights),
         Column("Tokens", lambda role: role.holders, "holders"),
     ]
@@ -210,7 +218,7 @@ class TokenList(ListPage):
     queryset = Token.objects.kept()
     filters = TokenFilters
     columns = [
-        Column("Token", lambda t: Link(t.description or t.short_id, reverse("token-edit", args=[t.pk])), "description"),
+        Column("Token", lambda t: Link(t.summary or t.short_id, reverse("token-edit", args=[t.pk])), "description"),
         Column("ID", lambda token: Code(token.short_id)),
         Column("Role", lambda token: token.get_puppet_display() or token.role, "role"),
         Column("Tenant", lambda token: token.tenant, "tenant__name"),

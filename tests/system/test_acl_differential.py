@@ -99,7 +99,7 @@ def play(system, run, accessor, secret):
     links = [{"Name": wide["Name"]}, {"ID": far["ID"]}, {"ID": wide["ID"]}]
     identities = [{"ServiceName": "db", "Datacenters": ["dc1", "dc2"]}, {"ServiceName": "web"}]
     role = call("PUT", "role", described("role", Policies=links, ServiceIdentities=identities))
-    bare = call("PUT", "role", described("bare"))
+    bare = call("PUT", "role", described("bare", Description=f"bare {run}\n\t{'long ' * 99}\n"))
     for bad in (described("role"), described("a b"), described("x", Policies=[{"Name": "none"}]), {}):
         call("PUT", "role", bad)
     call("GET", f"role/name/{role['Name'].upper()}")
@@ -170,6 +170,9 @@ def test_the_same_policies_load(consul):
         'service "a" { intentions = "read" }',
         'service "a" { policy = "read" intention = "read" }',
         'key "a" { policy = read }',
+        'agent_agent "a" { policy = "write" } note = 1 node "n" { policy = "read" intentions = "read" }',
+        'node "n" { polcy = "read" }',
+        'namespace "default" { key "a" { policy = "maybe" } }',
         'key_prefix = { "a/" = { policy = "read" }, "b/" = { policy = "write" } }',
         'key "a" { policy = "read" sentinel { code = "main = true" } }',
         'namespace_prefix "" { acl = "write" key_prefix "" { policy = "write" } }',

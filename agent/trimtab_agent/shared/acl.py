@@ -9,9 +9,10 @@ import msgspec
 from trimtab_agent.shared.documents import parse_json_or_hcl
 from trimtab_agent.shared.fields import Fields
 from trimtab_agent.shared.text import MAX_NAME, is_one_line, quoted
-from trimtab_agent.shared.tree import BadInput
+from trimtab_agent.shared.tree import BadInput, Table, Value
 
 RESOURCES = ("service", "node", "agent", "key", "session", "tenant")
+LONGEST_DESCRIPTION = 4096
 _LONGEST_KEY = 4096
 _STRENGTH = {"read": 1, "list": 2, "write": 3, "deny": 4}
 _READING = frozenset(("read", "list", "write"))
@@ -43,15 +44,14 @@ class IdleRule(msgspec.Struct, frozen=True):
 
 def parse_policy(text: str) -> list[Rule]:
     """The rules that take effect."""
-    return [each for each in _read(text) if isinstance(each, Rule)]
+    return [each for each in _read(Fields(parse_json_or_hcl(text))) if isinstance(each, Rule)]
 
 
 def idle_rules(text: str) -> list[IdleRule]:
-    return [each for each in _read(text) if isinstance(each, IdleRule)]
+    return [each for each in _read(Fields(parse_json_or_hcl(text))) if isinstance(each, IdleRule)]
 
 
-def _read(text: str) -> Iterator[Rule | IdleRule]:
-    policy = Fields(parse_json_or_hcl(text))
+def _read(policy: Fields) -> Iterator[Rule | IdleRule]:
     for resource in (*RESOURCES, *_IDLE_BLOCKS):
         for key, name, block in _blocks(policy, resource):
             yield from _read_block(resource, key, name, block)
@@ -60,10 +60,37 @@ def _read(text: str) -> Iterator[Rule | IdleRule]:
     for key, why in _IDLE_SETTINGS.items():
         if policy.text(key):
             yield IdleRule(f'{key} = "{_level(policy, key)}"', why)
-    for scope, why in _IDLE_SCOPES.items():  # Consul's community edition does not look inside these either
-        for key, name, _ in _blocks(policy, scope):
-            yield IdleRule(f"{key} {quoted(name)}", f"{why}, so the rules inside neither grant nor deny")
-    policy.finish()
+    for scope in _IDLE_SCOPES:
+        for key, name, block in _blocks(policy, scope):
+            yield from _read_scope(scope, key, name, block)
+    yield from _unknown_words(policy)
+
+
+def _read_scope(scope: str, key: str, name: str, block: Fields) -> Iterator[Rule | IdleRule]:
+    """Consul Enterprise obeys these blocks and the community edition skips them, so only a deny is safe to take."""
+    why = _IDLE_SCOPES[scope]
+    covers_default = name in ("", "default") or (key != scope and "default".startswith(name))
+    if covers_default and any(_says_deny(entry.value) for entry in block.unread()):
+        block.text("policy")  # the right to manage the scope itself
+        yield from (each for each in _read(block) if isinstance(each, Rule) and each.level == "deny")
+        why += ", so of the rules inside only those that deny count"
+    yield IdleRule(f"{key} {quoted(name)}", why)
+
+
+def _unknown_words(fields: Fields, where: str = "") -> Iterator[IdleRule]:
+    """Consul skips them. One with a deny is refused: to skip it would leave open what its author meant to shut."""
+    for entry in fields.unread():
+        written = quoted(entry.key) + where
+        if _says_deny(entry.value):
+            problem = f"is an unknown word, so its deny would shut nothing; {fields.cure_for(entry.key)}"
+            raise BadInput(f"{written} {problem}", entry.line)
+        yield IdleRule(written, "Trimtab does not know this word, so check its spelling")
+
+
+def _says_deny(value: Value) -> bool:
+    if isinstance(value, Table):
+        value = [entry.value for entry in value.entries]
+    return any(map(_says_deny, value)) if isinstance(value, list) else str(value).lower() == "deny"
 
 
 def _blocks(policy: Fields, resource: str) -> Iterator[tuple[str, str, Fields]]:
@@ -83,7 +110,7 @@ def _read_block(resource: str, key: str, name: str, block: Fields) -> Iterator[R
     if not block.table("sentinel").is_blank() and level == "write":
         level = "read"  # the code is a condition on each write, and nothing here can tell whether it is met
         yield IdleRule(f'policy = "write" in {written}', "Trimtab cannot run its Sentinel code, so it only reads")
-    block.finish()
+    yield from _unknown_words(block, f" in {written}")
     if resource in _IDLE_BLOCKS:
         yield IdleRule(written, _IDLE_BLOCKS[resource])
     else:

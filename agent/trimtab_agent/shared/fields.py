@@ -201,6 +201,9 @@ class Fields:
             if [entry.value for entry in self._entries.get(_fold(key), [])] == [default]:
                 self._take(key)
 
+    def unread(self) -> list[Entry]:
+        return [entry for key, entries in self._entries.items() if key not in self._read for entry in entries]
+
     def finish(self, unsupported: Iterable[str] = (), ignored: Iterable[str] = ()) -> None:
         """Refuses whatever was not read. An unsupported field may be blank."""
         unsupported = {_fold(key) for key in unsupported}
@@ -214,6 +217,8 @@ class Fields:
                 raise self.error(key, f"{NOT_SUPPORTED}; remove it")
 
     def _unknown(self, entry: Entry) -> BadInput:
-        known = map(_snake_case, self._read.values()) if entry.key.islower() else self._read.values()
-        cure = did_you_mean(entry.key, known, "remove it")
-        return BadInput(f"unknown field {quoted(self._path + entry.key)}; {cure}", entry.line)
+        return BadInput(f"unknown field {quoted(self._path + entry.key)}; {self.cure_for(entry.key)}", entry.line)
+
+    def cure_for(self, unknown: str) -> str:
+        known = map(_snake_case, self._read.values()) if unknown.islower() else self._read.values()
+        return did_you_mean(unknown, known, "remove it")

@@ -15,6 +15,7 @@ from apps.access.consul.shapes import HIDDEN, NO_TIME
 from apps.access.grants import MOST_ENTRIES, Entry
 from apps.access.models import IDENTITY_LISTS, AclObject, AclRole, Grantee, Policy, Token
 from apps.core.actor import Actor
+from trimtab_agent.shared.acl import LONGEST_DESCRIPTION
 from trimtab_agent.shared.documents import MAX_DOCUMENT_BYTES
 from trimtab_agent.shared.fields import Fields
 from trimtab_agent.shared.text import MAX_NAME, quoted
@@ -44,7 +45,7 @@ def accessor(fields: Fields) -> uuid.UUID:
 
 
 def put_policy(policy: Policy, fields: Fields, actor: Actor) -> None:
-    policy.name, policy.description = fields.text("Name"), fields.text("Description")
+    policy.name, policy.description = fields.text("Name"), fields.text("Description", LONGEST_DESCRIPTION)
     policy.rules = fields.text("Rules", MAX_DOCUMENT_BYTES)
     policy.datacenters = list(_datacenters(fields))
     _finish(policy, fields, "ID", ignored=["ValidDatacenters"])  # Ansible sends it, and Consul skips it
@@ -52,7 +53,7 @@ def put_policy(policy: Policy, fields: Fields, actor: Actor) -> None:
 
 
 def put_acl_role(role: AclRole, fields: Fields, actor: Actor) -> None:
-    role.name, role.description = fields.text("Name"), fields.text("Description")
+    role.name, role.description = fields.text("Name"), fields.text("Description", LONGEST_DESCRIPTION)
     policies = _linked(fields, "Policies", Policy.objects.all())
     _read_identities(role, fields)
     _finish(role, fields, "ID")
@@ -61,7 +62,7 @@ def put_acl_role(role: AclRole, fields: Fields, actor: Actor) -> None:
 
 def put_token(token: Token, fields: Fields, actor: Actor) -> None:
     """Its end, its secret and `Local` stay, unless they are given."""
-    token.description = fields.text("Description")
+    token.description = fields.text("Description", LONGEST_DESCRIPTION)
     token.expires_at = _expiry(fields) or token.expires_at
     token.is_local = fields.flag("Local") if fields.has("Local") else token.is_local
     policies, roles = _linked(fields, "Policies", Policy.objects.all()), _linked(fields, "Roles", AclRole.objects.all())
@@ -76,7 +77,7 @@ def put_token(token: Token, fields: Fields, actor: Actor) -> None:
 def clone_token(original: Token, fields: Fields, actor: Actor) -> Token:
     """With its rights in Consul's API, and no others. Consul reads only the description from the body."""
     clone = Token(**{name: getattr(original, name) for name in (*IDENTITY_LISTS, "expires_at", "is_local")})
-    clone.description = fields.text("Description") or original.description
+    clone.description = fields.text("Description", LONGEST_DESCRIPTION) or original.description
     policies, roles = original.in_order(original.policies.all()), original.in_order(original.acl_roles.all())
     actions.save_token(clone, actor=actor, policies=policies, acl_roles=roles, keep_secret=True)
     return clone

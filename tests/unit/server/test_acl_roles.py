@@ -15,6 +15,7 @@ from apps.access.models import ANONYMOUS_TOKEN_ID, AclRole, KeptSecret, Policy, 
 from apps.core.changes import changed_since, current_index
 from apps.core.models import AuditEntry
 from apps.core.sql import fetch
+from tests.support.edits import post_form
 from tests.support.rows import make_token, writing_to
 from trimtab_agent.shared.acl import Rights, Rule, parse_policy
 
@@ -255,6 +256,26 @@ def test_a_policys_page_marks_what_grants_nothing(api, console):
     assert "<li>event &quot;&lt;b&gt;&quot;: Trimtab has no" in console.get(f"/policies/{policy['id']}/").text
     moved = api.patch("/api/v1/policies/team/app/", {"datacenters": ["dc2"]}).json()
     assert moved["idle"] == ["Every rule: the policy is for dc2, and this is dc1."]
+
+
+def test_saving_a_policy_with_a_slip_leads_to_the_page_that_marks_it(console):
+    typed = {"name": "slip", "description": "one\r\ntwo", "rules": 'servce "web" {\r\n  policy = "write"\r\n}'}
+
+    page = post_form(console, "/policies/new/", typed)
+
+    policy = Policy.objects.get(name="slip")
+    assert (policy.description, policy.rules) == ("one\ntwo", 'servce "web" {\n  policy = "write"\n}')
+    assert "<li>&quot;servce&quot;: Trimtab does not know this word" in console.get(page.url).text
+
+
+def test_a_long_description_comes_back_whole_and_is_one_short_line_in_messages(manager, put):
+    description = f"For\tthe shop.\n{'x' * 300}\n"
+    made = [put(kind, Name="shop", Description=description) for kind in ("policy", "role")]
+    token = put("token", Description=description)
+
+    assert {each["Description"] for each in (*made, token)} == {description}
+    assert str(row_of(token)) == f'"For the shop. {"x" * 241}…" ({token["AccessorID"][:8]})'
+    assert manager.put("/v1/acl/token", {"Description": "x" * 4097}).status_code == 400
 
 
 def test_a_blank_rule_that_release_1_stored_is_dropped_and_the_rest_kept():

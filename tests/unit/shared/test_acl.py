@@ -80,6 +80,32 @@ def test_what_trimtab_lacks_loads_grants_nothing_and_is_named():
     ]
 
 
+def test_an_unknown_word_loads_grants_nothing_and_is_named_without_its_value():
+    text = 'agent_agent "a" { policy = "write" } node "n" { policy = "read" intentions = "read" } token = "s3cret"'
+
+    assert parse_policy(text) == [Rule("node", "n", False, "read")]
+    assert [rule.written for rule in idle_rules(text)] == ['"intentions" in node "n"', '"agent_agent"', '"token"']
+
+
+@pytest.mark.parametrize(
+    ("scope", "counts"),
+    [
+        ('namespace "default" { policy = "write" RULES }', True),
+        ('namespace_prefix "" { RULES }', True),
+        ('partition_prefix "def" { namespace "default" { RULES } }', True),
+        ('namespace "def" { RULES }', False),
+        ('partition "default" { namespace_prefix "team" { RULES } }', False),
+        ('partition "team" { namespace "default" { RULES } }', False),
+    ],
+)
+def test_in_the_default_namespace_a_deny_counts_and_a_grant_does_not(scope, counts):
+    inside = 'acl = "write" key_prefix "secret/" { policy = "deny" }'
+    granted = Rights(parse_policy('key_prefix "" { policy = "read" } ' + scope.replace("RULES", inside)))
+
+    assert (granted.may_read("key", "open"), granted.may_read("acl")) == (True, False)
+    assert granted.may_read("key", "secret/a") != counts
+
+
 def test_json_and_hcl_say_the_same():
     hcl = '\ufeffacl = "read"\r\nagent_prefix "" { policy = "write" }\r\nservice "a_b" { policy = "deny" }'
     json = '{"acl": "read", "agent_prefix": {"": {"policy": "write"}}, "service": [{"a_b": [{"policy": "deny"}]}]}'
@@ -93,12 +119,17 @@ def test_json_and_hcl_say_the_same():
     [
         ('service "x" {\n policy = "maybe"\n}', 'line 2: service.x.policy must be "read", "write" or "deny"'),
         ('service "x" {}', 'line 1: service.x.policy must be "read"'),
-        ('\nservce "x" { policy = "read" }', 'line 2: unknown field "servce"'),
+        (
+            '\nservce "x" { policy = "Deny" }',
+            'line 2: "servce" is an unknown word, so its deny would shut nothing; did you mean "service"?',
+        ),
+        ('{"keys": [{"x": {"policy": "deny"}}]}', '"keys" is an unknown word'),
+        ('namespace "default" { ky "x" { policy = "deny" } }', 'line 1: "ky" is an unknown word'),
         ('key_prefix "" { policy = "" }', 'line 1: key_prefix..policy must be "read", "list", "write" or "deny"'),
         ('session "x" { policy = "list" }', 'line 1: session.x.policy must be "read", "write" or "deny"'),
         ('event "x" { policy = "all" }', "line 1: event.x.policy must be"),
         ('\noperator = "list"', "line 2: operator must be"),
-        ('node "x" { policy = "read" intentions = "read" }', 'line 1: unknown field "node.x.intentions"'),
+        ('node "x" { policy = "read" polcy = "deny" }', 'line 1: "polcy" in node "x" is an unknown word'),
         ('service = "write"', "line 1: service must be an object"),
         ('acl = "read"\nacl = "write"', "line 2: acl is given twice"),
     ],

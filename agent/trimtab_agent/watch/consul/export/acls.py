@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from trimtab_agent.shared.acl import parse_policy
+from trimtab_agent.shared.acl import LONGEST_DESCRIPTION, parse_policy
 from trimtab_agent.shared.consul_import import (
     ANONYMOUS_ID,
     BUILT_IN_POLICIES,
@@ -21,7 +21,7 @@ from trimtab_agent.shared.consul_import import (
     Role,
     Token,
 )
-from trimtab_agent.shared.text import MAX_NAME, one_line, quoted
+from trimtab_agent.shared.text import quoted, storable
 from trimtab_agent.shared.tree import BadInput
 from trimtab_agent.watch.consul.client import Consul, Unreadable
 from trimtab_agent.watch.consul.export.contents import Contents
@@ -137,8 +137,8 @@ def from_legacy(text: str) -> str:
 
 
 def _described(contents: Contents, thing: Described, label: str) -> Described:
-    description = one_line(" ".join(thing.description.splitlines()))[:MAX_NAME]
+    description = storable(thing.description[:LONGEST_DESCRIPTION])
     if description != thing.description:
-        why = f"Each is cut to one line of {MAX_NAME} characters."
+        why = f"Each is cut to {LONGEST_DESCRIPTION:,} characters."
         contents.leftovers.append(Leftover("Long descriptions", label, why))
     return replace(thing, description=description)
