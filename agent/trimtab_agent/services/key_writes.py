@@ -13,6 +13,7 @@ from trimtab_agent.shared.kv import WRITES
 
 MOST_TOGETHER = 64
 FULL_BYTES = 64 * 1024  # a message that has reached it takes no more, so that none keeps the server's lock for long
+GATHER_SECONDS = 0.001  # after a shared message, so that busy callers share one commit, and not two in turn
 _Answer = asyncio.Future[wire.KeyWritten | Unreachable]
 
 
@@ -51,6 +52,8 @@ class KeyWrites:
             for number, answer in enumerate(group):
                 if not answer.done():
                     answer.set_result(results[number])
+            if len(group) > 1:
+                await asyncio.sleep(GATHER_SECONDS)
 
     def _next_group(self) -> dict[_Answer, bytes]:
         group: dict[_Answer, bytes] = {}
