@@ -10,7 +10,6 @@ import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from django.db import Error as DatabaseError
 
@@ -36,7 +35,8 @@ class _Reading:
     loaded: list[View]
 
 
-class _Tree(NamedTuple):
+@dataclass(frozen=True)
+class _Tree:
     index: int  # of the moment that it was loaded
     view: View
 
