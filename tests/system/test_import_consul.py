@@ -183,7 +183,8 @@ def test_it_exits_0_only_if_it_saw_everything_and_no_token_has_more_than_in_cons
     assert site.actions("--plan", "--keys", "")[1] == {"hidden/key": "add"}
     assert site.run("--plan", token=site.token_with("reads", "writes")["SecretID"])[0] == 2
     status, said = site.run("--keys", "mistyped/")
-    assert (status, "Consul has no key that begins so" in said) == (0, True), said
+    assert (status, "Consul has no key that begins so" in said) == (3, True), said
+    assert site.actions("--plan", "--keys", "/hidden/")[1] == {"hidden/key": "add"}
 
     revoked = site.token_with("reads")["AccessorID"]
     assert site.run()[0] == 0

@@ -20,6 +20,7 @@ from trimtab_agent.shared.consul_import import (
     Side,
     Verdict,
 )
+from trimtab_agent.shared.text import quoted
 from trimtab_agent.system import rest_client
 from trimtab_agent.terminal.errors import CommandFailed
 from trimtab_agent.terminal.import_report import Outcome, Report
@@ -64,6 +65,9 @@ class Import:
             why = f"Trimtab's is {ours}, so whatever asks for {theirs} will fail. Set TRIMTAB_DATACENTER={theirs}."
             told = report.obstacles if self.only_keys is None else report.leftovers
             told.append(Leftover("The datacenter's name", theirs, why))
+        if self.only_keys and not (self.contents.items["key"] or self.contents.skipped or self._gone("key")):
+            why = "Consul has no key that begins so. Check its spelling."
+            report.obstacles.append(Leftover("Prefixes", quoted(self.only_keys), why))
         steps = [(kind, self.contents.items[kind]) for kind in KINDS]
         for kind, items in (*steps, *((kind, self._gone(kind)) for kind in reversed(KINDS))):
             items = [

@@ -20,7 +20,8 @@ def run(arguments: argparse.Namespace) -> int:
     """Returns the exit status."""
     with reporting(arguments.json) as document:
         copies = earlier_copies()  # first, so that whatever another import copies later is known to be newer
-        work = Import(_read(arguments), copies, arguments.keys, arguments.prune, arguments.prefer)
+        keys = arguments.keys and arguments.keys.lstrip("/")  # Patroni's settings have it, and Consul drops it
+        work = Import(_read(arguments.address, keys), copies, keys, arguments.prune, arguments.prefer)
         asks_first = (arguments.prune or arguments.prefer == "consul") and not arguments.plan
         report = work.send(plan=arguments.plan or asks_first)
         _tell(report.lines())
@@ -42,11 +43,11 @@ def _tell(lines: Iterable[str]) -> None:
         say(line)
 
 
-def _read(arguments: argparse.Namespace) -> Contents:
+def _read(address: str | None, keys: str | None) -> Contents:
     from trimtab_agent.watch.consul.client import Unreadable  # with these comes aiohttp, which no other verb needs
     from trimtab_agent.watch.consul.export.reader import read_consul
 
     try:
-        return asyncio.run(read_consul(from_environment(arguments.address, os.environ), arguments.keys))
+        return asyncio.run(read_consul(from_environment(address, os.environ), keys))
     except (BadSetting, Unreadable) as error:
         raise CommandFailed(f"{error}\nNothing was imported.") from None

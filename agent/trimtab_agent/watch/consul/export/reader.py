@@ -7,7 +7,7 @@ from trimtab_agent.shared.consul_import import Item, Key, Leftover, Node, Shape
 from trimtab_agent.shared.consul_shapes import REVISION_PREFIX
 from trimtab_agent.shared.kv import check_key
 from trimtab_agent.shared.services import LIVENESS_CHECK
-from trimtab_agent.shared.text import is_storable, quoted
+from trimtab_agent.shared.text import is_storable
 from trimtab_agent.shared.tree import BadInput
 from trimtab_agent.watch.consul import shapes
 from trimtab_agent.watch.consul.client import AclsOff, Consul, Unreadable, open_session
@@ -49,7 +49,7 @@ async def read_consul(endpoint: Endpoint, only_keys: str | None = None) -> Conte
     """Raises Unreadable rather than give a part. With `only_keys`, it gives the keys that begin so."""
     async with open_session(endpoint) as http:
         consul = Consul(http, endpoint, seconds=REQUEST_SECONDS, most_bytes=MOST_BYTES)
-        agent = await consul.get("agent/self", _Self)
+        agent = await _read_agent(consul)
         if agent.config.revision.startswith(REVISION_PREFIX):  # as on a host whose ports have been swapped
             raise Unreadable(f"{endpoint.url} is Trimtab's own agent. Give the address of Consul's with --address.")
         contents = Contents(agent.config.datacenter)
@@ -63,6 +63,15 @@ async def read_consul(endpoint: Endpoint, only_keys: str | None = None) -> Conte
     if consul.filtered:
         raise too_weak("is given filtered answers")
     return contents
+
+
+async def _read_agent(consul: Consul) -> _Self:
+    try:
+        return await consul.get("agent/self", _Self)
+    except Unreadable as error:
+        if error.status == 403:
+            raise Unreadable(f"{error} Set CONSUL_HTTP_TOKEN to a token with global-management.") from None
+        raise
 
 
 async def _read_access(consul: Consul, contents: Contents, agent: _Self) -> None:
@@ -94,8 +103,6 @@ async def _read_keys(consul: Consul, contents: Contents, prefix: str) -> None:
             raise
         await consul.get("kv/?keys&separator=/", list[str] | None)  # it has no 404 for this, as a proxy might
         keys = []
-    if prefix and not keys:
-        contents.leftovers.append(Leftover("Prefixes", quoted(prefix), "Consul has no key that begins so."))
     for key in (each for each in keys if each.key.startswith(prefix)):
         try:
             check_key(key.key)
