@@ -165,7 +165,7 @@ def essence(answer):
     return [each if isinstance(each, str) else [each.get(name) for name in fields] for each in found]
 
 
-def test_it_exits_0_only_if_it_saw_everything_and_no_token_has_more_than_in_consul(site):
+def test_it_exits_0_only_if_it_saw_everything_and_no_token_has_more_than_in_consul(site, tmp_path):
     site.put("kv/hidden/key")
     everything = "".join(f'{each}_prefix "" {{ policy = "read" }}\n' for each in ("agent", "key", "session")) + READ_ALL
     rules = {
@@ -188,6 +188,14 @@ def test_it_exits_0_only_if_it_saw_everything_and_no_token_has_more_than_in_cons
 
     revoked = site.token_with("reads")["AccessorID"]
     assert site.run()[0] == 0
+    theirs = site.consul
+    with Consul(tmp_path / "rebuilt", agent=False) as rebuilt:
+        site.consul, site.token = rebuilt.server, rebuilt.server.admin_secret
+        for words in (["--prune"], ["--prune", "--keys", "hidden/"]):
+            status, said = site.run(*words)
+            assert (status, "lost its data" in said) == (1, True), said
+    site.consul, site.token = theirs, theirs.admin_secret
+    assert site.run("--plan")[0] == 0
     site.consul.call("DELETE", f"acl/token/{revoked}")
     assert [site.run(*words)[0] for words in ([], ["--prune"], ["--plan"])] == [3, 0, 0]
 

@@ -95,4 +95,5 @@ def _failure(error: urllib.error.HTTPError, method: str) -> CallFailed:
     )
     is_passing = error.code >= 500 or error.code == 429
     refusal = MayNotLook if (method, error.code) == ("GET", 403) else CallFailed
-    return (ServerAway if is_passing else refusal)("\n".join(lines), error.code)
+    hint = " Check TRIMTAB_TOKEN." if error.code == 401 else ""
+    return (ServerAway if is_passing else refusal)("\n".join(lines) + hint, error.code)

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from trimtab_agent.shared.consul_import import (
+    ANONYMOUS_ID,
     BUILT_IN_POLICIES,
     KINDS,
     LARGEST_BATCH,
@@ -58,6 +59,12 @@ class Import:
 
     def send(self, *, plan: bool, seen: Report | None = None) -> Report:
         """With `seen`, it replaces or deletes only what is as that plan found it."""
+        if self.prune and (lost := self._all_gone()):
+            raise CommandFailed(
+                f"This Consul has none of the {len(lost):,} things that were copied before, such as the {lost[0]}. "
+                "It may be another one, or have lost its data. Nothing was imported or deleted.\n"
+                "If they are to go, delete them in Trimtab."
+            )
         report = Report(plan, list(self.contents.leftovers), list(self.contents.obstacles))
         marks = {(each.kind, each.id): each.verdict.seen for each in seen.outcomes} if seen else {}
         # Trimtab's name for its datacenter comes with every answer, and there may be nothing to send.
@@ -79,15 +86,27 @@ class Import:
                 report.outcomes += [_outcome(kind, *pair) for pair in zip(some, verdicts, strict=True)]
         return report
 
-    def _gone(self, kind: Kind) -> list[Item]:
+    def _copied(self, kind: Kind) -> list[Item]:
+        """Earlier, of what this import covers."""
         if self.only_keys is not None and kind != "key":
             return []
+        own = ((id, copy) for (of, id), copy in self.copies.items() if of == kind)
+        return [Item(id, copy.label) for id, copy in own if id.startswith(self.only_keys or "")]
+
+    def _gone(self, kind: Kind) -> list[Item]:
         known = self.contents.skipped | {(kind, item.id) for item in self.contents.items[kind]}
-        return [
-            Item(id, copy.label)
-            for (of, id), copy in self.copies.items()
-            if of == kind and (of, id) not in known and id.startswith(self.only_keys or "")
-        ]
+        return [item for item in self._copied(kind) if (kind, item.id) not in known]
+
+    def _all_gone(self) -> list[str]:
+        """Empty if Consul still has any. Random IDs tell two Consuls apart best, so those decide if they can."""
+        groups: tuple[tuple[Kind, ...], ...] = (("policy", "role", "token"), ("key", "node"))
+        for kinds in groups:
+            copied = [(kind, item) for kind in kinds for item in self._copied(kind) if item.id != ANONYMOUS_ID]
+            if copied:
+                gone = {(kind, item.id) for kind in kinds for item in self._gone(kind)}
+                is_lost = all((kind, item.id) in gone for kind, item in copied)
+                return [f"{kind} {item.label or item.id}" for kind, item in copied] if is_lost else []
+        return []
 
     def _sendable(self, kind: Kind, items: Sequence[Item], report: Report) -> Iterator[Item]:
         """Without one of its policies, or with an old copy of it, a token could do more than in Consul."""
