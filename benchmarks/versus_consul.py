@@ -33,7 +33,8 @@ RULES = READ_ALL + "".join(
 )
 KEY = "/v1/kv/bench/settings"
 READ = "/v1/health/service/bench?passing"
-INSTANCES, HELD, WAKES = 10, 100, 100
+INSTANCES, HELD = 10, 100
+WAKES = 400  # the p99 of 100 would be the slowest one
 _REGISTER = """
 local made = 0
 request = function()
