@@ -53,6 +53,7 @@ class Options:
     dns_required: bool
     dns_token: str
     config: ConfigFolder
+    api_scripts: bool
     allow_plain_http: bool
     configure: bool
     environment_hint: str
@@ -110,7 +111,7 @@ async def run(options: Options) -> bool:
         service_files = replace(options.config, managed=configuration.folder.services if configuration else None)
         mask = configuration.mask if configuration else None
         dns_address = address_of(dns_port.sockets[0]) if dns_port.sockets else ""
-        services = Services(folder, link, poller, service_files, probe_http, mask, dns_address)
+        services = Services(folder, link, poller, service_files, probe_http, mask, dns_address, options.api_scripts)
         hypervisor = _hypervisor(options, folder, link)
         consul = _consul(options, link)
         dns = _dns(dns_port, options.dns_token, services, identity)

@@ -76,6 +76,8 @@ def _check_name(name: str) -> None:
         raise ValidationError({"name": f"This cannot be used: {error}."}) from None
     if name.startswith("/"):
         raise ValidationError({"name": "Leave out the first slash, as Consul's clients do."})
+    if "//" in name or {".", ".."} & set(name.split("/")):
+        raise ValidationError({"name": "No URL can name a key with two slashes in a row, or with . or .. as a part."})
 
 
 def _setting(name: str, value: bytes, flags: int) -> Operation:

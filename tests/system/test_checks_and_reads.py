@@ -59,6 +59,22 @@ def test_what_passed_before_a_long_stop_does_not_pass_until_it_is_probed_again(s
     until(lambda: server.passing(name) == [name])
 
 
+def test_with_local_script_checks_only_a_file_may_run_a_command(server, name):
+    check = {"Args": ["true"], "Interval": "1s"}
+    agent = server.agent("--enable-script-checks")
+    agent.add(name, Check=check)
+    until(lambda: server.passing(name) == [name])
+    agent.process.stop()
+    command = agent.process.command
+    command[command.index("--enable-script-checks")] = "--enable-local-script-checks"
+    agent.write_file(f"{name}-file", server.token(f"{name}-file"), check=check)
+
+    agent.start()
+
+    until(lambda: (server.check_states(name), server.check_states(f"{name}-file")) == (["critical"], ["passing"]))
+    assert agent.register(f"{name}-new", Check=check).status_code == 400
+
+
 def test_script_checks_run_when_switched_on_and_a_hung_one_is_ended(server, name, tmp_path):
     agent = server.agent("--enable-script-checks", env={"TRIMTAB_SERVICE_TOKEN": "private"})
     pids = tmp_path / "pids"

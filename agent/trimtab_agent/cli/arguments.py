@@ -132,6 +132,7 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
     )
     run.add_argument("--check", action="store_true", help="only test that this install can start with these options")
     run.add_argument("--enable-script-checks", action="store_true", help="let checks run commands on this host")
+    run.add_argument("--enable-local-script-checks", action="store_true", help="the same, for checks in files alone")
     run.add_argument(
         "--allow-plain-http",
         action="store_true",

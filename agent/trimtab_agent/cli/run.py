@@ -28,6 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise CannotRun(f"--config-dir {config_dir} is not a folder.")
     if arguments.pool and arguments.libvirt is None:
         raise CannotRun("--pool has no use without --libvirt.")
+    file_scripts = arguments.enable_script_checks or arguments.enable_local_script_checks
     options = daemon.Options(
         server=arguments.server,
         data=arguments.data,
@@ -38,7 +39,8 @@ def run(arguments: argparse.Namespace) -> None:
         dns=getattr(arguments, "dns", USUAL_DNS),
         dns_required="dns" in arguments,
         dns_token=bare_secret(os.environ.get("TRIMTAB_DNS_TOKEN", "")),
-        config=ConfigFolder(config_dir, os.environ.get("TRIMTAB_SERVICE_TOKEN", ""), arguments.enable_script_checks),
+        config=ConfigFolder(config_dir, os.environ.get("TRIMTAB_SERVICE_TOKEN", ""), file_scripts),
+        api_scripts=arguments.enable_script_checks,
         allow_plain_http=arguments.allow_plain_http,
         configure=arguments.configure,
         environment_hint=arguments.environment,

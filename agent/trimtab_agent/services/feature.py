@@ -53,15 +53,16 @@ class Services:
         probe_http: aiohttp.ClientSession,
         mask: OutputMask | None,
         dns_address: str,
+        api_scripts: bool,
     ) -> None:
-        self._link, self._config = link, config
+        self._link, self._config, self._api_scripts = link, config, api_scripts
         self._store = Store(folder)
         self.syncer = Syncer(self._store, link, config)
         self.copy = CatalogCopy(folder, poller)
         self._relay = Relay(link)
         self._lock_reads = LockReads(self._relay)
         self.keys = KeyCopy(link, poller, self._relay)
-        prober, ledger = Prober(probe_http, config.allow_scripts), self.syncer.ledger
+        prober, ledger = Prober(probe_http, self._may_execute), self.syncer.ledger
         aliases = Aliases(self._store, self.copy, link, config.default_proof)
         self._runner = CheckRunner(self._store, prober, aliases, ledger.is_sent, mask)
         if pulse.is_overdue(folder):
@@ -69,9 +70,7 @@ class Services:
         actions = Actions(self._store, link, self.syncer, self._runner, self.copy)
         self.app = web.Application(middlewares=[plain_errors], client_max_size=MAX_DOCUMENT_BYTES + 1)
         self.app[IDENTITY] = link.identity
-        self.app.add_routes(
-            LocalApi(link.identity, self._store.registry, actions, self.copy, config.allow_scripts).routes()
-        )
+        self.app.add_routes(LocalApi(link.identity, self._store.registry, actions, self.copy, api_scripts).routes())
         self.app.add_routes(SelfApi(link, self._store.registry, actions, dns_address).routes())
         self.app.add_routes(HealthApi(link.identity, self._store.registry, self.copy).routes())
         self.app.add_routes(FleetApi(link, self.copy, self.syncer, self._relay).routes())
@@ -80,6 +79,11 @@ class Services:
         self._statuses: tuple[ServiceStatus, ...] = ()
         self._statuses_due = 0.0
         self.syncer.reload_files()
+
+    def _may_execute(self, check_id: str) -> bool:
+        """A stored check can be from a run with wider options."""
+        held = self._store.registry.checks.get(check_id)
+        return self._config.allow_scripts if held and held.file else self._api_scripts
 
     def loops(self) -> list[Coroutine[Any, Any, None]]:
         saving = self._store.save_lazily(), self.copy.keep_saved(partial(self._store.note_write, "catalog"))

@@ -45,9 +45,9 @@ class NoResult(Exception):
 
 
 class Prober:
-    def __init__(self, http: aiohttp.ClientSession, allow_scripts: bool) -> None:
+    def __init__(self, http: aiohttp.ClientSession, may_execute: Callable[[str], bool]) -> None:
         self._http = http
-        self._allow_scripts = allow_scripts
+        self._may_execute = may_execute  # by a script check's ID
 
     async def probe(self, check: CheckDefinition) -> Result:
         timeout = _timeout(check)
@@ -89,7 +89,7 @@ class Prober:
         return Result("warning" if response.status == 429 else status, f"{summary}\n{body}" if body else summary)
 
     async def _execute(self, check: CheckDefinition) -> Result:
-        if not self._allow_scripts:
+        if not self._may_execute(check.id):
             return Result("critical", "Not run: this agent was started without --enable-script-checks")
         process = await asyncio.create_subprocess_exec(
             *check.args,

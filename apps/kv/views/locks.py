@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 from django.urls import reverse
 
 from apps.agents.models import Host
@@ -35,9 +35,12 @@ def host_cells(sessions: Collection[Session]) -> dict[str, Cell]:
     return {each.pk: host_link(each.node) if each.node in hosts else Cell(each.node) for each in sessions}
 
 
-def delays_now(key: str | None = None) -> QuerySet[LockDelay]:
+def delays_now(key: str | None = None) -> list[LockDelay]:
+    """Not those that a longer one on every key hides."""
     running = LockDelay.objects.filter(Q(due=None) | Q(due__gt=clocks.listened())).order_by("key")
-    return (running if key is None else running.filter(key__in=(key, EVERY_KEY)))[:MOST_DELAYS_SHOWN]
+    shown = list((running if key is None else running.filter(key__in=(key, EVERY_KEY)))[:MOST_DELAYS_SHOWN])
+    least = max((each.seconds or 0 for each in shown if each.key == EVERY_KEY), default=0)
+    return [each for each in shown if each.key == EVERY_KEY or (each.seconds or 0) > least]
 
 
 class LockList(ListPage):

@@ -193,14 +193,14 @@ def test_a_shortage_on_the_host_is_no_result(monkeypatch, number):
 
     monkeypatch.setattr(asyncio, "open_connection", refuse)
     with pytest.raises(NoResult):
-        asyncio.run(Prober(None, False).probe(CheckDefinition("a", "a", "tcp", target="127.0.0.1:1")))
+        asyncio.run(Prober(None, None).probe(CheckDefinition("a", "a", "tcp", target="127.0.0.1:1")))
 
 
 def test_a_timeout_while_the_agent_stood_still_is_no_result():
     async def probe(port):
         check = CheckDefinition("a", "a", "tcp", target=f"127.0.0.1:{port}", timeout=0.01)
         asyncio.get_running_loop().call_soon(time.sleep, 0.15)
-        await Prober(None, False).probe(check)
+        await Prober(None, None).probe(check)
 
     with socket.create_server(("127.0.0.1", 0)) as listener, pytest.raises(NoResult):
         asyncio.run(probe(listener.getsockname()[1]))

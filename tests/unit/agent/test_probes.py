@@ -33,7 +33,7 @@ def grpc(tmp_path_factory):
 
 async def probe(**fields):
     body = json.dumps({"Name": "a", "Interval": "1s", "Timeout": "60s", **fields})
-    return await Prober(None, False).probe(read_check(Fields(parse_json(body)), allow_scripts=False))
+    return await Prober(None, None).probe(read_check(Fields(parse_json(body)), allow_scripts=False))
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 from apps.core.models import AuditEntry
 from apps.kv.folders import Folder, id_of, key_url
 from apps.kv.models import Key, Session
+from apps.kv.sessions import end_all_after_restore
 from tests.support.edits import Tab
 from tests.support.key_rows import hold_lock, make_key
 from tests.support.rows import make_agent
@@ -138,3 +139,13 @@ def test_a_held_lock_goes_only_with_its_session_and_is_then_held_back(console, c
     assert console_as("operator").delete(route).status_code == 204
     assert (Session.objects.exists(), Key.objects.get().session) == (False, "")
     assert "Nobody can acquire <code>jobs/leader</code> for up to 15 s" in console.get("/locks/").text
+    end_all_after_restore()
+    page = console.get("/locks/").text
+    assert (page.count("Nobody can acquire"), "any key for up to 60 s" in page) == (1, True)
+
+
+@pytest.mark.parametrize("name", ["a//b", "a/../b", "."])
+def test_a_key_that_no_client_could_read_is_not_made(console, name):
+    answer = console.post("/api/v1/keys/", {"name": name, "value": ""}, content_type="application/json")
+
+    assert (answer.status_code, "No URL can name" in answer.text, Key.objects.exists()) == (400, True, False)

@@ -49,7 +49,7 @@ def _body_length(headers: list[re.Match[bytes]]) -> int | None:
 class Connection(web.RequestHandler):
     def __init__(self, server: web.Server) -> None:
         # No access log: a token can be part of the URL.
-        super().__init__(server, loop=asyncio.get_running_loop(), access_log=None)
+        super().__init__(server, loop=asyncio.get_running_loop(), access_log=None)  # type: ignore[arg-type]
         self._heads = OneContentType()
 
     def data_received(self, data: bytes) -> None:
