@@ -11,7 +11,8 @@ import httpx
 from tests.support.fleet import TRIMTAB
 from tests.support.waiting import until
 
-STORED = Path(__file__).parents[1] / "fixtures" / "stored"
+CHECKOUT = Path(__file__).parents[2]
+STORED = CHECKOUT / "tests" / "fixtures" / "stored"
 DEMO_FOLDER, DEMO_ADDRESS = Path("/tmp/trimtab-demo"), "127.0.0.1:18231"
 AGENTS = ("api-1", "web-1", "hv-1")
 # What the demo does not make by itself.
@@ -50,6 +51,8 @@ def main(release):
         demo.terminate()
         demo.wait()
     subprocess.run([TRIMTAB, "backup", folder / "backup.zip", "--data", DEMO_FOLDER], check=True)
+    for launch in DEMO_FOLDER.glob("*/state/launch.json"):  # it says where the program is
+        launch.write_text(launch.read_text().replace(str(CHECKOUT), "/opt/trimtab"))
     with zipfile.ZipFile(folder / "agents.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         for path in sorted(path for name in AGENTS for path in (DEMO_FOLDER / name).rglob("*")):
             if path.is_file() or path.is_dir():

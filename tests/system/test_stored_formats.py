@@ -47,7 +47,7 @@ def test_a_releases_backup_and_agents_open_whole(own_server, stored, tmp_path):
         assert b"dmFyaWFibGVz" not in archive.read("tables/environments.blob.jsonl")  # "variables" in base64
     kept = row_counts(tmp_path / "again.zip")
     thinned = [table for table, rows in row_counts(stored / "backup.zip").items() if kept[table] < rows]
-    assert thinned == ["core.pulse"]  # signs of life of processes that have ended
+    assert set(thinned) - {"kv.session"} == {"core.pulse"}  # a restore ends sessions, and processes' signs of life
 
     server.start_web()
     assert [len(server.rows(route)) for route in ("hosts", "runs", "instances", "images")] == [9, 7, 3, 3]
@@ -56,7 +56,7 @@ def test_a_releases_backup_and_agents_open_whole(own_server, stored, tmp_path):
     if stored.name != "1":
         assert server.call("GET", f"kv/{store_release.KEY}?raw", store_release.TOKEN).content == store_release.VALUE
         assert store_release.TOKEN in [token["SecretID"] for token in server.read("acl/tokens")]
-        assert server.listed("postgres") == ["postgres"]
+        assert list(server.read("catalog/node/orders-db")["Services"]) == ["postgres"]
         assert [row["key"] for row in server.rows("environments/production/secrets")] == ["password"]
 
     diffs = [server.api("GET", f"rollouts/{row['id']}/diff/") for row in server.rows("rollouts")]
