@@ -1,6 +1,5 @@
 """Routes each request, and runs the web process's background loops."""
 
-import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Mapping
@@ -26,6 +25,7 @@ from project.gateway.chores import Chore, running
 from project.gateway.consul_api import ConsulApi
 from project.gateway.django_pools import DjangoPools
 from project.gateway.limits import Limits
+from project.gateway.lingering import Lingering
 from project.gateway.lookout import Lookout
 from project.gateway.shared_index import SharedIndex
 from trimtab_agent.shared import wire
@@ -61,7 +61,7 @@ class Gateway:
             return
         request = Request(scope, receive)
         if request.has_unread_body:
-            send = partial(self._send_lingering, request, send)
+            send = Lingering(request, send, self.limits.body_seconds)
         try:
             if reply := await self._answer(request, scope, send):
                 self._shared_index.raise_to(self.feed.index)
@@ -101,17 +101,6 @@ class Gateway:
                 await self._following.do()
                 self._shared_index.raise_to(self.feed.index)
             message["headers"] += [(name.encode(), value.encode()) for name, value in self._lookout.headers().items()]
-        await send(message)
-
-    async def _send_lingering(self, request: Request, send: Send, message: Any) -> None:
-        """Drops the rest of a refused body. A caller that is cut off while it sends would never read the refusal."""
-        if request.has_unread_body and message["type"] == "http.response.body" and not message.get("more_body"):
-            await send({**message, "more_body": True})
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self.limits.body_seconds):
-                    while request.has_unread_body:
-                        await request.receive()
-            message = {"type": "http.response.body"}
         await send(message)
 
     async def _live(self, receive: Receive, send: Send) -> None:

@@ -74,6 +74,17 @@ def test_each_limit_has_a_clear_answer(web, case):
     assert (answer[0], words in answer[1]) == (status, True), answer
 
 
+@pytest.mark.parametrize(("path", "status"), [("/api/v1/tokens/", 413), ("/api/v1/images/", 401)])
+def test_a_caller_whose_body_comes_after_the_refusal_is_not_cut_off(web, path, status):
+    with socket.create_connection(("127.0.0.1", web.port), PATIENCE) as connection:
+        connection.sendall(post(path, 20 * MIB, sent=0))
+        with http.client.HTTPResponse(connection) as answer:
+            answer.begin()
+            connection.sendall(bytes(20 * MIB))
+
+            assert (answer.status, answer.read()[-1:]) == (status, b"}")
+
+
 def servers_end_is_open(server, connection):
     ends = [f"0100007F:{port:04X}" for port in (server.port, connection.getsockname()[1])]
     return any(line.split()[1:3] == ends for line in Path("/proc/net/tcp").read_text().splitlines())
