@@ -157,8 +157,8 @@ def test_a_token_cannot_take_over_the_id_of_a_service_that_it_may_not_write(serv
 
 def test_a_write_straight_to_the_catalog_is_refused_and_points_to_the_agent(server, agent, name):
     for source in (server, agent):
-        for verb in ("register", "deregister"):
-            response = source.call("PUT", f"catalog/{verb}", json={"Node": agent.name, "Service": {"Service": name}})
+        for verb, body in (("register", {"Address": "192.0.2.1", "Service": {"Service": name}}), ("deregister", {})):
+            response = source.call("PUT", f"catalog/{verb}", json={"Node": agent.name, **body})
             assert response.status_code == 403
             assert "/v1/agent/service/register" in response.text
     assert server.listed(name) == []

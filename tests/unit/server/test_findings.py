@@ -8,7 +8,7 @@ from apps.findings.actions import mute, report
 from apps.findings.briefs import open_briefs
 from apps.findings.groups import loud_then_quiet
 from apps.findings.kinds import Kind
-from apps.findings.models import Finding, Silence
+from apps.findings.models import Finding, Quiet, Silence
 from tests.support.rows import observation
 
 
@@ -93,7 +93,7 @@ def test_an_acknowledged_finding_does_not_lead_a_new_one(api):
     report("a", [observation(host, Kind.AGENT_SILENT, "silence", host=host) for host in ("a-known", "b-crashed")])
     api.post(f"/api/v1/findings/{Finding.objects.get(host='a-known').pk}/acknowledge/")
 
-    (group,) = loud_then_quiet(open_briefs(), [])
+    (group,) = loud_then_quiet(open_briefs(), Quiet())
 
     assert (group.lead.host, group.is_acknowledged) == ("b-crashed", False)
 
