@@ -213,6 +213,11 @@ class Agent(ConsulCaller):
         until(lambda: self.is_connected() or not connected, "the agent to connect")
         return self
 
+    def once_sure(self):
+        """One that meets a server just after its start marks answers as stale, until its next heartbeat."""
+        until(lambda: "X-Trimtab-Stale" not in self.call("GET", "catalog/nodes").headers, "an answer that is not stale")
+        return self
+
     def is_connected(self):
         return bool(self.read("status/leader", token=None))
 

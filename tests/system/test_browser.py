@@ -347,7 +347,7 @@ def configuration_pages(server):
 def test_a_double_click_shows_one_token_and_a_stale_form_its_conflict(page, server, name):
     page.goto("/tokens/new/")
     page.get_by_label("Description").fill(name)
-    page.get_by_label("Role").select_option("admin")
+    page.get_by_label("Role", exact=True).select_option("admin")
     page.get_by_role("button", name="Save").dblclick()
     expect(page.locator(".secret")).to_contain_text("ttk_")
     (token,) = server.rows("tokens", q=name)
@@ -355,7 +355,7 @@ def test_a_double_click_shows_one_token_and_a_stale_form_its_conflict(page, serv
     page.goto(f"/tokens/{token['id']}/")
     other = page.context.new_page()
     other.goto(page.url)
-    other.get_by_label("Role").select_option("viewer")
+    other.get_by_label("Role", exact=True).select_option("viewer")
     other.get_by_role("button", name="Save").click()
     expect(other.get_by_text("Saved the token")).to_be_visible()
     page.get_by_label("Description").fill(f"{name} again")
@@ -363,7 +363,7 @@ def test_a_double_click_shows_one_token_and_a_stale_form_its_conflict(page, serv
 
     expect(page.get_by_role("row", name="Role admin viewer")).to_be_visible()
     expect(page.get_by_label("Description")).to_have_value(f"{name} again")
-    expect(page.get_by_label("Role")).to_have_value("viewer")
+    expect(page.get_by_label("Role", exact=True)).to_have_value("viewer")
     keep_picture(page, "desk/conflict")
     assert serious_violations(page) == []
 

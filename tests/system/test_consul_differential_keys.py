@@ -129,7 +129,7 @@ class Calls(random.Random):
 def test_consul_and_trimtab_keep_keys_alike(server, tmp_path):
     calls, seen = Calls(SEED), Counter()
     with Consul(tmp_path, agent=False) as consul:
-        judge, trimtab = Side(consul.server), Side(server.agent())
+        judge, trimtab = Side(consul.server), Side(server.agent().once_sure())
 
         def compare(call):
             theirs, ours = judge.send(*call), trimtab.send(*call)

@@ -73,7 +73,7 @@ class Api:
 
 @pytest.fixture(scope="module")
 def api(shared_server):
-    agent = shared_server.agent()
+    agent = shared_server.agent().once_sure()
     yield Api(agent)
     shared_server.stop_agents()
     shared_server.api("POST", f"hosts/{agent.name}/retire/")

@@ -79,7 +79,7 @@ def test_callers_read_their_own_writes_and_no_compare_and_set_is_lost(server, ag
 
 
 def test_with_the_server_away_an_agent_repeats_what_it_has_seen_but_nothing_of_a_lock(server, wire, tree):
-    agent, secret = server.agent(url=wire.url), unique("a-value-to-keep-off-the-disk")
+    agent, secret = server.agent(url=wire.url).once_sure(), unique("a-value-to-keep-off-the-disk")
     reader, revoked, stranger = reading(server, tree), reading(server, tree), reading(server, "elsewhere/")
     for key in ("conf/a", "conf/b", "written"):
         put(server, tree + key, secret)

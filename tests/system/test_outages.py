@@ -15,7 +15,7 @@ from tests.support.waiting import until
 
 
 def test_with_the_server_away_new_services_get_503_and_the_rest_goes_on(server, wire, name):
-    agent = server.agent(url=wire.url)
+    agent = server.agent(url=wire.url).once_sure()
     token, reader = server.token(name, "gone"), server.token(rules=READ_ALL)
     agent.add(name, token, Port=80)
     agent.add("gone", token)
