@@ -36,6 +36,11 @@ def reading(name: str) -> Coalesce:
     return Coalesce(Subquery(Clock.objects.filter(name=name).values("seconds")), 0.0)
 
 
+def reading_sql(name: str) -> str:
+    """The same for plain SQL, given one of the names above."""
+    return f"COALESCE((SELECT seconds FROM {_TABLE} WHERE name = '{name}'), 0)"
+
+
 def _read(name: str) -> float:
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT seconds FROM {_TABLE} WHERE name = %s", [name])

@@ -23,10 +23,8 @@ PERIOD = 5.0
 OVERDUE = 4 * PERIOD
 _PROMPT_QUEUES = (queues.ANTI_ENTROPY, queues.ALERTS)  # the others' jobs wait for disks and other servers
 LONGEST_PROMPT_TURN, LONGEST_TURN = 30, 120
-_AGES = (  # every request reads them
-    "SELECT process, COALESCE((SELECT seconds FROM core_clock WHERE name = %s), 0) - uptime "
-    "FROM core_pulse WHERE uptime IS NOT NULL"
-)
+# Every request reads them.
+_AGES = f"SELECT process, {clocks.reading_sql(clocks.UPTIME)} - uptime FROM core_pulse WHERE uptime IS NOT NULL"
 
 
 def watched_jobs() -> list[str]:
@@ -88,7 +86,7 @@ class Pulses:
 
     @classmethod
     def read(cls) -> "Pulses":
-        return cls(dict(fetch(_AGES, clocks.UPTIME)))
+        return cls(dict(fetch(_AGES)))
 
     def age(self, name: str) -> float:
         return max(0.0, self._ages.get(name, math.inf))

@@ -10,7 +10,6 @@ class Unsaved:
 
     def __init__(self, *models: type[Model]) -> None:
         """A model comes after those that it refers to."""
-        self._models = models
         self._saved: dict[type[Model], dict[int, Model]] = {model: {} for model in models}
         self._deleted: dict[type[Model], list[object]] = defaultdict(list)
 
@@ -23,8 +22,8 @@ class Unsaved:
     def write(self) -> None:
         for model, keys in self._deleted.items():
             model._default_manager.filter(pk__in=keys).delete()
-        for model in self._models:
-            if rows := list(self._saved[model].values()):
+        for model, saved in self._saved.items():
+            if rows := list(saved.values()):
                 fields = [field.name for field in model._meta.concrete_fields if not field.primary_key]
                 model._default_manager.bulk_create(
                     rows, update_conflicts=True, unique_fields=["pk"], update_fields=fields

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from apps.access import usage
 from apps.agents.consul_sections import Serving
 from apps.agents.models import Agent
+from apps.core.errors import Forbidden
 from apps.core.live import read_database
 from apps.core.write_queue import MOST_TOGETHER, GroupWriter
 from apps.kv import store
@@ -43,11 +43,10 @@ class KeyWrites:
         ]
 
     async def _judge(self, write: wire.KeyWrite, agent: Agent | None) -> _Allowed | wire.KeyWritten:
-        digest = digest_of(write.token)
-        _, token = await self._tokens.get(digest)
-        if token.refusal:
-            return wire.KeyWritten(403, token.refusal.encode())
-        usage.note(digest)
+        try:
+            token = await self._tokens.usable(digest_of(write.token))
+        except Forbidden as refusal:
+            return wire.KeyWritten(403, str(refusal).encode())
         refusals = [(at, why) for at, each in enumerate(write.operations) if (why := _refusal(token.rights, each))]
         if refusals:
             return _conflict(refusals, 0) if write.is_transaction else wire.KeyWritten(403, refusals[0][1].encode())

@@ -3,13 +3,12 @@
 from collections.abc import Collection
 
 from apps.core import clocks
-from apps.core.models import Clock
 from apps.core.sql import fetch, one_of
 from apps.kv.models.sessions import EVERY_KEY, LockDelay, Session
 from trimtab_agent.shared.sessions import SessionError
 from trimtab_agent.shared.text import quoted
 
-_NOW = f"COALESCE((SELECT seconds FROM {Clock._meta.db_table} WHERE name = '{clocks.LISTENING}'), 0)"
+_NOW = clocks.reading_sql(clocks.LISTENING)
 
 
 class InvalidSession(SessionError):

@@ -30,7 +30,7 @@ def session_link(session: Session) -> Link:
 
 
 def host_cells(sessions: Collection[Session]) -> dict[str, Cell]:
-    """By session. An external node has no page."""
+    """By session. Only a host's name is a link."""
     hosts = set(Host.objects.filter(name__in={each.node for each in sessions}).values_list("name", flat=True))
     return {each.pk: host_link(each.node) if each.node in hosts else Cell(each.node) for each in sessions}
 

@@ -6,15 +6,15 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from trimtab_agent.runtime.errors import Unreachable
+from trimtab_agent.services.actions import require_right
 from trimtab_agent.services.copy import CatalogCopy
 from trimtab_agent.services.http.locks import LockReads
 from trimtab_agent.services.http.relay import no_server, passable, secret_of
 from trimtab_agent.services.http.requests import query_of, taking
 from trimtab_agent.services.key_copy import KeyCopy
 from trimtab_agent.services.key_writes import KeyWrites
-from trimtab_agent.services.ledger import Refused
 from trimtab_agent.shared import wire
-from trimtab_agent.shared.acl import Rights, denial
+from trimtab_agent.shared.acl import Rights
 from trimtab_agent.shared.credentials import proof_of
 from trimtab_agent.shared.kv import Reach, Scope, TooLarge, Verb, value_too_large
 from trimtab_agent.shared.kv_requests import KeyRead, key_read_at, parse_write
@@ -63,8 +63,8 @@ class KeysApi:
 
     async def _rights(self, token: str, scope: Scope) -> Rights:
         rights = await self._catalog.rights(proof_of(token))
-        if scope.reach is Reach.KEY and not rights.may_read("key", scope.name):
-            raise Refused(denial("key", "read", scope.name))
+        if scope.reach is Reach.KEY:
+            require_right(rights, "read", "key", scope.name)
         return rights
 
     async def _write(self, request: web.Request) -> web.Response:

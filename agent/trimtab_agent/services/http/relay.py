@@ -18,18 +18,13 @@ class Relay:
     def __init__(self, link: Link) -> None:
         self._link = link
 
-    async def pass_on(
-        self, request: web.Request, *, query: Mapping[str, str] | None = None, timeout: float = TIMEOUT
-    ) -> web.Response:
-        """`query` replaces some parameters. With the server away, the answer is `no_server`."""
+    async def pass_on(self, request: web.Request) -> web.Response:
+        """With the server away, the answer is `no_server`."""
         if {".", ".."} & set(request.path.split("/")):
             raise BadInput('a path cannot have "." or ".." between its slashes')
-        url = request.rel_url.without_query_params("token")
-        path = str(url.update_query(query) if query else url)
+        path = str(request.rel_url.without_query_params("token"))
         try:
-            status, headers, body = await self.ask(
-                request.method, path, secret_of(request), await request.read(), timeout
-            )
+            status, headers, body = await self.ask(request.method, path, secret_of(request), await request.read())
         except Unreachable as error:
             return no_server(error)
         return response_from(status, headers, body)
