@@ -5,15 +5,10 @@ from collections.abc import Collection
 from apps.core import clocks
 from apps.core.sql import fetch, one_of
 from apps.kv.models.sessions import EVERY_KEY, LockDelay, Session
-from trimtab_agent.shared.sessions import SessionError
+from apps.kv.transactions import NoSession
 from trimtab_agent.shared.text import quoted
 
 _NOW = clocks.reading_sql(clocks.LISTENING)
-
-
-class InvalidSession(SessionError):
-    def __init__(self, session_id: str) -> None:
-        super().__init__(f"invalid session {quoted(session_id)}")
 
 
 class Gate:
@@ -37,5 +32,5 @@ class Gate:
     def admits(self, key: str, session_id: str) -> bool:
         """Not during a lock delay."""
         if session_id not in self._sessions:
-            raise InvalidSession(session_id)
+            raise NoSession(f"invalid session {quoted(session_id)}")
         return self._delayed.isdisjoint((key, EVERY_KEY))

@@ -16,7 +16,7 @@ from apps.kv import locks, rows
 from apps.kv.auditing import Trail
 from apps.kv.models.keys import KEYS_TOPIC
 from apps.kv.rows import Written
-from apps.kv.transactions import Declined, Draft, NoSession, Outcome
+from apps.kv.transactions import Declined, Draft, Outcome
 from trimtab_agent.shared.kv import OF_TREES, Entry, Operation, Verb
 from trimtab_agent.shared.text import quoted
 
@@ -97,7 +97,7 @@ class _Group:
         if any(each.verb is Verb.GET_TREE for each in transaction.operations):
             self._save_entries()
         # With a shared index, a compare-and-set could miss the second of two writes in one group.
-        draft = Draft(changes.own_index(), self._entries, _Trees(transaction).read, self._admits)
+        draft = Draft(changes.own_index(), self._entries, _Trees(transaction).read, self._gate.admits)
         outcome = draft.run(transaction.operations)
         if not outcome.errors:
             for prefix in draft.deleted_trees:
@@ -130,12 +130,6 @@ class _Group:
     def _save_entries(self) -> None:
         rows.save([Written(self._entries[key], self._writers[key]) for key in self._unsaved], self._now)
         self._unsaved.clear()
-
-    def _admits(self, key: str, session: str) -> bool:
-        try:
-            return self._gate.admits(key, session)
-        except locks.InvalidSession as error:
-            raise NoSession(str(error)) from None
 
 
 def _by_key(entries: Sequence[Entry]) -> dict[str, Entry]:

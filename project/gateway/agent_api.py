@@ -40,6 +40,7 @@ class AgentApi:
         heartbeats: Heartbeats,
         catalog: LiveCatalog,
         limits: Limits,
+        writers: Writers,
         others: Sequence[Section] = (),
     ) -> None:
         self._feed = feed
@@ -48,7 +49,7 @@ class AgentApi:
         self._heartbeats = heartbeats
         self._catalog = catalog
         self._syncs = GroupWriter(lambda sent: sync.take_in_all(masking.masked_syncs(sent)), sync.Sent.weight)
-        self._writers = Writers(feed, limits.patience)
+        self._writers = writers
         self._sections: list[Section] = [
             hooks.agent_section(feed, self._writers) for hooks in app_hooks() if hooks.agent_section
         ]

@@ -51,7 +51,7 @@ class Gateway:
         writers = Writers(self.feed, self.limits.patience)
         serving = Serving(self.feed, writers, tokens, blocking_reads, self._lookout.blind_seconds)
         sections = [section(serving) for hooks in app_hooks() for section in hooks.consul_sections]
-        self._agent_api = AgentApi(self.feed, self._heartbeats, catalog, self.limits, sections)
+        self._agent_api = AgentApi(self.feed, self._heartbeats, catalog, self.limits, writers, sections)
         self._consul_api = ConsulApi(catalog, self.limits.bad_credentials, self._agent_api.agents, sections)
         self._django = DjangoPools(django, self.limits)
 

@@ -30,7 +30,7 @@ READ_RULES = {
 
 
 def test_each_route_has_a_rule():
-    api = agent_api.AgentApi(Mock(), Mock(), Mock(), Mock())
+    api = agent_api.AgentApi(Mock(), Mock(), Mock(), Mock(), Mock())
 
     assert api._routes.keys() == {("POST", call) for call in AGENT_RULES} | {("GET", call) for call in DOWNLOAD_RULES}
     assert api._open_calls.keys() == OPEN_CALLS
